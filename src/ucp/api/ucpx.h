@@ -1,0 +1,30 @@
+/* Tagwire's additions to the UCP API. */
+#ifndef UCP_API_UCPX_H
+#define UCP_API_UCPX_H
+
+#include <ucp/api/ucp.h>
+
+BEGIN_C_DECLS
+
+/* Tagwire's own version, such as "0.1.0". */
+const char *ucpx_get_version_string(void);
+
+/* An update of a 64-bit word at the target. */
+typedef struct ucpx_signal {
+    ucp_atomic_op_t op; /* UCP_ATOMIC_OP_ADD to count, or UCP_ATOMIC_OP_SWAP to set */
+    uint64_t value;
+    uint64_t remote_addr; /* a multiple of 8 */
+    ucp_rkey_h rkey;
+} ucpx_signal_t;
+
+/*
+ * ucp_put_nbx, then the signal: a target that reads the new word with an acquire load also sees
+ * the data. A put that fails or is cancelled is not signalled. Needs only UCP_FEATURE_RMA.
+ */
+ucs_status_ptr_t ucpx_put_signal_nbx(ucp_ep_h ep, const void *buffer, size_t count,
+                                     uint64_t remote_addr, ucp_rkey_h rkey,
+                                     const ucpx_signal_t *signal, const ucp_request_param_t *param);
+
+END_C_DECLS
+
+#endif

@@ -1,0 +1,220 @@
+#include <ucs/config/config.h>
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucs/debug/log.h>
+
+enum {
+    LONGEST_VALUE = 4096,
+    LONGEST_NAME = 64,
+    HELP_COLUMNS = 78,
+    NEAR_MISS_EDITS = 2,
+};
+
+static bool has_control_character(const char *text)
+{
+    for (; *text != '\0'; text++) {
+        if (iscntrl((unsigned char)*text) && *text != '\t') {
+            return true;
+        }
+    }
+    return false;
+}
+
+static ucs_status_t assign(ucs_config_entry_t *entry, const char *given, const char *origin)
+{
+    const ucs_setting_t *setting = entry->setting;
+    char buffer[LONGEST_VALUE + 1];
+    const char *trimmed;
+    ucs_value_t value;
+    char *text;
+
+    if ((size_t)snprintf(buffer, sizeof(buffer), "%s", given) >= sizeof(buffer)) {
+        return ucs_refuse(UCS_ERR_INVALID_PARAM,
+                          UCS_CONFIG_PREFIX "%s (%s): the value is longer than %d bytes",
+                          setting->name, origin, LONGEST_VALUE);
+    }
+    trimmed = ucs_trim(buffer);
+    text = strdup(*trimmed != '\0' ? trimmed : setting->default_text);
+    if (text == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    if (has_control_character(text) || !setting->syntax->parse(setting->syntax, text, &value)) {
+        free(text);
+        return ucs_refuse(UCS_ERR_INVALID_PARAM,
+                          "bad value '%s' for " UCS_CONFIG_PREFIX "%s (%s): expected %s", trimmed,
+                          setting->name, origin, setting->syntax->description);
+    }
+    free(entry->text);
+    entry->text = text;
+    entry->value = value;
+    return UCS_OK;
+}
+
+static ucs_status_t add_entry(ucs_config_t *config, const ucs_setting_t *setting, const char *text)
+{
+    ucs_config_entry_t *entries =
+        reallocarray(config->entries, config->count + 1, sizeof(*entries));
+
+    if (entries == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    config->entries = entries;
+    entries[config->count] = (ucs_config_entry_t){.setting = setting};
+    return assign(&entries[config->count++], text, "default");
+}
+
+ucs_status_t ucs_config_add(ucs_config_t *config, ucs_setting_group_t group)
+{
+    ucs_status_t status = UCS_OK;
+
+    for (size_t i = 0; status == UCS_OK && group[i] != NULL; i++) {
+        status = add_entry(config, group[i], group[i]->default_text);
+    }
+    return status;
+}
+
+ucs_status_t ucs_config_copy(ucs_config_t *copy, const ucs_config_t *config)
+{
+    ucs_status_t status = UCS_OK;
+
+    for (size_t i = 0; status == UCS_OK && i < config->count; i++) {
+        status = add_entry(copy, config->entries[i].setting, config->entries[i].text);
+    }
+    return status;
+}
+
+void ucs_config_cleanup(ucs_config_t *config)
+{
+    for (size_t i = 0; i < config->count; i++) {
+        free(config->entries[i].text);
+    }
+    free(config->entries);
+    *config = (ucs_config_t){0};
+}
+
+ucs_status_t ucs_config_set(ucs_config_t *config, const char *name, const char *text,
+                            const char *origin)
+{
+    for (size_t i = 0; i < config->count; i++) {
+        const ucs_setting_t *setting = config->entries[i].setting;
+
+        if (strcasecmp(name, setting->name) == 0 ||
+            (setting->alias != NULL && strcasecmp(name, setting->alias) == 0)) {
+            return assign(&config->entries[i], text, origin);
+        }
+    }
+    return UCS_ERR_NO_ELEM;
+}
+
+const ucs_config_entry_t *ucs_config_entry(const ucs_config_t *config, const ucs_setting_t *setting)
+{
+    const ucs_config_entry_t *entry = config->entries;
+
+    while (entry->setting != setting) {
+        entry++;
+    }
+    return entry;
+}
+
+/* Levenshtein distance, ignoring case. `known` is in capitals and shorter than LONGEST_NAME. */
+static size_t edit_distance(const char *typed, const char *known)
+{
+    size_t length = strlen(known);
+    size_t row[LONGEST_NAME] = {0};
+
+    for (size_t j = 0; j <= length; j++) {
+        row[j] = j;
+    }
+    for (; *typed != '\0'; typed++) {
+        size_t diagonal = row[0]++;
+
+        for (size_t j = 1; j <= length; j++) {
+            size_t replaced = diagonal + (toupper((unsigned char)*typed) != known[j - 1]);
+
+            diagonal = row[j];
+            row[j] = ucs_min(replaced, ucs_min(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[length];
+}
+
+const char *ucs_config_suggest(const ucs_config_t *config, const char *name)
+{
+    size_t fewest = NEAR_MISS_EDITS + 1;
+    const char *nearest = NULL;
+
+    if (strncasecmp(name, UCS_CONFIG_PREFIX, strlen(UCS_CONFIG_PREFIX)) == 0) {
+        name += strlen(UCS_CONFIG_PREFIX);
+    }
+    for (size_t i = 0; i < config->count; i++) {
+        size_t edits = edit_distance(name, config->entries[i].setting->name);
+
+        if (edits < fewest) {
+            fewest = edits;
+            nearest = config->entries[i].setting->name;
+        }
+    }
+    return nearest;
+}
+
+static void print_comment(FILE *stream, const char *text)
+{
+    while (*text != '\0') {
+        size_t length = strcspn(text, "\r\n");
+
+        if (length > HELP_COLUMNS) {
+            const char *space = memrchr(text, ' ', HELP_COLUMNS + 1);
+
+            length = space != NULL ? (size_t)(space - text) : length;
+        }
+        fprintf(stream, "# %.*s\n", (int)length, text);
+        text += length + (text[length] != '\0');
+    }
+}
+
+static void print_entry(const ucs_config_entry_t *entry, FILE *stream, unsigned flags)
+{
+    const ucs_setting_t *setting = entry->setting;
+    bool commented = (flags & UCS_CONFIG_PRINT_COMMENT_DEFAULT) &&
+                     strcmp(entry->text, setting->default_text) == 0;
+    const char *quote = "";
+
+    /* Unquoted, these would be read back as the start of a comment. */
+    if (strpbrk(entry->text, "#;") != NULL) {
+        quote = strchr(entry->text, '"') != NULL ? "'" : "\"";
+    }
+    if (flags & UCS_CONFIG_PRINT_DOC) {
+        fputs("#\n", stream);
+        print_comment(stream, setting->help);
+        fprintf(stream, "#\n# syntax:    %s\n#\n", setting->syntax->description);
+    }
+    fprintf(stream, "%s" UCS_CONFIG_PREFIX "%s=%s%s%s\n", commented ? "# " : "", setting->name,
+            quote, entry->text, quote);
+    if ((flags & UCS_CONFIG_PRINT_HIDDEN) && setting->alias != NULL) {
+        fprintf(stream, "# " UCS_CONFIG_PREFIX "%s=%s%s%s\n", setting->alias, quote, entry->text,
+                quote);
+    }
+    if (flags & UCS_CONFIG_PRINT_DOC) {
+        fputc('\n', stream);
+    }
+}
+
+void ucs_config_print(const ucs_config_t *config, FILE *stream, const char *title, unsigned flags,
+                      const char *filter)
+{
+    if ((flags & UCS_CONFIG_PRINT_HEADER) && title != NULL) {
+        fputs("#\n", stream);
+        print_comment(stream, title);
+        fputs("#\n\n", stream);
+    }
+    for (size_t i = 0; (flags & UCS_CONFIG_PRINT_CONFIG) && i < config->count; i++) {
+        char name[sizeof(UCS_CONFIG_PREFIX) + LONGEST_NAME];
+
+        snprintf(name, sizeof(name), UCS_CONFIG_PREFIX "%s", config->entries[i].setting->name);
+        if (filter == NULL || strcasestr(name, filter) != NULL) {
+            print_entry(&config->entries[i], stream, flags);
+        }
+    }
+}

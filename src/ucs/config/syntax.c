@@ -1,0 +1,209 @@
+#include <ucs/config/syntax.h>
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Wide enough that the digits of a 64-bit number times a terabyte cannot overflow. */
+__extension__ typedef unsigned __int128 wide_t;
+
+typedef struct {
+    uint64_t digits;
+    uint64_t divisor;
+    const char *unit; /* whatever follows the number */
+} decimal_t;
+
+const char *const ucs_keywords_auto[] = {"auto", NULL};
+
+static char *trim_spaces(char *text)
+{
+    size_t length;
+
+    while (isspace((unsigned char)*text)) {
+        text++;
+    }
+    length = strlen(text);
+    while (length > 0 && isspace((unsigned char)text[length - 1])) {
+        length--;
+    }
+    text[length] = '\0';
+    return text;
+}
+
+char *ucs_trim(char *text)
+{
+    char *closing;
+
+    text = trim_spaces(text);
+    closing = *text == '"' || *text == '\'' ? strchr(text + 1, *text) : NULL;
+    if (closing == NULL || closing[1] != '\0') {
+        return text;
+    }
+    *closing = '\0';
+    return trim_spaces(text + 1);
+}
+
+bool ucs_items_next(ucs_items_t *items)
+{
+    while (*items->rest != '\0') {
+        size_t length = strcspn(items->rest, ",");
+
+        items->too_long |= length >= sizeof(items->buffer);
+        snprintf(items->buffer, sizeof(items->buffer), "%.*s", (int)length, items->rest);
+        items->rest += length + (items->rest[length] == ',');
+        items->item = ucs_trim(items->buffer);
+        if (*items->item == '^') {
+            items->excluded = true;
+            items->item = ucs_trim(items->item + 1);
+        }
+        if (*items->item != '\0') {
+            return true;
+        }
+    }
+    return false;
+}
+
+static int find_keyword(const char *const *keywords, const char *text)
+{
+    for (int i = 0; keywords != NULL && keywords[i] != NULL; i++) {
+        if (strcasecmp(keywords[i], text) == 0) {
+            return i;
+        }
+    }
+    return -1;
+}
+
+static bool parse_decimal(const char *text, decimal_t *number)
+{
+    bool in_fraction = false;
+    bool has_digit = false;
+
+    *number = (decimal_t){.divisor = 1};
+    for (; isdigit((unsigned char)*text) || (*text == '.' && !in_fraction); text++) {
+        if (*text == '.') {
+            in_fraction = true;
+        } else if (__builtin_mul_overflow(number->digits, 10, &number->digits) ||
+                   __builtin_add_overflow(number->digits, *text - '0', &number->digits) ||
+                   __builtin_mul_overflow(number->divisor, in_fraction ? 10 : 1,
+                                          &number->divisor)) {
+            return false;
+        } else {
+            has_digit = true;
+        }
+    }
+    number->unit = text + strspn(text, " \t");
+    return has_digit;
+}
+
+static bool is_infinite(const char *text)
+{
+    return strcasecmp(text, "inf") == 0 || strcasecmp(text, "infinity") == 0;
+}
+
+bool ucs_parse_size(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
+{
+    static const char *const units[] = {"",  "b",  "byte", "k", "kb", "kib", "m", "mb",
+                                        "mib", "g", "gb", "gib", "t", "tb", "tib", NULL};
+    enum { SPELLINGS = 3 };
+    decimal_t number;
+    wide_t bytes;
+    int unit;
+
+    if (find_keyword(syntax->keywords, text) >= 0) {
+        value->size = UCS_SIZE_AUTO;
+        return true;
+    }
+    if (is_infinite(text)) {
+        value->size = UCS_SIZE_INF;
+        return syntax->highest == UCS_SIZE_INF;
+    }
+    unit = parse_decimal(text, &number) ? find_keyword(units, number.unit) : -1;
+    if (unit < 0) {
+        return false;
+    }
+    bytes = (((wide_t)number.digits << (10 * (unit / SPELLINGS))) + number.divisor - 1) /
+            number.divisor;
+    value->size = (size_t)bytes;
+    return bytes >= syntax->lowest && bytes <= syntax->highest && bytes < UCS_SIZE_AUTO;
+}
+
+static bool parse_time(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
+{
+    static const char *const units[] = {"", "s", "sec", "ms", "us", "ns", "m", "min", "h", NULL};
+    static const double seconds[] = {1, 1, 1, 1e-3, 1e-6, 1e-9, 60, 60, 3600};
+    static const double longest = 1e9; /* thirty years: every later sum still fits a time_t */
+    decimal_t number;
+    int unit;
+
+    (void)syntax;
+    if (is_infinite(text)) {
+        value->seconds = INFINITY;
+        return true;
+    }
+    unit = parse_decimal(text, &number) ? find_keyword(units, number.unit) : -1;
+    if (unit < 0) {
+        return false;
+    }
+    value->seconds = (double)number.digits / (double)number.divisor * seconds[unit];
+    return value->seconds <= longest;
+}
+
+bool ucs_parse_keyword(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
+{
+    int index = find_keyword(syntax->keywords, text);
+
+    value->keyword = (unsigned)index;
+    return index >= 0;
+}
+
+static bool parse_switch(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
+{
+    int index = find_keyword(syntax->keywords, text);
+
+    value->enabled = index % 2 == 0;
+    return index >= 0;
+}
+
+static bool parse_text(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
+{
+    (void)syntax;
+    value->text = text;
+    return true;
+}
+
+bool ucs_parse_list(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
+{
+    ucs_items_t items = {.rest = text};
+    unsigned included = 0;
+    unsigned count = 0;
+
+    for (; ucs_items_next(&items); count++) {
+        included += !items.excluded;
+        if (strpbrk(items.item, " \t;\"'") != NULL ||
+            (syntax->keywords != NULL && find_keyword(syntax->keywords, items.item) < 0)) {
+            return false;
+        }
+    }
+    value->text = text;
+    return count > 0 && !items.too_long && (included == 0 || included == count);
+}
+
+const ucs_syntax_t ucs_syntax_switch = {
+    .description = "y or n (also yes/no, on/off, true/false, 1/0)",
+    .parse = parse_switch,
+    .keywords = (const char *const[]){"y", "n", "yes", "no", "on", "off", "true", "false", "1", "0",
+                                      NULL},
+};
+
+const ucs_syntax_t ucs_syntax_time = {
+    .description = "a time such as 20s, 500ms, 100us or 2m, or inf",
+    .parse = parse_time,
+};
+
+const ucs_syntax_t ucs_syntax_text = {.description = "text", .parse = parse_text};
+
+const ucs_syntax_t ucs_syntax_names = {
+    .description = "all, or names separated by commas; a leading ^ means all but these",
+    .parse = ucs_parse_list,
+};

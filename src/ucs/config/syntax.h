@@ -1,0 +1,53 @@
+/* The syntaxes of setting values. None depends on the locale or on letter case. */
+#ifndef UCS_CONFIG_SYNTAX_H
+#define UCS_CONFIG_SYNTAX_H
+
+#include <ucs/sys/compiler.h>
+
+#define UCS_SIZE_INF SIZE_MAX
+#define UCS_SIZE_AUTO (SIZE_MAX - 1)
+
+typedef union {
+    size_t size;
+    size_t pair[2];
+    double seconds; /* INFINITY for "inf" */
+    unsigned keyword;
+    bool enabled;
+    const char *text; /* of free text and of lists */
+} ucs_value_t;
+
+typedef struct ucs_syntax {
+    const char *description;
+    bool (*parse)(const struct ucs_syntax *syntax, const char *text, ucs_value_t *value);
+    const char *const *keywords; /* ended by NULL; for a list, NULL allows any name */
+    size_t lowest;
+    size_t highest;
+} ucs_syntax_t;
+
+extern const ucs_syntax_t ucs_syntax_switch;
+extern const ucs_syntax_t ucs_syntax_time;
+extern const ucs_syntax_t ucs_syntax_text;
+extern const ucs_syntax_t ucs_syntax_names;
+
+/* Parsers for syntaxes with their own limits or keywords. A size takes "auto" if it lists it. */
+bool ucs_parse_size(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value);
+bool ucs_parse_keyword(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value);
+bool ucs_parse_list(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value);
+
+extern const char *const ucs_keywords_auto[];
+
+/* Cuts spaces, and then a pair of quotes, from both ends. Works in place. */
+char *ucs_trim(char *text);
+
+/* Walks a comma-separated list: `for (ucs_items_t items = {list}; ucs_items_next(&items);)`. */
+typedef struct {
+    const char *rest;
+    char *item;    /* trimmed, and without its ^ */
+    bool excluded; /* this item or an earlier one began with ^ */
+    bool too_long;
+    char buffer[128];
+} ucs_items_t;
+
+bool ucs_items_next(ucs_items_t *items);
+
+#endif

@@ -1,0 +1,80 @@
+/* An intrusive, circular, doubly linked list. A link that is in no list points at itself. */
+#ifndef UCS_DATASTRUCT_LIST_H
+#define UCS_DATASTRUCT_LIST_H
+
+#include <ucs/sys/compiler.h>
+
+typedef struct ucs_list {
+    struct ucs_list *prev;
+    struct ucs_list *next;
+} ucs_list_t;
+
+static inline void ucs_list_init(ucs_list_t *list)
+{
+    list->prev = list;
+    list->next = list;
+}
+
+static inline bool ucs_list_is_empty(const ucs_list_t *list)
+{
+    return list->next == list;
+}
+
+static inline bool ucs_list_is_linked(const ucs_list_t *link)
+{
+    return link->next != link;
+}
+
+/* Puts `link` in front of `position`: at the tail, if that is the list's head. */
+static inline void ucs_list_append(ucs_list_t *position, ucs_list_t *link)
+{
+    ucs_list_t *prev = position->prev;
+
+    link->prev = prev;
+    link->next = position;
+    prev->next = link;
+    position->prev = link;
+}
+
+static inline void ucs_list_append_once(ucs_list_t *list, ucs_list_t *link)
+{
+    if (!ucs_list_is_linked(link)) {
+        ucs_list_append(list, link);
+    }
+}
+
+/* Harmless on a link that is in no list. */
+static inline void ucs_list_remove(ucs_list_t *link)
+{
+    link->prev->next = link->next;
+    link->next->prev = link->prev;
+    ucs_list_init(link);
+}
+
+/* Removes and returns the first link, or NULL. */
+static inline ucs_list_t *ucs_list_pop(ucs_list_t *list)
+{
+    ucs_list_t *first = list->next;
+
+    if (first == list) {
+        return NULL;
+    }
+    list->next = first->next;
+    first->next->prev = list;
+    ucs_list_init(first);
+    return first;
+}
+
+/* Makes `to` the head of everything in `from`, which becomes empty. */
+static inline void ucs_list_move(ucs_list_t *to, ucs_list_t *from)
+{
+    ucs_list_append(from, to);
+    ucs_list_remove(from);
+}
+
+/* The body may remove the current link, and no other. */
+#define ucs_list_for_each(link, list)                                               \
+    for (ucs_list_t * (link) = (list)->next, *link##_next = (link)->next; (link) != (list); \
+         (link) = link##_next, link##_next = (link)->next)
+
+#endif

@@ -1,0 +1,159 @@
+#include <ucs/debug/log.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <ucs/sys/sys.h>
+#include <unistd.h>
+
+const char *const ucs_log_level_names[] = {"FATAL", "ERROR", "WARN",  "DIAG", "INFO",
+                                           "DEBUG", "TRACE", "REQ",   "DATA", "ASYNC",
+                                           "FUNC",  "POLL",  NULL};
+
+static _Atomic ucs_log_level_t threshold = UCS_LOG_LEVEL_WARN;
+static _Atomic int output = STDERR_FILENO;
+
+void ucs_log_set_level(ucs_log_level_t level)
+{
+    atomic_store_explicit(&threshold, level, memory_order_relaxed);
+}
+
+static bool expand_file_name(const char *pattern, char path[PATH_MAX])
+{
+    size_t used = 0;
+
+    for (const char *at = pattern; *at != '\0' && used < PATH_MAX; at++) {
+        if (strncmp(at, "%h", 2) == 0) {
+            used += (size_t)snprintf(path + used, PATH_MAX - used, "%s", ucs_host_name());
+            at++;
+        } else if (strncmp(at, "%p", 2) == 0) {
+            used += (size_t)snprintf(path + used, PATH_MAX - used, "%d", getpid());
+            at++;
+        } else {
+            used += (size_t)snprintf(path + used, PATH_MAX - used, "%c", *at);
+        }
+    }
+    return used < PATH_MAX;
+}
+
+/* One descriptor serves every log file in turn, so a thread that is logging never loses it. */
+static void write_to_file(int fd)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static int file = -1;
+
+    pthread_mutex_lock(&lock);
+    if (file < 0) {
+        file = fd;
+    } else {
+        dup3(fd, file, O_CLOEXEC);
+        close(fd);
+    }
+    output = file;
+    pthread_mutex_unlock(&lock);
+}
+
+ucs_status_t ucs_log_set_file(const char *pattern)
+{
+    bool to_stdout = strcasecmp(pattern, "stdout") == 0;
+    char path[PATH_MAX] = "";
+    int fd;
+
+    if (to_stdout || strcasecmp(pattern, "stderr") == 0) {
+        output = to_stdout ? STDOUT_FILENO : STDERR_FILENO;
+        return UCS_OK;
+    }
+    errno = ENAMETOOLONG;
+    fd = expand_file_name(pattern, path)
+             ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)
+             : -1;
+    if (fd < 0) {
+        return ucs_refuse(UCS_ERR_IO_ERROR, "UCX_LOG_FILE: cannot open '%s': %s", path,
+                          strerror(errno));
+    }
+    write_to_file(fd);
+    return UCS_OK;
+}
+
+void ucs_log_write(ucs_log_level_t level, const char *format, va_list arguments)
+{
+    char line[PIPE_BUF]; /* one write of this size is not mixed with other processes' lines */
+    int saved_errno = errno;
+    struct timespec now;
+    size_t length;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    length = (size_t)snprintf(line, sizeof(line), "[%ld.%06ld] [%s:%d] UCX %-5s ", now.tv_sec,
+                              now.tv_nsec / 1000, ucs_host_name(), getpid(),
+                              level < UCS_LOG_LEVEL_LAST ? ucs_log_level_names[level] : "");
+    vsnprintf(line + length, sizeof(line) - length, format, arguments);
+    /* Names from users and peers must not break the line or steer a terminal. */
+    for (; line[length] != '\0'; length++) {
+        if ((unsigned char)line[length] < ' ') {
+            line[length] = '?';
+        }
+    }
+    line[length] = '\n';
+    TEMP_FAILURE_RETRY(write(output, line, length + 1));
+    errno = saved_errno;
+}
+
+void ucs_log(ucs_log_level_t level, const char *format, ...)
+{
+    va_list arguments;
+
+    if (level <= atomic_load_explicit(&threshold, memory_order_relaxed) ||
+        level == UCS_LOG_LEVEL_PRINT) {
+        va_start(arguments, format);
+        ucs_log_write(level, format, arguments);
+        va_end(arguments);
+    }
+}
+
+void ucs_reason_set(ucs_reason_t *reason, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(reason->text, sizeof(reason->text), format, arguments);
+    va_end(arguments);
+}
+
+void ucs_reason_add(ucs_reason_t *reason, const char *format, ...)
+{
+    size_t used = strlen(reason->text);
+    va_list arguments;
+
+    if (used > 0 && used + sizeof("; ") < sizeof(reason->text)) {
+        used = (size_t)(stpcpy(reason->text + used, "; ") - reason->text);
+    }
+    va_start(arguments, format);
+    vsnprintf(reason->text + used, sizeof(reason->text) - used, format, arguments);
+    va_end(arguments);
+}
+
+ucs_status_t ucs_fail_errno(ucs_reason_t *reason, const char *action)
+{
+    int error = errno;
+
+    switch (error) {
+    case EMFILE:
+    case ETOOMANYREFS:
+        return ucs_fail(reason, UCS_ERR_EXCEEDS_LIMIT, "%s: too many open files; raise ulimit -n",
+                        action);
+    case ENFILE:
+        return ucs_fail(reason, UCS_ERR_EXCEEDS_LIMIT,
+                        "%s: too many open files on this host; raise fs.file-max", action);
+    case ENOMEM:
+    case ENOBUFS:
+        return ucs_fail(reason, UCS_ERR_NO_MEMORY,
+                        "%s: out of memory; check ulimit -v and vm.max_map_count", action);
+    default:
+        return ucs_fail(reason, UCS_ERR_IO_ERROR, "%s: %s", action, strerror(error));
+    }
+}

@@ -1,0 +1,47 @@
+/* The process-wide log, and reasons: the text of a failure on its way to whoever reports it. */
+#ifndef UCS_DEBUG_LOG_H
+#define UCS_DEBUG_LOG_H
+
+#include <stdarg.h>
+#include <ucs/config/types.h>
+#include <ucs/sys/compiler.h>
+#include <ucs/type/status.h>
+
+/* Writes one line, if the level is enabled. Leaves errno alone. */
+void ucs_log(ucs_log_level_t level, const char *format, ...) UCS_PRINTF(2);
+void ucs_log_write(ucs_log_level_t level, const char *format, va_list arguments);
+
+#define ucs_error(...) ucs_log(UCS_LOG_LEVEL_ERROR, __VA_ARGS__)
+#define ucs_warn(...) ucs_log(UCS_LOG_LEVEL_WARN, __VA_ARGS__)
+#define ucs_diag(...) ucs_log(UCS_LOG_LEVEL_DIAG, __VA_ARGS__)
+#define ucs_info(...) ucs_log(UCS_LOG_LEVEL_INFO, __VA_ARGS__)
+#define ucs_debug(...) ucs_log(UCS_LOG_LEVEL_DEBUG, __VA_ARGS__)
+#define ucs_trace(...) ucs_log(UCS_LOG_LEVEL_TRACE, __VA_ARGS__)
+
+/* Logs an error, and has the value `status`. */
+#define ucs_refuse(status, ...) (ucs_error(__VA_ARGS__), (status))
+
+/* Indexed by level, and ended by NULL. */
+extern const char *const ucs_log_level_names[];
+
+void ucs_log_set_level(ucs_log_level_t level);
+
+/* "stderr", "stdout", or a file to append to, with %h for the host and %p for the process id. */
+ucs_status_t ucs_log_set_file(const char *pattern);
+
+typedef struct {
+    char text[512];
+} ucs_reason_t;
+
+void ucs_reason_set(ucs_reason_t *reason, const char *format, ...) UCS_PRINTF(2);
+
+/* Adds a clause, after "; " if there is one already. */
+void ucs_reason_add(ucs_reason_t *reason, const char *format, ...) UCS_PRINTF(2);
+
+/* Sets the reason, and has the value `status`. */
+#define ucs_fail(reason, status, ...) (ucs_reason_set(reason, __VA_ARGS__), (status))
+
+/* The same for a system call that has just failed. Names the limit behind errno, if any. */
+ucs_status_t ucs_fail_errno(ucs_reason_t *reason, const char *action);
+
+#endif

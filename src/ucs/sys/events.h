@@ -1,0 +1,63 @@
+/* One epoll set with timers: everything that a worker can sleep on. Not thread-safe. */
+#ifndef UCS_SYS_EVENTS_H
+#define UCS_SYS_EVENTS_H
+
+#include <sys/epoll.h>
+#include <ucs/datastruct/list.h>
+#include <ucs/debug/log.h>
+
+enum { UCS_EVENTS_BATCH = 32 };
+
+/* A descriptor, watched level-triggered. `ready` returns how much work it did. */
+typedef struct ucs_watch {
+    int fd;
+    uint32_t wanted; /* 0 while it is not in the set */
+    unsigned (*ready)(struct ucs_watch *watch, uint32_t events);
+} ucs_watch_t;
+
+typedef struct ucs_timer {
+    ucs_list_t link;
+    double deadline;
+    void (*expired)(struct ucs_timer *timer);
+} ucs_timer_t;
+
+typedef struct {
+    int fd;
+    pid_t owner;
+    ucs_watch_t clock;
+    double alarm;      /* when the clock is set to ring */
+    ucs_list_t timers; /* soonest first */
+    int batch_size;
+    struct epoll_event batch[UCS_EVENTS_BATCH];
+} ucs_events_t;
+
+ucs_status_t ucs_events_init(ucs_events_t *events, ucs_reason_t *reason);
+void ucs_events_cleanup(ucs_events_t *events);
+
+/* True in a forked child, which shares the set and every socket with its parent. */
+bool ucs_events_inherited(const ucs_events_t *events);
+
+/* Runs what is ready, without waiting. Callbacks may change or free any watch and any timer. */
+unsigned ucs_events_dispatch(ucs_events_t *events);
+
+/* Adds, changes or, with 0, removes a watch. Only adding can fail, and then errno says why. */
+bool ucs_watch_set(ucs_events_t *events, ucs_watch_t *watch, uint32_t wanted);
+
+/* Removes the watch and closes its descriptor, if it has one. */
+void ucs_watch_close(ucs_events_t *events, ucs_watch_t *watch);
+
+static inline void ucs_timer_init(ucs_timer_t *timer, void (*expired)(ucs_timer_t *timer))
+{
+    ucs_list_init(&timer->link);
+    timer->expired = expired;
+}
+
+/* Fires once. Restarts a running timer; an infinite delay stops it. */
+void ucs_timer_start(ucs_events_t *events, ucs_timer_t *timer, double delay);
+
+static inline void ucs_timer_stop(ucs_timer_t *timer)
+{
+    ucs_list_remove(&timer->link);
+}
+
+#endif

@@ -1,0 +1,42 @@
+/* A recursive lock that costs one branch while it is disabled. */
+#ifndef UCS_SYS_LOCK_H
+#define UCS_SYS_LOCK_H
+
+#include <pthread.h>
+#include <ucs/sys/compiler.h>
+
+typedef struct {
+    bool enabled;
+    _Atomic unsigned waiters;
+    pthread_mutex_t mutex;
+} ucs_lock_t;
+
+static inline void ucs_lock_init(ucs_lock_t *lock, bool enabled)
+{
+    *lock = (ucs_lock_t){.enabled = enabled, .mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
+}
+
+UCS_INLINE void ucs_lock(ucs_lock_t *lock)
+{
+    if (ucs_unlikely(lock->enabled) && pthread_mutex_trylock(&lock->mutex) != 0) {
+        lock->waiters++;
+        pthread_mutex_lock(&lock->mutex);
+        lock->waiters--;
+    }
+}
+
+/* For callers that spin: fails while others hold or want the lock, so they are not starved. */
+UCS_INLINE bool ucs_lock_if_idle(ucs_lock_t *lock)
+{
+    return ucs_likely(!lock->enabled) ||
+           (lock->waiters == 0 && pthread_mutex_trylock(&lock->mutex) == 0);
+}
+
+UCS_INLINE void ucs_unlock(ucs_lock_t *lock)
+{
+    if (ucs_unlikely(lock->enabled)) {
+        pthread_mutex_unlock(&lock->mutex);
+    }
+}
+
+#endif

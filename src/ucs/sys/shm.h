@@ -1,0 +1,13 @@
+/* Shared memory with no name: it needs no /dev/shm, and goes when its last user does. */
+#ifndef UCS_SYS_SHM_H
+#define UCS_SYS_SHM_H
+
+#include <ucs/debug/log.h>
+
+/* A zeroed file whose size is sealed, so that no mapping of it can ever raise SIGBUS. */
+ucs_status_t ucs_shm_create(const char *label, size_t size, int *fd, ucs_reason_t *reason);
+
+/* Maps a file from ucs_shm_create, after checking its seal and size. `at` is NULL for anywhere. */
+ucs_status_t ucs_shm_map(int fd, size_t size, void *at, void **address, ucs_reason_t *reason);
+
+#endif

@@ -1,0 +1,108 @@
+#include <ucs/sys/sockaddr.h>
+
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool is_v4(const ucs_sockaddr_t *address)
+{
+    return address->any.sa_family == AF_INET;
+}
+
+bool ucs_sockaddr_import(ucs_sockaddr_t *to, const ucs_sock_addr_t *from)
+{
+    memset(to, 0, sizeof(*to));
+    if (from->addr == NULL || from->addrlen < sizeof(to->v4)) {
+        return false;
+    }
+    to->any.sa_family = from->addr->sa_family;
+    if (!is_v4(to) && to->any.sa_family != AF_INET6) {
+        return false;
+    }
+    /* Programs pass sizeof(struct sockaddr) whatever the family, so the family decides. */
+    memcpy(to, from->addr, ucs_sockaddr_length(to));
+    return true;
+}
+
+void ucs_sockaddr_export(struct sockaddr_storage *to, const ucs_sockaddr_t *from)
+{
+    memset(to, 0, sizeof(*to));
+    memcpy(to, from, ucs_sockaddr_length(from));
+}
+
+static ucs_sockaddr_t unmapped(const ucs_sockaddr_t *address)
+{
+    ucs_sockaddr_t plain = {.v4 = {.sin_family = AF_INET, .sin_port = address->v6.sin6_port}};
+
+    if (is_v4(address) || !IN6_IS_ADDR_V4MAPPED(&address->v6.sin6_addr)) {
+        return *address;
+    }
+    plain.v4.sin_addr.s_addr = address->v6.sin6_addr.s6_addr32[3];
+    return plain;
+}
+
+ucs_sockaddr_t ucs_sockaddr_local(int fd)
+{
+    ucs_sockaddr_t address = {.v6 = {0}};
+    socklen_t length = sizeof(address);
+
+    getsockname(fd, &address.any, &length);
+    return unmapped(&address);
+}
+
+ucs_sockaddr_t ucs_sockaddr_remote(int fd)
+{
+    ucs_sockaddr_t address = {.v6 = {0}};
+    socklen_t length = sizeof(address);
+
+    getpeername(fd, &address.any, &length);
+    return unmapped(&address);
+}
+
+socklen_t ucs_sockaddr_length(const ucs_sockaddr_t *address)
+{
+    return is_v4(address) ? sizeof(address->v4) : sizeof(address->v6);
+}
+
+uint16_t ucs_sockaddr_port(const ucs_sockaddr_t *address)
+{
+    return ntohs(is_v4(address) ? address->v4.sin_port : address->v6.sin6_port);
+}
+
+void ucs_sockaddr_set_port(ucs_sockaddr_t *address, uint16_t port)
+{
+    *(is_v4(address) ? &address->v4.sin_port : &address->v6.sin6_port) = htons(port);
+}
+
+bool ucs_sockaddr_same_host(const ucs_sockaddr_t *a, const ucs_sockaddr_t *b)
+{
+    if (a->any.sa_family != b->any.sa_family) {
+        return false;
+    }
+    return is_v4(a) ? a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr
+                    : IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr);
+}
+
+bool ucs_sockaddr_is_loopback(const ucs_sockaddr_t *address)
+{
+    return is_v4(address) ? ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET
+                          : IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+}
+
+ucs_sockaddr_text_t ucs_sockaddr_text(const ucs_sockaddr_t *address)
+{
+    char host[INET6_ADDRSTRLEN] = "?";
+    unsigned port = ucs_sockaddr_port(address);
+    ucs_sockaddr_text_t result;
+
+    inet_ntop(address->any.sa_family,
+              is_v4(address) ? (const void *)&address->v4.sin_addr : &address->v6.sin6_addr, host,
+              sizeof(host));
+    if (port == 0) {
+        snprintf(result.text, sizeof(result.text), "%s", host);
+    } else {
+        snprintf(result.text, sizeof(result.text), is_v4(address) ? "%s:%u" : "[%s]:%u", host,
+                 port);
+    }
+    return result;
+}

@@ -1,0 +1,42 @@
+/* Facts about this host and process, clocks, and randomness. */
+#ifndef UCS_SYS_SYS_H
+#define UCS_SYS_SYS_H
+
+#include <time.h>
+#include <ucs/sys/compiler.h>
+
+const char *ucs_host_name(void);
+
+/* Equal for processes under one running kernel; 0 if /proc does not say. */
+uint64_t ucs_boot_id(void);
+
+/* Equal for processes that share the kernel and the loopback device; 0 if /proc does not say. */
+uint64_t ucs_network_id(void);
+
+/* Unguessable, and never 0. */
+uint64_t ucs_random(void);
+
+size_t ucs_page_size(void);
+
+/* Closes the descriptor if it is open, and marks it closed. */
+void ucs_close(int *fd);
+
+/* Seconds, from an arbitrary start. */
+static inline double ucs_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* Changes with the kernel's timer tick, every few milliseconds; far cheaper than ucs_now. */
+static inline long ucs_tick(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return now.tv_nsec ^ (now.tv_sec << 30);
+}
+
+#endif
