@@ -1,0 +1,123 @@
+/*
+ * sm: shared memory between processes of one user on one host. Each direction of a connection is
+ * a segment that its sender makes on first use and passes over a Unix socket. That socket also
+ * gives the peer's credentials, wake-ups, and notice of its death.
+ */
+#ifndef UCT_SM_SM_H
+#define UCT_SM_SM_H
+
+#include <uct/acceptor.h>
+#include <uct/sm/sm_wire.h>
+
+typedef struct {
+    uct_iface_t base;
+    ucs_list_t polled;   /* connections that can receive */
+    ucs_list_t busy;     /* connections with more to do than receive */
+    ucs_list_t greeting; /* accepted sockets whose greeting has not come */
+    sm_address_t self;
+    uct_acceptor_t acceptor;
+} sm_iface_t;
+
+typedef struct {
+    ucs_watch_t watch;
+    struct sm_conn *conn;
+} sm_watch_t;
+
+typedef struct sm_conn {
+    uct_conn_t base;
+    ucs_list_t polled_link;
+    sm_segment_t *rx;
+    sm_position_t taken;
+    sm_position_t returned; /* what the peer has been told of `taken` */
+    sm_segment_t *tx;
+    sm_position_t sent;
+    sm_position_t consumed; /* the last that was read of tx->consumed */
+    bool peer_may_sleep;
+    bool blocked; /* a send was refused */
+    bool halted;
+    bool peer_gone;
+    ucs_status_t failure;
+    char *failure_reason;
+    ucs_list_t busy_link; /* in the interface's `busy` or `greeting` */
+
+    pid_t pid;
+    ucs_list_t copies;             /* with bytes that no chunk covers yet */
+    struct sm_chunk_record {       /* our own record of tx->chunks, which the peer cannot alter */
+        uct_copy_t *copy;
+        size_t offset;
+        size_t length;
+    } chunks[SM_CHUNKS];
+    unsigned next_chunk;
+    unsigned open_chunks;
+    double waiting_since; /* for chunks that the peer has taken; 0 if not waiting */
+
+    sm_watch_t socket;
+    sm_watch_t crossed_socket; /* the peer's own, when both sides connected */
+    sm_watch_t process;
+} sm_conn_t;
+
+extern const uct_transport_t uct_sm_transport;
+
+static inline sm_conn_t *sm_conn_of(uct_conn_t *conn)
+{
+    return ucs_container_of(conn, sm_conn_t, base);
+}
+
+static inline sm_iface_t *sm_iface_of(uct_iface_t *iface)
+{
+    return ucs_container_of(iface, sm_iface_t, base);
+}
+
+/* sm_iface.c */
+void sm_conn_schedule(sm_conn_t *conn);
+/* Records the first failure, for progress to report. */
+void sm_conn_fail(sm_conn_t *conn, ucs_status_t status, const char *reason);
+
+/* sm_conn.c */
+ucs_status_t sm_listen(sm_iface_t *iface, ucs_reason_t *reason);
+ucs_status_t sm_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
+                        uct_conn_t **conn_p, ucs_reason_t *reason);
+void sm_collect_offers(uct_iface_t *base);
+void sm_accept(uct_conn_t *offered, uct_iface_t *iface);
+bool sm_join(uct_conn_t *base, uct_conn_t *offered);
+bool sm_halt(uct_conn_t *base);
+void sm_disconnect(uct_conn_t *base);
+/* Makes and passes the accepting side's segment. A failure fails the connection. */
+bool sm_conn_create_tx(sm_conn_t *conn);
+void sm_conn_wake_peer(sm_conn_t *conn);
+
+/* sm_ring.c */
+ucs_status_t sm_send(uct_conn_t *base, uct_header_t header, const void *payload, size_t length);
+ucs_status_t sm_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pack, void *source,
+                            size_t room);
+void sm_ring_ask_for_help(sm_conn_t *conn, unsigned chunk);
+/* Whether the peer has consumed more since a send was last refused. */
+bool sm_ring_has_new_room(sm_conn_t *conn);
+unsigned sm_ring_receive(sm_conn_t *conn);
+
+/* The acquire pairs with the release in sm_ring.c's `publish`. */
+static inline bool sm_ring_peek(const sm_conn_t *conn, sm_control_t *control)
+{
+    control->word = atomic_load_explicit(&conn->rx->cells[conn->taken.cells % SM_CELLS].control,
+                                         memory_order_acquire);
+    return control->number == (uint16_t)(conn->taken.cells + 1);
+}
+
+/* sm_copy.c */
+void sm_copy_probe(sm_conn_t *conn, const sm_address_t *peer);
+void sm_copy(uct_conn_t *base, uct_copy_t *copy);
+unsigned sm_copy_progress(sm_conn_t *conn);
+void sm_copy_help(sm_conn_t *conn, unsigned index);
+/* Fails every copy. False while the peer may still write to this process's memory. */
+bool sm_copy_abandon(sm_conn_t *conn);
+size_t sm_key_pack(const uct_region_t *region, void *to);
+ucs_status_t sm_key_unpack(uct_conn_t *base, uct_bytes_t packed, size_t length, uct_key_t *key);
+void sm_key_release(uct_key_t *key);
+bool sm_key_is_live(uct_conn_t *base, const uct_key_t *key);
+
+static inline bool sm_copy_is_busy(const sm_conn_t *conn)
+{
+    return conn->open_chunks > 0 || !ucs_list_is_empty(&conn->copies);
+}
+
+#endif

@@ -1,0 +1,398 @@
+/* Making and ending connections: the Unix sockets, and the segments that travel over them. */
+#include <uct/sm/sm.h>
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <ucs/sys/shm.h>
+#include <ucs/sys/sys.h>
+#include <unistd.h>
+
+#define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC)
+
+typedef union {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(sizeof(int))];
+} one_descriptor_t;
+
+static ucs_events_t *events_of(const sm_conn_t *conn)
+{
+    return conn->base.iface->params.events;
+}
+
+/* An abstract name leaves no file behind. */
+static socklen_t socket_name(uint64_t socket_id, struct sockaddr_un *name)
+{
+    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
+    return (socklen_t)offsetof(struct sockaddr_un, sun_path) + 1 +
+           (socklen_t)snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1,
+                               "tagwire-sm-%016" PRIx64, socket_id);
+}
+
+static ucs_status_t send_segment(sm_conn_t *conn, const void *packet, size_t length,
+                                 ucs_reason_t *reason)
+{
+    one_descriptor_t control = {.bytes = {0}};
+    struct iovec bytes = {(void *)packet, length};
+    struct msghdr message = {
+        .msg_iov = &bytes, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof(control)};
+    ucs_status_t status;
+    void *segment;
+    int fd;
+
+    status = ucs_shm_create("tagwire-ring", sizeof(sm_segment_t), &fd, reason);
+    if (status != UCS_OK) {
+        return status;
+    }
+    control.header = (struct cmsghdr){CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
+    status = ucs_shm_map(fd, sizeof(sm_segment_t), NULL, &segment, reason);
+    if (status == UCS_OK) {
+        conn->tx = segment;
+        /* A peer that has gone is reported by the socket's end of file, after its messages. */
+        if (sendmsg(conn->socket.watch.fd, &message, MSG_NOSIGNAL) < 0 && errno != EPIPE &&
+            errno != ECONNRESET) {
+            status = ucs_fail_errno(reason, "passing shared memory");
+        }
+    }
+    close(fd);
+    return status;
+}
+
+bool sm_conn_create_tx(sm_conn_t *conn)
+{
+    ucs_reason_t reason;
+    ucs_status_t status = conn->failure;
+
+    if (status == UCS_OK) {
+        status = send_segment(conn, "", 1, &reason);
+        if (status != UCS_OK) {
+            sm_conn_fail(conn, status, reason.text);
+        }
+    }
+    return status == UCS_OK;
+}
+
+void sm_conn_wake_peer(sm_conn_t *conn)
+{
+    /* If the socket is full or closed, the peer is awake or gone. */
+    send(conn->socket.watch.fd, "", 1, MSG_NOSIGNAL);
+}
+
+/* As recv, and maps the segment that came with the packet, if any. */
+static ssize_t receive_packet(sm_conn_t *conn, int socket_fd, void *packet, size_t room)
+{
+    one_descriptor_t control;
+    struct iovec bytes = {packet, room};
+    struct msghdr message = {.msg_iov = &bytes,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = CMSG_LEN(sizeof(int))};
+    ssize_t length = recvmsg(socket_fd, &message, MSG_CMSG_CLOEXEC);
+    ucs_status_t status = UCS_OK;
+    ucs_reason_t reason;
+    void *segment = conn->rx;
+    int fd;
+
+    /* Reported once, ahead of queued packets, if the peer closed with wake-ups unread. */
+    if (length < 0 && errno == ECONNRESET) {
+        length = recvmsg(socket_fd, &message, MSG_CMSG_CLOEXEC);
+    }
+    if (length > 0 && CMSG_FIRSTHDR(&message) != NULL) {
+        memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
+        if (segment == NULL) {
+            status = ucs_shm_map(fd, sizeof(sm_segment_t), NULL, &segment, &reason);
+            conn->rx = segment;
+        }
+        close(fd);
+    } else if (length > 0 && (message.msg_flags & MSG_CTRUNC)) {
+        errno = EMFILE;
+        status = ucs_fail_errno(&reason, "receiving shared memory");
+    }
+    if (status != UCS_OK) {
+        sm_conn_fail(conn, status, reason.text);
+    }
+    return length;
+}
+
+static void start_polling(sm_conn_t *conn)
+{
+    if (conn->rx != NULL && !conn->halted && conn->failure == UCS_OK) {
+        ucs_list_append_once(&sm_iface_of(conn->base.iface)->polled, &conn->polled_link);
+        conn->base.iface->active = true;
+    }
+}
+
+/* False at the end of the file. */
+static bool drain_socket(sm_conn_t *conn, int fd)
+{
+    ssize_t length;
+    char byte;
+
+    do {
+        length = receive_packet(conn, fd, &byte, sizeof(byte));
+    } while (length > 0);
+    start_polling(conn);
+    return length < 0 && (errno == EAGAIN || errno == EINTR);
+}
+
+static void stop_watching(sm_conn_t *conn)
+{
+    ucs_watch_set(events_of(conn), &conn->socket.watch, 0);
+    ucs_watch_close(events_of(conn), &conn->crossed_socket.watch);
+    ucs_watch_close(events_of(conn), &conn->process.watch);
+}
+
+static unsigned on_peer_event(ucs_watch_t *watch, uint32_t events)
+{
+    sm_conn_t *conn = ucs_container_of(watch, sm_watch_t, watch)->conn;
+
+    (void)events;
+    if (watch != &conn->process.watch && drain_socket(conn, watch->fd)) {
+        return 1;
+    }
+    /* The peer's last messages may be in a segment that has not been picked up yet. */
+    sm_collect_offers(conn->base.iface);
+    drain_socket(conn, conn->socket.watch.fd);
+    stop_watching(conn);
+    conn->peer_gone = true;
+    sm_conn_fail(conn, UCS_ERR_CONNECTION_RESET, "its process exited or was killed");
+    return 1;
+}
+
+static sm_conn_t *create_conn(uct_iface_t *iface, int fd)
+{
+    sm_conn_t *conn = calloc(1, sizeof(*conn));
+
+    if (conn == NULL) {
+        close(fd);
+        return NULL;
+    }
+    conn->base = (uct_conn_t){.transport = &uct_sm_transport, .iface = iface, .device = "memory"};
+    conn->socket = (sm_watch_t){{fd, 0, on_peer_event}, conn};
+    conn->crossed_socket = (sm_watch_t){{-1, 0, on_peer_event}, conn};
+    conn->process = conn->crossed_socket;
+    ucs_list_init(&conn->polled_link);
+    ucs_list_init(&conn->busy_link);
+    ucs_list_init(&conn->copies);
+    return conn;
+}
+
+static bool is_same_user(sm_conn_t *conn)
+{
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+
+    if (getsockopt(conn->socket.watch.fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
+        return false;
+    }
+    conn->pid = peer.pid;
+    return peer.uid == geteuid();
+}
+
+/* A forked child can hold the socket open after the peer's death, so watch the process too. */
+static void watch_peer(sm_conn_t *conn)
+{
+    ucs_reason_t reason;
+
+    if (conn->pid != 0) {
+        conn->process.watch.fd = (int)syscall(SYS_pidfd_open, conn->pid, 0);
+    }
+    if (!ucs_watch_set(events_of(conn), &conn->socket.watch, EPOLLIN) ||
+        (conn->process.watch.fd >= 0 &&
+         !ucs_watch_set(events_of(conn), &conn->process.watch, EPOLLIN))) {
+        sm_conn_fail(conn, ucs_fail_errno(&reason, "watching the peer"), reason.text);
+    }
+}
+
+static ucs_status_t greet(sm_conn_t *conn, const sm_address_t *peer, uct_bytes_t offer,
+                          ucs_reason_t *reason)
+{
+    sm_greeting_t greeting = {.token = peer->token, .sender = sm_iface_of(conn->base.iface)->self};
+    struct sockaddr_un name;
+    socklen_t name_length = socket_name(peer->socket_id, &name);
+
+    if (connect(conn->socket.watch.fd, (struct sockaddr *)&name, name_length) != 0) {
+        return ucs_fail(reason, UCS_ERR_UNREACHABLE, "%s",
+                        errno == ECONNREFUSED ? "the worker no longer exists"
+                        : errno == EAGAIN     ? "its backlog is full; raise net.core.somaxconn"
+                                              : strerror(errno));
+    }
+    if (!is_same_user(conn)) {
+        return ucs_fail(reason, UCS_ERR_UNREACHABLE, "the peer runs as another user");
+    }
+    memcpy(greeting.offer, offer.data, offer.length);
+    return send_segment(conn, &greeting, offsetof(sm_greeting_t, offer) + offer.length, reason);
+}
+
+ucs_status_t sm_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
+                        uct_conn_t **conn_p, ucs_reason_t *reason)
+{
+    int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
+    sm_conn_t *conn = fd >= 0 ? create_conn(iface, fd) : NULL;
+    ucs_status_t status;
+    sm_address_t peer;
+
+    if (conn == NULL) {
+        return ucs_fail_errno(reason, "creating a socket");
+    }
+    memcpy(&peer, address.data, sizeof(peer));
+    status = greet(conn, &peer, offer, reason);
+    if (status != UCS_OK) {
+        sm_disconnect(&conn->base);
+        return status;
+    }
+    conn->base.is_open = true;
+    conn->peer_may_sleep = peer.may_sleep;
+    watch_peer(conn);
+    sm_copy_probe(conn, &peer);
+    *conn_p = &conn->base;
+    return UCS_OK;
+}
+
+static unsigned read_greeting(ucs_watch_t *watch, uint32_t events)
+{
+    sm_conn_t *conn = ucs_container_of(watch, sm_watch_t, watch)->conn;
+    uct_iface_t *iface = conn->base.iface;
+    ssize_t fixed = offsetof(sm_greeting_t, offer);
+    sm_greeting_t greeting;
+    ssize_t length = receive_packet(conn, watch->fd, &greeting, sizeof(greeting));
+
+    (void)events;
+    if (length < 0 && errno == EAGAIN && ucs_watch_set(iface->params.events, watch, EPOLLIN)) {
+        return 0;
+    }
+    if (conn->failure != UCS_OK) {
+        ucs_error("dropping a connection from process %d: %s", conn->pid, conn->failure_reason);
+    }
+    if (length < fixed || conn->rx == NULL || greeting.token != sm_iface_of(iface)->self.token ||
+        greeting.sender.version != SM_VERSION) {
+        ucs_diag("sm: process %d did not greet with this worker's address", conn->pid);
+        sm_disconnect(&conn->base);
+        return 1;
+    }
+    ucs_watch_set(iface->params.events, watch, 0);
+    ucs_list_remove(&conn->busy_link);
+    watch->ready = on_peer_event;
+    conn->base.is_open = true;
+    conn->peer_may_sleep = greeting.sender.may_sleep;
+    sm_copy_probe(conn, &greeting.sender);
+    iface->params.upcalls->on_offer(iface, NULL, &conn->base,
+                                    (uct_bytes_t){greeting.offer, (size_t)(length - fixed)});
+    return 1;
+}
+
+static void on_socket(uct_acceptor_t *acceptor, int fd)
+{
+    sm_iface_t *iface = ucs_container_of(acceptor, sm_iface_t, acceptor);
+    sm_conn_t *conn = create_conn(&iface->base, fd);
+
+    if (conn == NULL) {
+        ucs_error("dropping a connection: out of memory");
+    } else if (!is_same_user(conn)) {
+        ucs_diag("sm: refusing process %d, which runs as another user", conn->pid);
+        sm_disconnect(&conn->base);
+    } else {
+        conn->socket.watch.ready = read_greeting;
+        ucs_list_append(&iface->greeting, &conn->busy_link);
+        read_greeting(&conn->socket.watch, 0);
+    }
+}
+
+ucs_status_t sm_listen(sm_iface_t *iface, ucs_reason_t *reason)
+{
+    int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
+    struct sockaddr_un name;
+    socklen_t name_length = socket_name(iface->self.socket_id, &name);
+
+    uct_acceptor_init(&iface->acceptor, iface->base.params.events, fd, on_socket);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&name, name_length) != 0 ||
+        !uct_acceptor_listen(&iface->acceptor)) {
+        return ucs_fail_errno(reason, "listening on a Unix socket");
+    }
+    return UCS_OK;
+}
+
+void sm_collect_offers(uct_iface_t *base)
+{
+    sm_iface_t *iface = sm_iface_of(base);
+
+    ucs_list_for_each (link, &iface->greeting) {
+        read_greeting(&ucs_container_of(link, sm_conn_t, busy_link)->socket.watch, 0);
+    }
+    while (uct_acceptor_take(&iface->acceptor)) {
+    }
+}
+
+void sm_accept(uct_conn_t *offered, uct_iface_t *iface)
+{
+    sm_conn_t *conn = sm_conn_of(offered);
+
+    (void)iface;
+    conn->rx->accepted_alone = 1;
+    start_polling(conn);
+    watch_peer(conn);
+}
+
+bool sm_join(uct_conn_t *base, uct_conn_t *offered)
+{
+    sm_conn_t *conn = sm_conn_of(base);
+    sm_conn_t *other = sm_conn_of(offered);
+    ucs_reason_t reason;
+
+    if (conn->rx != NULL || conn->tx->accepted_alone || conn->halted || conn->peer_gone) {
+        return false;
+    }
+    conn->rx = other->rx;
+    conn->crossed_socket.watch.fd = other->socket.watch.fd;
+    free(other);
+    start_polling(conn);
+    if (!ucs_watch_set(events_of(conn), &conn->crossed_socket.watch, EPOLLIN)) {
+        sm_conn_fail(conn, ucs_fail_errno(&reason, "watching the peer"), reason.text);
+    }
+    return true;
+}
+
+bool sm_halt(uct_conn_t *base)
+{
+    sm_conn_t *conn = sm_conn_of(base);
+    bool quiet;
+
+    conn->halted = true;
+    ucs_list_remove(&conn->polled_link);
+    if (conn->tx != NULL) {
+        conn->tx->sender_halted = 1;
+    }
+    if (conn->rx != NULL) {
+        conn->rx->receiver_halted = 1;
+    }
+    quiet = sm_copy_abandon(conn);
+    ucs_list_remove(&conn->busy_link);
+    return quiet;
+}
+
+void sm_disconnect(uct_conn_t *base)
+{
+    sm_conn_t *conn = sm_conn_of(base);
+
+    stop_watching(conn);
+    /* A forked child may hold a copy of the socket, which would keep a plain close from showing. */
+    if (!ucs_events_inherited(events_of(conn))) {
+        shutdown(conn->socket.watch.fd, SHUT_WR);
+    }
+    ucs_close(&conn->socket.watch.fd);
+    ucs_list_remove(&conn->polled_link);
+    ucs_list_remove(&conn->busy_link);
+    if (conn->tx != NULL) {
+        munmap(conn->tx, sizeof(*conn->tx));
+    }
+    if (conn->rx != NULL) {
+        munmap(conn->rx, sizeof(*conn->rx));
+    }
+    free(conn->failure_reason);
+    free(conn);
+}

@@ -1,0 +1,339 @@
+/*
+ * The single copy between two address spaces, and the keys of regions.
+ *
+ * A get is cut into chunks that either side may claim: the getter reads them with
+ * process_vm_readv while the peer, if it is making progress, writes others with
+ * process_vm_writev. Both cores copy, and a busy peer stalls nobody. A chunk that the peer has
+ * taken must be waited for, even to fail the copy: until then it may write to the buffer.
+ */
+#include <uct/sm/sm.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <ucs/sys/shm.h>
+#include <ucs/sys/sys.h>
+#include <unistd.h>
+
+#define LONGEST_CHUNK (512 * UCS_KIB) /* the system call's own cost is then a few percent */
+#define SHORTEST_CHUNK (16 * UCS_KIB) /* below this that cost outweighs a second core */
+#define STALL_SECONDS 5.0
+
+static const char refused[] =
+    "the kernel refuses process_vm_readv (see kernel.yama.ptrace_scope, or the seccomp profile)";
+
+static ucs_status_t move_bytes(sm_conn_t *conn, bool write, void *local, uint64_t remote,
+                               size_t length)
+{
+    struct iovec here = {local, length};
+    struct iovec there = {(void *)(uintptr_t)remote, length};
+    ssize_t moved = write ? process_vm_writev(conn->pid, &here, 1, &there, 1, 0)
+                          : process_vm_readv(conn->pid, &here, 1, &there, 1, 0);
+
+    if (moved == (ssize_t)length) {
+        return UCS_OK;
+    }
+    if (moved < 0 && errno == ESRCH) {
+        return UCS_ERR_CONNECTION_RESET;
+    }
+    if (moved < 0 && errno != EFAULT && errno != ENOMEM && !write) {
+        conn->base.no_copy_reason = refused;
+    }
+    return UCS_ERR_UNSUPPORTED;
+}
+
+static bool peer_word_equals(sm_conn_t *conn, uint64_t address, uint64_t expected)
+{
+    uint64_t word = 0;
+
+    return move_bytes(conn, false, &word, address, sizeof(word)) == UCS_OK && word == expected;
+}
+
+void sm_copy_probe(sm_conn_t *conn, const sm_address_t *peer)
+{
+    if (!conn->base.iface->params.may_copy || !peer->may_copy) {
+        conn->base.no_copy_reason = "UCX_TLS leaves out cma, here or at the peer";
+    } else if (conn->pid == 0) {
+        conn->base.no_copy_reason = "the peer is in a PID namespace that this process cannot see";
+    } else if (!peer_word_equals(conn, peer->token_address, peer->token)) {
+        conn->base.no_copy_reason = refused;
+    }
+}
+
+void sm_copy(uct_conn_t *base, uct_copy_t *copy)
+{
+    sm_conn_t *conn = sm_conn_of(base);
+
+    copy->status = UCS_OK;
+    copy->started = 0;
+    copy->unfinished = 1; /* for the bytes that no chunk covers yet */
+    ucs_list_append(&conn->copies, &copy->link);
+    sm_conn_schedule(conn);
+}
+
+static void finish_part(sm_conn_t *conn, uct_copy_t *copy, ucs_status_t status)
+{
+    if (status != UCS_OK) {
+        copy->status = status;
+    }
+    if (--copy->unfinished > 0) {
+        return;
+    }
+    /* A peer that has halted has taken its buffer back, so what was read may be anything. */
+    atomic_thread_fence(memory_order_seq_cst);
+    if (conn->rx != NULL && conn->rx->sender_halted) {
+        copy->status = UCS_ERR_CONNECTION_RESET;
+    }
+    copy->done(copy, copy->status);
+}
+
+static void finish_starting(sm_conn_t *conn, uct_copy_t *copy, ucs_status_t status)
+{
+    ucs_list_remove(&copy->link);
+    finish_part(conn, copy, status);
+}
+
+static void put_some(sm_conn_t *conn, uct_copy_t *copy)
+{
+    size_t length = ucs_min(copy->length - copy->started, LONGEST_CHUNK);
+    ucs_status_t status = UCS_ERR_CONNECTION_RESET;
+
+    /* Pairs with sm_halt: either the peer sees this flag and waits, or we see that it halted. */
+    conn->tx->sender_puts = 1;
+    if (!conn->tx->receiver_halted) {
+        status = move_bytes(conn, true, (char *)copy->local + copy->started,
+                            copy->remote + copy->started, length);
+    }
+    conn->tx->sender_puts = 0;
+    copy->started += length;
+    if (status != UCS_OK || copy->started == copy->length) {
+        finish_starting(conn, copy, status);
+    }
+}
+
+/* A get that is alone is halved, for both cores; with others around, whole chunks cost less. */
+static size_t chunk_length(const sm_conn_t *conn, const uct_copy_t *copy)
+{
+    size_t left = copy->length - copy->started;
+    bool alone = copy->link.next == &conn->copies && conn->open_chunks == 0;
+
+    if (alone && left >= 2 * SHORTEST_CHUNK) {
+        left = ucs_align_up(left / 2, 4096);
+    }
+    return ucs_min(left, LONGEST_CHUNK);
+}
+
+static void offer_chunk(sm_conn_t *conn, uct_copy_t *copy)
+{
+    unsigned index = conn->next_chunk;
+    sm_chunk_t *shared = &conn->tx->chunks[index];
+    size_t length = chunk_length(conn, copy);
+
+    conn->chunks[index] = (struct sm_chunk_record){copy, copy->started, length};
+    atomic_store_explicit(&shared->from, copy->remote + copy->started, memory_order_relaxed);
+    atomic_store_explicit(&shared->to, (uintptr_t)copy->local + copy->started,
+                          memory_order_relaxed);
+    atomic_store_explicit(&shared->length, (uint32_t)length, memory_order_relaxed);
+    /* Pairs with the exchange in sm_copy_help. */
+    atomic_store_explicit(&shared->state, SM_CHUNK_OFFERED, memory_order_release);
+    /* With nothing else open we take this one ourselves, at once. */
+    if (conn->open_chunks++ > 0) {
+        sm_ring_ask_for_help(conn, index);
+    }
+    conn->next_chunk = (index + 1) % SM_CHUNKS;
+    copy->unfinished++;
+    copy->started += length;
+    if (copy->started == copy->length) {
+        finish_starting(conn, copy, UCS_OK);
+    }
+}
+
+/* Returns the chunk's state; if that is SM_CHUNK_OFFERED, the offer has been withdrawn. */
+static sm_chunk_state_t reclaim_chunk(sm_conn_t *conn, unsigned index)
+{
+    _Atomic uint32_t *shared = &conn->tx->chunks[index].state;
+    uint32_t state = atomic_load(shared);
+
+    if (state == SM_CHUNK_OFFERED) {
+        atomic_compare_exchange_strong(shared, &state, SM_CHUNK_FREE);
+    }
+    return state;
+}
+
+static void close_chunk(sm_conn_t *conn, unsigned index, ucs_status_t status)
+{
+    uct_copy_t *copy = conn->chunks[index].copy;
+
+    conn->chunks[index].copy = NULL;
+    conn->open_chunks--;
+    conn->waiting_since = 0;
+    finish_part(conn, copy, status);
+}
+
+static void note_waiting(sm_conn_t *conn)
+{
+    double now = ucs_now();
+
+    if (conn->waiting_since == 0) {
+        conn->waiting_since = now;
+    } else if (now - conn->waiting_since > STALL_SECONDS) {
+        conn->waiting_since = INFINITY;
+        ucs_warn("a receive is waiting for process %d, which stopped while writing to its buffer; "
+                 "it ends when that process continues or exits",
+                 conn->pid);
+    }
+}
+
+/* Closes the chunks that the peer has written, oldest first, and reads at most one. */
+static unsigned advance_chunks(sm_conn_t *conn)
+{
+    unsigned closed = 0;
+
+    for (unsigned age = 0; age < SM_CHUNKS && conn->open_chunks > 0; age++) {
+        unsigned index = (conn->next_chunk + age) % SM_CHUNKS;
+        const struct sm_chunk_record *chunk = &conn->chunks[index];
+        sm_chunk_state_t state = chunk->copy != NULL ? reclaim_chunk(conn, index) : SM_CHUNK_TAKEN;
+
+        if (state == SM_CHUNK_WRITTEN) {
+            close_chunk(conn, index, UCS_OK);
+            closed++;
+        } else if (state != SM_CHUNK_TAKEN) {
+            close_chunk(conn, index,
+                        move_bytes(conn, false, (char *)chunk->copy->local + chunk->offset,
+                                   chunk->copy->remote + chunk->offset, chunk->length));
+            return closed + 1;
+        }
+    }
+    if (closed == 0 && conn->open_chunks > 0) {
+        note_waiting(conn);
+    }
+    return closed;
+}
+
+unsigned sm_copy_progress(sm_conn_t *conn)
+{
+    if (conn->tx == NULL && !sm_conn_create_tx(conn)) {
+        return 1;
+    }
+    while (!ucs_list_is_empty(&conn->copies) && conn->chunks[conn->next_chunk].copy == NULL) {
+        uct_copy_t *copy = ucs_container_of(conn->copies.next, uct_copy_t, link);
+
+        if (copy->status != UCS_OK) {
+            finish_starting(conn, copy, copy->status);
+            return 1;
+        }
+        if (copy->is_put) {
+            put_some(conn, copy);
+            return 1;
+        }
+        offer_chunk(conn, copy);
+    }
+    return advance_chunks(conn);
+}
+
+/*
+ * The addresses come from the peer, but only the kernel follows them, and a peer that passed the
+ * probe could read this process's memory itself.
+ */
+void sm_copy_help(sm_conn_t *conn, unsigned index)
+{
+    sm_chunk_t *chunk = &conn->rx->chunks[index];
+    uint32_t offered = SM_CHUNK_OFFERED;
+    ucs_status_t status;
+
+    if (conn->base.no_copy_reason != NULL || conn->peer_gone ||
+        !atomic_compare_exchange_strong(&chunk->state, &offered, SM_CHUNK_TAKEN)) {
+        return;
+    }
+    status = move_bytes(conn, true, (void *)(uintptr_t)chunk->from, chunk->to,
+                        ucs_min(chunk->length, LONGEST_CHUNK));
+    chunk->state = status == UCS_OK ? SM_CHUNK_WRITTEN : SM_CHUNK_REFUSED;
+}
+
+bool sm_copy_abandon(sm_conn_t *conn)
+{
+    bool peer_writes = !conn->peer_gone && conn->rx != NULL && conn->rx->sender_puts;
+
+    while (!ucs_list_is_empty(&conn->copies)) {
+        finish_starting(conn, ucs_container_of(conn->copies.next, uct_copy_t, link),
+                        UCS_ERR_CONNECTION_RESET);
+    }
+    for (unsigned index = 0; index < SM_CHUNKS; index++) {
+        if (conn->chunks[index].copy != NULL &&
+            (reclaim_chunk(conn, index) != SM_CHUNK_TAKEN || conn->peer_gone)) {
+            close_chunk(conn, index, UCS_ERR_CONNECTION_RESET);
+        }
+    }
+    if (peer_writes || conn->open_chunks > 0) {
+        note_waiting(conn);
+        return false;
+    }
+    return true;
+}
+
+size_t sm_key_pack(const uct_region_t *region, void *to)
+{
+    sm_key_t key = {.stamp_address = (uintptr_t)region->stamp, .stamp = *region->stamp};
+    struct stat file;
+
+    if (region->fd >= 0 && fstat(region->fd, &file) == 0) {
+        key.file_size = region->file_size;
+        key.inode = file.st_ino;
+        key.fd = region->fd;
+    }
+    memcpy(to, &key, sizeof(key));
+    return sizeof(key);
+}
+
+/* Going through /proc needs no help from the peer, and no right to trace it. */
+static void map_region(const sm_conn_t *conn, const sm_key_t *packed, uct_key_t *key)
+{
+    ucs_reason_t reason = {"its file is not visible in /proc"};
+    struct stat file;
+    char path[64];
+    int fd = -1;
+
+    snprintf(path, sizeof(path), "/proc/%d/fd/%d", conn->pid, (int)packed->fd);
+    /* The descriptor may have been reused for a device, where even an open has effects. */
+    if (stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_ino == packed->inode) {
+        fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    }
+    if (fd >= 0 && ucs_shm_map(fd, packed->file_size, NULL, &key->mapping, &reason) == UCS_OK) {
+        key->mapping_size = packed->file_size;
+    } else {
+        ucs_diag("not mapping a region of process %d: %s", conn->pid, reason.text);
+    }
+    ucs_close(&fd);
+}
+
+ucs_status_t sm_key_unpack(uct_conn_t *base, uct_bytes_t packed, size_t length, uct_key_t *key)
+{
+    sm_key_t fields;
+
+    if (packed.length != sizeof(fields)) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+    memcpy(&fields, packed.data, sizeof(fields));
+    *key = (uct_key_t){.stamp_address = fields.stamp_address, .stamp = fields.stamp};
+    if (fields.file_size > length && fields.file_size - length >= sizeof(key->stamp) &&
+        fields.file_size % sizeof(key->stamp) == 0) {
+        map_region(sm_conn_of(base), &fields, key);
+    }
+    return UCS_OK;
+}
+
+void sm_key_release(uct_key_t *key)
+{
+    if (key->mapping != NULL) {
+        munmap(key->mapping, key->mapping_size);
+    }
+}
+
+bool sm_key_is_live(uct_conn_t *base, const uct_key_t *key)
+{
+    return peer_word_equals(sm_conn_of(base), key->stamp_address, key->stamp);
+}

@@ -1,0 +1,248 @@
+/* A worker's share of sm: its address, its progress and its sleep. */
+#include <uct/sm/sm.h>
+
+#include <stdlib.h>
+#include <string.h>
+#include <ucs/sys/sys.h>
+#include <unistd.h>
+
+void sm_conn_schedule(sm_conn_t *conn)
+{
+    if (!conn->halted && conn->base.is_open) {
+        ucs_list_append_once(&sm_iface_of(conn->base.iface)->busy, &conn->busy_link);
+        conn->base.iface->active = true;
+    }
+}
+
+void sm_conn_fail(sm_conn_t *conn, ucs_status_t status, const char *reason)
+{
+    if (conn->failure == UCS_OK) {
+        conn->failure = status;
+        conn->failure_reason = strdup(reason);
+        sm_conn_schedule(conn);
+    }
+}
+
+static bool has_unread(const sm_conn_t *conn)
+{
+    sm_control_t control;
+
+    return ucs_list_is_linked(&conn->polled_link) && sm_ring_peek(conn, &control);
+}
+
+static unsigned serve(sm_conn_t *conn, const uct_upcalls_t *upcalls)
+{
+    unsigned work = 0;
+
+    if (conn->failure != UCS_OK) {
+        if (conn->peer_gone && has_unread(conn)) {
+            sm_conn_schedule(conn);
+            return 1;
+        }
+        conn->halted = true;
+        ucs_list_remove(&conn->polled_link);
+        upcalls->on_failure(&conn->base, conn->failure,
+                            conn->failure_reason != NULL ? conn->failure_reason : "out of memory");
+        return 1;
+    }
+    if (conn->blocked && sm_ring_has_new_room(conn)) {
+        conn->blocked = false;
+        upcalls->on_writable(&conn->base);
+        work++;
+    }
+    if (sm_copy_is_busy(conn)) {
+        work += sm_copy_progress(conn);
+    }
+    if (conn->blocked || sm_copy_is_busy(conn)) {
+        sm_conn_schedule(conn);
+    }
+    return work;
+}
+
+static UCS_NOINLINE unsigned serve_busy(sm_iface_t *iface)
+{
+    unsigned work = 0;
+    ucs_list_t due;
+
+    ucs_list_move(&due, &iface->busy);
+    for (ucs_list_t *link; (link = ucs_list_pop(&due)) != NULL;) {
+        work += serve(ucs_container_of(link, sm_conn_t, busy_link), iface->base.params.upcalls);
+    }
+    return work;
+}
+
+static unsigned sm_progress(uct_iface_t *base)
+{
+    sm_iface_t *iface = sm_iface_of(base);
+    unsigned work = 0;
+
+    ucs_list_for_each (link, &iface->polled) {
+        sm_conn_t *conn = ucs_container_of(link, sm_conn_t, polled_link);
+        sm_control_t control;
+
+        if (sm_ring_peek(conn, &control)) {
+            work += sm_ring_receive(conn);
+        }
+    }
+    if (ucs_unlikely(!ucs_list_is_empty(&iface->busy))) {
+        work += serve_busy(iface);
+    }
+    return work;
+}
+
+static bool sm_arm(uct_iface_t *base)
+{
+    sm_iface_t *iface = sm_iface_of(base);
+
+    ucs_list_for_each (link, &iface->busy) {
+        sm_conn_t *conn = ucs_container_of(link, sm_conn_t, busy_link);
+
+        if (conn->failure != UCS_OK || sm_copy_is_busy(conn)) {
+            return false;
+        }
+        conn->tx->sender_sleeps = 1;
+        if (conn->tx->consumed != conn->consumed.word) {
+            return false;
+        }
+    }
+    ucs_list_for_each (link, &iface->polled) {
+        sm_segment_t *rx = ucs_container_of(link, sm_conn_t, polled_link)->rx;
+
+        atomic_store_explicit(&rx->receiver_sleeps, 1, memory_order_relaxed);
+    }
+    /* Pairs with the fence in wake_if_asleep. */
+    atomic_thread_fence(memory_order_seq_cst);
+    ucs_list_for_each (link, &iface->polled) {
+        if (has_unread(ucs_container_of(link, sm_conn_t, polled_link))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static ucs_status_t sm_probe(uct_iface_t *base, uct_bytes_t address, ucs_reason_t *reason)
+{
+    uint64_t network = sm_iface_of(base)->self.network;
+    sm_address_t peer = {0};
+
+    memcpy(&peer, address.data, ucs_min(address.length, sizeof(peer)));
+    if (address.length != sizeof(peer) || peer.version != SM_VERSION) {
+        return ucs_fail(reason, UCS_ERR_UNREACHABLE, "the peer has another version of sm");
+    }
+    if (peer.network != network) {
+        return ucs_fail(reason, UCS_ERR_UNREACHABLE,
+                        "the peer is on another host or in another network namespace");
+    }
+    return UCS_OK;
+}
+
+static void sm_close(uct_iface_t *base)
+{
+    sm_iface_t *iface = sm_iface_of(base);
+
+    ucs_list_for_each (link, &iface->greeting) {
+        sm_disconnect(&ucs_container_of(link, sm_conn_t, busy_link)->base);
+    }
+    uct_acceptor_close(&iface->acceptor);
+    free(iface);
+}
+
+static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *params,
+                            uct_iface_t **iface_p, ucs_reason_t *reason)
+{
+    static const uct_costs_t costs = {.latency = 0.25e-6,
+                                      .overhead = 0.03e-6,
+                                      .bandwidth = 6e9,
+                                      .copy_overhead = 2.5e-6,
+                                      .get_bandwidth = 15e9,
+                                      .put_bandwidth = 8e9,
+                                      .max_send = SM_MAX_PAYLOAD,
+                                      .pipeline_piece = 2 * UCS_KIB};
+    sm_iface_t *iface = calloc(1, sizeof(*iface));
+    ucs_status_t status;
+
+    if (iface == NULL) {
+        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+    }
+    iface->base =
+        (uct_iface_t){domain->transport, *params, costs, .address_length = sizeof(iface->self)};
+    iface->self = (sm_address_t){.network = ucs_network_id(),
+                                 .socket_id = ucs_random(),
+                                 .token = ucs_random(),
+                                 .token_address = (uintptr_t)&iface->self.token,
+                                 .version = SM_VERSION,
+                                 .may_sleep = params->may_sleep,
+                                 .may_copy = params->may_copy};
+    memcpy(iface->base.address, &iface->self, sizeof(iface->self));
+    ucs_list_init(&iface->polled);
+    ucs_list_init(&iface->busy);
+    ucs_list_init(&iface->greeting);
+    status = sm_listen(iface, reason);
+    if (status != UCS_OK) {
+        sm_close(&iface->base);
+        return status;
+    }
+    *iface_p = &iface->base;
+    return UCS_OK;
+}
+
+/* In a user namespace every unmapped user reads as this one, so being equal to it proves nothing. */
+static bool user_is_ambiguous(void)
+{
+    enum { OVERFLOW_UID = 65534 };
+    char mapping[128] = "";
+    FILE *file;
+
+    if (geteuid() != OVERFLOW_UID) {
+        return false;
+    }
+    file = fopen("/proc/self/uid_map", "re");
+    if (file != NULL) {
+        mapping[fread(mapping, 1, sizeof(mapping) - 1, file)] = '\0';
+        fclose(file);
+    }
+    return strstr(mapping, " 4294967295") == NULL; /* the range that maps every user */
+}
+
+static ucs_status_t sm_domain_open(const ucs_config_t *config, uct_domain_t **domain_p,
+                                   ucs_reason_t *reason)
+{
+    static const char *const devices[] = {"memory", NULL};
+    static uct_domain_t domain = {&uct_sm_transport, devices};
+
+    (void)config;
+    if (user_is_ambiguous()) {
+        return ucs_fail(reason, UCS_ERR_NO_DEVICE,
+                        "this user has no id in its namespace, so peers cannot be verified");
+    }
+    *domain_p = &domain;
+    return UCS_OK;
+}
+
+const uct_transport_t uct_sm_transport = {
+    .name = "sm",
+    .aliases = (const char *const[]){"shm", NULL},
+    .aliases_without_copy = (const char *const[]){"mm", "posix", "sysv", NULL},
+    .copy_alias = "cma",
+    .wire_id = 2,
+    .is_local = true,
+    .domain_open = sm_domain_open,
+    .open = sm_open,
+    .close = sm_close,
+    .progress = sm_progress,
+    .arm = sm_arm,
+    .probe = sm_probe,
+    .connect = sm_connect,
+    .collect_offers = sm_collect_offers,
+    .accept = sm_accept,
+    .join = sm_join,
+    .halt = sm_halt,
+    .disconnect = sm_disconnect,
+    .send = sm_send,
+    .send_packed = sm_send_packed,
+    .copy = sm_copy,
+    .key_pack = sm_key_pack,
+    .key_unpack = sm_key_unpack,
+    .key_release = sm_key_release,
+    .key_is_live = sm_key_is_live,
+};

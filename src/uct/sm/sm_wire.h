@@ -1,0 +1,115 @@
+/*
+ * What two processes share: the address, the greeting, and the segment that carries one direction.
+ * The peer can write to a segment at any time, so each word is read once and then checked.
+ */
+#ifndef UCT_SM_SM_WIRE_H
+#define UCT_SM_SM_WIRE_H
+
+#include <assert.h>
+#include <stdatomic.h>
+#include <uct/uct.h>
+
+enum {
+    SM_VERSION = 1,
+    SM_CELLS = 256,
+    SM_CELL_BYTES = 56,
+    SM_RING_BYTES = 256 * 1024, /* half of a small L2 cache */
+    SM_MAX_PAYLOAD = SM_RING_BYTES / 8,
+    SM_CHUNKS = 8,
+};
+
+/* How to reach a worker; the greeting carries the connecting side's. */
+typedef struct {
+    uint64_t network;       /* ucs_network_id */
+    uint64_t socket_id;     /* names the abstract Unix socket, which anyone can list */
+    uint64_t token;         /* which only holders of the address know */
+    uint64_t token_address; /* reading it from there proves that the single copy works */
+    uint32_t version;
+    uint16_t may_sleep;
+    uint16_t may_copy;
+} sm_address_t;
+
+/*
+ * The first packet on a socket, with the connecting side's segment attached. Later packets are
+ * one byte: with a segment, the accepting side's; without, a wake-up.
+ */
+typedef struct {
+    uint64_t token; /* the accepting side's */
+    sm_address_t sender;
+    char offer[UCT_MAX_OFFER]; /* ends with the packet */
+} sm_greeting_t;
+
+typedef enum {
+    SM_INLINE,       /* the payload follows the header in the cell */
+    SM_RING,         /* it is at the ring's next cache line */
+    SM_RING_RESTART, /* it is at the ring's start */
+    SM_HELP          /* no message: chunk number `id` is on offer */
+} sm_cell_kind_t;
+
+/* Written last, as one word. Payload never lands on it, so old payload never looks like news. */
+typedef union {
+    uint64_t word;
+    struct {
+        uint16_t number; /* of the cell since the start, plus one */
+        uint8_t id;
+        uint8_t header_length;
+        uint16_t length;
+        uint16_t kind;
+    };
+} sm_control_t;
+
+typedef struct {
+    _Atomic uint64_t control;
+    char bytes[SM_CELL_BYTES];
+} sm_cell_t;
+
+/* A position in both the cells and the ring. The counts wrap. */
+typedef union {
+    uint64_t word;
+    struct {
+        uint32_t cells;
+        uint32_t bytes;
+    };
+} sm_position_t;
+
+typedef enum { SM_CHUNK_FREE, SM_CHUNK_OFFERED, SM_CHUNK_TAKEN, SM_CHUNK_WRITTEN, SM_CHUNK_REFUSED } sm_chunk_state_t;
+
+/* A part of a get by the segment's sender, which the receiver may write on its behalf. */
+typedef struct {
+    _Alignas(UCS_CACHE_LINE) _Atomic uint32_t state;
+    _Atomic uint32_t length;
+    _Atomic uint64_t from; /* in the receiver */
+    _Atomic uint64_t to;   /* in the sender */
+} sm_chunk_t;
+
+typedef struct {
+    _Alignas(UCS_NO_FALSE_SHARING) _Atomic uint64_t consumed; /* an sm_position_t */
+    /* Set by the sleeper, and cleared by whoever wakes it. */
+    _Alignas(UCS_NO_FALSE_SHARING) _Atomic uint32_t receiver_sleeps;
+    _Alignas(UCS_NO_FALSE_SHARING) _Atomic uint32_t sender_sleeps;
+    _Alignas(UCS_NO_FALSE_SHARING) _Atomic uint32_t sender_halted;
+    _Atomic uint32_t receiver_halted;
+    _Atomic uint32_t sender_puts;    /* it is writing to the receiver's memory right now */
+    _Atomic uint32_t accepted_alone; /* the receiver will never join this to another connection */
+    _Alignas(UCS_NO_FALSE_SHARING) sm_chunk_t chunks[SM_CHUNKS];
+    _Alignas(UCS_NO_FALSE_SHARING) sm_cell_t cells[SM_CELLS];
+    _Alignas(4096) char ring[SM_RING_BYTES];
+} sm_segment_t;
+
+/* A region's key. */
+typedef struct {
+    uint64_t stamp_address;
+    uint64_t stamp;
+    uint64_t file_size; /* 0 if the region is not in a shared memory file */
+    uint64_t inode;
+    int64_t fd;
+} sm_key_t;
+
+static_assert(sizeof(sm_address_t) == 40, "the address is part of the wire format");
+static_assert(sizeof(sm_cell_t) == UCS_CACHE_LINE, "a short message moves one cache line");
+static_assert(sizeof(sm_control_t) == sizeof(uint64_t), "the control word is stored at once");
+static_assert(SM_MAX_PAYLOAD <= UINT16_MAX, "a length fits the control word");
+static_assert((int)UCT_MAX_HEADER <= (int)SM_CELL_BYTES, "a header fits a cell");
+static_assert(sizeof(sm_key_t) <= UCT_MAX_KEY, "the key fits");
+
+#endif

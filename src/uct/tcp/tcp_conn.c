@@ -1,0 +1,182 @@
+/* The life of a connection, apart from its handshake and its data. */
+#include <uct/tcp/tcp.h>
+
+#include <linux/sockios.h>
+#include <math.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <ucs/sys/sys.h>
+
+enum { KEEPALIVE_PROBES = 3, LONGEST_KEEPALIVE_SECONDS = 32767 /* the kernel's limit */ };
+
+tcp_conn_t *tcp_conn_create(uct_iface_t *iface, void (*timed_out)(ucs_timer_t *timer))
+{
+    tcp_conn_t *conn = calloc(1, sizeof(*conn));
+    tcp_handshake_t *handshake = calloc(1, sizeof(*handshake));
+
+    if (conn == NULL || handshake == NULL) {
+        free(conn);
+        free(handshake);
+        return NULL;
+    }
+    conn->base = (uct_conn_t){.transport = &uct_tcp_transport,
+                              .iface = iface,
+                              .device = "ip",
+                              .no_copy_reason = "tcp has no one-sided copy"};
+    conn->watch.fd = -1;
+    conn->handshake = handshake;
+    ucs_list_init(&conn->link);
+    handshake->conn = conn;
+    ucs_timer_init(&handshake->timer, timed_out);
+    return conn;
+}
+
+static void set_option(const tcp_conn_t *conn, int level, int name, int value)
+{
+    setsockopt(conn->watch.fd, level, name, &value, sizeof(value));
+}
+
+/*
+ * Keep-alive probes are answered by the peer's kernel, so a peer that only computes passes them.
+ * TCP_USER_TIMEOUT is left alone: it also ends a connection whose reader is merely slow.
+ */
+void tcp_conn_tune_socket(tcp_conn_t *conn, const ucs_sockaddr_t *remote)
+{
+    static const char unpaced[] = "reno";
+    double keepalive = tcp_iface_of(conn->base.iface)->keepalive;
+
+    set_option(conn, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (ucs_sockaddr_is_loopback(remote)) {
+        /* Loopback has no congestion, and an algorithm that paces, such as BBR, only slows it. */
+        setsockopt(conn->watch.fd, IPPROTO_TCP, TCP_CONGESTION, unpaced, sizeof(unpaced) - 1);
+    }
+    if (!isinf(keepalive) && keepalive > 0) {
+        int seconds = (int)ucs_clamp((size_t)keepalive, 1, LONGEST_KEEPALIVE_SECONDS);
+
+        set_option(conn, SOL_SOCKET, SO_KEEPALIVE, 1);
+        set_option(conn, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
+        set_option(conn, IPPROTO_TCP, TCP_KEEPINTVL, seconds);
+        set_option(conn, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+    }
+}
+
+static unsigned on_ready(ucs_watch_t *watch, uint32_t events)
+{
+    tcp_conn_t *conn = ucs_container_of(watch, tcp_conn_t, watch);
+    unsigned work = 0;
+
+    if (events & EPOLLOUT) {
+        tcp_send_progress(conn);
+        work++;
+    }
+    return events != EPOLLOUT ? work + tcp_receive(conn) : work;
+}
+
+static void end_handshake(tcp_conn_t *conn)
+{
+    if (conn->handshake != NULL) {
+        ucs_timer_stop(&conn->handshake->timer);
+        free(conn->handshake);
+        conn->handshake = NULL;
+    }
+}
+
+void tcp_conn_open(tcp_conn_t *conn)
+{
+    tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
+    ucs_sockaddr_t local = ucs_sockaddr_local(conn->watch.fd);
+    const tcp_source_t *source = tcp_domain_find(iface->domain, &local);
+
+    end_handshake(conn);
+    if (source != NULL) {
+        conn->base.device = source->device;
+    }
+    conn->base.is_open = true;
+    conn->running = true;
+    conn->watch.ready = on_ready;
+    iface->open_count++;
+    iface->hot = conn;
+    tcp_iface_warm(iface);
+    if (!ucs_watch_set(iface->base.params.events, &conn->watch, EPOLLIN)) {
+        shutdown(conn->watch.fd, SHUT_RDWR); /* the next direct read then fails the connection */
+    }
+}
+
+static void stop(tcp_conn_t *conn)
+{
+    /* An offer that nobody accepted is tied to no interface, and may have outlived its own. */
+    if (conn->watch.wanted != 0) {
+        ucs_watch_set(conn->base.iface->params.events, &conn->watch, 0);
+    }
+    if (conn->running) {
+        tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
+
+        conn->running = false;
+        iface->open_count--;
+        if (iface->hot == conn) {
+            iface->hot = NULL;
+        }
+        tcp_send_discard(conn);
+    }
+    ucs_list_remove(&conn->link);
+    end_handshake(conn);
+}
+
+void tcp_conn_fail(tcp_conn_t *conn, ucs_status_t status, const char *reason)
+{
+    stop(conn);
+    conn->base.iface->params.upcalls->on_failure(&conn->base, status, reason);
+}
+
+bool tcp_halt(uct_conn_t *base)
+{
+    tcp_conn_t *conn = tcp_conn_of(base);
+
+    if (conn->running && !ucs_events_inherited(base->iface->params.events)) {
+        conn->shut = shutdown(conn->watch.fd, SHUT_WR) == 0;
+    }
+    stop(conn);
+    return true;
+}
+
+/*
+ * Once this process is gone, any byte from the peer resets the connection, and with it goes what
+ * the peer's kernel has not acknowledged.
+ */
+size_t tcp_undelivered(uct_conn_t *base)
+{
+    tcp_conn_t *conn = tcp_conn_of(base);
+    struct tcp_info info;
+    socklen_t size = sizeof(info);
+    int queued = 0;
+
+    if (conn->shut) {
+        /* A peer that is closing too waits for us to read. */
+        recv(conn->watch.fd, NULL, UCT_MAX_PAYLOAD, MSG_TRUNC);
+    }
+    if ((!conn->running && !conn->shut) ||
+        getsockopt(conn->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
+        info.tcpi_state == TCP_CLOSE || ioctl(conn->watch.fd, SIOCOUTQ, &queued) != 0) {
+        return 0;
+    }
+    if (conn->shut) {
+        return queued > 0 ? (size_t)queued - 1 : 0; /* the end of file counts as a byte */
+    }
+    return (size_t)queued + (base->posted - base->released);
+}
+
+void tcp_disconnect(uct_conn_t *base)
+{
+    tcp_conn_t *conn = tcp_conn_of(base);
+
+    stop(conn);
+    ucs_close(&conn->watch.fd);
+    free(conn);
+}
+
+void tcp_sockaddrs(uct_conn_t *base, ucs_sockaddr_t *local, ucs_sockaddr_t *remote)
+{
+    *local = ucs_sockaddr_local(tcp_conn_of(base)->watch.fd);
+    *remote = ucs_sockaddr_remote(tcp_conn_of(base)->watch.fd);
+}

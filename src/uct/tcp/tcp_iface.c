@@ -1,0 +1,276 @@
+/* A worker's share of tcp: its settings, its address and its progress. */
+#include <uct/tcp/tcp.h>
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucs/sys/sys.h>
+
+/* Long enough to cover a round trip. After that the event set alone notices traffic. */
+enum { WARM_PROGRESS_CALLS = 1024, BUSY_CALLS_PER_DISPATCH = 8 };
+
+static const ucs_syntax_t segment_syntax = {
+    .description = "a size from 1k to 16m",
+    .parse = ucs_parse_size,
+    .lowest = UCS_KIB,
+    .highest = UCT_MAX_PAYLOAD,
+};
+
+static const ucs_setting_t tx_seg_size = {
+    .name = "TCP_TX_SEG_SIZE",
+    .default_text = "64k",
+    .syntax = &segment_syntax,
+    .help = "The buffer in which tcp gathers short messages, and packs data that is not "
+            "contiguous.",
+};
+
+static const ucs_setting_t rx_seg_size = {
+    .name = "TCP_RX_SEG_SIZE",
+    .default_text = "64k",
+    .syntax = &segment_syntax,
+    .help = "The buffer into which tcp reads short messages. Long ones bypass it.",
+};
+
+static const ucs_setting_t batch = {
+    .name = "TCP_BATCH",
+    .default_text = "y",
+    .syntax = &ucs_syntax_switch,
+    .help = "Gather sends that follow each other with no progress call in between, and write "
+            "them together. They complete in the next progress call.",
+};
+
+static bool parse_port(const char **text, size_t *port)
+{
+    char *end;
+
+    *text += strspn(*text, " ");
+    if (!isdigit((unsigned char)**text)) {
+        return false;
+    }
+    *port = strtoul(*text, &end, 10);
+    *text = end + strspn(end, " ");
+    return *port <= UINT16_MAX;
+}
+
+static bool parse_port_range(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
+{
+    (void)syntax;
+    if (!parse_port(&text, &value->pair[0])) {
+        return false;
+    }
+    value->pair[1] = value->pair[0];
+    if (*text == '-') {
+        text++;
+        if (!parse_port(&text, &value->pair[1])) {
+            return false;
+        }
+    }
+    return *text == '\0' && value->pair[0] <= value->pair[1];
+}
+
+static const ucs_syntax_t port_range_syntax = {
+    .description = "0 for any port, a port, or a range such as 40000-40100",
+    .parse = parse_port_range,
+};
+
+static const ucs_setting_t port_range = {
+    .name = "TCP_PORT_RANGE",
+    .default_text = "0",
+    .syntax = &port_range_syntax,
+    .help = "The ports on which workers take connections. Each worker needs one.",
+};
+
+static const ucs_setting_t connect_timeout = {
+    .name = "CONNECT_TIMEOUT",
+    .default_text = "10s",
+    .syntax = &ucs_syntax_time,
+    .help = "How long to wait for each of a peer's IP addresses to reply, and for a client to "
+            "greet. A peer whose host has replied but which is busy gets a warning, and more time.",
+};
+
+static const ucs_setting_t keepalive_interval = {
+    .name = "KEEPALIVE_INTERVAL",
+    .default_text = "20s",
+    .syntax = &ucs_syntax_time,
+    .help = "How often an idle connection checks that the peer's host is there, in whole seconds. "
+            "Three checks without an answer fail it; 0 and inf turn them off. A peer that only "
+            "computes passes them.",
+};
+
+static ucs_setting_group_t settings = {&tcp_net_devices, &connect_timeout, &keepalive_interval,
+                                       &tx_seg_size,     &rx_seg_size,     &batch,
+                                       &port_range,      &tcp_af_prio,     NULL};
+
+void tcp_iface_warm(tcp_iface_t *iface)
+{
+    iface->heat = WARM_PROGRESS_CALLS;
+    iface->base.active = true;
+}
+
+static unsigned write_dirty(tcp_iface_t *iface)
+{
+    unsigned work = 0;
+    ucs_list_t due;
+
+    ucs_list_move(&due, &iface->dirty);
+    for (ucs_list_t *link; (link = ucs_list_pop(&due)) != NULL; work++) {
+        tcp_conn_t *conn = ucs_container_of(link, tcp_conn_t, link);
+
+        tcp_send_progress(conn);
+        tcp_push(&conn->base); /* what the owner has just added */
+    }
+    return work;
+}
+
+static unsigned tcp_progress(uct_iface_t *base)
+{
+    tcp_iface_t *iface = tcp_iface_of(base);
+    unsigned work = 0;
+
+    iface->epoch++;
+    if (!ucs_list_is_empty(&iface->dirty)) {
+        work += write_dirty(iface);
+    }
+    if (iface->hot != NULL) {
+        work += tcp_receive(iface->hot);
+    }
+    if ((iface->open_count > (iface->hot != NULL) || iface->stalled_count > 0) &&
+        (work == 0 || iface->epoch % BUSY_CALLS_PER_DISPATCH == 1)) {
+        work += ucs_events_dispatch(base->params.events);
+    }
+    /* Replies must not wait for a progress call that may never come. */
+    if (!ucs_list_is_empty(&iface->dirty)) {
+        work += write_dirty(iface);
+    }
+    iface->epoch++;
+    if (work == 0 && (iface->heat == 0 || --iface->heat == 0)) {
+        base->active = false;
+    }
+    return work;
+}
+
+static bool tcp_arm(uct_iface_t *base)
+{
+    tcp_iface_t *iface = tcp_iface_of(base);
+
+    ucs_list_for_each (link, &iface->dirty) {
+        tcp_push(&ucs_container_of(link, tcp_conn_t, link)->base);
+    }
+    iface->epoch += 2;
+    return ucs_list_is_empty(&iface->dirty);
+}
+
+static ucs_status_t tcp_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *reason)
+{
+    ucs_sockaddr_t routes[TCP_MAX_HOSTS];
+    unsigned count;
+
+    return tcp_routes_to(tcp_iface_of(iface), address, routes, &count, reason);
+}
+
+/* One socket serves every device: dual-stack, if any of them has an IPv6 address. */
+static ucs_status_t open_own_port(tcp_iface_t *iface, ucs_reason_t *reason)
+{
+    const ucs_config_entry_t *range = ucs_config_entry(iface->base.params.config, &port_range);
+    tcp_address_t address = {iface->network, ucs_random(), .version = TCP_WIRE_VERSION};
+    ucs_sockaddr_t any = {.v6 = {.sin6_family = AF_INET}};
+    ucs_status_t status = UCS_ERR_BUSY;
+
+    for (size_t i = 0; i < iface->domain->source_count; i++) {
+        if (iface->domain->sources[i].address.any.sa_family == AF_INET6) {
+            any.any.sa_family = AF_INET6;
+        }
+    }
+    for (size_t port = range->value.pair[0]; status == UCS_ERR_BUSY && port <= range->value.pair[1];
+         port++) {
+        ucs_sockaddr_set_port(&any, (uint16_t)port);
+        status = tcp_port_open(&iface->port, iface, &any, address.token, reason);
+    }
+    if (status == UCS_ERR_BUSY) {
+        ucs_reason_set(reason, "every port of UCX_TCP_PORT_RANGE=%s is in use", range->text);
+    }
+    if (status == UCS_OK) {
+        address.port = ucs_sockaddr_port(&iface->port.base.address);
+        iface->base.address_length = tcp_domain_pack_hosts(iface->domain, &address);
+        memcpy(iface->base.address, &address, iface->base.address_length);
+    }
+    return status;
+}
+
+static void tcp_close(uct_iface_t *base)
+{
+    tcp_iface_t *iface = tcp_iface_of(base);
+
+    if (base->address_length > 0) {
+        tcp_port_close(&iface->port);
+    }
+    free(iface->spare_staging);
+    free(iface->inbox);
+    free(iface);
+}
+
+static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *params,
+                             uct_iface_t **iface_p, ucs_reason_t *reason)
+{
+    const ucs_config_t *config = params->config;
+    uct_costs_t costs = {.latency = 10e-6,
+                         .overhead = 3e-6,
+                         .bandwidth = 3e9,
+                         .max_send = ucs_config_get(config, &tx_seg_size).size,
+                         .max_zcopy = 2 * UCS_MIB,
+                         .zcopy_from = 16 * UCS_KIB};
+    tcp_iface_t *iface = calloc(1, sizeof(*iface));
+    ucs_status_t status = UCS_OK;
+
+    if (iface == NULL) {
+        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+    }
+    iface->base = (uct_iface_t){&uct_tcp_transport, *params, costs, .active = false};
+    iface->domain = domain != NULL ? ucs_container_of(domain, tcp_domain_t, base) : NULL;
+    iface->epoch = 2; /* even between progress calls, and unlike a new connection's */
+    iface->batch = ucs_config_get(config, &batch).enabled;
+    iface->connect_timeout = ucs_config_get(config, &connect_timeout).seconds;
+    iface->keepalive = ucs_config_get(config, &keepalive_interval).seconds;
+    iface->network = ucs_network_id();
+    iface->inbox_size = ucs_config_get(config, &rx_seg_size).size;
+    iface->inbox = malloc(TCP_MAX_PREFIX + iface->inbox_size);
+    ucs_list_init(&iface->dirty);
+    if (iface->inbox == NULL) {
+        status = ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+    } else if (iface->domain != NULL && !params->listeners_only) {
+        status = open_own_port(iface, reason);
+    }
+    if (status != UCS_OK) {
+        tcp_close(&iface->base);
+        return status;
+    }
+    *iface_p = &iface->base;
+    return UCS_OK;
+}
+
+const uct_transport_t uct_tcp_transport = {
+    .name = "tcp",
+    .settings = settings,
+    .wire_id = 3,
+    .domain_open = tcp_domain_open,
+    .domain_close = tcp_domain_close,
+    .open = tcp_open,
+    .close = tcp_close,
+    .progress = tcp_progress,
+    .arm = tcp_arm,
+    .probe = tcp_probe,
+    .connect = tcp_connect,
+    .accept = tcp_accept,
+    .halt = tcp_halt,
+    .undelivered = tcp_undelivered,
+    .disconnect = tcp_disconnect,
+    .send = tcp_send,
+    .send_packed = tcp_send_packed,
+    .send_zcopy = tcp_send_zcopy,
+    .push = tcp_push,
+    .listen = tcp_listen,
+    .unlisten = tcp_unlisten,
+    .dial = tcp_dial,
+    .reject = tcp_reject,
+    .sockaddrs = tcp_sockaddrs,
+};

@@ -1,0 +1,125 @@
+/*
+ * Receiving. One read brings many short frames into the interface's inbox. The rest of a long
+ * payload is read straight into the place that the owner names.
+ */
+#include <uct/tcp/tcp.h>
+
+#include <errno.h>
+#include <string.h>
+
+/* For a payload this long, a second system call costs less than a copy from the inbox. */
+#define LONG_PAYLOAD (32 * UCS_KIB)
+#define SHORT_READ ((size_t)512)
+
+enum { READS_PER_CALL = 4 };
+
+static void fail_on_error(tcp_conn_t *conn, int error)
+{
+    if (error == 0 || error == EPIPE || error == ECONNRESET) {
+        tcp_conn_fail(conn, UCS_ERR_CONNECTION_RESET, "its process exited or was killed");
+    } else if (error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH) {
+        tcp_conn_fail(conn, UCS_ERR_ENDPOINT_TIMEOUT,
+                      "its host stopped answering; check that host and the network");
+    } else {
+        tcp_conn_fail(conn, UCS_ERR_IO_ERROR, strerror(error));
+    }
+}
+
+/* Counts `length` bytes against the payload that is owed; returns how many belonged to it. */
+static size_t pay(tcp_conn_t *conn, size_t length)
+{
+    size_t paid = ucs_min(length, conn->owed);
+
+    conn->owed -= paid;
+    if (conn->destination != NULL) {
+        conn->destination += paid;
+    }
+    if (paid > 0 && conn->owed == 0) {
+        conn->destination = NULL;
+        conn->base.iface->params.upcalls->on_received(&conn->base);
+    }
+    return paid;
+}
+
+/* False if the bytes are not frames. */
+static bool parse(tcp_conn_t *conn, const char *at, size_t left)
+{
+    const uct_upcalls_t *upcalls = conn->base.iface->params.upcalls;
+    tcp_frame_t frame;
+
+    while (left >= sizeof(frame)) {
+        uct_message_t message;
+        size_t prefix;
+        void *destination;
+
+        memcpy(&frame, at, sizeof(frame));
+        if (frame.header_length > UCT_MAX_HEADER || frame.length > UCT_MAX_PAYLOAD ||
+            frame.id > UINT8_MAX) {
+            return false;
+        }
+        prefix = sizeof(frame) + frame.header_length;
+        if (left < prefix) {
+            break;
+        }
+        message = (uct_message_t){{at + sizeof(frame), frame.header_length, frame.id},
+                                  at + prefix,
+                                  ucs_min(frame.length, left - prefix),
+                                  frame.length};
+        destination = upcalls->on_message(&conn->base, &message);
+        conn->owed = frame.length - message.at_hand;
+        conn->destination = conn->owed > 0 ? destination : NULL;
+        conn->expects_long = frame.length >= LONG_PAYLOAD;
+        at += prefix + message.at_hand;
+        left -= prefix + message.at_hand;
+    }
+    conn->prefix_length = (uint8_t)left;
+    memmove(conn->prefix, at, left);
+    return true;
+}
+
+static ssize_t read_some(tcp_conn_t *conn, char *inbox, size_t room)
+{
+    struct iovec parts[] = {{conn->destination, conn->owed}, {inbox, room}};
+
+    if (conn->destination == NULL) {
+        return recv(conn->watch.fd, inbox, room, 0);
+    }
+    return recvmsg(conn->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0);
+}
+
+unsigned tcp_receive(tcp_conn_t *conn)
+{
+    tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
+    char *inbox = iface->inbox + TCP_MAX_PREFIX;
+    unsigned reads = 0;
+    bool filled = true;
+
+    while (filled && reads < READS_PER_CALL) {
+        size_t in_place = conn->destination != NULL ? conn->owed : 0;
+        bool discarding = conn->owed > in_place;
+        size_t room = conn->expects_long && !discarding ? SHORT_READ : iface->inbox_size;
+        ssize_t got = read_some(conn, inbox, room);
+        size_t paid;
+        char *start;
+
+        if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
+            break;
+        }
+        if (got <= 0) {
+            fail_on_error(conn, conn->write_error != 0 ? conn->write_error : (got < 0 ? errno : 0));
+            return reads + 1;
+        }
+        reads++;
+        iface->hot = conn;
+        tcp_iface_warm(iface);
+        filled = (size_t)got == in_place + room;
+        paid = pay(conn, (size_t)got);
+        start = inbox + (discarding ? paid : 0) - conn->prefix_length;
+        ucs_copy(start, conn->prefix, conn->prefix_length);
+        if (!parse(conn, start, conn->prefix_length + (size_t)got - paid)) {
+            tcp_conn_fail(conn, UCS_ERR_IO_ERROR, "the peer sent a malformed frame");
+            break;
+        }
+    }
+    return reads;
+}

@@ -1,0 +1,185 @@
+/*
+ * Sending. The first message after a progress call is written at once. Those that follow it are
+ * gathered, and written together by the next progress call or when the staging buffer is full.
+ * `posted` and `released` count the bytes taken and the bytes written.
+ */
+#include <uct/tcp/tcp.h>
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static size_t staging_size(const tcp_iface_t *iface)
+{
+    return TCP_MAX_PREFIX + iface->base.costs.max_send;
+}
+
+static void set_stalled(tcp_conn_t *conn, bool stalled)
+{
+    tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
+
+    if (conn->stalled != stalled) {
+        conn->stalled = stalled;
+        iface->stalled_count += stalled ? 1 : -1;
+        if (conn->running) {
+            ucs_watch_set(iface->base.params.events, &conn->watch,
+                          stalled ? EPOLLIN | EPOLLOUT : EPOLLIN);
+        }
+    }
+}
+
+/* An idle connection holds no buffer. */
+void tcp_send_discard(tcp_conn_t *conn)
+{
+    tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
+
+    if (iface->spare_staging == NULL) {
+        iface->spare_staging = conn->staging;
+    } else {
+        free(conn->staging);
+    }
+    conn->staging = NULL;
+    conn->staged_from = conn->staged_to = conn->borrowed_length = 0;
+    set_stalled(conn, false);
+}
+
+static void mark_dirty(tcp_conn_t *conn)
+{
+    ucs_list_append_once(&tcp_iface_of(conn->base.iface)->dirty, &conn->link);
+    conn->base.iface->active = true;
+}
+
+static void write_out(tcp_conn_t *conn)
+{
+    tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
+    size_t staged = conn->staged_to - conn->staged_from;
+    struct iovec parts[] = {{conn->staging + conn->staged_from, staged},
+                            {(void *)conn->borrowed, conn->borrowed_length}};
+    ssize_t written =
+        conn->borrowed_length == 0
+            ? send(conn->watch.fd, parts[0].iov_base, staged, MSG_NOSIGNAL)
+            : sendmsg(conn->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2},
+                      MSG_NOSIGNAL);
+
+    conn->written_in = iface->epoch;
+    tcp_iface_warm(iface);
+    if (written < 0 && errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM) {
+        /* The reader reports it, once it has delivered what the peer did send. */
+        conn->write_error = errno;
+        shutdown(conn->watch.fd, SHUT_RDWR);
+        tcp_send_discard(conn);
+        return;
+    }
+    if (written > 0) {
+        size_t of_staged = ucs_min((size_t)written, staged);
+
+        conn->base.released += (size_t)written;
+        conn->staged_from += of_staged;
+        if ((size_t)written > of_staged) {
+            conn->borrowed += (size_t)written - of_staged;
+            conn->borrowed_length -= (size_t)written - of_staged;
+        }
+    }
+    if (conn->base.released == conn->base.posted) {
+        tcp_send_discard(conn);
+    } else {
+        set_stalled(conn, true);
+    }
+}
+
+/* Returns where the frame's payload goes, or NULL if the frame cannot be taken now. */
+static char *reserve(tcp_conn_t *conn, uct_header_t header, size_t length)
+{
+    tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
+    size_t prefix = sizeof(tcp_frame_t) + header.length;
+
+    if (!conn->stalled && conn->staged_to + prefix + length > staging_size(iface)) {
+        write_out(conn);
+    }
+    if (conn->stalled || conn->write_error != 0 || !conn->running) {
+        return NULL;
+    }
+    if (conn->staging == NULL) {
+        conn->staging =
+            iface->spare_staging != NULL ? iface->spare_staging : malloc(staging_size(iface));
+        iface->spare_staging = NULL;
+        if (conn->staging == NULL) {
+            mark_dirty(conn);
+            return NULL;
+        }
+    }
+    return conn->staging + conn->staged_to + prefix;
+}
+
+static ucs_status_t commit(tcp_conn_t *conn, uct_header_t header, size_t copied, size_t borrowed)
+{
+    tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
+    tcp_frame_t frame = {(uint32_t)(copied + borrowed), (uint16_t)header.id,
+                         (uint16_t)header.length};
+    char *at = conn->staging + conn->staged_to;
+    size_t staged = sizeof(frame) + header.length + copied;
+
+    memcpy(at, &frame, sizeof(frame));
+    ucs_copy(at + sizeof(frame), header.data, header.length);
+    conn->staged_to += staged;
+    conn->borrowed_length = borrowed;
+    conn->base.posted += staged + borrowed;
+    if (borrowed > 0 || !iface->batch || conn->written_in != iface->epoch) {
+        write_out(conn);
+        return conn->base.released == conn->base.posted ? UCS_OK : UCS_INPROGRESS;
+    }
+    mark_dirty(conn);
+    return UCS_INPROGRESS;
+}
+
+ucs_status_t tcp_send(uct_conn_t *base, uct_header_t header, const void *payload, size_t length)
+{
+    char *to = reserve(tcp_conn_of(base), header, length);
+
+    if (to == NULL) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    ucs_copy(to, payload, length);
+    return commit(tcp_conn_of(base), header, length, 0);
+}
+
+ucs_status_t tcp_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pack, void *source,
+                             size_t room)
+{
+    char *to = reserve(tcp_conn_of(base), header, room);
+
+    if (to == NULL) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    return commit(tcp_conn_of(base), header, pack(source, to, room), 0);
+}
+
+ucs_status_t tcp_send_zcopy(uct_conn_t *base, uct_header_t header, const void *payload,
+                            size_t length)
+{
+    tcp_conn_t *conn = tcp_conn_of(base);
+
+    if (reserve(conn, header, 0) == NULL) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    conn->borrowed = payload;
+    return commit(conn, header, 0, length);
+}
+
+/* The connection stays dirty, so progress still tells the owner. */
+void tcp_push(uct_conn_t *base)
+{
+    tcp_conn_t *conn = tcp_conn_of(base);
+
+    if (conn->staging != NULL && !conn->stalled) {
+        write_out(conn);
+    }
+}
+
+void tcp_send_progress(tcp_conn_t *conn)
+{
+    if (conn->staging != NULL) {
+        write_out(conn);
+    }
+    conn->base.iface->params.upcalls->on_writable(&conn->base);
+}

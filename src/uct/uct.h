@@ -1,0 +1,258 @@
+/*
+ * The transport interface: reliable, ordered messages over connections, with optional one-sided
+ * copies and IP listeners. A transport leaves NULL what it does not have.
+ *
+ * No operation blocks, and one thread at a time uses an interface and its connections. Upcalls
+ * come only from `progress`, `collect_offers` and the event set. An upcall may send, copy and
+ * connect, and may dispose of a connection that is not open; an open one it must leave for later.
+ */
+#ifndef UCT_UCT_H
+#define UCT_UCT_H
+
+#include <ucs/config/config.h>
+#include <ucs/sys/events.h>
+#include <ucs/sys/sockaddr.h>
+
+enum {
+    UCT_MAX_HEADER = 48,
+    UCT_MAX_ADDRESS = 400,
+    UCT_MAX_OFFER = 256,
+    UCT_MAX_KEY = 64,
+    UCT_MAX_TRANSPORTS = 3,
+};
+
+/* No transport delivers a longer payload in one message. */
+#define UCT_MAX_PAYLOAD (16 * UCS_MIB)
+
+typedef struct uct_transport uct_transport_t;
+typedef struct uct_iface uct_iface_t;
+typedef struct uct_conn uct_conn_t;
+typedef struct uct_listener uct_listener_t;
+
+typedef struct {
+    const void *data;
+    size_t length;
+} uct_bytes_t;
+
+/* The id (below 256) and header of a message. Received headers may be unaligned. */
+typedef struct {
+    const void *data;
+    uint32_t length;
+    uint32_t id;
+} uct_header_t;
+
+/* Valid only during on_message, and possibly in memory that the peer can still write. */
+typedef struct {
+    uct_header_t header;
+    const void *data;
+    size_t at_hand; /* how much of the payload is at `data` */
+    size_t length;
+} uct_message_t;
+
+/* Writes at most `room` bytes, and returns how many. */
+typedef size_t (*uct_pack_t)(void *source, void *to, size_t room);
+
+typedef struct {
+    /*
+     * A peer wants to connect, through `listener` or, if that is NULL, by this interface's
+     * address. The connection is silent and the callee's, until accept, join, reject or disconnect.
+     */
+    void (*on_offer)(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn,
+                     uct_bytes_t offer);
+    /* If bytes are still to come, returns where they go (NULL: nowhere); on_received follows. */
+    void *(*on_message)(uct_conn_t *conn, const uct_message_t *message);
+    void (*on_received)(uct_conn_t *conn);
+    /* The connection has opened, `released` has grown, or a refused send may now fit. */
+    void (*on_writable)(uct_conn_t *conn);
+    /* The last upcall, after all that the peer sent. The owner must still disconnect. */
+    void (*on_failure)(uct_conn_t *conn, ucs_status_t status, const char *reason);
+} uct_upcalls_t;
+
+/* What the cost model knows of a transport, in seconds and bytes. */
+typedef struct {
+    double latency;       /* of the shortest message, one way */
+    double overhead;      /* for each further message */
+    double bandwidth;     /* of payloads sent as messages */
+    double copy_overhead; /* these three: of `copy` */
+    double get_bandwidth;
+    double put_bandwidth;
+    size_t max_send;       /* payload of send and send_packed */
+    size_t max_zcopy;      /* payload of send_zcopy */
+    size_t zcopy_from;     /* the length from which send_zcopy beats send */
+    size_t pipeline_piece; /* the shortest piece worth sending apart; 0 if splitting never helps */
+} uct_costs_t;
+
+/* The part of a transport that a context's workers share. Constant once open. */
+typedef struct {
+    const uct_transport_t *transport;
+    const char *const *devices; /* ended by NULL */
+} uct_domain_t;
+
+typedef struct {
+    const ucs_config_t *config;
+    ucs_events_t *events;
+    const uct_upcalls_t *upcalls;
+    void *owner;
+    bool may_sleep;      /* `arm` will be used */
+    bool may_copy;       /* the user's choice of transports allows one-sided copies */
+    bool listeners_only; /* no address is needed */
+} uct_iface_params_t;
+
+/* The part of a transport that belongs to one worker. */
+struct uct_iface {
+    const uct_transport_t *transport;
+    uct_iface_params_t params;
+    uct_costs_t costs;
+    bool active; /* while false, `progress` has nothing to do and need not be called */
+    size_t address_length;
+    uint8_t address[UCT_MAX_ADDRESS];
+};
+
+struct uct_conn {
+    const uct_transport_t *transport;
+    uct_iface_t *iface;
+    void *owner;
+    /* A send that gave UCS_INPROGRESS is done when `released` reaches the `posted` after it. */
+    uint64_t posted;
+    uint64_t released;
+    bool is_open; /* sends are taken, so the connection can no longer be swapped for another */
+    const char *device;
+    const char *no_copy_reason; /* NULL if `copy` works */
+};
+
+struct uct_listener {
+    void *owner;
+    ucs_sockaddr_t address;
+};
+
+/* A one-sided copy. The transport owns it from `copy` until `done`. */
+typedef struct uct_copy {
+    ucs_list_t link;
+    void *local;
+    uint64_t remote;
+    size_t length;
+    /* UCS_ERR_UNSUPPORTED: this memory cannot be copied so; the peer no longer touches it. */
+    void (*done)(struct uct_copy *copy, ucs_status_t status);
+    bool is_put;
+    ucs_status_t status; /* these three: the transport's own */
+    unsigned unfinished;
+    size_t started;
+} uct_copy_t;
+
+/* Memory that peers may access. It stays registered while `*stamp` keeps its value. */
+typedef struct {
+    void *address;
+    size_t length;
+    const _Atomic uint64_t *stamp;
+    int fd;           /* the shared memory file that holds the region, or -1 */
+    size_t file_size; /* the region begins the file, and the stamp ends it */
+} uct_region_t;
+
+/* A peer's region. */
+typedef struct {
+    void *mapping; /* its first byte in this process, or NULL */
+    size_t mapping_size;
+    uint64_t stamp_address;
+    uint64_t stamp;
+} uct_key_t;
+
+struct uct_transport {
+    const char *name;
+    const char *const *aliases; /* that select it in UCX_TLS; ended by NULL */
+    /* Aliases that select it without `copy`, and the one that names `copy` alone. */
+    const char *const *aliases_without_copy;
+    const char *copy_alias;
+    const ucs_setting_t *const *settings;
+    uint8_t wire_id; /* names it in addresses and keys; never reused */
+    bool is_local;   /* reaches this host only */
+
+    /* A failure says why the transport is unavailable. */
+    ucs_status_t (*domain_open)(const ucs_config_t *config, uct_domain_t **domain,
+                                ucs_reason_t *reason);
+    void (*domain_close)(uct_domain_t *domain);
+    ucs_status_t (*open)(uct_domain_t *domain, const uct_iface_params_t *params,
+                         uct_iface_t **iface, ucs_reason_t *reason);
+    /* Every connection that the caller was given, and every listener, is gone already. */
+    void (*close)(uct_iface_t *iface);
+    /* Bounded work. Returns how much was done. */
+    unsigned (*progress)(uct_iface_t *iface);
+    /* True if there is nothing to do, and the event set will become ready when there is. */
+    bool (*arm)(uct_iface_t *iface);
+
+    /* Checks, with no system call, that an address is well-formed and may be in reach. */
+    ucs_status_t (*probe)(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *reason);
+    /* To a probed address. The connection is open at once, or from an on_writable on. */
+    ucs_status_t (*connect)(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
+                            uct_conn_t **conn, ucs_reason_t *reason);
+    /* Makes the on_offer calls that are already due. */
+    void (*collect_offers)(uct_iface_t *iface);
+    /* Opens an offered connection. One from a listener may move to any worker's interface. */
+    void (*accept)(uct_conn_t *offered, uct_iface_t *iface);
+    /*
+     * For transports that open at once, where two peers may have connected to each other: uses up
+     * `offered` as the other direction of `conn`. False if the peer sees them as separate.
+     */
+    bool (*join)(uct_conn_t *conn, uct_conn_t *offered);
+    /*
+     * Ends upcalls and drops what has not left. True once the peer can no longer touch this
+     * process's buffers and every copy is done; until then, call it again.
+     */
+    bool (*halt)(uct_conn_t *conn);
+    /* How many bytes that were sent would be lost if this process exited now. */
+    size_t (*undelivered)(uct_conn_t *conn);
+    /* Frees the connection. An open one must have been halted. */
+    void (*disconnect)(uct_conn_t *conn);
+
+    /*
+     * All or nothing, on an open connection. UCS_OK: the message needs no further progress.
+     * UCS_INPROGRESS: it is taken; see `released`. UCS_ERR_NO_RESOURCE: it is not taken, and
+     * on_writable or on_failure follows. The first two copy; send_zcopy borrows until released.
+     */
+    ucs_status_t (*send)(uct_conn_t *conn, uct_header_t header, const void *payload, size_t length);
+    ucs_status_t (*send_packed)(uct_conn_t *conn, uct_header_t header, uct_pack_t pack,
+                                void *source, size_t room);
+    ucs_status_t (*send_zcopy)(uct_conn_t *conn, uct_header_t header, const void *payload,
+                               size_t length);
+    /* Sends now what would otherwise wait, for company, until the next progress. */
+    void (*push)(uct_conn_t *conn);
+
+    /* `done` runs once, from progress or halt. */
+    void (*copy)(uct_conn_t *conn, uct_copy_t *copy);
+    /* Writes at most UCT_MAX_KEY bytes, and returns how many. */
+    size_t (*key_pack)(const uct_region_t *region, void *to);
+    ucs_status_t (*key_unpack)(uct_conn_t *conn, uct_bytes_t packed, size_t length, uct_key_t *key);
+    void (*key_release)(uct_key_t *key);
+    /* Whether the region is still registered. */
+    bool (*key_is_live)(uct_conn_t *conn, const uct_key_t *key);
+
+    ucs_status_t (*listen)(uct_iface_t *iface, const ucs_sockaddr_t *address,
+                           uct_listener_t **listener, ucs_reason_t *reason);
+    void (*unlisten)(uct_listener_t *listener);
+    /* As `connect`. `local` may be NULL. */
+    ucs_status_t (*dial)(uct_iface_t *iface, const ucs_sockaddr_t *remote,
+                         const ucs_sockaddr_t *local, uct_bytes_t offer, uct_conn_t **conn,
+                         ucs_reason_t *reason);
+    /* Frees an offered connection; the peer's on_failure gets `status`. */
+    void (*reject)(uct_conn_t *offered, ucs_status_t status);
+    void (*sockaddrs)(uct_conn_t *conn, ucs_sockaddr_t *local, ucs_sockaddr_t *remote);
+};
+
+/* Fastest first, and ended by NULL. */
+extern const uct_transport_t *const uct_transports[UCT_MAX_TRANSPORTS + 1];
+
+/* The settings that choose among transports. */
+extern ucs_setting_group_t uct_settings;
+
+typedef enum { UCT_EXCLUDED, UCT_ALLOWED_WITHOUT_COPY, UCT_ALLOWED } uct_allowance_t;
+
+/* What UCX_TLS says of a transport. */
+uct_allowance_t uct_transport_allowance(const uct_transport_t *transport,
+                                        const ucs_config_t *config);
+
+/* Logs the names in UCX_TLS that select nothing here, and returns the setting's text. */
+const char *uct_report_absent_transports(const ucs_config_t *config);
+
+/* The first transport of UCX_SOCKADDR_TLS_PRIORITY that has listeners; NULL, logged, if none. */
+const uct_transport_t *uct_listener_transport(const ucs_config_t *config);
+
+#endif
