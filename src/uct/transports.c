@@ -10,10 +10,10 @@ const uct_transport_t *const uct_transports[] = {&uct_self_transport, &uct_sm_tr
 
 /* Job scripts name these, so their absence deserves a note and not a warning. */
 static const char *const foreign_names[] = {
-    "all",      "rc",       "rc_v",      "rc_x",     "rc_verbs", "rc_mlx5", "ud",      "ud_v",
-    "ud_x",     "ud_verbs", "ud_mlx5",   "dc",       "dc_x",     "dc_mlx5", "ib",      "srd",
-    "gga",      "cuda",     "cuda_copy", "cuda_ipc", "gdr_copy", "rocm",    "rocm_copy",
-    "rocm_ipc", "ze",       "ugni",      "knem",     "xpmem",    "rdmacm",  "sockcm",  NULL};
+    "all",  "rc",       "rc_v",      "rc_x",     "rc_verbs", "rc_mlx5", "ud",        "ud_v",
+    "ud_x", "ud_verbs", "ud_mlx5",   "dc",       "dc_x",     "dc_mlx5", "ib",        "srd",
+    "gga",  "cuda",     "cuda_copy", "cuda_ipc", "gdr_copy", "rocm",    "rocm_copy", "rocm_ipc",
+    "ze",   "ugni",     "knem",      "xpmem",    "rdmacm",   "sockcm",  NULL};
 
 static const ucs_setting_t tls = {
     .name = "TLS",

@@ -163,8 +163,9 @@ struct uct_transport {
     const char *const *aliases_without_copy;
     const char *copy_alias;
     const ucs_setting_t *const *settings;
-    uint8_t wire_id; /* names it in addresses and keys; never reused */
-    bool is_local;   /* reaches this host only */
+    uint8_t wire_id;  /* names it in addresses and keys; never reused */
+    bool is_local;    /* reaches this host only */
+    bool is_loopback; /* reaches this worker only */
 
     /* A failure says why the transport is unavailable. */
     ucs_status_t (*domain_open)(const ucs_config_t *config, uct_domain_t **domain,

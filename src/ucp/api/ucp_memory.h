@@ -13,7 +13,7 @@ enum {
     UCP_MEM_MAP_NONBLOCK = UCS_BIT(0), /* a hint */
     /* The library allocates the memory, and peers on this host then reach it fastest. */
     UCP_MEM_MAP_ALLOCATE = UCS_BIT(1),
-    UCP_MEM_MAP_FIXED = UCS_BIT(2),          /* allocate at exactly `address`, a page boundary */
+    UCP_MEM_MAP_FIXED = UCS_BIT(2),          /* allocate at `address`, over whatever is there */
     UCP_MEM_MAP_SYMMETRIC_RKEY = UCS_BIT(3), /* a hint */
     UCP_MEM_MAP_LOCK = UCS_BIT(4)            /* a hint */
 };

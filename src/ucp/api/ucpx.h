@@ -19,7 +19,8 @@ typedef struct ucpx_signal {
 
 /*
  * ucp_put_nbx, then the signal: a target that reads the new word with an acquire load also sees
- * the data. A put that fails or is cancelled is not signalled. Needs only UCP_FEATURE_RMA.
+ * the data. A put that fails or is cancelled is not signalled, and once the target has refused
+ * one, later signals may be withheld until a flush has reported that. Needs only UCP_FEATURE_RMA.
  */
 ucs_status_ptr_t ucpx_put_signal_nbx(ucp_ep_h ep, const void *buffer, size_t count,
                                      uint64_t remote_addr, ucp_rkey_h rkey,

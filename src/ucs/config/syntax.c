@@ -103,8 +103,8 @@ static bool is_infinite(const char *text)
 
 bool ucs_parse_size(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
 {
-    static const char *const units[] = {"",  "b",  "byte", "k", "kb", "kib", "m", "mb",
-                                        "mib", "g", "gb", "gib", "t", "tb", "tib", NULL};
+    static const char *const units[] = {"",    "b", "byte", "k",   "kb", "kib", "m",   "mb",
+                                        "mib", "g", "gb",   "gib", "t",  "tb",  "tib", NULL};
     enum { SPELLINGS = 3 };
     decimal_t number;
     wide_t bytes;
@@ -192,8 +192,8 @@ bool ucs_parse_list(const ucs_syntax_t *syntax, const char *text, ucs_value_t *v
 const ucs_syntax_t ucs_syntax_switch = {
     .description = "y or n (also yes/no, on/off, true/false, 1/0)",
     .parse = parse_switch,
-    .keywords = (const char *const[]){"y", "n", "yes", "no", "on", "off", "true", "false", "1", "0",
-                                      NULL},
+    .keywords =
+        (const char *const[]){"y", "n", "yes", "no", "on", "off", "true", "false", "1", "0", NULL},
 };
 
 const ucs_syntax_t ucs_syntax_time = {

@@ -73,7 +73,7 @@ static inline void ucs_list_move(ucs_list_t *to, ucs_list_t *from)
 }
 
 /* The body may remove the current link, and no other. */
-#define ucs_list_for_each(link, list)                                               \
+#define ucs_list_for_each(link, list)                                                       \
     for (ucs_list_t * (link) = (list)->next, *link##_next = (link)->next; (link) != (list); \
          (link) = link##_next, link##_next = (link)->next)
 

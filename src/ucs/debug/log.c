@@ -11,8 +11,8 @@
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
-const char *const ucs_log_level_names[] = {"FATAL", "ERROR", "WARN",  "DIAG", "INFO",
-                                           "DEBUG", "TRACE", "REQ",   "DATA", "ASYNC",
+const char *const ucs_log_level_names[] = {"FATAL", "ERROR", "WARN", "DIAG", "INFO",
+                                           "DEBUG", "TRACE", "REQ",  "DATA", "ASYNC",
                                            "FUNC",  "POLL",  NULL};
 
 static _Atomic ucs_log_level_t threshold = UCS_LOG_LEVEL_WARN;

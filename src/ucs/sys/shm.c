@@ -1,6 +1,5 @@
 #include <ucs/sys/shm.h>
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -21,7 +20,7 @@ ucs_status_t ucs_shm_create(const char *label, size_t size, int *fd, ucs_reason_
     return status;
 }
 
-ucs_status_t ucs_shm_map(int fd, size_t size, void *at, void **address, ucs_reason_t *reason)
+ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reason)
 {
     int seals = fcntl(fd, F_GET_SEALS);
     struct stat file;
@@ -32,17 +31,9 @@ ucs_status_t ucs_shm_map(int fd, size_t size, void *at, void **address, ucs_reas
         return ucs_fail(reason, UCS_ERR_SHMEM_SEGMENT, "shared memory is not sealed at %zu bytes",
                         size);
     }
-    mapping = mmap(at, size, PROT_READ | PROT_WRITE,
-                   MAP_SHARED | (at != NULL ? MAP_FIXED_NOREPLACE : 0), fd, 0);
-    if (mapping == MAP_FAILED && errno != EEXIST) {
+    mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (mapping == MAP_FAILED) {
         return ucs_fail_errno(reason, "mapping shared memory");
-    }
-    /* Kernels before 4.17 take the address as a hint, and succeed elsewhere. */
-    if (at != NULL && mapping != at) {
-        if (mapping != MAP_FAILED) {
-            munmap(mapping, size);
-        }
-        return ucs_fail(reason, UCS_ERR_ALREADY_EXISTS, "address %p is already in use", at);
     }
     *address = mapping;
     return UCS_OK;

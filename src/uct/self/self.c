@@ -222,8 +222,8 @@ static self_conn_t *create_end(uct_iface_t *iface, self_state_t state)
     self_conn_t *conn = calloc(1, sizeof(*conn));
 
     if (conn != NULL) {
-        conn->base = (uct_conn_t){
-            .transport = &uct_self_transport, .iface = iface, .device = "memory"};
+        conn->base =
+            (uct_conn_t){.transport = &uct_self_transport, .iface = iface, .device = "memory"};
         conn->state = state;
         ucs_list_init(&conn->link);
         ucs_list_init(&conn->inbox);
@@ -295,7 +295,8 @@ static ucs_status_t self_open(uct_domain_t *domain, const uct_iface_params_t *pa
     if (iface == NULL) {
         return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
     }
-    iface->base = (uct_iface_t){domain->transport, *params, costs, .address_length = sizeof(identity)};
+    iface->base =
+        (uct_iface_t){domain->transport, *params, costs, .address_length = sizeof(identity)};
     memcpy(iface->base.address, &identity, sizeof(identity));
     ucs_list_init(&iface->busy);
     *iface_p = &iface->base;
@@ -327,6 +328,7 @@ const uct_transport_t uct_self_transport = {
     .name = "self",
     .wire_id = 1,
     .is_local = true,
+    .is_loopback = true,
     .domain_open = self_domain_open,
     .open = self_open,
     .close = self_close,

@@ -41,8 +41,8 @@ typedef struct sm_conn {
     ucs_list_t busy_link; /* in the interface's `busy` or `greeting` */
 
     pid_t pid;
-    ucs_list_t copies;             /* with bytes that no chunk covers yet */
-    struct sm_chunk_record {       /* our own record of tx->chunks, which the peer cannot alter */
+    ucs_list_t copies;       /* with bytes that no chunk covers yet */
+    struct sm_chunk_record { /* our own record of tx->chunks, which the peer cannot alter */
         uct_copy_t *copy;
         size_t offset;
         size_t length;

@@ -38,8 +38,10 @@ static ucs_status_t send_segment(sm_conn_t *conn, const void *packet, size_t len
 {
     one_descriptor_t control = {.bytes = {0}};
     struct iovec bytes = {(void *)packet, length};
-    struct msghdr message = {
-        .msg_iov = &bytes, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof(control)};
+    struct msghdr message = {.msg_iov = &bytes,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof(control)};
     ucs_status_t status;
     void *segment;
     int fd;
@@ -50,7 +52,7 @@ static ucs_status_t send_segment(sm_conn_t *conn, const void *packet, size_t len
     }
     control.header = (struct cmsghdr){CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS};
     memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
-    status = ucs_shm_map(fd, sizeof(sm_segment_t), NULL, &segment, reason);
+    status = ucs_shm_map(fd, sizeof(sm_segment_t), &segment, reason);
     if (status == UCS_OK) {
         conn->tx = segment;
         /* A peer that has gone is reported by the socket's end of file, after its messages. */
@@ -105,7 +107,7 @@ static ssize_t receive_packet(sm_conn_t *conn, int socket_fd, void *packet, size
     if (length > 0 && CMSG_FIRSTHDR(&message) != NULL) {
         memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
         if (segment == NULL) {
-            status = ucs_shm_map(fd, sizeof(sm_segment_t), NULL, &segment, &reason);
+            status = ucs_shm_map(fd, sizeof(sm_segment_t), &segment, &reason);
             conn->rx = segment;
         }
         close(fd);

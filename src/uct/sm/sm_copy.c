@@ -302,7 +302,7 @@ static void map_region(const sm_conn_t *conn, const sm_key_t *packed, uct_key_t 
     if (stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_ino == packed->inode) {
         fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
     }
-    if (fd >= 0 && ucs_shm_map(fd, packed->file_size, NULL, &key->mapping, &reason) == UCS_OK) {
+    if (fd >= 0 && ucs_shm_map(fd, packed->file_size, &key->mapping, &reason) == UCS_OK) {
         key->mapping_size = packed->file_size;
     } else {
         ucs_diag("not mapping a region of process %d: %s", conn->pid, reason.text);

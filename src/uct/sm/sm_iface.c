@@ -186,7 +186,8 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
     return UCS_OK;
 }
 
-/* In a user namespace every unmapped user reads as this one, so being equal to it proves nothing. */
+/* In a user namespace every unmapped user reads as this one, so being equal to it proves nothing.
+ */
 static bool user_is_ambiguous(void)
 {
     enum { OVERFLOW_UID = 65534 };

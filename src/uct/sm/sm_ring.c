@@ -40,7 +40,8 @@ static UCS_NOINLINE bool find_room(sm_conn_t *conn, uint32_t ring_end)
     if (conn->tx == NULL) {
         return sm_conn_create_tx(conn);
     }
-    /* While blocked, only progress looks for room, or the on_writable that is owed would be lost. */
+    /* While blocked, only progress looks for room, or the on_writable that is owed would be lost.
+     */
     if (!conn->blocked && sm_ring_has_new_room(conn) && fits(conn, ring_end)) {
         return true;
     }

@@ -72,7 +72,13 @@ typedef union {
     };
 } sm_position_t;
 
-typedef enum { SM_CHUNK_FREE, SM_CHUNK_OFFERED, SM_CHUNK_TAKEN, SM_CHUNK_WRITTEN, SM_CHUNK_REFUSED } sm_chunk_state_t;
+typedef enum {
+    SM_CHUNK_FREE,
+    SM_CHUNK_OFFERED,
+    SM_CHUNK_TAKEN,
+    SM_CHUNK_WRITTEN,
+    SM_CHUNK_REFUSED
+} sm_chunk_state_t;
 
 /* A part of a get by the segment's sender, which the receiver may write on its behalf. */
 typedef struct {

@@ -122,7 +122,8 @@ static ucs_status_t find_sources(tcp_domain_t *domain, const ucs_config_t *confi
         ucs_sockaddr_t address;
 
         if (is_usable(entry, &address) && !add_source(domain, config, entry, &address)) {
-            ucs_reason_add(&passed_over, "%s %s", entry->ifa_name, ucs_sockaddr_text(&address).text);
+            ucs_reason_add(&passed_over, "%s %s", entry->ifa_name,
+                           ucs_sockaddr_text(&address).text);
         }
     }
     if (domain->source_count == 0) {

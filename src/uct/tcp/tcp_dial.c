@@ -192,7 +192,8 @@ static ucs_status_t start(tcp_conn_t *conn, uint64_t token, uct_bytes_t offer, u
     tcp_handshake_t *dial = conn->handshake;
     ucs_status_t status;
 
-    dial->greeting = (tcp_greeting_t){TCP_MAGIC, TCP_WIRE_VERSION, (uint16_t)offer.length, token, ""};
+    dial->greeting =
+        (tcp_greeting_t){TCP_MAGIC, TCP_WIRE_VERSION, (uint16_t)offer.length, token, ""};
     memcpy(dial->greeting.offer, offer.data, offer.length);
     if (find_route(dial)) {
         *conn_p = &conn->base;

@@ -1,0 +1,92 @@
+AM_CPPFLAGS = -I$(srcdir)/src -D_GNU_SOURCE -DUCS_SYSTEM_CONFIG_DIR='"$(sysconfdir)/ucx"'
+AM_CFLAGS = -std=gnu11 -pthread -fno-semantic-interposition $(WARNINGS)
+ACLOCAL_AMFLAGS = -I build-aux
+
+public_headers = \
+	src/ucs/sys/compiler_def.h src/ucs/type/status.h src/ucs/type/thread_mode.h \
+	src/ucs/type/cpu_set.h src/ucs/memory/memory_type.h src/ucs/config/types.h \
+	src/ucs/debug/log_def.h src/ucp/api/ucp.h src/ucp/api/ucp_am.h src/ucp/api/ucp_compat.h \
+	src/ucp/api/ucp_context.h src/ucp/api/ucp_datatype.h src/ucp/api/ucp_def.h \
+	src/ucp/api/ucp_ep.h src/ucp/api/ucp_listener.h src/ucp/api/ucp_memory.h \
+	src/ucp/api/ucp_request.h src/ucp/api/ucp_rma.h src/ucp/api/ucp_stream.h \
+	src/ucp/api/ucp_tag.h src/ucp/api/ucp_version.h src/ucp/api/ucp_worker.h \
+	src/ucp/api/ucpx.h
+
+ucs_sources = \
+	src/ucs/config/config.c src/ucs/config/config.h src/ucs/config/load.c \
+	src/ucs/config/syntax.c src/ucs/config/syntax.h src/ucs/datastruct/hash.c \
+	src/ucs/datastruct/hash.h src/ucs/datastruct/id_table.c src/ucs/datastruct/id_table.h \
+	src/ucs/datastruct/list.h src/ucs/debug/log.c src/ucs/debug/log.h src/ucs/sys/compiler.h \
+	src/ucs/sys/events.c src/ucs/sys/events.h src/ucs/sys/lock.h src/ucs/sys/shm.c \
+	src/ucs/sys/shm.h src/ucs/sys/sockaddr.c src/ucs/sys/sockaddr.h src/ucs/sys/sys.c \
+	src/ucs/sys/sys.h src/ucs/type/status.c
+
+uct_sources = \
+	src/uct/acceptor.c src/uct/acceptor.h src/uct/self/self.c src/uct/sm/sm.h \
+	src/uct/sm/sm_conn.c src/uct/sm/sm_copy.c src/uct/sm/sm_iface.c src/uct/sm/sm_ring.c \
+	src/uct/sm/sm_wire.h src/uct/tcp/tcp.h src/uct/tcp/tcp_conn.c src/uct/tcp/tcp_devices.c \
+	src/uct/tcp/tcp_dial.c src/uct/tcp/tcp_iface.c src/uct/tcp/tcp_port.c \
+	src/uct/tcp/tcp_receive.c src/uct/tcp/tcp_send.c src/uct/tcp/tcp_wire.h \
+	src/uct/transports.c src/uct/uct.h
+
+ucp_sources = \
+	src/ucp/am/am.h src/ucp/am/am_receive.c src/ucp/am/am_send.c src/ucp/compat/compat.h \
+	src/ucp/compat/compat_core.c src/ucp/compat/compat_messages.c \
+	src/ucp/compat/compat_rma.c src/ucp/core/config.c src/ucp/core/context.c \
+	src/ucp/core/context.h src/ucp/core/datatype.c src/ucp/core/datatype.h src/ucp/core/ep.c \
+	src/ucp/core/ep.h src/ucp/core/progress.c src/ucp/core/request.c src/ucp/core/request.h \
+	src/ucp/core/worker.c src/ucp/core/worker.h src/ucp/proto/credit.c \
+	src/ucp/proto/credit.h src/ucp/proto/eager_inline.c src/ucp/proto/eager_streamed.c \
+	src/ucp/proto/flush.c src/ucp/proto/message.c src/ucp/proto/receive.c \
+	src/ucp/proto/receive.h src/ucp/proto/rendezvous.c src/ucp/proto/rendezvous.h \
+	src/ucp/proto/rendezvous_get.c src/ucp/proto/rendezvous_put.c \
+	src/ucp/proto/rendezvous_stream.c src/ucp/proto/select.c src/ucp/proto/select.h \
+	src/ucp/proto/send.c src/ucp/proto/send.h src/ucp/proto/stored.c src/ucp/proto/stored.h \
+	src/ucp/proto/wire.h src/ucp/rma/atomic.c src/ucp/rma/region.c src/ucp/rma/region.h \
+	src/ucp/rma/rkey.c src/ucp/rma/rma.h src/ucp/rma/target.c src/ucp/rma/transfer.c \
+	src/ucp/stream/stream.c src/ucp/stream/stream.h src/ucp/tag/match.h src/ucp/tag/tag.h \
+	src/ucp/tag/tag_receive.c src/ucp/tag/tag_send.c src/ucp/wireup/address.c \
+	src/ucp/wireup/address.h src/ucp/wireup/close.c src/ucp/wireup/connect.c \
+	src/ucp/wireup/listener.c src/ucp/wireup/pairing.c src/ucp/wireup/wireup.h
+
+# All three layers with every symbol visible, for ucx_info and for the tests of internals.
+noinst_LTLIBRARIES = libtagwire.la
+libtagwire_la_SOURCES = $(public_headers) $(ucs_sources) $(uct_sources) $(ucp_sources)
+
+lib_LTLIBRARIES = libucp.la libucs.la libuct.la libucm.la
+libucp_la_SOURCES =
+libucp_la_LIBADD = libtagwire.la
+libucp_la_LDFLAGS = -Wl,--version-script=$(srcdir)/src/ucp/libucp.map -Wl,-Bsymbolic-functions
+EXTRA_libucp_la_DEPENDENCIES = src/ucp/libucp.map
+libucs_la_SOURCES = src/companions/libucs.c src/ucs/debug/log.c src/ucs/sys/sys.c src/ucs/type/status.c
+libucs_la_LDFLAGS = -Wl,--version-script=$(srcdir)/src/companions/libucs.map
+libuct_la_SOURCES = src/companions/libuct.c
+libucm_la_SOURCES = src/companions/libucm.c
+
+bin_PROGRAMS = ucx_info ucx_perftest
+ucx_info_SOURCES = tools/ucx_info/ucx_info.c
+ucx_info_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY_DIR='"$(libdir)"' -DBUILD_FLAGS='"$(BUILD_FLAGS)"'
+ucx_info_LDADD = libtagwire.la
+ucx_perftest_SOURCES = \
+	tools/ucx_perftest/main.c tools/ucx_perftest/peer.c tools/ucx_perftest/perftest.h \
+	tools/ucx_perftest/report.c tools/ucx_perftest/socket.c tools/ucx_perftest/tests.c
+ucx_perftest_LDADD = libucp.la libucs.la
+
+noinst_PROGRAMS = examples/hello examples/send_file
+LDADD = libucp.la libucs.la
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = ucx.pc
+
+install-data-local:
+	for header in $(public_headers); do \
+		target="$(DESTDIR)$(includedir)/$${header#src/}"; \
+		$(MKDIR_P) "$${target%/*}" && $(INSTALL_DATA) -C "$(srcdir)/$$header" "$$target" || exit; \
+	done
+
+uninstall-local:
+	for header in $(public_headers); do rm -f "$(DESTDIR)$(includedir)/$${header#src/}"; done
+
+EXTRA_DIST = autogen.sh README.md docs scripts src/ucp/libucp.map src/companions/libucs.map
+
+include test/Makefile.am

@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# Shared by the other scripts, which source it: installing packages, and building.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build_packages=(autoconf automake g++ gcc libtool make pkg-config)
+
+# Installs the Debian packages that are missing. Elsewhere, installing them is up to the user.
+need_packages() {
+    local missing=() as_root=() package
+
+    command -v dpkg-query >/dev/null || return 0
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]} > 0)) || return 0
+    ((EUID == 0)) || as_root=(sudo)
+    echo "Installing ${missing[*]}" >&2
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Shows a command's output only if it fails.
+quietly() {
+    local output
+
+    output=$("$@" 2>&1) || {
+        echo "$output" >&2
+        return 1
+    }
+}
+
+# build NAME [CONFIGURE ARGUMENT]...: builds in build/NAME, and installs in build/NAME/prefix.
+build() {
+    local directory=$root/build/$1
+
+    shift
+    need_packages "${build_packages[@]}"
+    echo "Building in ${directory#"$root"/}" >&2
+    [[ -x $root/configure ]] || quietly "$root/autogen.sh"
+    mkdir -p "$directory"
+    if [[ ! -f $directory/Makefile ]]; then
+        (cd "$directory" && quietly ../../configure --prefix="$directory/prefix" "$@")
+    fi
+    quietly make -C "$directory" -j"$(nproc)" install
+}

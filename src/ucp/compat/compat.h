@@ -1,0 +1,15 @@
+/* What the older calls share. They use the public API, and pass their callback as user data. */
+#ifndef UCP_COMPAT_COMPAT_H
+#define UCP_COMPAT_COMPAT_H
+
+#include <ucp/core/ep.h>
+
+ucp_request_param_t ucp_compat_send_param(ucp_datatype_t datatype, ucp_send_callback_t callback);
+
+/* UCS_OK, unless this is inside a callback, where waiting would never end. */
+ucs_status_t ucp_compat_may_wait(ucp_worker_h worker);
+
+/* Makes progress until the operation is done, and frees its request. */
+ucs_status_t ucp_compat_wait(ucp_worker_h worker, ucs_status_ptr_t result);
+
+#endif

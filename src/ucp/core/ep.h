@@ -1,0 +1,151 @@
+/*
+ * An endpoint: one connection to a peer, and what waits on it. The caller holds some endpoints;
+ * the others exist because a peer connected. Only ucp_ep_advance ends a connection.
+ */
+#ifndef UCP_CORE_EP_H
+#define UCP_CORE_EP_H
+
+#include <ucp/core/request.h>
+
+typedef enum {
+    UCP_EP_IDLE, /* connects on first use */
+    UCP_EP_CONNECTING,
+    UCP_EP_OPEN,
+    UCP_EP_HALTING,  /* the peer may still touch buffers, so requests cannot end yet */
+    UCP_EP_DRAINING, /* requests have ended; sent bytes are on their way */
+    UCP_EP_ENDED
+} ucp_ep_state_t;
+
+enum {
+    UCP_EP_HELD = 1 << 0,        /* the caller has created it, and not closed it */
+    UCP_EP_LENT = 1 << 1,        /* a handler has seen it as a reply endpoint */
+    UCP_EP_CLOSED = 1 << 2,      /* by the caller */
+    UCP_EP_PEER_CLOSED = 1 << 3, /* by the peer, which still receives */
+    UCP_EP_CLOSE_SENT = 1 << 4,
+    UCP_EP_FINAL = 1 << 5, /* closing this end ends the connection */
+    UCP_EP_GOODBYE_SENT = 1 << 6,
+    UCP_EP_RETIRED = 1 << 7,
+};
+
+/* Each keeps its order. A blocked one does not hold up the others. */
+typedef enum { UCP_QUEUE_CONTROL, UCP_QUEUE_REPLIES, UCP_QUEUE_SENDS, UCP_QUEUES } ucp_queue_t;
+
+/* What both ends of a connection call the endpoint, on the worker that has it. */
+typedef struct {
+    uint64_t peer;
+    uint64_t number;
+} ucp_pairing_t;
+
+struct ucp_ep {
+    ucp_worker_h worker;
+    uct_conn_t *open;                  /* `conn` while the state is UCP_EP_OPEN, else NULL */
+    size_t inline_below[UCP_SERVICES]; /* 0 unless open, and for a feature that was not asked for */
+    int64_t credit[UCP_SERVICES];      /* eager bytes that may still be sent */
+    int64_t unspent[UCP_SERVICES];     /* of the peer's credit, before it is owed more */
+    ucs_list_t queues[UCP_QUEUES];
+    bool has_heard;
+    bool sends_go_first;           /* replies and sends take turns */
+    bool is_denied;                /* the peer's budget is spent, so tagged data stays here */
+    uint8_t starved;               /* a bit for each service whose credit we hold back */
+    int64_t reserve[UCP_SERVICES]; /* the rest of the peer's credit */
+    ucs_list_t unreleased;         /* requests, in order of their tickets */
+    ucs_list_t operations;         /* unfinished requests that began on this side */
+    ucs_list_t services;           /* and those that began with the peer */
+
+    ucp_request_t *arriving; /* takes the MORE messages */
+    struct {                 /* a message whose payload the transport is still receiving */
+        ucp_request_t *request;
+        size_t length;
+        struct ucp_gathered *gathered;
+    } partial;
+
+    struct {
+        ucs_list_t receives;
+        ucs_list_t messages; /* empty unless `receives` is */
+        size_t unread;
+        ucs_list_t readable_link;
+    } stream;
+
+    struct {
+        size_t unfinished;   /* gets, fetches and copies that have started */
+        uint64_t written;    /* puts and atomics that went as messages */
+        uint64_t flushed;    /* how many of those the peer has confirmed */
+        bool is_fenced;      /* nothing may overtake them */
+        ucs_status_t result; /* of the peer's writes here, for its next flush */
+        ucs_list_t link;
+    } rma;
+
+    ucp_ep_state_t state;
+    unsigned flags;
+    unsigned references;
+    ucs_status_t status; /* what operations fail with, once it is ending */
+    uct_conn_t *conn;
+    ucp_lane_t *lane;
+    ucp_ep_h front; /* at the far end of a loopback connection, the caller's endpoint */
+    struct ucp_dial *dial;
+    struct ucp_standby *standby;
+    char *passed_over; /* why faster transports are not used; may be NULL */
+    ucp_pairing_t pairing;
+    ucs_hash_entry_t pairing_entry;
+    ucs_list_t link;
+    ucs_list_t due_link;
+    ucs_list_t starved_link;
+
+    ucp_request_t *close_request;
+    ucs_status_t close_result;
+    double deadline; /* of the close; 0 if none is running */
+    ucs_timer_t timer;
+
+    ucp_err_handler_t on_error;
+    void *user_data;
+    ucs_sockaddr_t local_address; /* these two: AF_UNSPEC unless it came through a listener */
+    ucs_sockaddr_t remote_address;
+    char name[UCP_ENTITY_NAME_MAX];
+    char peer[sizeof(ucs_sockaddr_text_t)];
+};
+
+/* With one reference, which the endpoint's own end drops. NULL, logged, if out of memory. */
+ucp_ep_h ucp_ep_new(ucp_worker_h worker, const char *peer);
+void ucp_ep_drop_reference(ucp_ep_h ep);
+
+/* Applies the error handler, user data and name. */
+void ucp_ep_configure(ucp_ep_h ep, const ucp_ep_params_t *params);
+
+/* Logs the path, as UCX_LOG_LEVEL and UCX_PROTO_INFO ask. */
+void ucp_ep_report_path(ucp_ep_h ep);
+
+/* Has the next progress call, or the end of this one, run ucp_ep_advance. */
+static inline void ucp_ep_schedule(ucp_ep_h ep)
+{
+    ucs_list_append_once(&ep->worker->due_eps, &ep->due_link);
+}
+
+static inline bool ucp_ep_is_leaving(ucp_ep_h ep)
+{
+    return !(ep->flags & UCP_EP_HELD) && (ep->flags & (UCP_EP_CLOSED | UCP_EP_PEER_CLOSED));
+}
+
+/* The endpoint on which the caller sees what arrives on `ep`. */
+static inline ucp_ep_h ucp_ep_front(ucp_ep_h ep)
+{
+    return ep->front != NULL ? ep->front : ep;
+}
+
+/* Needs a connection. */
+static inline const ucp_path_t *ucp_ep_path(ucp_ep_h ep, bool is_contiguous)
+{
+    return &ep->lane->paths[is_contiguous && ep->conn->no_copy_reason == NULL];
+}
+
+/* Ties the request to the endpoint's life. `list` is its operations or its services. */
+static inline void ucp_ep_adopt(ucp_ep_h ep, ucs_list_t *list, ucp_request_t *request)
+{
+    request->ep = ep;
+    request->id = UCS_NO_ID;
+    request->offset = 0;
+    request->total = request->buffer.length;
+    request->trailer = 0;
+    ucs_list_append(list, &request->ep_link);
+}
+
+#endif

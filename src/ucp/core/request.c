@@ -1,0 +1,261 @@
+#include <ucp/core/request.h>
+
+#include <stdlib.h>
+#include <ucp/proto/send.h>
+#include <ucp/tag/tag.h>
+
+enum { REQUESTS_PER_BLOCK = 32 };
+
+typedef struct {
+    ucs_list_t link;
+    _Alignas(UCS_CACHE_LINE) char requests[];
+} block_t;
+
+static size_t stride_of(ucp_context_h context)
+{
+    return ucs_align_up(sizeof(ucp_request_t) + context->request_size, UCS_CACHE_LINE);
+}
+
+static ucp_request_t *request_in(ucp_context_h context, block_t *block, size_t index)
+{
+    return (ucp_request_t *)(void *)(block->requests + index * stride_of(context));
+}
+
+bool ucp_request_pool_grow(ucp_worker_h worker)
+{
+    ucp_context_h context = worker->context;
+    block_t *block =
+        aligned_alloc(UCS_CACHE_LINE, sizeof(*block) + REQUESTS_PER_BLOCK * stride_of(context));
+
+    if (block == NULL) {
+        ucs_error("out of memory for requests");
+        return false;
+    }
+    ucs_list_append(&worker->request_blocks, &block->link);
+    for (size_t i = REQUESTS_PER_BLOCK; i-- > 0;) {
+        ucp_request_t *request = request_in(context, block, i);
+
+        request->worker = worker;
+        if (context->request_init != NULL) {
+            context->request_init(request + 1);
+        }
+        ucp_request_make_spare(request);
+    }
+    return true;
+}
+
+void ucp_request_pool_cleanup(ucp_worker_h worker)
+{
+    ucp_context_h context = worker->context;
+
+    ucs_list_for_each (link, &worker->request_blocks) {
+        block_t *block = ucs_container_of(link, block_t, link);
+
+        for (size_t i = 0; context->request_cleanup != NULL && i < REQUESTS_PER_BLOCK; i++) {
+            context->request_cleanup(request_in(context, block, i) + 1);
+        }
+        free(block);
+    }
+}
+
+ucp_request_t *ucp_request_start_internal(ucp_worker_h worker, ucp_send_nbx_callback_t callback,
+                                          void *user_data)
+{
+    ucp_request_param_t param = {.op_attr_mask =
+                                     UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+                                 .cb.send = callback,
+                                 .user_data = user_data};
+    ucp_request_t *request = ucp_request_start(worker, &param, UCP_REQUEST_SEND);
+
+    if (request != NULL) {
+        request->flags = UCP_REQUEST_INTERNAL | UCP_REQUEST_RELEASED;
+    }
+    return request;
+}
+
+void ucp_request_detach(ucp_request_t *request)
+{
+    ucp_ep_h ep = request->ep;
+
+    ucp_buffer_close(&request->buffer);
+    if (ep == NULL) {
+        return;
+    }
+    ucs_list_remove(&request->entry.link);
+    ucs_list_remove(&request->ep_link);
+    ucp_request_expect_no_answer(request);
+    request->ep = NULL;
+    if (request->flags & UCP_REQUEST_OWNS_HEADER) {
+        free((void *)request->send.header);
+    }
+    if (((request->flags & UCP_REQUEST_HOLDS_FENCE) && --ep->rma.unfinished == 0) ||
+        ucp_ep_is_leaving(ep)) {
+        ucp_ep_schedule(ep);
+    }
+}
+
+static ucs_status_ptr_t report_at_once(ucp_request_t *request, const ucp_request_param_t *param)
+{
+    ucs_status_t status = request->result;
+
+    atomic_store_explicit(&request->status, status, memory_order_relaxed);
+    if (!ucp_param_has(param, UCP_OP_ATTR_FIELD_REQUEST)) {
+        ucp_request_make_spare(request);
+    }
+    return UCS_STATUS_PTR(status);
+}
+
+ucs_status_ptr_t ucp_request_return_finished(ucp_request_t *request,
+                                             const ucp_request_param_t *param)
+{
+    if (ucp_param_has(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)) {
+        /* The caller fills in its area after this call, so the callback must come later. */
+        if (request->callback.send != NULL) {
+            ucs_list_append(&request->worker->due_callbacks, &request->entry.link);
+        } else {
+            ucp_request_notify(request);
+        }
+        return request + 1;
+    }
+    if (ucp_param_has(param, UCP_OP_ATTR_FIELD_RECV_INFO)) {
+        if (request->kind == UCP_REQUEST_TAG_RECV) {
+            *param->recv_info.tag_info = request->receive.info;
+        } else if (request->kind != UCP_REQUEST_SEND) {
+            *param->recv_info.length = request->receive.info.length;
+        }
+    }
+    return report_at_once(request, param);
+}
+
+ucs_status_ptr_t ucp_request_abort(ucp_request_t *request, const ucp_request_param_t *param,
+                                   ucs_status_t status)
+{
+    ucp_request_complete(request, status);
+    return report_at_once(request, param);
+}
+
+ucs_status_ptr_t ucp_request_refuse(ucp_worker_h worker, const ucp_request_param_t *param,
+                                    ucs_status_t status)
+{
+    if (!ucp_param_has(param, UCP_OP_ATTR_FIELD_REQUEST)) {
+        return UCS_STATUS_PTR(status);
+    }
+    return ucp_request_abort(ucp_request_start(worker, param, UCP_REQUEST_TAG_RECV), param, status);
+}
+
+ucs_status_ptr_t ucp_request_return_done(ucp_worker_h worker, const ucp_request_param_t *param)
+{
+    ucp_request_t *request = ucp_request_start(worker, param, UCP_REQUEST_SEND);
+
+    if (request == NULL) {
+        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+    }
+    ucp_request_complete(request, UCS_OK);
+    return ucp_request_return(request, param);
+}
+
+ucs_status_t ucp_request_check_status(void *request)
+{
+    ucp_request_t *own = ucp_request_of(request);
+    ucs_status_t status = atomic_load_explicit(&own->status, memory_order_acquire);
+
+    /* The caller may now reuse the memory, so let another thread's callback return first. */
+    if (status != UCS_INPROGRESS) {
+        ucs_lock(&own->worker->lock);
+        ucs_unlock(&own->worker->lock);
+    }
+    return status;
+}
+
+UCS_INLINE void give_back(ucp_request_t *request, bool keep_callback)
+{
+    ucp_worker_h worker = request->worker;
+
+    ucs_lock(&worker->lock);
+    if (atomic_load_explicit(&request->status, memory_order_relaxed) == UCS_INPROGRESS) {
+        request->flags |= UCP_REQUEST_RELEASED;
+        if (!keep_callback) {
+            request->callback.send = NULL;
+        }
+    } else if (!(request->flags & UCP_REQUEST_RELEASED)) {
+        ucp_request_make_spare(request);
+    }
+    ucs_unlock(&worker->lock);
+}
+
+void ucp_request_free(void *request)
+{
+    give_back(ucp_request_of(request), false);
+}
+
+void ucp_request_release(void *request)
+{
+    give_back(ucp_request_of(request), true);
+}
+
+void *ucp_request_alloc(ucp_worker_h worker)
+{
+    static const ucp_request_param_t pooled = {.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL};
+    void *request;
+
+    ucp_worker_enter(worker);
+    request = ucp_request_return_done(worker, &pooled);
+    ucp_worker_leave(worker);
+    return UCS_PTR_IS_PTR(request) ? request : NULL;
+}
+
+void ucp_request_cancel(ucp_worker_h worker, void *request)
+{
+    ucp_request_t *own = ucp_request_of(request);
+
+    ucp_worker_enter(worker);
+    if (own->flags & UCP_REQUEST_UNMATCHED) {
+        if (own->kind == UCP_REQUEST_SEND) {
+            ucp_send_cancel(own);
+        } else if (own->kind == UCP_REQUEST_TAG_RECV) {
+            ucp_tag_cancel_receive(own);
+        } else {
+            ucp_request_complete(own, UCS_ERR_CANCELED);
+        }
+    }
+    ucp_worker_leave(worker);
+}
+
+static void describe(const ucp_request_t *request, char *text, size_t room)
+{
+    static const char *const kinds[] = {"send", "tag receive", "stream receive",
+                                        "active message receive"};
+    const char *state = "waiting for the peer";
+
+    if (request->flags & UCP_REQUEST_FINISHED) {
+        state = ucs_status_string(request->result);
+    } else if (request->flags & UCP_REQUEST_SENDING) {
+        state = "waiting for the transport";
+    } else if (request->flags & UCP_REQUEST_UNMATCHED) {
+        state = "not matched yet";
+    }
+    snprintf(text, room, "%s of %zu bytes%s%s: %s", kinds[request->kind], request->buffer.length,
+             request->ep != NULL ? ", peer " : "", request->ep != NULL ? request->ep->peer : "",
+             state);
+}
+
+ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)
+{
+    ucp_request_t *own = ucp_request_of(request);
+
+    if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_INFO_STRING) {
+        if (!(attr->field_mask & UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE)) {
+            return ucs_refuse(UCS_ERR_INVALID_PARAM, "ucp_request_query needs the string's size");
+        }
+        ucp_worker_enter(own->worker);
+        describe(own, attr->debug_string, attr->debug_string_size);
+        ucp_worker_leave(own->worker);
+    }
+    if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_STATUS) {
+        attr->status = ucp_request_check_status(request);
+    }
+    if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_MEM_TYPE) {
+        attr->mem_type = UCS_MEMORY_TYPE_HOST;
+    }
+    return UCS_OK;
+}

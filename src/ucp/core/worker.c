@@ -1,0 +1,248 @@
+/* Creating, describing and destroying a worker. */
+#include <ucp/core/worker.h>
+
+#include <poll.h>
+#include <stdlib.h>
+#include <ucp/proto/credit.h>
+#include <ucp/proto/receive.h>
+#include <ucp/proto/send.h>
+#include <ucp/tag/tag.h>
+#include <ucp/wireup/address.h>
+#include <ucp/wireup/wireup.h>
+#include <ucs/sys/sys.h>
+
+enum { DESCRIPTION_ROOM = 256, DRAIN_POLL_MILLISECONDS = 1 };
+
+#define LARGEST_AM_ALIGNMENT UCS_MIB
+
+static const uct_upcalls_t upcalls = {ucp_on_offer, ucp_on_message, ucp_on_received,
+                                      ucp_on_writable, ucp_on_failure};
+
+static const char *const thread_mode_names[] = {"single", "serialized", "multi"};
+
+static ucs_status_t open_lane(ucp_worker_h worker, const uct_transport_t *transport,
+                              uct_domain_t *domain, ucs_reason_t *reason)
+{
+    ucp_context_h context = worker->context;
+    ucp_lane_t *lane = &worker->lanes[worker->lane_count];
+    uct_iface_params_t params = {.config = &context->config,
+                                 .events = &worker->events,
+                                 .upcalls = &upcalls,
+                                 .owner = worker,
+                                 .may_sleep = context->features & UCP_FEATURE_WAKEUP,
+                                 .may_copy = uct_transport_allowance(transport, &context->config) ==
+                                             UCT_ALLOWED,
+                                 .listeners_only = domain == NULL};
+    ucs_status_t status = transport->open(domain, &params, &lane->iface, reason);
+
+    if (status == UCS_OK) {
+        lane->carries_data = domain != NULL;
+        ucp_path_init(&lane->paths[false], lane->iface, false);
+        ucp_path_init(&lane->paths[true], lane->iface, transport->copy != NULL);
+        worker->lane_count++;
+    }
+    return status;
+}
+
+/* A network transport can stand in for a local one, but not the other way round. */
+static ucs_status_t open_lanes(ucp_worker_h worker)
+{
+    ucp_context_h context = worker->context;
+
+    for (unsigned i = 0; i < context->domain_count; i++) {
+        const uct_transport_t *transport = context->domains[i]->transport;
+        ucs_reason_t reason;
+        ucs_status_t status = open_lane(worker, transport, context->domains[i], &reason);
+
+        if (status != UCS_OK && (!transport->is_local || i + 1 == context->domain_count)) {
+            return ucs_refuse(status, "cannot open %s: %s", transport->name, reason.text);
+        }
+        if (status != UCS_OK) {
+            ucs_warn("going without %s: %s", transport->name, reason.text);
+        }
+    }
+    return UCS_OK;
+}
+
+ucp_lane_t *ucp_worker_find_lane(ucp_worker_h worker, const uct_transport_t *transport)
+{
+    for (unsigned i = 0; i < worker->lane_count; i++) {
+        if (worker->lanes[i].iface->transport == transport) {
+            return &worker->lanes[i];
+        }
+    }
+    return NULL;
+}
+
+ucs_status_t ucp_worker_listener_lane(ucp_worker_h worker, ucp_lane_t **lane_p)
+{
+    const uct_transport_t *transport = uct_listener_transport(&worker->context->config);
+    ucs_reason_t reason;
+
+    if (transport == NULL) {
+        return UCS_ERR_UNSUPPORTED;
+    }
+    if (ucp_worker_find_lane(worker, transport) == NULL) {
+        ucs_status_t status = open_lane(worker, transport, NULL, &reason);
+
+        if (status != UCS_OK) {
+            return ucs_refuse(status, "cannot open %s: %s", transport->name, reason.text);
+        }
+    }
+    *lane_p = ucp_worker_find_lane(worker, transport);
+    return UCS_OK;
+}
+
+static ucs_status_t set_up(ucp_worker_h worker, const ucp_worker_params_t *params)
+{
+    ucs_hash_t *tables[] = {&worker->tags.exact, &worker->tags.unexpected, &worker->pairings,
+                            &worker->peers};
+    ucs_reason_t reason;
+    ucs_status_t status = ucs_events_init(&worker->events, &reason);
+
+    if (status != UCS_OK) {
+        return ucs_refuse(status, "cannot create a worker: %s", reason.text);
+    }
+    if ((unsigned)worker->thread_mode >= UCS_THREAD_MODE_LAST) {
+        return ucs_refuse(UCS_ERR_INVALID_PARAM, "%d is not a thread mode", worker->thread_mode);
+    }
+    if (__builtin_popcountl(worker->am_alignment) != 1 ||
+        worker->am_alignment > LARGEST_AM_ALIGNMENT) {
+        return ucs_refuse(UCS_ERR_INVALID_PARAM, "am_alignment %zu is not a power of two up to %zu",
+                          worker->am_alignment, LARGEST_AM_ALIGNMENT);
+    }
+    for (size_t i = 0; status == UCS_OK && i < UCS_ARRAY_LENGTH(tables); i++) {
+        status = ucs_hash_init(tables[i]);
+    }
+    if (status == UCS_OK) {
+        status = ucp_worker_wakeup_init(worker, params);
+    }
+    return status == UCS_OK ? open_lanes(worker) : status;
+}
+
+static void release(ucp_worker_h worker)
+{
+    for (unsigned i = 0; i < worker->lane_count; i++) {
+        worker->lanes[i].iface->transport->close(worker->lanes[i].iface);
+    }
+    ucp_request_pool_cleanup(worker);
+    ucp_wireup_cleanup(worker);
+    ucs_hash_cleanup(&worker->tags.exact);
+    ucs_hash_cleanup(&worker->tags.unexpected);
+    ucs_id_table_cleanup(&worker->request_ids);
+    ucs_close(&worker->signal.fd);
+    ucs_events_cleanup(&worker->events);
+    free(worker->am_handlers);
+    free(worker);
+}
+
+ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t *params,
+                               ucp_worker_h *worker_p)
+{
+    ucp_worker_h worker = calloc(1, sizeof(*worker));
+    ucs_status_t status;
+
+    if (worker == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    ucs_list_t *lists[] = {&worker->due_eps,       &worker->due_callbacks,  &worker->tags.masked,
+                           &worker->tags.arrivals, &worker->request_blocks, &worker->lent,
+                           &worker->readable_eps,  &worker->rma_eps,        &worker->starved_eps,
+                           &worker->eps,           &worker->listeners};
+
+    for (size_t i = 0; i < UCS_ARRAY_LENGTH(lists); i++) {
+        ucs_list_init(lists[i]);
+    }
+    worker->context = context;
+    worker->id = ucs_random();
+    worker->signal.fd = -1;
+    worker->budget = ucp_credit_budget(&context->config);
+    worker->client_id = UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, client_id, 0);
+    worker->am_alignment =
+        ucs_max(1, UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, am_alignment, 1));
+    worker->thread_mode =
+        UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_THREAD_MODE, thread_mode, UCS_THREAD_MODE_SINGLE);
+    ucs_lock_init(&worker->lock, worker->thread_mode == UCS_THREAD_MODE_MULTI);
+    ucp_set_name(worker->name,
+                 UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_NAME, name, ucp_process_name().text),
+                 worker);
+    status = set_up(worker, params);
+    if (status != UCS_OK) {
+        release(worker);
+        return status;
+    }
+    ucs_debug("created worker %s", worker->name);
+    *worker_p = worker;
+    return UCS_OK;
+}
+
+void ucp_worker_destroy(ucp_worker_h worker)
+{
+    struct pollfd events = {worker->events.fd, POLLIN, 0};
+
+    worker->is_closing = true;
+    worker->is_armed = false;
+    worker->am_handler_count = 0;
+    ucp_listeners_destroy(worker);
+    ucp_tag_cancel_receives(worker);
+    ucp_eps_close(worker);
+    while (worker->ep_count > 0) {
+        worker->tick = 0;
+        if (ucp_worker_progress(worker) == 0) {
+            poll(&events, 1, DRAIN_POLL_MILLISECONDS);
+        }
+    }
+    ucp_stored_free_all(&worker->tags.arrivals);
+    ucp_stored_free_all(&worker->lent);
+    ucs_debug("destroyed worker %s", worker->name);
+    release(worker);
+}
+
+ucs_status_t ucp_worker_query(ucp_worker_h worker, ucp_worker_attr_t *attr)
+{
+    uint32_t flags = UCP_PARAM(attr, UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS, address_flags, 0);
+    ucs_status_t status = UCS_OK;
+
+    if (attr->field_mask & UCP_WORKER_ATTR_FIELD_THREAD_MODE) {
+        attr->thread_mode = worker->thread_mode;
+    }
+    if (attr->field_mask & UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER) {
+        attr->max_am_header = UCP_MAX_AM_HEADER;
+    }
+    if (attr->field_mask & UCP_WORKER_ATTR_FIELD_NAME) {
+        ucp_set_name(attr->name, worker->name, NULL);
+    }
+    if (attr->field_mask & UCP_WORKER_ATTR_FIELD_MAX_INFO_STRING) {
+        attr->max_debug_string = DESCRIPTION_ROOM;
+    }
+    if (attr->field_mask & UCP_WORKER_ATTR_FIELD_ADDRESS) {
+        ucp_worker_enter(worker);
+        attr->address = ucp_address_create(worker, (flags & UCP_WORKER_ADDRESS_FLAG_NET_ONLY)
+                                                       ? UCP_ADDRESS_NETWORK
+                                                       : UCP_ADDRESS_WHOLE);
+        ucp_worker_leave(worker);
+        status = attr->address != NULL ? UCS_OK : UCS_ERR_NO_MEMORY;
+        attr->address_length = status == UCS_OK ? ucp_address_length(attr->address) : 0;
+    }
+    return status;
+}
+
+void ucp_worker_print_info(ucp_worker_h worker, FILE *stream)
+{
+    ucp_address_t *address;
+
+    ucp_worker_enter(worker);
+    address = ucp_address_create(worker, UCP_ADDRESS_WHOLE);
+    fprintf(stream, "#\n# UCP worker %s\n#\n", worker->name);
+    fprintf(stream, "#      address: %zu bytes\n", address ? ucp_address_length(address) : 0);
+    fprintf(stream, "#      threads: %s\n", thread_mode_names[worker->thread_mode]);
+    fprintf(stream, "#    endpoints: %zu\n", worker->ep_count);
+    fprintf(stream, "#   unexpected: %zu bytes\n", worker->held);
+    fputs("#   transports:", stream);
+    for (unsigned i = 0; i < worker->lane_count; i++) {
+        fprintf(stream, " %s", worker->lanes[i].iface->transport->name);
+    }
+    fputs("\n#\n", stream);
+    free(address);
+    ucp_worker_leave(worker);
+}

@@ -1,0 +1,101 @@
+/*
+ * A worker. Every public call on it, or on its endpoints and requests, runs between
+ * ucp_worker_enter and ucp_worker_leave, and nothing below takes a lock.
+ */
+#ifndef UCP_CORE_WORKER_H
+#define UCP_CORE_WORKER_H
+
+#include <ucp/core/context.h>
+#include <ucp/proto/select.h>
+#include <ucs/datastruct/hash.h>
+#include <ucs/datastruct/id_table.h>
+#include <ucs/sys/lock.h>
+
+enum { UCP_MAX_AM_HEADER = 16 * 1024 };
+
+/* One transport of a worker. */
+typedef struct {
+    uct_iface_t *iface;
+    bool carries_data;   /* false if UCX_TLS leaves it out, and only listeners use it */
+    ucp_path_t paths[2]; /* without and with the one-sided copy */
+    bool is_shown[2];    /* by UCX_PROTO_INFO */
+} ucp_lane_t;
+
+typedef struct {
+    ucs_hash_t exact;      /* receives with a full mask */
+    ucs_list_t masked;     /* the others */
+    uint64_t posted;       /* numbers both kinds, so that the older one wins */
+    ucs_hash_t unexpected; /* messages by tag */
+    ucs_list_t arrivals;   /* the same messages, oldest first */
+} ucp_tag_queues_t;
+
+struct ucp_worker {
+    ucp_context_h context;
+    struct ucp_request *spare_requests;
+    bool is_dispatching; /* a transport may be on the stack, so no connection may be ended */
+    bool is_armed;
+    bool is_closing;
+    unsigned lane_count;
+    unsigned calls;      /* of progress, since the event set was last looked at */
+    unsigned idle_calls; /* in a row */
+    long tick;
+    ucs_list_t due_eps;       /* for ucp_ep_advance */
+    ucs_list_t due_callbacks; /* requests that finished inside their own call */
+    ucp_tag_queues_t tags;
+    ucs_lock_t lock;
+
+    struct ucp_am_handler *am_handlers;
+    size_t am_handler_count;
+    size_t am_alignment;
+
+    ucs_id_table_t request_ids;
+    ucs_list_t request_blocks;
+    ucs_list_t lent;         /* messages that the caller holds */
+    ucs_list_t readable_eps; /* for ucp_stream_worker_poll */
+    ucs_list_t rma_eps;      /* that a fence may concern */
+    ucs_list_t starved_eps;  /* that are owed credit */
+    size_t held;             /* unexpected payload */
+    size_t budget;
+    bool warned_of_budget;
+    bool warned_of_truncation;
+
+    ucs_list_t eps;
+    size_t ep_count;
+    ucs_hash_t pairings; /* endpoints, by what a peer's offer calls them */
+    ucs_hash_t peers;    /* how many endpoints have been created to each worker */
+    ucs_list_t listeners;
+
+    uint64_t id;
+    uint64_t client_id;
+    ucs_thread_mode_t thread_mode;
+    char name[UCP_ENTITY_NAME_MAX];
+    ucs_watch_t signal;
+    ucs_events_t events;
+    ucp_lane_t lanes[UCT_MAX_TRANSPORTS];
+};
+
+/* Wakes a sleeper if a call since ucp_worker_arm has left work for progress. */
+void ucp_worker_rearm(ucp_worker_h worker);
+
+UCS_INLINE void ucp_worker_enter(ucp_worker_h worker)
+{
+    ucs_lock(&worker->lock);
+}
+
+UCS_INLINE void ucp_worker_leave(ucp_worker_h worker)
+{
+    if (ucs_unlikely(worker->is_armed)) {
+        ucp_worker_rearm(worker);
+    }
+    ucs_unlock(&worker->lock);
+}
+
+/* NULL if the worker does not have that transport open. */
+ucp_lane_t *ucp_worker_find_lane(ucp_worker_h worker, const uct_transport_t *transport);
+
+/* The lane of listeners and their clients, opened now if UCX_TLS left it out. */
+ucs_status_t ucp_worker_listener_lane(ucp_worker_h worker, ucp_lane_t **lane_p);
+
+ucs_status_t ucp_worker_wakeup_init(ucp_worker_h worker, const ucp_worker_params_t *params);
+
+#endif

@@ -1,0 +1,27 @@
+/*
+ * The budget for unexpected payload. A sender starts an eager message only while it has credit,
+ * and may overdraw by that one message. The receiver tops it up, unless its budget is spent.
+ */
+#ifndef UCP_PROTO_CREDIT_H
+#define UCP_PROTO_CREDIT_H
+
+#include <ucp/core/ep.h>
+
+extern ucs_setting_group_t ucp_credit_settings;
+
+size_t ucp_credit_budget(const ucs_config_t *config);
+void ucp_credit_init(ucp_ep_h ep);
+void ucp_credit_top_up(ucp_ep_h ep, ucp_service_t service);
+void ucp_credit_feed_starved(ucp_worker_h worker);
+void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message);
+
+/* Counts an eager message from the peer. Call it once the message has been stored, if it is. */
+UCS_INLINE void ucp_credit_spend(ucp_ep_h ep, ucp_service_t service, size_t length)
+{
+    ep->unspent[service] -= (int64_t)length;
+    if (ucs_unlikely(ep->unspent[service] < 0)) {
+        ucp_credit_top_up(ep, service);
+    }
+}
+
+#endif

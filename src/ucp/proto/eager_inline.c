@@ -1,0 +1,27 @@
+/* Inline eager: the whole message in one of the transport's. */
+#include <ucp/proto/send.h>
+
+#include <math.h>
+
+static double estimate(const ucp_path_t *path, size_t length)
+{
+    if (length > path->costs.max_send || length >= path->zcopy_from) {
+        return INFINITY;
+    }
+    return ucp_path_transfer_time(path, length, length) + ucp_early_arrival_time(length);
+}
+
+static ucs_status_t send_whole(ucp_request_t *request)
+{
+    uct_conn_t *conn = request->ep->open;
+
+    /* An answer needs an id, and a generic type may pack less than it is asked to. */
+    if (request->send.is_synchronous || request->buffer.kind == UCP_DATATYPE_GENERIC) {
+        return ucp_send_envelope(request, UCP_MSG_EAGER);
+    }
+    return ucp_step_result(
+        conn->transport->send_packed(conn, UCP_HEADER(request->send.service, request->entry.key),
+                                     ucp_send_pack, request, request->total));
+}
+
+const ucp_protocol_t ucp_eager_inline = {"inline eager", estimate, .send = send_whole};

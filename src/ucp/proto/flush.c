@@ -1,0 +1,162 @@
+/* Flushes and fences: markers in the sends queue that wait for what is ahead of them. */
+#include <ucp/proto/send.h>
+#include <ucp/rma/rma.h>
+
+static bool is_flushed(ucp_ep_h ep)
+{
+    return ucp_rma_is_quiet(ep) && (ep->conn == NULL || ep->conn->released == ep->conn->posted);
+}
+
+/* A put's signal may be waiting in the control queue. */
+static ucs_status_t step_fence(ucp_request_t *request)
+{
+    ucp_ep_h ep = request->ep;
+
+    return ep->rma.unfinished == 0 && ucs_list_is_empty(&ep->queues[UCP_QUEUE_CONTROL])
+               ? UCS_OK
+               : UCS_ERR_NO_RESOURCE;
+}
+
+static ucs_status_t step_flush(ucp_request_t *request)
+{
+    ucp_ep_h ep = request->ep;
+    ucs_status_t status;
+
+    if (step_fence(request) != UCS_OK) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    if (ep->rma.flushed == ep->rma.written) {
+        return UCS_OK;
+    }
+    status = ucp_request_expect_answer(request);
+    if (status == UCS_OK) {
+        request->flush.written = ep->rma.written;
+        request->flags |= UCP_REQUEST_FLUSHES;
+        status =
+            ep->open->transport->send(ep->open, UCP_HEADER(UCP_MSG_FLUSH, request->id), NULL, 0);
+    }
+    return ucp_step_result(status);
+}
+
+static void post_marker(ucp_ep_h ep, ucp_request_t *request,
+                        ucs_status_t (*step)(ucp_request_t *request))
+{
+    ucp_ep_adopt(ep, &ep->operations, request);
+    ucp_send_post(request, UCP_QUEUE_SENDS, step);
+    if (ep->open != NULL && ep->open->transport->push != NULL) {
+        ep->open->transport->push(ep->open);
+    }
+}
+
+static ucs_status_ptr_t flush_ep(ucp_ep_h ep, const ucp_request_param_t *param)
+{
+    ucp_request_t *request;
+
+    if (ep->status != UCS_OK) {
+        return ucp_request_refuse(ep->worker, param, ep->status);
+    }
+    if (ep->open != NULL && is_flushed(ep)) {
+        return ucp_request_skip(ep->worker, param);
+    }
+    request = ucp_request_start(ep->worker, param, UCP_REQUEST_SEND);
+    if (request == NULL) {
+        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+    }
+    post_marker(ep, request, step_flush);
+    return ucp_request_return(request, param);
+}
+
+ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
+{
+    ucs_status_ptr_t result;
+
+    atomic_thread_fence(memory_order_seq_cst); /* for puts that were plain stores */
+    ucp_worker_enter(ep->worker);
+    result = flush_ep(ep, param);
+    ucp_worker_leave(ep->worker);
+    return result;
+}
+
+static void on_part_flushed(void *part, ucs_status_t status, void *user_data)
+{
+    ucp_request_t *whole = user_data;
+
+    (void)part;
+    if (status != UCS_OK) {
+        whole->result = status;
+    }
+    if (--whole->flush.parts == 0) {
+        ucp_request_complete(whole, whole->result);
+    }
+}
+
+static ucs_status_ptr_t flush_worker(ucp_worker_h worker, const ucp_request_param_t *param)
+{
+    ucp_request_t *whole = ucp_request_start(worker, param, UCP_REQUEST_SEND);
+
+    if (whole == NULL) {
+        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+    }
+    whole->flush.parts = 1;
+    ucs_list_for_each (link, &worker->eps) {
+        ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
+        ucp_request_t *part;
+
+        if (ep->status != UCS_OK || ucp_ep_is_leaving(ep) || is_flushed(ep)) {
+            continue;
+        }
+        part = ucp_request_start_internal(worker, on_part_flushed, whole);
+        if (part == NULL) {
+            whole->result = UCS_ERR_NO_MEMORY;
+            break;
+        }
+        whole->flush.parts++;
+        post_marker(ep, part, step_flush);
+    }
+    on_part_flushed(NULL, UCS_OK, whole);
+    return ucp_request_return(whole, param);
+}
+
+ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_param_t *param)
+{
+    ucs_status_ptr_t result;
+
+    atomic_thread_fence(memory_order_seq_cst);
+    ucp_worker_enter(worker);
+    result = flush_worker(worker, param);
+    ucp_worker_leave(worker);
+    return result;
+}
+
+/* Writes that go as messages keep their order; the marker waits for gets and copies. */
+static ucs_status_t fence_ep(ucp_ep_h ep)
+{
+    ucp_request_t *marker;
+
+    ep->rma.is_fenced = ep->status == UCS_OK && !ucp_rma_is_quiet(ep);
+    if (!ep->rma.is_fenced) {
+        ucs_list_remove(&ep->rma.link);
+    } else {
+        marker = ucp_request_start_internal(ep->worker, NULL, NULL);
+        if (marker == NULL) {
+            return UCS_ERR_NO_MEMORY;
+        }
+        post_marker(ep, marker, step_fence);
+    }
+    return UCS_OK;
+}
+
+ucs_status_t ucp_worker_fence(ucp_worker_h worker)
+{
+    ucs_status_t result = UCS_OK;
+
+    atomic_thread_fence(memory_order_seq_cst);
+    ucp_worker_enter(worker);
+    ucs_list_for_each (link, &worker->rma_eps) {
+        if (fence_ep(ucs_container_of(link, struct ucp_ep, rma.link)) != UCS_OK) {
+            result = UCS_ERR_NO_MEMORY;
+        }
+    }
+    ucp_worker_leave(worker);
+    return result;
+}

@@ -1,0 +1,60 @@
+/* A tagged or active message on its way out: its credit, its protocol and its envelope. */
+#include <ucp/proto/send.h>
+
+static ucs_status_t step_more(ucp_request_t *request)
+{
+    return ucp_send_piece(request, UCP_NO_HEADER(UCP_MSG_MORE));
+}
+
+ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
+{
+    bool is_announcement = id == UCP_MSG_ANNOUNCE;
+    ucp_envelope_t envelope = {
+        {request->entry.key}, request->buffer.length, .service = request->send.service};
+    ucs_status_t status;
+
+    if ((is_announcement || request->send.is_synchronous) &&
+        ucp_request_expect_answer(request) != UCS_OK) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    envelope.id = request->id;
+    if (is_announcement && ucp_buffer_is_contiguous(&request->buffer) &&
+        request->ep->open->no_copy_reason == NULL) {
+        envelope.address = (uintptr_t)request->buffer.data;
+    }
+    status = ucp_send_piece(request, UCP_HEADER(id, envelope));
+    if (status != UCS_ERR_NO_RESOURCE) {
+        request->step = step_more;
+        request->flags |= UCP_REQUEST_ANNOUNCED | (is_announcement ? UCP_REQUEST_OFFERS_DATA : 0);
+    }
+    return status;
+}
+
+ucs_status_t ucp_send_message(ucp_request_t *request)
+{
+    ucp_ep_h ep = request->ep;
+    ucp_service_t service = request->send.service;
+    size_t length = request->buffer.length + request->trailer;
+    const ucp_path_t *path = ucp_ep_path(ep, ucp_buffer_is_contiguous(&request->buffer));
+    const ucp_protocol_t *protocol = request->send.protocol != NULL
+                                         ? request->send.protocol
+                                         : ucp_table_find(&path->sends, length);
+    bool is_eager = protocol->send != NULL;
+    ucs_status_t status;
+
+    if (is_eager && length > 0 && ep->credit[service] <= 0) {
+        if (service != UCP_SERVICE_TAG || !ep->is_denied) {
+            return UCS_ERR_NO_RESOURCE;
+        }
+        is_eager = false;
+    }
+    request->total = is_eager ? length : request->trailer;
+    status = is_eager ? protocol->send(request) : ucp_send_envelope(request, UCP_MSG_ANNOUNCE);
+    if (status >= 0) {
+        ep->credit[service] -= is_eager ? (int64_t)length : 0;
+        if (request->id == UCS_NO_ID || service != UCP_SERVICE_TAG) {
+            request->flags &= ~UCP_REQUEST_UNMATCHED;
+        }
+    }
+    return status;
+}

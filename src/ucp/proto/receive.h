@@ -1,0 +1,51 @@
+/* The receiving side: checks each message, and passes it to its service or to its request. */
+#ifndef UCP_PROTO_RECEIVE_H
+#define UCP_PROTO_RECEIVE_H
+
+#include <string.h>
+#include <ucp/proto/stored.h>
+
+/* Copies first, because the peer may still write there. The length has been checked. */
+#define UCP_READ_HEADER(value, message) memcpy(&(value), (message)->header.data, sizeof(value))
+
+void *ucp_on_message(uct_conn_t *conn, const uct_message_t *message);
+void ucp_on_received(uct_conn_t *conn);
+
+/* Forgets a message that was cut off. The connection must have halted. */
+void ucp_receive_abandon(ucp_ep_h ep);
+
+/* Fails the endpoint, because its peer sent `what`. */
+void ucp_reject_message(ucp_ep_h ep, const char *what);
+
+/* The endpoint's request with this id and these flags. If there is none, rejects the message. */
+ucp_request_t *ucp_find_request(ucp_ep_h ep, uint64_t id, unsigned flags);
+
+void ucp_receive_note_truncation(ucp_request_t *receive, size_t length);
+
+/* Records that a message of this length has matched, and returns how much of it fits. */
+UCS_INLINE size_t ucp_receive_fit(ucp_request_t *receive, size_t length)
+{
+    if (ucs_unlikely(length > receive->buffer.length)) {
+        ucp_receive_note_truncation(receive, length);
+        length = receive->buffer.length;
+    }
+    receive->flags &= ~UCP_REQUEST_UNMATCHED;
+    receive->receive.info.length = length;
+    return length;
+}
+
+UCS_INLINE void ucp_receive_whole(ucp_request_t *receive, const void *data, size_t length)
+{
+    ucs_status_t status =
+        ucp_buffer_unpack(&receive->buffer, 0, data, ucp_receive_fit(receive, length));
+
+    ucp_request_complete(receive, status != UCS_OK ? status : receive->result);
+}
+
+/* Takes the body that the endpoint's next messages bring. */
+void ucp_receive_arriving(ucp_ep_h ep, ucp_request_t *receive, size_t length);
+
+void ucp_receive_announced(ucp_ep_h ep, ucp_request_t *receive, size_t length, uint64_t send_id,
+                           uint64_t address);
+
+#endif

@@ -1,0 +1,93 @@
+#include <ucp/proto/rendezvous.h>
+
+#include <ucp/wireup/wireup.h>
+
+void ucp_rendezvous_fetch(ucp_request_t *receive, uint64_t send_id, uint64_t address)
+{
+    ucp_ep_h ep = receive->ep;
+    const ucp_protocol_t *protocol;
+
+    if (ep->open == NULL) {
+        ucp_request_complete(receive, ep->status);
+        return;
+    }
+    if (receive->total == 0) {
+        ucp_send_done(ep, send_id, UCS_OK, 0);
+        ucp_request_complete(receive, receive->result);
+        return;
+    }
+    protocol = ucp_table_find(
+        &ucp_ep_path(ep, address != 0 && ucp_buffer_is_contiguous(&receive->buffer))->fetches,
+        receive->total);
+    ucs_trace("receiving %zu bytes from %s by %s", receive->total, ep->peer, protocol->name);
+    receive->peer_id = send_id;
+    receive->copy.remote = address;
+    protocol->fetch(receive);
+}
+
+void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address)
+{
+    ucp_clear_t clear = {receive->peer_id, .length = receive->total, .address = address};
+
+    if (ucp_request_expect_answer(receive) != UCS_OK) {
+        ucp_ep_fail(receive->ep, UCS_ERR_NO_MEMORY, "this process is out of memory");
+        return;
+    }
+    clear.receive_id = receive->id;
+    receive->flags |= UCP_REQUEST_TAKES_DATA;
+    ucp_send_control(receive->ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CLEAR, clear));
+}
+
+void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message)
+{
+    ucp_request_t *send;
+    ucp_clear_t clear;
+
+    UCP_READ_HEADER(clear, message);
+    send = ucp_find_request(ep, clear.send_id, UCP_REQUEST_OFFERS_DATA);
+    if (send == NULL) {
+        return;
+    }
+    if (clear.length > send->buffer.length || send->offset != send->total) {
+        ucp_reject_message(ep, "a request for data that was not announced");
+        return;
+    }
+    ucp_request_expect_no_answer(send);
+    ucs_list_remove(&send->entry.link); /* from `unreleased`, if the answer came first */
+    send->flags &= ~(UCP_REQUEST_UNMATCHED | UCP_REQUEST_OFFERS_DATA);
+    send->peer_id = clear.receive_id;
+    send->offset = 0;
+    send->total = clear.length;
+    send->trailer = 0;
+    if (clear.address != 0 && ucp_ep_path(ep, ucp_buffer_is_contiguous(&send->buffer))->can_copy) {
+        ucp_rendezvous_write(send, clear.address);
+    } else {
+        ucp_rendezvous_send_data(send);
+    }
+}
+
+void ucp_request_copy(ucp_request_t *request, uint64_t remote, bool is_put,
+                      void (*done)(uct_copy_t *copy, ucs_status_t status))
+{
+    uct_conn_t *conn = request->ep->open;
+
+    request->flags |= UCP_REQUEST_SENDING;
+    request->copy = (uct_copy_t){.local = request->buffer.data,
+                                 .remote = remote,
+                                 .length = request->total,
+                                 .done = done,
+                                 .is_put = is_put};
+    conn->transport->copy(conn, &request->copy);
+}
+
+/*
+ * A copy can learn of the peer's end before its last messages have been read, so it is left to
+ * the transport to report that end.
+ */
+ucp_request_t *ucp_request_copied(uct_copy_t *copy, ucs_status_t status)
+{
+    ucp_request_t *request = ucs_container_of(copy, ucp_request_t, copy);
+
+    request->flags &= ~UCP_REQUEST_SENDING;
+    return status == UCS_OK || status == UCS_ERR_UNSUPPORTED ? request : NULL;
+}

@@ -1,0 +1,30 @@
+/*
+ * Rendezvous: the sender has announced a message and keeps its data. Once the message is matched
+ * the receiver chooses how the data moves, and steps down to messages if a copy is refused.
+ */
+#ifndef UCP_PROTO_RENDEZVOUS_H
+#define UCP_PROTO_RENDEZVOUS_H
+
+#include <ucp/proto/receive.h>
+#include <ucp/proto/send.h>
+
+/* `receive` is adopted, and its `total` is how much of the data it takes. */
+void ucp_rendezvous_fetch(ucp_request_t *receive, uint64_t send_id, uint64_t address);
+
+/* Tells the sender to write to `address` or, if that is 0, to send DATA messages. */
+void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address);
+
+/* The sender's answers to that. */
+void ucp_rendezvous_send_data(ucp_request_t *send);
+void ucp_rendezvous_write(ucp_request_t *send, uint64_t address);
+
+/* Hands the first `total` bytes of the request's buffer to the transport's copy. */
+void ucp_request_copy(ucp_request_t *request, uint64_t remote, bool is_put,
+                      void (*done)(uct_copy_t *copy, ucs_status_t status));
+
+/* The request of a finished copy; NULL if the connection failed, whose end completes it. */
+ucp_request_t *ucp_request_copied(uct_copy_t *copy, ucs_status_t status);
+
+void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message);
+
+#endif

@@ -1,0 +1,32 @@
+/* Rendezvous get: the receiver copies the data out of the sender, and then tells it so. */
+#include <ucp/proto/rendezvous.h>
+
+#include <math.h>
+
+static double estimate(const ucp_path_t *path, size_t length)
+{
+    const uct_costs_t *costs = &path->costs;
+
+    return path->can_copy
+               ? 2 * costs->latency + costs->copy_overhead + (double)length / costs->get_bandwidth
+               : INFINITY;
+}
+
+static void on_copied(uct_copy_t *copy, ucs_status_t status)
+{
+    ucp_request_t *receive = ucp_request_copied(copy, status);
+
+    if (receive != NULL && status != UCS_OK) {
+        ucp_rendezvous_stream.fetch(receive);
+    } else if (receive != NULL) {
+        ucp_send_done(receive->ep, receive->peer_id, UCS_OK, 0);
+        ucp_request_settle(receive);
+    }
+}
+
+static void fetch(ucp_request_t *receive)
+{
+    ucp_request_copy(receive, receive->copy.remote, false, on_copied);
+}
+
+const ucp_protocol_t ucp_rendezvous_get = {"rendezvous get", estimate, .fetch = fetch};

@@ -1,0 +1,266 @@
+#include <ucp/proto/select.h>
+
+#include <math.h>
+#include <string.h>
+
+#define CLEAR_WIN 0.9 /* a less simple protocol must take under this share of the time */
+#define FIXED_RNDV_THRESH (64 * UCS_KIB)
+#define EARLY_COPY_BANDWIDTH 5e9 /* into fresh memory, and out again */
+#define EARLY_SHARE 0.5
+
+/* Simplest first. */
+static const ucp_protocol_t *const protocols[] = {&ucp_eager_inline, &ucp_eager_streamed,
+                                                  &ucp_rendezvous_stream, &ucp_rendezvous_get,
+                                                  &ucp_rendezvous_put};
+
+static const ucs_syntax_t threshold_syntax = {
+    .description = "a size such as 8192, 8k or 1.5m, or inf or auto",
+    .parse = ucs_parse_size,
+    .keywords = ucs_keywords_auto,
+    .highest = UCS_SIZE_INF,
+};
+
+enum { INTRA, INTER };
+
+static bool parse_threshold_pair(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
+{
+    static const char *const scopes[] = {[INTRA] = "intra", [INTER] = "inter", NULL};
+    static const ucs_syntax_t scope_syntax = {.keywords = scopes};
+    ucs_items_t items = {.rest = text};
+    size_t sizes[] = {UCS_SIZE_AUTO, UCS_SIZE_AUTO, UCS_SIZE_AUTO};
+    enum { BOTH = INTER + 1 };
+    unsigned seen = 0;
+
+    (void)syntax;
+    while (ucs_items_next(&items)) {
+        char *colon = strchr(items.item, ':');
+        ucs_value_t scope = {.keyword = BOTH};
+        ucs_value_t size;
+
+        if (colon != NULL) {
+            *colon = '\0';
+        }
+        if ((colon != NULL && !ucs_parse_keyword(&scope_syntax, ucs_trim(items.item), &scope)) ||
+            !ucs_parse_size(&threshold_syntax, colon ? ucs_trim(colon + 1) : items.item, &size) ||
+            (seen & UCS_BIT(scope.keyword))) {
+            return false;
+        }
+        seen |= UCS_BIT(scope.keyword);
+        sizes[scope.keyword] = size.size;
+    }
+    value->pair[INTRA] = sizes[(seen & UCS_BIT(INTRA)) ? INTRA : BOTH];
+    value->pair[INTER] = sizes[(seen & UCS_BIT(INTER)) ? INTER : BOTH];
+    return seen != 0 && !items.excluded && !items.too_long;
+}
+
+static const ucs_setting_t proto_enable = {
+    .name = "PROTO_ENABLE",
+    .default_text = "y",
+    .syntax = &ucs_syntax_switch,
+    .help = "Choose protocols by their estimated time. With n, rendezvous starts at a fixed 64k, "
+            "and the receiver reads the data itself wherever it can.",
+};
+
+static const ucs_setting_t proto_info = {
+    .name = "PROTO_INFO",
+    .default_text = "n",
+    .syntax = &ucs_syntax_switch,
+    .help = "Log the protocol for each range of sizes when a path is first used, and why a faster "
+            "path was passed over.",
+};
+
+static const ucs_setting_t rndv_thresh = {
+    .name = "RNDV_THRESH",
+    .default_text = "auto",
+    .syntax = &(const ucs_syntax_t){.description = "a size, inf or auto; or one for each scope, as "
+                                                   "in intra:8k,inter:auto",
+                                    .parse = parse_threshold_pair},
+    .help = "The size from which a message's data waits at the sender until it has been matched. "
+            "intra is for self and sm, and inter for network transports.",
+};
+
+static const char *const scheme_names[] = {"auto",     "am",        "get_zcopy", "get_ppln",
+                                           "rkey_ptr", "put_zcopy", "put_ppln",  NULL};
+static const ucp_protocol_t *const schemes[] = {NULL,
+                                                &ucp_rendezvous_stream,
+                                                &ucp_rendezvous_get,
+                                                &ucp_rendezvous_get,
+                                                &ucp_rendezvous_get,
+                                                &ucp_rendezvous_put,
+                                                &ucp_rendezvous_put};
+
+static const ucs_setting_t rndv_scheme = {
+    .name = "RNDV_SCHEME",
+    .default_text = "auto",
+    .syntax = &(const ucs_syntax_t){.description = "auto, get_zcopy, put_zcopy or am (also "
+                                                   "get_ppln, put_ppln and rkey_ptr)",
+                                    .parse = ucs_parse_keyword,
+                                    .keywords = scheme_names},
+    .help = "How this worker receives rendezvous data: it reads it (get), the sender writes it "
+            "(put), or it comes as messages (am). Where a copy is impossible it comes as messages.",
+};
+
+static const ucs_setting_t zcopy_thresh = {
+    .name = "ZCOPY_THRESH",
+    .default_text = "auto",
+    .syntax = &threshold_syntax,
+    .help = "The size from which data skips the library's buffers: tcp writes from the caller's "
+            "memory, and a put or get over sm uses the single copy.",
+};
+
+static const ucs_setting_t seg_size = {
+    .name = "SEG_SIZE",
+    .default_text = "auto",
+    .syntax = &(const ucs_syntax_t){.description = "a size from 256 to 16m, or auto",
+                                    .parse = ucs_parse_size,
+                                    .keywords = ucs_keywords_auto,
+                                    .lowest = 256,
+                                    .highest = UCT_MAX_PAYLOAD},
+    .help = "The longest piece that is copied through a transport's buffer. A transport's own "
+            "limit still holds.",
+};
+
+ucs_setting_group_t ucp_select_settings = {&proto_enable, &proto_info, &rndv_thresh, &rndv_scheme,
+                                           &zcopy_thresh, &seg_size,   NULL};
+
+bool ucp_paths_are_shown(const ucs_config_t *config)
+{
+    return ucs_config_get(config, &proto_info).enabled;
+}
+
+double ucp_path_transfer_time(const ucp_path_t *path, size_t length, size_t piece)
+{
+    const uct_costs_t *costs = &path->costs;
+    /* The receiver's copy of the last piece overlaps nothing. */
+    double tail = costs->pipeline_piece != 0 ? (double)ucs_min(length, piece) : 0;
+    double further_pieces = length > piece ? (double)(length - piece) / (double)piece : 0;
+
+    return costs->latency + further_pieces * costs->overhead +
+           ((double)length + tail) / costs->bandwidth;
+}
+
+double ucp_early_arrival_time(size_t length)
+{
+    return EARLY_SHARE * (double)length / EARLY_COPY_BANDWIDTH;
+}
+
+typedef struct {
+    const ucp_path_t *path;
+    size_t rendezvous_from;       /* may be UCS_SIZE_AUTO */
+    const ucp_protocol_t *scheme; /* NULL: any */
+} rules_t;
+
+static bool is_allowed(const rules_t *rules, const ucp_protocol_t *protocol, size_t length)
+{
+    bool is_rendezvous = protocol->fetch != NULL;
+
+    if (is_rendezvous && rules->scheme != NULL && protocol != rules->scheme) {
+        return false;
+    }
+    return rules->rendezvous_from == UCS_SIZE_AUTO ||
+           is_rendezvous == (length >= rules->rendezvous_from);
+}
+
+static const ucp_protocol_t *choose(const rules_t *rules, size_t length)
+{
+    const ucp_protocol_t *best = NULL;
+    double best_time = INFINITY;
+
+    for (size_t i = 0; i < UCS_ARRAY_LENGTH(protocols); i++) {
+        double time = protocols[i]->estimate(rules->path, length);
+
+        if (time < CLEAR_WIN * best_time && is_allowed(rules, protocols[i], length)) {
+            best = protocols[i];
+            best_time = time;
+        }
+    }
+    return best;
+}
+
+/* Doubles until the choice changes, then bisects. */
+static size_t end_of_range(const rules_t *rules, size_t start)
+{
+    const ucp_protocol_t *protocol = choose(rules, start);
+    size_t inside = start;
+    size_t outside = start + 1;
+
+    while (choose(rules, outside) == protocol) {
+        if (outside > PTRDIFF_MAX / 2) {
+            return SIZE_MAX;
+        }
+        inside = outside;
+        outside *= 2;
+    }
+    while (outside - inside > 1) {
+        size_t middle = inside + (outside - inside) / 2;
+
+        *(choose(rules, middle) == protocol ? &inside : &outside) = middle;
+    }
+    return inside;
+}
+
+static void fill_table(ucp_table_t *table, const rules_t *rules)
+{
+    size_t start = 0;
+
+    for (size_t i = 0; i == 0 || start != 0; i++) {
+        table->ranges[i].protocol = choose(rules, start);
+        table->ranges[i].longest = i + 1 < UCP_MAX_RANGES ? end_of_range(rules, start) : SIZE_MAX;
+        start = table->ranges[i].longest + 1;
+    }
+}
+
+/* The length at which a copy's fixed cost, paid twice to check the key, equals the messages'. */
+static size_t copy_break_even(const uct_costs_t *costs)
+{
+    return (size_t)(2 * costs->copy_overhead * costs->bandwidth);
+}
+
+static size_t unless_auto(size_t setting, size_t automatic)
+{
+    return setting != UCS_SIZE_AUTO ? setting : automatic;
+}
+
+void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy)
+{
+    const ucs_config_t *config = iface->params.config;
+    size_t zcopy = ucs_config_get(config, &zcopy_thresh).size;
+    rules_t rules = {
+        path, ucs_config_get(config, &rndv_thresh).pair[iface->transport->is_local ? INTRA : INTER],
+        schemes[ucs_config_get(config, &rndv_scheme).keyword]};
+
+    *path = (ucp_path_t){iface->costs, can_copy, SIZE_MAX, .rma_copy_from = SIZE_MAX};
+    path->costs.max_send = ucs_min(path->costs.max_send, ucs_config_get(config, &seg_size).size);
+    if (iface->transport->send_zcopy != NULL) {
+        path->zcopy_from = ucs_max(1, unless_auto(zcopy, iface->costs.zcopy_from));
+    }
+    if (can_copy) {
+        path->rma_copy_from = unless_auto(zcopy, copy_break_even(&iface->costs));
+    }
+    if (!ucs_config_get(config, &proto_enable).enabled) {
+        rules.rendezvous_from = unless_auto(rules.rendezvous_from, FIXED_RNDV_THRESH);
+        rules.scheme = rules.scheme != NULL ? rules.scheme : &ucp_rendezvous_get;
+    }
+    if (!can_copy) {
+        rules.scheme = &ucp_rendezvous_stream;
+    }
+    fill_table(&path->sends, &rules);
+    rules.rendezvous_from = 0;
+    fill_table(&path->fetches, &rules);
+}
+
+void ucp_path_print(const ucp_path_t *path, FILE *stream)
+{
+    size_t start = 0;
+
+    for (size_t i = 0; i == 0 || start != 0; i++) {
+        size_t longest = path->sends.ranges[i].longest;
+        char end[24] = "inf";
+
+        if (longest != SIZE_MAX) {
+            snprintf(end, sizeof(end), "%zu", longest);
+        }
+        fprintf(stream, "# %12zu..%-10s %s\n", start, end, path->sends.ranges[i].protocol->name);
+        start = longest + 1;
+    }
+}

@@ -1,0 +1,82 @@
+/* The choice of a protocol for each length: by estimated time, or as the settings say. */
+#ifndef UCP_PROTO_SELECT_H
+#define UCP_PROTO_SELECT_H
+
+#include <uct/uct.h>
+
+struct ucp_path;
+struct ucp_request;
+
+typedef struct {
+    const char *name;
+    /* One-way seconds; INFINITY if the protocol cannot carry this length on this path. */
+    double (*estimate)(const struct ucp_path *path, size_t length);
+    /* Eager protocols have a sender's step; rendezvous ones, the receiver's way to start. */
+    ucs_status_t (*send)(struct ucp_request *request);
+    void (*fetch)(struct ucp_request *receive);
+} ucp_protocol_t;
+
+extern const ucp_protocol_t ucp_eager_inline, ucp_eager_streamed, ucp_rendezvous_stream,
+    ucp_rendezvous_get, ucp_rendezvous_put;
+
+enum { UCP_MAX_RANGES = 8 };
+
+/* Ascending; the last range ends at SIZE_MAX. */
+typedef struct {
+    struct {
+        size_t longest;
+        const ucp_protocol_t *protocol;
+    } ranges[UCP_MAX_RANGES];
+} ucp_table_t;
+
+/* A transport, with or without its one-sided copy. */
+typedef struct ucp_path {
+    uct_costs_t costs;
+    bool can_copy;
+    size_t zcopy_from;    /* SIZE_MAX if the transport cannot borrow */
+    size_t rma_copy_from; /* the length from which a put or get uses the copy */
+    ucp_table_t sends;
+    ucp_table_t fetches; /* for a rendezvous, whatever made the sender choose one */
+} ucp_path_t;
+
+extern ucs_setting_group_t ucp_select_settings;
+
+void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy);
+void ucp_path_print(const ucp_path_t *path, FILE *stream);
+bool ucp_paths_are_shown(const ucs_config_t *config);
+
+static inline const ucp_protocol_t *ucp_table_find(const ucp_table_t *table, size_t length)
+{
+    size_t i = 0;
+
+    while (length > table->ranges[i].longest) {
+        i++;
+    }
+    return table->ranges[i].protocol;
+}
+
+/* About a quarter of a payload, so that the sender's copy overlaps the receiver's. */
+static inline size_t ucp_path_piece(const ucp_path_t *path, size_t length)
+{
+    size_t quarter = ucs_align_up(length / 4, UCS_CACHE_LINE);
+
+    return path->costs.pipeline_piece == 0
+               ? path->costs.max_send
+               : ucs_clamp(quarter, path->costs.pipeline_piece, path->costs.max_send);
+}
+
+/* One-way seconds for a payload that goes as messages, in pieces of this size. */
+double ucp_path_transfer_time(const ucp_path_t *path, size_t length, size_t piece);
+
+/* The same, in the pieces that a sender would choose. */
+static inline double ucp_path_stream_time(const ucp_path_t *path, size_t length)
+{
+    return ucp_path_transfer_time(path, length,
+                                  length >= path->zcopy_from ? path->costs.max_zcopy
+                                                             : ucp_path_piece(path, length));
+}
+
+/* What an eager message loses, on average, by arriving before its receive. */
+double ucp_early_arrival_time(size_t length);
+
+#endif

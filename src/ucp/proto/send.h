@@ -1,0 +1,105 @@
+/*
+ * The sending side. A request waits in one of its endpoint's queues and is asked to `step` while
+ * the transport has room. It completes once the transport has let go of it and no answer is due.
+ */
+#ifndef UCP_PROTO_SEND_H
+#define UCP_PROTO_SEND_H
+
+#include <ucp/core/ep.h>
+
+/* Queues an adopted request, connects if need be, and sends at once what can be. */
+void ucp_send_post(ucp_request_t *request, ucp_queue_t queue,
+                   ucs_status_t (*step)(ucp_request_t *request));
+
+/* Sends a message that is only a header. Out of memory fails the endpoint. */
+void ucp_send_control(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header);
+void ucp_send_done(ucp_ep_h ep, uint64_t id, ucs_status_t status, uint64_t value);
+
+/* Sends what waits. May run callbacks, so the worker must be dispatching. */
+void ucp_send_resume(ucp_ep_h ep);
+/* Only completes what the transport has let go of. */
+void ucp_send_collect_released(ucp_ep_h ep);
+
+/* Gives the request an id for the peer to answer by. */
+ucs_status_t ucp_request_expect_answer(ucp_request_t *request);
+void ucp_request_expect_no_answer(ucp_request_t *request);
+
+/* Completes the request, unless it is still being sent or an answer is due. */
+void ucp_request_settle(ucp_request_t *request);
+
+/* The result of a step that has handed its request to the transport's copy. */
+#define UCP_STEP_DETACHED UCS_ERR_NO_PROGRESS
+
+/* One step: the next piece of the request's bytes, under this header. */
+ucs_status_t ucp_send_piece(ucp_request_t *request, uct_header_t header);
+
+/* A step's result for a transport's, when that was the request's last message. */
+static inline ucs_status_t ucp_step_result(ucs_status_t sent)
+{
+    return sent == UCS_INPROGRESS ? UCS_OK : sent;
+}
+
+/* uct_pack_t for a request: its data, and then its trailer. Moves its offset on. */
+size_t ucp_send_pack(void *source, void *to, size_t room);
+
+/* The steps of a message with an envelope, whose id is UCP_MSG_EAGER or UCP_MSG_ANNOUNCE. */
+ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id);
+
+/* The first step of tagged and active messages, which chooses their protocol. */
+ucs_status_t ucp_send_message(ucp_request_t *request);
+
+/* Makes the adopted request of a public send. If that is NULL, returns the call's result. */
+ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, uint64_t feature, const char *call, const void *data,
+                                size_t count, const ucp_request_param_t *param,
+                                ucp_direction_t direction, ucp_request_t **request_p);
+
+void ucp_send_cancel(ucp_request_t *request);
+
+void ucp_on_writable(uct_conn_t *conn);
+
+/* Whether bytes can go as one message now, overtaking nothing. A gathered one needs a request. */
+UCS_INLINE bool ucp_send_is_direct(ucp_ep_h ep, ucp_service_t service, size_t length)
+{
+    return length < ep->inline_below[service] && ep->credit[service] > 0 &&
+           ucs_list_is_empty(&ep->queues[UCP_QUEUE_SENDS]) && ep->worker->spare_requests != NULL;
+}
+
+/* The result of a public call whose message the transport has gathered, and not yet written. */
+ucs_status_ptr_t ucp_send_return_gathered(ucp_ep_h ep, const ucp_request_param_t *param);
+
+/* The hot path of the three services. False if the message needs a request after all. */
+UCS_INLINE bool ucp_send_bytes_directly(ucp_ep_h ep, ucp_service_t service, ucp_key_t key,
+                                        const void *data, size_t length,
+                                        const ucp_request_param_t *param, ucs_status_ptr_t *result)
+{
+    uct_header_t header = {&key, service == UCP_SERVICE_STREAM ? 0 : sizeof(key), service};
+    ucs_status_t status;
+
+    if (!ucp_send_is_direct(ep, service, length)) {
+        return false;
+    }
+    status = ep->open->transport->send(ep->open, header, data, length);
+    if (ucs_unlikely(status == UCS_ERR_NO_RESOURCE)) {
+        return false;
+    }
+    ep->credit[service] -= (int64_t)length;
+    *result = ucs_likely(status == UCS_OK) ? ucp_request_skip(ep->worker, param)
+                                           : ucp_send_return_gathered(ep, param);
+    return true;
+}
+
+UCS_INLINE bool ucp_send_directly(ucp_ep_h ep, ucp_service_t service, ucp_key_t key,
+                                  const void *data, size_t count, const ucp_request_param_t *param,
+                                  ucs_status_ptr_t *result)
+{
+    size_t length;
+
+    return ucp_is_plain(data, count, param, &length) &&
+           ucp_send_bytes_directly(ep, service, key, data, length, param, result);
+}
+
+/* Posts a started send to the sends queue, and gives the public call's result. */
+ucs_status_ptr_t ucp_send_finish_call(ucp_request_t *request, const ucp_request_param_t *param,
+                                      ucs_status_t (*step)(ucp_request_t *request));
+
+#endif

@@ -1,0 +1,89 @@
+#include <ucp/proto/stored.h>
+
+#include <stdlib.h>
+#include <ucp/proto/credit.h>
+#include <ucp/proto/rendezvous.h>
+#include <ucp/wireup/wireup.h>
+
+ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucs_list_t *list, size_t size, size_t alignment)
+{
+    size_t slack = alignment > _Alignof(ucp_stored_t) ? alignment : 0;
+    char *memory = size < PTRDIFF_MAX / 2 ? malloc(sizeof(ucp_stored_t) + slack + size) : NULL;
+    size_t padding = -((uintptr_t)memory + sizeof(ucp_stored_t)) & (alignment - 1);
+    ucp_stored_t *stored;
+
+    if (memory == NULL) {
+        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, "this process has no memory for one of its messages");
+        return NULL;
+    }
+    stored = (ucp_stored_t *)(void *)(memory + padding);
+    *stored = (ucp_stored_t){
+        .worker = ep->worker, .length = size, .size = size, .padding = (uint32_t)padding};
+    ucs_list_append(list, &stored->link);
+    ep->worker->held += size;
+    return stored;
+}
+
+ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_envelope_t *envelope,
+                                bool is_announced, ucp_send_nbx_callback_t on_arrival)
+{
+    bool is_am = envelope->service == UCP_SERVICE_AM;
+    size_t size =
+        (is_announced ? 0 : envelope->length) + (is_am ? envelope->key.am.header_length : 0);
+    ucp_stored_t *stored = ucp_stored_new(ep, list, size, is_am ? ep->worker->am_alignment : 1);
+
+    if (stored == NULL) {
+        return NULL;
+    }
+    ep->arriving = ucp_request_start_internal(ep->worker, on_arrival, stored);
+    if (ep->arriving == NULL) {
+        ucp_stored_free(stored);
+        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, "this process is out of memory");
+        return NULL;
+    }
+    ucp_buffer_wrap(&ep->arriving->buffer, ucp_stored_body(stored), size);
+    ucp_ep_adopt(ep, &ep->services, ep->arriving);
+    ep->references++;
+    stored->ep = ep;
+    stored->entry.key = envelope->key.word;
+    stored->length = envelope->length;
+    stored->send_id = envelope->id;
+    stored->address = envelope->address;
+    stored->status = UCS_INPROGRESS;
+    stored->is_announced = is_announced;
+    return stored;
+}
+
+void ucp_stored_free(ucp_stored_t *stored)
+{
+    ucp_worker_h worker = stored->worker;
+
+    ucs_list_remove(&stored->link);
+    worker->held -= stored->size;
+    if (stored->ep != NULL) {
+        ucp_ep_drop_reference(stored->ep);
+    }
+    free((char *)stored - stored->padding);
+    if (ucs_unlikely(!ucs_list_is_empty(&worker->starved_eps))) {
+        ucp_credit_feed_starved(worker);
+    }
+}
+
+void ucp_stored_free_all(ucs_list_t *list)
+{
+    ucs_list_for_each (link, list) {
+        ucp_stored_free(ucp_stored_at(link));
+    }
+}
+
+void ucp_stored_receive(ucp_stored_t *stored, ucp_request_t *receive)
+{
+    if (stored->status != UCS_OK) {
+        ucp_request_complete(receive, stored->status);
+    } else if (stored->is_announced) {
+        ucp_receive_announced(stored->ep, receive, stored->length, stored->send_id,
+                              stored->address);
+    } else {
+        ucp_receive_whole(receive, ucp_stored_body(stored), stored->length);
+    }
+}

@@ -1,0 +1,105 @@
+/*
+ * The messages of the protocol layer, in the host's byte order. Requests are named by ids from
+ * the sender's id table. UCP_WIRE_VERSION covers this file, and is checked when connecting.
+ */
+#ifndef UCP_PROTO_WIRE_H
+#define UCP_PROTO_WIRE_H
+
+#include <assert.h>
+#include <uct/uct.h>
+
+enum { UCP_WIRE_VERSION = 1 };
+
+/* The kinds of traffic that have credits of their own. */
+typedef enum { UCP_SERVICE_TAG, UCP_SERVICE_AM, UCP_SERVICE_STREAM, UCP_SERVICES } ucp_service_t;
+
+/* The body of a tagged message is its data; of an active message, its data and then its header. */
+typedef enum {
+    UCP_MSG_TAG = UCP_SERVICE_TAG,       /* a key; the whole body */
+    UCP_MSG_AM = UCP_SERVICE_AM,         /* the same */
+    UCP_MSG_STREAM = UCP_SERVICE_STREAM, /* no header; some bytes */
+    UCP_MSG_EAGER,                       /* an envelope; the first piece of the body */
+    UCP_MSG_ANNOUNCE,                    /* the same, but the body leaves out the data */
+    UCP_MSG_MORE,                        /* no header; the next piece of that body */
+    UCP_MSG_CLEAR,                       /* ucp_clear_t: send the announced data */
+    UCP_MSG_DATA,                        /* an id; the next piece for that request */
+    UCP_MSG_DONE,                        /* ucp_done_t */
+    UCP_MSG_CANCEL,                      /* an id: forget that message, if it is unmatched */
+    UCP_MSG_CREDIT,                      /* ucp_grant_t */
+    UCP_MSG_PUT,                         /* ucp_access_t; the bytes */
+    UCP_MSG_GET,                         /* ucp_get_t */
+    UCP_MSG_ATOMIC,                      /* ucp_atomic_t */
+    UCP_MSG_FLUSH,                       /* an id, to answer with the result of earlier writes */
+    UCP_MSG_CLOSE,                       /* this end has closed, and still receives */
+    UCP_MSG_GOODBYE,                     /* this end is going away */
+    UCP_MSG_NOP,
+    UCP_MSG_COUNT
+} ucp_message_id_t;
+
+/* A tag, or what describes an active message. */
+typedef union {
+    uint64_t word;
+    struct {
+        uint16_t id;
+        uint16_t wants_reply;
+        uint32_t header_length;
+    } am;
+} ucp_key_t;
+
+typedef struct {
+    ucp_key_t key;
+    uint64_t length;  /* of the data */
+    uint64_t id;      /* of a send that waits for DONE or CLEAR; else UCS_NO_ID */
+    uint64_t address; /* of announced data that a copy may read; else 0 */
+    uint64_t service;
+} ucp_envelope_t;
+
+typedef struct {
+    uint64_t send_id;
+    uint64_t receive_id;
+    uint64_t length;
+    uint64_t address; /* where a copy may write; 0 asks for DATA messages */
+} ucp_clear_t;
+
+typedef struct {
+    uint64_t id;
+    int64_t status;
+    uint64_t value; /* what an atomic fetched */
+} ucp_done_t;
+
+typedef struct {
+    uint64_t service;
+    uint64_t bytes; /* 0: the receiver's budget is spent */
+} ucp_grant_t;
+
+typedef struct {
+    uint32_t slot;
+    uint8_t op; /* these three: of an atomic */
+    uint8_t width;
+    uint16_t is_signal;
+    uint64_t secret;
+    uint64_t address;
+} ucp_access_t;
+
+typedef struct {
+    ucp_access_t access;
+    uint64_t length;
+    uint64_t id;
+} ucp_get_t;
+
+typedef struct {
+    ucp_access_t access;
+    uint64_t operand;
+    uint64_t replacement; /* of a compare-and-swap */
+    uint64_t id;          /* UCS_NO_ID if nothing is fetched */
+} ucp_atomic_t;
+
+static_assert(sizeof(ucp_key_t) == sizeof(uint64_t), "a key is as wide as a tag");
+static_assert(sizeof(ucp_access_t) == 24, "no padding travels");
+static_assert(sizeof(ucp_envelope_t) <= UCT_MAX_HEADER, "an envelope is a header");
+static_assert(sizeof(ucp_atomic_t) <= UCT_MAX_HEADER, "an atomic is a header");
+
+#define UCP_HEADER(id, value) ((uct_header_t){&(value), sizeof(value), (id)})
+#define UCP_NO_HEADER(id) ((uct_header_t){NULL, 0, (id)})
+
+#endif

@@ -1,0 +1,181 @@
+/* Atomics. The target's CPU, or ours on mapped memory, applies every one, so all are coherent. */
+#include <ucp/rma/rma.h>
+
+#include <inttypes.h>
+#include <string.h>
+#include <ucp/proto/send.h>
+
+static uint64_t combine(uint64_t old, const ucp_atomic_t *atomic)
+{
+    switch (atomic->access.op) {
+    case UCP_ATOMIC_OP_ADD:
+        return old + atomic->operand;
+    case UCP_ATOMIC_OP_CSWAP:
+        return old == atomic->operand ? atomic->replacement : old;
+    case UCP_ATOMIC_OP_AND:
+        return old & atomic->operand;
+    case UCP_ATOMIC_OP_OR:
+        return old | atomic->operand;
+    case UCP_ATOMIC_OP_XOR:
+        return old ^ atomic->operand;
+    default:
+        return atomic->operand;
+    }
+}
+
+uint64_t ucp_atomic_apply(void *word, const ucp_atomic_t *atomic)
+{
+    _Atomic uint64_t *wide = word;
+    _Atomic uint32_t *narrow = word;
+    uint64_t old;
+
+    if (atomic->access.width == sizeof(uint32_t)) {
+        uint32_t narrow_old = *narrow;
+
+        while (!atomic_compare_exchange_weak(narrow, &narrow_old,
+                                             (uint32_t)combine(narrow_old, atomic))) {
+        }
+        return narrow_old;
+    }
+    if (atomic->access.op == UCP_ATOMIC_OP_ADD) {
+        return atomic_fetch_add(wide, atomic->operand); /* never retries under contention */
+    }
+    old = *wide;
+    while (!atomic_compare_exchange_weak(wide, &old, combine(old, atomic))) {
+    }
+    return old;
+}
+
+static uint64_t load_word(const void *from, size_t width)
+{
+    uint32_t narrow = 0;
+    uint64_t wide = 0;
+
+    memcpy(width == sizeof(narrow) ? (void *)&narrow : (void *)&wide, from, width);
+    return narrow | wide;
+}
+
+static void store_word(void *to, size_t width, uint64_t wide)
+{
+    uint32_t narrow = (uint32_t)wide;
+
+    memcpy(to, width == sizeof(narrow) ? (void *)&narrow : (void *)&wide, width);
+}
+
+void ucp_atomic_store_result(ucp_request_t *request, uint64_t value)
+{
+    store_word(request->buffer.data, request->buffer.length, value);
+}
+
+void ucp_atomic_send(ucp_ep_h ep, ucp_queue_t queue, const ucp_atomic_t *atomic)
+{
+    ucp_rma_note_activity(ep);
+    ucp_send_control(ep, queue, UCP_HEADER(UCP_MSG_ATOMIC, *atomic));
+}
+
+ucs_status_t ucp_atomic_check(ucp_rkey_h rkey, const ucp_atomic_t *atomic, unsigned rights)
+{
+    if (atomic->access.address % atomic->access.width != 0) {
+        return ucs_refuse(UCS_ERR_INVALID_PARAM,
+                          "the word at 0x%" PRIx64 " is not aligned to %u bytes",
+                          atomic->access.address, atomic->access.width);
+    }
+    return ucp_rkey_check(rkey, atomic->access.address, atomic->access.width, rights);
+}
+
+static ucs_status_t step_fetch(ucp_request_t *request)
+{
+    uct_conn_t *conn = request->ep->open;
+    ucs_status_t status = ucp_request_expect_answer(request);
+
+    request->rma.atomic.id = request->id;
+    if (status == UCS_OK) {
+        status = ucp_step_result(
+            conn->transport->send(conn, UCP_HEADER(UCP_MSG_ATOMIC, request->rma.atomic), NULL, 0));
+    }
+    if (status == UCS_OK) {
+        request->flags = (request->flags & ~UCP_REQUEST_UNMATCHED) | UCP_REQUEST_FETCHES;
+        ucp_rma_hold_fence(request);
+    }
+    return status;
+}
+
+static ucs_status_t describe(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *operand, size_t count,
+                             const void *reply, const ucp_request_param_t *param,
+                             ucp_atomic_t *atomic)
+{
+    size_t width = 0;
+
+    if (count != 1 || !ucp_is_plain(operand, count, param, &width) ||
+        (width != sizeof(uint32_t) && width != sizeof(uint64_t)) ||
+        (unsigned)opcode >= UCP_ATOMIC_OP_LAST ||
+        (opcode == UCP_ATOMIC_OP_CSWAP && reply == NULL)) {
+        return ucs_refuse(UCS_ERR_INVALID_PARAM,
+                          "an atomic needs a known operation, one contiguous element of 4 or 8 "
+                          "bytes and, to compare and swap, a reply buffer");
+    }
+    atomic->access.op = (uint8_t)opcode;
+    atomic->access.width = (uint8_t)width;
+    atomic->operand = load_word(operand, width);
+    atomic->replacement = opcode == UCP_ATOMIC_OP_CSWAP ? load_word(reply, width) : 0;
+    return ucp_context_require(ep->worker->context,
+                               width == sizeof(uint32_t) ? UCP_FEATURE_AMO32 : UCP_FEATURE_AMO64,
+                               "an atomic of this width");
+}
+
+static ucs_status_ptr_t post(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *atomic, void *reply,
+                             const ucp_request_param_t *param)
+{
+    char *word = ucp_rma_direct(ep, rkey, atomic->access.address);
+    ucp_request_t *request;
+
+    if (ep->status != UCS_OK) {
+        return ucp_request_refuse(ep->worker, param, ep->status);
+    }
+    if (word != NULL) {
+        uint64_t old = ucp_atomic_apply(word, atomic);
+
+        if (reply != NULL) {
+            store_word(reply, atomic->access.width, old);
+        }
+        return ucp_request_skip(ep->worker, param);
+    }
+    if (reply == NULL) {
+        ucp_atomic_send(ep, UCP_QUEUE_SENDS, atomic);
+        return ucp_request_skip(ep->worker, param);
+    }
+    request = ucp_request_start(ep->worker, param, UCP_REQUEST_SEND);
+    if (request == NULL) {
+        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+    }
+    ucp_buffer_wrap(&request->buffer, reply, atomic->access.width);
+    ucp_ep_adopt(ep, &ep->operations, request);
+    request->rma.atomic = *atomic;
+    ucp_rma_note_activity(ep);
+    return ucp_send_finish_call(request, param, step_fetch);
+}
+
+ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *buffer,
+                                   size_t count, uint64_t remote_addr, ucp_rkey_h rkey,
+                                   const ucp_request_param_t *param)
+{
+    void *reply = ucp_param_has(param, UCP_OP_ATTR_FIELD_REPLY_BUFFER) ? param->reply_buffer : NULL;
+    ucp_atomic_t atomic = {.access.address = remote_addr, .id = UCS_NO_ID};
+    ucs_status_t status = describe(ep, opcode, buffer, count, reply, param, &atomic);
+    ucs_status_ptr_t result;
+
+    if (status == UCS_OK) {
+        status = ucp_atomic_check(rkey, &atomic,
+                                  UCP_MEM_MAP_PROT_REMOTE_WRITE |
+                                      (reply != NULL ? UCP_MEM_MAP_PROT_REMOTE_READ : 0));
+    }
+    if (status != UCS_OK) {
+        return ucp_request_refuse(ep->worker, param, status);
+    }
+    atomic.access.slot = rkey->slot;
+    atomic.access.secret = rkey->secret;
+    ucp_worker_enter(ep->worker);
+    result = post(ep, rkey, &atomic, reply, param);
+    ucp_worker_leave(ep->worker);
+    return result;
+}

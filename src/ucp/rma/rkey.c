@@ -1,0 +1,183 @@
+/* Remote keys: a header that messages need, then a section for each transport that can do more. */
+#include <ucp/rma/rma.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucp/wireup/wireup.h>
+
+enum { KEY_MAGIC = 0x4b54 /* "TK" */, LONGEST_KEY = 255 };
+
+typedef struct {
+    uint16_t magic;
+    uint8_t version;
+    uint8_t size;
+    uint32_t checksum; /* of all that follows it */
+    uint32_t slot;
+    uint32_t rights;
+    uint64_t context_id;
+    uint64_t secret;
+    uint64_t address;
+    uint64_t length;
+} header_t;
+
+enum { SUMMED_FROM = offsetof(header_t, slot) };
+
+static_assert(sizeof(header_t) == 48, "the header is part of the key format");
+
+ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params, void **buffer_p,
+                           size_t *buffer_size_p)
+{
+    ucp_context_h context = memh->context;
+    size_t size = sizeof(header_t);
+    header_t *header;
+
+    if (UCP_PARAM(params, UCP_MEMH_PACK_PARAM_FIELD_FLAGS, flags, 0) & UCP_MEMH_PACK_FLAG_EXPORT) {
+        return ucs_refuse(UCS_ERR_UNSUPPORTED, "UCP_MEMH_PACK_FLAG_EXPORT is not supported");
+    }
+    header = malloc(LONGEST_KEY);
+    if (header == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    for (unsigned i = 0; i < context->domain_count; i++) {
+        const uct_transport_t *transport = context->domains[i]->transport;
+        char key[UCT_MAX_KEY];
+
+        if (transport->key_pack != NULL) {
+            size += ucp_section_write((char *)header + size, transport,
+                                      (uct_bytes_t){key, transport->key_pack(&memh->region, key)});
+        }
+    }
+    *header = (header_t){.magic = KEY_MAGIC,
+                         .version = UCP_WIRE_VERSION,
+                         .size = (uint8_t)size,
+                         .slot = memh->slot,
+                         .rights = memh->rights,
+                         .context_id = context->id,
+                         .secret = memh->secret,
+                         .address = (uintptr_t)memh->region.address,
+                         .length = memh->region.length};
+    header->checksum = ucp_checksum((char *)header + SUMMED_FROM, size - SUMMED_FROM);
+    *buffer_p = header;
+    *buffer_size_p = size;
+    return UCS_OK;
+}
+
+void ucp_memh_buffer_release(void *buffer, const ucp_memh_buffer_release_params_t *params)
+{
+    (void)params;
+    free(buffer);
+}
+
+static bool read_header(const char *packed, header_t *header)
+{
+    if (packed == NULL) {
+        return false;
+    }
+    memcpy(header, packed, SUMMED_FROM);
+    if (header->magic != KEY_MAGIC || header->version != UCP_WIRE_VERSION ||
+        header->size < sizeof(*header) ||
+        header->checksum != ucp_checksum(packed + SUMMED_FROM, header->size - SUMMED_FROM)) {
+        return false;
+    }
+    memcpy(header, packed, sizeof(*header));
+    return true;
+}
+
+static void unpack_section(ucp_ep_h ep, ucp_rkey_h rkey, uct_bytes_t sections)
+{
+    const uct_transport_t *transport = ep->open != NULL ? ep->open->transport : NULL;
+    uct_bytes_t section =
+        transport != NULL ? ucp_section_find(sections, transport) : (uct_bytes_t){0};
+
+    if (section.data == NULL || transport->key_unpack == NULL ||
+        transport->key_unpack(ep->open, section, rkey->length, &rkey->key) != UCS_OK) {
+        return;
+    }
+    rkey->transport = transport;
+    rkey->mapping = rkey->key.mapping;
+    if (rkey->mapping != NULL) {
+        rkey->stamp =
+            (const _Atomic uint64_t *)(void *)(rkey->mapping + rkey->key.mapping_size) - 1;
+    }
+}
+
+ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h *rkey_p)
+{
+    ucp_context_h context = ep->worker->context;
+    header_t header;
+    ucp_rkey_h rkey;
+    ucp_mem_h own;
+
+    if (!read_header(rkey_buffer, &header)) {
+        return ucs_refuse(UCS_ERR_INVALID_PARAM,
+                          "that is not a key from this version of Tagwire, or it is damaged");
+    }
+    rkey = malloc(sizeof(*rkey));
+    if (rkey == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    *rkey = (struct ucp_rkey){header.address, header.length, header.rights, header.slot,
+                              .secret = header.secret};
+    own =
+        header.context_id == context->id ? ucp_regions_slot(&context->regions, header.slot) : NULL;
+    if (own != NULL) {
+        rkey->mapping = (char *)(uintptr_t)header.address;
+        rkey->stamp = &own->secret;
+    } else {
+        ucp_worker_enter(ep->worker);
+        ucp_ep_connect(ep);
+        unpack_section(ep, rkey,
+                       (uct_bytes_t){(const char *)rkey_buffer + sizeof(header),
+                                     header.size - sizeof(header)});
+        ucp_worker_leave(ep->worker);
+    }
+    *rkey_p = rkey;
+    return UCS_OK;
+}
+
+void ucp_rkey_destroy(ucp_rkey_h rkey)
+{
+    if (rkey != NULL && rkey->transport != NULL) {
+        rkey->transport->key_release(&rkey->key);
+    }
+    free(rkey);
+}
+
+ucs_status_t ucp_rkey_refuse(ucp_rkey_h rkey, uint64_t address, size_t length, unsigned rights)
+{
+    if (rkey == NULL) {
+        return ucs_refuse(UCS_ERR_INVALID_PARAM, "a one-sided access needs a remote key");
+    }
+    if (!ucp_range_contains(rkey->address, rkey->length, address, length)) {
+        return ucs_refuse(UCS_ERR_INVALID_ADDR,
+                          "%zu bytes at 0x%" PRIx64 " are outside the key's %zu at 0x%" PRIx64,
+                          length, address, rkey->length, rkey->address);
+    }
+    return ucs_refuse(UCS_ERR_REJECTED, "the region at 0x%" PRIx64 " %s", rkey->address,
+                      (rkey->rights & rights) == rights ? "has been unmapped"
+                      : (rights & ~rkey->rights & UCP_MEM_MAP_PROT_REMOTE_WRITE)
+                          ? "was mapped without UCP_MEM_MAP_PROT_REMOTE_WRITE"
+                          : "was mapped without UCP_MEM_MAP_PROT_REMOTE_READ");
+}
+
+ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t raddr, void **addr_p)
+{
+    if (rkey->mapping == NULL || !ucp_range_contains(rkey->address, rkey->length, raddr, 1)) {
+        return UCS_ERR_INVALID_ADDR;
+    }
+    *addr_p = rkey->mapping + (raddr - rkey->address);
+    return UCS_OK;
+}
+
+ucs_status_t ucp_rkey_compare(ucp_worker_h worker, ucp_rkey_h rkey1, ucp_rkey_h rkey2,
+                              const ucp_rkey_compare_params_t *params, int *result)
+{
+    (void)worker;
+    (void)params;
+    if (rkey1 == NULL || rkey2 == NULL || result == NULL) {
+        return ucs_refuse(UCS_ERR_INVALID_PARAM, "ucp_rkey_compare needs two keys and a result");
+    }
+    *result = (rkey1->secret > rkey2->secret) - (rkey1->secret < rkey2->secret);
+    return UCS_OK;
+}

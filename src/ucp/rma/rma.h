@@ -1,0 +1,88 @@
+/*
+ * One-sided access. Memory that is mapped here is used with plain loads and stores; other memory by
+ * the transport's copy, or else by messages that the target serves in its progress.
+ */
+#ifndef UCP_RMA_RMA_H
+#define UCP_RMA_RMA_H
+
+#include <ucp/core/ep.h>
+
+struct ucp_rkey {
+    uint64_t address;
+    size_t length;
+    unsigned rights;
+    uint32_t slot;
+    uint64_t secret;
+    char *mapping;                    /* the region's first byte in this process, or NULL */
+    const _Atomic uint64_t *stamp;    /* with a mapping: equals the secret while the region lasts */
+    const uct_transport_t *transport; /* that unpacked `key`, or NULL */
+    uct_key_t key;
+};
+
+/* Whether nothing is under way that a later access could overtake. */
+static inline bool ucp_rma_is_quiet(ucp_ep_h ep)
+{
+    return ep->rma.unfinished == 0 && ep->rma.written == ep->rma.flushed &&
+           ucs_list_is_empty(&ep->queues[UCP_QUEUE_SENDS]) &&
+           ucs_list_is_empty(&ep->queues[UCP_QUEUE_CONTROL]);
+}
+
+ucs_status_t ucp_rkey_refuse(ucp_rkey_h rkey, uint64_t address, size_t length, unsigned rights);
+
+/* Checks an access against the key. A refusal is logged. */
+UCS_INLINE ucs_status_t ucp_rkey_check(ucp_rkey_h rkey, uint64_t address, size_t length,
+                                       unsigned rights)
+{
+    if (ucs_likely(rkey != NULL &&
+                   ucp_range_contains(rkey->address, rkey->length, address, length) &&
+                   (rkey->rights & rights) == rights &&
+                   (rkey->mapping == NULL ||
+                    atomic_load_explicit(rkey->stamp, memory_order_relaxed) == rkey->secret))) {
+        return UCS_OK;
+    }
+    return ucp_rkey_refuse(rkey, address, length, rights);
+}
+
+/* Where a checked access can be made with loads and stores now, or NULL. */
+UCS_INLINE char *ucp_rma_direct(ucp_ep_h ep, ucp_rkey_h rkey, uint64_t address)
+{
+    if (ucs_unlikely(ep->rma.is_fenced)) {
+        ep->rma.is_fenced = !ucp_rma_is_quiet(ep);
+    }
+    return rkey->mapping != NULL && !ep->rma.is_fenced ? rkey->mapping + (address - rkey->address)
+                                                       : NULL;
+}
+
+static inline ucp_access_t ucp_rkey_access(ucp_rkey_h rkey, uint64_t address)
+{
+    return (ucp_access_t){.slot = rkey->slot, .secret = rkey->secret, .address = address};
+}
+
+/* Tells the next fence that this endpoint has something under way. */
+static inline void ucp_rma_note_activity(ucp_ep_h ep)
+{
+    ucs_list_append_once(&ep->worker->rma_eps, &ep->rma.link);
+}
+
+/* Makes fences and flushes wait for the request to complete. */
+static inline void ucp_rma_hold_fence(ucp_request_t *request)
+{
+    request->ep->rma.unfinished += !(request->flags & UCP_REQUEST_HOLDS_FENCE);
+    request->flags |= UCP_REQUEST_HOLDS_FENCE;
+}
+
+/* atomic.c */
+/* Returns the word's old value. */
+uint64_t ucp_atomic_apply(void *word, const ucp_atomic_t *atomic);
+void ucp_atomic_store_result(ucp_request_t *request, uint64_t value);
+/* Sends an atomic that fetches nothing as a message. */
+void ucp_atomic_send(ucp_ep_h ep, ucp_queue_t queue, const ucp_atomic_t *atomic);
+ucs_status_t ucp_atomic_check(ucp_rkey_h rkey, const ucp_atomic_t *atomic, unsigned rights);
+
+/* target.c */
+void ucp_target_on_put(ucp_ep_h ep, const uct_message_t *message);
+void ucp_target_on_get(ucp_ep_h ep, const uct_message_t *message);
+void ucp_target_on_atomic(ucp_ep_h ep, const uct_message_t *message);
+void ucp_target_on_flush(ucp_ep_h ep, const uct_message_t *message);
+
+#endif

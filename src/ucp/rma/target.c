@@ -1,0 +1,143 @@
+/* One-sided access by messages, at its target. Each message is checked against its region anew. */
+#include <ucp/rma/rma.h>
+
+#include <inttypes.h>
+#include <ucp/proto/receive.h>
+#include <ucp/proto/send.h>
+
+/* On success the region stays mapped until `unpin`. */
+static ucs_status_t pin(ucp_ep_h ep, const ucp_access_t *access, size_t length, unsigned rights,
+                        ucp_mem_h *memh_p)
+{
+    ucp_mem_h memh = ucp_regions_slot(&ep->worker->context->regions, access->slot);
+    ucs_status_t status = UCS_ERR_REJECTED;
+
+    if (memh != NULL) {
+        memh->users++;
+        if (access->secret != 0 && memh->secret == access->secret &&
+            (memh->rights & rights) == rights) {
+            status = ucp_range_contains((uintptr_t)memh->region.address, memh->region.length,
+                                        access->address, length)
+                         ? UCS_OK
+                         : UCS_ERR_INVALID_ADDR;
+        }
+        memh->users -= status != UCS_OK;
+    }
+    if (status != UCS_OK && ep->rma.result == UCS_OK) {
+        ucs_warn("refusing %s access to %zu bytes at 0x%" PRIx64 ": no mapped region allows it",
+                 ep->peer, length, access->address);
+    }
+    *memh_p = memh;
+    return status;
+}
+
+static void unpin(ucp_mem_h memh)
+{
+    memh->users--;
+}
+
+static void *pointer_of(const ucp_access_t *access)
+{
+    return (void *)(uintptr_t)access->address;
+}
+
+void ucp_target_on_put(ucp_ep_h ep, const uct_message_t *message)
+{
+    ucp_access_t access;
+    ucs_status_t status;
+    ucp_mem_h memh;
+
+    UCP_READ_HEADER(access, message);
+    status = pin(ep, &access, message->length, UCP_MEM_MAP_PROT_REMOTE_WRITE, &memh);
+    if (status != UCS_OK) {
+        ep->rma.result = status;
+        return;
+    }
+    /* Another thread may poll for a put that was fenced behind earlier ones. */
+    atomic_thread_fence(memory_order_release);
+    ucs_copy(pointer_of(&access), message->data, message->length);
+    unpin(memh);
+}
+
+/* Always copied: a transport that borrowed the memory could outlast the region. */
+static ucs_status_t step_reply(ucp_request_t *reply)
+{
+    ucp_ep_h ep = reply->ep;
+    size_t length = ucs_min(reply->total - reply->offset,
+                            ucp_path_piece(&ep->lane->paths[false], reply->total));
+    ucp_mem_h memh;
+    ucs_status_t status = pin(ep, &reply->rma.access, length, UCP_MEM_MAP_PROT_REMOTE_READ, &memh);
+
+    if (status != UCS_OK) {
+        ucp_send_done(ep, reply->peer_id, status, 0);
+        return status;
+    }
+    status = ep->open->transport->send(ep->open, UCP_HEADER(UCP_MSG_DATA, reply->peer_id),
+                                       pointer_of(&reply->rma.access), length);
+    unpin(memh);
+    if (status == UCS_ERR_NO_RESOURCE) {
+        return status;
+    }
+    reply->offset += length;
+    reply->rma.access.address += length;
+    return reply->offset == reply->total ? UCS_OK : UCS_INPROGRESS;
+}
+
+void ucp_target_on_get(ucp_ep_h ep, const uct_message_t *message)
+{
+    ucp_request_t *reply = ucp_request_start_internal(ep->worker, NULL, NULL);
+    ucp_get_t get;
+
+    UCP_READ_HEADER(get, message);
+    if (reply == NULL) {
+        ucp_send_done(ep, get.id, UCS_ERR_NO_MEMORY, 0);
+        return;
+    }
+    ucp_ep_adopt(ep, &ep->services, reply);
+    reply->total = get.length;
+    reply->peer_id = get.id;
+    reply->rma.access = get.access;
+    ucp_send_post(reply, UCP_QUEUE_REPLIES, step_reply);
+}
+
+void ucp_target_on_atomic(ucp_ep_h ep, const uct_message_t *message)
+{
+    ucp_atomic_t atomic;
+    ucs_status_t status;
+    uint64_t old = 0;
+    ucp_mem_h memh;
+    size_t width;
+
+    UCP_READ_HEADER(atomic, message);
+    width = atomic.access.width;
+    if ((width != sizeof(uint32_t) && width != sizeof(uint64_t)) ||
+        atomic.access.address % width != 0 || atomic.access.op >= UCP_ATOMIC_OP_LAST) {
+        ucp_reject_message(ep, "a malformed atomic");
+        return;
+    }
+    if (atomic.access.is_signal && ep->rma.result != UCS_OK) {
+        return;
+    }
+    status = pin(ep, &atomic.access, width,
+                 UCP_MEM_MAP_PROT_REMOTE_WRITE |
+                     (atomic.id != UCS_NO_ID ? UCP_MEM_MAP_PROT_REMOTE_READ : 0),
+                 &memh);
+    if (status == UCS_OK) {
+        old = ucp_atomic_apply(pointer_of(&atomic.access), &atomic);
+        unpin(memh);
+    }
+    if (atomic.id != UCS_NO_ID) {
+        ucp_send_done(ep, atomic.id, status, old);
+    } else if (status != UCS_OK) {
+        ep->rma.result = status;
+    }
+}
+
+void ucp_target_on_flush(ucp_ep_h ep, const uct_message_t *message)
+{
+    uint64_t id;
+
+    UCP_READ_HEADER(id, message);
+    ucp_send_done(ep, id, ep->rma.result, 0);
+    ep->rma.result = UCS_OK;
+}

@@ -1,0 +1,236 @@
+/* Puts and gets, at their origin. */
+#include <ucp/rma/rma.h>
+
+#include <string.h>
+#include <ucp/api/ucpx.h>
+#include <ucp/proto/rendezvous.h>
+
+typedef enum { PUT = UCP_MEM_MAP_PROT_REMOTE_WRITE, GET = UCP_MEM_MAP_PROT_REMOTE_READ } way_t;
+
+/* The control queue puts it ahead of a flush that is already waiting. */
+static void send_signal(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *signal,
+                        bool data_is_there)
+{
+    char *word = data_is_there ? ucp_rma_direct(ep, rkey, signal->access.address) : NULL;
+
+    if (word != NULL) {
+        ucp_atomic_apply(word, signal);
+    } else {
+        ucp_atomic_send(ep, UCP_QUEUE_CONTROL, signal);
+    }
+}
+
+static ucs_status_t step_put(ucp_request_t *request)
+{
+    ucp_access_t access = request->rma.access;
+    ucs_status_t status;
+
+    access.address += request->offset;
+    status = ucp_send_piece(request, UCP_HEADER(UCP_MSG_PUT, access));
+    if (status != UCS_ERR_NO_RESOURCE) {
+        request->ep->rma.written++;
+        request->flags &= ~UCP_REQUEST_UNMATCHED;
+    }
+    if (status == UCS_OK && request->rma.signal_rkey != NULL) {
+        send_signal(request->ep, request->rma.signal_rkey, &request->rma.atomic, false);
+    }
+    return status;
+}
+
+static ucs_status_t step_get(ucp_request_t *request)
+{
+    uct_conn_t *conn = request->ep->open;
+    ucs_status_t status = ucp_request_expect_answer(request);
+    ucp_get_t get = {request->rma.access, request->total, request->id};
+
+    if (status == UCS_OK) {
+        status =
+            ucp_step_result(conn->transport->send(conn, UCP_HEADER(UCP_MSG_GET, get), NULL, 0));
+    }
+    if (status == UCS_OK) {
+        request->flags = (request->flags & ~UCP_REQUEST_UNMATCHED) | UCP_REQUEST_TAKES_DATA;
+        ucp_rma_hold_fence(request);
+    }
+    return status;
+}
+
+static void on_copied(uct_copy_t *copy, ucs_status_t status)
+{
+    ucp_request_t *request = ucp_request_copied(copy, status);
+
+    if (request != NULL && status != UCS_OK) {
+        /* Not the sends queue, where a fence may be waiting for this very request. */
+        ucp_send_post(request, UCP_QUEUE_REPLIES, copy->is_put ? step_put : step_get);
+    } else if (request != NULL) {
+        if (request->rma.signal_rkey != NULL) {
+            send_signal(request->ep, request->rma.signal_rkey, &request->rma.atomic, true);
+        }
+        ucp_request_settle(request);
+    }
+}
+
+/* A dead key goes by message too, so that the target gives the verdict. */
+static bool start_copy(ucp_request_t *request, way_t way)
+{
+    ucp_ep_h ep = request->ep;
+    ucp_rkey_h rkey = request->rma.rkey;
+
+    if (request->total <
+            ucp_ep_path(ep, ucp_buffer_is_contiguous(&request->buffer))->rma_copy_from ||
+        rkey->transport != ep->open->transport ||
+        (ep->rma.is_fenced && ep->rma.written != ep->rma.flushed) ||
+        !rkey->transport->key_is_live(ep->open, &rkey->key)) {
+        return false;
+    }
+    request->flags &= ~UCP_REQUEST_UNMATCHED;
+    ucp_rma_hold_fence(request);
+    ucp_request_copy(request, request->rma.access.address, way == PUT, on_copied);
+    return true;
+}
+
+static ucs_status_t start_put(ucp_request_t *request)
+{
+    request->step = step_put;
+    return start_copy(request, PUT) ? UCP_STEP_DETACHED : step_put(request);
+}
+
+static ucs_status_t start_get(ucp_request_t *request)
+{
+    request->step = step_get;
+    return start_copy(request, GET) ? UCP_STEP_DETACHED : step_get(request);
+}
+
+static ucs_status_t move_directly(ucp_buffer_t *buffer, char *remote, way_t way)
+{
+    if (way == GET) {
+        return ucp_buffer_unpack(buffer, 0, remote, buffer->length);
+    }
+    for (size_t done = 0, packed = 0; done < buffer->length; done += packed) {
+        packed = ucp_buffer_pack(buffer, done, remote + done, buffer->length - done);
+        if (packed == 0) {
+            return ucs_refuse(UCS_ERR_INVALID_PARAM, "a generic datatype's pack gave no bytes");
+        }
+    }
+    return UCS_OK;
+}
+
+typedef struct {
+    way_t way;
+    uint64_t address;
+    ucp_rkey_h rkey;
+    ucp_rkey_h signal_rkey;
+    const ucp_atomic_t *signal;
+} target_t;
+
+static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_t count,
+                                          const target_t *target, const ucp_request_param_t *param)
+{
+    ucp_request_t *request;
+    ucs_status_ptr_t refusal =
+        ucp_send_start(ep, UCP_FEATURE_RMA, "a put or get", buffer, count, param,
+                       target->way == PUT ? UCP_TO_PACK : UCP_TO_UNPACK, &request);
+    ucs_status_t status = UCS_OK;
+    char *direct;
+
+    if (request == NULL) {
+        return refusal;
+    }
+    if (ucp_param_has(param, UCP_OP_ATTR_FIELD_REMOTE_DATATYPE | UCP_OP_ATTR_FIELD_REMOTE)) {
+        status = ucs_refuse(UCS_ERR_UNSUPPORTED, "remote datatypes are not supported");
+    } else if (request->total == 0 && target->signal == NULL) {
+        ucp_request_complete(request, UCS_OK);
+        return ucp_request_return(request, param);
+    } else {
+        status = ucp_rkey_check(target->rkey, target->address, request->total, target->way);
+    }
+    if (status != UCS_OK) {
+        return ucp_request_abort(request, param, status);
+    }
+    direct = ucp_rma_direct(ep, target->rkey, target->address);
+    if (direct != NULL) {
+        status = move_directly(&request->buffer, direct, target->way);
+        if (status == UCS_OK && target->signal != NULL) {
+            send_signal(ep, target->signal_rkey, target->signal, true);
+        }
+        ucp_request_complete(request, status);
+        return ucp_request_return(request, param);
+    }
+    request->rma.rkey = target->rkey;
+    request->rma.access = ucp_rkey_access(target->rkey, target->address);
+    request->rma.signal_rkey = target->signal_rkey;
+    if (target->signal != NULL) {
+        request->rma.atomic = *target->signal;
+    }
+    ucp_rma_note_activity(ep);
+    return ucp_send_finish_call(request, param, target->way == PUT ? start_put : start_get);
+}
+
+UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t count, way_t way,
+                                     uint64_t address, ucp_rkey_h rkey,
+                                     const ucp_request_param_t *param)
+{
+    ucp_worker_h worker = ep->worker;
+    ucs_status_ptr_t result;
+    size_t length;
+
+    ucp_worker_enter(worker);
+    if (ucp_is_plain(buffer, count, param, &length) && length > 0 && rkey != NULL &&
+        rkey->mapping != NULL && !ep->rma.is_fenced && ep->status == UCS_OK &&
+        (worker->context->features & UCP_FEATURE_RMA) &&
+        !ucp_param_has(param, UCP_OP_ATTR_FIELD_REMOTE_DATATYPE | UCP_OP_ATTR_FIELD_REMOTE)) {
+        ucs_status_t status = ucp_rkey_check(rkey, address, length, way);
+        char *remote = rkey->mapping + (status == UCS_OK ? address - rkey->address : 0);
+
+        if (status == UCS_OK) {
+            memmove(way == PUT ? remote : (void *)buffer, way == PUT ? buffer : remote, length);
+        }
+        result = status == UCS_OK ? ucp_request_skip(worker, param)
+                                  : ucp_request_refuse(worker, param, status);
+    } else {
+        result = post(ep, buffer, count, &(target_t){way, address, rkey, NULL, NULL}, param);
+    }
+    ucp_worker_leave(worker);
+    return result;
+}
+
+ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,
+                             ucp_rkey_h rkey, const ucp_request_param_t *param)
+{
+    return transfer(ep, buffer, count, PUT, remote_addr, rkey, param);
+}
+
+ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
+                             ucp_rkey_h rkey, const ucp_request_param_t *param)
+{
+    return transfer(ep, buffer, count, GET, remote_addr, rkey, param);
+}
+
+ucs_status_ptr_t ucpx_put_signal_nbx(ucp_ep_h ep, const void *buffer, size_t count,
+                                     uint64_t remote_addr, ucp_rkey_h rkey,
+                                     const ucpx_signal_t *signal, const ucp_request_param_t *param)
+{
+    ucp_atomic_t update = {.id = UCS_NO_ID};
+    ucs_status_ptr_t result;
+    ucs_status_t status;
+
+    if (signal == NULL || signal->rkey == NULL ||
+        (signal->op != UCP_ATOMIC_OP_ADD && signal->op != UCP_ATOMIC_OP_SWAP)) {
+        status = ucs_refuse(UCS_ERR_INVALID_PARAM,
+                            "a signal needs a key, and UCP_ATOMIC_OP_ADD or UCP_ATOMIC_OP_SWAP");
+    } else {
+        update.access = ucp_rkey_access(signal->rkey, signal->remote_addr);
+        update.access.op = (uint8_t)signal->op;
+        update.access.width = sizeof(uint64_t);
+        update.access.is_signal = true;
+        update.operand = signal->value;
+        status = ucp_atomic_check(signal->rkey, &update, PUT);
+    }
+    if (status != UCS_OK) {
+        return ucp_request_refuse(ep->worker, param, status);
+    }
+    ucp_worker_enter(ep->worker);
+    result =
+        post(ep, buffer, count, &(target_t){PUT, remote_addr, rkey, signal->rkey, &update}, param);
+    ucp_worker_leave(ep->worker);
+    return result;
+}

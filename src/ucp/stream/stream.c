@@ -1,0 +1,279 @@
+/* Streams go eagerly, in pieces that each stand alone; credit bounds what waits unread. */
+#include <ucp/stream/stream.h>
+
+#include <ucp/proto/credit.h>
+#include <ucp/proto/receive.h>
+#include <ucp/proto/send.h>
+#include <ucp/wireup/wireup.h>
+
+static ucs_status_t step(ucp_request_t *request)
+{
+    int64_t *credit = &request->ep->credit[UCP_SERVICE_STREAM];
+    size_t start = request->offset;
+    ucs_status_t status;
+
+    if (*credit <= 0) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    status = ucp_send_piece(request, UCP_NO_HEADER(UCP_MSG_STREAM));
+    if (status != UCS_ERR_NO_RESOURCE) {
+        *credit -= (int64_t)(request->offset - start);
+        request->flags &= ~UCP_REQUEST_UNMATCHED;
+    }
+    return status;
+}
+
+ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
+                                     const ucp_request_param_t *param)
+{
+    ucp_request_t *request;
+    ucs_status_ptr_t result;
+
+    ucp_worker_enter(ep->worker);
+    if (!ucp_send_directly(ep, UCP_SERVICE_STREAM, (ucp_key_t){0}, buffer, count, param, &result)) {
+        result = ucp_send_start(ep, UCP_FEATURE_STREAM, __func__, buffer, count, param, UCP_TO_PACK,
+                                &request);
+        if (request != NULL) {
+            result = ucp_send_finish_call(request, param, step);
+        }
+    }
+    ucp_worker_leave(ep->worker);
+    return result;
+}
+
+/* How many of the available bytes it takes: whole units, once there is one. */
+static size_t portion(const ucp_request_t *receive, size_t available)
+{
+    size_t reach = receive->offset + ucs_min(available, receive->total - receive->offset);
+
+    if (reach >= receive->receive.unit && reach < receive->total) {
+        reach -= reach % receive->receive.unit;
+    }
+    return reach - receive->offset;
+}
+
+static void fill(ucp_request_t *receive, const void *data, size_t length)
+{
+    if (receive->result == UCS_OK) {
+        receive->result = ucp_buffer_unpack(&receive->buffer, receive->offset, data, length);
+    }
+    receive->offset += length;
+    receive->receive.info.length = receive->offset;
+    receive->flags &= ~UCP_REQUEST_UNMATCHED;
+}
+
+static bool is_satisfied(const ucp_request_t *receive)
+{
+    return receive->offset >= ucs_min(receive->receive.unit, receive->total);
+}
+
+void ucp_stream_list_if_readable(ucp_ep_h ep)
+{
+    if ((ep->flags & UCP_EP_HELD) && ep->stream.unread > 0) {
+        ucs_list_append_once(&ep->worker->readable_eps, &ep->stream.readable_link);
+    }
+}
+
+void ucp_stream_on_message(ucp_ep_h ep, const uct_message_t *message)
+{
+    ucp_ep_h reader = ucp_ep_front(ep);
+    const char *data = message->data;
+    size_t left = message->length;
+
+    while (left > 0 && !ucs_list_is_empty(&reader->stream.receives)) {
+        ucp_request_t *receive = ucp_request_at(reader->stream.receives.next);
+        size_t length = portion(receive, left);
+
+        fill(receive, data, length);
+        data += length;
+        left -= length;
+        if (is_satisfied(receive)) {
+            ucp_request_complete(receive, receive->result);
+        }
+    }
+    if (left > 0 && !(reader->flags & (UCP_EP_CLOSED | UCP_EP_RETIRED))) {
+        ucp_stored_t *stored = ucp_stored_new(ep, &reader->stream.messages, left, 1);
+
+        if (stored != NULL) {
+            memcpy(ucp_stored_body(stored), data, left);
+            reader->stream.unread += left;
+            ucp_stream_list_if_readable(reader);
+        }
+    }
+    ucp_credit_spend(ep, UCP_SERVICE_STREAM, message->length);
+}
+
+static void count_read(ucp_ep_h ep, size_t length)
+{
+    ep->stream.unread -= length;
+    if (ep->stream.unread == 0) {
+        ucs_list_remove(&ep->stream.readable_link);
+    }
+}
+
+static void read_stored(ucp_ep_h ep, ucp_request_t *receive)
+{
+    for (size_t wanted = portion(receive, ep->stream.unread); wanted > 0;) {
+        ucp_stored_t *stored = ucp_stored_at(ep->stream.messages.next);
+        size_t length = ucs_min(wanted, stored->length - stored->consumed);
+
+        fill(receive, ucp_stored_body(stored) + stored->consumed, length);
+        count_read(ep, length);
+        wanted -= length;
+        stored->consumed += length;
+        if (stored->consumed == stored->length) {
+            ucp_stored_free(stored);
+        }
+    }
+}
+
+/* UCS_OK while more bytes may come. */
+static ucs_status_t end_of(ucp_ep_h ep)
+{
+    if (ep->status == UCS_OK && (ep->flags & UCP_EP_PEER_CLOSED)) {
+        return UCS_ERR_CONNECTION_RESET;
+    }
+    return ep->status;
+}
+
+static size_t unit_of(const ucp_request_param_t *param)
+{
+    ucp_datatype_t datatype = ucp_param_datatype(param);
+
+    if (ucp_param_flags(param) & UCP_STREAM_RECV_FLAG_WAITALL) {
+        return SIZE_MAX;
+    }
+    return (datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_CONTIG
+               ? ucs_max(1, datatype >> UCP_DATATYPE_SHIFT)
+               : 1;
+}
+
+static ucs_status_ptr_t post_receive(ucp_ep_h ep, void *buffer, size_t count, size_t *length,
+                                     const ucp_request_param_t *param)
+{
+    ucp_request_t *receive = ucp_request_start(ep->worker, param, UCP_REQUEST_STREAM_RECV);
+    ucs_status_t status;
+    size_t needed;
+
+    if (receive == NULL) {
+        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+    }
+    status = ucp_context_require(ep->worker->context, UCP_FEATURE_STREAM, "a stream receive");
+    if (status == UCS_OK) {
+        status = ucp_buffer_open(&receive->buffer, buffer, count, param, UCP_TO_UNPACK);
+    }
+    receive->receive.unit = unit_of(param);
+    needed = ucs_min(receive->receive.unit, receive->buffer.length);
+    if (status == UCS_OK && ep->stream.unread < needed) {
+        status = ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) ? UCS_ERR_NO_RESOURCE
+                                                                       : end_of(ep);
+    }
+    if (status != UCS_OK) {
+        return ucp_request_abort(receive, param, status);
+    }
+    ucp_ep_adopt(ep, &ep->services, receive);
+    receive->flags |= UCP_REQUEST_UNMATCHED;
+    read_stored(ep, receive);
+    if (is_satisfied(receive)) {
+        *length = receive->offset;
+        ucp_request_complete(receive, receive->result);
+    } else {
+        ucs_list_append(&ep->stream.receives, &receive->entry.link);
+        ucp_ep_connect(ep); /* or the peer's end would go unnoticed */
+    }
+    return ucp_request_return(receive, param);
+}
+
+ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count, size_t *length,
+                                     const ucp_request_param_t *param)
+{
+    ucs_status_ptr_t result;
+    size_t unwanted;
+
+    ucp_worker_enter(ep->worker);
+    result = post_receive(ep, buffer, count, length != NULL ? length : &unwanted, param);
+    ucp_worker_leave(ep->worker);
+    return result;
+}
+
+ucs_status_t ucp_stream_recv_request_test(void *request, size_t *length_p)
+{
+    ucs_status_t status = ucp_request_check_status(request);
+
+    if (status != UCS_INPROGRESS) {
+        *length_p = ucp_request_of(request)->receive.info.length;
+    }
+    return status;
+}
+
+static void *lend_oldest(ucp_ep_h ep, size_t *length)
+{
+    ucp_stored_t *stored = ucp_stored_at(ucs_list_pop(&ep->stream.messages));
+
+    *length = stored->length - stored->consumed;
+    if (stored->consumed > 0) {
+        memmove(ucp_stored_body(stored), ucp_stored_body(stored) + stored->consumed, *length);
+    }
+    ucs_list_append(&ep->worker->lent, &stored->link);
+    count_read(ep, *length);
+    ucp_credit_feed_starved(ep->worker);
+    return ucp_stored_body(stored);
+}
+
+ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
+{
+    ucs_status_t status = ucp_context_require(ep->worker->context, UCP_FEATURE_STREAM, __func__);
+    ucs_status_ptr_t result;
+
+    if (status != UCS_OK) {
+        return UCS_STATUS_PTR(status);
+    }
+    ucp_worker_enter(ep->worker);
+    result = ep->stream.unread > 0 ? lend_oldest(ep, length) : UCS_STATUS_PTR(end_of(ep));
+    ucp_worker_leave(ep->worker);
+    return result;
+}
+
+void ucp_stream_data_release(ucp_ep_h ep, void *data)
+{
+    ucp_worker_h worker = ucp_stored_of(data)->worker;
+
+    (void)ep;
+    ucp_worker_enter(worker);
+    ucp_stored_free(ucp_stored_of(data));
+    ucp_worker_leave(worker);
+}
+
+ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_eps, size_t max_eps,
+                               unsigned flags)
+{
+    ucs_status_t status = ucp_context_require(worker->context, UCP_FEATURE_STREAM, __func__);
+    size_t count = 0;
+
+    (void)flags;
+    if (status != UCS_OK) {
+        return status;
+    }
+    ucp_worker_enter(worker);
+    for (ucs_list_t *link;
+         count < max_eps && (link = ucs_list_pop(&worker->readable_eps)) != NULL;) {
+        ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, stream.readable_link);
+
+        poll_eps[count++] = (ucp_stream_poll_ep_t){.ep = ep, .user_data = ep->user_data};
+    }
+    ucp_worker_leave(worker);
+    return (ssize_t)count;
+}
+
+void ucp_stream_fail_receives(ucp_ep_h ep, ucs_status_t status)
+{
+    while (!ucs_list_is_empty(&ep->stream.receives)) {
+        ucp_request_complete(ucp_request_at(ep->stream.receives.next), status);
+    }
+}
+
+void ucp_stream_discard(ucp_ep_h ep)
+{
+    count_read(ep, ep->stream.unread);
+    ucp_stored_free_all(&ep->stream.messages);
+}

@@ -1,0 +1,221 @@
+/* Tagged receives and probes, and the messages that arrive for them. */
+#include <ucp/tag/tag.h>
+
+#include <ucp/proto/credit.h>
+#include <ucp/proto/receive.h>
+#include <ucp/proto/send.h>
+#include <ucp/tag/match.h>
+
+static UCS_NOINLINE void store_whole(ucp_ep_h ep, ucp_tag_t tag, const uct_message_t *message)
+{
+    ucp_tag_queues_t *queues = &ep->worker->tags;
+    ucp_stored_t *stored = ucp_stored_new(ep, &queues->arrivals, message->length, 1);
+
+    if (stored != NULL) {
+        stored->entry.key = tag;
+        ucs_copy(ucp_stored_body(stored), message->data, message->length);
+        ucs_hash_insert(&queues->unexpected, &stored->entry);
+    }
+}
+
+void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
+{
+    ucp_request_t *receive;
+    ucp_tag_t tag;
+
+    UCP_READ_HEADER(tag, message);
+    receive = ucp_match_take_receive(&ep->worker->tags, tag);
+    if (ucs_likely(receive != NULL)) {
+        ucp_receive_whole(receive, message->data, message->length);
+    } else {
+        store_whole(ep, tag, message);
+    }
+    ucp_credit_spend(ep, UCP_SERVICE_TAG, message->length);
+}
+
+/* A message that was cut off stays matchable, so that its receive fails instead of waiting. */
+static void on_body_stored(void *request, ucs_status_t status, void *user_data)
+{
+    ucp_stored_t *stored = user_data;
+
+    (void)request;
+    stored->status = status;
+    if (stored->receive != NULL) {
+        ucp_stored_receive(stored, stored->receive);
+        ucp_stored_free(stored);
+    }
+}
+
+void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_envelope_t *envelope, bool is_announced)
+{
+    ucp_tag_queues_t *queues = &ep->worker->tags;
+    ucp_request_t *receive = ucp_match_take_receive(queues, envelope->key.word);
+
+    if (receive == NULL) {
+        ucp_stored_t *stored =
+            ucp_stored_expect(ep, &queues->arrivals, envelope, is_announced, on_body_stored);
+
+        if (stored != NULL) {
+            ucs_hash_insert(&queues->unexpected, &stored->entry);
+        }
+    } else if (is_announced) {
+        ucp_receive_announced(ep, receive, envelope->length, envelope->id, envelope->address);
+    } else {
+        ucp_receive_arriving(ep, receive, envelope->length);
+        if (envelope->id != UCS_NO_ID) {
+            ucp_send_done(ep, envelope->id, UCS_OK, 0);
+        }
+    }
+}
+
+void ucp_tag_on_cancel(ucp_ep_h ep, const uct_message_t *message)
+{
+    uint64_t id;
+
+    UCP_READ_HEADER(id, message);
+    ucs_list_for_each (link, &ep->worker->tags.arrivals) {
+        ucp_stored_t *stored = ucp_stored_at(link);
+
+        if (stored->ep == ep && stored->send_id == id && stored->status == UCS_OK) {
+            ucp_match_claim(ep->worker, stored);
+            ucp_stored_free(stored);
+            ucp_send_done(ep, id, UCS_ERR_CANCELED, 0);
+            return;
+        }
+    }
+}
+
+static void receive_claimed(ucp_stored_t *stored, ucp_request_t *receive)
+{
+    receive->receive.info.sender_tag = stored->entry.key;
+    if (stored->send_id != UCS_NO_ID && !stored->is_announced) {
+        ucp_send_done(stored->ep, stored->send_id, UCS_OK, 0);
+    }
+    if (stored->status == UCS_INPROGRESS) {
+        stored->receive = receive;
+    } else {
+        ucp_stored_receive(stored, receive);
+        ucp_stored_free(stored);
+    }
+}
+
+static bool can_finish_now(const ucp_stored_t *stored)
+{
+    return stored != NULL && stored->status != UCS_INPROGRESS && !stored->is_announced;
+}
+
+/* `stored` is the message that the receive has matched, if any. */
+UCS_INLINE ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
+                                 ucp_tag_t mask, ucp_stored_t *stored,
+                                 const ucp_request_param_t *param)
+{
+    ucs_status_t status = ucp_context_require(worker->context, UCP_FEATURE_TAG, "a tagged receive");
+    ucp_request_t *receive;
+
+    if (ucs_unlikely(ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) && status == UCS_OK &&
+        !can_finish_now(stored)) {
+        status = UCS_ERR_NO_RESOURCE;
+    }
+    if (ucs_unlikely(status != UCS_OK)) {
+        return ucp_request_refuse(worker, param, status);
+    }
+    receive = ucp_request_start(worker, param, UCP_REQUEST_TAG_RECV);
+    if (ucs_unlikely(receive == NULL)) {
+        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+    }
+    status = ucp_buffer_open(&receive->buffer, buffer, count, param, UCP_TO_UNPACK);
+    if (ucs_unlikely(status != UCS_OK)) {
+        return ucp_request_abort(receive, param, status);
+    }
+    if (stored == NULL) {
+        receive->entry.key = tag;
+        receive->receive.mask = mask;
+        receive->flags = UCP_REQUEST_UNMATCHED;
+        ucp_match_post(&worker->tags, receive);
+        return receive + 1;
+    }
+    if (ucs_list_is_linked(&stored->entry.link)) {
+        ucp_match_claim(worker, stored);
+    }
+    receive_claimed(stored, receive);
+    return ucp_request_return(receive, param);
+}
+
+ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
+                                  ucp_tag_t tag_mask, const ucp_request_param_t *param)
+{
+    ucs_status_ptr_t result;
+
+    ucp_worker_enter(worker);
+    result = post(worker, buffer, count, tag, tag_mask,
+                  ucp_match_find_message(&worker->tags, tag, tag_mask), param);
+    ucp_worker_leave(worker);
+    return result;
+}
+
+ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,
+                                      ucp_tag_message_h message, const ucp_request_param_t *param)
+{
+    ucs_status_ptr_t result;
+
+    if (message == NULL) {
+        return ucp_request_refuse(
+            worker, param,
+            ucs_refuse(UCS_ERR_INVALID_PARAM, "ucp_tag_msg_recv_nbx needs a message"));
+    }
+    ucp_worker_enter(worker);
+    result = post(worker, buffer, count, 0, 0, message, param);
+    ucp_worker_leave(worker);
+    return result;
+}
+
+ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,
+                                   int remove, ucp_tag_recv_info_t *info)
+{
+    ucp_stored_t *stored;
+
+    if (ucp_context_require(worker->context, UCP_FEATURE_TAG, __func__) != UCS_OK) {
+        return NULL;
+    }
+    ucp_worker_enter(worker);
+    stored = ucp_match_find_message(&worker->tags, tag, tag_mask);
+    if (stored != NULL) {
+        *info = (ucp_tag_recv_info_t){stored->entry.key, stored->length};
+        if (remove) {
+            ucp_match_claim(worker, stored);
+        }
+    }
+    ucp_worker_leave(worker);
+    return stored;
+}
+
+ucs_status_t ucp_tag_recv_request_test(void *request, ucp_tag_recv_info_t *info)
+{
+    ucs_status_t status = ucp_request_check_status(request);
+
+    if (status != UCS_INPROGRESS && ucp_request_of(request)->kind == UCP_REQUEST_TAG_RECV) {
+        *info = ucp_request_of(request)->receive.info;
+    }
+    return status;
+}
+
+void ucp_tag_cancel_receive(ucp_request_t *receive)
+{
+    ucp_match_withdraw(&receive->worker->tags, receive);
+    ucp_request_complete(receive, UCS_ERR_CANCELED);
+}
+
+static void cancel_all(ucs_list_t *receives)
+{
+    ucs_list_for_each (link, receives) {
+        ucp_tag_cancel_receive(ucp_request_at(link));
+    }
+}
+
+void ucp_tag_cancel_receives(ucp_worker_h worker)
+{
+    cancel_all(&worker->tags.masked);
+    for (size_t i = 0; i < UCS_BIT(worker->tags.exact.bits); i++) {
+        cancel_all(&worker->tags.exact.buckets[i]);
+    }
+}

@@ -1,0 +1,44 @@
+#include <ucp/proto/send.h>
+
+static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_t count,
+                                          ucp_tag_t tag, const ucp_request_param_t *param,
+                                          bool is_synchronous)
+{
+    ucp_request_t *request;
+    ucs_status_ptr_t refusal = ucp_send_start(ep, UCP_FEATURE_TAG, "a tagged send", buffer, count,
+                                              param, UCP_TO_PACK, &request);
+
+    if (request == NULL) {
+        return refusal;
+    }
+    request->entry.key = tag;
+    request->send.service = UCP_SERVICE_TAG;
+    request->send.is_synchronous = is_synchronous;
+    request->send.protocol = NULL;
+    return ucp_send_finish_call(request, param, ucp_send_message);
+}
+
+ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                  const ucp_request_param_t *param)
+{
+    ucp_worker_h worker = ep->worker;
+    ucs_status_ptr_t result;
+
+    ucp_worker_enter(worker);
+    if (!ucp_send_directly(ep, UCP_SERVICE_TAG, (ucp_key_t){tag}, buffer, count, param, &result)) {
+        result = post(ep, buffer, count, tag, param, false);
+    }
+    ucp_worker_leave(worker);
+    return result;
+}
+
+ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                       const ucp_request_param_t *param)
+{
+    ucs_status_ptr_t result;
+
+    ucp_worker_enter(ep->worker);
+    result = post(ep, buffer, count, tag, param, true);
+    ucp_worker_leave(ep->worker);
+    return result;
+}

@@ -1,0 +1,310 @@
+/* Creating an endpoint, and connecting it by the fastest transport that turns out to work. */
+#include <ucp/wireup/wireup.h>
+
+#include <stdlib.h>
+#include <string.h>
+#include <ucp/stream/stream.h>
+
+/* What an endpoint needs until it is open. */
+typedef struct ucp_dial {
+    unsigned next_lane;
+    ucs_status_t status;
+    ucs_reason_t tried;
+    size_t length; /* 0 for the client of a listener, which has no other way in */
+    char address[];
+} ucp_dial_t;
+
+typedef struct {
+    ucs_hash_entry_t entry;
+    uint64_t created;
+} peer_t;
+
+void ucp_wireup_cleanup(ucp_worker_h worker)
+{
+    for (size_t i = 0; worker->peers.count > 0 && i < UCS_BIT(worker->peers.bits); i++) {
+        ucs_list_for_each (link, &worker->peers.buckets[i]) {
+            free(ucs_container_of(link, peer_t, entry.link));
+        }
+    }
+    ucs_hash_cleanup(&worker->peers);
+    ucs_hash_cleanup(&worker->pairings);
+}
+
+static peer_t *find_or_add_peer(ucp_worker_h worker, uint64_t id)
+{
+    ucs_hash_entry_t *entry = ucs_hash_find(&worker->peers, id);
+    peer_t *peer;
+
+    if (entry != NULL) {
+        return ucs_container_of(entry, peer_t, entry);
+    }
+    peer = calloc(1, sizeof(*peer));
+    if (peer != NULL) {
+        peer->entry.key = id;
+        ucs_hash_insert(&worker->peers, &peer->entry);
+    }
+    return peer;
+}
+
+static ucs_status_t probe(const ucp_lane_t *lane, const ucp_address_view_t *peer,
+                          uct_bytes_t *section, ucs_reason_t *reason)
+{
+    *section = ucp_section_find(peer->sections, lane->iface->transport);
+    if (!lane->carries_data) {
+        return ucs_fail(reason, UCS_ERR_UNREACHABLE, "UCX_TLS leaves it out here");
+    }
+    if (section->data == NULL) {
+        return ucs_fail(reason, UCS_ERR_UNREACHABLE, "the peer's address leaves it out (UCX_TLS?)");
+    }
+    return lane->iface->transport->probe(lane->iface, *section, reason);
+}
+
+ucs_status_t ucp_lane_connect(ucp_lane_t *lane, const ucp_address_view_t *peer,
+                              ucp_pairing_t pairing, uct_conn_t **conn, ucs_reason_t *reason)
+{
+    ucp_offer_t offer = {UCP_WIRE_VERSION, pairing, ucp_process_name()};
+    uct_bytes_t section;
+    ucs_status_t status = probe(lane, peer, &section, reason);
+
+    return status != UCS_OK ? status
+                            : lane->iface->transport->connect(lane->iface, section,
+                                                              (uct_bytes_t){&offer, sizeof(offer)},
+                                                              conn, reason);
+}
+
+static void forget_dial(ucp_ep_h ep)
+{
+    if (ep->dial != NULL && ep->dial->length > 0 && ep->dial->tried.text[0] != '\0') {
+        ep->passed_over = strdup(ep->dial->tried.text);
+    }
+    free(ep->dial);
+    ep->dial = NULL;
+}
+
+void ucp_ep_open(ucp_ep_h ep)
+{
+    static const uint64_t features[UCP_SERVICES] = {UCP_FEATURE_TAG, UCP_FEATURE_AM,
+                                                    UCP_FEATURE_STREAM};
+    const ucp_table_t *table = &ucp_ep_path(ep, true)->sends;
+
+    ep->state = UCP_EP_OPEN;
+    ep->open = ep->conn;
+    for (int service = 0; service < UCP_SERVICES; service++) {
+        if ((ep->worker->context->features & features[service]) &&
+            table->ranges[0].protocol == &ucp_eager_inline) {
+            ep->inline_below[service] = table->ranges[0].longest + 1;
+        }
+    }
+    forget_dial(ep);
+    ucp_ep_report_path(ep);
+    ucp_pairing_retry_standby(ep);
+    if (ucp_ep_is_leaving(ep)) {
+        ucp_ep_schedule(ep);
+    }
+}
+
+void ucp_ep_attach(ucp_ep_h ep, uct_conn_t *conn)
+{
+    if (ep->conn != NULL) {
+        ep->conn->transport->disconnect(ep->conn);
+    }
+    conn->owner = ep;
+    ep->conn = conn;
+    ep->lane = ucp_worker_find_lane(ep->worker, conn->transport);
+    ep->state = UCP_EP_CONNECTING;
+    if (conn->is_open) {
+        ucp_ep_open(ep);
+    }
+}
+
+static void add_attempt(ucs_reason_t *tried, const ucp_lane_t *lane, const char *reason)
+{
+    ucs_reason_add(tried, "%s: %s", lane->iface->transport->name, reason);
+}
+
+void ucp_ep_note_failed_attempt(ucp_ep_h ep, ucs_status_t status, const char *reason)
+{
+    ep->dial->status = status;
+    add_attempt(&ep->dial->tried, ep->lane, reason);
+}
+
+/* What the peer calls the partner of this endpoint. */
+static ucp_pairing_t partner_of(ucp_ep_h ep)
+{
+    if (ep->pairing.peer == UCP_PEER_LOOPBACK) {
+        return ep->pairing;
+    }
+    return (ucp_pairing_t){ep->worker->id,
+                           ep->pairing.number ^ (ep->pairing.peer == ep->worker->id)};
+}
+
+/* That a transport for one worker alone cannot reach another goes without saying. */
+static bool is_worth_trying(ucp_worker_h worker, const ucp_lane_t *lane, uint64_t peer_id)
+{
+    return !lane->iface->transport->is_loopback || peer_id == worker->id;
+}
+
+static bool try_next_lanes(ucp_ep_h ep)
+{
+    ucp_dial_t *dial = ep->dial;
+    ucp_address_view_t peer;
+    ucs_reason_t reason;
+
+    if (ucp_address_read(dial->address, dial->length, &peer, &reason) != UCS_OK) {
+        return false;
+    }
+    while (dial->next_lane < ep->worker->lane_count) {
+        uct_conn_t *conn;
+        ucs_status_t status;
+
+        ep->lane = &ep->worker->lanes[dial->next_lane++];
+        if (!is_worth_trying(ep->worker, ep->lane, peer.worker_id)) {
+            continue;
+        }
+        status = ucp_lane_connect(ep->lane, &peer, partner_of(ep), &conn, &reason);
+        if (status == UCS_OK) {
+            ucp_ep_attach(ep, conn);
+            return true;
+        }
+        ucp_ep_note_failed_attempt(ep, status, reason.text);
+    }
+    return false;
+}
+
+void ucp_ep_connect(ucp_ep_h ep)
+{
+    if (ep->state == UCP_EP_IDLE) {
+        ep->state = UCP_EP_CONNECTING;
+        if (!try_next_lanes(ep)) {
+            ucp_ep_schedule(ep);
+        }
+    }
+}
+
+/* The peer may have turned our connection down for one of its own, which is already on offer. */
+void ucp_ep_reconnect(ucp_ep_h ep)
+{
+    ucp_worker_h worker = ep->worker;
+
+    for (unsigned i = 0; i < worker->lane_count; i++) {
+        if (worker->lanes[i].iface->transport->collect_offers != NULL) {
+            worker->lanes[i].iface->transport->collect_offers(worker->lanes[i].iface);
+        }
+    }
+    ucp_pairing_retry_standby(ep);
+    if (ep->conn == NULL && !try_next_lanes(ep)) {
+        ucp_ep_fail(ep, ep->dial->status, ep->dial->tried.text);
+    }
+}
+
+ucs_status_t ucp_ep_prepare_dial(ucp_ep_h ep, const void *address, size_t length)
+{
+    ep->dial = malloc(sizeof(*ep->dial) + length);
+    if (ep->dial == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    *ep->dial = (ucp_dial_t){.status = UCS_ERR_UNREACHABLE, .length = length};
+    ucs_copy(ep->dial->address, address, length);
+    return UCS_OK;
+}
+
+static ucs_status_t check_reach(ucp_worker_h worker, const ucp_address_view_t *peer)
+{
+    ucs_reason_t tried = {""};
+
+    for (unsigned i = 0; i < worker->lane_count; i++) {
+        ucs_reason_t reason;
+        uct_bytes_t section;
+
+        if (probe(&worker->lanes[i], peer, &section, &reason) == UCS_OK) {
+            return UCS_OK;
+        }
+        add_attempt(&tried, &worker->lanes[i], reason.text);
+    }
+    return ucs_refuse(UCS_ERR_UNREACHABLE, "no transport reaches %s: %s", peer->name.text,
+                      tried.text);
+}
+
+static ucs_status_t create_by_address(ucp_worker_h worker, const ucp_ep_params_t *params,
+                                      ucp_ep_h *ep_p)
+{
+    unsigned flags = UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);
+    ucp_address_view_t view;
+    ucp_pairing_t pairing;
+    ucs_reason_t reason;
+    ucs_status_t status = ucp_address_read(params->address, UCP_MAX_ADDRESS, &view, &reason);
+    peer_t *peer;
+
+    if (status != UCS_OK) {
+        return ucs_refuse(status, "cannot create an endpoint: %s", reason.text);
+    }
+    status = check_reach(worker, &view);
+    if (status != UCS_OK) {
+        return status;
+    }
+    pairing.peer = view.worker_id == worker->id && !(flags & UCP_EP_PARAMS_FLAGS_NO_LOOPBACK)
+                       ? UCP_PEER_LOOPBACK
+                       : view.worker_id;
+    peer = find_or_add_peer(worker, pairing.peer);
+    if (peer == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    pairing.number = peer->created;
+    *ep_p = ucp_pairing_find(worker, pairing);
+    if (*ep_p == NULL) {
+        *ep_p = ucp_ep_new(worker, view.name.text);
+        if (*ep_p == NULL) {
+            return UCS_ERR_NO_MEMORY;
+        }
+        if (ucp_ep_prepare_dial(*ep_p, params->address, ucp_address_length(params->address)) !=
+            UCS_OK) {
+            ucp_ep_retire(*ep_p);
+            return UCS_ERR_NO_MEMORY;
+        }
+        ucp_pairing_add(*ep_p, pairing);
+    }
+    peer->created++;
+    return UCS_OK;
+}
+
+static ucs_status_t create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p)
+{
+    unsigned flags = UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);
+
+    if (params->field_mask & UCP_EP_PARAM_FIELD_CONN_REQUEST) {
+        return ucp_listener_accept(worker, params->conn_request, ep_p);
+    }
+    if ((params->field_mask & UCP_EP_PARAM_FIELD_SOCK_ADDR) &&
+        ((flags & UCP_EP_PARAMS_FLAGS_CLIENT_SERVER) ||
+         !(params->field_mask & UCP_EP_PARAM_FIELD_REMOTE_ADDRESS))) {
+        return ucp_listener_dial(worker, params, ep_p);
+    }
+    if (params->field_mask & UCP_EP_PARAM_FIELD_REMOTE_ADDRESS) {
+        return create_by_address(worker, params, ep_p);
+    }
+    return ucs_refuse(UCS_ERR_INVALID_PARAM, "an endpoint needs a worker address, a socket address "
+                                             "or a connection request, and its field_mask bit");
+}
+
+ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p)
+{
+    ucs_status_t status;
+    ucp_ep_h ep;
+
+    ucp_worker_enter(worker);
+    status = create(worker, params, &ep);
+    if (status == UCS_OK) {
+        ep->flags |= UCP_EP_HELD;
+        ep->deadline = 0; /* its peer may have been closing it */
+        ucp_ep_configure(ep, params);
+        ucp_stream_list_if_readable(ep);
+        /* A handler hears of the peer's end only over a connection, or if that has been already. */
+        if (ep->on_error.cb != NULL) {
+            ucp_ep_connect(ep);
+            ucp_ep_schedule(ep);
+        }
+        *ep_p = ep;
+    }
+    ucp_worker_leave(worker);
+    return status;
+}

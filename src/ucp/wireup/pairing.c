@@ -1,0 +1,152 @@
+/*
+ * Offers from peers, and the endpoints that they belong to. Two paired endpoints share one
+ * connection, whichever of them connects, and even if both do so at once.
+ */
+#include <ucp/wireup/wireup.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+/* An offer that can be neither taken nor dropped until the endpoint's own connection has settled.
+ */
+typedef struct ucp_standby {
+    uct_conn_t *conn;
+    ucp_offer_t offer;
+} ucp_standby_t;
+
+static uint64_t key_of(ucp_pairing_t pairing)
+{
+    return pairing.peer + pairing.number;
+}
+
+ucp_ep_h ucp_pairing_find(ucp_worker_h worker, ucp_pairing_t pairing)
+{
+    ucs_list_for_each (link, ucs_hash_bucket(&worker->pairings, key_of(pairing))) {
+        ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, pairing_entry.link);
+
+        if (ep->pairing.peer == pairing.peer && ep->pairing.number == pairing.number) {
+            return ep;
+        }
+    }
+    return NULL;
+}
+
+void ucp_pairing_add(ucp_ep_h ep, ucp_pairing_t pairing)
+{
+    ep->pairing = pairing;
+    ep->pairing_entry.key = key_of(pairing);
+    ucs_hash_insert(&ep->worker->pairings, &ep->pairing_entry);
+}
+
+void ucp_pairing_remove(ucp_ep_h ep)
+{
+    if (ucs_list_is_linked(&ep->pairing_entry.link)) {
+        ucs_hash_remove(&ep->worker->pairings, &ep->pairing_entry);
+    }
+}
+
+static void drop(uct_conn_t *offered)
+{
+    offered->transport->disconnect(offered);
+}
+
+static void take(ucp_ep_h ep, uct_conn_t *offered)
+{
+    offered->transport->accept(offered, offered->iface);
+    ucp_ep_attach(ep, offered);
+    ucp_ep_schedule(ep);
+}
+
+static void put_aside(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer)
+{
+    if (ep->standby != NULL) {
+        drop(ep->standby->conn);
+    } else if ((ep->standby = malloc(sizeof(*ep->standby))) == NULL) {
+        drop(offered);
+        return;
+    }
+    *ep->standby = (ucp_standby_t){offered, *offer};
+}
+
+/* Both ends reach the same verdict. Two endpoints of one worker differ in their last bit. */
+static bool peer_wins(ucp_ep_h ep)
+{
+    return ep->pairing.peer != ep->worker->id ? ep->pairing.peer < ep->worker->id
+                                              : (ep->pairing.number & 1) != 0;
+}
+
+static void offer_to(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer)
+{
+    const uct_transport_t *transport = offered->transport;
+
+    if (ep->state < UCP_EP_OPEN) {
+        if (ep->conn == NULL || offered->is_open || peer_wins(ep)) {
+            take(ep, offered);
+        } else {
+            put_aside(ep, offered, offer);
+        }
+    } else if (ep->state <= UCP_EP_HALTING && ep->conn != NULL &&
+               ep->conn->transport == transport && transport->join != NULL &&
+               transport->join(ep->conn, offered)) {
+        return;
+    } else if (ep->state <= UCP_EP_HALTING &&
+               (offered->is_open || ep->state == UCP_EP_HALTING || (ep->flags & UCP_EP_CLOSED))) {
+        /* The peer has finished with our connection, and this is its next endpoint's. */
+        put_aside(ep, offered, offer);
+    } else {
+        drop(offered);
+    }
+}
+
+static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t *offer)
+{
+    ucp_ep_h partner = ucp_pairing_find(worker, offer->pairing);
+    bool is_loopback = offer->pairing.peer == UCP_PEER_LOOPBACK;
+    ucp_ep_h ep;
+
+    if (partner != NULL && !is_loopback) {
+        offer_to(partner, offered, offer);
+        return;
+    }
+    if (worker->is_closing || offer->pairing.peer == UCP_PEER_LISTENER ||
+        (ep = ucp_ep_new(worker, offer->name.text)) == NULL) {
+        drop(offered);
+        return;
+    }
+    if (!is_loopback) {
+        ucp_pairing_add(ep, offer->pairing);
+    } else if (partner != NULL) {
+        ep->front = partner;
+        partner->references++;
+    }
+    take(ep, offered);
+}
+
+void ucp_on_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn, uct_bytes_t offer)
+{
+    ucp_offer_t fields = {0};
+
+    if (listener != NULL) {
+        ucp_listener_on_offer(listener, conn, offer);
+        return;
+    }
+    memcpy(&fields, offer.data, ucs_min(offer.length, sizeof(fields)));
+    fields.name.text[sizeof(fields.name.text) - 1] = '\0';
+    if (offer.length != sizeof(fields) || fields.version != UCP_WIRE_VERSION) {
+        ucs_diag("dropping a connection from a peer with another version of the wire format");
+        drop(conn);
+    } else {
+        consider(iface->params.owner, conn, &fields);
+    }
+}
+
+void ucp_pairing_retry_standby(ucp_ep_h ep)
+{
+    ucp_standby_t *standby = ep->standby;
+
+    if (standby != NULL) {
+        ep->standby = NULL;
+        consider(ep->worker, standby->conn, &standby->offer);
+        free(standby);
+    }
+}

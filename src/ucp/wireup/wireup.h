@@ -1,0 +1,62 @@
+/* How endpoints come to have a connection, and how they end. */
+#ifndef UCP_WIREUP_WIREUP_H
+#define UCP_WIREUP_WIREUP_H
+
+#include <ucp/core/ep.h>
+#include <ucp/wireup/address.h>
+
+/* Stand in for a worker's id in the pairing of endpoints that have no address-based partner. */
+enum { UCP_PEER_LISTENER = 0, UCP_PEER_LOOPBACK = 1 };
+
+/* What a connecting endpoint tells the worker that it connects to. */
+typedef struct {
+    uint64_t version;
+    ucp_pairing_t pairing; /* of its partner there */
+    ucp_process_name_t name;
+} ucp_offer_t;
+
+/* pairing.c */
+ucp_ep_h ucp_pairing_find(ucp_worker_h worker, ucp_pairing_t pairing);
+void ucp_pairing_add(ucp_ep_h ep, ucp_pairing_t pairing);
+void ucp_pairing_remove(ucp_ep_h ep);
+void ucp_on_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn,
+                  uct_bytes_t offer);
+/* Considers again an offer that was put aside, now that the endpoint has opened or failed. */
+void ucp_pairing_retry_standby(ucp_ep_h ep);
+
+/* connect.c */
+void ucp_wireup_cleanup(ucp_worker_h worker);
+/* Starts to connect, if the endpoint is idle. A failure is reported by progress. */
+void ucp_ep_connect(ucp_ep_h ep);
+/* Tries the next transport, after a connection has failed before it opened. */
+void ucp_ep_reconnect(ucp_ep_h ep);
+/* Makes `conn` the endpoint's connection, in place of one that has not opened. */
+void ucp_ep_attach(ucp_ep_h ep, uct_conn_t *conn);
+void ucp_ep_open(ucp_ep_h ep);
+/* Notes why an attempt failed, for the message that follows if all do. */
+void ucp_ep_note_failed_attempt(ucp_ep_h ep, ucs_status_t status, const char *reason);
+ucs_status_t ucp_ep_prepare_dial(ucp_ep_h ep, const void *address, size_t length);
+/* Connects one lane to the worker at `peer`, whose endpoint has this pairing. */
+ucs_status_t ucp_lane_connect(ucp_lane_t *lane, const ucp_address_view_t *peer,
+                              ucp_pairing_t pairing, uct_conn_t **conn, ucs_reason_t *reason);
+
+/* listener.c */
+void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t offer);
+ucs_status_t ucp_listener_dial(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p);
+ucs_status_t ucp_listener_accept(ucp_worker_h worker, ucp_conn_request_h request, ucp_ep_h *ep_p);
+void ucp_listeners_destroy(ucp_worker_h worker);
+
+/* close.c */
+extern ucs_setting_group_t ucp_close_settings;
+/* Does what is due. The worker must be dispatching, with no transport on the stack. */
+void ucp_ep_advance(ucp_ep_h ep);
+/* Stops the endpoint at once; progress then fails its requests and tells the caller. */
+void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason);
+/* Lets go of an endpoint that has no connection, and that the caller does not hold. */
+void ucp_ep_retire(ucp_ep_h ep);
+void ucp_eps_close(ucp_worker_h worker);
+void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason);
+void ucp_on_close(ucp_ep_h ep, const uct_message_t *message);
+void ucp_on_goodbye(ucp_ep_h ep, const uct_message_t *message);
+
+#endif

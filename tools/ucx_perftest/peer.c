@@ -1,0 +1,211 @@
+/* One side's context, worker, endpoint and buffers. */
+#include "perftest.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { SPINS_PER_CHECK = 1 << 18, PAGE = 4096, LONGEST_BLOB = 1 << 16 };
+
+void fail(const char *format, ...)
+{
+    va_list arguments;
+
+    fputs("ucx_perftest: ", stderr);
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+    exit(EXIT_FAILURE);
+}
+
+void require(ucs_status_t status, const char *action)
+{
+    if (status != UCS_OK) {
+        fail("%s: %s", action, ucs_status_string(status));
+    }
+}
+
+double now(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+void peer_progress(peer_t *peer)
+{
+    struct pollfd socket = {peer->socket, POLLRDHUP, 0};
+
+    ucp_worker_progress(peer->worker);
+    if (++peer->spins % SPINS_PER_CHECK == 0 && poll(&socket, 1, 0) > 0) {
+        fail("the other side has ended");
+    }
+}
+
+void peer_wait(peer_t *peer, ucs_status_ptr_t request)
+{
+    ucs_status_t status = UCS_PTR_STATUS(request);
+
+    if (UCS_PTR_IS_PTR(request)) {
+        while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS) {
+            peer_progress(peer);
+        }
+        ucp_request_free(request);
+    }
+    require(status, "an operation failed");
+}
+
+static void write_bytes(peer_t *peer, const void *bytes, size_t size)
+{
+    if (send(peer->socket, bytes, size, MSG_NOSIGNAL) != (ssize_t)size) {
+        fail("cannot write to the other side: %s", strerror(errno));
+    }
+}
+
+/* The other side may need our progress before it can write. */
+static void read_bytes(peer_t *peer, void *bytes, size_t size)
+{
+    struct pollfd socket = {peer->socket, POLLIN, 0};
+
+    while (peer->ep != NULL && poll(&socket, 1, 0) == 0) {
+        ucp_worker_progress(peer->worker);
+    }
+    if (recv(peer->socket, bytes, size, MSG_WAITALL) != (ssize_t)size) {
+        fail("the other side has ended");
+    }
+}
+
+void peer_agree(peer_t *peer, void *value, size_t size)
+{
+    if (peer->is_client) {
+        write_bytes(peer, value, size);
+    } else {
+        read_bytes(peer, value, size);
+    }
+}
+
+static void *allocate(size_t size)
+{
+    void *memory = aligned_alloc(PAGE, (size / PAGE + 1) * PAGE);
+
+    if (memory == NULL) {
+        fail("cannot allocate %zu bytes", size);
+    }
+    return memory;
+}
+
+/* Returns the other side's bytes, to be freed. */
+static void *exchange(peer_t *peer, const void *bytes, uint64_t size)
+{
+    void *theirs;
+
+    write_bytes(peer, &size, sizeof(size));
+    write_bytes(peer, bytes, size);
+    read_bytes(peer, &size, sizeof(size));
+    if (size > LONGEST_BLOB) {
+        fail("the other side is not this ucx_perftest");
+    }
+    theirs = allocate(size);
+    read_bytes(peer, theirs, size);
+    return theirs;
+}
+
+static void connect_workers(peer_t *peer)
+{
+    ucp_worker_attr_t own = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS};
+    ucp_request_param_t plain = {0};
+    void *address;
+    void *greeting;
+
+    require(ucp_worker_query(peer->worker, &own), "getting the worker's address");
+    params.address = address = exchange(peer, own.address, own.address_length);
+    require(ucp_ep_create(peer->worker, &params, &peer->ep), "creating an endpoint");
+    ucp_worker_release_address(peer->worker, own.address);
+    free(address);
+    greeting = ucp_tag_recv_nbx(peer->worker, NULL, 0, 0, ~(ucp_tag_t)0, &plain);
+    if (!peer->is_client) {
+        peer_wait(peer, greeting);
+    }
+    peer_wait(peer, ucp_tag_send_nbx(peer->ep, NULL, 0, 0, &plain));
+    if (peer->is_client) {
+        peer_wait(peer, greeting);
+    }
+}
+
+static void share_region(peer_t *peer, size_t size)
+{
+    ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                                 UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+                                   .length = size,
+                                   .flags = UCP_MEM_MAP_ALLOCATE};
+    ucp_mem_attr_t region = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
+    uint64_t *remote;
+    size_t key_size;
+    void *own_key;
+    void *key;
+
+    require(ucp_mem_map(peer->context, &params, &peer->region), "mapping memory");
+    require(ucp_mem_query(peer->region, &region), "querying memory");
+    require(ucp_rkey_pack(peer->context, peer->region, &own_key, &key_size), "packing a key");
+    peer->incoming = memset(region.address, 0, size);
+    key = exchange(peer, own_key, key_size);
+    remote = exchange(peer, &(uint64_t){(uintptr_t)region.address}, sizeof(*remote));
+    require(ucp_ep_rkey_unpack(peer->ep, key, &peer->rkey), "unpacking a key");
+    peer->remote = *remote;
+    ucp_rkey_buffer_release(own_key);
+    free(remote);
+    free(key);
+}
+
+void peer_open(peer_t *peer)
+{
+    uint64_t features = tests[peer->plan.test].features;
+    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                           .features = features | UCP_FEATURE_TAG};
+    size_t size = peer->plan.longest + sizeof(uint64_t);
+    long resident = resident_bytes();
+    double start = now();
+
+    require(ucp_init(&params, NULL, &peer->context), "creating a context");
+    require(ucp_worker_create(peer->context, &(ucp_worker_params_t){0}, &peer->worker),
+            "creating a worker");
+    connect_workers(peer);
+    if (peer->is_client) {
+        double seconds = now() - start;
+
+        report_setup(peer, seconds, resident_bytes() - resident);
+    }
+    peer->requests = allocate(peer->plan.window * sizeof(void *));
+    peer->outgoing = memset(allocate(size), 1, size);
+    if (features & UCP_FEATURE_RMA) {
+        share_region(peer, size);
+    } else {
+        peer->incoming = memset(allocate(size), 0, size);
+    }
+    tests_prepare(peer);
+}
+
+void peer_close(peer_t *peer)
+{
+    free(exchange(peer, "", 1));
+    if (peer->region != NULL) {
+        ucp_rkey_destroy(peer->rkey);
+        ucp_mem_unmap(peer->context, peer->region);
+    } else {
+        free(peer->incoming);
+    }
+    peer_wait(peer, ucp_ep_close_nbx(peer->ep, &(ucp_request_param_t){0}));
+    free(exchange(peer, "", 1));
+    ucp_worker_destroy(peer->worker);
+    ucp_cleanup(peer->context);
+    free(peer->requests);
+    free(peer->outgoing);
+    close(peer->socket);
+}

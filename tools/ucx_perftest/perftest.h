@@ -1,0 +1,90 @@
+/*
+ * ucx_perftest uses the public API alone, so the same binary measures any library that has it.
+ * The client leads: over a plain socket it sends a plan, and then one job after another.
+ */
+#ifndef PERFTEST_H
+#define PERFTEST_H
+
+#include <stdbool.h>
+#include <ucp/api/ucp.h>
+
+enum { PLAN_VERSION = 1, LONGEST_WINDOW = 65536 };
+
+typedef struct {
+    uint32_t version;
+    uint32_t test; /* an index of `tests` */
+    uint64_t longest;
+    uint64_t window;
+} plan_t;
+
+typedef struct {
+    uint64_t size;
+    uint64_t iterations; /* 0 ends the run */
+    uint64_t is_checked; /* each message has its own bytes, and they are compared */
+} job_t;
+
+/* Seconds for each message, of the latest round trips or windows. */
+typedef struct {
+    double *values;
+    size_t capacity;
+    size_t count; /* may exceed the capacity, when older ones have been overwritten */
+    double sum;   /* of every message's time */
+} samples_t;
+
+typedef struct {
+    int socket;
+    bool is_client;
+    plan_t plan;
+    ucp_context_h context;
+    ucp_worker_h worker;
+    ucp_ep_h ep;
+    unsigned char *outgoing;
+    unsigned char *incoming;
+    void **requests; /* a window of them */
+    ucp_mem_h region;
+    ucp_rkey_h rkey;
+    uint64_t remote;  /* the peer's `incoming` */
+    uint64_t rounds;  /* so far, on both sides alike */
+    uint64_t arrived; /* active messages that have not been waited for */
+    uint64_t spins;
+} peer_t;
+
+typedef struct test {
+    const char *name;
+    const char *description;
+    uint64_t features;
+    void (*run)(peer_t *peer, const struct test *test, const job_t *job, samples_t *samples);
+    ucs_status_ptr_t (*send)(peer_t *peer, size_t size);
+    ucs_status_ptr_t (*receive)(peer_t *peer, size_t size); /* NULL if data arrives by itself */
+    void (*await)(peer_t *peer, size_t size);               /* then this waits for it */
+    unsigned default_window;
+} test_t;
+
+/* tests.c: ended by an entry with no name */
+extern const test_t tests[];
+void tests_prepare(peer_t *peer);
+
+/* peer.c */
+_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void require(ucs_status_t status, const char *action);
+double now(void);
+
+void peer_open(peer_t *peer);
+/* The client sends its value, and the server receives it. */
+void peer_agree(peer_t *peer, void *value, size_t size);
+void peer_close(peer_t *peer);
+void peer_progress(peer_t *peer);
+void peer_wait(peer_t *peer, ucs_status_ptr_t request);
+
+/* socket.c */
+int socket_accept(const char *port);
+int socket_connect(const char *host, const char *port);
+
+/* report.c */
+typedef enum { FORMAT_TABLE, FORMAT_CSV } format_t;
+void report_setup(const peer_t *peer, double seconds, long resident);
+void report_heading(format_t format);
+void report_row(format_t format, const char *stage, const job_t *done, samples_t *samples);
+long resident_bytes(void);
+
+#endif
