@@ -1,5 +1,6 @@
 AM_CPPFLAGS = -I$(srcdir)/src -D_GNU_SOURCE -DUCS_SYSTEM_CONFIG_DIR='"$(sysconfdir)/ucx"'
-AM_CFLAGS = -std=gnu11 -pthread -fno-semantic-interposition $(WARNINGS)
+# Paired loads of list links would stall on the single stores that wrote them.
+AM_CFLAGS = -std=gnu11 -pthread -fno-semantic-interposition -fno-tree-slp-vectorize $(WARNINGS)
 ACLOCAL_AMFLAGS = -I build-aux
 
 public_headers = \

@@ -11,8 +11,16 @@
 /* A look at the event set is a system call, which would slow a worker with only sm traffic. */
 enum { CALLS_PER_LOOK = 1024 };
 
-static UCS_NOINLINE unsigned look_at_events(ucp_worker_h worker, long tick)
+/* The clock's tick brings a look too, for a program that calls progress only now and then. */
+enum { CALLS_PER_TICK_CHECK = 4 };
+
+static UCS_NOINLINE unsigned look_at_events(ucp_worker_h worker)
 {
+    long tick = ucs_tick();
+
+    if (worker->calls < CALLS_PER_LOOK && tick == worker->tick) {
+        return 0;
+    }
     /* With more processes than cores, the peer that we wait for needs this one. */
     if (worker->idle_calls >= CALLS_PER_LOOK) {
         sched_yield();
@@ -21,6 +29,12 @@ static UCS_NOINLINE unsigned look_at_events(ucp_worker_h worker, long tick)
     worker->tick = tick;
     worker->is_armed = false;
     return ucs_events_dispatch(&worker->events);
+}
+
+void ucp_worker_look_soon(ucp_worker_h worker)
+{
+    worker->calls = CALLS_PER_LOOK - 1;
+    worker->idle_calls = 0;
 }
 
 static bool has_due_work(ucp_worker_h worker)
@@ -55,7 +69,6 @@ static UCS_NOINLINE unsigned run_due_work(ucp_worker_h worker)
 unsigned ucp_worker_progress(ucp_worker_h worker)
 {
     unsigned work = 0;
-    long tick;
 
     if (!ucs_lock_if_idle(&worker->lock)) {
         sched_yield();
@@ -70,10 +83,8 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
     if (ucs_unlikely(!ucs_list_is_empty(&worker->due_callbacks))) {
         work += run_due_callbacks(worker);
     }
-    /* The tick serves a program that calls progress only now and then. */
-    tick = ucs_tick();
-    if (ucs_unlikely(++worker->calls >= CALLS_PER_LOOK || tick != worker->tick)) {
-        work += look_at_events(worker, tick);
+    if (ucs_unlikely(++worker->calls % CALLS_PER_TICK_CHECK == 0)) {
+        work += look_at_events(worker);
     }
     for (unsigned i = 0; i < worker->lane_count; i++) {
         uct_iface_t *iface = worker->lanes[i].iface;
@@ -151,8 +162,7 @@ ucs_status_t ucp_worker_arm(ucp_worker_h worker)
         return status;
     }
     ucs_lock(&worker->lock);
-    worker->calls = CALLS_PER_LOOK;
-    worker->idle_calls = 0;
+    ucp_worker_look_soon(worker);
     worker->is_armed = arm_transports(worker);
     if (worker->is_armed && poll(&events, 1, 0) != 0) {
         worker->is_armed = false;

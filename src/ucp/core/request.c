@@ -154,24 +154,26 @@ ucs_status_ptr_t ucp_request_return_done(ucp_worker_h worker, const ucp_request_
     return ucp_request_return(request, param);
 }
 
+/* The caller may now reuse the memory, so another thread's callback must have returned. */
+static UCS_NOINLINE ucs_status_t after_callback(ucp_worker_h worker, ucs_status_t status)
+{
+    ucs_lock(&worker->lock);
+    ucs_unlock(&worker->lock);
+    return status;
+}
+
 ucs_status_t ucp_request_check_status(void *request)
 {
     ucp_request_t *own = ucp_request_of(request);
     ucs_status_t status = atomic_load_explicit(&own->status, memory_order_acquire);
 
-    /* The caller may now reuse the memory, so let another thread's callback return first. */
-    if (status != UCS_INPROGRESS) {
-        ucs_lock(&own->worker->lock);
-        ucs_unlock(&own->worker->lock);
-    }
-    return status;
+    return status != UCS_INPROGRESS && ucs_unlikely(own->worker->lock.enabled)
+               ? after_callback(own->worker, status)
+               : status;
 }
 
 UCS_INLINE void give_back(ucp_request_t *request, bool keep_callback)
 {
-    ucp_worker_h worker = request->worker;
-
-    ucs_lock(&worker->lock);
     if (atomic_load_explicit(&request->status, memory_order_relaxed) == UCS_INPROGRESS) {
         request->flags |= UCP_REQUEST_RELEASED;
         if (!keep_callback) {
@@ -180,17 +182,29 @@ UCS_INLINE void give_back(ucp_request_t *request, bool keep_callback)
     } else if (!(request->flags & UCP_REQUEST_RELEASED)) {
         ucp_request_make_spare(request);
     }
+}
+
+static UCS_NOINLINE void give_back_locked(ucp_request_t *request, bool keep_callback)
+{
+    ucp_worker_h worker = request->worker;
+
+    ucs_lock(&worker->lock);
+    give_back(request, keep_callback);
     ucs_unlock(&worker->lock);
 }
 
 void ucp_request_free(void *request)
 {
-    give_back(ucp_request_of(request), false);
+    if (ucs_unlikely(ucp_request_of(request)->worker->lock.enabled)) {
+        give_back_locked(ucp_request_of(request), false);
+    } else {
+        give_back(ucp_request_of(request), false);
+    }
 }
 
 void ucp_request_release(void *request)
 {
-    give_back(ucp_request_of(request), true);
+    give_back_locked(ucp_request_of(request), true);
 }
 
 void *ucp_request_alloc(ucp_worker_h worker)

@@ -137,23 +137,21 @@ UCS_INLINE void ucp_request_make_spare(ucp_request_t *request)
 UCS_INLINE ucp_request_t *ucp_request_start(ucp_worker_h worker, const ucp_request_param_t *param,
                                             ucp_request_kind_t kind)
 {
-    ucp_request_t *request = ucp_param_has(param, UCP_OP_ATTR_FIELD_REQUEST)
-                                 ? ucp_request_of(param->request)
-                                 : ucp_request_take_spare(worker);
+    uint32_t mask = param->op_attr_mask; /* read once: any store below might have changed it */
+    ucp_request_t *request = (mask & UCP_OP_ATTR_FIELD_REQUEST) ? ucp_request_of(param->request)
+                                                                : ucp_request_take_spare(worker);
 
     if (ucs_unlikely(request == NULL)) {
         return NULL;
     }
     ucs_list_init(&request->entry.link);
     request->worker = worker;
-    atomic_store_explicit(&request->status, UCS_INPROGRESS, memory_order_relaxed);
+    atomic_init(&request->status, UCS_INPROGRESS);
     request->result = UCS_OK;
     request->kind = kind;
     request->flags = UCP_REQUEST_POSTING;
-    request->callback.send =
-        ucp_param_has(param, UCP_OP_ATTR_FIELD_CALLBACK) ? param->cb.send : NULL;
-    request->user_data =
-        ucp_param_has(param, UCP_OP_ATTR_FIELD_USER_DATA) ? param->user_data : NULL;
+    request->callback.send = (mask & UCP_OP_ATTR_FIELD_CALLBACK) ? param->cb.send : NULL;
+    request->user_data = (mask & UCP_OP_ATTR_FIELD_USER_DATA) ? param->user_data : NULL;
     request->ep = NULL;
     ucp_buffer_wrap(&request->buffer, NULL, 0);
     if (kind != UCP_REQUEST_SEND) {

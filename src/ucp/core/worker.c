@@ -187,7 +187,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
     ucp_tag_cancel_receives(worker);
     ucp_eps_close(worker);
     while (worker->ep_count > 0) {
-        worker->tick = 0;
+        ucp_worker_look_soon(worker);
         if (ucp_worker_progress(worker) == 0) {
             poll(&events, 1, DRAIN_POLL_MILLISECONDS);
         }

@@ -74,6 +74,9 @@ struct ucp_worker {
     ucp_lane_t lanes[UCT_MAX_TRANSPORTS];
 };
 
+/* Has the next progress call look at the event set. */
+void ucp_worker_look_soon(ucp_worker_h worker);
+
 /* Wakes a sleeper if a call since ucp_worker_arm has left work for progress. */
 void ucp_worker_rearm(ucp_worker_h worker);
 

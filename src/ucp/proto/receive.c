@@ -222,9 +222,8 @@ static const struct {
     [UCP_MSG_NOP] = {0, on_nop, NULL},
 };
 
-void *ucp_on_message(uct_conn_t *conn, const uct_message_t *message)
+static UCS_NOINLINE void *dispatch(ucp_ep_h ep, const uct_message_t *message)
 {
-    ucp_ep_h ep = conn->owner;
     unsigned id = message->header.id;
 
     if (ucs_unlikely(ep->open == NULL)) {
@@ -246,6 +245,20 @@ void *ucp_on_message(uct_conn_t *conn, const uct_message_t *message)
     }
     kinds[id].take_whole(ep, message);
     return NULL;
+}
+
+void *ucp_on_message(uct_conn_t *conn, const uct_message_t *message)
+{
+    ucp_ep_h ep = conn->owner;
+
+    /* Side by side, the header's two tests would become one load that stalls on two stores. */
+    if (ucs_likely(message->header.id == UCP_MSG_TAG && message->at_hand == message->length &&
+                   ep->open != NULL && ep->has_heard &&
+                   message->header.length == sizeof(ucp_key_t))) {
+        ucp_tag_on_message(ep, message);
+        return NULL;
+    }
+    return dispatch(ep, message);
 }
 
 void ucp_on_received(uct_conn_t *conn)

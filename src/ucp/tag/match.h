@@ -6,10 +6,13 @@
 
 #define UCP_FULL_MASK (~(ucp_tag_t)0)
 
-UCS_INLINE void ucp_match_post(ucp_tag_queues_t *queues, ucp_request_t *receive)
+UCS_INLINE void ucp_match_post(ucp_tag_queues_t *queues, ucp_request_t *receive, ucp_tag_t tag,
+                               ucp_tag_t mask)
 {
+    receive->entry.key = tag;
+    receive->receive.mask = mask;
     receive->receive.order = queues->posted++;
-    if (receive->receive.mask == UCP_FULL_MASK) {
+    if (mask == UCP_FULL_MASK) {
         ucs_hash_insert(&queues->exact, &receive->entry);
     } else {
         ucs_list_append(&queues->masked, &receive->entry.link);

@@ -18,19 +18,37 @@ static UCS_NOINLINE void store_whole(ucp_ep_h ep, ucp_tag_t tag, const uct_messa
     }
 }
 
-void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
+static UCS_NOINLINE void deliver(ucp_ep_h ep, const uct_message_t *message, ucp_tag_t tag,
+                                 ucp_request_t *receive)
 {
-    ucp_request_t *receive;
-    ucp_tag_t tag;
-
-    UCP_READ_HEADER(tag, message);
-    receive = ucp_match_take_receive(&ep->worker->tags, tag);
-    if (ucs_likely(receive != NULL)) {
+    if (receive != NULL) {
         ucp_receive_whole(receive, message->data, message->length);
     } else {
         store_whole(ep, tag, message);
     }
     ucp_credit_spend(ep, UCP_SERVICE_TAG, message->length);
+}
+
+/* A short message for a plain receive with no callback calls nothing. */
+void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
+{
+    size_t length = message->length;
+    ucp_request_t *receive;
+    ucp_tag_t tag;
+
+    UCP_READ_HEADER(tag, message);
+    receive = ucp_match_take_receive(&ep->worker->tags, tag);
+    if (receive == NULL || length > ucs_min(receive->buffer.length, UCS_CACHE_LINE) ||
+        !ucp_buffer_is_contiguous(&receive->buffer) || receive->flags != UCP_REQUEST_UNMATCHED ||
+        receive->callback.tag != NULL) {
+        deliver(ep, message, tag, receive);
+        return;
+    }
+    ucs_copy_short(receive->buffer.data, message->data, length);
+    receive->receive.info.length = length;
+    receive->flags = UCP_REQUEST_FINISHED;
+    atomic_store_explicit(&receive->status, UCS_OK, memory_order_release);
+    ucp_credit_spend(ep, UCP_SERVICE_TAG, length);
 }
 
 /* A message that was cut off stays matchable, so that its receive fails instead of waiting. */
@@ -104,10 +122,17 @@ static bool can_finish_now(const ucp_stored_t *stored)
     return stored != NULL && stored->status != UCS_INPROGRESS && !stored->is_announced;
 }
 
+UCS_INLINE ucs_status_ptr_t await_message(ucp_worker_h worker, ucp_request_t *receive,
+                                          ucp_tag_t tag, ucp_tag_t mask)
+{
+    receive->flags = UCP_REQUEST_UNMATCHED;
+    ucp_match_post(&worker->tags, receive, tag, mask);
+    return receive + 1;
+}
+
 /* `stored` is the message that the receive has matched, if any. */
-UCS_INLINE ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
-                                 ucp_tag_t mask, ucp_stored_t *stored,
-                                 const ucp_request_param_t *param)
+static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
+                             ucp_tag_t mask, ucp_stored_t *stored, const ucp_request_param_t *param)
 {
     ucs_status_t status = ucp_context_require(worker->context, UCP_FEATURE_TAG, "a tagged receive");
     ucp_request_t *receive;
@@ -128,11 +153,7 @@ UCS_INLINE ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count
         return ucp_request_abort(receive, param, status);
     }
     if (stored == NULL) {
-        receive->entry.key = tag;
-        receive->receive.mask = mask;
-        receive->flags = UCP_REQUEST_UNMATCHED;
-        ucp_match_post(&worker->tags, receive);
-        return receive + 1;
+        return await_message(worker, receive, tag, mask);
     }
     if (ucs_list_is_linked(&stored->entry.link)) {
         ucp_match_claim(worker, stored);
@@ -141,8 +162,9 @@ UCS_INLINE ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count
     return ucp_request_return(receive, param);
 }
 
-ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
-                                  ucp_tag_t tag_mask, const ucp_request_param_t *param)
+static UCS_NOINLINE ucs_status_ptr_t match_or_post(ucp_worker_h worker, void *buffer, size_t count,
+                                                   ucp_tag_t tag, ucp_tag_t tag_mask,
+                                                   const ucp_request_param_t *param)
 {
     ucs_status_ptr_t result;
 
@@ -151,6 +173,25 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
                   ucp_match_find_message(&worker->tags, tag, tag_mask), param);
     ucp_worker_leave(worker);
     return result;
+}
+
+/* The commonest case calls nothing, so it saves no registers. */
+ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
+                                  ucp_tag_t tag_mask, const ucp_request_param_t *param)
+{
+    ucp_request_t *receive;
+    size_t length;
+
+    if (ucs_unlikely(worker->lock.enabled || worker->tags.unexpected.count > 0 ||
+                     worker->spare_requests == NULL || ucs_hash_is_full(&worker->tags.exact) ||
+                     !(worker->context->features & UCP_FEATURE_TAG) ||
+                     ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) ||
+                     !ucp_is_plain(buffer, count, param, &length))) {
+        return match_or_post(worker, buffer, count, tag, tag_mask, param);
+    }
+    receive = ucp_request_start(worker, param, UCP_REQUEST_TAG_RECV);
+    ucp_buffer_wrap(&receive->buffer, buffer, length);
+    return await_message(worker, receive, tag, tag_mask);
 }
 
 ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,

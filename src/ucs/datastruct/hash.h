@@ -29,11 +29,17 @@ static inline ucs_list_t *ucs_hash_bucket(const ucs_hash_t *hash, uint64_t key)
     return &hash->buckets[((key ^ (key >> 32)) * 0x9e3779b97f4a7c15ULL) >> (64 - hash->bits)];
 }
 
+static inline bool ucs_hash_is_full(const ucs_hash_t *hash)
+{
+    return (hash->count >> hash->bits) != 0;
+}
+
 static inline void ucs_hash_insert(ucs_hash_t *hash, ucs_hash_entry_t *entry)
 {
-    if (ucs_unlikely(++hash->count >> hash->bits)) {
+    if (ucs_unlikely(ucs_hash_is_full(hash))) {
         ucs_hash_grow(hash);
     }
+    hash->count++;
     ucs_list_append(ucs_hash_bucket(hash, entry->key), &entry->link);
 }
 

@@ -44,17 +44,50 @@ static inline size_t ucs_align_up(size_t value, size_t power_of_two)
     return (value + power_of_two - 1) & ~(power_of_two - 1);
 }
 
-/* memcpy, without the call for the shortest lengths. With length 0 the pointers may be NULL. */
+/* Without -march the builtin only reads on x86; CPUs that lack this instruction ignore it. */
+UCS_INLINE void ucs_prefetch_to_write(const void *address)
+{
+#ifdef __x86_64__
+    __asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
+/* Copies from `width` to twice that many bytes, as two moves that may overlap. */
+UCS_INLINE void ucs_copy_ends(void *to, const void *from, size_t length, size_t width)
+{
+    __builtin_memcpy(to, from, width);
+    __builtin_memcpy((char *)to + length - width, (const char *)from + length - width, width);
+}
+
+/* memcpy for at most a cache line, with no call. */
+UCS_INLINE void ucs_copy_short(void *to, const void *from, size_t length)
+{
+    if (ucs_likely(length == 8)) {
+        __builtin_memcpy(to, from, 8);
+    } else if (length >= 32) {
+        ucs_copy_ends(to, from, length, 32);
+    } else if (length >= 16) {
+        ucs_copy_ends(to, from, length, 16);
+    } else if (length > 8) {
+        ucs_copy_ends(to, from, length, 8);
+    } else if (length >= 4) {
+        ucs_copy_ends(to, from, length, 4);
+    } else if (length >= 2) {
+        ucs_copy_ends(to, from, length, 2);
+    } else if (length == 1) {
+        __builtin_memcpy(to, from, 1);
+    }
+}
+
+/* memcpy, without the call for short lengths. With length 0 the pointers may be NULL. */
 UCS_INLINE void ucs_copy(void *to, const void *from, size_t length)
 {
-    char *target = (char *)to;
-    const char *source = (const char *)from;
-
-    if (length >= 8 && length <= 16) {
-        __builtin_memcpy(target, source, 8);
-        __builtin_memcpy(target + length - 8, source + length - 8, 8);
-    } else if (length != 0) {
-        __builtin_memcpy(target, source, length);
+    if (ucs_likely(length <= UCS_CACHE_LINE)) {
+        ucs_copy_short(to, from, length);
+    } else {
+        __builtin_memcpy(to, from, length);
     }
 }
 

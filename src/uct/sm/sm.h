@@ -31,7 +31,8 @@ typedef struct sm_conn {
     sm_position_t returned; /* what the peer has been told of `taken` */
     sm_segment_t *tx;
     sm_position_t sent;
-    sm_position_t consumed; /* the last that was read of tx->consumed */
+    sm_position_t consumed;       /* the last that was read of tx->consumed */
+    uint32_t sent_before_receive; /* cells, when the peer was last heard from */
     bool peer_may_sleep;
     bool blocked; /* a send was refused */
     bool halted;

@@ -8,13 +8,20 @@
 /* Few enough that one busy peer starves no other. */
 enum { RECEIVE_BATCH = 32 };
 
-static void wake_if_asleep(sm_conn_t *conn, _Atomic uint32_t *sleeps)
+/*
+ * In a burst each side fetches cells ahead, or it would wait for their cache lines one by one. In
+ * a ping-pong neither does: that would take away the line that the other is about to poll.
+ */
+enum { BURST = 2, WRITE_AHEAD = 12, READ_AHEAD = 4 };
+
+static UCS_NOINLINE ucs_status_t wake_if_asleep(sm_conn_t *conn, _Atomic uint32_t *sleeps)
 {
     /* Pairs with the fence in sm_arm: either the peer sees our news, or we see its flag. */
     atomic_thread_fence(memory_order_seq_cst);
     if (atomic_load_explicit(sleeps, memory_order_relaxed) && atomic_exchange(sleeps, 0)) {
         sm_conn_wake_peer(conn);
     }
+    return UCS_OK;
 }
 
 UCS_INLINE bool fits(const sm_conn_t *conn, uint32_t ring_end)
@@ -55,20 +62,25 @@ UCS_INLINE sm_cell_t *next_cell(sm_conn_t *conn)
     return &conn->tx->cells[conn->sent.cells % SM_CELLS];
 }
 
-UCS_INLINE void publish(sm_conn_t *conn, uct_header_t header, sm_cell_kind_t kind, size_t length)
+UCS_INLINE ucs_status_t publish(sm_conn_t *conn, sm_cell_t *cell, uct_header_t header,
+                                sm_cell_kind_t kind, size_t length)
 {
-    sm_cell_t *cell = next_cell(conn);
-    sm_control_t control = {.number = (uint16_t)++conn->sent.cells,
+    sm_cell_t *cells = conn->tx->cells;
+    uint32_t number = ++conn->sent.cells;
+    bool is_burst = number - conn->sent_before_receive > BURST;
+    sm_control_t control = {.number = (uint16_t)number,
                             .id = (uint8_t)header.id,
                             .header_length = (uint8_t)header.length,
                             .length = (uint16_t)length,
                             .kind = kind};
 
-    ucs_copy(cell->bytes, header.data, header.length);
+    ucs_copy_short(cell->bytes, header.data, header.length);
     atomic_store_explicit(&cell->control, control.word, memory_order_release);
-    if (ucs_unlikely(conn->peer_may_sleep)) {
-        wake_if_asleep(conn, &conn->tx->receiver_sleeps);
+    if (is_burst) {
+        ucs_prefetch_to_write(&cells[(number + WRITE_AHEAD) % SM_CELLS]);
     }
+    return ucs_unlikely(conn->peer_may_sleep) ? wake_if_asleep(conn, &conn->tx->receiver_sleeps)
+                                              : UCS_OK;
 }
 
 /* Where a payload starts and ends in the ring; sender and receiver count alike. */
@@ -109,13 +121,28 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
     if (kind != SM_INLINE) {
         conn->sent.bytes = ring_end(start, length);
     }
-    publish(conn, header, kind, length);
-    return UCS_OK;
+    return publish(conn, next_cell(conn), header, kind, length);
 }
 
+static UCS_NOINLINE ucs_status_t send_bytes(sm_conn_t *conn, uct_header_t header,
+                                            const void *payload, size_t length)
+{
+    return send_message(conn, header, NULL, (void *)payload, length);
+}
+
+/* A message that fits a free cell calls nothing, so it saves no registers. */
 ucs_status_t sm_send(uct_conn_t *base, uct_header_t header, const void *payload, size_t length)
 {
-    return send_message(sm_conn_of(base), header, NULL, (void *)payload, length);
+    sm_conn_t *conn = sm_conn_of(base);
+    sm_cell_t *cell;
+
+    if (header.length + length > SM_CELL_BYTES || conn->tx == NULL ||
+        conn->sent.cells - conn->consumed.cells >= SM_CELLS) {
+        return send_bytes(conn, header, payload, length);
+    }
+    cell = next_cell(conn);
+    ucs_copy_short(cell->bytes + header.length, payload, length);
+    return publish(conn, cell, header, SM_INLINE, length);
 }
 
 ucs_status_t sm_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pack, void *source,
@@ -129,7 +156,7 @@ void sm_ring_ask_for_help(sm_conn_t *conn, unsigned chunk)
 {
     if (fits(conn, conn->sent.bytes) ||
         (!conn->blocked && sm_ring_has_new_room(conn) && fits(conn, conn->sent.bytes))) {
-        publish(conn, (uct_header_t){.id = chunk}, SM_HELP, 0);
+        publish(conn, next_cell(conn), (uct_header_t){.id = chunk}, SM_HELP, 0);
     }
 }
 
@@ -177,7 +204,11 @@ unsigned sm_ring_receive(sm_conn_t *conn)
     unsigned count = 0;
     sm_control_t control;
 
+    conn->sent_before_receive = conn->sent.cells;
     while (count < RECEIVE_BATCH && sm_ring_peek(conn, &control)) {
+        if (count > 0) {
+            __builtin_prefetch(&conn->rx->cells[(conn->taken.cells + READ_AHEAD) % SM_CELLS]);
+        }
         if (ucs_unlikely(!deliver(conn, control))) {
             ucs_list_remove(&conn->polled_link);
             sm_conn_fail(conn, UCS_ERR_IO_ERROR, "the peer wrote a malformed cell");
