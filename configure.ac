@@ -4,7 +4,7 @@ AC_CONFIG_MACRO_DIRS([build-aux])
 AM_INIT_AUTOMAKE([foreign subdir-objects -Wall])
 AM_SILENT_RULES([yes])
 
-: "${CFLAGS=-O2 -g}" "${CXXFLAGS=-O1 -g}" "${AR_FLAGS=cr}"
+: "${CFLAGS=-O2 -g}" "${CXXFLAGS=-O0 -g}" "${AR_FLAGS=cr}"
 AC_PROG_CC
 AC_PROG_CXX
 AM_PROG_AR

@@ -46,3 +46,16 @@ build() {
     fi
     quietly make -C "$directory" -j"$(nproc)" install
 }
+
+# As build, and the test programs too.
+build_tests() {
+    local directory=$root/build/$1
+
+    need_packages libgtest-dev
+    # It may have been configured before GoogleTest was there.
+    if ! grep -qs '^GTEST_LIBS = .' "$directory/Makefile"; then
+        rm -f "$directory/Makefile"
+    fi
+    build "$@"
+    quietly make -C "$directory" -j"$(nproc)" check
+}

@@ -1,0 +1,22 @@
+# Included by the top Makefile.am. `make check` only builds the tests; scripts/test runs them.
+if HAVE_GTEST
+check_LIBRARIES = test/libfixture.a
+check_PROGRAMS = test/api_test test/internal_test
+endif
+
+AM_CXXFLAGS = -std=gnu++17 -pthread $(WARNINGS) -Wno-missing-field-initializers $(GTEST_CFLAGS)
+
+test_libfixture_a_SOURCES = test/gtest/main.cc test/gtest/support.h \
+	test/gtest/api/fixture.cc test/gtest/api/fixture.h
+
+test_api_test_SOURCES = test/gtest/api/am_test.cc \
+	test/gtest/api/endpoint_test.cc test/gtest/api/listener_test.cc test/gtest/api/process_test.cc \
+	test/gtest/api/request_test.cc test/gtest/api/rma_test.cc test/gtest/api/settings_test.cc \
+	test/gtest/api/setup_test.cc test/gtest/api/stream_test.cc test/gtest/api/tag_test.cc \
+	test/gtest/api/thread_test.cc
+test_api_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
+
+test_internal_test_SOURCES = test/gtest/internal/transport_test.cc \
+	test/gtest/internal/faulty_peer.c test/gtest/internal/faulty_peer.h \
+	test/gtest/internal/faulty_peer_test.cc
+test_internal_test_LDADD = test/libfixture.a libtagwire.la $(GTEST_LIBS)

@@ -75,7 +75,8 @@ static bool peer_wins(ucp_ep_h ep)
                                               : (ep->pairing.number & 1) != 0;
 }
 
-static void offer_to(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer)
+/* False if the endpoint's connection is, or was, another than the one on offer. */
+static bool offer_to(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer)
 {
     const uct_transport_t *transport = offered->transport;
 
@@ -85,17 +86,14 @@ static void offer_to(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer)
         } else {
             put_aside(ep, offered, offer);
         }
-    } else if (ep->state <= UCP_EP_HALTING && ep->conn != NULL &&
-               ep->conn->transport == transport && transport->join != NULL &&
-               transport->join(ep->conn, offered)) {
-        return;
-    } else if (ep->state <= UCP_EP_HALTING &&
-               (offered->is_open || ep->state == UCP_EP_HALTING || (ep->flags & UCP_EP_CLOSED))) {
-        /* The peer has finished with our connection, and this is its next endpoint's. */
-        put_aside(ep, offered, offer);
-    } else {
-        drop(offered);
+        return true;
     }
+    if (ep->open != NULL && !offered->is_open && !(ep->flags & UCP_EP_CLOSED)) {
+        drop(offered); /* it crossed ours, which the peer takes instead */
+        return true;
+    }
+    return ep->open != NULL && ep->open->transport == transport && transport->join != NULL &&
+           transport->join(ep->open, offered);
 }
 
 static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t *offer)
@@ -104,8 +102,7 @@ static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t
     bool is_loopback = offer->pairing.peer == UCP_PEER_LOOPBACK;
     ucp_ep_h ep;
 
-    if (partner != NULL && !is_loopback) {
-        offer_to(partner, offered, offer);
+    if (partner != NULL && !is_loopback && offer_to(partner, offered, offer)) {
         return;
     }
     if (worker->is_closing || offer->pairing.peer == UCP_PEER_LISTENER ||
@@ -113,11 +110,11 @@ static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t
         drop(offered);
         return;
     }
-    if (!is_loopback) {
-        ucp_pairing_add(ep, offer->pairing);
-    } else if (partner != NULL) {
+    if (is_loopback && partner != NULL) {
         ep->front = partner;
         partner->references++;
+    } else if (!is_loopback && partner == NULL) {
+        ucp_pairing_add(ep, offer->pairing);
     }
     take(ep, offered);
 }

@@ -1,0 +1,237 @@
+#include "fixture.h"
+
+#include <filesystem>
+#include <random>
+
+class Endpoint : public Pair {
+protected:
+    static void write(ucp_ep_h to, const std::string &bytes)
+    {
+        EXPECT_EQ(wait(ucp_stream_send_nbx(to, bytes.data(), bytes.size(), Param().get())), UCS_OK);
+    }
+
+    static std::string read(ucp_ep_h from, size_t length)
+    {
+        std::string bytes(length, '\0');
+        ucs_status_t status =
+            wait(ucp_stream_recv_nbx(from, bytes.data(), length, &length,
+                                     Param().with_flags(UCP_STREAM_RECV_FLAG_WAITALL).get()));
+
+        return status == UCS_OK ? bytes : ucs_status_string(status);
+    }
+
+    static ptrdiff_t descriptors()
+    {
+        return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+    }
+};
+ON_PATHS(Endpoint, transports_between_workers());
+
+TEST_P(Endpoint, TheNthPairsWithTheNthEvenWhenConnectsCross)
+{
+    std::vector<std::pair<ucp_ep_h, ucp_ep_h>> pairs = {{ep, back}};
+    std::deque<std::string> texts;
+    std::vector<void *> sends;
+
+    for (int i = 1; i < 8; i++) {
+        pairs.emplace_back(sender->connect(receiver->address()),
+                           receiver->connect(sender->address()));
+    }
+    for (auto [there, here] : pairs) {
+        for (ucp_ep_h from : {there, here}) {
+            sends.push_back(ucp_stream_send_nbx(
+                from, texts.emplace_back(pattern(9, sends.size())).data(), 9, Param().get()));
+        }
+    }
+    for (size_t i = 0; i < pairs.size(); i++) {
+        EXPECT_EQ(read(pairs[i].second, 9), texts[2 * i]);
+        EXPECT_EQ(read(pairs[i].first, 9), texts[2 * i + 1]);
+    }
+    for (void *send : sends) {
+        EXPECT_EQ(wait(send), UCS_OK);
+    }
+}
+
+TEST_P(Endpoint, AWorkerReachesItselfOverAnyTransport)
+{
+    ucp_ep_h loop = sender->connect(sender->address());
+    ucp_ep_h first = sender->connect(sender->address(), nullptr, UCP_EP_PARAMS_FLAGS_NO_LOOPBACK);
+    ucp_ep_h second = sender->connect(sender->address(), nullptr, UCP_EP_PARAMS_FLAGS_NO_LOOPBACK);
+
+    EXPECT_TRUE(crosses(loop, sender->worker, MiB));
+    write(loop, "loop");
+    write(first, "1to2");
+    write(second, "2to1");
+    EXPECT_EQ(read(loop, 4), "loop");
+    EXPECT_EQ(read(second, 4), "1to2");
+    EXPECT_EQ(read(first, 4), "2to1");
+}
+
+TEST_P(Endpoint, ClosingOneDirectionLeavesTheOther)
+{
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    EXPECT_EQ(wait(sender->start_close(ep)), UCS_OK);
+    progress_a_while();
+    EXPECT_TRUE(crosses(back, sender->worker, MiB));
+}
+
+TEST_P(Endpoint, AStreamWaitsForAnEndpointThatIsCreatedAfterItsPeerClosed)
+{
+    ONLY_TAGWIRE("it drops the bytes");
+    ucp_ep_h early = sender->connect(receiver->address());
+
+    write(early, "early");
+    EXPECT_EQ(wait(sender->start_close(early)), UCS_OK);
+    progress_a_while();
+    ucp_ep_h late = receiver->connect(sender->address());
+    EXPECT_EQ(read(late, 5), "early");
+    EXPECT_EQ(read(late, 1), ucs_status_string(UCS_ERR_CONNECTION_RESET));
+}
+
+TEST_P(Endpoint, ConnectionsThatComeAndGoLoseNothingAndLeaveNothing)
+{
+    ONLY_TAGWIRE("it keeps the endpoints that peers made");
+    std::mt19937 random(1); // NOLINT(cert-msc51-cpp): a failure must repeat
+    const std::string text = "text";
+    ptrdiff_t before = descriptors();
+
+    EXPECT_EQ(
+        log_of([&] {
+            for (int round = 0; round < 300; round++) {
+                std::vector<void *> requests;
+
+                for (auto [from, to] : {std::pair(sender, receiver), std::pair(receiver, sender)}) {
+                    ucp_ep_h brief = from->connect(to->address());
+
+                    requests.push_back(start_send(brief, text, round));
+                    requests.push_back(from->start_close(brief));
+                    for (unsigned calls = random() % 2 * (random() % 3000); calls > 0; calls--) {
+                        ucp_worker_progress((random() % 4 == 0 ? from : to)->worker);
+                    }
+                }
+                EXPECT_EQ(receive(sender->worker, 8, round), text);
+                EXPECT_EQ(receive(receiver->worker, 8, round), text);
+                for (void *request : requests) {
+                    EXPECT_EQ(wait(request), UCS_OK);
+                }
+            }
+        }),
+        "");
+    progress_until([&] { return descriptors() == before; });
+}
+
+TEST_P(Endpoint, WhatAnEndpointSentArrivesEvenIfItIsGoneBeforeItsPartnerIsSeen)
+{
+    ONLY_TAGWIRE("it needs an error handling mode that rules out sm");
+    if (GetParam().name == "tcp") {
+        GTEST_SKIP() << "tcp sends nothing before the peer has answered";
+    }
+    receiver->is_paused = true;
+    EXPECT_EQ(start_send(ep, "first", 1), nullptr);
+    EXPECT_EQ(wait(sender->start_close(ep, UCP_EP_CLOSE_FLAG_FORCE)), UCS_OK);
+    EXPECT_TRUE(crosses(back, sender->worker, 8));
+    receiver->is_paused = false;
+    EXPECT_EQ(receive(receiver->worker, 8, 1), "first");
+}
+
+TEST_P(Endpoint, AGracefulCloseLetsSendsFinish)
+{
+    std::string sent = pattern(4 * MiB);
+    void *send = start_send(ep, sent, 1);
+    void *closing = sender->start_close(ep);
+
+    EXPECT_TRUE(receive(receiver->worker, sent.size(), 1) == sent);
+    EXPECT_EQ(wait(send), UCS_OK);
+    EXPECT_EQ(wait(closing), UCS_OK);
+}
+
+TEST_P(Endpoint, ACloseGivesUpAndCountsWhatIsUndelivered)
+{
+    ONLY_TAGWIRE("it has no limit");
+    std::string sent = pattern(4 * MiB);
+
+    open({{{"CLOSE_TIMEOUT", "20ms"}}});
+    void *send = start_send(ep, sent, 1);
+    await_message(receiver->worker, 1);
+    EXPECT_TRUE(crosses(back, sender->worker, 0));
+    EXPECT_CONTAINS(log_of([&] {
+                        EXPECT_EQ(wait(sender->start_close(ep)), UCS_ERR_TIMED_OUT);
+                        EXPECT_EQ(wait(send), UCS_ERR_TIMED_OUT);
+                        TearDown();
+                    }),
+                    "bytes undelivered");
+}
+
+TEST_P(Endpoint, AForcedCloseCancelsAndFailsTheMatchingReceive)
+{
+    ONLY_TAGWIRE("it needs an error handling mode that rules out sm");
+    std::string bytes = pattern(4 * MiB);
+    void *send = start_send(ep, bytes, 1);
+
+    await_message(receiver->worker, 1);
+    EXPECT_EQ(wait(sender->start_close(ep, UCP_EP_CLOSE_FLAG_FORCE)), UCS_OK);
+    EXPECT_EQ(wait(send), UCS_ERR_CANCELED);
+    EXPECT_EQ(wait(ucp_tag_recv_nbx(receiver->worker, bytes.data(), bytes.size(), 1, FULL_MASK,
+                                    Param().get())),
+              UCS_ERR_CONNECTION_RESET);
+}
+
+TEST_P(Endpoint, AnOrderlyEndReachesTheHandlerAfterTheDataAndLogsNothing)
+{
+    ONLY_TAGWIRE("it needs an error handling mode that rules out sm");
+    auto leaver = std::make_unique<Peer>(PeerOptions{GetParam().settings});
+    Failure failure;
+    ucp_ep_h watching = receiver->connect(leaver->address(), &failure);
+
+    EXPECT_EQ(log_of([&] {
+                  EXPECT_EQ(wait(start_send(leaver->connect(receiver->address()), "last words", 1)),
+                            UCS_OK);
+                  leaver.reset();
+                  progress_until([&] { return failure.calls > 0; });
+              }),
+              "");
+    EXPECT_EQ(failure.status, UCS_ERR_CONNECTION_RESET);
+    EXPECT_EQ(receive(receiver->worker, 20, 1), "last words");
+    EXPECT_EQ(wait(start_send(watching, "", 1)), UCS_ERR_CONNECTION_RESET);
+    EXPECT_EQ(wait(receiver->start_close(watching)), UCS_OK);
+    EXPECT_EQ(failure.calls, 1);
+}
+
+TEST_P(Endpoint, AWorkerThatIsGoneIsUnreachableAndNamed)
+{
+    ONLY_TAGWIRE("its results vary with the transport");
+    ucp_ep_h orphan = sender->connect(Peer({GetParam().settings}).address());
+    std::string log =
+        log_of([&] { EXPECT_EQ(wait(start_send(orphan, "", 1)), UCS_ERR_UNREACHABLE); });
+
+    EXPECT_CONTAINS(log, "cannot connect to ");
+    EXPECT_CONTAINS(log,
+                    GetParam().name == "tcp" ? "nothing is listening there" : "no longer exists");
+}
+
+TEST_P(Endpoint, MatchingGoesOnWhenTheBudgetIsSpent)
+{
+    ONLY_TAGWIRE("it has no budget");
+    constexpr int MESSAGES = 3000;
+    std::string bytes = pattern(2 * KiB);
+    std::vector<Outcome> sends(MESSAGES);
+
+    open({{{"MAX_UNEXPECTED", "256k"}}});
+    EXPECT_CONTAINS(log_of([&] {
+                        for (int i = 0; i < MESSAGES; i++) {
+                            sends[i].started(ucp_tag_send_nbx(ep, bytes.data(), bytes.size(), i,
+                                                              sends[i].of_send().get()));
+                        }
+                        await_message(receiver->worker, MESSAGES - 1);
+                    }),
+                    "raise UCX_MAX_UNEXPECTED");
+    EXPECT_LE(std::count_if(sends.begin(), sends.end(), std::mem_fn(&Outcome::is_done)) *
+                  bytes.size(),
+              (256 + 64 + 2) * KiB);
+    for (int i = MESSAGES; i-- > 0;) {
+        ASSERT_TRUE(receive(receiver->worker, bytes.size(), i) == bytes);
+        ASSERT_EQ(wait(sends[i]), UCS_OK);
+    }
+    progress_a_while();
+    EXPECT_EQ(wait(start_send(ep, bytes, 0)), UCS_OK) << "it is eager again";
+}

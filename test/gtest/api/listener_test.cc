@@ -1,0 +1,245 @@
+#include "fixture.h"
+
+#include <arpa/inet.h>
+#include <unistd.h>
+
+class Listener : public testing::Test {
+protected:
+    void open(const Settings &server_settings, const Settings &client_settings,
+              int family = AF_INET)
+    {
+        PeerOptions options{client_settings};
+        sockaddr_in v4{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+        sockaddr_in6 v6{AF_INET6, 0, 0, in6addr_loopback, 0};
+
+        options.worker.field_mask = UCP_WORKER_PARAM_FIELD_CLIENT_ID;
+        options.worker.client_id = 77;
+        client = std::make_unique<Peer>(options);
+        server = std::make_unique<Peer>(PeerOptions{server_settings});
+        memcpy(&bound.sockaddr, family == AF_INET ? static_cast<void *>(&v4) : &v6,
+               family == AF_INET ? sizeof(v4) : sizeof(v6));
+        require(listen(&listener));
+        require(ucp_listener_query(listener, &bound));
+    }
+
+    ucs_sock_addr_t address()
+    {
+        return {reinterpret_cast<sockaddr *>(&bound.sockaddr), sizeof(bound.sockaddr)};
+    }
+
+    ucs_status_t listen(ucp_listener_h *result)
+    {
+        ucp_listener_params_t params{UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
+                                         UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
+                                     address(),
+                                     {},
+                                     {[](ucp_conn_request_h arrived, void *self) {
+                                          static_cast<Listener *>(self)->request = arrived;
+                                      },
+                                      this}};
+
+        return ucp_listener_create(server->worker, &params, result);
+    }
+
+    ucp_ep_h dial()
+    {
+        ucp_ep_params_t params{};
+
+        params.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS;
+        params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER | UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID;
+        params.sockaddr = address();
+        return client->create_ep(params, &client_failure);
+    }
+
+    ucp_conn_request_h next_request()
+    {
+        progress_until([&] { return request != nullptr; });
+        return std::exchange(request, nullptr);
+    }
+
+    ucp_ep_h accept(Peer &peer)
+    {
+        ucp_ep_params_t params{};
+
+        params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
+        params.conn_request = next_request();
+        return peer.create_ep(params, &server_failure);
+    }
+
+    void stop_listening() { ucp_listener_destroy(std::exchange(listener, nullptr)); }
+
+    void TearDown() override
+    {
+        if (listener != nullptr) {
+            stop_listening();
+        }
+        if (client != nullptr) {
+            client->close_all();
+            server->close_all();
+        }
+    }
+
+    static uint16_t port_of(const sockaddr_storage &of)
+    {
+        return reinterpret_cast<const sockaddr_in &>(of).sin_port;
+    }
+
+    Failure client_failure;
+    Failure server_failure;
+    std::unique_ptr<Peer> client;
+    std::unique_ptr<Peer> server;
+    ucp_listener_h listener = nullptr;
+    ucp_listener_attr_t bound{UCP_LISTENER_ATTR_FIELD_SOCKADDR, {}};
+    ucp_conn_request_h request = nullptr;
+    const Settings tcp = {{"TLS", "tcp"}};
+};
+
+TEST_F(Listener, SendsPostedBeforeTheAcceptArrive)
+{
+    std::string early = pattern(MiB);
+
+    open(tcp, tcp);
+    ucp_ep_h ep = dial();
+    void *send = start_send(ep, early, 1);
+    ucp_ep_h accepted = accept(*server);
+    stop_listening();
+    EXPECT_TRUE(receive(server->worker, early.size(), 1) == early);
+    EXPECT_EQ(wait(send), UCS_OK);
+    EXPECT_TRUE(crosses(accepted, client->worker, 100));
+    EXPECT_EQ(transport_of(ep), "tcp");
+}
+
+TEST_F(Listener, Ipv6Works)
+{
+    sockaddr_in6 v6{AF_INET6, 0, 0, in6addr_loopback, 0};
+    int fd = socket(AF_INET6, SOCK_STREAM, 0);
+    bool has_ipv6 = bind(fd, reinterpret_cast<sockaddr *>(&v6), sizeof(v6)) == 0;
+
+    close(fd);
+    if (!has_ipv6) {
+        GTEST_SKIP() << "the loopback device has no IPv6 address";
+    }
+    ONLY_TAGWIRE("it needs UCX_TCP_AF_PRIO to match the listener");
+    open(tcp, tcp, AF_INET6);
+    ucp_ep_h ep = dial();
+    accept(*server);
+    EXPECT_TRUE(crosses(ep, server->worker, MiB));
+
+    Peer first(PeerOptions{{{"TLS", "tcp"}, {"TCP_AF_PRIO", "inet6"}}});
+    Peer second(PeerOptions{{{"TLS", "tcp"}, {"TCP_AF_PRIO", "inet6"}}});
+    EXPECT_TRUE(crosses(first.connect(second.address()), second.worker, MiB));
+}
+
+TEST_F(Listener, OneHostMovesToSharedMemoryWithErrorHandlingOn)
+{
+    ONLY_TAGWIRE("it stays on tcp");
+    for (const Settings &settings : {Settings{}, Settings{{"TLS", "sm"}}}) {
+        open(settings, settings);
+        ucp_ep_h ep = dial();
+        ucp_ep_h accepted = accept(*server);
+        EXPECT_TRUE(crosses(ep, server->worker, MiB));
+        EXPECT_TRUE(crosses(accepted, client->worker, 8));
+        EXPECT_EQ(transport_of(ep), "sm");
+        EXPECT_EQ(transport_of(accepted), "sm");
+        TearDown();
+    }
+}
+
+TEST_F(Listener, QueriesNameBothEnds)
+{
+    ucp_conn_request_attr_t asked{
+        UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR | UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID, {}, 0};
+    ucp_ep_attr_t attr{};
+
+    open({}, {});
+    ucp_ep_h ep = dial();
+    progress_until([&] { return request != nullptr; });
+    require(ucp_conn_request_query(request, &asked));
+    accept(*server);
+    EXPECT_TRUE(crosses(ep, server->worker, 8));
+    attr.field_mask = UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR;
+    require(ucp_ep_query(ep, &attr));
+    EXPECT_EQ(asked.client_id, 77U);
+    EXPECT_EQ(port_of(attr.local_sockaddr), port_of(asked.client_address));
+    EXPECT_EQ(port_of(attr.remote_sockaddr), port_of(bound.sockaddr));
+}
+
+TEST_F(Listener, AnotherWorkerMayAccept)
+{
+    open(tcp, tcp);
+    Peer other({tcp});
+    ucp_ep_h ep = dial();
+    accept(other);
+    EXPECT_TRUE(crosses(ep, other.worker, 100 * KiB));
+    other.close_all();
+}
+
+TEST_F(Listener, ARejectedClientIsTold)
+{
+    open({}, {});
+    dial();
+    EXPECT_EQ(ucp_listener_reject(listener, next_request()), UCS_OK);
+    progress_until([&] { return client_failure.calls > 0; });
+    EXPECT_EQ(client_failure.status, UCS_ERR_REJECTED);
+}
+
+TEST_F(Listener, AClosedPortFailsTheEndpoint)
+{
+    open({}, {});
+    stop_listening();
+    dial();
+    progress_until([&] { return client_failure.calls > 0; });
+    EXPECT_EQ(client_failure.status, UCS_ERR_NOT_CONNECTED);
+}
+
+TEST_F(Listener, ATakenPortIsBusy)
+{
+    ucp_listener_h second = nullptr;
+
+    open({}, {});
+    log_of([&] { EXPECT_EQ(listen(&second), UCS_ERR_BUSY); });
+}
+
+TEST_F(Listener, ACloseReachesThePeersHandlerAfterTheData)
+{
+    for (const Settings &settings : {Settings{}, tcp}) {
+        server_failure = {};
+        open(settings, settings);
+        ucp_ep_h ep = dial();
+        accept(*server);
+        EXPECT_EQ(wait(start_send(ep, "bye", 1)), UCS_OK);
+        EXPECT_EQ(wait(client->start_close(ep)), UCS_OK);
+        progress_until([&] { return server_failure.calls > 0; });
+        EXPECT_EQ(server_failure.status, UCS_ERR_CONNECTION_RESET);
+        EXPECT_EQ(receive(server->worker, 8, 1), "bye");
+        TearDown();
+    }
+}
+
+TEST_F(Listener, NoCommonTransportFailsBothSides)
+{
+    ONLY_TAGWIRE("its text is its own");
+    open(tcp, {{"TLS", "sm"}});
+    dial();
+    EXPECT_CONTAINS(log_of([&] { EXPECT_THROW(accept(*server), std::runtime_error); }),
+                    "tcp: UCX_TLS leaves it out");
+    progress_until([&] { return client_failure.calls > 0; });
+    EXPECT_EQ(client_failure.status, UCS_ERR_UNREACHABLE);
+}
+
+TEST_F(Listener, AStrangerAtThePortHoldsUpNobody)
+{
+    ONLY_TAGWIRE("it may abort");
+    open({}, {});
+    int silent = socket(AF_INET, SOCK_STREAM, 0);
+    int browser = socket(AF_INET, SOCK_STREAM, 0);
+    ASSERT_EQ(connect(silent, address().addr, sizeof(sockaddr_in)), 0);
+    ASSERT_EQ(connect(browser, address().addr, sizeof(sockaddr_in)), 0);
+    ASSERT_EQ(write(browser, "GET / HTTP/1.1\r\n\r\n", 18), 18);
+    ucp_ep_h ep = dial();
+    accept(*server);
+    EXPECT_TRUE(crosses(ep, server->worker, 8));
+    EXPECT_EQ(request, nullptr);
+    close(silent);
+    close(browser);
+}

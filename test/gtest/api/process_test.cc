@@ -1,0 +1,258 @@
+// Between real processes, which run at the same time and can die.
+#include "fixture.h"
+
+#include <csignal>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+class Process : public testing::TestWithParam<Path> {
+protected:
+    // Runs `body` in a child. Each side then has a worker, and an endpoint to the other.
+    void start(const std::function<void()> &body, Failure *failure = nullptr,
+               Settings settings = {})
+    {
+        int sockets[2];
+
+        ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets), 0);
+        child = fork();
+        channel = sockets[child == 0];
+        close(sockets[child != 0]);
+        settings.insert(GetParam().settings.begin(), GetParam().settings.end());
+        peer = std::make_unique<Peer>(PeerOptions{settings});
+        tell(peer->address());
+        ep = peer->connect(hear(), child == 0 ? nullptr : failure);
+        if (child == 0) {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            EXPECT_NO_THROW(body());
+            peer.reset();
+            _exit(HasFailure() ? 1 : 0);
+        }
+    }
+
+    void tell(const std::string &text) const
+    {
+        EXPECT_GT(write(channel, text.data(), text.size()), 0);
+    }
+
+    std::string hear() const
+    {
+        std::string text(4096, '\0');
+
+        text.resize(std::max<ssize_t>(0, read(channel, text.data(), text.size())));
+        return text;
+    }
+
+    int join()
+    {
+        int status = 0;
+
+        progress_until([&] { return waitpid(child, &status, WNOHANG) == child; });
+        child = -1;
+        return status;
+    }
+
+    void TearDown() override
+    {
+        if (child > 0 && HasFailure()) {
+            kill(child, SIGKILL);
+        }
+        if (child > 0) {
+            EXPECT_EQ(join(), 0);
+        }
+        close(channel);
+    }
+
+    void send_every_size()
+    {
+        for (size_t size : SIZES) {
+            EXPECT_EQ(wait(start_send(ep, pattern(size, size), 1)), UCS_OK);
+        }
+    }
+
+    void receive_every_size()
+    {
+        for (size_t size : SIZES) {
+            EXPECT_TRUE(receive(peer->worker, SIZES.back(), 1) == pattern(size, size)) << size;
+        }
+    }
+
+    // As a container's profile does.
+    static void forbid_single_copy()
+    {
+        sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                               BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+                               BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+                               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+                               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM)};
+        sock_fprog program{std::size(rules), rules};
+
+        ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+        ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
+    }
+
+    std::unique_ptr<Peer> peer;
+    ucp_ep_h ep = nullptr;
+    pid_t child = -1;
+    int channel = -1;
+};
+ON_PATHS(Process, transports_between_workers());
+
+std::vector<Path> protocols_between_workers()
+{
+    std::vector<Path> paths = transports_and_protocols();
+
+    paths.erase(std::remove_if(paths.begin(), paths.end(),
+                               [](Path &path) { return path.settings["TLS"] == "self"; }),
+                paths.end());
+    return paths;
+}
+
+class ProcessProtocol : public Process {};
+ON_PATHS(ProcessProtocol, protocols_between_workers());
+
+TEST_P(ProcessProtocol, EverySizeCrossesBothWaysInOrder)
+{
+    start([&] {
+        receive_every_size();
+        send_every_size();
+        peer->close_all();
+    });
+    send_every_size();
+    receive_every_size();
+    peer->close_all();
+}
+
+TEST_P(ProcessProtocol, ARefusedSingleCopyStepsDownEvenAfterItHasWorked)
+{
+    ONLY_TAGWIRE("it aborts");
+    start([&] {
+        receive_every_size();
+        forbid_single_copy();
+        receive_every_size();
+        send_every_size();
+    });
+    send_every_size();
+    send_every_size();
+    receive_every_size();
+}
+
+TEST_P(Process, AMessageOfOverFourGibibytesArrivesWholeAndInOrder)
+{
+    constexpr size_t SIZE = 4096 * MiB + 12345;
+    constexpr size_t STRIDE = MiB - 1;
+
+    if (static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) < SIZE * 3 / 2) {
+        GTEST_SKIP() << "this machine has too little memory";
+    }
+    auto *bytes = static_cast<char *>(mmap(nullptr, SIZE, PROT_READ | PROT_WRITE,
+                                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+    auto mark = [](size_t at) { return static_cast<char>(at / STRIDE % 251 + 1); };
+    start([&] {
+        madvise(bytes, SIZE, MADV_NOHUGEPAGE); // what is never written then takes no memory
+        for (size_t at = 0; at < SIZE; at += STRIDE) {
+            bytes[at] = mark(at);
+        }
+        bytes[SIZE - 1] = '$';
+        void *send = ucp_tag_send_nbx(ep, bytes, SIZE, 1, Param().get());
+        EXPECT_EQ(wait(start_send(ep, "next", 1)), UCS_OK);
+        EXPECT_EQ(wait(send), UCS_OK);
+        peer->close_all();
+    });
+    madvise(bytes, SIZE, MADV_HUGEPAGE);
+    memset(bytes, '?', SIZE);
+    EXPECT_EQ(wait(ucp_tag_recv_nbx(peer->worker, bytes, SIZE, 1, FULL_MASK, Param().get())),
+              UCS_OK);
+    EXPECT_EQ(receive(peer->worker, 8, 1), "next");
+    EXPECT_EQ(std::exchange(bytes[SIZE - 1], 0), '$');
+    const std::string zeros(STRIDE, '\0');
+    for (size_t at = 0; at < SIZE && !HasFailure(); at += STRIDE) {
+        EXPECT_EQ(std::exchange(bytes[at], 0), mark(at));
+        EXPECT_EQ(memcmp(bytes + at, zeros.data(), std::min(STRIDE, SIZE - at)), 0) << at;
+    }
+    munmap(bytes, SIZE);
+    peer->close_all();
+}
+
+TEST_P(Process, CompletedSendsSurviveTheSendersExit)
+{
+    ONLY_TAGWIRE("destroying a worker does not drain");
+    start([&] {
+        for (int i = 0; i < 5000; i++) {
+            EXPECT_EQ(wait(start_send(ep, pattern(1000, i), 1)), UCS_OK);
+        }
+    });
+    EXPECT_EQ(log_of([&] { EXPECT_EQ(join(), 0); }), "");
+    for (int i = 0; i < 5000; i++) {
+        ASSERT_TRUE(receive(peer->worker, 1000, 1) == pattern(1000, i));
+    }
+}
+
+TEST_P(Process, AKilledPeerFailsItsRequestsAndNoOthers)
+{
+    ONLY_TAGWIRE("it needs an error handling mode that rules out sm");
+    std::string large = pattern(8 * MiB);
+    Failure failure;
+    Outcome unrelated;
+
+    start(
+        [&] {
+            EXPECT_EQ(wait(start_send(ep, "whole", 1)), UCS_OK);
+            start_send(ep, large, 2);
+            progress_until([] { return false; });
+        },
+        &failure);
+    void *send = start_send(ep, large, 1);
+    unrelated.started(
+        ucp_tag_recv_nbx(peer->worker, nullptr, 0, 3, FULL_MASK, unrelated.of_tag_receive().get()));
+    await_message(peer->worker, 2);
+    kill(child, SIGKILL);
+    EXPECT_EQ(join(), SIGKILL);
+    EXPECT_EQ(wait(send), UCS_ERR_CONNECTION_RESET);
+    EXPECT_EQ(failure.calls, 1);
+    EXPECT_EQ(receive(peer->worker, 8, 1), "whole");
+    EXPECT_EQ(wait(ucp_tag_recv_nbx(peer->worker, large.data(), large.size(), 2, FULL_MASK,
+                                    Param().get())),
+              UCS_ERR_CONNECTION_RESET);
+    EXPECT_FALSE(unrelated.is_done());
+}
+
+TEST_P(Process, WithNoHandlerADeathIsLoggedOnce)
+{
+    ONLY_TAGWIRE("it notices nothing");
+    start([&] {
+        receive(peer->worker, 0, 1);
+        raise(SIGKILL);
+    });
+    std::string log = log_of([&] {
+        EXPECT_EQ(wait(start_send(ep, "", 1)), UCS_OK);
+        EXPECT_EQ(wait(ucp_tag_send_sync_nbx(ep, nullptr, 0, 2, Param().get())),
+                  UCS_ERR_CONNECTION_RESET);
+    });
+    EXPECT_CONTAINS(log, ":" + std::to_string(child) + ": its process exited or was killed");
+    EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 1);
+    EXPECT_EQ(join(), SIGKILL);
+}
+
+TEST_P(Process, AForkedChildThatCleansUpLeavesItsParentConnected)
+{
+    ONLY_TAGWIRE("it promises nothing after a fork");
+    start([&] {
+        receive_every_size();
+        receive_every_size();
+    });
+    send_every_size();
+    pid_t copy = fork();
+    int status = -1;
+    if (copy == 0) {
+        peer.reset();
+        _exit(0);
+    }
+    EXPECT_EQ(waitpid(copy, &status, 0), copy);
+    EXPECT_EQ(status, 0);
+    send_every_size();
+}

@@ -1,0 +1,333 @@
+#include "fixture.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <ucp/api/ucpx.h>
+
+namespace {
+
+constexpr unsigned READ =
+    UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE | UCP_MEM_MAP_PROT_REMOTE_READ;
+constexpr unsigned READ_WRITE = READ | UCP_MEM_MAP_PROT_REMOTE_WRITE;
+
+// The target's memory, with the origin's key to it.
+struct Region {
+    Region(Peer &target, ucp_ep_h ep, size_t size, bool is_allocated, unsigned rights = READ_WRITE,
+           void *fixed = nullptr)
+        : context(target.context), own(is_allocated ? 0 : size)
+    {
+        ucp_mem_map_params_t params{};
+        ucp_mem_attr_t attr{UCP_MEM_ATTR_FIELD_ADDRESS, nullptr, 0, UCS_MEMORY_TYPE_HOST};
+        void *packed = nullptr;
+        size_t packed_size = 0;
+
+        params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                            UCP_MEM_MAP_PARAM_FIELD_FLAGS | UCP_MEM_MAP_PARAM_FIELD_PROT;
+        params.address = is_allocated ? fixed : own.data();
+        params.length = size;
+        params.flags =
+            (is_allocated ? UCP_MEM_MAP_ALLOCATE : 0) | (fixed != nullptr ? UCP_MEM_MAP_FIXED : 0);
+        params.prot = rights;
+        require(ucp_mem_map(context, &params, &memh));
+        require(ucp_mem_query(memh, &attr));
+        bytes = static_cast<char *>(attr.address);
+        address = reinterpret_cast<uintptr_t>(bytes);
+        require(ucp_rkey_pack(context, memh, &packed, &packed_size));
+        EXPECT_LT(packed_size, 256U);
+        require(ucp_ep_rkey_unpack(ep, packed, &rkey));
+        ucp_rkey_buffer_release(packed);
+    }
+    Region(const Region &) = delete;
+    Region &operator=(const Region &) = delete;
+    ~Region()
+    {
+        ucp_rkey_destroy(rkey);
+        unmap();
+    }
+
+    void unmap()
+    {
+        if (memh != nullptr) {
+            EXPECT_EQ(ucp_mem_unmap(context, std::exchange(memh, nullptr)), UCS_OK);
+        }
+    }
+
+    template <typename Word>
+    Word &word()
+    {
+        return *reinterpret_cast<Word *>(bytes);
+    }
+
+    ucp_context_h context;
+    std::vector<char> own;
+    ucp_mem_h memh = nullptr;
+    ucp_rkey_h rkey = nullptr;
+    char *bytes = nullptr;
+    uint64_t address = 0;
+};
+
+} // namespace
+
+class Rma : public Pair {
+protected:
+    void *put(const std::string &bytes, const Region &region, size_t offset = 0)
+    {
+        return ucp_put_nbx(ep, bytes.data(), bytes.size(), region.address + offset, region.rkey,
+                           Param().get());
+    }
+
+    void *get(std::string &bytes, const Region &region, size_t offset = 0)
+    {
+        return ucp_get_nbx(ep, bytes.data(), bytes.size(), region.address + offset, region.rkey,
+                           Param().get());
+    }
+
+    ucs_status_t flush() { return wait(ucp_ep_flush_nbx(ep, Param().get())); }
+
+    // The error of a write, wherever it shows.
+    ucs_status_t result_of(void *write)
+    {
+        ucs_status_t status = wait(write);
+
+        return status != UCS_OK ? status : flush();
+    }
+
+    template <typename Word>
+    void check_atomics(Region &region)
+    {
+        const Word start = Word{0xf0} << (8 * sizeof(Word) - 8) | 0b1100;
+        const Word operand = Word{0x30} << (8 * sizeof(Word) - 8) | 0b1010;
+        const std::pair<ucp_atomic_op_t, Word> cases[] = {
+            {UCP_ATOMIC_OP_ADD, start + operand}, {UCP_ATOMIC_OP_AND, start & operand},
+            {UCP_ATOMIC_OP_OR, start | operand},  {UCP_ATOMIC_OP_XOR, start ^ operand},
+            {UCP_ATOMIC_OP_SWAP, operand},        {UCP_ATOMIC_OP_CSWAP, start}};
+        Param plain = Param().with_type(ucp_dt_make_contig(sizeof(Word)));
+        Word reply = 0;
+        Param fetching = Param(plain).with_reply(&reply);
+
+        for (auto [op, expected] : cases) {
+            region.word<Word>() = start;
+            EXPECT_EQ(wait(ucp_atomic_op_nbx(ep, op, &operand, 1, region.address, region.rkey,
+                                             &fetching)),
+                      UCS_OK);
+            EXPECT_EQ(reply, start);
+            EXPECT_EQ(region.word<Word>(), expected) << op;
+            if (op != UCP_ATOMIC_OP_SWAP && op != UCP_ATOMIC_OP_CSWAP) {
+                region.word<Word>() = start;
+                EXPECT_EQ(result_of(ucp_atomic_op_nbx(ep, op, &operand, 1, region.address,
+                                                      region.rkey, &plain)),
+                          UCS_OK);
+                EXPECT_EQ(region.word<Word>(), expected) << op;
+            }
+        }
+        reply = 5;
+        EXPECT_EQ(wait(ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_CSWAP, &start, 1, region.address,
+                                         region.rkey, &fetching)),
+                  UCS_OK);
+        EXPECT_EQ(region.word<Word>(), 5U);
+        EXPECT_EQ(region.bytes[sizeof(Word)], 0);
+    }
+};
+ON_PATHS(Rma, transports());
+
+TEST_P(Rma, PutsAndGetsMoveEveryByte)
+{
+    for (bool is_allocated : {false, true}) {
+        Region region(*receiver, ep, SIZES.back() + 2, is_allocated);
+
+        for (size_t size : SIZES) {
+            std::string sent = pattern(size, size);
+            std::string got(size, '\0');
+
+            memset(region.bytes, '.', size + 2);
+            EXPECT_EQ(result_of(put(sent, region, 1)), UCS_OK);
+            EXPECT_TRUE(std::string(region.bytes, size + 2) == "." + sent + ".") << size;
+            EXPECT_EQ(wait(get(got, region, 1)), UCS_OK);
+            EXPECT_TRUE(got == sent) << size;
+        }
+    }
+}
+
+TEST_P(Rma, ScatteredBuffersWork)
+{
+    ONLY_TAGWIRE("it takes only contiguous buffers on some paths");
+    for (bool is_allocated : {false, true}) {
+        std::string sent = pattern(300 * KiB);
+        std::string got(sent.size(), '\0');
+        std::vector<ucp_dt_iov_t> iov = iov_over(got);
+        Region region(*receiver, ep, sent.size(), is_allocated);
+        GenericType generic;
+
+        EXPECT_EQ(result_of(ucp_put_nbx(ep, &sent, 1, region.address, region.rkey,
+                                        Param().with_type(generic.datatype).get())),
+                  UCS_OK);
+        EXPECT_EQ(wait(ucp_get_nbx(ep, iov.data(), iov.size(), region.address, region.rkey,
+                                   Param().with_type(ucp_dt_make_iov()).get())),
+                  UCS_OK);
+        EXPECT_TRUE(got == sent);
+    }
+}
+
+TEST_P(Rma, AtomicsOfBothWidthsComputeAndFetch)
+{
+    for (bool is_allocated : {false, true}) {
+        Region region(*receiver, ep, 16, is_allocated);
+
+        memset(region.bytes, 0, 16);
+        check_atomics<uint32_t>(region);
+        check_atomics<uint64_t>(region);
+    }
+}
+
+TEST_P(Rma, AFenceOrdersPutsAndGetsOnEveryRoute)
+{
+    ONLY_TAGWIRE("its fence does not hold a put behind a get that goes as messages");
+    Region plain(*receiver, ep, 2 * MiB, false);
+    Region mapped(*receiver, ep, 1, true);
+    std::string first = pattern(2 * MiB, 1);
+    std::string second = pattern(2 * MiB, 2);
+    std::string patch = "patch";
+    std::string flag = "!";
+    std::string got(first.size(), '\0');
+    std::vector<void *> requests;
+
+    for (const std::function<void *()> &post : std::vector<std::function<void *()>>{
+             [&] { return put(patch, plain); }, [&] { return put(first, plain); },
+             [&] { return get(got, plain); }, [&] { return put(second, plain); },
+             [&] { return put(patch, plain); }, [&] { return put(flag, mapped); }}) {
+        requests.push_back(post());
+        EXPECT_EQ(ucp_worker_fence(sender->worker), UCS_OK);
+    }
+    progress_until([&] { return mapped.bytes[0] == '!'; });
+    EXPECT_TRUE(std::string(plain.bytes, second.size()) == patch + second.substr(patch.size()));
+    EXPECT_TRUE(got == first);
+    for (void *request : requests) {
+        EXPECT_EQ(wait(request), UCS_OK);
+    }
+}
+
+TEST_P(Rma, AWorkerFlushCoversEveryEndpoint)
+{
+    ucp_ep_h eps[] = {ep, sender->connect(receiver->address())};
+    Region regions[] = {{*receiver, eps[0], 8, false}, {*receiver, eps[1], 8, false}};
+
+    for (int i = 0; i < 4000; i++) {
+        EXPECT_EQ(ucp_atomic_post(eps[i % 2], UCP_ATOMIC_POST_OP_ADD, 1, 8, regions[i % 2].address,
+                                  regions[i % 2].rkey),
+                  UCS_OK);
+    }
+    EXPECT_EQ(wait(ucp_worker_flush_nbx(sender->worker, Param().get())), UCS_OK);
+    EXPECT_EQ(regions[0].word<uint64_t>(), 2000U);
+    EXPECT_EQ(regions[1].word<uint64_t>(), 2000U);
+}
+
+TEST_P(Rma, AccessesAreHeldToTheKey)
+{
+    ONLY_TAGWIRE("it does not check");
+    std::string log = log_of([&] {
+        for (bool is_allocated : {false, true}) {
+            for (size_t size : {size_t{8}, MiB}) {
+                Region readable(*receiver, ep, size, is_allocated, READ);
+                Region gone(*receiver, ep, size, is_allocated);
+                std::string bytes = pattern(size);
+
+                EXPECT_EQ(wait(get(bytes, readable, 1)), UCS_ERR_INVALID_ADDR);
+                EXPECT_EQ(wait(get(bytes, readable, -1)), UCS_ERR_INVALID_ADDR);
+                EXPECT_EQ(result_of(put(bytes, readable)), UCS_ERR_REJECTED);
+                EXPECT_EQ(ucp_atomic_add64(ep, 1, readable.address, readable.rkey),
+                          UCS_ERR_REJECTED);
+                EXPECT_EQ(ucp_atomic_add32(ep, 1, gone.address + 1, gone.rkey),
+                          UCS_ERR_INVALID_PARAM);
+                gone.unmap();
+                Region successor(*receiver, ep, size, is_allocated);
+                EXPECT_EQ(result_of(put(bytes, gone)), UCS_ERR_REJECTED);
+                EXPECT_EQ(wait(get(bytes, gone)), UCS_ERR_REJECTED);
+                EXPECT_EQ(result_of(put(bytes, successor)), UCS_OK);
+                EXPECT_EQ(readable.word<uint64_t>(), 0U);
+            }
+        }
+    });
+    EXPECT_CONTAINS(log, "outside the key's 8");
+    EXPECT_CONTAINS(log, "without UCP_MEM_MAP_PROT_REMOTE_WRITE");
+}
+
+TEST_P(Rma, ASignalFollowsItsData)
+{
+    ONLY_TAGWIRE("it has no such call");
+    auto put_signal = reinterpret_cast<decltype(&ucpx_put_signal_nbx)>(
+        dlsym(RTLD_DEFAULT, "ucpx_put_signal_nbx"));
+
+    for (int kinds = 0; kinds < 4; kinds++) {
+        Region data(*receiver, ep, SIZES.back(), (kinds & 1) != 0);
+        Region counter(*receiver, ep, 8, (kinds & 2) != 0);
+        ucpx_signal_t signal{UCP_ATOMIC_OP_ADD, 1, counter.address, counter.rkey};
+        uint64_t count = 0;
+
+        for (size_t size : SIZES) {
+            std::string sent = pattern(size, size);
+            void *request =
+                put_signal(ep, sent.data(), size, data.address, data.rkey, &signal, Param().get());
+
+            count++;
+            progress_until([&] { return counter.word<uint64_t>() == count; });
+            EXPECT_TRUE(std::string(data.bytes, size) == sent) << size;
+            EXPECT_EQ(wait(request), UCS_OK);
+        }
+        data.unmap();
+        log_of([&] {
+            EXPECT_EQ(
+                result_of(put_signal(ep, "x", 1, data.address, data.rkey, &signal, Param().get())),
+                UCS_ERR_REJECTED);
+        });
+        EXPECT_EQ(counter.word<uint64_t>(), count);
+    }
+}
+
+TEST_P(Rma, AllocatedMemoryIsReachedByPointerOnOneHost)
+{
+    void *place = mmap(nullptr, MiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    Region fixed(*receiver, ep, MiB, true, READ_WRITE, place);
+    Region region(*receiver, ep, MiB, true);
+    void *pointer = nullptr;
+
+    EXPECT_EQ(fixed.bytes, place);
+    if (GetParam().name == "tcp") {
+        EXPECT_NE(ucp_rkey_ptr(region.rkey, region.address, &pointer), UCS_OK);
+    } else if (GetParam().name != "self" || is_tagwire()) {
+        ASSERT_EQ(ucp_rkey_ptr(region.rkey, region.address + 5, &pointer), UCS_OK);
+        *static_cast<char *>(pointer) = 'p';
+        EXPECT_EQ(region.bytes[5], 'p');
+    }
+}
+
+TEST_P(Rma, AnEmptyRegionHasAKey)
+{
+    Region region(*receiver, ep, 0, false);
+
+    EXPECT_EQ(result_of(put("", region)), UCS_OK);
+}
+
+TEST_P(Rma, TheOlderCallsWaitForTheirResults)
+{
+    ONLY_TAGWIRE("it needs the target's progress on more paths");
+    if (GetParam().name == "tcp") {
+        GTEST_SKIP() << "a call that waits cannot drive a target in the same thread";
+    }
+    Region region(*receiver, ep, 16, true);
+    uint64_t wide = 0;
+    uint32_t narrow = 0;
+    char text[4] = "";
+
+    EXPECT_EQ(ucp_put(ep, "abc", 4, region.address + 12, region.rkey), UCS_OK);
+    EXPECT_EQ(ucp_get(ep, text, 4, region.address + 12, region.rkey), UCS_OK);
+    EXPECT_STREQ(text, "abc");
+    EXPECT_EQ(ucp_atomic_swap64(ep, 5, region.address, region.rkey, &wide), UCS_OK);
+    EXPECT_EQ(ucp_atomic_fadd64(ep, 2, region.address, region.rkey, &wide), UCS_OK);
+    EXPECT_EQ(ucp_atomic_cswap64(ep, 7, 9, region.address, region.rkey, &wide), UCS_OK);
+    EXPECT_EQ(wide, 7U);
+    EXPECT_EQ(region.word<uint64_t>(), 9U);
+    EXPECT_EQ(ucp_atomic_swap32(ep, 5, region.address + 8, region.rkey, &narrow), UCS_OK);
+    EXPECT_EQ(ucp_atomic_cswap32(ep, 5, 6, region.address + 8, region.rkey, &narrow), UCS_OK);
+    EXPECT_EQ(ucp_atomic_fadd32(ep, 1, region.address + 8, region.rkey, &narrow), UCS_OK);
+    EXPECT_EQ(narrow, 6U);
+}

@@ -1,0 +1,380 @@
+// Where settings come from, how they may be written, and what each one does.
+#include "fixture.h"
+
+#include <arpa/inet.h>
+#include <filesystem>
+#include <fstream>
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+namespace fs = std::filesystem;
+
+class Setting : public testing::Test {
+protected:
+    void SetUp() override
+    {
+        ONLY_TAGWIRE("its settings, syntax and messages are its own");
+        std::string name = fs::temp_directory_path() / "tagwire-XXXXXX";
+        folder = mkdtemp(name.data());
+        start = fs::current_path();
+        fs::current_path(folder);
+    }
+
+    void TearDown() override
+    {
+        for (const std::string &name : exported) {
+            unsetenv(name.c_str());
+        }
+        if (!folder.empty()) {
+            fs::current_path(start);
+            fs::remove_all(folder);
+            Peer restores_the_log({});
+        }
+    }
+
+    void set(const std::string &name, const std::string &value)
+    {
+        setenv(name.c_str(), value.c_str(), 1);
+        exported.push_back(name);
+    }
+
+    static void save(const fs::path &path, const std::string &text)
+    {
+        fs::create_directories(fs::absolute(path).parent_path());
+        std::ofstream(path, std::ios::binary) << text;
+    }
+
+    static std::string printed(const char *prefix = nullptr, int flags = UCS_CONFIG_PRINT_CONFIG)
+    {
+        ucp_config_t *config = nullptr;
+
+        require(ucp_config_read(prefix, nullptr, &config));
+        std::string text = printed_by([&](FILE *stream) {
+            ucp_config_print(config, stream, "title", static_cast<ucs_config_print_flags_t>(flags));
+        });
+        ucp_config_release(config);
+        return text;
+    }
+
+    static std::string refusal()
+    {
+        ucp_config_t *config = nullptr;
+
+        return log_of(
+            [&] { EXPECT_EQ(ucp_config_read(nullptr, nullptr, &config), UCS_ERR_INVALID_PARAM); });
+    }
+
+    // The protocols of a connection to a second worker.
+    static std::string table(const Settings &settings)
+    {
+        Peer here({settings});
+        Peer there({settings});
+        ucp_ep_h ep = here.connect(there.address());
+
+        return printed_by([&](FILE *stream) { ucp_ep_print_info(ep, stream); });
+    }
+
+    static std::string log_of_traffic(const Settings &settings)
+    {
+        return log_of([&] {
+            Peer here({settings});
+            Peer there({settings});
+
+            EXPECT_TRUE(crosses(here.connect(there.address()), there.worker, MiB));
+        });
+    }
+
+    // Of this process's TCP sockets: those that listen, or else those that are connected.
+    static std::vector<int> tcp_sockets(bool listening)
+    {
+        std::vector<int> found;
+
+        for (int fd = 3; fd < 256; fd++) {
+            if (option(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP &&
+                option(fd, SOL_SOCKET, SO_ACCEPTCONN) == listening) {
+                found.push_back(fd);
+            }
+        }
+        return found;
+    }
+
+    static int option(int fd, int level, int name)
+    {
+        int value = -1;
+        socklen_t size = sizeof(value);
+
+        getsockopt(fd, level, name, &value, &size);
+        return value;
+    }
+
+    static sockaddr_in address_of(int fd)
+    {
+        sockaddr_in address{};
+        socklen_t size = sizeof(address);
+
+        getsockname(fd, reinterpret_cast<sockaddr *>(&address), &size);
+        return address;
+    }
+
+    fs::path folder;
+    fs::path start;
+    std::vector<std::string> exported;
+};
+
+TEST_F(Setting, EachSourceOverridesTheWeakerOnes)
+{
+    auto expect = [](const char *value) {
+        EXPECT_CONTAINS(printed("APP"), std::string("UCX_CLOSE_TIMEOUT=") + value + "\n");
+    };
+
+    expect("10s");
+    set("HOME", folder / "home");
+    save("home/ucx.conf", "UCX_CLOSE_TIMEOUT=1");
+    expect("1");
+    set("UCX_CONFIG_DIR", folder / "named");
+    save("named/ucx.conf", "UCX_CLOSE_TIMEOUT=2");
+    expect("2");
+    save("ucx.conf", "UCX_CLOSE_TIMEOUT=3");
+    expect("3");
+    set("UCX_CLOSE_TIMEOUT", "4");
+    expect("4");
+    set("UCX_APP_CLOSE_TIMEOUT", "5");
+    expect("5");
+}
+
+TEST_F(Setting, AFileAsPeopleSaveItReadsLikeACleanOne)
+{
+    save("ucx.conf", "UCX_TLS=sm,tcp\nUCX_RNDV_THRESH=2M\n");
+    const std::string clean = printed();
+
+    EXPECT_CONTAINS(clean, "UCX_RNDV_THRESH=2M\n");
+    for (const char *text :
+         {"\xef\xbb\xbfUCX_TLS=sm,tcp\r\nUCX_RNDV_THRESH=2M",
+          "UCX_TLS=sm,tcp\rUCX_RNDV_THRESH=2M\r",
+          "# note\n\n  UCX_TLS = \"sm,tcp\"  # why\n; more\n\tucx_rndv_thresh='2M'\t\n",
+          "[section]\nexport UCX_TLS=sm,tcp\nexport UCX_RNDV_THRESH=2M\n"}) {
+        save("ucx.conf", text);
+        EXPECT_EQ(printed(), clean) << text;
+    }
+    save("ucx.conf", std::string("\xff\xfeU\0C\0", 6));
+    EXPECT_CONTAINS(refusal(), "save it as UTF-8");
+    save("ucx.conf", "\nUCX_TLS sm\n");
+    EXPECT_CONTAINS(refusal(), "ucx.conf:2: expected UCX_NAME=value");
+}
+
+TEST_F(Setting, WhatIsPrintedIsAValidFile)
+{
+    constexpr int FULL = UCS_CONFIG_PRINT_CONFIG | UCS_CONFIG_PRINT_HEADER | UCS_CONFIG_PRINT_DOC |
+                         UCS_CONFIG_PRINT_HIDDEN;
+
+    for (int flags : {FULL, FULL | UCS_CONFIG_PRINT_COMMENT_DEFAULT}) {
+        set("UCX_LOG_FILE", "odd #name");
+        set("UCX_RNDV_THRESH", "intra:8k,inter:auto");
+        std::string expected = printed();
+        save("ucx.conf", printed(nullptr, flags));
+        unsetenv("UCX_LOG_FILE");
+        unsetenv("UCX_RNDV_THRESH");
+        EXPECT_EQ(printed(), expected);
+    }
+}
+
+TEST_F(Setting, SizesTakeEveryUnit)
+{
+    for (auto [text, first] : {std::pair{"8192", "8192"},
+                               {"8k", "8192"},
+                               {" 8 KiB ", "8192"},
+                               {"8KB", "8192"},
+                               {".5m", "524288"},
+                               {"3.1M", "3250586"},
+                               {"1T", "1099511627776"},
+                               {"INTRA: 9k, inter:1", "9216"},
+                               {"inter:1,7k", "7168"}}) {
+        EXPECT_CONTAINS(table({{"RNDV_THRESH", text}, {"TLS", "posix"}}),
+                        std::string(" ") + first + "..inf ");
+    }
+    EXPECT_CONTAINS(table({{"RNDV_THRESH", "intra:9k,inter:5k"}, {"TLS", "tcp"}}), " 5120..inf ");
+}
+
+TEST_F(Setting, ABadValueIsRefusedWithItsNameAndSyntax)
+{
+    for (auto [name, value] : {std::pair{"UCX_RNDV_THRESH", "20kk"},
+                               {"UCX_RNDV_THRESH", "-1"},
+                               {"UCX_RNDV_THRESH", "intra:1,intra:2"},
+                               {"UCX_RNDV_THRESH", "1,5k"},
+                               {"UCX_MAX_UNEXPECTED", "99999999999T"},
+                               {"UCX_SEG_SIZE", "1"},
+                               {"UCX_CLOSE_TIMEOUT", "soon"},
+                               {"UCX_PROTO_INFO", "maybe"},
+                               {"UCX_TLS", "sm tcp"},
+                               {"UCX_TCP_PORT_RANGE", "9-1"},
+                               {"UCX_RNDV_SCHEME", "fast"}}) {
+        set(name, value);
+        EXPECT_CONTAINS(refusal(), std::string("bad value '") + value + "' for " + name +
+                                       " (environment): expected ");
+        unsetenv(name);
+    }
+}
+
+TEST_F(Setting, UnknownNamesGetOneWarningWithASuggestion)
+{
+    auto read_twice = [] {
+        printed();
+        printed();
+        _exit(0);
+    };
+
+    set("UCX_RNDV_TRESH", "1");
+    set("UCX_IB_MLX5_DEVX", "n");
+    EXPECT_EXIT(read_twice(), testing::ExitedWithCode(0),
+                "^[^\n]*2 unknown settings[^\n]*did you mean UCX_RNDV_THRESH[^\n]*\n$");
+    set("UCX_WARN_UNUSED_ENV_VARS", "n");
+    EXPECT_EXIT(read_twice(), testing::ExitedWithCode(0), "^$");
+}
+
+TEST_F(Setting, ModifyRefusesAnUnknownName)
+{
+    ucp_config_t *config = nullptr;
+
+    require(ucp_config_read(nullptr, nullptr, &config));
+    EXPECT_CONTAINS(
+        log_of([&] { EXPECT_EQ(ucp_config_modify(config, "TSL", "sm"), UCS_ERR_INVALID_PARAM); }),
+        "did you mean TLS?");
+    ucp_config_release(config);
+}
+
+TEST_F(Setting, TlsChoosesAndExcludes)
+{
+    EXPECT_CONTAINS(table({}), "over sm/memory");
+    EXPECT_CONTAINS(table({{"TLS", "^shm"}}), "over tcp/");
+    EXPECT_CONTAINS(table({{"TLS", "rc, Posix ,knem"}}), "no single copy: UCX_TLS leaves out cma");
+    EXPECT_CONTAINS(table({{"TLS", "posix,cma"}}), "rendezvous get");
+}
+
+TEST_F(Setting, ProtocolSettingsShapeTheTable)
+{
+    EXPECT_CONTAINS(table({{"PROTO_ENABLE", "n"}}), " 65536..inf        rendezvous get");
+    EXPECT_CONTAINS(table({{"RNDV_THRESH", "inf"}}), "..inf        streamed eager");
+    EXPECT_CONTAINS(table({{"RNDV_SCHEME", "put_ppln"}}), "..inf        rendezvous put");
+    EXPECT_CONTAINS(table({{"SEG_SIZE", "512"}}), " 0..512        inline eager");
+    EXPECT_CONTAINS(table({{"TLS", "tcp"}, {"ZCOPY_THRESH", "100"}}),
+                    " 0..99         inline eager");
+    EXPECT_CONTAINS(table({{"TLS", "tcp"}, {"TCP_TX_SEG_SIZE", "2k"}}),
+                    " 0..2048       inline eager");
+    for (auto [scheme, protocol] :
+         {std::pair{"get_zcopy", "get"}, {"put_zcopy", "put"}, {"am", "stream"}}) {
+        EXPECT_CONTAINS(log_of_traffic({{"RNDV_SCHEME", scheme}, {"LOG_LEVEL", "trace"}}),
+                        std::string("by rendezvous ") + protocol);
+    }
+}
+
+TEST_F(Setting, ProtoInfoSaysWhyAFasterPathWasPassedOver)
+{
+    std::string log = log_of([] {
+        Peer here(PeerOptions{{{"PROTO_INFO", "y"}}});
+        Peer there(PeerOptions{{{"TLS", "tcp"}}});
+
+        EXPECT_TRUE(crosses(here.connect(there.address()), there.worker, 8));
+    });
+
+    EXPECT_CONTAINS(log, "over tcp/lo");
+    EXPECT_CONTAINS(log, "inline eager");
+    EXPECT_CONTAINS(log, "passed over: sm: the peer's address leaves it out");
+}
+
+TEST_F(Setting, TheLogHasItsLevelAndItsFile)
+{
+    EXPECT_EQ(log_of_traffic({}), "");
+    EXPECT_EQ(log_of_traffic({{"LOG_LEVEL", "info"}, {"LOG_FILE", "log.%p"}}), "");
+    std::ifstream file("log." + std::to_string(getpid()));
+    EXPECT_CONTAINS(std::string(std::istreambuf_iterator<char>(file), {}),
+                    "UCX INFO  connected to");
+}
+
+TEST_F(Setting, TcpGathersABurstUnlessToldNotTo)
+{
+    for (bool gathers : {true, false}) {
+        Peer here(PeerOptions{{{"TLS", "tcp"}, {"TCP_BATCH", gathers ? "y" : "n"}}});
+        Peer there(PeerOptions{{{"TLS", "tcp"}}});
+        ucp_ep_h ep = here.connect(there.address());
+
+        EXPECT_TRUE(crosses(ep, there.worker, 0));
+        EXPECT_EQ(start_send(ep, "", 1), nullptr);
+        void *second = start_send(ep, "", 1);
+        EXPECT_EQ(UCS_PTR_IS_PTR(second), gathers);
+        EXPECT_EQ(wait(second), UCS_OK);
+    }
+}
+
+TEST_F(Setting, TcpReadsNoMoreThanItsSegmentAtOnce)
+{
+    for (bool is_small : {true, false}) {
+        Peer here(PeerOptions{{{"TLS", "tcp"}}});
+        Peer there(PeerOptions{{{"TLS", "tcp"}, {"TCP_RX_SEG_SIZE", is_small ? "1k" : "64k"}}});
+        ucp_ep_h ep = here.connect(there.address());
+        unsigned reads = 0;
+
+        EXPECT_TRUE(crosses(ep, there.worker, 0));
+        progress_a_while();
+        EXPECT_EQ(start_send(ep, pattern(15 * KiB), 1), nullptr);
+        repeat_until([&] { return reads > 0; }, [&] { reads = ucp_worker_progress(there.worker); });
+        EXPECT_EQ(reads > 1, is_small);
+        EXPECT_TRUE(receive(there.worker, 15 * KiB, 1) == pattern(15 * KiB));
+    }
+}
+
+TEST_F(Setting, TcpSocketsFollowTheirSettings)
+{
+    Settings settings = {{"TLS", "tcp"}, {"TCP_AF_PRIO", "inet"}, {"KEEPALIVE_INTERVAL", "7s"}};
+    Peer first({settings});
+    sockaddr_in taken = address_of(tcp_sockets(true).at(0));
+    Peer second({settings});
+
+    EXPECT_EQ(taken.sin_family, AF_INET);
+    EXPECT_TRUE(crosses(first.connect(second.address()), second.worker, 8));
+    EXPECT_EQ(option(tcp_sockets(false).at(0), IPPROTO_TCP, TCP_KEEPIDLE), 7);
+
+    ucp_params_t params{};
+    ucp_worker_params_t worker_params{};
+    ucp_context_h context = nullptr;
+    ucp_worker_h worker = nullptr;
+    params.features = UCP_FEATURE_TAG;
+    settings["TCP_PORT_RANGE"] = std::to_string(ntohs(taken.sin_port));
+    require(try_init(settings, params, &context));
+    EXPECT_CONTAINS(log_of([&] {
+                        EXPECT_EQ(ucp_worker_create(context, &worker_params, &worker),
+                                  UCS_ERR_BUSY);
+                    }),
+                    "every port of UCX_TCP_PORT_RANGE");
+    ucp_cleanup(context);
+}
+
+TEST_F(Setting, APeerThatOnlyComputesGetsAWarningAndMoreTime)
+{
+    Peer here(PeerOptions{{{"TLS", "tcp"}, {"CONNECT_TIMEOUT", "5ms"}, {"LOG_FILE", "log"}}});
+    Peer there(PeerOptions{{{"TLS", "tcp"}, {"LOG_FILE", "log"}}});
+    ucp_ep_h ep = here.connect(there.address());
+
+    there.is_paused = true;
+    void *flush = ucp_ep_flush_nbx(ep, Param().get());
+    progress_until([] { return fs::file_size("log") > 0; });
+    there.is_paused = false;
+    EXPECT_EQ(wait(flush), UCS_OK);
+}
+
+TEST_F(Setting, ListenersNeedATransportThatHasThem)
+{
+    Peer peer(PeerOptions{{{"SOCKADDR_TLS_PRIORITY", "rdmacm"}}});
+    sockaddr_in loopback{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    ucp_listener_params_t params{UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
+                                     UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER,
+                                 {reinterpret_cast<sockaddr *>(&loopback), sizeof(loopback)},
+                                 {[](ucp_ep_h, void *) {}, nullptr},
+                                 {}};
+    ucp_listener_h listener = nullptr;
+
+    EXPECT_CONTAINS(log_of([&] {
+                        EXPECT_EQ(ucp_listener_create(peer.worker, &params, &listener),
+                                  UCS_ERR_UNSUPPORTED);
+                    }),
+                    "add tcp");
+}

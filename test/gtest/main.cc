@@ -1,0 +1,22 @@
+#include "support.h"
+
+#include <unistd.h>
+
+// Settings of whoever runs the tests must not reach them, and their traffic stays on loopback.
+int main(int argc, char **argv)
+{
+    std::vector<std::string> names;
+
+    for (char **entry = environ; *entry != nullptr; entry++) {
+        if (strncmp(*entry, "UCX_", 4) == 0) {
+            names.emplace_back(*entry, strcspn(*entry, "="));
+        }
+    }
+    for (const std::string &name : names) {
+        unsetenv(name.c_str());
+    }
+    setenv("HOME", "/nonexistent", 1);
+    setenv("UCX_NET_DEVICES", "lo", 1);
+    testing::InitGoogleTest(&argc, argv);
+    return RUN_ALL_TESTS();
+}
