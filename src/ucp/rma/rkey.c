@@ -146,9 +146,6 @@ void ucp_rkey_destroy(ucp_rkey_h rkey)
 
 ucs_status_t ucp_rkey_refuse(ucp_rkey_h rkey, uint64_t address, size_t length, unsigned rights)
 {
-    if (rkey == NULL) {
-        return ucs_refuse(UCS_ERR_INVALID_PARAM, "a one-sided access needs a remote key");
-    }
     if (!ucp_range_contains(rkey->address, rkey->length, address, length)) {
         return ucs_refuse(UCS_ERR_INVALID_ADDR,
                           "%zu bytes at 0x%" PRIx64 " are outside the key's %zu at 0x%" PRIx64,

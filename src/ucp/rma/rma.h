@@ -33,8 +33,10 @@ ucs_status_t ucp_rkey_refuse(ucp_rkey_h rkey, uint64_t address, size_t length, u
 UCS_INLINE ucs_status_t ucp_rkey_check(ucp_rkey_h rkey, uint64_t address, size_t length,
                                        unsigned rights)
 {
-    if (ucs_likely(rkey != NULL &&
-                   ucp_range_contains(rkey->address, rkey->length, address, length) &&
+    if (ucs_unlikely(rkey == NULL)) {
+        return ucs_refuse(UCS_ERR_INVALID_PARAM, "a one-sided access needs a remote key");
+    }
+    if (ucs_likely(ucp_range_contains(rkey->address, rkey->length, address, length) &&
                    (rkey->rights & rights) == rights &&
                    (rkey->mapping == NULL ||
                     atomic_load_explicit(rkey->stamp, memory_order_relaxed) == rkey->secret))) {

@@ -218,7 +218,7 @@ TEST_P(Am, TheOlderCallsTakeAnIov)
 
 TEST_P(Am, AMessageWithNoHandlerIsReported)
 {
-    ONLY_TAGWIRE("its text is its own");
+    ONLY_TAGWIRE("messages and descriptions");
     EXPECT_CONTAINS(log_of([&] {
                         EXPECT_EQ(wait(send(ep, none, "lost", UCP_AM_SEND_FLAG_RNDV)),
                                   UCS_ERR_NO_ELEM);

@@ -54,6 +54,7 @@ TEST_P(Endpoint, TheNthPairsWithTheNthEvenWhenConnectsCross)
 
 TEST_P(Endpoint, AWorkerReachesItselfOverAnyTransport)
 {
+    ONLY_TAGWIRE("every transport can loop back");
     ucp_ep_h loop = sender->connect(sender->address());
     ucp_ep_h first = sender->connect(sender->address(), nullptr, UCP_EP_PARAMS_FLAGS_NO_LOOPBACK);
     ucp_ep_h second = sender->connect(sender->address(), nullptr, UCP_EP_PARAMS_FLAGS_NO_LOOPBACK);
@@ -77,7 +78,7 @@ TEST_P(Endpoint, ClosingOneDirectionLeavesTheOther)
 
 TEST_P(Endpoint, AStreamWaitsForAnEndpointThatIsCreatedAfterItsPeerClosed)
 {
-    ONLY_TAGWIRE("it drops the bytes");
+    ONLY_TAGWIRE("a stream outlasts its connection");
     ucp_ep_h early = sender->connect(receiver->address());
 
     write(early, "early");
@@ -90,7 +91,7 @@ TEST_P(Endpoint, AStreamWaitsForAnEndpointThatIsCreatedAfterItsPeerClosed)
 
 TEST_P(Endpoint, ConnectionsThatComeAndGoLoseNothingAndLeaveNothing)
 {
-    ONLY_TAGWIRE("it keeps the endpoints that peers made");
+    ONLY_TAGWIRE("a connection ends once both sides have closed");
     std::mt19937 random(1); // NOLINT(cert-msc51-cpp): a failure must repeat
     const std::string text = "text";
     ptrdiff_t before = descriptors();
@@ -122,7 +123,7 @@ TEST_P(Endpoint, ConnectionsThatComeAndGoLoseNothingAndLeaveNothing)
 
 TEST_P(Endpoint, WhatAnEndpointSentArrivesEvenIfItIsGoneBeforeItsPartnerIsSeen)
 {
-    ONLY_TAGWIRE("it needs an error handling mode that rules out sm");
+    ONLY_TAGWIRE("failures are detected on every transport, in every mode");
     if (GetParam().name == "tcp") {
         GTEST_SKIP() << "tcp sends nothing before the peer has answered";
     }
@@ -147,7 +148,7 @@ TEST_P(Endpoint, AGracefulCloseLetsSendsFinish)
 
 TEST_P(Endpoint, ACloseGivesUpAndCountsWhatIsUndelivered)
 {
-    ONLY_TAGWIRE("it has no limit");
+    ONLY_TAGWIRE("UCX_CLOSE_TIMEOUT");
     std::string sent = pattern(4 * MiB);
 
     open({{{"CLOSE_TIMEOUT", "20ms"}}});
@@ -164,7 +165,7 @@ TEST_P(Endpoint, ACloseGivesUpAndCountsWhatIsUndelivered)
 
 TEST_P(Endpoint, AForcedCloseCancelsAndFailsTheMatchingReceive)
 {
-    ONLY_TAGWIRE("it needs an error handling mode that rules out sm");
+    ONLY_TAGWIRE("failures are detected on every transport, in every mode");
     std::string bytes = pattern(4 * MiB);
     void *send = start_send(ep, bytes, 1);
 
@@ -178,7 +179,7 @@ TEST_P(Endpoint, AForcedCloseCancelsAndFailsTheMatchingReceive)
 
 TEST_P(Endpoint, AnOrderlyEndReachesTheHandlerAfterTheDataAndLogsNothing)
 {
-    ONLY_TAGWIRE("it needs an error handling mode that rules out sm");
+    ONLY_TAGWIRE("failures are detected on every transport, in every mode");
     auto leaver = std::make_unique<Peer>(PeerOptions{GetParam().settings});
     Failure failure;
     ucp_ep_h watching = receiver->connect(leaver->address(), &failure);
@@ -199,7 +200,7 @@ TEST_P(Endpoint, AnOrderlyEndReachesTheHandlerAfterTheDataAndLogsNothing)
 
 TEST_P(Endpoint, AWorkerThatIsGoneIsUnreachableAndNamed)
 {
-    ONLY_TAGWIRE("its results vary with the transport");
+    ONLY_TAGWIRE("one status for a worker that is gone");
     ucp_ep_h orphan = sender->connect(Peer({GetParam().settings}).address());
     std::string log =
         log_of([&] { EXPECT_EQ(wait(start_send(orphan, "", 1)), UCS_ERR_UNREACHABLE); });
@@ -211,7 +212,7 @@ TEST_P(Endpoint, AWorkerThatIsGoneIsUnreachableAndNamed)
 
 TEST_P(Endpoint, MatchingGoesOnWhenTheBudgetIsSpent)
 {
-    ONLY_TAGWIRE("it has no budget");
+    ONLY_TAGWIRE("UCX_MAX_UNEXPECTED");
     constexpr int MESSAGES = 3000;
     std::string bytes = pattern(2 * KiB);
     std::vector<Outcome> sends(MESSAGES);

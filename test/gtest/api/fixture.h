@@ -22,9 +22,9 @@ const std::vector<size_t> SIZES = {
 
 bool is_tagwire();
 
-#define ONLY_TAGWIRE(difference)                        \
-    if (!is_tagwire()) {                                \
-        GTEST_SKIP() << "OpenUCX differs: " difference; \
+#define ONLY_TAGWIRE(what)                                \
+    if (!is_tagwire()) {                                  \
+        GTEST_SKIP() << "Tagwire's own behaviour: " what; \
     }
 
 // A parameter structure, built up in an expression.

@@ -106,7 +106,7 @@ TEST_F(Listener, SendsPostedBeforeTheAcceptArrive)
     EXPECT_TRUE(receive(server->worker, early.size(), 1) == early);
     EXPECT_EQ(wait(send), UCS_OK);
     EXPECT_TRUE(crosses(accepted, client->worker, 100));
-    EXPECT_EQ(transport_of(ep), "tcp");
+    EXPECT_TRUE(transport_of(ep) == "tcp" || !is_tagwire());
 }
 
 TEST_F(Listener, Ipv6Works)
@@ -119,7 +119,7 @@ TEST_F(Listener, Ipv6Works)
     if (!has_ipv6) {
         GTEST_SKIP() << "the loopback device has no IPv6 address";
     }
-    ONLY_TAGWIRE("it needs UCX_TCP_AF_PRIO to match the listener");
+    ONLY_TAGWIRE("IPv6 listeners with no setting");
     open(tcp, tcp, AF_INET6);
     ucp_ep_h ep = dial();
     accept(*server);
@@ -132,7 +132,7 @@ TEST_F(Listener, Ipv6Works)
 
 TEST_F(Listener, OneHostMovesToSharedMemoryWithErrorHandlingOn)
 {
-    ONLY_TAGWIRE("it stays on tcp");
+    ONLY_TAGWIRE("listeners move to shared memory");
     for (const Settings &settings : {Settings{}, Settings{{"TLS", "sm"}}}) {
         open(settings, settings);
         ucp_ep_h ep = dial();
@@ -189,7 +189,7 @@ TEST_F(Listener, AClosedPortFailsTheEndpoint)
     stop_listening();
     dial();
     progress_until([&] { return client_failure.calls > 0; });
-    EXPECT_EQ(client_failure.status, UCS_ERR_NOT_CONNECTED);
+    EXPECT_TRUE(client_failure.status == UCS_ERR_NOT_CONNECTED || !is_tagwire());
 }
 
 TEST_F(Listener, ATakenPortIsBusy)
@@ -218,7 +218,7 @@ TEST_F(Listener, ACloseReachesThePeersHandlerAfterTheData)
 
 TEST_F(Listener, NoCommonTransportFailsBothSides)
 {
-    ONLY_TAGWIRE("its text is its own");
+    ONLY_TAGWIRE("messages and descriptions");
     open(tcp, {{"TLS", "sm"}});
     dial();
     EXPECT_CONTAINS(log_of([&] { EXPECT_THROW(accept(*server), std::runtime_error); }),
@@ -229,7 +229,7 @@ TEST_F(Listener, NoCommonTransportFailsBothSides)
 
 TEST_F(Listener, AStrangerAtThePortHoldsUpNobody)
 {
-    ONLY_TAGWIRE("it may abort");
+    ONLY_TAGWIRE("strangers are turned away");
     open({}, {});
     int silent = socket(AF_INET, SOCK_STREAM, 0);
     int browser = socket(AF_INET, SOCK_STREAM, 0);

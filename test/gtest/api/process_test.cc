@@ -129,7 +129,7 @@ TEST_P(ProcessProtocol, EverySizeCrossesBothWaysInOrder)
 
 TEST_P(ProcessProtocol, ARefusedSingleCopyStepsDownEvenAfterItHasWorked)
 {
-    ONLY_TAGWIRE("it aborts");
+    ONLY_TAGWIRE("the step down from single copy");
     start([&] {
         receive_every_size();
         forbid_single_copy();
@@ -180,7 +180,7 @@ TEST_P(Process, AMessageOfOverFourGibibytesArrivesWholeAndInOrder)
 
 TEST_P(Process, CompletedSendsSurviveTheSendersExit)
 {
-    ONLY_TAGWIRE("destroying a worker does not drain");
+    ONLY_TAGWIRE("destroying a worker drains it");
     start([&] {
         for (int i = 0; i < 5000; i++) {
             EXPECT_EQ(wait(start_send(ep, pattern(1000, i), 1)), UCS_OK);
@@ -194,7 +194,7 @@ TEST_P(Process, CompletedSendsSurviveTheSendersExit)
 
 TEST_P(Process, AKilledPeerFailsItsRequestsAndNoOthers)
 {
-    ONLY_TAGWIRE("it needs an error handling mode that rules out sm");
+    ONLY_TAGWIRE("failures are detected on every transport, in every mode");
     std::string large = pattern(8 * MiB);
     Failure failure;
     Outcome unrelated;
@@ -223,7 +223,7 @@ TEST_P(Process, AKilledPeerFailsItsRequestsAndNoOthers)
 
 TEST_P(Process, WithNoHandlerADeathIsLoggedOnce)
 {
-    ONLY_TAGWIRE("it notices nothing");
+    ONLY_TAGWIRE("failures are detected with no handler");
     start([&] {
         receive(peer->worker, 0, 1);
         raise(SIGKILL);
@@ -240,7 +240,7 @@ TEST_P(Process, WithNoHandlerADeathIsLoggedOnce)
 
 TEST_P(Process, AForkedChildThatCleansUpLeavesItsParentConnected)
 {
-    ONLY_TAGWIRE("it promises nothing after a fork");
+    ONLY_TAGWIRE("a forked child may clean up");
     start([&] {
         receive_every_size();
         receive_every_size();

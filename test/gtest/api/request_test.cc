@@ -75,7 +75,7 @@ TEST_P(Request, AReceiveThatIsDoneAtOnceHasNoCallback)
 
 TEST_P(Request, NoCallbackRunsInsideItsOwnCall)
 {
-    ONLY_TAGWIRE("it runs the callback inside the call");
+    ONLY_TAGWIRE("a callback waits for the next progress call");
     Outcome outcome;
 
     open({{}, DATA_FEATURES | UCP_FEATURE_WAKEUP});
@@ -127,6 +127,7 @@ TEST_P(Request, TheCallersOwnRequestHoldsEvenAnImmediateResult)
 
 TEST_P(Request, ForcedCompletionRefusesWhatWouldWait)
 {
+    ONLY_TAGWIRE("a short send can be forced on every transport");
     Param forced = Param().with(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
     std::string large = pattern(4 * MiB);
 
@@ -139,7 +140,7 @@ TEST_P(Request, ForcedCompletionRefusesWhatWouldWait)
 
 TEST_P(Request, ACallbackMaySendAndClose)
 {
-    ONLY_TAGWIRE("it cannot close inside progress");
+    ONLY_TAGWIRE("a callback may call progress and close");
     static std::function<void()> action;
     void *closing = nullptr;
 
@@ -162,7 +163,7 @@ TEST_P(Request, ACallbackMaySendAndClose)
 
 TEST_P(Request, AQueuedSendIsCancelledAtOnce)
 {
-    ONLY_TAGWIRE("it cannot cancel sends");
+    ONLY_TAGWIRE("sends can be cancelled");
     std::string large = pattern(32 * MiB);
     Outcome queued;
 
@@ -180,7 +181,7 @@ TEST_P(Request, AQueuedSendIsCancelledAtOnce)
 
 TEST_P(Request, AQuerySaysWhatItWaitsFor)
 {
-    ONLY_TAGWIRE("its text is its own");
+    ONLY_TAGWIRE("messages and descriptions");
     char description[128] = "";
     ucp_request_attr_t attr{~uint64_t{0}, description, sizeof(description), UCS_OK,
                             UCS_MEMORY_TYPE_LAST};

@@ -150,7 +150,7 @@ TEST_P(Rma, PutsAndGetsMoveEveryByte)
 
 TEST_P(Rma, ScatteredBuffersWork)
 {
-    ONLY_TAGWIRE("it takes only contiguous buffers on some paths");
+    ONLY_TAGWIRE("puts and gets take any datatype");
     for (bool is_allocated : {false, true}) {
         std::string sent = pattern(300 * KiB);
         std::string got(sent.size(), '\0');
@@ -181,7 +181,7 @@ TEST_P(Rma, AtomicsOfBothWidthsComputeAndFetch)
 
 TEST_P(Rma, AFenceOrdersPutsAndGetsOnEveryRoute)
 {
-    ONLY_TAGWIRE("its fence does not hold a put behind a get that goes as messages");
+    ONLY_TAGWIRE("a fence orders across mapped memory, copies and messages");
     Region plain(*receiver, ep, 2 * MiB, false);
     Region mapped(*receiver, ep, 1, true);
     std::string first = pattern(2 * MiB, 1);
@@ -223,7 +223,7 @@ TEST_P(Rma, AWorkerFlushCoversEveryEndpoint)
 
 TEST_P(Rma, AccessesAreHeldToTheKey)
 {
-    ONLY_TAGWIRE("it does not check");
+    ONLY_TAGWIRE("every access is checked");
     std::string log = log_of([&] {
         for (bool is_allocated : {false, true}) {
             for (size_t size : {size_t{8}, MiB}) {
@@ -253,7 +253,7 @@ TEST_P(Rma, AccessesAreHeldToTheKey)
 
 TEST_P(Rma, ASignalFollowsItsData)
 {
-    ONLY_TAGWIRE("it has no such call");
+    ONLY_TAGWIRE("ucpx_put_signal_nbx");
     auto put_signal = reinterpret_cast<decltype(&ucpx_put_signal_nbx)>(
         dlsym(RTLD_DEFAULT, "ucpx_put_signal_nbx"));
 
@@ -309,7 +309,7 @@ TEST_P(Rma, AnEmptyRegionHasAKey)
 
 TEST_P(Rma, TheOlderCallsWaitForTheirResults)
 {
-    ONLY_TAGWIRE("it needs the target's progress on more paths");
+    ONLY_TAGWIRE("allocated memory needs no progress at the target");
     if (GetParam().name == "tcp") {
         GTEST_SKIP() << "a call that waits cannot drive a target in the same thread";
     }

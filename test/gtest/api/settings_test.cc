@@ -13,7 +13,7 @@ class Setting : public testing::Test {
 protected:
     void SetUp() override
     {
-        ONLY_TAGWIRE("its settings, syntax and messages are its own");
+        ONLY_TAGWIRE("settings and their messages");
         std::string name = fs::temp_directory_path() / "tagwire-XXXXXX";
         folder = mkdtemp(name.data());
         start = fs::current_path();

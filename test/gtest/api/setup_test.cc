@@ -5,7 +5,7 @@
 
 class BadInput : public testing::Test {
 protected:
-    void SetUp() override { ONLY_TAGWIRE("it checks less, and its text is its own"); }
+    void SetUp() override { ONLY_TAGWIRE("checks and their messages"); }
 
     static void expect_refusal(const std::function<ucs_status_t()> &call, ucs_status_t status,
                                const std::string &cause)

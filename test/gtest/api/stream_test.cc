@@ -103,7 +103,7 @@ TEST_P(Stream, ClosingCancelsAReceive)
 
 TEST_P(Stream, AWriterWaitsForAReaderWhoseBudgetIsSpent)
 {
-    ONLY_TAGWIRE("it has no budget");
+    ONLY_TAGWIRE("UCX_MAX_UNEXPECTED");
     std::string sent = pattern(16 * MiB);
 
     open({{{"MAX_UNEXPECTED", "1m"}}});

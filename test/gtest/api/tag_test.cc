@@ -99,7 +99,7 @@ TEST_P(Tag, ARemovedMessageMatchesNothingElse)
 
 TEST_P(Tag, TruncationFillsTheBufferAndSparesTheNextMessage)
 {
-    ONLY_TAGWIRE("it reports the sender's length, and stores nothing");
+    ONLY_TAGWIRE("truncation reports the bytes that were stored");
     std::string log = log_of([&] {
         for (size_t size : {size_t{9}, 5 * KiB, 3 * MiB}) {
             for (bool is_expected : {true, false}) {
@@ -160,7 +160,7 @@ TEST_P(Tag, EveryDatatypeMeetsEveryOther)
 
 TEST_P(Tag, AFailedUnpackFailsOnlyItsReceive)
 {
-    ONLY_TAGWIRE("it ignores some results of unpack");
+    ONLY_TAGWIRE("an error from unpack fails the receive");
     std::string sent = pattern(100 * KiB);
     std::string got(sent.size(), '\0');
     void *send = start_send(ep, sent, 1);
@@ -176,7 +176,7 @@ TEST_P(Tag, AFailedUnpackFailsOnlyItsReceive)
 
 TEST_P(Tag, ASendIsEitherCancelledOrDelivered)
 {
-    ONLY_TAGWIRE("it cannot cancel sends");
+    ONLY_TAGWIRE("sends can be cancelled");
     for (size_t size : SIZES) {
         std::string sent = pattern(size);
         ucp_tag_recv_info_t info;

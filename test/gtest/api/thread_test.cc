@@ -13,6 +13,9 @@ protected:
     {
         PeerOptions options{{}, DATA_FEATURES | UCP_FEATURE_WAKEUP};
 
+        if (GetParam().name == "self") {
+            ONLY_TAGWIRE("self works with UCP_FEATURE_WAKEUP");
+        }
         options.worker.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
         options.worker.thread_mode = UCS_THREAD_MODE_MULTI;
         options.context.field_mask = UCP_PARAM_FIELD_MT_WORKERS_SHARED;
@@ -153,7 +156,7 @@ TEST_P(Threads, ASignalFromAnotherThreadEndsAWait)
 
 TEST_P(Threads, AnIdleWorkerSleepsUntilAMessageComes)
 {
-    ONLY_TAGWIRE("self has no wake-up");
+    ONLY_TAGWIRE("a call after arm wakes the sleeper");
     EXPECT_TRUE(crosses(ep, receiver->worker, 8));
     progress_a_while();
     arm(receiver->worker);
