@@ -62,7 +62,7 @@ static ucs_status_t call_handler(ucp_ep_h ep, ucp_key_t key, const void *header,
     ucp_am_handler_t handler = find_handler(ep->worker, key);
     ucp_am_recv_param_t param = {attributes, NULL};
 
-    if (key.am.wants_reply) {
+    if (key.am.wants_reply && (handler.callback != NULL || handler.old_callback != NULL)) {
         param.recv_attr |= UCP_AM_RECV_ATTR_FIELD_REPLY_EP;
         param.reply_ep = ucp_ep_front(ep)->flags & UCP_EP_HELD ? ucp_ep_front(ep) : ep;
         param.reply_ep->flags |= UCP_EP_LENT;

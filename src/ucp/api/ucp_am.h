@@ -33,7 +33,7 @@ typedef enum {
 
 typedef struct ucp_am_recv_param {
     uint64_t recv_attr;
-    ucp_ep_h reply_ep;
+    ucp_ep_h reply_ep; /* valid until it is closed, or the worker is destroyed */
 } ucp_am_recv_param_t;
 
 /* Runs inside progress. The header, and data that is not kept, last only until it returns. */

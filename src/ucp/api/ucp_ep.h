@@ -64,7 +64,7 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
 ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param);
 
 typedef enum {
-    UCP_EP_CLOSE_FLAG_FORCE = UCS_BIT(0) /* cancel unfinished operations */
+    UCP_EP_CLOSE_FLAG_FORCE = UCS_BIT(0) /* end unfinished operations; some may still arrive */
 } ucp_ep_close_flags_t;
 
 /*

@@ -22,9 +22,11 @@ enum {
     UCP_EP_CLOSED = 1 << 2,      /* by the caller */
     UCP_EP_PEER_CLOSED = 1 << 3, /* by the peer, which still receives */
     UCP_EP_CLOSE_SENT = 1 << 4,
-    UCP_EP_FINAL = 1 << 5, /* closing this end ends the connection */
-    UCP_EP_GOODBYE_SENT = 1 << 6,
-    UCP_EP_RETIRED = 1 << 7,
+    UCP_EP_ACK_SENT = 1 << 5,
+    UCP_EP_PEER_ACKED = 1 << 6,
+    UCP_EP_FINAL = 1 << 7, /* closing this end ends the connection */
+    UCP_EP_GOODBYE_SENT = 1 << 8,
+    UCP_EP_RETIRED = 1 << 9,
 };
 
 /* Each keeps its order. A blocked one does not hold up the others. */

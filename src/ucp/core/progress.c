@@ -27,6 +27,10 @@ static UCS_NOINLINE unsigned look_at_events(ucp_worker_h worker)
     }
     worker->calls = 0;
     worker->tick = tick;
+    /* Another thread may be asleep on the arm that this call undoes. */
+    if (worker->is_armed && worker->lock.enabled) {
+        eventfd_write(worker->signal.fd, 1);
+    }
     worker->is_armed = false;
     return ucs_events_dispatch(&worker->events);
 }

@@ -154,22 +154,9 @@ ucs_status_ptr_t ucp_request_return_done(ucp_worker_h worker, const ucp_request_
     return ucp_request_return(request, param);
 }
 
-/* The caller may now reuse the memory, so another thread's callback must have returned. */
-static UCS_NOINLINE ucs_status_t after_callback(ucp_worker_h worker, ucs_status_t status)
-{
-    ucs_lock(&worker->lock);
-    ucs_unlock(&worker->lock);
-    return status;
-}
-
 ucs_status_t ucp_request_check_status(void *request)
 {
-    ucp_request_t *own = ucp_request_of(request);
-    ucs_status_t status = atomic_load_explicit(&own->status, memory_order_acquire);
-
-    return status != UCS_INPROGRESS && ucs_unlikely(own->worker->lock.enabled)
-               ? after_callback(own->worker, status)
-               : status;
+    return atomic_load_explicit(&ucp_request_of(request)->status, memory_order_acquire);
 }
 
 UCS_INLINE void give_back(ucp_request_t *request, bool keep_callback)

@@ -167,12 +167,13 @@ ucp_request_t *ucp_request_start_internal(ucp_worker_h worker, ucp_send_nbx_call
 UCS_INLINE void ucp_request_notify(ucp_request_t *request)
 {
     bool is_released = request->flags & UCP_REQUEST_RELEASED;
+    bool has_callback = request->callback.send != NULL &&
+                        (!request->worker->is_closing || (request->flags & UCP_REQUEST_INTERNAL));
     ucs_status_t status = request->result;
 
-    /* Pairs with ucp_request_check_status. A callback may free the request, or reuse it. */
+    /* Pairs with ucp_request_check_status. From here on the request may be freed, or reused. */
     atomic_store_explicit(&request->status, status, memory_order_release);
-    if (request->callback.send != NULL &&
-        (!request->worker->is_closing || (request->flags & UCP_REQUEST_INTERNAL))) {
+    if (has_callback) {
         if (request->kind == UCP_REQUEST_TAG_RECV) {
             request->callback.tag(request + 1, status, &request->receive.info, request->user_data);
         } else if (request->kind == UCP_REQUEST_SEND) {

@@ -61,6 +61,7 @@ struct ucp_worker {
 
     ucs_list_t eps;
     size_t ep_count;
+    size_t open_count;
     ucs_hash_t pairings; /* endpoints, by what a peer's offer calls them */
     ucs_hash_t peers;    /* how many endpoints have been created to each worker */
     ucs_list_t listeners;

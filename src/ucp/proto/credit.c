@@ -70,9 +70,10 @@ static void starve(ucp_ep_h ep, ucp_service_t service)
 void ucp_credit_top_up(ucp_ep_h ep, ucp_service_t service)
 {
     ucp_worker_h worker = ep->worker;
-    int64_t half_window = (int64_t)ucs_clamp(worker->budget / WINDOWS_PER_BUDGET / worker->ep_count,
-                                             FIRST_CREDIT, WIDEST_WINDOW) /
-                          2;
+    int64_t half_window =
+        (int64_t)ucs_clamp(worker->budget / WINDOWS_PER_BUDGET / ucs_max(1, worker->open_count),
+                           FIRST_CREDIT, WIDEST_WINDOW) /
+        2;
     int64_t left = ep->unspent[service] + ep->reserve[service];
 
     if (!may_grant(ep, service)) {

@@ -23,7 +23,9 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
         envelope.address = (uintptr_t)request->buffer.data;
     }
     status = ucp_send_piece(request, UCP_HEADER(id, envelope));
-    if (status != UCS_ERR_NO_RESOURCE) {
+    if (status == UCS_ERR_NO_RESOURCE) {
+        ucp_request_expect_no_answer(request); /* the next try may choose another protocol */
+    } else {
         request->step = step_more;
         request->flags |= UCP_REQUEST_ANNOUNCED | (is_announcement ? UCP_REQUEST_OFFERS_DATA : 0);
     }

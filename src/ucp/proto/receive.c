@@ -218,6 +218,7 @@ static const struct {
     [UCP_MSG_ATOMIC] = {sizeof(ucp_atomic_t), ucp_target_on_atomic, NULL},
     [UCP_MSG_FLUSH] = {sizeof(uint64_t), ucp_target_on_flush, NULL},
     [UCP_MSG_CLOSE] = {0, ucp_on_close, NULL},
+    [UCP_MSG_CLOSE_ACK] = {0, ucp_on_close_ack, NULL},
     [UCP_MSG_GOODBYE] = {0, ucp_on_goodbye, NULL},
     [UCP_MSG_NOP] = {0, on_nop, NULL},
 };

@@ -31,7 +31,8 @@ typedef enum {
     UCP_MSG_ATOMIC,                      /* ucp_atomic_t */
     UCP_MSG_FLUSH,                       /* an id, to answer with the result of earlier writes */
     UCP_MSG_CLOSE,                       /* this end has closed, and still receives */
-    UCP_MSG_GOODBYE,                     /* this end is going away */
+    UCP_MSG_CLOSE_ACK, /* both have, and this end has answered all that came before */
+    UCP_MSG_GOODBYE,   /* this end is going away */
     UCP_MSG_NOP,
     UCP_MSG_COUNT
 } ucp_message_id_t;

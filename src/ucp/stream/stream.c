@@ -272,6 +272,13 @@ void ucp_stream_fail_receives(ucp_ep_h ep, ucs_status_t status)
     }
 }
 
+void ucp_stream_hand_over(ucp_ep_h from, ucp_ep_h to)
+{
+    ucs_list_move(&to->stream.messages, &from->stream.messages);
+    to->stream.unread = from->stream.unread;
+    from->stream.unread = 0;
+}
+
 void ucp_stream_discard(ucp_ep_h ep)
 {
     count_read(ep, ep->stream.unread);

@@ -11,6 +11,7 @@ void ucp_stream_list_if_readable(ucp_ep_h ep);
 
 /* No more bytes will come. Those that have arrived stay readable. */
 void ucp_stream_fail_receives(ucp_ep_h ep, ucs_status_t status);
+void ucp_stream_hand_over(ucp_ep_h from, ucp_ep_h to);
 void ucp_stream_discard(ucp_ep_h ep);
 
 #endif

@@ -24,13 +24,19 @@ static const ucs_setting_t close_timeout = {
 
 ucs_setting_group_t ucp_close_settings = {&close_timeout, NULL};
 
+static void refuse_operations(ucp_ep_h ep, ucs_status_t status)
+{
+    ep->status = status;
+    memset(ep->inline_below, 0, sizeof(ep->inline_below));
+}
+
 static void stop(ucp_ep_h ep, ucs_status_t status)
 {
     if (ep->state <= UCP_EP_OPEN) {
+        ep->worker->open_count -= ep->open != NULL;
         ep->state = UCP_EP_HALTING;
-        ep->status = status;
         ep->open = NULL;
-        memset(ep->inline_below, 0, sizeof(ep->inline_below));
+        refuse_operations(ep, status);
         ucp_ep_schedule(ep);
     }
 }
@@ -101,6 +107,13 @@ void ucp_on_close(ucp_ep_h ep, const uct_message_t *message)
     } else {
         ucp_ep_schedule(ep);
     }
+}
+
+void ucp_on_close_ack(ucp_ep_h ep, const uct_message_t *message)
+{
+    (void)message;
+    ep->flags |= UCP_EP_PEER_ACKED;
+    ucp_ep_schedule(ep);
 }
 
 static size_t undelivered(ucp_ep_h ep)
@@ -181,21 +194,34 @@ static void say_once(ucp_ep_h ep, unsigned flag, ucp_message_id_t id)
     }
 }
 
-static void leave(ucp_ep_h ep)
+/* Handlers may answer on a closed endpoint, so each end reads on until the other has acknowledged.
+ */
+static void say_farewell(ucp_ep_h ep)
 {
-    bool is_last = (ep->flags & (UCP_EP_FINAL | UCP_EP_PEER_CLOSED)) || ep->state == UCP_EP_IDLE;
-
-    if (!is_last && (ep->flags & UCP_EP_CLOSE_SENT) && ep->close_request == NULL) {
+    if (ep->flags & UCP_EP_FINAL) {
+        say_once(ep, UCP_EP_GOODBYE_SENT, UCP_MSG_GOODBYE);
         return;
     }
-    if (!is_busy(ep, is_last)) {
-        if (ep->flags & UCP_EP_FINAL) {
-            say_once(ep, UCP_EP_GOODBYE_SENT, UCP_MSG_GOODBYE);
-        } else {
-            say_once(ep, UCP_EP_CLOSE_SENT, UCP_MSG_CLOSE);
-        }
+    say_once(ep, UCP_EP_CLOSE_SENT, UCP_MSG_CLOSE);
+    if (ep->open != NULL && (ep->flags & UCP_EP_PEER_CLOSED)) {
+        refuse_operations(ep, UCS_ERR_CONNECTION_RESET);
+        say_once(ep, UCP_EP_ACK_SENT, UCP_MSG_CLOSE_ACK);
     }
-    if (is_busy(ep, is_last) || (!is_last && undelivered(ep) > 0)) {
+}
+
+static void leave(ucp_ep_h ep)
+{
+    bool is_last = (ep->flags & (UCP_EP_FINAL | UCP_EP_PEER_ACKED)) || ep->state == UCP_EP_IDLE;
+    bool is_both = is_last || (ep->flags & UCP_EP_PEER_CLOSED);
+
+    if (!is_last && (ep->flags & (is_both ? UCP_EP_ACK_SENT : UCP_EP_CLOSE_SENT)) &&
+        ep->close_request == NULL) {
+        return;
+    }
+    if (!is_busy(ep, is_both)) {
+        say_farewell(ep);
+    }
+    if (is_busy(ep, is_both) || (!is_last && ep->close_request != NULL && undelivered(ep) > 0)) {
         if (!wait_longer(ep)) {
             report_timeout(ep);
             stop(ep, UCS_ERR_TIMED_OUT);
@@ -352,7 +378,8 @@ static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
         say_once(ep, UCP_EP_GOODBYE_SENT, UCP_MSG_GOODBYE);
         stop(ep, UCS_ERR_CANCELED);
     }
-    if (ep->state >= UCP_EP_DRAINING) {
+    if (ep->state >= UCP_EP_DRAINING && ucs_list_is_empty(&ep->operations) &&
+        ucs_list_is_empty(&ep->services)) {
         finish_close(ep);
     }
     if (!was_dispatching) {

@@ -46,6 +46,13 @@ static peer_t *find_or_add_peer(ucp_worker_h worker, uint64_t id)
     return peer;
 }
 
+bool ucp_pairing_is_used(ucp_worker_h worker, ucp_pairing_t pairing)
+{
+    ucs_hash_entry_t *entry = ucs_hash_find(&worker->peers, pairing.peer);
+
+    return entry != NULL && pairing.number < ucs_container_of(entry, peer_t, entry)->created;
+}
+
 static ucs_status_t probe(const ucp_lane_t *lane, const ucp_address_view_t *peer,
                           uct_bytes_t *section, ucs_reason_t *reason)
 {
@@ -89,6 +96,7 @@ void ucp_ep_open(ucp_ep_h ep)
 
     ep->state = UCP_EP_OPEN;
     ep->open = ep->conn;
+    ep->worker->open_count++;
     for (int service = 0; service < UCP_SERVICES; service++) {
         if ((ep->worker->context->features & features[service]) &&
             table->ranges[0].protocol == &ucp_eager_inline) {
@@ -225,6 +233,35 @@ static ucs_status_t check_reach(ucp_worker_h worker, const ucp_address_view_t *p
                       tried.text);
 }
 
+/* If the peer has connected already, the endpoint exists. One that is ending only leaves its
+ * stream. */
+static ucp_ep_h adopt_or_make(ucp_worker_h worker, ucp_pairing_t pairing,
+                              const ucp_address_t *address, const char *name)
+{
+    ucp_ep_h existing = ucp_pairing_find(worker, pairing);
+    ucp_ep_h ep;
+
+    if (existing != NULL && existing->status == UCS_OK && !(existing->flags & UCP_EP_CLOSE_SENT)) {
+        return existing;
+    }
+    ep = ucp_ep_new(worker, name);
+    if (ep == NULL) {
+        return NULL;
+    }
+    if (ucp_ep_prepare_dial(ep, address, ucp_address_length(address)) != UCS_OK) {
+        ucp_ep_retire(ep);
+        return NULL;
+    }
+    if (existing != NULL) {
+        ep->flags |= UCP_EP_PEER_CLOSED;
+        ucp_stream_hand_over(existing, ep);
+        ucp_pairing_remove(existing);
+        ucp_ep_schedule(existing);
+    }
+    ucp_pairing_add(ep, pairing);
+    return ep;
+}
+
 static ucs_status_t create_by_address(ucp_worker_h worker, const ucp_ep_params_t *params,
                                       ucp_ep_h *ep_p)
 {
@@ -250,21 +287,9 @@ static ucs_status_t create_by_address(ucp_worker_h worker, const ucp_ep_params_t
         return UCS_ERR_NO_MEMORY;
     }
     pairing.number = peer->created;
-    *ep_p = ucp_pairing_find(worker, pairing);
-    if (*ep_p == NULL) {
-        *ep_p = ucp_ep_new(worker, view.name.text);
-        if (*ep_p == NULL) {
-            return UCS_ERR_NO_MEMORY;
-        }
-        if (ucp_ep_prepare_dial(*ep_p, params->address, ucp_address_length(params->address)) !=
-            UCS_OK) {
-            ucp_ep_retire(*ep_p);
-            return UCS_ERR_NO_MEMORY;
-        }
-        ucp_pairing_add(*ep_p, pairing);
-    }
-    peer->created++;
-    return UCS_OK;
+    *ep_p = adopt_or_make(worker, pairing, params->address, view.name.text);
+    peer->created += *ep_p != NULL;
+    return *ep_p != NULL ? UCS_OK : UCS_ERR_NO_MEMORY;
 }
 
 static ucs_status_t create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p)

@@ -113,7 +113,9 @@ static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t
     if (is_loopback && partner != NULL) {
         ep->front = partner;
         partner->references++;
-    } else if (!is_loopback && partner == NULL) {
+    } else if (partner != NULL || ucp_pairing_is_used(worker, offer->pairing)) {
+        ep->flags |= UCP_EP_CLOSED; /* the caller will never ask for this one */
+    } else if (!is_loopback) {
         ucp_pairing_add(ep, offer->pairing);
     }
     take(ep, offered);

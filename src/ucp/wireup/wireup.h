@@ -26,6 +26,8 @@ void ucp_pairing_retry_standby(ucp_ep_h ep);
 
 /* connect.c */
 void ucp_wireup_cleanup(ucp_worker_h worker);
+/* Whether the caller has created the endpoint with this pairing, now or earlier. */
+bool ucp_pairing_is_used(ucp_worker_h worker, ucp_pairing_t pairing);
 /* Starts to connect, if the endpoint is idle. A failure is reported by progress. */
 void ucp_ep_connect(ucp_ep_h ep);
 /* Tries the next transport, after a connection has failed before it opened. */
@@ -57,6 +59,7 @@ void ucp_ep_retire(ucp_ep_h ep);
 void ucp_eps_close(ucp_worker_h worker);
 void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason);
 void ucp_on_close(ucp_ep_h ep, const uct_message_t *message);
+void ucp_on_close_ack(ucp_ep_h ep, const uct_message_t *message);
 void ucp_on_goodbye(ucp_ep_h ep, const uct_message_t *message);
 
 #endif

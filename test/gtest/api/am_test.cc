@@ -170,6 +170,39 @@ TEST_P(Am, AHandlerAnswersOnTheReplyEndpoint)
     EXPECT_EQ(wait(answering), UCS_OK);
 }
 
+TEST_P(Am, AnAnswerArrivesThoughBothEndpointsAreClosed)
+{
+    ONLY_TAGWIRE("a connection lasts until its replies are out");
+    handle(*receiver, [&](Arrival &arrival) {
+        ucp_request_free(ucp_tag_send_nbx(arrival.param.reply_ep, "answer", 6, 1,
+                                          Param().with(UCP_OP_ATTR_FLAG_NO_IMM_CMPL).get()));
+        return UCS_OK;
+    });
+    EXPECT_TRUE(crosses(ep, receiver->worker, 0));
+    if (back != ep) {
+        EXPECT_EQ(wait(receiver->start_close(back)), UCS_OK);
+    }
+    progress_a_while();
+    void *question = send(ep, none, none, UCP_AM_SEND_FLAG_REPLY);
+    void *closing = sender->start_close(ep);
+    EXPECT_EQ(receive(sender->worker, 10, 1), "answer");
+    EXPECT_EQ(wait(question), UCS_OK);
+    EXPECT_EQ(wait(closing), UCS_OK);
+}
+
+TEST_P(Am, AWorkerCanBeDestroyedWithAQuestionUnread)
+{
+    ONLY_TAGWIRE("destroying a worker drains it");
+    if (sender == receiver) {
+        GTEST_SKIP() << "it takes two workers";
+    }
+    handle(*receiver, [](Arrival &) { return UCS_OK; });
+    EXPECT_TRUE(crosses(ep, receiver->worker, 0));
+    EXPECT_EQ(send(ep, none, none, UCP_AM_SEND_FLAG_REPLY), nullptr);
+    receiver.reset();
+    EXPECT_TRUE(arrivals.empty());
+}
+
 TEST_P(Am, ACopiedHeaderMayBeReusedAtOnce)
 {
     std::string header = "header";

@@ -87,6 +87,63 @@ TEST_P(Endpoint, AStreamWaitsForAnEndpointThatIsCreatedAfterItsPeerClosed)
     ucp_ep_h late = receiver->connect(sender->address());
     EXPECT_EQ(read(late, 5), "early");
     EXPECT_EQ(read(late, 1), ucs_status_string(UCS_ERR_CONNECTION_RESET));
+    EXPECT_TRUE(crosses(late, sender->worker, 8));
+}
+
+TEST_P(Endpoint, ClosingAnUnusedEndpointEndsItsPartnersStream)
+{
+    ONLY_TAGWIRE("a stream has an end");
+    EXPECT_EQ(wait(sender->start_close(ep)), UCS_OK);
+    EXPECT_EQ(read(back, 1), ucs_status_string(UCS_ERR_CONNECTION_RESET));
+    EXPECT_TRUE(crosses(back, sender->worker, 8));
+}
+
+TEST_P(Endpoint, ACloseFromACallbackEndsAfterTheOtherRequests)
+{
+    ONLY_TAGWIRE("a callback may close");
+    static std::function<void()> action;
+    Outcome later;
+    void *closing = nullptr;
+
+    action = [&] {
+        closing = sender->start_close(ep);
+        EXPECT_TRUE(UCS_PTR_IS_PTR(closing) || later.is_done());
+    };
+    ucp_request_release(ucp_tag_send_sync_nb(ep, nullptr, 0, ucp_dt_make_contig(1), 1,
+                                             [](void *, ucs_status_t) { action(); }));
+    later.started(ucp_tag_send_sync_nbx(ep, nullptr, 0, 2, later.of_send().get()));
+    await_message(receiver->worker, 2);
+    receiver.reset();
+    EXPECT_EQ(wait(later), UCS_ERR_CONNECTION_RESET);
+    EXPECT_EQ(wait(closing), UCS_OK);
+    action = nullptr;
+}
+
+TEST_P(Endpoint, SendsThatWaitedThroughASpentBudgetComplete)
+{
+    ONLY_TAGWIRE("UCX_MAX_UNEXPECTED");
+    const std::string bytes = pattern(KiB);
+    std::vector<void *> sends(2000);
+
+    open({{{"MAX_UNEXPECTED", "32k"}, {"LOG_LEVEL", "error"}}});
+    for (int i = 0; i < 200; i++) {
+        sends[i] = start_send(ep, bytes, 1);
+    }
+    progress_a_while();
+    for (size_t i = 200; i < sends.size(); i++) {
+        sends[i] = start_send(ep, bytes, 1); // fills the transport with envelopes
+    }
+    sender->is_paused = true;
+    for (int i = 0; i < 64; i++) {
+        EXPECT_TRUE(receive(receiver->worker, KiB, 1) == bytes);
+    }
+    sender->is_paused = false;
+    for (size_t i = 64; i < sends.size(); i++) {
+        ASSERT_TRUE(receive(receiver->worker, KiB, 1) == bytes);
+    }
+    for (void *send : sends) {
+        ASSERT_EQ(wait(send), UCS_OK);
+    }
 }
 
 TEST_P(Endpoint, ConnectionsThatComeAndGoLoseNothingAndLeaveNothing)

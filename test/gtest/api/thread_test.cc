@@ -165,6 +165,14 @@ TEST_P(Threads, AnIdleWorkerSleepsUntilAMessageComes)
     EXPECT_TRUE(becomes_readable(descriptor_of(receiver->worker)));
 }
 
+TEST_P(Threads, ProgressByAnotherThreadWakesTheSleeperToArmAgain)
+{
+    ONLY_TAGWIRE("progress never leaves a sleeper unarmed");
+    arm(sender->worker);
+    run(1, [&](int) { ucp_worker_progress(sender->worker); });
+    EXPECT_TRUE(becomes_readable(descriptor_of(sender->worker)));
+}
+
 TEST_P(Threads, AWorkerJoinsTheCallersEpollSet)
 {
     PeerOptions options{GetParam().settings, DATA_FEATURES | UCP_FEATURE_WAKEUP};
