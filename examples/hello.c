@@ -3,7 +3,9 @@
  *
  *     cc hello.c $(pkg-config --cflags --libs ucx) -o hello && ./hello
  */
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <ucp/api/ucp.h>
 #include <unistd.h>
@@ -76,6 +78,9 @@ int main(void)
     child = fork();
     require(child >= 0 ? UCS_OK : UCS_ERR_IO_ERROR);
     close(pipe_fds[child == 0 ? 0 : 1]);
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGTERM); /* if the sender fails, nothing would end the wait */
+    }
     require(ucp_init(&params, NULL, &context));
     require(ucp_worker_create(context, &(ucp_worker_params_t){0}, &worker));
     if (child == 0) {

@@ -6,7 +6,9 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <ucp/api/ucp.h>
 #include <unistd.h>
@@ -159,6 +161,9 @@ int main(int argc, char **argv)
     child = fork();
     require(child >= 0, "the other process", NULL);
     close(pipe_fds[child == 0 ? 0 : 1]);
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGTERM); /* if the sender fails, nothing would end the wait */
+    }
     require_ok(ucp_init(&params, NULL, &context), "creating a context");
     require_ok(ucp_worker_create(context, &(ucp_worker_params_t){0}, &link.worker),
                "creating a worker");

@@ -65,6 +65,11 @@ static unsigned parts_named(const uct_transport_t *transport, const char *name)
     return is_among(name, transport->aliases_without_copy) ? NAMES_MESSAGES : 0;
 }
 
+bool uct_transport_is_named(const uct_transport_t *transport, const char *name)
+{
+    return parts_named(transport, name) != 0;
+}
+
 uct_allowance_t uct_transport_allowance(const uct_transport_t *transport,
                                         const ucs_config_t *config)
 {

@@ -125,12 +125,19 @@ struct uct_listener {
     ucs_sockaddr_t address;
 };
 
+/* A peer's region is registered while the word at this address has this value. */
+typedef struct {
+    uint64_t address;
+    uint64_t value;
+} uct_stamp_t;
+
 /* A one-sided copy. The transport owns it from `copy` until `done`. */
 typedef struct uct_copy {
     ucs_list_t link;
     void *local;
     uint64_t remote;
     size_t length;
+    uct_stamp_t stamp; /* of the peer's region, if it is one; else zeroed */
     /* UCS_ERR_UNSUPPORTED: this memory cannot be copied so; the peer no longer touches it. */
     void (*done)(struct uct_copy *copy, ucs_status_t status);
     bool is_put;
@@ -152,8 +159,7 @@ typedef struct {
 typedef struct {
     void *mapping; /* its first byte in this process, or NULL */
     size_t mapping_size;
-    uint64_t stamp_address;
-    uint64_t stamp;
+    uct_stamp_t stamp;
 } uct_key_t;
 
 struct uct_transport {
@@ -223,8 +229,6 @@ struct uct_transport {
     size_t (*key_pack)(const uct_region_t *region, void *to);
     ucs_status_t (*key_unpack)(uct_conn_t *conn, uct_bytes_t packed, size_t length, uct_key_t *key);
     void (*key_release)(uct_key_t *key);
-    /* Whether the region is still registered. */
-    bool (*key_is_live)(uct_conn_t *conn, const uct_key_t *key);
 
     ucs_status_t (*listen)(uct_iface_t *iface, const ucs_sockaddr_t *address,
                            uct_listener_t **listener, ucs_reason_t *reason);
@@ -245,6 +249,9 @@ extern const uct_transport_t *const uct_transports[UCT_MAX_TRANSPORTS + 1];
 extern ucs_setting_group_t uct_settings;
 
 typedef enum { UCT_EXCLUDED, UCT_ALLOWED_WITHOUT_COPY, UCT_ALLOWED } uct_allowance_t;
+
+/* Whether UCX_TLS would take `name` for the transport, or for a part of it. */
+bool uct_transport_is_named(const uct_transport_t *transport, const char *name);
 
 /* What UCX_TLS says of a transport. */
 uct_allowance_t uct_transport_allowance(const uct_transport_t *transport,

@@ -114,7 +114,7 @@ static bool print_transports(const char *only, const ucs_config_t *config)
 
     for (size_t i = 0; uct_transports[i] != NULL; i++) {
         ucs_reason_add(&names, "%s", uct_transports[i]->name);
-        if (only == NULL || strcasecmp(only, uct_transports[i]->name) == 0) {
+        if (only == NULL || uct_transport_is_named(uct_transports[i], only)) {
             print_transport(uct_transports[i], config);
             found = true;
         }
@@ -278,6 +278,10 @@ int main(int argc, char **argv)
             return EXIT_SUCCESS;
         }
         understood &= parse_option(letter, &options);
+    }
+    if (options.features != NULL && !options.context && !options.worker && !options.endpoint) {
+        fputs("ucx_info: -u goes with -p, -w or -e\n", stderr);
+        return 2;
     }
     if (!understood || optind < argc) {
         fputs(usage, stderr);

@@ -14,14 +14,14 @@
 #define SECONDS_PER_SIZE 0.25 /* of a local run with no -n */
 #define SECONDS_PER_REPORT 1.0
 
-enum { CHECKED_MESSAGES = 3, SAMPLE_CAPACITY = 1 << 16, DEFAULT_ITERATIONS = 1000000, LOCAL = 256 };
+enum { CHECKED_MESSAGES = 3, DEFAULT_ITERATIONS = 1000000, LOCAL = 256 };
 
 static const char usage[] =
     "Usage: ucx_perftest [-p PORT] [-c CPU]        the server\n"
     "       ucx_perftest HOST -t TEST [OPTION]...  the client\n"
     "       ucx_perftest --local [OPTION]...       both sides; sweeps sizes unless -s is given\n"
     "  -t TEST   see below (with --local: tag_lat)\n"
-    "  -s SIZE   bytes in a message; k, m and g may follow (8)\n"
+    "  -s SIZE   bytes in a message; k, m and g may follow, and a list is added up (8)\n"
     "  -n COUNT  iterations (1000000; with --local, a quarter of a second's worth)\n"
     "  -w COUNT  iterations to warm up with (up to 10000, or a tenth of a second's worth)\n"
     "  -O COUNT  operations in flight (64 for the _bw tests, else 1)\n"
@@ -36,7 +36,7 @@ static const uint64_t swept_sizes[] = {8, 64, 256, 1 << 10, 8 << 10, 64 << 10, 1
 
 typedef struct {
     const char *host;
-    const char *port;
+    char port[sizeof("65535")];
     const char *test;
     bool is_local;
     bool only_final;
@@ -67,6 +67,7 @@ static int64_t parse_number(int option, const char *text, uint64_t lowest, uint6
         value = value > highest >> (10 * (unit - units + 1)) ? UINT64_MAX
                                                              : value << (10 * (unit - units + 1));
         end++;
+        end += strcasecmp(end, "b") == 0 || strcasecmp(end, "ib") == 0 ? strlen(end) : 0;
     }
     if (!isdigit((unsigned char)*text) || *end != '\0' || value < lowest || value > highest) {
         fail("-%c takes a number from %" PRIu64 " to %" PRIu64 ", and not '%s'", option, lowest,
@@ -82,7 +83,10 @@ static void parse_option(int letter, options_t *options)
         options->test = optarg;
         break;
     case 's':
-        options->size = parse_number(letter, optarg, 0, LONGEST_MESSAGE);
+        for (options->size = 0; optarg != NULL;) {
+            options->size += parse_number(letter, strsep(&optarg, ","), 0,
+                                          LONGEST_MESSAGE - (uint64_t)options->size);
+        }
         break;
     case 'n':
         options->iterations = parse_number(letter, optarg, 1, INT64_MAX);
@@ -98,8 +102,8 @@ static void parse_option(int letter, options_t *options)
         options->cpus[1] = optarg != NULL ? parse_number(letter, optarg, 0, CPU_SETSIZE - 1) : -1;
         break;
     case 'p':
-        parse_number(letter, optarg, 0, UINT16_MAX);
-        options->port = optarg;
+        snprintf(options->port, sizeof(options->port), "%d",
+                 (uint16_t)parse_number(letter, optarg, 0, UINT16_MAX));
         break;
     case 'f':
         options->only_final = true;
@@ -213,8 +217,7 @@ static void measure(peer_t *peer, const options_t *options, uint64_t size, sampl
 
 static void lead(peer_t *peer, const options_t *options)
 {
-    static double values[SAMPLE_CAPACITY];
-    samples_t samples = {values, SAMPLE_CAPACITY, 0, 0};
+    static samples_t samples;
 
     peer_agree(peer, &peer->plan, sizeof(peer->plan));
     peer_open(peer);

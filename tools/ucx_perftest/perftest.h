@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <ucp/api/ucp.h>
 
-enum { PLAN_VERSION = 1, LONGEST_WINDOW = 65536 };
+enum { PLAN_VERSION = 1, LONGEST_WINDOW = 65536, SAMPLE_CAPACITY = 65536 };
 
 typedef struct {
     uint32_t version;
@@ -25,8 +25,7 @@ typedef struct {
 
 /* Seconds for each message, of the latest round trips or windows. */
 typedef struct {
-    double *values;
-    size_t capacity;
+    double values[SAMPLE_CAPACITY];
     size_t count; /* may exceed the capacity, when older ones have been overwritten */
     double sum;   /* of every message's time */
 } samples_t;

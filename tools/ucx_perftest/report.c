@@ -50,10 +50,11 @@ static int by_value(const void *a, const void *b)
 
 void report_row(format_t format, const char *stage, const job_t *done, samples_t *samples)
 {
-    size_t count = samples->count < samples->capacity ? samples->count : samples->capacity;
-    double *sorted = samples->values;
+    size_t count = samples->count < SAMPLE_CAPACITY ? samples->count : SAMPLE_CAPACITY;
+    static double sorted[SAMPLE_CAPACITY];
     double mean = samples->sum / (double)done->iterations;
 
+    memcpy(sorted, samples->values, count * sizeof(*sorted));
     qsort(sorted, count, sizeof(*sorted), by_value);
     printf(format == FORMAT_CSV ? "%s,%" PRIu64 ",%" PRIu64 ",%.4f,%.4f,%.4f,%.4f,%.2f,%.0f\n"
                                 : "%-9s %10" PRIu64 " %11" PRIu64
@@ -61,5 +62,7 @@ void report_row(format_t format, const char *stage, const job_t *done, samples_t
            stage, done->size, done->iterations, sorted[count / 2] * 1e6,
            sorted[count * 9 / 10] * 1e6, sorted[count * 99 / 100] * 1e6, mean * 1e6,
            (double)done->size / mean / 1e6, 1 / mean);
-    fflush(stdout);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        fail("cannot write the results");
+    }
 }

@@ -6,10 +6,12 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
-static int open_socket(const char *host, const char *port)
+static int open_socket(const char *host, const char *port, int family)
 {
     static const int on = 1;
-    struct addrinfo hints = {.ai_flags = host == NULL ? AI_PASSIVE : 0, .ai_socktype = SOCK_STREAM};
+    static const int off = 0;
+    struct addrinfo hints = {
+        .ai_flags = host == NULL ? AI_PASSIVE : 0, .ai_family = family, .ai_socktype = SOCK_STREAM};
     struct addrinfo *found;
     int error = getaddrinfo(host, port, &hints, &found);
     int fd = -1;
@@ -20,6 +22,7 @@ static int open_socket(const char *host, const char *port)
     for (struct addrinfo *at = found; at != NULL && fd < 0; at = at->ai_next) {
         fd = socket(at->ai_family, at->ai_socktype, 0);
         setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
         if (host != NULL ? connect(fd, at->ai_addr, at->ai_addrlen) != 0
                          : bind(fd, at->ai_addr, at->ai_addrlen) != 0 || listen(fd, 1) != 0) {
@@ -35,7 +38,8 @@ static int open_socket(const char *host, const char *port)
 
 int socket_accept(const char *port)
 {
-    int listener = open_socket(NULL, port);
+    int both_families = open_socket(NULL, port, AF_INET6);
+    int listener = both_families >= 0 ? both_families : open_socket(NULL, port, AF_INET);
     struct sockaddr_storage bound;
     socklen_t size = sizeof(bound);
     char actual[NI_MAXSERV];
@@ -57,7 +61,7 @@ int socket_accept(const char *port)
 
 int socket_connect(const char *host, const char *port)
 {
-    int fd = open_socket(host, port);
+    int fd = open_socket(host, port, AF_UNSPEC);
 
     if (fd < 0) {
         fail("cannot connect to %s, port %s: %s; start ucx_perftest there first", host, port,

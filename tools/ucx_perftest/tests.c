@@ -163,7 +163,7 @@ static void record(samples_t *samples, double *since, uint64_t iterations, int l
     double time = now();
 
     samples->sum += (time - *since) / legs;
-    samples->values[samples->count++ % samples->capacity] =
+    samples->values[samples->count++ % SAMPLE_CAPACITY] =
         (time - *since) / legs / (double)iterations;
     *since = time;
 }

@@ -68,7 +68,7 @@ typedef enum {
 } ucp_ep_close_flags_t;
 
 /*
- * Lets unfinished operations finish, for up to UCX_CLOSE_TIMEOUT, then releases the endpoint.
+ * Flushes and lets operations finish, for up to UCX_CLOSE_TIMEOUT, then releases the endpoint.
  * Success means that completed sends survive this process's exit. The handle is invalid at once.
  */
 ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param);

@@ -47,7 +47,10 @@ typedef struct ucp_mem_map_params {
 ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *params,
                          ucp_mem_h *memh_p);
 
-/* The region's keys stop working, and memory that the library allocated is freed. */
+/*
+ * The region's keys stop working, and memory that the library allocated is freed. What a peer on
+ * this host is copying at that very moment, up to 512 KiB, may still land.
+ */
 ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh);
 
 enum ucp_mem_attr_field {
@@ -110,7 +113,7 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
 /* No operation may still be using the key. */
 void ucp_rkey_destroy(ucp_rkey_h rkey);
 
-/* A local pointer to a remote address, or UCS_ERR_INVALID_ADDR where it is not mapped here. */
+/* A local pointer to a remote address, or UCS_ERR_UNREACHABLE where it is not mapped here. */
 ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t raddr, void **addr_p);
 
 typedef struct ucp_rkey_compare_params {

@@ -96,7 +96,7 @@ ucs_status_t ucp_worker_address_query(ucp_address_t *address, ucp_worker_address
  */
 unsigned ucp_worker_progress(ucp_worker_h worker);
 
-/* Completes when ucp_ep_flush_nbx would have on every endpoint. */
+/* Completes when ucp_ep_flush_nbx would have on every endpoint that has not failed yet. */
 ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_param_t *param);
 
 /* On each endpoint, earlier puts, gets and atomics take effect before later ones. */

@@ -9,6 +9,12 @@ BEGIN_C_DECLS
 /* Tagwire's own version, such as "0.1.0". */
 const char *ucpx_get_version_string(void);
 
+/*
+ * Hands the process's log lines to `handler` in place of stderr; UCX_LOG_FILE still wins. It runs
+ * inside library calls, on any thread, and must not call the library. NULL restores stderr.
+ */
+void ucpx_set_log_handler(void (*handler)(ucs_log_level_t level, const char *text));
+
 /* An update of a 64-bit word at the target. */
 typedef struct ucpx_signal {
     ucp_atomic_op_t op; /* UCP_ATOMIC_OP_ADD to count, or UCP_ATOMIC_OP_SWAP to set */

@@ -6,8 +6,9 @@
 
 ucp_request_param_t ucp_compat_send_param(ucp_datatype_t datatype, ucp_send_callback_t callback);
 
-/* UCS_OK, unless this is inside a callback, where waiting would never end. */
-ucs_status_t ucp_compat_may_wait(ucp_worker_h worker);
+/* For a call that waits. Inside a callback that would never end, so there it must finish at once.
+ */
+ucp_request_param_t ucp_compat_waiting_param(ucp_worker_h worker, ucp_datatype_t datatype);
 
 /* Makes progress until the operation is done, and frees its request. */
 ucs_status_t ucp_compat_wait(ucp_worker_h worker, ucs_status_ptr_t result);

@@ -16,25 +16,37 @@ ucp_request_param_t ucp_compat_send_param(ucp_datatype_t datatype, ucp_send_call
                                  .user_data = (void *)callback};
 }
 
-ucs_status_t ucp_compat_may_wait(ucp_worker_h worker)
+static bool is_in_callback(ucp_worker_h worker)
 {
-    bool is_in_callback;
+    bool is_dispatching;
 
     ucs_lock(&worker->lock);
-    is_in_callback = worker->is_dispatching;
+    is_dispatching = worker->is_dispatching;
     ucs_unlock(&worker->lock);
-    return is_in_callback
-               ? ucs_refuse(UCS_ERR_BUSY, "a call that waits was made inside a callback; "
-                                          "use its _nbx form there")
-               : UCS_OK;
+    return is_dispatching;
+}
+
+ucp_request_param_t ucp_compat_waiting_param(ucp_worker_h worker, ucp_datatype_t datatype)
+{
+    ucp_request_param_t param = ucp_compat_send_param(datatype, NULL);
+
+    param.op_attr_mask |= is_in_callback(worker) ? UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL : 0;
+    return param;
 }
 
 ucs_status_t ucp_compat_wait(ucp_worker_h worker, ucs_status_ptr_t result)
 {
-    ucs_status_t status;
+    ucs_status_t status = UCS_PTR_STATUS(result);
 
-    if (!UCS_PTR_IS_PTR(result)) {
-        return UCS_PTR_RAW_STATUS(result);
+    if (status != UCS_INPROGRESS && status != UCS_ERR_NO_RESOURCE) {
+        return status;
+    }
+    if (status == UCS_ERR_NO_RESOURCE || is_in_callback(worker)) {
+        if (status == UCS_INPROGRESS) {
+            ucp_request_free(result);
+        }
+        return ucs_refuse(UCS_ERR_BUSY,
+                          "a call cannot wait inside a callback; use its _nbx form there");
     }
     while ((status = ucp_request_check_status(result)) == UCS_INPROGRESS) {
         ucp_worker_progress(worker);
@@ -74,10 +86,7 @@ ucs_status_ptr_t ucp_worker_flush_nb(ucp_worker_h worker, unsigned flags, ucp_se
 
 ucs_status_t ucp_worker_flush(ucp_worker_h worker)
 {
-    ucs_status_t status = ucp_compat_may_wait(worker);
-
-    return status != UCS_OK ? status
-                            : ucp_compat_wait(worker, ucp_worker_flush_nb(worker, 0, NULL));
+    return ucp_compat_wait(worker, ucp_worker_flush_nb(worker, 0, NULL));
 }
 
 ucs_status_ptr_t ucp_ep_flush_nb(ucp_ep_h ep, unsigned flags, ucp_send_callback_t cb)
@@ -90,9 +99,7 @@ ucs_status_ptr_t ucp_ep_flush_nb(ucp_ep_h ep, unsigned flags, ucp_send_callback_
 
 ucs_status_t ucp_ep_flush(ucp_ep_h ep)
 {
-    ucs_status_t status = ucp_compat_may_wait(ep->worker);
-
-    return status != UCS_OK ? status : ucp_compat_wait(ep->worker, ucp_ep_flush_nb(ep, 0, NULL));
+    return ucp_compat_wait(ep->worker, ucp_ep_flush_nb(ep, 0, NULL));
 }
 
 ucs_status_ptr_t ucp_ep_close_nb(ucp_ep_h ep, unsigned mode)
@@ -114,7 +121,7 @@ void ucp_ep_destroy(ucp_ep_h ep)
     ucp_worker_h worker = ep->worker;
     ucs_status_ptr_t result = ucp_disconnect_nb(ep);
 
-    if (UCS_PTR_IS_PTR(result) && ucp_compat_may_wait(worker) != UCS_OK) {
+    if (UCS_PTR_IS_PTR(result) && is_in_callback(worker)) {
         ucp_request_free(result);
     } else {
         ucp_compat_wait(worker, result);

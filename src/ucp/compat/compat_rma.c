@@ -38,11 +38,9 @@ ucs_status_t ucp_put_nbi(ucp_ep_h ep, const void *buffer, size_t length, uint64_
 ucs_status_t ucp_put(ucp_ep_h ep, const void *buffer, size_t length, uint64_t remote_addr,
                      ucp_rkey_h rkey)
 {
-    ucs_status_t status = ucp_compat_may_wait(ep->worker);
+    ucp_request_param_t param = ucp_compat_waiting_param(ep->worker, ucp_dt_make_contig(1));
 
-    return status != UCS_OK ? status
-                            : ucp_compat_wait(ep->worker, ucp_put_nb(ep, buffer, length,
-                                                                     remote_addr, rkey, NULL));
+    return ucp_compat_wait(ep->worker, ucp_put_nbx(ep, buffer, length, remote_addr, rkey, &param));
 }
 
 ucs_status_ptr_t ucp_get_nb(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
@@ -62,20 +60,18 @@ ucs_status_t ucp_get_nbi(ucp_ep_h ep, void *buffer, size_t length, uint64_t remo
 ucs_status_t ucp_get(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
                      ucp_rkey_h rkey)
 {
-    ucs_status_t status = ucp_compat_may_wait(ep->worker);
+    ucp_request_param_t param = ucp_compat_waiting_param(ep->worker, ucp_dt_make_contig(1));
 
-    return status != UCS_OK ? status
-                            : ucp_compat_wait(ep->worker, ucp_get_nb(ep, buffer, length,
-                                                                     remote_addr, rkey, NULL));
+    return ucp_compat_wait(ep->worker, ucp_get_nbx(ep, buffer, length, remote_addr, rkey, &param));
 }
 
 static ucs_status_ptr_t apply(ucp_ep_h ep, ucp_atomic_op_t opcode, uint64_t value, void *result,
                               size_t width, uint64_t remote_addr, ucp_rkey_h rkey,
-                              ucp_send_callback_t cb)
+                              ucp_request_param_t param)
 {
-    ucp_request_param_t param = ucp_compat_send_param(ucp_dt_make_contig(width), cb);
     uint32_t narrow = (uint32_t)value;
 
+    param.datatype = ucp_dt_make_contig(width);
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_REPLY_BUFFER;
     param.reply_buffer = result;
     return ucp_atomic_op_nbx(ep, opcode, width == sizeof(narrow) ? (void *)&narrow : (void *)&value,
@@ -89,7 +85,7 @@ ucs_status_t ucp_atomic_post(ucp_ep_h ep, ucp_atomic_post_op_t opcode, uint64_t 
                                           UCP_ATOMIC_OP_XOR, UCP_ATOMIC_OP_LAST};
 
     return let_run(apply(ep, ops[ucs_min(opcode, UCP_ATOMIC_POST_OP_LAST)], value, NULL, op_size,
-                         remote_addr, rkey, NULL));
+                         remote_addr, rkey, ucp_compat_send_param(0, NULL)));
 }
 
 /* The fetching operations have the numbers of ucp_atomic_op_t. */
@@ -97,17 +93,15 @@ ucs_status_ptr_t ucp_atomic_fetch_nb(ucp_ep_h ep, ucp_atomic_fetch_op_t opcode, 
                                      void *result, size_t op_size, uint64_t remote_addr,
                                      ucp_rkey_h rkey, ucp_send_callback_t cb)
 {
-    return apply(ep, (ucp_atomic_op_t)opcode, value, result, op_size, remote_addr, rkey, cb);
+    return apply(ep, (ucp_atomic_op_t)opcode, value, result, op_size, remote_addr, rkey,
+                 ucp_compat_send_param(0, cb));
 }
 
 static ucs_status_t fetch(ucp_ep_h ep, ucp_atomic_op_t opcode, uint64_t value, void *result,
                           size_t width, uint64_t remote_addr, ucp_rkey_h rkey)
 {
-    ucs_status_t status = ucp_compat_may_wait(ep->worker);
-
-    return status != UCS_OK ? status
-                            : ucp_compat_wait(ep->worker, apply(ep, opcode, value, result, width,
-                                                                remote_addr, rkey, NULL));
+    return ucp_compat_wait(ep->worker, apply(ep, opcode, value, result, width, remote_addr, rkey,
+                                             ucp_compat_waiting_param(ep->worker, 0)));
 }
 
 ucs_status_t ucp_atomic_add32(ucp_ep_h ep, uint32_t add, uint64_t remote_addr, ucp_rkey_h rkey)

@@ -196,3 +196,8 @@ const char *ucpx_get_version_string(void)
 {
     return PACKAGE_VERSION;
 }
+
+void ucpx_set_log_handler(void (*handler)(ucs_log_level_t level, const char *text))
+{
+    ucs_log_set_handler(handler);
+}

@@ -22,6 +22,7 @@ ucp_ep_h ucp_ep_new(ucp_worker_h worker, const char *peer)
     ucs_list_t *lists[] = {&ep->queues[UCP_QUEUE_CONTROL],
                            &ep->queues[UCP_QUEUE_REPLIES],
                            &ep->queues[UCP_QUEUE_SENDS],
+                           &ep->queues[UCP_QUEUE_STREAM],
                            &ep->unreleased,
                            &ep->operations,
                            &ep->services,

@@ -30,7 +30,13 @@ enum {
 };
 
 /* Each keeps its order. A blocked one does not hold up the others. */
-typedef enum { UCP_QUEUE_CONTROL, UCP_QUEUE_REPLIES, UCP_QUEUE_SENDS, UCP_QUEUES } ucp_queue_t;
+typedef enum {
+    UCP_QUEUE_CONTROL,
+    UCP_QUEUE_REPLIES,
+    UCP_QUEUE_SENDS,
+    UCP_QUEUE_STREAM,
+    UCP_QUEUES
+} ucp_queue_t;
 
 /* What both ends of a connection call the endpoint, on the worker that has it. */
 typedef struct {
@@ -46,7 +52,7 @@ struct ucp_ep {
     int64_t unspent[UCP_SERVICES];     /* of the peer's credit, before it is owed more */
     ucs_list_t queues[UCP_QUEUES];
     bool has_heard;
-    bool sends_go_first;           /* replies and sends take turns */
+    uint8_t turn;                  /* the queues of data take turns at going first */
     bool is_denied;                /* the peer's budget is spent, so tagged data stays here */
     uint8_t starved;               /* a bit for each service whose credit we hold back */
     int64_t reserve[UCP_SERVICES]; /* the rest of the peer's credit */

@@ -4,7 +4,8 @@
 
 static bool is_flushed(ucp_ep_h ep)
 {
-    return ucp_rma_is_quiet(ep) && (ep->conn == NULL || ep->conn->released == ep->conn->posted);
+    return ucp_rma_is_quiet(ep) && ucs_list_is_empty(&ep->queues[UCP_QUEUE_STREAM]) &&
+           (ep->conn == NULL || ep->conn->released == ep->conn->posted);
 }
 
 /* A put's signal may be waiting in the control queue. */
@@ -22,7 +23,7 @@ static ucs_status_t step_flush(ucp_request_t *request)
     ucp_ep_h ep = request->ep;
     ucs_status_t status;
 
-    if (step_fence(request) != UCS_OK) {
+    if (step_fence(request) != UCS_OK || !ucs_list_is_empty(&ep->queues[UCP_QUEUE_STREAM])) {
         return UCS_ERR_NO_RESOURCE;
     }
     if (ep->rma.flushed == ep->rma.written) {
@@ -45,6 +46,28 @@ static void post_marker(ucp_ep_h ep, ucp_request_t *request,
     ucp_send_post(request, UCP_QUEUE_SENDS, step);
     if (ep->open != NULL && ep->open->transport->push != NULL) {
         ep->open->transport->push(ep->open);
+    }
+}
+
+static void on_flushed_for_close(void *marker, ucs_status_t status, void *ep)
+{
+    (void)marker;
+    /* A peer that has gone has no more use for the writes. */
+    if (status == UCS_ERR_REJECTED || status == UCS_ERR_INVALID_ADDR) {
+        ((ucp_ep_h)ep)->close_result = status;
+    }
+}
+
+void ucp_flush_for_close(ucp_ep_h ep)
+{
+    if (ep->status == UCS_OK && ucs_list_is_linked(&ep->rma.link) && !ucp_rma_is_quiet(ep)) {
+        ucp_request_t *marker = ucp_request_start_internal(ep->worker, on_flushed_for_close, ep);
+
+        if (marker == NULL) {
+            ep->close_result = UCS_ERR_NO_MEMORY;
+        } else {
+            post_marker(ep, marker, step_flush);
+        }
     }
 }
 
@@ -102,7 +125,7 @@ static ucs_status_ptr_t flush_worker(ucp_worker_h worker, const ucp_request_para
         ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
         ucp_request_t *part;
 
-        if (ep->status != UCS_OK || ucp_ep_is_leaving(ep) || is_flushed(ep)) {
+        if (ep->status != UCS_OK || is_flushed(ep)) {
             continue;
         }
         part = ucp_request_start_internal(worker, on_part_flushed, whole);

@@ -66,17 +66,14 @@ void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message)
     }
 }
 
-void ucp_request_copy(ucp_request_t *request, uint64_t remote, bool is_put,
-                      void (*done)(uct_copy_t *copy, ucs_status_t status))
+void ucp_request_copy(ucp_request_t *request, uct_copy_t copy)
 {
     uct_conn_t *conn = request->ep->open;
 
     request->flags |= UCP_REQUEST_SENDING;
-    request->copy = (uct_copy_t){.local = request->buffer.data,
-                                 .remote = remote,
-                                 .length = request->total,
-                                 .done = done,
-                                 .is_put = is_put};
+    request->copy = copy;
+    request->copy.local = request->buffer.data;
+    request->copy.length = request->total;
     conn->transport->copy(conn, &request->copy);
 }
 

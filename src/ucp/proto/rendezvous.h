@@ -19,8 +19,7 @@ void ucp_rendezvous_send_data(ucp_request_t *send);
 void ucp_rendezvous_write(ucp_request_t *send, uint64_t address);
 
 /* Hands the first `total` bytes of the request's buffer to the transport's copy. */
-void ucp_request_copy(ucp_request_t *request, uint64_t remote, bool is_put,
-                      void (*done)(uct_copy_t *copy, ucs_status_t status));
+void ucp_request_copy(ucp_request_t *request, uct_copy_t copy);
 
 /* The request of a finished copy; NULL if the connection failed, whose end completes it. */
 ucp_request_t *ucp_request_copied(uct_copy_t *copy, ucs_status_t status);

@@ -31,7 +31,7 @@ static void on_copied(uct_copy_t *copy, ucs_status_t status)
 
 void ucp_rendezvous_write(ucp_request_t *send, uint64_t address)
 {
-    ucp_request_copy(send, address, true, on_copied);
+    ucp_request_copy(send, (uct_copy_t){.remote = address, .done = on_copied, .is_put = true});
 }
 
 const ucp_protocol_t ucp_rendezvous_put = {"rendezvous put", estimate, .fetch = fetch};

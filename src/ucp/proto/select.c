@@ -229,13 +229,14 @@ void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy)
         path, ucs_config_get(config, &rndv_thresh).pair[iface->transport->is_local ? INTRA : INTER],
         schemes[ucs_config_get(config, &rndv_scheme).keyword]};
 
-    *path = (ucp_path_t){iface->costs, can_copy, SIZE_MAX, .rma_copy_from = SIZE_MAX};
+    *path = (ucp_path_t){iface->costs, can_copy, SIZE_MAX, SIZE_MAX, .get_copy_from = SIZE_MAX};
     path->costs.max_send = ucs_min(path->costs.max_send, ucs_config_get(config, &seg_size).size);
     if (iface->transport->send_zcopy != NULL) {
         path->zcopy_from = ucs_max(1, unless_auto(zcopy, iface->costs.zcopy_from));
     }
     if (can_copy) {
-        path->rma_copy_from = unless_auto(zcopy, copy_break_even(&iface->costs));
+        path->put_copy_from = unless_auto(zcopy, copy_break_even(&iface->costs));
+        path->get_copy_from = unless_auto(zcopy, 0); /* as a message it would wait for the target */
     }
     if (!ucs_config_get(config, &proto_enable).enabled) {
         rules.rendezvous_from = unless_auto(rules.rendezvous_from, FIXED_RNDV_THRESH);

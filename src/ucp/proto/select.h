@@ -34,7 +34,8 @@ typedef struct ucp_path {
     uct_costs_t costs;
     bool can_copy;
     size_t zcopy_from;    /* SIZE_MAX if the transport cannot borrow */
-    size_t rma_copy_from; /* the length from which a put or get uses the copy */
+    size_t put_copy_from; /* the lengths from which one-sided access uses the copy */
+    size_t get_copy_from;
     ucp_table_t sends;
     ucp_table_t fetches; /* for a rendezvous, whatever made the sender choose one */
 } ucp_path_t;

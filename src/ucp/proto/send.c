@@ -6,6 +6,8 @@
 /* Then other endpoints, and what has arrived, get their turn. */
 enum { STEPS_PER_TURN = 64 };
 
+enum { DATA_QUEUES = UCP_QUEUES - UCP_QUEUE_REPLIES };
+
 ucs_status_t ucp_request_expect_answer(ucp_request_t *request)
 {
     if (request->id == UCS_NO_ID) {
@@ -71,6 +73,10 @@ static void run_queue(ucp_ep_h ep, ucs_list_t *queue)
             continue;
         }
         ucs_list_remove(&request->entry.link);
+        if (queue == &ep->queues[UCP_QUEUE_STREAM] &&
+            !ucs_list_is_empty(&ep->queues[UCP_QUEUE_SENDS])) {
+            ucp_ep_schedule(ep); /* a flush may be waiting there */
+        }
         if (status == UCS_OK) {
             await_release(request, ep->conn);
         } else if (status != UCP_STEP_DETACHED) {
@@ -83,9 +89,10 @@ void ucp_send_resume(ucp_ep_h ep)
 {
     ucp_send_collect_released(ep);
     run_queue(ep, &ep->queues[UCP_QUEUE_CONTROL]);
-    run_queue(ep, &ep->queues[ep->sends_go_first ? UCP_QUEUE_SENDS : UCP_QUEUE_REPLIES]);
-    run_queue(ep, &ep->queues[ep->sends_go_first ? UCP_QUEUE_REPLIES : UCP_QUEUE_SENDS]);
-    ep->sends_go_first = !ep->sends_go_first;
+    ep->turn = (ep->turn + 1) % DATA_QUEUES;
+    for (unsigned i = 0; i < DATA_QUEUES; i++) {
+        run_queue(ep, &ep->queues[UCP_QUEUE_REPLIES + (ep->turn + i) % DATA_QUEUES]);
+    }
 }
 
 void ucp_on_writable(uct_conn_t *conn)
@@ -266,6 +273,7 @@ ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, uint64_t feature, const char *call,
 }
 
 ucs_status_ptr_t ucp_send_finish_call(ucp_request_t *request, const ucp_request_param_t *param,
+                                      ucp_queue_t queue,
                                       ucs_status_t (*step)(ucp_request_t *request))
 {
     if (ucs_unlikely(ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))) {
@@ -273,7 +281,7 @@ ucs_status_ptr_t ucp_send_finish_call(ucp_request_t *request, const ucp_request_
         return ucp_request_abort(request, param, UCS_ERR_NO_RESOURCE);
     }
     request->flags |= UCP_REQUEST_UNMATCHED;
-    ucp_send_post(request, UCP_QUEUE_SENDS, step);
+    ucp_send_post(request, queue, step);
     return ucp_request_return(request, param);
 }
 

@@ -55,13 +55,18 @@ ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, uint64_t feature, const char *call,
 
 void ucp_send_cancel(ucp_request_t *request);
 
+/* Has a graceful close wait until puts and atomics have taken effect. */
+void ucp_flush_for_close(ucp_ep_h ep);
+
 void ucp_on_writable(uct_conn_t *conn);
 
 /* Whether bytes can go as one message now, overtaking nothing. A gathered one needs a request. */
 UCS_INLINE bool ucp_send_is_direct(ucp_ep_h ep, ucp_service_t service, size_t length)
 {
     return length < ep->inline_below[service] && ep->credit[service] > 0 &&
-           ucs_list_is_empty(&ep->queues[UCP_QUEUE_SENDS]) && ep->worker->spare_requests != NULL;
+           ucs_list_is_empty(
+               &ep->queues[service == UCP_SERVICE_STREAM ? UCP_QUEUE_STREAM : UCP_QUEUE_SENDS]) &&
+           ep->worker->spare_requests != NULL;
 }
 
 /* The result of a public call whose message the transport has gathered, and not yet written. */
@@ -98,8 +103,9 @@ UCS_INLINE bool ucp_send_directly(ucp_ep_h ep, ucp_service_t service, ucp_key_t 
            ucp_send_bytes_directly(ep, service, key, data, length, param, result);
 }
 
-/* Posts a started send to the sends queue, and gives the public call's result. */
+/* Posts a started send, and gives the public call's result. */
 ucs_status_ptr_t ucp_send_finish_call(ucp_request_t *request, const ucp_request_param_t *param,
+                                      ucp_queue_t queue,
                                       ucs_status_t (*step)(ucp_request_t *request));
 
 #endif

@@ -152,7 +152,7 @@ static ucs_status_ptr_t post(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *a
     ucp_ep_adopt(ep, &ep->operations, request);
     request->rma.atomic = *atomic;
     ucp_rma_note_activity(ep);
-    return ucp_send_finish_call(request, param, step_fetch);
+    return ucp_send_finish_call(request, param, UCP_QUEUE_SENDS, step_fetch);
 }
 
 ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *buffer,

@@ -4,15 +4,18 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <ucp/core/context.h>
 #include <ucs/sys/shm.h>
 #include <ucs/sys/sys.h>
+#include <unistd.h>
 
 #define EVERY_RIGHT (UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE)
 
 void ucp_regions_init(ucp_regions_t *regions)
 {
     pthread_mutex_init(&regions->mutex, NULL);
+    regions->owner = getpid();
 }
 
 static void free_allocation(uct_region_t *region)
@@ -70,23 +73,40 @@ static ucp_mem_h take_slot(ucp_regions_t *regions)
     return memh;
 }
 
+/* Each file takes a descriptor, and half of those are left for connections and the program. */
+static int create_file(size_t size)
+{
+    ucs_reason_t reason = {"half of the descriptors that `ulimit -n` allows are in use"};
+    struct rlimit limit;
+    int fd;
+
+    if (ucs_shm_create("tagwire-region", size, &fd, &reason) == UCS_OK &&
+        getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)fd > limit.rlim_cur / 2) {
+        ucs_close(&fd);
+    }
+    if (fd < 0) {
+        ucs_diag("allocating memory that peers cannot map: %s", reason.text);
+    }
+    return fd;
+}
+
 /* The stamp's page is mapped apart, so that a fixed region takes no more room than it was given. */
 static ucs_status_t allocate(uct_region_t *region, void *at, ucs_reason_t *reason)
 {
     size_t page = ucs_page_size();
     size_t size = ucs_align_up(region->length, page);
-    ucs_status_t status = ucs_shm_create("tagwire-region", size + page, &region->fd, reason);
-    char *last_page;
+    int fd = create_file(size + page);
+    int sharing = fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS;
+    char *last_page =
+        mmap(NULL, page, PROT_READ | PROT_WRITE, sharing, fd, fd >= 0 ? (off_t)size : 0);
+    ucs_status_t status;
 
-    if (status != UCS_OK) {
-        return status;
-    }
-    last_page = mmap(NULL, page, PROT_READ | PROT_WRITE, MAP_SHARED, region->fd, (off_t)size);
+    region->fd = fd;
     if (last_page == MAP_FAILED) {
         return ucs_fail_errno(reason, "mapping shared memory");
     }
-    region->address = mmap(at, size, PROT_READ | PROT_WRITE,
-                           MAP_SHARED | (at != NULL ? MAP_FIXED : 0), region->fd, 0);
+    region->address =
+        mmap(at, size, PROT_READ | PROT_WRITE, sharing | (at != NULL ? MAP_FIXED : 0), fd, 0);
     if (region->address == MAP_FAILED) {
         status = ucs_fail_errno(reason, "mapping shared memory");
         munmap(last_page, page);
@@ -166,7 +186,10 @@ ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
     if (memh == NULL || memh->context != context || atomic_exchange(&memh->secret, 0) == 0) {
         return ucs_refuse(UCS_ERR_INVALID_PARAM, "that is not a mapped region of this context");
     }
-    *(_Atomic uint64_t *)memh->region.stamp = 0;
+    /* A forked child shares the stamp with its parent, whose region lives on. */
+    if (regions->owner == getpid()) {
+        *(_Atomic uint64_t *)memh->region.stamp = 0;
+    }
     /* Pairs with ucp_target's `pin`: either it sees no secret, or we see that it is a user. */
     while (memh->users > 0) {
         sched_yield();

@@ -24,6 +24,7 @@ struct ucp_mem {
 
 typedef struct {
     pthread_mutex_t mutex; /* for mapping and unmapping */
+    pid_t owner;
     ucp_mem_h first_free;
     unsigned page_count;
     _Atomic(ucp_mem_h) pages[UCP_REGION_PAGES];

@@ -160,7 +160,10 @@ ucs_status_t ucp_rkey_refuse(ucp_rkey_h rkey, uint64_t address, size_t length, u
 
 ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t raddr, void **addr_p)
 {
-    if (rkey->mapping == NULL || !ucp_range_contains(rkey->address, rkey->length, raddr, 1)) {
+    if (rkey->mapping == NULL) {
+        return UCS_ERR_UNREACHABLE;
+    }
+    if (!ucp_range_contains(rkey->address, rkey->length, raddr, 1)) {
         return UCS_ERR_INVALID_ADDR;
     }
     *addr_p = rkey->mapping + (raddr - rkey->address);

@@ -69,22 +69,25 @@ static void on_copied(uct_copy_t *copy, ucs_status_t status)
     }
 }
 
-/* A dead key goes by message too, so that the target gives the verdict. */
+/* A copy that finds the region gone steps down to messages, so that the target gives the verdict.
+ */
 static bool start_copy(ucp_request_t *request, way_t way)
 {
     ucp_ep_h ep = request->ep;
     ucp_rkey_h rkey = request->rma.rkey;
+    const ucp_path_t *path = ucp_ep_path(ep, ucp_buffer_is_contiguous(&request->buffer));
 
-    if (request->total <
-            ucp_ep_path(ep, ucp_buffer_is_contiguous(&request->buffer))->rma_copy_from ||
+    if (request->total < (way == PUT ? path->put_copy_from : path->get_copy_from) ||
         rkey->transport != ep->open->transport ||
-        (ep->rma.is_fenced && ep->rma.written != ep->rma.flushed) ||
-        !rkey->transport->key_is_live(ep->open, &rkey->key)) {
+        (ep->rma.is_fenced && ep->rma.written != ep->rma.flushed)) {
         return false;
     }
     request->flags &= ~UCP_REQUEST_UNMATCHED;
     ucp_rma_hold_fence(request);
-    ucp_request_copy(request, request->rma.access.address, way == PUT, on_copied);
+    ucp_request_copy(request, (uct_copy_t){.remote = request->rma.access.address,
+                                           .stamp = rkey->key.stamp,
+                                           .done = on_copied,
+                                           .is_put = way == PUT});
     return true;
 }
 
@@ -162,7 +165,8 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
         request->rma.atomic = *target->signal;
     }
     ucp_rma_note_activity(ep);
-    return ucp_send_finish_call(request, param, target->way == PUT ? start_put : start_get);
+    return ucp_send_finish_call(request, param, UCP_QUEUE_SENDS,
+                                target->way == PUT ? start_put : start_get);
 }
 
 UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t count, way_t way,

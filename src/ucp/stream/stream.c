@@ -34,7 +34,7 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t cou
         result = ucp_send_start(ep, UCP_FEATURE_STREAM, __func__, buffer, count, param, UCP_TO_PACK,
                                 &request);
         if (request != NULL) {
-            result = ucp_send_finish_call(request, param, step);
+            result = ucp_send_finish_call(request, param, UCP_QUEUE_STREAM, step);
         }
     }
     ucp_worker_leave(ep->worker);

@@ -377,6 +377,8 @@ static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
     if (ucp_param_flags(param) & UCP_EP_CLOSE_FLAG_FORCE) {
         say_once(ep, UCP_EP_GOODBYE_SENT, UCP_MSG_GOODBYE);
         stop(ep, UCS_ERR_CANCELED);
+    } else {
+        ucp_flush_for_close(ep);
     }
     if (ep->state >= UCP_EP_DRAINING && ucs_list_is_empty(&ep->operations) &&
         ucs_list_is_empty(&ep->services)) {

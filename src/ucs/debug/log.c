@@ -17,10 +17,16 @@ const char *const ucs_log_level_names[] = {"FATAL", "ERROR", "WARN", "DIAG", "IN
 
 static _Atomic ucs_log_level_t threshold = UCS_LOG_LEVEL_WARN;
 static _Atomic int output = STDERR_FILENO;
+static _Atomic(ucs_log_handler_t) handler;
 
 void ucs_log_set_level(ucs_log_level_t level)
 {
     atomic_store_explicit(&threshold, level, memory_order_relaxed);
+}
+
+void ucs_log_set_handler(ucs_log_handler_t new_handler)
+{
+    handler = new_handler;
 }
 
 static bool expand_file_name(const char *pattern, char path[PATH_MAX])
@@ -84,13 +90,16 @@ void ucs_log_write(ucs_log_level_t level, const char *format, va_list arguments)
 {
     char line[PIPE_BUF]; /* one write of this size is not mixed with other processes' lines */
     int saved_errno = errno;
+    ucs_log_handler_t taker = output == STDERR_FILENO ? handler : NULL;
     struct timespec now;
     size_t length;
+    size_t text_start;
 
     clock_gettime(CLOCK_REALTIME, &now);
     length = (size_t)snprintf(line, sizeof(line), "[%ld.%06ld] [%s:%d] UCX %-5s ", now.tv_sec,
                               now.tv_nsec / 1000, ucs_host_name(), getpid(),
                               level < UCS_LOG_LEVEL_LAST ? ucs_log_level_names[level] : "");
+    text_start = length;
     vsnprintf(line + length, sizeof(line) - length, format, arguments);
     /* Names from users and peers must not break the line or steer a terminal. */
     for (; line[length] != '\0'; length++) {
@@ -98,8 +107,12 @@ void ucs_log_write(ucs_log_level_t level, const char *format, va_list arguments)
             line[length] = '?';
         }
     }
-    line[length] = '\n';
-    TEMP_FAILURE_RETRY(write(output, line, length + 1));
+    if (taker != NULL) {
+        taker(level, line + text_start);
+    } else {
+        line[length] = '\n';
+        TEMP_FAILURE_RETRY(write(output, line, length + 1));
+    }
     errno = saved_errno;
 }
 

@@ -26,6 +26,10 @@ extern const char *const ucs_log_level_names[];
 
 void ucs_log_set_level(ucs_log_level_t level);
 
+/* Takes the lines that would go to stderr, without their prefix. NULL restores that. */
+typedef void (*ucs_log_handler_t)(ucs_log_level_t level, const char *text);
+void ucs_log_set_handler(ucs_log_handler_t new_handler);
+
 /* "stderr", "stdout", or a file to append to, with %h for the host and %p for the process id. */
 ucs_status_t ucs_log_set_file(const char *pattern);
 

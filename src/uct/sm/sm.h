@@ -114,7 +114,6 @@ bool sm_copy_abandon(sm_conn_t *conn);
 size_t sm_key_pack(const uct_region_t *region, void *to);
 ucs_status_t sm_key_unpack(uct_conn_t *base, uct_bytes_t packed, size_t length, uct_key_t *key);
 void sm_key_release(uct_key_t *key);
-bool sm_key_is_live(uct_conn_t *base, const uct_key_t *key);
 
 static inline bool sm_copy_is_busy(const sm_conn_t *conn)
 {

@@ -53,6 +53,12 @@ static bool peer_word_equals(sm_conn_t *conn, uint64_t address, uint64_t expecte
     return move_bytes(conn, false, &word, address, sizeof(word)) == UCS_OK && word == expected;
 }
 
+static bool region_is_live(sm_conn_t *conn, const uct_copy_t *copy)
+{
+    return copy->stamp.address == 0 ||
+           peer_word_equals(conn, copy->stamp.address, copy->stamp.value);
+}
+
 void sm_copy_probe(sm_conn_t *conn, const sm_address_t *peer)
 {
     if (!conn->base.iface->params.may_copy || !peer->may_copy) {
@@ -87,6 +93,8 @@ static void finish_part(sm_conn_t *conn, uct_copy_t *copy, ucs_status_t status)
     atomic_thread_fence(memory_order_seq_cst);
     if (conn->rx != NULL && conn->rx->sender_halted) {
         copy->status = UCS_ERR_CONNECTION_RESET;
+    } else if (copy->status == UCS_OK && !copy->is_put && !region_is_live(conn, copy)) {
+        copy->status = UCS_ERR_UNSUPPORTED;
     }
     copy->done(copy, copy->status);
 }
@@ -104,7 +112,9 @@ static void put_some(sm_conn_t *conn, uct_copy_t *copy)
 
     /* Pairs with sm_halt: either the peer sees this flag and waits, or we see that it halted. */
     conn->tx->sender_puts = 1;
-    if (!conn->tx->receiver_halted) {
+    if (!region_is_live(conn, copy)) {
+        status = UCS_ERR_UNSUPPORTED;
+    } else if (!conn->tx->receiver_halted) {
         status = move_bytes(conn, true, (char *)copy->local + copy->started,
                             copy->remote + copy->started, length);
     }
@@ -318,9 +328,9 @@ ucs_status_t sm_key_unpack(uct_conn_t *base, uct_bytes_t packed, size_t length, 
         return UCS_ERR_INVALID_PARAM;
     }
     memcpy(&fields, packed.data, sizeof(fields));
-    *key = (uct_key_t){.stamp_address = fields.stamp_address, .stamp = fields.stamp};
-    if (fields.file_size > length && fields.file_size - length >= sizeof(key->stamp) &&
-        fields.file_size % sizeof(key->stamp) == 0) {
+    *key = (uct_key_t){.stamp = {fields.stamp_address, fields.stamp}};
+    if (fields.file_size > length && fields.file_size - length >= sizeof(fields.stamp) &&
+        fields.file_size % sizeof(fields.stamp) == 0) {
         map_region(sm_conn_of(base), &fields, key);
     }
     return UCS_OK;
@@ -331,9 +341,4 @@ void sm_key_release(uct_key_t *key)
     if (key->mapping != NULL) {
         munmap(key->mapping, key->mapping_size);
     }
-}
-
-bool sm_key_is_live(uct_conn_t *base, const uct_key_t *key)
-{
-    return peer_word_equals(sm_conn_of(base), key->stamp_address, key->stamp);
 }

@@ -245,5 +245,5 @@ const uct_transport_t uct_sm_transport = {
     .key_pack = sm_key_pack,
     .key_unpack = sm_key_unpack,
     .key_release = sm_key_release,
-    .key_is_live = sm_key_is_live,
+
 };

@@ -142,12 +142,14 @@ TEST_P(Request, ACallbackMaySendAndClose)
 {
     ONLY_TAGWIRE("a callback may call progress and close");
     static std::function<void()> action;
+    const std::string large = pattern(8 * MiB);
     void *closing = nullptr;
 
     action = [&] {
         ucp_request_free(ucp_tag_send_nbx(back, text.data(), text.size(), 2,
                                           Param().with(UCP_OP_ATTR_FLAG_NO_IMM_CMPL).get()));
         EXPECT_EQ(ucp_worker_progress(receiver->worker), 0U);
+        ucp_request_free(ucp_stream_send_nbx(back, large.data(), large.size(), Param().get()));
         EXPECT_CONTAINS(log_of([&] { EXPECT_EQ(ucp_ep_flush(back), UCS_ERR_BUSY); }),
                         "inside a callback");
         closing = receiver->start_close(back);

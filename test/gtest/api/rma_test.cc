@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 #include <ucp/api/ucpx.h>
 
 namespace {
@@ -41,7 +43,9 @@ struct Region {
     Region &operator=(const Region &) = delete;
     ~Region()
     {
-        ucp_rkey_destroy(rkey);
+        if (rkey != nullptr) {
+            ucp_rkey_destroy(rkey);
+        }
         unmap();
     }
 
@@ -251,6 +255,77 @@ TEST_P(Rma, AccessesAreHeldToTheKey)
     EXPECT_CONTAINS(log, "without UCP_MEM_MAP_PROT_REMOTE_WRITE");
 }
 
+TEST_P(Rma, AGracefulCloseFlushes)
+{
+    Region region(*receiver, ep, 8, false);
+
+    EXPECT_EQ(flush(), UCS_OK);
+    EXPECT_EQ(wait(put("written", region)), UCS_OK);
+    ucp_rkey_destroy(std::exchange(region.rkey, nullptr));
+    EXPECT_EQ(wait(sender->start_close(ep)), UCS_OK);
+    EXPECT_STREQ(region.bytes, "written");
+}
+
+TEST_P(Rma, APutThatIsUnderWayStopsAtTheUnmap)
+{
+    ONLY_TAGWIRE("every access is checked");
+    if (sender == receiver) {
+        GTEST_SKIP() << "within one context a put is done at once";
+    }
+    const std::string bytes = pattern(32 * MiB);
+    Region region(*receiver, ep, bytes.size(), false);
+    void *request = put(bytes, region);
+
+    region.unmap();
+    log_of([&] { EXPECT_EQ(result_of(request), UCS_ERR_REJECTED); });
+    EXPECT_TRUE(region.own == std::vector<char>(bytes.size()));
+}
+
+TEST_P(Rma, AGetOnOneHostNeedsNoProgressAtTheTarget)
+{
+    if (GetParam().name != "sm") {
+        GTEST_SKIP() << "it takes the single copy";
+    }
+    Region region(*receiver, ep, 8, false);
+    std::string got(4, '\0');
+
+    strcpy(region.bytes, "read");
+    EXPECT_EQ(flush(), UCS_OK);
+    receiver->is_paused = true;
+    EXPECT_EQ(wait(get(got, region)), UCS_OK);
+    EXPECT_EQ(got, "read");
+}
+
+TEST_P(Rma, AForkedChildsUnmapLeavesTheParentsRegion)
+{
+    ONLY_TAGWIRE("a forked child may clean up");
+    Region region(*receiver, ep, 8, true);
+    pid_t child = fork();
+
+    if (child == 0) {
+        region.unmap();
+        _exit(0);
+    }
+    EXPECT_EQ(waitpid(child, nullptr, 0), child);
+    EXPECT_EQ(result_of(put("alive", region)), UCS_OK);
+}
+
+TEST_P(Rma, RegionsOutnumberDescriptors)
+{
+    std::deque<Region> regions;
+    rlimit limit{};
+
+    getrlimit(RLIMIT_NOFILE, &limit);
+    rlimit low{200, limit.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &low);
+    for (int i = 0; i < 300; i++) {
+        regions.emplace_back(*receiver, ep, 8, true);
+    }
+    EXPECT_EQ(result_of(put("last", regions.back())), UCS_OK);
+    setrlimit(RLIMIT_NOFILE, &limit);
+    EXPECT_EQ(std::string(regions.back().bytes, 4), "last");
+}
+
 TEST_P(Rma, ASignalFollowsItsData)
 {
     ONLY_TAGWIRE("ucpx_put_signal_nbx");
@@ -292,7 +367,7 @@ TEST_P(Rma, AllocatedMemoryIsReachedByPointerOnOneHost)
 
     EXPECT_EQ(fixed.bytes, place);
     if (GetParam().name == "tcp") {
-        EXPECT_NE(ucp_rkey_ptr(region.rkey, region.address, &pointer), UCS_OK);
+        EXPECT_EQ(ucp_rkey_ptr(region.rkey, region.address, &pointer), UCS_ERR_UNREACHABLE);
     } else if (GetParam().name != "self" || is_tagwire()) {
         ASSERT_EQ(ucp_rkey_ptr(region.rkey, region.address + 5, &pointer), UCS_OK);
         *static_cast<char *>(pointer) = 'p';

@@ -109,7 +109,12 @@ TEST_P(Stream, AWriterWaitsForAReaderWhoseBudgetIsSpent)
     open({{{"MAX_UNEXPECTED", "1m"}}});
     void *send = start_write(sent);
     EXPECT_CONTAINS(log_of(progress_a_while), "raise UCX_MAX_UNEXPECTED");
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8)) << "a tag passes the stream";
+    void *flush = ucp_ep_flush_nbx(ep, Param().get());
+    progress_a_while();
+    EXPECT_EQ(ucp_request_check_status(flush), UCS_INPROGRESS);
     EXPECT_EQ(ucp_request_check_status(send), UCS_INPROGRESS);
     EXPECT_TRUE(read(sent.size(), UCP_STREAM_RECV_FLAG_WAITALL) == sent);
+    EXPECT_EQ(wait(flush), UCS_OK);
     EXPECT_EQ(wait(send), UCS_OK);
 }
