@@ -47,6 +47,7 @@ typedef struct sm_conn {
         uct_copy_t *copy;
         size_t offset;
         size_t length;
+        bool is_for_peer; /* its help has been asked for */
     } chunks[SM_CHUNKS];
     unsigned next_chunk;
     unsigned open_chunks;

@@ -125,33 +125,35 @@ static void put_some(sm_conn_t *conn, uct_copy_t *copy)
     }
 }
 
-/* A get that is alone is halved, for both cores; with others around, whole chunks cost less. */
-static size_t chunk_length(const sm_conn_t *conn, const uct_copy_t *copy)
+/* An even number of chunks, so that each core keeps to its own parts of a buffer that is reused. */
+static size_t chunk_length(const uct_copy_t *copy)
 {
-    size_t left = copy->length - copy->started;
-    bool alone = copy->link.next == &conn->copies && conn->open_chunks == 0;
+    size_t pairs = (copy->length + 2 * LONGEST_CHUNK - 1) / (2 * LONGEST_CHUNK);
+    size_t even = copy->length >= 2 * SHORTEST_CHUNK
+                      ? ucs_align_up((copy->length + 2 * pairs - 1) / (2 * pairs), 4096)
+                      : copy->length;
 
-    if (alone && left >= 2 * SHORTEST_CHUNK) {
-        left = ucs_align_up(left / 2, 4096);
-    }
-    return ucs_min(left, LONGEST_CHUNK);
+    return ucs_min(even, copy->length - copy->started);
 }
 
 static void offer_chunk(sm_conn_t *conn, uct_copy_t *copy)
 {
     unsigned index = conn->next_chunk;
     sm_chunk_t *shared = &conn->tx->chunks[index];
-    size_t length = chunk_length(conn, copy);
+    size_t length = chunk_length(copy);
+    /* Every second one; with nothing else open we take this one ourselves, at once. */
+    bool is_for_peer =
+        conn->open_chunks > 0 && !conn->chunks[(index + SM_CHUNKS - 1) % SM_CHUNKS].is_for_peer;
 
-    conn->chunks[index] = (struct sm_chunk_record){copy, copy->started, length};
+    conn->chunks[index] = (struct sm_chunk_record){copy, copy->started, length, is_for_peer};
     atomic_store_explicit(&shared->from, copy->remote + copy->started, memory_order_relaxed);
     atomic_store_explicit(&shared->to, (uintptr_t)copy->local + copy->started,
                           memory_order_relaxed);
     atomic_store_explicit(&shared->length, (uint32_t)length, memory_order_relaxed);
     /* Pairs with the exchange in sm_copy_help. */
     atomic_store_explicit(&shared->state, SM_CHUNK_OFFERED, memory_order_release);
-    /* With nothing else open we take this one ourselves, at once. */
-    if (conn->open_chunks++ > 0) {
+    conn->open_chunks++;
+    if (is_for_peer) {
         sm_ring_ask_for_help(conn, index);
     }
     conn->next_chunk = (index + 1) % SM_CHUNKS;
@@ -198,25 +200,40 @@ static void note_waiting(sm_conn_t *conn)
     }
 }
 
-/* Closes the chunks that the peer has written, oldest first, and reads at most one. */
-static unsigned advance_chunks(sm_conn_t *conn)
+/* Closes the chunks of this kind that the peer has written, oldest first, and reads at most one. */
+static bool advance_chunks(sm_conn_t *conn, bool is_for_peer, unsigned *closed)
 {
-    unsigned closed = 0;
-
     for (unsigned age = 0; age < SM_CHUNKS && conn->open_chunks > 0; age++) {
         unsigned index = (conn->next_chunk + age) % SM_CHUNKS;
         const struct sm_chunk_record *chunk = &conn->chunks[index];
-        sm_chunk_state_t state = chunk->copy != NULL ? reclaim_chunk(conn, index) : SM_CHUNK_TAKEN;
+        sm_chunk_state_t state;
 
+        if (chunk->copy == NULL) {
+            continue;
+        }
+        state = chunk->is_for_peer == is_for_peer ? reclaim_chunk(conn, index)
+                                                  : conn->tx->chunks[index].state;
         if (state == SM_CHUNK_WRITTEN) {
             close_chunk(conn, index, UCS_OK);
-            closed++;
-        } else if (state != SM_CHUNK_TAKEN) {
+            ++*closed;
+        } else if (state != SM_CHUNK_TAKEN && chunk->is_for_peer == is_for_peer) {
             close_chunk(conn, index,
                         move_bytes(conn, false, (char *)chunk->copy->local + chunk->offset,
                                    chunk->copy->remote + chunk->offset, chunk->length));
-            return closed + 1;
+            ++*closed;
+            return true;
         }
+    }
+    return false;
+}
+
+/* The peer's share is read here only when there is nothing else to do. */
+static unsigned read_next_chunk(sm_conn_t *conn)
+{
+    unsigned closed = 0;
+
+    if (!advance_chunks(conn, false, &closed) && closed == 0) {
+        advance_chunks(conn, true, &closed);
     }
     if (closed == 0 && conn->open_chunks > 0) {
         note_waiting(conn);
@@ -242,7 +259,7 @@ unsigned sm_copy_progress(sm_conn_t *conn)
         }
         offer_chunk(conn, copy);
     }
-    return advance_chunks(conn);
+    return read_next_chunk(conn);
 }
 
 /*

@@ -53,11 +53,11 @@ static bool parse(tcp_conn_t *conn, const char *at, size_t left)
         void *destination;
 
         memcpy(&frame, at, sizeof(frame));
-        if (frame.header_length > UCT_MAX_HEADER || frame.length > UCT_MAX_PAYLOAD ||
-            frame.id > UINT8_MAX) {
+        prefix = sizeof(frame) + frame.header_length + frame.padding;
+        if (frame.header_length > UCT_MAX_HEADER || prefix > TCP_MAX_PREFIX ||
+            frame.length > UCT_MAX_PAYLOAD) {
             return false;
         }
-        prefix = sizeof(frame) + frame.header_length;
         if (left < prefix) {
             break;
         }

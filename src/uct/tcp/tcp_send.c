@@ -114,10 +114,15 @@ static char *reserve(tcp_conn_t *conn, uct_header_t header, size_t length)
 static ucs_status_t commit(tcp_conn_t *conn, uct_header_t header, size_t copied, size_t borrowed)
 {
     tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
-    tcp_frame_t frame = {(uint32_t)(copied + borrowed), (uint16_t)header.id,
-                         (uint16_t)header.length};
+    size_t prefix = sizeof(tcp_frame_t) + header.length;
+    tcp_frame_t frame = {(uint32_t)(copied + borrowed), (uint8_t)header.id, (uint8_t)header.length,
+                         borrowed > 0 ? (uint16_t)(TCP_MAX_PREFIX - prefix) : 0};
     char *at = conn->staging + conn->staged_to;
-    size_t staged = sizeof(frame) + header.length + copied;
+    size_t staged = prefix + frame.padding + copied;
+
+    if (frame.padding > 0) {
+        memset(at + prefix, 0, frame.padding);
+    }
 
     memcpy(at, &frame, sizeof(frame));
     ucs_copy(at + sizeof(frame), header.data, header.length);
@@ -159,7 +164,7 @@ ucs_status_t tcp_send_zcopy(uct_conn_t *base, uct_header_t header, const void *p
 {
     tcp_conn_t *conn = tcp_conn_of(base);
 
-    if (reserve(conn, header, 0) == NULL) {
+    if (reserve(conn, header, TCP_MAX_PREFIX) == NULL) {
         return UCS_ERR_NO_RESOURCE;
     }
     conn->borrowed = payload;

@@ -38,13 +38,20 @@ typedef struct {
 /* The header and the payload follow. */
 typedef struct {
     uint32_t length;
-    uint16_t id;
-    uint16_t header_length;
+    uint8_t id;
+    uint8_t header_length;
+    uint16_t padding; /* between the header and the payload */
 } tcp_frame_t;
 
-#define TCP_MAX_PREFIX (sizeof(tcp_frame_t) + UCT_MAX_HEADER)
+/*
+ * A frame, its header and its padding. A borrowed payload is padded this far: the kernel copies it
+ * with `rep movsb`, which AMD CPUs run over ten times slower at 1 to 31 bytes past the source's
+ * place in a page.
+ */
+#define TCP_MAX_PREFIX UCS_CACHE_LINE
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structures are sent as they are");
+static_assert(sizeof(tcp_frame_t) + UCT_MAX_HEADER <= TCP_MAX_PREFIX, "a header fits");
 static_assert(sizeof(tcp_address_t) <= UCT_MAX_ADDRESS, "the address fits");
 static_assert(offsetof(tcp_address_t, hosts) == 20, "the address is part of the wire format");
 static_assert(sizeof(tcp_frame_t) == 8 && sizeof(tcp_answer_t) == 8, "no padding travels");
