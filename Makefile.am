@@ -65,8 +65,9 @@ libuct_la_SOURCES = src/companions/libuct.c
 libucm_la_SOURCES = src/companions/libucm.c
 
 bin_PROGRAMS = ucx_info ucx_perftest
+library_path = $(libdir)/libucp.so.0
 ucx_info_SOURCES = tools/ucx_info/ucx_info.c
-ucx_info_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY_DIR='"$(libdir)"' -DBUILD_FLAGS='"$(BUILD_FLAGS)"'
+ucx_info_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY_PATH='"$(library_path)"' -DBUILD_FLAGS='"$(BUILD_FLAGS)"'
 ucx_info_LDADD = libtagwire.la
 ucx_perftest_SOURCES = \
 	tools/ucx_perftest/main.c tools/ucx_perftest/peer.c tools/ucx_perftest/perftest.h \

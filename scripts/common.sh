@@ -59,3 +59,18 @@ build_tests() {
     build "$@"
     quietly make -C "$directory" -j"$(nproc)" check
 }
+
+# Makes build/python, an environment with what the bindings' tests and linters need.
+need_python_tools() {
+    need_packages python3-dev python3-venv
+    [[ -x $root/build/python/bin/pip ]] || python3 -m venv "$root/build/python"
+    quietly "$root/build/python/bin/pip" install -r "$root/bindings/python/tests/requirements.txt"
+}
+
+# Installs the package there, as a user would.
+build_python() {
+    need_packages "${build_packages[@]}"
+    need_python_tools
+    echo "Building the Python package in build/python" >&2
+    quietly "$root/build/python/bin/pip" install "$root"
+}

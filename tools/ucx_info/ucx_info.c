@@ -37,7 +37,7 @@ typedef struct {
 static void print_version(void)
 {
     printf("# Library version: %s\n", ucp_get_version_string());
-    printf("# Library path: %s/libucp.so.0\n", LIBRARY_DIR);
+    printf("# Library path: %s\n", LIBRARY_PATH);
     printf("# API headers version: %d.%d.0\n", UCP_API_MAJOR, UCP_API_MINOR);
     printf("# Tagwire version: %s\n", ucpx_get_version_string());
 }

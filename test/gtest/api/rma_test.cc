@@ -312,6 +312,7 @@ TEST_P(Rma, AForkedChildsUnmapLeavesTheParentsRegion)
 
 TEST_P(Rma, RegionsOutnumberDescriptors)
 {
+    ONLY_TAGWIRE("regions leave descriptors for connections");
     std::deque<Region> regions;
     rlimit limit{};
 

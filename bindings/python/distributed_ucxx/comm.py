@@ -1,0 +1,203 @@
+"""Dask's comm interface. ucxx is imported on first use, so other clusters pay nothing for it."""
+
+from __future__ import annotations
+
+import errno
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from distributed.comm.addressing import parse_host_port, unparse_host_port
+from distributed.comm.core import BaseListener, Comm, CommClosedError, Connector
+from distributed.comm.registry import Backend
+from distributed.comm.utils import ensure_concrete_host, from_frames, to_frames
+from distributed.utils import ensure_ip, get_ip, get_ipv6
+
+from distributed_ucxx.config import initialise
+
+if TYPE_CHECKING:
+    import ucxx
+
+logger = logging.getLogger(__name__)
+
+
+class UCXX(Comm):
+    def __init__(self, ep: ucxx.Endpoint, prefix: str, deserialize: bool) -> None:
+        from ucxx.exceptions import UCXError
+
+        super().__init__(deserialize=deserialize)
+        assert ep.local_address is not None and ep.remote_address is not None
+        self.ep = ep
+        self._failure = UCXError
+        self._local_addr: str = prefix + unparse_host_port(*ep.local_address)
+        self._peer_addr: str = prefix + unparse_host_port(*ep.remote_address)
+
+    @property
+    def local_address(self) -> str:
+        return self._local_addr
+
+    @property
+    def peer_address(self) -> str:
+        return self._peer_addr
+
+    async def write(
+        self, msg: object, serializers: object = None, on_error: str = "message"
+    ) -> int:
+        context = {
+            "sender": self.local_info,
+            "recipient": self.remote_info,
+            **self.handshake_options,
+        }
+        frames = await to_frames(
+            msg,
+            allow_offload=self.allow_offload,
+            serializers=serializers,
+            on_error=on_error,
+            context=context,
+        )
+        try:
+            await self.ep.send_multi(frames)
+        except self._failure as error:
+            self.abort()
+            raise CommClosedError(f"in {self!r}: {error}") from error
+        return sum(memoryview(frame).nbytes for frame in frames)
+
+    async def read(self, deserializers: object = None) -> Any:
+        try:
+            frames = await self.ep.recv_multi()
+        except self._failure as error:
+            self.abort()
+            raise CommClosedError(f"in {self!r}: {error}") from error
+        return await from_frames(
+            [frame.data for frame in frames],
+            deserialize=self.deserialize,
+            deserializers=deserializers,
+            allow_offload=self.allow_offload,
+        )
+
+    async def close(self) -> None:
+        await self.ep.close()
+
+    def abort(self) -> None:
+        self.ep.abort()
+
+    def closed(self) -> bool:
+        return self.ep.closed
+
+
+class UCXXConnector(Connector):
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+
+    async def connect(self, address: str, deserialize: bool = True, **connection_args: Any) -> UCXX:
+        import ucxx
+
+        _refuse_encryption(connection_args)
+        initialise()
+        try:
+            ep = await ucxx.create_endpoint(*parse_host_port(address), connect_timeout=float("inf"))
+        except ucxx.exceptions.UCXError as error:
+            raise CommClosedError(f"cannot connect to {self.prefix}{address}: {error}") from error
+        return UCXX(ep, self.prefix, deserialize)
+
+
+class UCXXListener(BaseListener):
+    def __init__(
+        self,
+        prefix: str,
+        address: str,
+        comm_handler: Callable[[UCXX], Awaitable[None]],
+        deserialize: bool = True,
+        allow_offload: bool = True,
+        default_host: str | None = None,
+        default_port: int = 0,
+        **connection_args: Any,
+    ) -> None:
+        super().__init__()
+        _refuse_encryption(connection_args)
+        self.prefix = prefix
+        self.ip, self.port = parse_host_port(address, default_port)
+        self._comm_handler = comm_handler
+        self._deserialize = deserialize
+        self._allow_offload = allow_offload
+        self._default_host = default_host
+        self._listener: ucxx.Listener | None = None
+
+    async def _serve(self, ep: ucxx.Endpoint) -> None:
+        comm = UCXX(ep, self.prefix, self._deserialize)
+        comm.allow_offload = self._allow_offload
+        try:
+            await self.on_connection(comm)
+        except CommClosedError:
+            logger.info("%s closed before the handshake had finished", comm.peer_address)
+            return
+        await self._comm_handler(comm)
+
+    async def start(self) -> None:
+        import ucxx
+
+        initialise()
+        try:
+            self._listener = ucxx.create_listener(
+                self._serve, self.port, connect_timeout=float("inf"), ip=self.ip or "0.0.0.0"
+            )
+        except ucxx.exceptions.UCXBusyError as error:
+            raise OSError(errno.EADDRINUSE, str(error)) from error  # Dask then tries its next port
+        self.port = self._listener.port
+
+    def stop(self) -> None:
+        if self._listener is not None:
+            self._listener.close()
+
+    def get_host_port(self) -> tuple[str, int]:
+        return self.ip or "0.0.0.0", self.port
+
+    @property
+    def bound_address(self) -> tuple[str, int]:
+        return self.get_host_port()
+
+    @property
+    def listen_address(self) -> str:
+        return self.prefix + unparse_host_port(*self.get_host_port())
+
+    @property
+    def contact_address(self) -> str:
+        return self.prefix + unparse_host_port(
+            ensure_concrete_host(self.ip, self._default_host), self.port
+        )
+
+
+def _refuse_encryption(connection_args: dict[str, Any]) -> None:
+    if connection_args.get("require_encryption"):
+        raise RuntimeError("Dask's settings require encryption, which ucx:// does not have")
+
+
+class UCXXBackend(Backend):
+    def __init__(self, prefix: str = "ucxx://") -> None:
+        self._prefix = prefix
+
+    def get_connector(self) -> UCXXConnector:
+        return UCXXConnector(self._prefix)
+
+    def get_listener(
+        self,
+        loc: str,
+        handle_comm: Callable[[UCXX], Awaitable[None]],
+        deserialize: bool,
+        **connection_args: Any,
+    ) -> UCXXListener:
+        return UCXXListener(self._prefix, loc, handle_comm, deserialize, **connection_args)
+
+    def get_address_host(self, loc: str) -> str:
+        return self.get_address_host_port(loc)[0]
+
+    def get_address_host_port(self, loc: str) -> tuple[str, int]:
+        return parse_host_port(loc)
+
+    def resolve_address(self, loc: str) -> str:
+        host, port = parse_host_port(loc)
+        return unparse_host_port(ensure_ip(host), port)
+
+    def get_local_address_for(self, loc: str) -> str:
+        host = ensure_ip(self.get_address_host(loc))
+        return unparse_host_port(get_ipv6(host) if ":" in host else get_ip(host), None)

@@ -1,0 +1,110 @@
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import dask
+import numpy
+import pytest
+import ucxx
+from conftest import STUCK
+from distributed import Client, LocalCluster, wait
+from distributed.comm import CommClosedError, connect, listen
+from distributed.protocol import to_serialize
+
+
+@pytest.mark.parametrize("scheme", ["ucx", "ucxx"])
+async def test_a_comm_carries_messages_and_notices_its_end(scheme):
+    async def echo_once(comm):
+        await comm.write({"back": to_serialize((await comm.read())["there"])})
+        await comm.close()
+
+    async with listen(f"{scheme}://127.0.0.1:0", echo_once) as listener:
+        comm = await connect(listener.contact_address)
+        assert comm.peer_address == listener.contact_address and comm.same_host
+        await comm.write({"there": to_serialize(numpy.arange(1_000_000))})
+        back = (await comm.read())["back"]
+        assert numpy.array_equal(back, numpy.arange(1_000_000)) and back.flags.writeable
+        with pytest.raises(CommClosedError):
+            await comm.read()
+        assert comm.closed()
+    with pytest.raises(OSError, match="Timed out"):
+        await connect(listener.contact_address, timeout=0.05)
+
+
+@pytest.mark.parametrize("section", ["distributed-ucxx", "distributed.comm.ucx"])
+async def test_dasks_settings_reach_the_library(section, caplog):
+    settings = {"tcp": True, "nvlink": True, "environment": {"rndv-thresh": "1m", "ib-sl-typo": 1}}
+    with dask.config.set({f"{section}.{key}": value for key, value in settings.items()}):
+        async with listen("ucx://127.0.0.1:0", lambda comm: asyncio.sleep(0)):
+            assert (
+                ucxx.get_config().items()
+                >= {"TLS": "tcp,cuda_copy,cuda_ipc", "RNDV_THRESH": "1m"}.items()
+            )
+
+
+def test_a_cluster_shuffles_rechunks_and_ends_with_no_traceback():
+    example = Path(__file__).parents[1] / "examples" / "dask_shuffle.py"
+    result = subprocess.run(
+        [sys.executable, example], capture_output=True, text=True, timeout=2 * STUCK
+    )
+    assert result.stdout == "shuffle: True\nrechunk: True\n", result.stderr
+    assert "Traceback" not in result.stderr and result.returncode == 0, result.stderr
+
+
+def test_a_killed_workers_tasks_are_rerun():
+    def produce(index):
+        time.sleep(0.02)
+        return numpy.full(100_000, index), os.getpid()
+
+    cluster = LocalCluster(
+        protocol="ucx", host="127.0.0.1", n_workers=2, threads_per_worker=1, dashboard_address=None
+    )
+    with cluster, Client(cluster) as client:
+        parts = client.map(produce, range(60))
+        total = client.submit(
+            lambda parts: (sum(int(part.sum()) for part, _ in parts), {pid for _, pid in parts}),
+            parts,
+        )
+        victim = next(iter(wait(parts, return_when="FIRST_COMPLETED").done)).result()[1]
+        os.kill(victim, signal.SIGKILL)
+        value, producers = total.result(timeout=STUCK)
+    assert value == 100_000 * sum(range(60)) and victim not in producers
+
+
+def test_the_command_line_scheduler_and_worker_with_a_nanny(tmp_path):
+    dask_command = Path(sys.executable).with_name("dask")
+    scheduler_file = tmp_path / "scheduler.json"
+    shared = [
+        "--protocol",
+        "ucx",
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        scheduler_file,
+    ]
+    processes = [
+        subprocess.Popen([dask_command, *command, *shared], stderr=subprocess.PIPE, text=True)
+        for command in (["scheduler", "--port", "0"], ["worker", "--nthreads", "1"])
+    ]
+    try:
+        with Client(scheduler_file=str(scheduler_file), timeout=STUCK) as client:
+            assert json.loads(scheduler_file.read_text())["address"].startswith("ucx://")
+            assert client.submit(sum, [1, 2]).result(timeout=STUCK) == 3
+            assert all(
+                worker["nanny"].startswith("ucx://")
+                for worker in client.scheduler_info()["workers"].values()
+            )
+    finally:
+        logs = []
+        for process in reversed(processes):
+            process.send_signal(signal.SIGINT)
+            logs.append(process.communicate(timeout=STUCK)[1])
+    assert "Traceback" not in "".join(logs)

@@ -1,0 +1,201 @@
+"""Cancelling, closing, dying and exiting."""
+
+import asyncio
+import random
+import signal
+
+import pytest
+import ucxx
+from conftest import STUCK, until
+from ucxx import exceptions
+
+
+async def cancel(task):
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+@pytest.mark.parametrize("way", ["plain", "frames", "am"])
+async def test_random_cancellation_loses_no_message(pair, way):
+    client, server = await pair()
+    chance = random.Random(1)
+    messages = [chance.randbytes(chance.choice([9, 6000, 3_000_000])) for _ in range(60)]
+    buffer = bytearray(3_000_000)
+
+    async def receive():
+        if way == "plain":
+            return buffer[: await server.recv(buffer)]
+        return bytes(await server.am_recv()) if way == "am" else b"".join(await server.recv_multi())
+
+    async def send_all():
+        for message in messages:
+            await {
+                "plain": client.send,
+                "am": client.am_send,
+                "frames": lambda m: client.send_multi([m[:5], m[5:]]),
+            }[way](message)
+            await asyncio.sleep(0)
+
+    sending = asyncio.create_task(send_all())
+    got, cancelled = [], 0
+    while len(got) < len(messages):
+        task = asyncio.create_task(receive())
+        for _ in range(chance.randrange(1, 6)):
+            await asyncio.sleep(0)
+        task.cancel()
+        try:
+            got.append(await task)
+        except asyncio.CancelledError:
+            cancelled += 1
+    await sending
+    assert got == messages and cancelled > 0
+
+
+async def test_a_cancelled_tasks_message_goes_to_a_receive_that_is_already_waiting(pair):
+    client, server = await pair()
+    got = bytearray(4)
+    first, second = (
+        asyncio.create_task(server.recv(bytearray(4))),
+        asyncio.create_task(server.recv(got)),
+    )
+    await until(lambda: len(server._mailbox._waiting) == 2)
+    client._ep.tag_send(b"only", client._send_key)
+    while not any(request.completed for request in server._mailbox._waiting):
+        ucxx.progress()
+    await cancel(first)
+    assert await second == 4 and got == b"only"
+
+
+async def test_a_timeout_withdraws_a_send_that_nobody_receives(pair):
+    client, server = await pair()
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0.01):
+            await client.send(bytes(1_000_000))
+    await until(lambda: not client._ep.unfinished_sends)
+    await client.send_obj(b"next")
+    assert await server.recv_obj() == b"next"
+
+
+async def test_what_arrived_before_the_peer_closed_can_be_read(pair):
+    client, server = await pair()
+    calls = []
+    server.set_close_callback(calls.append, cb_args=("closed",))
+    async with client:
+        await client.send_obj(b"last")
+        await client.am_send(b"words")
+    await until(lambda: server.closed)
+    assert await server.recv_obj() == b"last"
+    assert (await server.am_recv()).tobytes() == b"words"
+    for call in (server.recv_obj, server.am_recv, lambda: server.send(b"")):
+        with pytest.raises(exceptions.UCXConnectionResetError, match="127.0.0.1"):
+            await call()
+    await server.close()
+    assert calls == ["closed"]
+    with pytest.raises(exceptions.UCXCloseError):
+        await client.send(b"")
+
+
+async def test_close_lets_sends_finish_and_cancels_receives(pair):
+    client, server = await pair()
+    sending, receiving = (
+        asyncio.create_task(client.send(bytes(1_000_000))),
+        asyncio.create_task(client.recv(bytearray(1))),
+    )
+    await until(lambda: client._ep.unfinished_sends)
+    await asyncio.gather(client.close(), server.recv(bytearray(1_000_000)), sending)
+    with pytest.raises(exceptions.UCXCanceled):
+        await receiving
+
+
+async def test_close_after_n_recv_counts(pair):
+    client, server = await pair()
+    server.close_after_n_recv(2)
+    for is_closed in (False, True):
+        await asyncio.gather(client.send(b""), server.recv(bytearray()))
+        assert server.closed == is_closed
+
+
+@pytest.mark.parametrize("transport", ["sm", "tcp"])
+async def test_a_killed_peer_raises_in_each_waiter(python, transport):
+    peer = python(
+        """
+        import asyncio, ucxx
+        async def main():
+            listener = ucxx.create_listener(lambda ep: asyncio.sleep(999, ep), ip="127.0.0.1")
+            print(listener.port, flush=True)
+            await asyncio.sleep(999)
+        asyncio.run(main())
+        """,
+        UCX_TLS=transport,
+    )
+    ep = await ucxx.create_endpoint("localhost", int(peer.stdout.readline()))
+    waiters = asyncio.gather(
+        ep.recv(bytearray(1)),
+        ep.recv_multi(tag=1),
+        ep.am_recv(),
+        ep.send(bytes(1_000_000)),
+        return_exceptions=True,
+    )
+    await until(lambda: ep._ep.unfinished_sends)
+    peer.kill()
+    assert [type(result) for result in await waiters] == [exceptions.UCXConnectionResetError] * 4
+
+
+async def test_listeners_count_clients_and_report_failures(caplog):
+    async def fail_on_message(ep):
+        await ep.recv(bytearray())
+        raise KeyError("mine")
+
+    listener = ucxx.create_listener(fail_on_message, ip="127.0.0.1")
+    ep = await ucxx.create_endpoint(listener.ip, listener.port)
+    assert listener.active_clients == 1
+    with pytest.raises(exceptions.UCXBusyError, match="port is in use"):
+        ucxx.create_listener(print, listener.port, ip="127.0.0.1")
+    with pytest.raises(
+        exceptions.UCXError, match=f"<Endpoint .*<Listener on 127.0.0.1:{listener.port}>"
+    ):
+        ucxx.reset()
+    await ep.send(b"")
+    await until(lambda: ep.closed and listener.active_clients == 0)
+    assert "KeyError: 'mine'" in caplog.text
+    listener.close()
+    with pytest.raises(exceptions.UCXNotConnectedError, match=str(listener.port)):
+        await ucxx.create_endpoint("127.0.0.1", listener.port)
+    ucxx.reset()
+
+
+async def test_a_server_that_never_answers_times_out():
+    server = await asyncio.start_server(
+        lambda reader, writer: asyncio.sleep(STUCK, writer), "127.0.0.1", 0
+    )
+    with pytest.raises(TimeoutError, match="did not answer"):
+        await ucxx.create_endpoint(*server.sockets[0].getsockname(), connect_timeout=0.05)
+    server.close()
+
+
+WAIT_FOREVER = """
+    import asyncio, os, sys, ucxx
+    async def main():
+        listener = ucxx.create_listener(lambda ep: ep.recv(bytearray(1)), ip="127.0.0.1")
+        ep = await ucxx.create_endpoint("127.0.0.1", listener.port)
+        main.left_open = listener, ep
+        if os.fork() == 0:
+            ucxx.get_worker_address()
+            os._exit(0)
+        print(os.wait()[1], flush=True)
+        await ep.recv(bytearray(1))
+    try:
+        asyncio.run(main())
+    except KeyboardInterrupt:
+        print("interrupted")
+"""
+
+
+@pytest.mark.parametrize("mode", ["blocking", "polling", "thread", "thread-polling"])
+def test_ctrl_c_works_and_exit_prints_nothing(python, mode):
+    process = python(WAIT_FOREVER, UCXPY_PROGRESS_MODE=mode, PYTHONWARNINGS="ignore:This process")
+    assert process.stdout.readline() == "0\n"
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=STUCK) == ("interrupted\n", "")
+    assert process.returncode == 0

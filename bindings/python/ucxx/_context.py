@@ -1,0 +1,112 @@
+"""The process's context, worker and driver, and the settings that they start from."""
+
+import asyncio
+import collections
+import os
+import weakref
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from ucxx import _tags
+from ucxx._driver import Driver
+from ucxx._endpoint import Endpoint
+from ucxx._lib import libucxx
+from ucxx._listener import Listener
+from ucxx._mailbox import Mailbox
+from ucxx.exceptions import UCXConfigError
+
+# Where Python's defaults differ from the C library's.
+DEFAULT_OPTIONS = {"RNDV_THRESH": "8192"}
+DEFAULT_MAX_FRAMES = 1 << 20
+DEFAULT_CONNECT_TIMEOUT = 5.0
+
+Value = TypeVar("Value")
+
+
+def from_environment(
+    given: Value | None, name: str, parse: Callable[[str], Value], default: Value
+) -> Value:
+    text = os.environ.get(name, "").strip().strip("\"'")
+    if given is not None or not text:
+        return default if given is None else given
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UCXConfigError(f"bad value {text!r} for {name}: {error}") from None
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) >> 63:
+        raise ValueError("expected a plain number")
+    return int(text)
+
+
+def effective_options(
+    options: Mapping[str, object], env_takes_precedence: bool
+) -> dict[str, object]:
+    changed = libucxx.UCXConfig().get(only_changed=True)
+    defaults = {
+        name: value
+        for name, value in DEFAULT_OPTIONS.items()
+        if name not in changed and f"UCX_{name}" not in os.environ
+    }
+    given = {
+        name.upper(): value
+        for name, value in options.items()
+        if not (env_takes_precedence and f"UCX_{name.upper()}" in os.environ)
+    }
+    return {**defaults, **given}
+
+
+class ApplicationContext:
+    def __init__(
+        self,
+        options: Mapping[str, object],
+        progress_mode: str | None = None,
+        connect_timeout: float | None = None,
+        max_message_size: int | None = None,
+        max_frames: int | None = None,
+    ) -> None:
+        self.progress_mode = from_environment(
+            progress_mode, "UCXPY_PROGRESS_MODE", str.lower, "blocking"
+        )
+        self.connect_timeout = from_environment(
+            connect_timeout, "UCXPY_CONNECT_TIMEOUT", float, DEFAULT_CONNECT_TIMEOUT
+        )
+        self.max_frames = from_environment(
+            max_frames, "UCXPY_MAX_FRAMES", _count, DEFAULT_MAX_FRAMES
+        )
+        self.context = libucxx.UCXContext(options)
+        self.worker = libucxx.UCXWorker(self.context)
+        self.worker.max_message_size = from_environment(
+            max_message_size, "UCXPY_MAX_MESSAGE_SIZE", _count, libucxx.DEFAULT_MAX_MESSAGE_SIZE
+        )
+        self.driver = Driver(self.worker, self.progress_mode)
+        self.mailbox = Mailbox(self.worker, self.worker, self.driver)
+        self.open_objects: weakref.WeakSet[Endpoint | Listener] = weakref.WeakSet()
+        self._uid = self.worker.get_address().worker_uid
+        self._endpoints_to: collections.Counter[int] = collections.Counter()
+
+    def connect_to_worker(self, address: libucxx.UCXAddress) -> Endpoint:
+        """Its tags are private to it and to the peer's n-th endpoint to this worker."""
+        endpoint = libucxx.UCXEndpoint.create_from_worker_address(self.worker, address)
+        peer = address.worker_uid
+        number = self._endpoints_to[peer]
+        self._endpoints_to[peer] += 1
+        self.driver.attach(asyncio.get_running_loop())
+        return Endpoint(
+            endpoint,
+            self,
+            _tags.digest((self._uid, peer, number)),
+            _tags.digest((peer, self._uid, number)),
+        )
+
+    def continuous_ucx_progress(self, event_loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self.driver.attach(event_loop or asyncio.get_event_loop())
+
+    def clear_progress_tasks(self) -> None:
+        """Leaves every event loop. The next operation joins its loop again."""
+        self.driver.detach_all()
+
+    def start_notifier_thread(self) -> None:
+        """RAPIDS's backend calls this. Futures are resolved by whoever makes progress."""

@@ -1,0 +1,112 @@
+"""Several buffers, whose sizes the receiver does not know, as one message.
+
+A head goes on the caller's tag. The table of sizes and the small frames are packed together, inside
+the head if they fit. What does not fit, and each large frame, follows on a random tag that the head
+names, so that concurrent messages cannot mix.
+"""
+
+import os
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+
+from ucxx._driver import Driver
+from ucxx._lib.arr import Array
+from ucxx._lib.libucxx import UCXEndpoint, UCXRequest
+from ucxx.exceptions import UCXIOError, over_limit
+
+MAGIC = b"TWF1"  # the digit is the format's version
+HEAD = struct.Struct("<4sIQQ")  # magic, frames, packed bytes, the tag of the rest
+HEAD_ROOM = 8000  # below the default rendezvous threshold
+SMALL = 4096
+ALIGNMENT = 8
+
+Allocator = Callable[[int], Any]
+
+
+def post(endpoint: UCXEndpoint, arrays: Sequence[Array], tag: int) -> list[UCXRequest]:
+    sizes = [array.nbytes for array in arrays]
+    parts = [struct.pack(f"<{len(sizes)}Q", *sizes)]
+    rest: list[object] = []
+    for array, size in zip(arrays, sizes, strict=True):
+        if size <= SMALL:
+            parts += array.read(size), bytes(-size % ALIGNMENT)
+        else:
+            array.read(0)  # refuses an unfit buffer before anything is sent
+            rest.append(array)
+    packed = b"".join(parts)
+    fits = HEAD.size + len(packed) <= HEAD_ROOM
+    if not fits:
+        rest.insert(0, packed)
+    rest_tag = int.from_bytes(os.urandom(8)) if rest else 0
+    head = HEAD.pack(MAGIC, len(sizes), len(packed), rest_tag)
+    requests = [endpoint.tag_send(head + packed if fits else head, tag)]
+    return requests + [endpoint.tag_send(part, rest_tag) for part in rest]
+
+
+def allocate_bytes(size: int) -> Any:
+    return numpy.empty(size, numpy.uint8)
+
+
+class Incoming:
+    """A message whose head has arrived. After a cancelled `finish`, another can carry on."""
+
+    def __init__(
+        self, endpoint: UCXEndpoint, head: memoryview, max_frames: int, max_size: int
+    ) -> None:
+        if len(head) < HEAD.size or head[: len(MAGIC)] != MAGIC:
+            raise UCXIOError("the message did not come from this version's send_multi or send_obj")
+        _, self._count, packed_size, self.rest_tag = HEAD.unpack_from(head)
+        if self._count > max_frames:
+            raise over_limit(self._count, "frames", max_frames, "max_frames")
+        if packed_size - 2 * ALIGNMENT * self._count > max_size:
+            raise over_limit(packed_size, "bytes", max_size, "max_message_size")
+        self._endpoint = endpoint
+        self._max_size = max_size
+        self._frames: list[Any] | None = None
+        self._parts: list[tuple[UCXRequest, int]] = []
+        if len(head) == HEAD.size + packed_size:
+            self._packed = numpy.frombuffer(bytearray(head[HEAD.size :]), numpy.uint8)
+        else:
+            self._packed = self._expect(allocate_bytes, packed_size)
+
+    def _expect(self, allocate: Allocator, size: int) -> Any:
+        buffer = allocate(size)
+        self._parts.append((self._endpoint.tag_recv(buffer, self.rest_tag), size))
+        return buffer
+
+    def _unpack(self, allocate: Allocator) -> list[Any]:
+        start = 8 * self._count
+        sizes = (
+            struct.unpack_from(f"<{self._count}Q", self._packed.data)
+            if start <= len(self._packed)
+            else ()
+        )
+        if sum(sizes) > self._max_size:
+            raise over_limit(sum(sizes), "bytes", self._max_size, "max_message_size")
+        frames = []
+        for size in sizes:
+            if size > SMALL:
+                frames.append(self._expect(allocate, size))
+                continue
+            frames.append(self._packed[start : start + size])
+            start += size + -size % ALIGNMENT
+            if allocate is not allocate_bytes:
+                small, frames[-1] = frames[-1], allocate(size)
+                Array(frames[-1]).write(small)
+        if start != len(self._packed):
+            raise UCXIOError("the peer sent frames that do not agree with their sizes")
+        return frames
+
+    async def finish(self, driver: Driver, allocate: Allocator) -> list[Any]:
+        while True:
+            for request, size in self._parts:
+                await driver.wait(request)
+                request.check_error()
+                if request.length != size:
+                    raise UCXIOError("the peer sent frames that do not agree with their sizes")
+            if self._frames is not None:
+                return self._frames
+            self._frames = self._unpack(allocate)

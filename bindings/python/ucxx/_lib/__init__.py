@@ -1,0 +1,1 @@
+"""The synchronous layer, straight on UCP."""

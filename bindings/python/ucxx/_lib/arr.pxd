@@ -1,0 +1,13 @@
+from libc.stdint cimport uintptr_t
+
+
+cdef class Array:
+    cdef Py_buffer _view
+    cdef object _capsule
+    cdef readonly object obj
+    cdef readonly uintptr_t ptr
+    cdef readonly bint readonly
+
+    cdef _open_dlpack(self)
+    cdef void *bytes_to_send(self) except? NULL
+    cdef void *bytes_to_fill(self) except? NULL

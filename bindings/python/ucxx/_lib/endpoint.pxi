@@ -1,0 +1,234 @@
+# Endpoints. Each has an error handler, because detecting failures costs nothing.
+
+
+cdef bytes pack_socket_address(str host, port):
+    if not 0 <= port <= 0xFFFF:
+        raise ValueError(f"{port} is not a port")
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        address = ipaddress.ip_address(socket.gethostbyname(host))
+    if address.version == 4:
+        return struct.pack("H", socket.AF_INET) + struct.pack("!H4s8x", port, address.packed)
+    scope = socket.getaddrinfo(host, port, socket.AF_INET6)[0][4][3] if address.scope_id else 0
+    return struct.pack("H22sI", socket.AF_INET6, struct.pack("!H4x16s", port, address.packed), scope)
+
+
+cdef object unpack_socket_address(sockaddr_storage *address):
+    cdef bytes raw = (<char *>address)[:sizeof(sockaddr_storage)]
+    family, = struct.unpack_from("H", raw)
+
+    if family == socket.AF_UNSPEC:
+        return None
+    host = socket.inet_ntop(family, raw[4:8] if family == socket.AF_INET else raw[8:24])
+    return host, int.from_bytes(raw[2:4], "big")
+
+
+@cython.no_gc_clear
+cdef class UCXEndpoint:
+    cdef object __weakref__
+    cdef UCXWorker _worker
+    cdef ucp_ep *_handle
+    cdef ucs_status_t _failure
+    cdef set _requests
+    cdef object _inbox  # requests that fetch active messages, oldest first
+    cdef object _readers  # requests of am_recv that wait for those
+    cdef object _on_close
+    cdef readonly uintptr_t handle
+    cdef readonly object local_address  # these two: (host, port), if it came through a listener
+    cdef readonly object remote_address
+
+    @staticmethod
+    cdef UCXEndpoint open(UCXWorker worker, ucp_ep_params_t *params):
+        cdef UCXEndpoint self = UCXEndpoint.__new__(UCXEndpoint)
+        cdef ucp_ep_attr_t attr
+        cdef ucs_status_t status
+
+        worker.require_open()
+        self._worker = worker
+        self._requests = set()
+        self._readers = collections.deque()
+        params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLER
+        params.err_handler.cb = <void *>on_endpoint_failed
+        params.err_handler.arg = register(self)
+        self._inbox = collections.deque()
+        status = ucp_ep_create(worker._handle, params, &self._handle)
+        if status == UCS_OK:
+            self.handle = <uintptr_t>self._handle
+            attr.field_mask = UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR
+            if ucp_ep_query(self._handle, &attr) == UCS_OK:
+                self.remote_address = unpack_socket_address(&attr.remote_sockaddr)
+                self.local_address = unpack_socket_address(&attr.local_sockaddr)
+            worker._endpoints[self.handle] = self
+            for request in worker._early_messages.pop(self.handle, ()):
+                self._inbox.append(request)
+                request.add_done_callback(self._match_active_messages)
+        check(status)
+        return self
+
+    @classmethod
+    def create(cls, UCXWorker worker not None, str ip_address, port, endpoint_error_handling=True):
+        cdef bytes address = pack_socket_address(ip_address, port)
+        cdef ucp_ep_params_t params
+
+        params.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR
+        params.sockaddr.addr = <sockaddr *><char *>address
+        params.sockaddr.addrlen = len(address)
+        return UCXEndpoint.open(worker, &params)
+
+    @classmethod
+    def create_from_worker_address(
+        cls, UCXWorker worker not None, UCXAddress address not None,
+        endpoint_error_handling=True,
+    ):
+        cdef ucp_ep_params_t params
+
+        params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
+        params.address = <ucp_address_t *><char *>address._padded
+        return UCXEndpoint.open(worker, &params)
+
+    @classmethod
+    def create_from_conn_request(
+        cls, UCXListener listener not None, UCXConnRequest conn_request not None,
+        endpoint_error_handling=True,
+    ):
+        cdef ucp_ep_params_t params
+
+        listener._worker.require_open()
+        params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST
+        params.conn_request = conn_request.use_up()
+        return UCXEndpoint.open(listener._worker, &params)
+
+    cdef release(self):
+        """What has been sent still arrives: the library drains the connection in the background."""
+        cdef ucp_ep *handle = self._handle
+        cdef ucp_request_param_t param
+        cdef void *result
+
+        self._handle = NULL
+        if handle != NULL and self._worker.is_usable():
+            param.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS
+            param.flags = UCP_EP_CLOSE_FLAG_FORCE
+            result = ucp_ep_close_nbx(handle, &param)
+            if UCS_PTR_IS_PTR(result):
+                ucp_request_free(result)
+
+    def __dealloc__(self):
+        self.release()
+
+    cdef end_waiting(self):
+        for request in list(self._requests):
+            (<UCXRequest>request).withdraw()
+        self._match_active_messages(None)
+        handle_events()
+        callback, self._on_close = self._on_close, None
+        if callback is not None:
+            call_safely(callback, ())
+
+    cdef fail(self, ucs_status_t status):
+        if self._handle != NULL:
+            self._failure = status
+            self.end_waiting()
+
+    def close(self):
+        """Ends the connection. Operations that have not completed are cancelled."""
+        if self._handle != NULL:
+            self._worker._endpoints.pop(self.handle, None)
+            self.release()
+            self._inbox.clear()
+            self.end_waiting()
+
+    def close_blocking(self, period=0, max_attempts=1):
+        self.close()
+
+    def set_close_callback(self, cb_func, cb_args=None, cb_kwargs=None):
+        """Calls it once, when the endpoint fails or is closed; at once, if it has been."""
+        self._on_close = functools.partial(cb_func, *(cb_args or ()), **(cb_kwargs or {}))
+        if not self.alive:
+            self.end_waiting()
+
+    def remove_close_callback(self):
+        self._on_close = None
+
+    def raise_on_error(self):
+        if self._failure != UCS_OK:
+            peer = "{}:{}".format(*self.remote_address) if self.remote_address else "its peer"
+            cause = ucs_status_string(self._failure).decode()
+            raise error_for(self._failure, f"endpoint {self.handle:#x} to {peer}: {cause}")
+
+    def is_alive(self):
+        return self.alive
+
+    @property
+    def alive(self):
+        return self._handle != NULL and self._failure == UCS_OK
+
+    @property
+    def worker_handle(self):
+        return self._worker.handle
+
+    @property
+    def unfinished_sends(self):
+        return [item for item in self._requests if (<UCXRequest>item)._operation <= AM_SEND]
+
+    cdef UCXRequest request(self, operation_t operation):
+        if self._handle == NULL:
+            raise exceptions.UCXCloseError(f"endpoint {self.handle:#x} is closed")
+        return UCXRequest.make(self._worker, self, operation)
+
+    cdef UCXRequest post(self, operation_t operation, arr, uint64_t tag=0, uint64_t mask=0):
+        cdef Array array = as_array(arr)  # first: it may run code that closes the endpoint
+        cdef UCXRequest request = self.request(operation).post(array, self._handle, tag, mask)
+
+        # A tagged receive belongs to the worker, and would outlast its peer.
+        if self._failure != UCS_OK or self._handle == NULL:
+            request.withdraw()
+            handle_events()
+        return request
+
+    def tag_send(self, arr, tag):
+        return self.post(TAG_SEND, arr, number_of(tag))
+
+    def tag_recv(self, arr, tag, tag_mask=UCXXTagMaskFull):
+        return self.post(TAG_RECEIVE, arr, number_of(tag), number_of(tag_mask))
+
+    def stream_send(self, arr):
+        return self.post(STREAM_SEND, arr)
+
+    def stream_recv(self, arr):
+        return self.post(STREAM_RECEIVE, arr)
+
+    def am_send(self, arr):
+        return self.post(AM_SEND, arr)
+
+    def am_probe(self):
+        return len(self._inbox) > 0
+
+    def am_recv(self):
+        """The request's `recv_buffer` gets the next active message."""
+        reader = self.request(AM_RECEIVE)
+        self._readers.append(reader)
+        self._match_active_messages(None)
+        return reader
+
+    def am_put_back(self, UCXRequest request not None):
+        """Gives the message of a completed am_recv to the next one."""
+        self._inbox.appendleft(request)
+        self._match_active_messages(None)
+
+    def _match_active_messages(self, _):
+        cdef UCXRequest reader, message
+
+        while self._readers:
+            reader = self._readers[0]
+            if reader.completed:
+                self._readers.popleft()
+            elif self._inbox and self._inbox[0].completed:
+                message = self._inbox.popleft()
+                reader.recv_buffer = message.recv_buffer
+                reader._error = message._error
+                reader.finish(message._status, 0, message._info.length)
+            elif not self._inbox and not self.alive:
+                reader.withdraw()
+            else:
+                return

@@ -1,0 +1,160 @@
+/*
+ * UCP's callbacks only append to this queue, and Python empties it afterwards. They never take the
+ * GIL, so a thread that holds a worker's lock cannot deadlock with one that holds the GIL.
+ */
+#ifndef UCXX_EVENTS_H
+#define UCXX_EVENTS_H
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <time.h>
+#include <ucp/api/ucpx.h>
+
+typedef enum {
+    REQUEST_DONE,
+    ENDPOINT_FAILED,
+    CLIENT_ARRIVED,
+    AM_ARRIVED,
+    LINE_LOGGED
+} event_kind_t;
+
+typedef struct event {
+    struct event *next;
+    event_kind_t kind;
+    int status;      /* or the level of a line */
+    void *owner;     /* a request's object, or the serial number of another's */
+    void *handle;    /* UCP's request, client or data; or the text of a line, to be freed */
+    uint64_t number; /* the sender's tag, or the handle of an active message's endpoint */
+    size_t length;
+} event_t;
+
+static pthread_mutex_t queue_lock = PTHREAD_MUTEX_INITIALIZER;
+static event_t *_Atomic queue_head;
+static event_t *queue_tail;
+
+static inline void push_event(event_t value)
+{
+    event_t *event;
+
+    /* To drop an event would be to hang whoever waits for it. */
+    while ((event = malloc(sizeof(*event))) == NULL) {
+        sched_yield();
+    }
+    *event = value;
+    pthread_mutex_lock(&queue_lock);
+    if (queue_head == NULL) {
+        atomic_store_explicit(&queue_head, event, memory_order_relaxed);
+    } else {
+        queue_tail->next = event;
+    }
+    queue_tail = event;
+    pthread_mutex_unlock(&queue_lock);
+}
+
+/* The GIL keeps a second caller out. */
+static inline bool pop_event(event_t *value)
+{
+    event_t *event = queue_head;
+
+    if (event != NULL) {
+        pthread_mutex_lock(&queue_lock);
+        *value = *event;
+        atomic_store_explicit(&queue_head, event->next, memory_order_relaxed);
+        pthread_mutex_unlock(&queue_lock);
+        free(event);
+        return true;
+    }
+    return false;
+}
+
+static inline void forget_events(void)
+{
+    pthread_mutex_init(&queue_lock, NULL);
+    queue_head = NULL;
+}
+
+static inline void on_sent(void *request, ucs_status_t status, void *owner)
+{
+    push_event((event_t){NULL, REQUEST_DONE, status, owner, request, 0, 0});
+}
+
+static inline void on_tag_received(void *request, ucs_status_t status,
+                                   const ucp_tag_recv_info_t *info, void *owner)
+{
+    push_event(
+        (event_t){NULL, REQUEST_DONE, status, owner, request, info->sender_tag, info->length});
+}
+
+static inline void on_bytes_received(void *request, ucs_status_t status, size_t length, void *owner)
+{
+    push_event((event_t){NULL, REQUEST_DONE, status, owner, request, 0, length});
+}
+
+static inline void on_endpoint_failed(void *owner, ucp_ep_h ep, ucs_status_t status)
+{
+    push_event((event_t){NULL, ENDPOINT_FAILED, status, owner, ep, 0, 0});
+}
+
+static inline void on_client_arrived(ucp_conn_request_h request, void *owner)
+{
+    push_event((event_t){NULL, CLIENT_ARRIVED, UCS_OK, owner, request, 0, 0});
+}
+
+static inline ucs_status_t on_active_message(void *owner, const void *header, size_t header_length,
+                                             void *data, size_t length,
+                                             const ucp_am_recv_param_t *param)
+{
+    (void)header;
+    (void)header_length;
+    push_event(
+        (event_t){NULL, AM_ARRIVED, UCS_OK, owner, data, (uintptr_t)param->reply_ep, length});
+    return UCS_INPROGRESS;
+}
+
+static inline void on_line(ucs_log_level_t level, const char *text)
+{
+    char *copy = strdup(text);
+
+    if (copy != NULL) {
+        push_event((event_t){NULL, LINE_LOGGED, (int)level, NULL, copy, 0, 0});
+    }
+}
+
+static inline double seconds_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/*
+ * Makes progress until there is an event, or nothing has happened for `patience` seconds, or
+ * `limit` seconds have passed. Returns whether anything happened.
+ */
+static inline bool progress_for(ucp_worker_h worker, double patience, double limit)
+{
+    double start = seconds_now();
+    double last_work = start;
+    bool has_worked = false;
+
+    for (;;) {
+        bool works = ucp_worker_progress(worker) > 0;
+        double now;
+
+        has_worked |= works;
+        if (queue_head != NULL) {
+            return true;
+        }
+        now = seconds_now();
+        last_work = works ? now : last_work;
+        if ((!works && now - last_work >= patience) || now - start >= limit) {
+            return has_worked;
+        }
+    }
+}
+
+#endif

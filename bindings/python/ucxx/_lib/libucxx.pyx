@@ -1,0 +1,141 @@
+"""The synchronous layer: UCP's objects, and requests that complete as their worker progresses.
+
+Any thread may call anything here. A call that can copy for long releases the GIL.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBuffer_FillInfo
+from libc.stdint cimport uint64_t, uintptr_t
+from libc.stdio cimport FILE, fclose
+from libc.stdlib cimport free
+from posix.stdio cimport open_memstream
+from posix.unistd cimport getpid
+
+from ucxx._lib.arr cimport Array
+from ucxx._lib.ucp cimport *
+
+import asyncio
+import collections
+import enum
+import functools
+import ipaddress
+import itertools
+import logging
+import os
+import re
+import socket
+import struct
+import time
+import weakref
+
+import numpy
+
+from ucxx import exceptions
+
+logger = logging.getLogger("ucx")
+
+# By ucs_log_level_t. The last is for lines that were asked for, such as UCX_PROTO_INFO's.
+cdef list LOG_LEVELS = [logging.CRITICAL, logging.ERROR, logging.WARNING] + [logging.INFO] * 2
+LOG_LEVELS += [logging.DEBUG] * 8 + [logging.WARNING]
+
+# An event names its endpoint, listener or worker by number, because that may be gone by then.
+cdef object owners = weakref.WeakValueDictionary()
+cdef object serial_numbers = itertools.count(1)
+
+
+cdef void *register(owner) except NULL:
+    serial = next(serial_numbers)
+    owners[serial] = owner
+    return <void *><uintptr_t>serial
+
+
+cdef call_safely(callback, tuple arguments):
+    try:
+        callback(*arguments)
+    except Exception:
+        logger.exception("a callback failed: %r", callback)
+
+
+cdef int handle_events(list errors=None) except -1:
+    """Error lines go to `errors`, if given, in place of the log."""
+    cdef event_t event
+
+    while pop_event(&event):
+        if event.kind == REQUEST_DONE:
+            ucp_request_free(event.handle)
+            (<UCXRequest>event.owner).finish(<ucs_status_t>event.status, event.number, event.length)
+        elif event.kind == LINE_LOGGED:
+            text = (<char *>event.handle).decode(errors="replace")
+            free(event.handle)
+            if errors is not None and event.status == UCS_LOG_LEVEL_ERROR:
+                errors.append(text)
+            else:
+                logger.log(LOG_LEVELS[event.status], "%s", text)
+        else:
+            owner = owners.get(<uintptr_t>event.owner)
+            if event.kind == CLIENT_ARRIVED:
+                offer_client(owner, <ucp_conn_request *>event.handle)
+            elif owner is not None and event.kind == ENDPOINT_FAILED:
+                (<UCXEndpoint>owner).fail(<ucs_status_t>event.status)
+            elif owner is not None:
+                (<UCXWorker>owner).take_active_message(event.number, event.handle, event.length)
+    return 0
+
+
+cdef error_for(ucs_status_t status, str detail=None):
+    return exceptions.for_status(status, detail or ucs_status_string(status).decode())
+
+
+cdef int check(ucs_status_t status, error_type=None) except -1:
+    """Raises what the library has logged as the cause."""
+    cdef list errors = None if status == UCS_OK else []
+
+    handle_events(errors)
+    if status != UCS_OK:
+        cause = "; ".join(errors)
+        raise error_for(status, cause) if error_type is None else error_type(cause)
+    return 0
+
+
+@cython.final
+cdef class _Text:
+    """A FILE that collects what is printed to it."""
+
+    cdef FILE *stream
+    cdef char *text
+    cdef size_t length
+
+    def __cinit__(self):
+        self.stream = open_memstream(&self.text, &self.length)
+        if self.stream == NULL:
+            raise MemoryError()
+
+    cdef str finish(self):
+        fclose(self.stream)
+        try:
+            return os.fsdecode(self.text[:self.length])
+        finally:
+            free(self.text)
+
+
+def get_ucx_version():
+    cdef unsigned major, minor, release
+
+    ucp_get_version(&major, &minor, &release)
+    return major, minor, release
+
+
+def _after_fork():
+    forget_events()
+
+
+include "context.pxi"
+include "request.pxi"
+include "worker.pxi"
+include "endpoint.pxi"
+include "listener.pxi"
+
+VERSION = ucpx_get_version_string().decode()
+COMMIT = GIT_COMMIT.decode()
+ucpx_set_log_handler(<void *>on_line)
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,290 @@
+# The worker and its address.
+
+# The longest that one call makes progress for, so that other tasks get their turn.
+cdef double TIME_SLICE = 1e-3
+# The library reads the length from the address itself, so a cut one is padded.
+cdef size_t ADDRESS_ROOM = 1024
+
+
+cdef class UCXAddress:
+    cdef bytes _bytes
+    cdef bytes _padded
+    cdef readonly uint64_t worker_uid
+
+    def __cinit__(self, buffer):
+        cdef ucp_worker_address_attr_t attr
+
+        self._bytes = bytes(memoryview(buffer))
+        self._padded = self._bytes.ljust(ADDRESS_ROOM, b"\xff")
+        attr.field_mask = UCP_WORKER_ADDRESS_ATTR_FIELD_UID
+        check(ucp_worker_address_query(<ucp_address_t *><char *>self._padded, &attr))
+        self.worker_uid = attr.worker_uid
+
+    @classmethod
+    def create_from_buffer(cls, buffer):
+        return cls(buffer)
+
+    @classmethod
+    def create_from_worker(cls, UCXWorker worker not None):
+        return worker.get_address()
+
+    def __getbuffer__(self, Py_buffer *view, int flags):
+        PyBuffer_FillInfo(view, self, <char *>self._bytes, len(self._bytes), True, flags)
+
+    def __reduce__(self):
+        return UCXAddress, (self._bytes,)
+
+    def __bytes__(self):
+        return self._bytes
+
+    def __hash__(self):
+        return hash(self._bytes)
+
+    def __eq__(self, other):
+        return isinstance(other, UCXAddress) and self._bytes == bytes(other)
+
+    @property
+    def length(self):
+        return len(self._bytes)
+
+    @property
+    def address(self):
+        return <uintptr_t><char *>self._bytes
+
+
+@cython.no_gc_clear
+cdef class UCXWorker:
+    cdef object __weakref__
+    cdef ucp_worker *_handle
+    cdef int _process
+    cdef bint _is_open
+    cdef bint _is_armed
+    cdef int _callers  # that are inside the library with the GIL released
+    cdef int _long_requests
+    cdef set _requests
+    cdef object _endpoints  # by handle
+    cdef dict _early_messages  # active ones, by the handle of an endpoint that is yet to be created
+    cdef readonly UCXContext context
+    cdef public size_t max_message_size
+
+    def __cinit__(
+        self, UCXContext context not None, enable_delayed_submission=False,
+        enable_python_future=False,
+    ):
+        cdef ucp_worker_params_t params
+        cdef ucp_am_handler_param_t handler
+
+        self.context = context
+        self.max_message_size = DEFAULT_MAX_MESSAGE_SIZE
+        self._process = getpid()
+        self._requests = set()
+        self._endpoints = weakref.WeakValueDictionary()
+        self._early_messages = {}
+        params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE
+        params.thread_mode = UCS_THREAD_MODE_MULTI
+        check(ucp_worker_create(context._handle, &params, &self._handle))
+        self._is_open = True
+        all_requests[<uintptr_t>self._handle] = self._requests
+        if context._features & UCP_FEATURE_AM:
+            handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB
+            handler.field_mask |= UCP_AM_HANDLER_PARAM_FIELD_ARG | UCP_AM_HANDLER_PARAM_FIELD_FLAGS
+            handler.id = 0
+            handler.flags = UCP_AM_FLAG_PERSISTENT_DATA
+            handler.cb = <void *>on_active_message
+            handler.arg = register(self)
+            check(ucp_worker_set_am_recv_handler(self._handle, &handler))
+
+    def __dealloc__(self):
+        if self.is_usable():
+            ucp_worker_destroy(self._handle)
+
+    cdef bint is_usable(self):
+        return self._is_open and self._process == getpid()
+
+    cdef inline int require_open(self) except -1:
+        if not self._is_open:
+            raise exceptions.UCXCloseError("the worker is closed")
+        return 0
+
+    def close(self):
+        """Gives what was sent time to arrive, and cancels the rest."""
+        if not self.is_usable():
+            return
+        self._is_open = False
+        while self._callers > 0:
+            time.sleep(TIME_SLICE)
+        handle_events()
+        all_requests.pop(<uintptr_t>self._handle)
+        unfinished = list(self._requests)
+        for request in unfinished:
+            (<UCXRequest>request)._handle = NULL
+        with nogil:
+            ucp_worker_destroy(self._handle)
+        self._requests.clear()
+        for request in unfinished:
+            (<UCXRequest>request).finish(UCS_ERR_CANCELED, 0, 0)
+        for endpoint in list(self._endpoints.values()):
+            endpoint.close()
+        handle_events()
+
+    cdef bint advance(self, double patience, double limit) except -1:
+        cdef bint has_worked
+
+        self.require_open()
+        if patience > 0 or self._long_requests > 0:
+            self._callers += 1
+            with nogil:
+                has_worked = progress_for(self._handle, patience, limit)
+            self._callers -= 1
+        else:
+            has_worked = progress_for(self._handle, patience, limit)
+        return has_worked
+
+    cdef disarm(self):
+        """Progress undoes an arm, so whoever sleeps on the descriptor must wake and arm again."""
+        if self._is_armed and self._is_open:
+            self._is_armed = False
+            ucp_worker_signal(self._handle)
+
+    def progress(self):
+        """Does what can be done now. True if there was anything."""
+        has_worked = self.advance(0, TIME_SLICE)
+        self.disarm()
+        handle_events()
+        return has_worked
+
+    def spin(self, double patience):
+        """Makes progress until something completes, or `patience` seconds pass with no work."""
+        has_worked = self.advance(patience, TIME_SLICE)
+        self.disarm()
+        handle_events()
+        return has_worked
+
+    def progress_and_arm(self):
+        """For when the descriptor is readable. It stays so for as long as there is more to do."""
+        self._is_armed = False
+        for _ in range(2):  # the first arm only takes the signal that made it readable
+            self.advance(0, TIME_SLICE)
+            handle_events()
+            if not self._is_open or self.arm():
+                return
+        self.signal()
+
+    def arm(self):
+        cdef ucs_status_t status
+
+        self.require_open()
+        status = ucp_worker_arm(self._handle)
+        self._is_armed = status == UCS_OK
+        check(UCS_OK if status == UCS_ERR_BUSY else status)
+        return status == UCS_OK
+
+    def signal(self):
+        self.require_open()
+        check(ucp_worker_signal(self._handle))
+
+    @property
+    def epoll_file_descriptor(self):
+        cdef int descriptor
+
+        self.require_open()
+        check(ucp_worker_get_efd(self._handle, &descriptor))
+        return descriptor
+
+    @property
+    def handle(self):
+        return <uintptr_t>self._handle
+
+    @property
+    def closed(self):
+        return not self._is_open
+
+    @property
+    def info(self):
+        self.require_open()
+        cdef _Text printed = _Text()
+        ucp_worker_print_info(self._handle, printed.stream)
+        return printed.finish()
+
+    def get_address(self):
+        cdef ucp_address_t *address
+        cdef size_t length
+
+        self.require_open()
+        check(ucp_worker_get_address(self._handle, &address, &length))
+        try:
+            return UCXAddress((<char *>address)[:length])
+        finally:
+            ucp_worker_release_address(self._handle, address)
+
+    def create_endpoint_from_hostname(self, ip_address, port, endpoint_error_handling=True):
+        return UCXEndpoint.create(self, ip_address, port)
+
+    def create_endpoint_from_worker_address(self, address, endpoint_error_handling=True):
+        return UCXEndpoint.create_from_worker_address(self, address)
+
+    def tag_recv(self, arr, tag, tag_mask=UCXXTagMaskFull):
+        request = UCXRequest.make(self, None, TAG_RECEIVE)
+        return request.post(as_array(arr), NULL, number_of(tag), number_of(tag_mask))
+
+    def tag_probe(self, tag, tag_mask=UCXXTagMaskFull, bint remove=False):
+        cdef TagProbeResult result = TagProbeResult()
+        cdef ucp_tag_recv_info_t info
+        cdef ucp_recv_desc *message
+
+        self.require_open()
+        message = ucp_tag_probe_nb(self._handle, number_of(tag), number_of(tag_mask), remove, &info)
+        if message != NULL:
+            result.matched = True
+            result.sender_tag = UCXXTag(info.sender_tag)
+            result.length = info.length
+            result._message = message if remove else NULL
+        return result
+
+    def tag_recv_with_handle(self, arr, TagProbeResult probe_result not None):
+        cdef Array array = as_array(arr)
+        cdef ucp_recv_desc *message = probe_result._message
+
+        if message == NULL:
+            raise ValueError("the probe removed no message, or that has been received already")
+        array.bytes_to_fill()
+        probe_result._message = NULL
+        return UCXRequest.make(self, None, PROBED_RECEIVE).post(array, message)
+
+    def tag_discard(self, tag):
+        """Drops the unread messages of a closed endpoint, which would use up the budget."""
+        while self.is_usable() and (unread := self.tag_probe(tag, remove=True)):
+            self.tag_recv_with_handle(numpy.empty(min(unread.length, LONG_COPY), "u1"), unread)
+
+    cdef take_active_message(self, uintptr_t endpoint_handle, void *data, size_t length):
+        """Fetches it at once, so that a sender never waits for an am_recv."""
+        cdef UCXEndpoint endpoint = self._endpoints.get(endpoint_handle)
+        cdef UCXRequest request = UCXRequest.make(self, None, AM_RECEIVE)
+
+        if not self._is_open:
+            return
+        try:
+            if length > self.max_message_size:
+                raise exceptions.over_limit(
+                    length, "bytes", self.max_message_size, "max_message_size"
+                )
+            request.recv_buffer = numpy.empty(length, numpy.uint8)
+        except (exceptions.UCXError, MemoryError) as error:
+            request._error = error
+        if endpoint is not None:
+            endpoint._inbox.append(request)
+        else:
+            self._early_messages.setdefault(endpoint_handle, []).append(request)
+        if request._error is None:
+            request.post(Array(request.recv_buffer), data)
+        else:
+            ucp_am_data_release(self._handle, data)
+            request.finish(UCS_ERR_CANCELED, 0, 0)
+        if endpoint is not None:
+            request.add_done_callback(endpoint._match_active_messages)
+
+
+DEFAULT_MAX_MESSAGE_SIZE = 64 << 30
+
+# The library points at unfinished requests, so the cycle collector must never see them as garbage.
+cdef dict all_requests = {}

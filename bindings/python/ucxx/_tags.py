@@ -1,0 +1,54 @@
+"""Turns any hashable into 64 bits that are the same in every process, which `hash` is not."""
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import numbers
+import operator
+from collections.abc import Hashable
+
+from ucxx.types import Tag
+
+
+def _describe(value: object) -> str:
+    """Equal for values that are equal."""
+    if isinstance(value, numbers.Integral | Tag):
+        return str(operator.index(value))
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() else value.hex()
+    if isinstance(value, str):
+        return ascii(str.__str__(value))
+    if isinstance(value, tuple):
+        return f"({','.join(map(_describe, value))})"
+    if isinstance(value, frozenset):
+        return f"{{{','.join(sorted(map(_describe, value)))}}}"
+    if isinstance(value, enum.Enum):
+        return f"{type(value).__name__}.{value.name}"
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
+        return type(value).__name__ + _describe(fields)
+    if " at 0x" in repr(value):
+        raise TypeError(
+            f"{value!r} cannot be a tag: nothing about it is the same in another process"
+        )
+    return ascii(value)
+
+
+@functools.lru_cache(maxsize=1024)
+def digest(tag: Hashable) -> int:
+    return int.from_bytes(
+        hashlib.blake2b(_describe(tag).encode(), digest_size=8).digest(), "little"
+    )
+
+
+def forced(tag: Hashable) -> int:
+    """A number as it is."""
+    if tag is None:
+        raise ValueError("force_tag needs a tag")
+    if not isinstance(tag, numbers.Integral | Tag):
+        return digest(tag)
+    number = operator.index(tag)
+    if not -(1 << 63) <= number < 1 << 64:
+        raise ValueError(f"the tag {number} does not fit in 64 bits")
+    return number % (1 << 64)

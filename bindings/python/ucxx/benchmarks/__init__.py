@@ -1,0 +1,1 @@
+"""Benchmarks, to run with `python -m`."""

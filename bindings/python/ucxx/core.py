@@ -1,0 +1,199 @@
+"""The module-level API. Any call but `get_config` and `get_ucx_version` initialises if need be."""
+
+import asyncio
+import atexit
+import gc
+import ipaddress
+import os
+import re
+import socket
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING
+
+import psutil
+
+from ucxx import _listener, _tags
+from ucxx._context import ApplicationContext, effective_options
+from ucxx._endpoint import Endpoint, as_array
+from ucxx._lib import libucxx
+from ucxx._listener import Listener
+from ucxx.exceptions import UCXError, UCXNoDeviceError
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+_ctx: ApplicationContext | None = None
+_lock = threading.RLock()
+
+
+def init(
+    options: Mapping[str, object] | None = None,
+    env_takes_precedence: bool = False,
+    progress_mode: str | None = None,
+    enable_delayed_submission: bool | None = None,
+    enable_python_future: bool | None = None,
+    connect_timeout: float | None = None,
+    *,
+    max_message_size: int | None = None,
+    max_frames: int | None = None,
+) -> None:
+    """`options` are the library's settings, without `UCX_`. The `enable_` flags have no effect."""
+    global _ctx
+    with _lock:
+        if _ctx is not None:
+            raise RuntimeError("ucxx is initialised already; call ucxx.reset() first")
+        options = effective_options(options or {}, env_takes_precedence)
+        _ctx = ApplicationContext(
+            options, progress_mode, connect_timeout, max_message_size, max_frames
+        )
+
+
+def _get_ctx() -> ApplicationContext:
+    with _lock:
+        if _ctx is None:
+            init()
+        assert _ctx is not None
+        return _ctx
+
+
+@atexit.register
+def _shut_down() -> None:
+    global _ctx
+    with _lock:
+        context, _ctx = _ctx, None
+    if context is not None:
+        context.driver.close()
+
+
+def _forget_parent() -> None:
+    global _ctx, _lock
+    _ctx, _lock = None, threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget_parent)
+
+
+def reset() -> None:
+    """Closes the worker, so that `init` can be called again."""
+    gc.collect()
+    still_open = [repr(item) for item in (_ctx.open_objects if _ctx else ()) if not item.closed]
+    if still_open:
+        raise UCXError(f"close these before ucxx.reset(): {', '.join(sorted(still_open))}")
+    _shut_down()
+
+
+def get_config() -> dict[str, str]:
+    """The settings in force or, before `init`, those that it would use."""
+    if _ctx is None:
+        return libucxx.UCXConfig(effective_options({}, False)).get()
+    return _ctx.context.get_config()
+
+
+def get_ucx_version() -> tuple[int, int, int]:
+    return libucxx.get_ucx_version()
+
+
+def get_ucp_context_info() -> str:
+    return _get_ctx().context.info
+
+
+def get_ucp_worker_info() -> str:
+    return _get_ctx().worker.info
+
+
+def get_active_transports() -> set[str]:
+    return set(re.findall(r"flags -- (\w+)/", get_ucp_context_info()))
+
+
+def get_ucp_worker() -> int:
+    """The `ucp_worker_h`, which belongs to the library inside this package."""
+    return _get_ctx().worker.handle
+
+
+def progress() -> bool:
+    return _get_ctx().worker.progress()
+
+
+def continuous_ucx_progress(event_loop: asyncio.AbstractEventLoop | None = None) -> None:
+    """Has the loop make progress from now on, as any operation in it would."""
+    _get_ctx().continuous_ucx_progress(event_loop)
+
+
+def stop_notifier_thread() -> None:
+    """For programs that call it. Futures are resolved by whoever makes progress."""
+
+
+def get_address(ifname: str | None = None, use_ipv6: bool = False) -> str:
+    """An IP address of `ifname`, of UCXPY_IFNAME, or else of the best device that is up."""
+    ifname = ifname or os.environ.get("UCXPY_IFNAME", "").strip() or None
+    family = socket.AF_INET6 if use_ipv6 else socket.AF_INET
+    up = {name for name, state in psutil.net_if_stats().items() if state.isup}
+    found = [
+        (name, ipaddress.ip_address(entry.address))
+        for name, entries in psutil.net_if_addrs().items()
+        for entry in entries
+        if entry.family == family and (name == ifname if ifname else name in up)
+    ]
+    if not found:
+        raise UCXNoDeviceError(
+            f"{ifname or 'this host'} has no {'IPv6' if use_ipv6 else 'IPv4'} address; "
+            f"the devices are {', '.join(sorted(up))}"
+        )
+    _, best = min(
+        found,
+        key=lambda item: (
+            item[1].is_link_local,
+            item[1].is_loopback,
+            item[0].startswith(("docker", "br-", "virbr", "veth")),
+            not item[0].startswith("ib"),
+        ),
+    )
+    return str(best)
+
+
+def get_worker_address() -> libucxx.UCXAddress:
+    return _get_ctx().worker.get_address()
+
+
+def get_ucx_address_from_buffer(buffer: "ReadableBuffer") -> libucxx.UCXAddress:
+    return libucxx.UCXAddress(buffer)
+
+
+def create_listener(
+    callback_func: Callable[[Endpoint], object],
+    port: int | None = None,
+    endpoint_error_handling: bool = True,
+    connect_timeout: float | None = None,
+    *,
+    ip: str = "0.0.0.0",
+) -> Listener:
+    """The callback may be a coroutine function. Errors are always handled. `ip="::"` adds IPv6."""
+    context = _get_ctx()
+    return Listener(
+        context, callback_func, ip, port or 0, connect_timeout or context.connect_timeout
+    )
+
+
+async def create_endpoint(
+    ip_address: str,
+    port: int,
+    endpoint_error_handling: bool = True,
+    connect_timeout: float | None = None,
+) -> Endpoint:
+    context = _get_ctx()
+    return await _listener.connect(
+        context, ip_address, port, connect_timeout or context.connect_timeout
+    )
+
+
+async def create_endpoint_from_worker_address(
+    address: libucxx.UCXAddress, endpoint_error_handling: bool = True
+) -> Endpoint:
+    return _get_ctx().connect_to_worker(address)
+
+
+async def recv(buffer: object, tag: Hashable) -> int:
+    """Receives what any peer has sent with `force_tag`. Returns the message's length."""
+    request = await _get_ctx().mailbox.receive(as_array(buffer), _tags.forced(tag))
+    return request.length
