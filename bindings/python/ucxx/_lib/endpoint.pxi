@@ -11,7 +11,8 @@ cdef bytes pack_socket_address(str host, port):
     if address.version == 4:
         return struct.pack("H", socket.AF_INET) + struct.pack("!H4s8x", port, address.packed)
     scope = socket.getaddrinfo(host, port, socket.AF_INET6)[0][4][3] if address.scope_id else 0
-    return struct.pack("H22sI", socket.AF_INET6, struct.pack("!H4x16s", port, address.packed), scope)
+    big_endian_part = struct.pack("!H4x16s", port, address.packed)
+    return struct.pack("H22sI", socket.AF_INET6, big_endian_part, scope)
 
 
 cdef object unpack_socket_address(sockaddr_storage *address):
