@@ -1,7 +1,9 @@
 """Turns Dask's settings into the library's."""
 
+import atexit
 import logging
 import os
+import sys
 import threading
 from typing import Any
 
@@ -37,11 +39,19 @@ def library_options() -> dict[str, object]:
     return {name: value for name, value in options.items() if f"UCX_{name}" not in os.environ}
 
 
+@atexit.register
+def _shut_down() -> None:
+    """Registered while `distributed` is imported, so it runs after that has closed its clusters."""
+    if "ucxx" in sys.modules:
+        sys.modules["ucxx"].core._shut_down()
+
+
 def initialise() -> None:
     """Leaves ucxx as it is if the program has initialised it."""
     import ucxx
     from ucxx._cuda_context import ensure_cuda_context
 
+    atexit.unregister(ucxx.core._shut_down)
     with _lock:
         if ucxx.core._ctx is not None:
             return

@@ -56,6 +56,19 @@ def test_a_cluster_shuffles_rechunks_and_ends_with_no_traceback():
     assert "Traceback" not in result.stderr and result.returncode == 0, result.stderr
 
 
+def test_a_cluster_that_is_left_open_ends_with_no_traceback(python):
+    process = python(
+        """
+        from distributed import Client, LocalCluster
+        options = dict(host="127.0.0.1", n_workers=1, dashboard_address=None)
+        client = Client(LocalCluster(protocol="ucx", **options))
+        print(client.submit(sum, [1, 2]).result())
+        """
+    )
+    output, log = process.communicate(timeout=STUCK)
+    assert output == "3\n" and "Traceback" not in log, log
+
+
 def test_a_killed_workers_tasks_are_rerun():
     def produce(index):
         time.sleep(0.02)

@@ -1,6 +1,8 @@
 """Cancelling, closing, dying and exiting."""
 
 import asyncio
+import functools
+import gc
 import random
 import signal
 
@@ -8,12 +10,91 @@ import pytest
 import ucxx
 from conftest import STUCK, until
 from ucxx import exceptions
+from ucxx._lib.arr import Array
 
 
 async def cancel(task):
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
+
+
+def send_without_yielding(client, *messages):
+    """They are matched before any task runs again."""
+    for message in messages:
+        client._ep.tag_send(message, client._send_tag(None, False))
+    for _ in range(100):
+        ucxx.progress()
+
+
+@pytest.mark.parametrize("cancelled", [1, 3])
+@pytest.mark.parametrize("way", ["obj", "am"])
+async def test_cancellation_keeps_the_order(pair, way, cancelled):
+    client, server = await pair()
+    receive = server.am_recv if way == "am" else server.recv_obj
+    tasks = [asyncio.create_task(receive()) for _ in range(cancelled)]
+    await asyncio.sleep(0)
+    for message in (b"1", b"2", b"3"):
+        if way == "am":
+            client._ep.am_send(message)
+        else:
+            ucxx._frames.post(client._ep, [Array(message)], client._send_tag(None, False), 0)
+    send_without_yielding(client)
+    for task in tasks:
+        task.cancel()
+    assert [bytes(await receive()) for _ in range(3)] == [b"1", b"2", b"3"]
+
+
+async def test_a_cancelled_receives_buffer_may_be_reused_for_another_tag(pair):
+    client, server = await pair()
+    buffer, other = bytearray(32 << 20), bytearray(32 << 20)
+    first, second = b"1" * len(buffer), b"2" * len(buffer)
+    sends = asyncio.gather(client.send(first, tag=1), client.send(second, tag=2))
+    await until(lambda: server.tag_probe(2))
+    task = asyncio.create_task(server.recv(buffer, tag=1))
+    await asyncio.sleep(0)
+    await cancel(task)
+    await server.recv(buffer, tag=2)
+    await server.recv(other, tag=1)
+    await sends
+    assert (other == first, buffer == second) == (True, True)
+
+
+@pytest.mark.parametrize("is_aborted", [True, False])
+async def test_an_endpoints_unread_messages_go_with_it(pair, is_aborted):
+    client, server = await pair()
+    await client.send_obj(bytes(7000))
+    await client.send(b"unread", tag="t")
+    await until(functools.partial(server.tag_probe, "t"))
+    if is_aborted:
+        server.abort()
+    del server
+    await until(lambda: gc.collect() >= 0 and client.closed)
+    assert "unexpected: 0 bytes" in ucxx.get_ucp_worker_info()
+
+
+async def test_a_handler_outlives_its_listener():
+    async def echo(ep):
+        await ep.am_send(await ep.am_recv())
+
+    listener = ucxx.create_listener(echo, ip="127.0.0.1")
+    ep = await ucxx.create_endpoint(listener.ip, listener.port)
+    await asyncio.sleep(0)
+    del listener
+    gc.collect()
+    await ep.am_send(b"alive")
+    assert bytes(await ep.am_recv()) == b"alive"
+
+
+async def test_a_probe_of_an_earlier_worker_is_refused(pair):
+    client, server = await pair()
+    await client.send(b"stale")
+    await until(server.tag_probe)
+    probed = server.tag_probe(remove=True)
+    ucxx.core._shut_down()
+    _client, server = await pair()
+    with pytest.raises(ValueError, match="another worker"):
+        await server.recv_with_handle(bytearray(5), probed)
 
 
 @pytest.mark.parametrize("way", ["plain", "frames", "am"])
@@ -59,10 +140,8 @@ async def test_a_cancelled_tasks_message_goes_to_a_receive_that_is_already_waiti
         asyncio.create_task(server.recv(bytearray(4))),
         asyncio.create_task(server.recv(got)),
     )
-    await until(lambda: len(server._mailbox._waiting) == 2)
-    client._ep.tag_send(b"only", client._send_key)
-    while not any(request.completed for request in server._mailbox._waiting):
-        ucxx.progress()
+    await asyncio.sleep(0)
+    send_without_yielding(client, b"only")
     await cancel(first)
     assert await second == 4 and got == b"only"
 

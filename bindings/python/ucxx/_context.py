@@ -17,6 +17,8 @@ from ucxx.exceptions import UCXConfigError
 
 # Where Python's defaults differ from the C library's.
 DEFAULT_OPTIONS = {"RNDV_THRESH": "8192"}
+# Programs for ucxx pass these, which concern GPU memory and RDMA rails; there are none to tune.
+IDLE_OPTIONS = {"MEMTYPE_CACHE", "MAX_RNDV_RAILS", "RNDV_FRAG_MEM_TYPE", "CUDA_COPY_MAX_REG_RATIO"}
 DEFAULT_MAX_FRAMES = 1 << 20
 DEFAULT_CONNECT_TIMEOUT = 5.0
 
@@ -55,7 +57,7 @@ def effective_options(
         for name, value in options.items()
         if not (env_takes_precedence and f"UCX_{name.upper()}" in os.environ)
     }
-    return {**defaults, **given}
+    return {name: value for name, value in (defaults | given).items() if name not in IDLE_OPTIONS}
 
 
 class ApplicationContext:
@@ -82,7 +84,8 @@ class ApplicationContext:
             max_message_size, "UCXPY_MAX_MESSAGE_SIZE", _count, libucxx.DEFAULT_MAX_MESSAGE_SIZE
         )
         self.driver = Driver(self.worker, self.progress_mode)
-        self.mailbox = Mailbox(self.worker, self.worker, self.driver)
+        self.mailbox = Mailbox(self.worker, self.driver)
+        self.tasks: set[asyncio.Task[None]] = set()
         self.open_objects: weakref.WeakSet[Endpoint | Listener] = weakref.WeakSet()
         self._uid = self.worker.get_address().worker_uid
         self._endpoints_to: collections.Counter[int] = collections.Counter()
@@ -97,8 +100,8 @@ class ApplicationContext:
         return Endpoint(
             endpoint,
             self,
-            _tags.digest((self._uid, peer, number)),
-            _tags.digest((peer, self._uid, number)),
+            _tags.agreed_key((self._uid, peer, number)),
+            _tags.agreed_key((peer, self._uid, number)),
         )
 
     def continuous_ucx_progress(self, event_loop: asyncio.AbstractEventLoop | None = None) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ucxx import _frames, _tags
 from ucxx._lib.arr import Array
 from ucxx._lib.libucxx import UCXEndpoint, UCXRequest
-from ucxx._mailbox import Mailbox, ProbeResult
+from ucxx._mailbox import ProbeResult
 from ucxx.exceptions import UCXCloseError, UCXError, UCXIOError
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Endpoint:
         self._ep = endpoint
         self._ctx = context
         self._driver = context.driver
-        self._mailbox = Mailbox(endpoint, context.worker, context.driver)
+        self._mailbox = context.mailbox
         self._send_key = send_key
         self._receive_key = receive_key
         self._unfinished: dict[UCXRequest, _frames.Incoming] = {}
@@ -49,6 +49,9 @@ class Endpoint:
             "" if self._ep.remote_address is None else " to {}:{}".format(*self._ep.remote_address)
         )
         return f"<Endpoint {self.uid:#x}{peer}{', closed' if self.closed else ''}>"
+
+    def __del__(self) -> None:
+        self.abort()
 
     async def __aenter__(self) -> Self:
         return self
@@ -92,14 +95,14 @@ class Endpoint:
     def _send_tag(self, tag: Hashable, force_tag: bool) -> int:
         if force_tag:
             return _tags.forced(tag)
-        return self._send_key if tag is None else self._send_key ^ _tags.digest(tag)
+        return self._send_key | (_tags.DEFAULT if tag is None else _tags.private(tag))
 
     def _receive_tag(self, tag: Hashable, force_tag: bool) -> int:
         if self._is_aborted:
             raise UCXCloseError(f"endpoint {self.uid:#x} is closed")
         if force_tag:
             return _tags.forced(tag)
-        return self._receive_key if tag is None else self._receive_key ^ _tags.digest(tag)
+        return self._receive_key | (_tags.DEFAULT if tag is None else _tags.private(tag))
 
     def _count_receive(self) -> None:
         self._received += 1
@@ -124,7 +127,9 @@ class Endpoint:
         If the task is cancelled after a message has matched, that message still arrives in the
         buffer, and is then copied to the next receive. Till then only a receive may reuse it.
         """
-        request = await self._mailbox.receive(as_array(buffer), self._receive_tag(tag, force_tag))
+        request = await self._mailbox.receive(
+            self._ep, as_array(buffer), self._receive_tag(tag, force_tag)
+        )
         self._count_receive()
         return request.length
 
@@ -133,15 +138,18 @@ class Endpoint:
     ) -> None:
         """If the task is cancelled, the message is still sent."""
         arrays = [as_array(buffer) for buffer in buffers]
-        for request in _frames.post(self._ep, arrays, self._send_tag(tag, force_tag)):
+        for request in _frames.post(
+            self._ep, arrays, self._send_tag(tag, force_tag), self._send_key
+        ):
             await self._driver.wait(request)
             request.check_error()
 
     async def _receive_frames(self, tag: int, allocate: _frames.Allocator) -> list[Any]:
         buffer = bytearray(_frames.HEAD_ROOM)
         array = Array(buffer)
-        request = await self._mailbox.receive(array, tag)
+        request = await self._mailbox.receive(self._ep, array, tag)
         head = memoryview(buffer)[: request.length]
+        self._mailbox.hold((tag,), request)
         try:
             incoming = self._unfinished.pop(request, None) or _frames.Incoming(
                 self._ep, head, self._ctx.max_frames, self._ctx.worker.max_message_size
@@ -152,8 +160,11 @@ class Endpoint:
             self._mailbox.put_back(request, array, tag)
             raise
         except Exception:
-            self.abort()  # the rest of the message would hold up its sender for ever
+            if self.alive:
+                self.abort()  # the rest of the message would hold up its sender for ever
             raise
+        finally:
+            self._mailbox.let_go((tag,), request)
         self._count_receive()
         return frames
 
@@ -176,13 +187,18 @@ class Endpoint:
         await self._finish_send(self._ep.am_send(buffer))
 
     async def am_recv(self) -> NDArray[uint8]:
+        if self._mailbox.is_being_put_back(self._ep):
+            await asyncio.sleep(0)
         request = self._ep.am_recv()
+        self._mailbox.hold(self._ep, request)
         try:
             await self._driver.wait(request)
         except asyncio.CancelledError:
             if not request.cancel():
                 self._ep.am_put_back(request)
             raise
+        finally:
+            self._mailbox.let_go(self._ep, request)
         request.check_error()
         self._count_receive()
         return request.recv_buffer
@@ -214,7 +230,7 @@ class Endpoint:
             return
         self._is_aborted = True
         self._ep.close()
-        self._ctx.worker.tag_discard(self._receive_key)
+        self._mailbox.discard(self._receive_key, _tags.KEY_MASK)
 
     def close_after_n_recv(self, n: int, count_from_ep_creation: bool = False) -> None:
         if self._close_after is not None:

@@ -1,17 +1,17 @@
 """Several buffers, whose sizes the receiver does not know, as one message.
 
 A head goes on the caller's tag. The table of sizes and the small frames are packed together, inside
-the head if they fit. What does not fit, and each large frame, follows on a random tag that the head
+the head if they fit. What does not fit, and each large frame, follows on a fresh tag that the head
 names, so that concurrent messages cannot mix.
 """
 
-import os
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
 
+from ucxx import _tags
 from ucxx._driver import Driver
 from ucxx._lib.arr import Array
 from ucxx._lib.libucxx import UCXEndpoint, UCXRequest
@@ -26,7 +26,7 @@ ALIGNMENT = 8
 Allocator = Callable[[int], Any]
 
 
-def post(endpoint: UCXEndpoint, arrays: Sequence[Array], tag: int) -> list[UCXRequest]:
+def post(endpoint: UCXEndpoint, arrays: Sequence[Array], tag: int, key: int) -> list[UCXRequest]:
     sizes = [array.nbytes for array in arrays]
     parts = [struct.pack(f"<{len(sizes)}Q", *sizes)]
     rest: list[object] = []
@@ -40,7 +40,7 @@ def post(endpoint: UCXEndpoint, arrays: Sequence[Array], tag: int) -> list[UCXRe
     fits = HEAD.size + len(packed) <= HEAD_ROOM
     if not fits:
         rest.insert(0, packed)
-    rest_tag = int.from_bytes(os.urandom(8)) if rest else 0
+    rest_tag = key | _tags.new_rest() if rest else 0
     head = HEAD.pack(MAGIC, len(sizes), len(packed), rest_tag)
     requests = [endpoint.tag_send(head + packed if fits else head, tag)]
     return requests + [endpoint.tag_send(part, rest_tag) for part in rest]

@@ -5,13 +5,13 @@ import inspect
 import ipaddress
 import logging
 import math
-import os
 import socket
 import struct
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
+from ucxx import _tags
 from ucxx._endpoint import Endpoint
 from ucxx._lib.libucxx import UCXEndpoint, UCXListener
 from ucxx.exceptions import UCXError, UCXIOError, UCXTimedOutError, UCXUnreachableError
@@ -26,7 +26,7 @@ GREETING = struct.Struct("<4sQ")  # magic, the key of the tags that the sender r
 
 
 async def _greet(context: "ApplicationContext", endpoint: UCXEndpoint, timeout: float) -> Endpoint:
-    receive_key = int.from_bytes(os.urandom(8))
+    receive_key = _tags.new_key()
     answer = bytearray(GREETING.size)
     try:
         async with asyncio.timeout(None if math.isinf(timeout) else timeout):
@@ -120,6 +120,8 @@ class Listener:
         task = self._loop.create_task(self._serve(endpoint))
         self._clients.add(task)
         task.add_done_callback(self._clients.discard)
+        self._ctx.tasks.add(task)  # it outlives the listener
+        task.add_done_callback(self._ctx.tasks.discard)
 
     async def _serve(self, endpoint: UCXEndpoint) -> None:
         try:

@@ -1,14 +1,49 @@
-"""Turns any hashable into 64 bits that are the same in every process, which `hash` is not."""
+"""Turns any hashable into a number that is the same in every process, which `hash` is not.
+
+A private tag has its receiving endpoint's key in the high half. In the low half are a small number
+as it is, the default tag, the tag of the rest of a multi-frame message, or a digest.
+"""
 
 import dataclasses
 import enum
 import functools
 import hashlib
+import itertools
 import numbers
 import operator
+import secrets
 from collections.abc import Hashable
 
 from ucxx.types import Tag
+
+KEY_MASK = 0xFFFF_FFFF << 32
+DEFAULT = 1 << 30
+_DIGESTS = 1 << 31
+
+_keys = itertools.count(secrets.randbits(31))
+_rests = itertools.count()
+
+
+def new_key() -> int:
+    """Unlike any other in this process, and never 0, where forced tags usually are."""
+    return (next(_keys) % (_DIGESTS - 1) + 1) << 32
+
+
+def agreed_key(description: Hashable) -> int:
+    """A key that two processes work out alike without a greeting."""
+    return digest(description) & KEY_MASK | 1 << 63
+
+
+def new_rest() -> int:
+    return DEFAULT + 1 + next(_rests) % (DEFAULT - 1)
+
+
+@functools.lru_cache(maxsize=1024)
+def private(tag: Hashable) -> int:
+    text = _describe(tag)
+    return (
+        int(text) if text.isdecimal() and int(text) < DEFAULT else _DIGESTS | digest(tag) % _DIGESTS
+    )
 
 
 def _describe(value: object) -> str:

@@ -195,5 +195,6 @@ async def create_endpoint_from_worker_address(
 
 async def recv(buffer: object, tag: Hashable) -> int:
     """Receives what any peer has sent with `force_tag`. Returns the message's length."""
-    request = await _get_ctx().mailbox.receive(as_array(buffer), _tags.forced(tag))
+    context = _get_ctx()
+    request = await context.mailbox.receive(context.worker, as_array(buffer), _tags.forced(tag))
     return request.length

@@ -1,6 +1,11 @@
 from libc.stdint cimport uintptr_t
 
 
+# Below this, handing the GIL over could cost more than the copy takes.
+cdef enum:
+    LONG_COPY = 65536
+
+
 cdef class Array:
     cdef Py_buffer _view
     cdef object _capsule

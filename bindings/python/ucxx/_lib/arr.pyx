@@ -39,6 +39,14 @@ cdef enum:
     DL_IS_COPY = 2
 
 
+cdef void move(void *target, void *source, size_t length) noexcept:
+    if length >= LONG_COPY:
+        with nogil:
+            memmove(target, source, length)
+    elif length > 0:
+        memmove(target, source, length)
+
+
 cdef class Array:
     def __cinit__(self, obj):
         self.obj = obj
@@ -112,8 +120,11 @@ cdef class Array:
 
     def read(self, size_t length):
         """A copy of the first bytes."""
-        length = min(length, <size_t>self._view.len)
-        return PyBytes_FromStringAndSize(<char *>self.bytes_to_send(), length)
+        cdef void *start = self.bytes_to_send()
+        cdef bytes copy = PyBytes_FromStringAndSize(NULL, min(length, <size_t>self._view.len))
+
+        move(<char *>copy, start, len(copy))
+        return copy
 
     def write(self, data):
         """Copies as much of `data` as fits."""
@@ -121,8 +132,7 @@ cdef class Array:
         cdef void *start = source.bytes_to_send()
         cdef void *target = self.bytes_to_fill()
 
-        with nogil:
-            memmove(target, start, min(source._view.len, self._view.len))
+        move(target, start, min(source._view.len, self._view.len))
 
     @property
     def nbytes(self):

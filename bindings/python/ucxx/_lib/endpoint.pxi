@@ -49,9 +49,10 @@ cdef class UCXEndpoint:
         self._worker = worker
         self._requests = set()
         self._readers = collections.deque()
-        params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLER
+        params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_USER_DATA
         params.err_handler.cb = <void *>on_endpoint_failed
         params.err_handler.arg = register(self)
+        params.user_data = params.err_handler.arg
         self._inbox = collections.deque()
         status = ucp_ep_create(worker._handle, params, &self._handle)
         if status == UCS_OK:
@@ -60,7 +61,7 @@ cdef class UCXEndpoint:
             if ucp_ep_query(self._handle, &attr) == UCS_OK:
                 self.remote_address = unpack_socket_address(&attr.remote_sockaddr)
                 self.local_address = unpack_socket_address(&attr.local_sockaddr)
-            worker._endpoints[self.handle] = self
+            worker._endpoints[self.handle] = weakref.ref(self)
             for request in worker._early_messages.pop(self.handle, ()):
                 self._inbox.append(request)
                 request.add_done_callback(self._match_active_messages)
@@ -108,6 +109,7 @@ cdef class UCXEndpoint:
 
         self._handle = NULL
         if handle != NULL and self._worker.is_usable():
+            self._worker._endpoints.pop(self.handle, None)
             param.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS
             param.flags = UCP_EP_CLOSE_FLAG_FORCE
             result = ucp_ep_close_nbx(handle, &param)
@@ -134,7 +136,6 @@ cdef class UCXEndpoint:
     def close(self):
         """Ends the connection. Operations that have not completed are cancelled."""
         if self._handle != NULL:
-            self._worker._endpoints.pop(self.handle, None)
             self.release()
             self._inbox.clear()
             self.end_waiting()
@@ -209,12 +210,13 @@ cdef class UCXEndpoint:
         """The request's `recv_buffer` gets the next active message."""
         reader = self.request(AM_RECEIVE)
         self._readers.append(reader)
+        self._worker._requests.add(reader)
         self._match_active_messages(None)
         return reader
 
     def am_put_back(self, UCXRequest request not None):
         """Gives the message of a completed am_recv to the next one."""
-        self._inbox.appendleft(request)
+        bisect.insort(self._inbox, request, key=operator.attrgetter("number"))
         self._match_active_messages(None)
 
     def _match_active_messages(self, _):
@@ -228,6 +230,7 @@ cdef class UCXEndpoint:
                 message = self._inbox.popleft()
                 reader.recv_buffer = message.recv_buffer
                 reader._error = message._error
+                reader.number = message.number
                 reader.finish(message._status, 0, message._info.length)
             elif not self._inbox and not self.alive:
                 reader.withdraw()

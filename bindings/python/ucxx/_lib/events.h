@@ -29,6 +29,7 @@ typedef struct event {
     void *handle;    /* UCP's request, client or data; or the text of a line, to be freed */
     uint64_t number; /* the sender's tag, or the handle of an active message's endpoint */
     size_t length;
+    void *endpoint; /* the serial number of an active message's; NULL if there is none yet */
 } event_t;
 
 static pthread_mutex_t queue_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -78,39 +79,44 @@ static inline void forget_events(void)
 
 static inline void on_sent(void *request, ucs_status_t status, void *owner)
 {
-    push_event((event_t){NULL, REQUEST_DONE, status, owner, request, 0, 0});
+    push_event((event_t){NULL, REQUEST_DONE, status, owner, request, 0, 0, NULL});
 }
 
 static inline void on_tag_received(void *request, ucs_status_t status,
                                    const ucp_tag_recv_info_t *info, void *owner)
 {
-    push_event(
-        (event_t){NULL, REQUEST_DONE, status, owner, request, info->sender_tag, info->length});
+    push_event((event_t){NULL, REQUEST_DONE, status, owner, request, info->sender_tag, info->length,
+                         NULL});
 }
 
 static inline void on_bytes_received(void *request, ucs_status_t status, size_t length, void *owner)
 {
-    push_event((event_t){NULL, REQUEST_DONE, status, owner, request, 0, length});
+    push_event((event_t){NULL, REQUEST_DONE, status, owner, request, 0, length, NULL});
 }
 
 static inline void on_endpoint_failed(void *owner, ucp_ep_h ep, ucs_status_t status)
 {
-    push_event((event_t){NULL, ENDPOINT_FAILED, status, owner, ep, 0, 0});
+    push_event((event_t){NULL, ENDPOINT_FAILED, status, owner, ep, 0, 0, NULL});
 }
 
 static inline void on_client_arrived(ucp_conn_request_h request, void *owner)
 {
-    push_event((event_t){NULL, CLIENT_ARRIVED, UCS_OK, owner, request, 0, 0});
+    push_event((event_t){NULL, CLIENT_ARRIVED, UCS_OK, owner, request, 0, 0, NULL});
 }
 
 static inline ucs_status_t on_active_message(void *owner, const void *header, size_t header_length,
                                              void *data, size_t length,
                                              const ucp_am_recv_param_t *param)
 {
+    ucp_ep_attr_t attr = {.field_mask = UCP_EP_ATTR_FIELD_USER_DATA};
+
     (void)header;
     (void)header_length;
-    push_event(
-        (event_t){NULL, AM_ARRIVED, UCS_OK, owner, data, (uintptr_t)param->reply_ep, length});
+    if (param->reply_ep != NULL) {
+        ucp_ep_query(param->reply_ep, &attr);
+    }
+    push_event((event_t){NULL, AM_ARRIVED, UCS_OK, owner, data, (uintptr_t)param->reply_ep, length,
+                         attr.user_data});
     return UCS_INPROGRESS;
 }
 
@@ -119,7 +125,7 @@ static inline void on_line(ucs_log_level_t level, const char *text)
     char *copy = strdup(text);
 
     if (copy != NULL) {
-        push_event((event_t){NULL, LINE_LOGGED, (int)level, NULL, copy, 0, 0});
+        push_event((event_t){NULL, LINE_LOGGED, (int)level, NULL, copy, 0, 0, NULL});
     }
 }
 

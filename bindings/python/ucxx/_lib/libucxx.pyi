@@ -53,6 +53,7 @@ class UCXRequest:
     completed: bool
     cancelled: bool
     status: int
+    number: int
     length: int
     sender_tag: UCXXTag
     recv_buffer: NDArray[uint8]
@@ -112,7 +113,7 @@ class UCXWorker:
     def tag_probe(
         self, tag: UCXXTag | int, tag_mask: UCXXTagMask | int = ..., remove: bool = False
     ) -> TagProbeResult: ...
-    def tag_discard(self, tag: UCXXTag | int) -> None: ...
+    def tag_discard(self, tag: UCXXTag | int, tag_mask: UCXXTagMask | int) -> None: ...
     def tag_recv_with_handle(self, arr: object, probe_result: TagProbeResult) -> UCXRequest: ...
 
 class UCXEndpoint:

@@ -11,16 +11,18 @@ from libc.stdlib cimport free
 from posix.stdio cimport open_memstream
 from posix.unistd cimport getpid
 
-from ucxx._lib.arr cimport Array
+from ucxx._lib.arr cimport LONG_COPY, Array
 from ucxx._lib.ucp cimport *
 
 import asyncio
+import bisect
 import collections
 import enum
 import functools
 import ipaddress
 import itertools
 import logging
+import operator
 import os
 import re
 import socket
@@ -39,14 +41,20 @@ cdef list LOG_LEVELS = [logging.CRITICAL, logging.ERROR, logging.WARNING] + [log
 LOG_LEVELS += [logging.DEBUG] * 8 + [logging.WARNING]
 
 # An event names its endpoint, listener or worker by number, because that may be gone by then.
-cdef object owners = weakref.WeakValueDictionary()
+# Looking one up runs no bytecode, so no other thread can handle a later event in between.
+cdef dict owners = {}
 cdef object serial_numbers = itertools.count(1)
 
 
 cdef void *register(owner) except NULL:
     serial = next(serial_numbers)
-    owners[serial] = owner
+    owners[serial] = weakref.ref(owner, functools.partial(owners.pop, serial))
     return <void *><uintptr_t>serial
+
+
+cdef look_up(dict references, uintptr_t key):
+    reference = references.get(key)
+    return None if reference is None else reference()
 
 
 cdef call_safely(callback, tuple arguments):
@@ -72,13 +80,13 @@ cdef int handle_events(list errors=None) except -1:
             else:
                 logger.log(LOG_LEVELS[event.status], "%s", text)
         else:
-            owner = owners.get(<uintptr_t>event.owner)
+            owner = look_up(owners, <uintptr_t>event.owner)
             if event.kind == CLIENT_ARRIVED:
                 offer_client(owner, <ucp_conn_request *>event.handle)
             elif owner is not None and event.kind == ENDPOINT_FAILED:
                 (<UCXEndpoint>owner).fail(<ucs_status_t>event.status)
             elif owner is not None:
-                (<UCXWorker>owner).take_active_message(event.number, event.handle, event.length)
+                (<UCXWorker>owner).take_active_message(&event)
     return 0
 
 

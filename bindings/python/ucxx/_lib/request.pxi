@@ -1,7 +1,5 @@
 # Tags and requests.
 
-# Below this, handing the GIL over could cost more than the copy takes.
-cdef size_t LONG_COPY = 64 * 1024
 cdef uint64_t FULL_MASK = <uint64_t>-1
 
 
@@ -62,6 +60,7 @@ cdef class UCXRequest:
     cdef bint _is_long
     cdef bint _is_cancelled
     cdef readonly object recv_buffer
+    cdef readonly uint64_t number  # grows with each request of its worker
 
     @staticmethod
     cdef UCXRequest make(UCXWorker worker, UCXEndpoint endpoint, operation_t operation):
@@ -71,6 +70,8 @@ cdef class UCXRequest:
         request._endpoint = endpoint
         request._operation = operation
         request._status = UCS_INPROGRESS
+        request.number = worker._request_count
+        worker._request_count += 1
         return request
 
     cdef void *call_ucp(
@@ -150,10 +151,10 @@ cdef class UCXRequest:
         self._info.sender_tag = sender_tag
         self._info.length = length
         self._array = None
+        self._worker._requests.discard(self)
         if self._handle != NULL:
             self._handle = NULL
             self._worker._long_requests -= self._is_long
-            self._worker._requests.discard(self)
             if self._endpoint is not None:
                 self._endpoint._requests.discard(self)
         callbacks, self._callbacks = self._callbacks, None
@@ -163,7 +164,8 @@ cdef class UCXRequest:
 
     cdef withdraw(self):
         if self._handle != NULL:
-            ucp_request_cancel(self._worker._handle, self._handle)
+            if self._worker.is_usable():
+                ucp_request_cancel(self._worker._handle, self._handle)
         elif self._status == UCS_INPROGRESS and self._array is None:
             self.finish(UCS_ERR_CANCELED, 0, 0)  # an am_recv that no message has come for
 
@@ -245,6 +247,7 @@ def future_of(UCXRequest request):
 
 @cython.final
 cdef class TagProbeResult:
+    cdef UCXWorker _worker
     cdef ucp_recv_desc *_message
     cdef readonly bint matched
     cdef readonly object sender_tag

@@ -26,7 +26,7 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
         UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, UCP_EP_PARAM_FIELD_SOCK_ADDR
         UCP_EP_PARAM_FIELD_CONN_REQUEST, UCP_EP_PARAM_FIELD_ERR_HANDLER
         UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR, UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR
-        UCP_EP_CLOSE_FLAG_FORCE
+        UCP_EP_PARAM_FIELD_USER_DATA, UCP_EP_CLOSE_FLAG_FORCE
         UCP_LISTENER_PARAM_FIELD_SOCK_ADDR, UCP_LISTENER_PARAM_FIELD_CONN_HANDLER
         UCP_LISTENER_ATTR_FIELD_SOCKADDR
         UCP_OP_ATTR_FIELD_CALLBACK, UCP_OP_ATTR_FIELD_USER_DATA, UCP_OP_ATTR_FIELD_FLAGS
@@ -63,6 +63,7 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
         ucs_sock_addr_t sockaddr
         ucp_conn_request *conn_request
         handler_t err_handler
+        void *user_data
     ctypedef struct ucp_ep_attr_t:
         uint64_t field_mask
         sockaddr_storage local_sockaddr, remote_sockaddr
@@ -145,6 +146,7 @@ cdef extern from "events.h" nogil:
         void *handle
         uint64_t number
         size_t length
+        void *endpoint
     bint pop_event(event_t *event)
     void forget_events()
     bint progress_for(ucp_worker *worker, double patience, double limit)

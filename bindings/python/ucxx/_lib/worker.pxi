@@ -61,8 +61,9 @@ cdef class UCXWorker:
     cdef bint _is_armed
     cdef int _callers  # that are inside the library with the GIL released
     cdef int _long_requests
+    cdef uint64_t _request_count
     cdef set _requests
-    cdef object _endpoints  # by handle
+    cdef dict _endpoints  # weak references, by handle
     cdef dict _early_messages  # active ones, by the handle of an endpoint that is yet to be created
     cdef readonly UCXContext context
     cdef public size_t max_message_size
@@ -78,7 +79,7 @@ cdef class UCXWorker:
         self.max_message_size = DEFAULT_MAX_MESSAGE_SIZE
         self._process = getpid()
         self._requests = set()
-        self._endpoints = weakref.WeakValueDictionary()
+        self._endpoints = {}
         self._early_messages = {}
         params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE
         params.thread_mode = UCS_THREAD_MODE_MULTI
@@ -122,9 +123,11 @@ cdef class UCXWorker:
             ucp_worker_destroy(self._handle)
         self._requests.clear()
         for request in unfinished:
-            (<UCXRequest>request).finish(UCS_ERR_CANCELED, 0, 0)
-        for endpoint in list(self._endpoints.values()):
-            endpoint.close()
+            if not request.completed:
+                (<UCXRequest>request).finish(UCS_ERR_CANCELED, 0, 0)
+        for handle in list(self._endpoints):
+            if (endpoint := look_up(self._endpoints, handle)) is not None:
+                endpoint.close()
         handle_events()
 
     cdef bint advance(self, double patience, double limit) except -1:
@@ -239,6 +242,7 @@ cdef class UCXWorker:
             result.sender_tag = UCXXTag(info.sender_tag)
             result.length = info.length
             result._message = message if remove else NULL
+            result._worker = self
         return result
 
     def tag_recv_with_handle(self, arr, TagProbeResult probe_result not None):
@@ -247,34 +251,46 @@ cdef class UCXWorker:
 
         if message == NULL:
             raise ValueError("the probe removed no message, or that has been received already")
+        if probe_result._worker is not self:
+            raise ValueError("the probe was made on another worker")
         array.bytes_to_fill()
         probe_result._message = NULL
         return UCXRequest.make(self, None, PROBED_RECEIVE).post(array, message)
 
-    def tag_discard(self, tag):
-        """Drops the unread messages of a closed endpoint, which would use up the budget."""
-        while self.is_usable() and (unread := self.tag_probe(tag, remove=True)):
-            self.tag_recv_with_handle(numpy.empty(min(unread.length, LONG_COPY), "u1"), unread)
+    def tag_discard(self, tag, tag_mask):
+        """Drops the messages that have arrived with such a tag."""
+        while self.is_usable() and (unread := self.tag_probe(tag, tag_mask, True)):
+            room = min(unread.length, self.max_message_size)
+            self.tag_recv_with_handle(numpy.empty(room, numpy.uint8), unread)
 
-    cdef take_active_message(self, uintptr_t endpoint_handle, void *data, size_t length):
+    cdef take_active_message(self, event_t *event):
         """Fetches it at once, so that a sender never waits for an am_recv."""
-        cdef UCXEndpoint endpoint = self._endpoints.get(endpoint_handle)
-        cdef UCXRequest request = UCXRequest.make(self, None, AM_RECEIVE)
+        cdef UCXEndpoint endpoint
+        cdef UCXRequest request
+        cdef void *data = event.handle
 
         if not self._is_open:
             return
-        try:
-            if length > self.max_message_size:
-                raise exceptions.over_limit(
-                    length, "bytes", self.max_message_size, "max_message_size"
-                )
-            request.recv_buffer = numpy.empty(length, numpy.uint8)
-        except (exceptions.UCXError, MemoryError) as error:
-            request._error = error
+        if event.endpoint == NULL:
+            endpoint = look_up(self._endpoints, event.number)
+        else:
+            endpoint = look_up(owners, <uintptr_t>event.endpoint)
+            if endpoint is None or endpoint._handle == NULL:
+                ucp_am_data_release(self._handle, data)
+                return
+        request = UCXRequest.make(self, None, AM_RECEIVE)
         if endpoint is not None:
             endpoint._inbox.append(request)
         else:
-            self._early_messages.setdefault(endpoint_handle, []).append(request)
+            self._early_messages.setdefault(event.number, []).append(request)
+        try:
+            if event.length > self.max_message_size:
+                raise exceptions.over_limit(
+                    event.length, "bytes", self.max_message_size, "max_message_size"
+                )
+            request.recv_buffer = numpy.empty(event.length, numpy.uint8)
+        except (exceptions.UCXError, MemoryError) as error:
+            request._error = error
         if request._error is None:
             request.post(Array(request.recv_buffer), data)
         else:
