@@ -44,9 +44,7 @@ static void post_marker(ucp_ep_h ep, ucp_request_t *request,
 {
     ucp_ep_adopt(ep, &ep->operations, request);
     ucp_send_post(request, UCP_QUEUE_SENDS, step);
-    if (ep->open != NULL && ep->open->transport->push != NULL) {
-        ep->open->transport->push(ep->open);
-    }
+    ucp_send_push(ep);
 }
 
 static void on_flushed_for_close(void *marker, ucs_status_t status, void *ep)

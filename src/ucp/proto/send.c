@@ -139,10 +139,9 @@ static ucs_status_t step_control(ucp_request_t *request)
     return ucp_step_result(send_header(request->ep, request->control.header));
 }
 
-/* The caller may never call progress again, and the peer may be waiting for this. */
-static void push(ucp_ep_h ep)
+void ucp_send_push(ucp_ep_h ep)
 {
-    if (ep->open->transport->push != NULL) {
+    if (ep->open != NULL && ep->open->transport->push != NULL) {
         ep->open->transport->push(ep->open);
     }
 }
@@ -158,7 +157,7 @@ void ucp_send_control(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header)
         ucs_status_t status = send_header(ep, header);
 
         if (status == UCS_INPROGRESS && !ep->worker->is_dispatching) {
-            push(ep);
+            ucp_send_push(ep);
         }
         if (status != UCS_ERR_NO_RESOURCE) {
             return;
@@ -238,7 +237,7 @@ ucs_status_ptr_t ucp_send_return_gathered(ucp_ep_h ep, const ucp_request_param_t
     ucp_request_t *request;
 
     if (ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
-        push(ep);
+        ucp_send_push(ep);
         return ucp_request_skip(ep->worker, param);
     }
     request = ucp_request_start(ep->worker, param, UCP_REQUEST_SEND);

@@ -15,6 +15,9 @@ void ucp_send_post(ucp_request_t *request, ucp_queue_t queue,
 void ucp_send_control(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header);
 void ucp_send_done(ucp_ep_h ep, uint64_t id, ucs_status_t status, uint64_t value);
 
+/* Writes what the transport has gathered: progress may never be called again. */
+void ucp_send_push(ucp_ep_h ep);
+
 /* Sends what waits. May run callbacks, so the worker must be dispatching. */
 void ucp_send_resume(ucp_ep_h ep);
 /* Only completes what the transport has let go of. */

@@ -188,9 +188,7 @@ static void say_once(ucp_ep_h ep, unsigned flag, ucp_message_id_t id)
     if (ep->open != NULL && !(ep->flags & flag)) {
         ep->flags |= flag;
         ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_NO_HEADER(id));
-        if (ep->open != NULL && ep->open->transport->push != NULL) {
-            ep->open->transport->push(ep->open);
-        }
+        ucp_send_push(ep);
     }
 }
 
