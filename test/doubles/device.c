@@ -1,0 +1,133 @@
+/*
+ * The verbs double, a library to preload in tests: it aborts on what real cards refuse and
+ * Soft-RoCE forgives, and it plays DC on RC queue pairs.
+ *
+ *   VERBS_DOUBLE_DC=y           offers DC
+ *   VERBS_DOUBLE_MAX_MSG=bytes  lowers max_msg_sz; a queue pair takes it on when it enters INIT
+ *   VERBS_DOUBLE_TRACE=file     logs address handles, transitions, registrations, DCIs and DCTs
+ *
+ * This file takes over each context, and covers ports, registrations and address handles.
+ */
+#include "objects.h"
+
+#include <stdlib.h>
+
+static struct table address_handles;
+
+static void lower_max_message(struct ibv_port_attr *attr)
+{
+    const char *text = getenv("VERBS_DOUBLE_MAX_MSG");
+    char *end;
+
+    if (text == NULL || *text == '\0') {
+        return;
+    }
+    long long limit = strtoll(text, &end, 10);
+    if (*end != '\0' || limit <= 0) {
+        refuse("VERBS_DOUBLE_MAX_MSG=%s is not a positive number of bytes", text);
+    }
+    if (limit < attr->max_msg_sz) {
+        attr->max_msg_sz = limit;
+    }
+}
+
+int query_port_lowered(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
+                       size_t size)
+{
+    int error = real.query_port_sized(context, port, attr, size);
+
+    if (error == 0) {
+        lower_max_message(attr);
+    }
+    return error;
+}
+
+INTERPOSED int ibv_query_port(struct ibv_context *context, uint8_t port_num,
+                              struct _compat_ibv_port_attr *port_attr)
+{
+    int error = real.query_port(context, port_num, port_attr);
+
+    if (error == 0) {
+        /* The old layout is a prefix of the present one. */
+        lower_max_message((struct ibv_port_attr *)port_attr);
+    }
+    return error;
+}
+
+/* Its ibv_wr_* calls would pass the ledger by. */
+static struct ibv_qp *refuse_extended_qp(struct ibv_context *context,
+                                         struct ibv_qp_init_attr_ex *attr)
+{
+    refuse("ibv_create_qp_ex (%s, comp_mask %#x) is not modelled",
+           ibv_get_device_name(context->device), attr->comp_mask);
+}
+
+INTERPOSED struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+    struct ibv_context *context = real.open_device(device);
+
+    if (context == NULL) {
+        return NULL;
+    }
+    struct verbs_context *extended = verbs_get_ctx(context);
+    if (extended == NULL) {
+        refuse("a provider without extended verbs is not modelled");
+    }
+    lock_books();
+    if (real.ops.poll_cq == NULL) {
+        real.ops = context->ops;
+        real.query_port_sized = extended->query_port;
+    } else if (real.ops.poll_cq != context->ops.poll_cq) {
+        refuse("devices of two providers in one process are not modelled");
+    }
+    unlock_books();
+    context->ops.post_send = strict_post_send;
+    context->ops.post_recv = strict_post_recv;
+    context->ops.post_srq_recv = strict_post_srq_recv;
+    context->ops.poll_cq = strict_poll_cq;
+    extended->query_port = query_port_lowered;
+    extended->create_qp_ex = refuse_extended_qp;
+    return context;
+}
+
+INTERPOSED struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
+                                           uint64_t iova, unsigned int access)
+{
+    trace("reg_mr device=%s length=%zu access=%u", ibv_get_device_name(pd->context->device), length,
+          access);
+    return real.reg_mr_iova2(pd, addr, length, iova, access);
+}
+
+struct ah_record *ah_record_of(const struct ibv_ah *ah)
+{
+    return record_of(&address_handles, ah, "address handle");
+}
+
+INTERPOSED struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+    trace("create_ah device=%s sl=%u traffic_class=%u sgid_index=%u",
+          ibv_get_device_name(pd->context->device), attr->sl, attr->grh.traffic_class,
+          attr->grh.sgid_index);
+
+    struct ibv_ah *ah = real.create_ah(pd, attr);
+    if (ah != NULL) {
+        struct ah_record *record = allocate(sizeof(*record));
+
+        record->attr = *attr;
+        table_put(&address_handles, (uintptr_t)ah, record);
+    }
+    return ah;
+}
+
+INTERPOSED int ibv_destroy_ah(struct ibv_ah *ah)
+{
+    struct ah_record *record = ah_record_of(ah);
+
+    if (record->requests > 0) {
+        refuse("address handle destroyed while %u requests that use it are outstanding",
+               record->requests);
+    }
+    table_remove(&address_handles, (uintptr_t)ah);
+    free(record);
+    return real.destroy_ah(ah);
+}
