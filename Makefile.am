@@ -20,7 +20,10 @@ ucs_sources = \
 	src/ucs/datastruct/list.h src/ucs/debug/log.c src/ucs/debug/log.h src/ucs/sys/compiler.h \
 	src/ucs/sys/events.c src/ucs/sys/events.h src/ucs/sys/lock.h src/ucs/sys/shm.c \
 	src/ucs/sys/shm.h src/ucs/sys/sockaddr.c src/ucs/sys/sockaddr.h src/ucs/sys/sys.c \
-	src/ucs/sys/sys.h src/ucs/type/status.c
+	src/ucs/sys/sys.h src/ucs/type/status.c src/ucs/sys/library.c src/ucs/sys/library.h \
+	src/ucs/sys/numa.c src/ucs/sys/numa.h src/ucs/sys/topology.c src/ucs/sys/topology.h \
+	src/ucs/memory/page_watch.c src/ucs/memory/page_watch.h src/ucs/memory/rcache.c \
+	src/ucs/memory/rcache.h
 
 uct_sources = \
 	src/uct/acceptor.c src/uct/acceptor.h src/uct/self/self.c src/uct/sm/sm.h \
@@ -28,7 +31,23 @@ uct_sources = \
 	src/uct/sm/sm_wire.h src/uct/tcp/tcp.h src/uct/tcp/tcp_conn.c src/uct/tcp/tcp_devices.c \
 	src/uct/tcp/tcp_dial.c src/uct/tcp/tcp_iface.c src/uct/tcp/tcp_port.c \
 	src/uct/tcp/tcp_receive.c src/uct/tcp/tcp_send.c src/uct/tcp/tcp_wire.h \
-	src/uct/transports.c src/uct/uct.h
+	src/uct/network.c src/uct/network.h src/uct/transports.c src/uct/uct.h \
+	src/uct/ib/ib_settings.c src/uct/ib/ib_settings.h src/uct/ib/ud/ud_window.c \
+	src/uct/ib/ud/ud_window.h
+
+if HAVE_VERBS
+uct_sources += \
+	src/uct/ib/ib.h src/uct/ib/ib_buffers.c src/uct/ib/ib_conn.c src/uct/ib/ib_datagram.c \
+	src/uct/ib/ib_domain.c src/uct/ib/ib_handshake.c src/uct/ib/ib_hub.c \
+	src/uct/ib/ib_memory.c src/uct/ib/ib_port.c src/uct/ib/ib_port.h src/uct/ib/ib_queue.c \
+	src/uct/ib/ib_rail.c src/uct/ib/ib_rail.h src/uct/ib/ib_route.c src/uct/ib/ib_verbs.c \
+	src/uct/ib/ib_verbs.h src/uct/ib/ib_wire.h src/uct/ib/dc/dc.c src/uct/ib/rc/rc.c \
+	src/uct/ib/rc/rc.h src/uct/ib/rc/rc_conn.c src/uct/ib/rc/rc_copy.c \
+	src/uct/ib/rc/rc_lane.c src/uct/ib/rc/rc_message.c src/uct/ib/rdmacm/rdmacm.c \
+	src/uct/ib/ud/ud.c
+else
+uct_sources += src/uct/ib/ib_absent.c
+endif
 
 ucp_sources = \
 	src/ucp/am/am.h src/ucp/am/am_receive.c src/ucp/am/am_send.c src/ucp/compat/compat.h \
@@ -48,7 +67,8 @@ ucp_sources = \
 	src/ucp/stream/stream.c src/ucp/stream/stream.h src/ucp/tag/match.h src/ucp/tag/tag.h \
 	src/ucp/tag/tag_receive.c src/ucp/tag/tag_send.c src/ucp/wireup/address.c \
 	src/ucp/wireup/address.h src/ucp/wireup/close.c src/ucp/wireup/connect.c \
-	src/ucp/wireup/listener.c src/ucp/wireup/pairing.c src/ucp/wireup/wireup.h
+	src/ucp/wireup/listener.c src/ucp/wireup/pairing.c src/ucp/wireup/wireup.h \
+	src/ucp/wireup/witness.c src/ucp/rma/device_atomic.c
 
 # All three layers with every symbol visible, for ucx_info and for the tests of internals.
 noinst_LTLIBRARIES = libtagwire.la
@@ -92,3 +112,4 @@ uninstall-local:
 EXTRA_DIST = autogen.sh README.md docs scripts src/ucp/libucp.map src/companions/libucs.map
 
 include test/Makefile.am
+include test/doubles/Makefile.am

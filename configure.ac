@@ -16,6 +16,22 @@ WARNINGS="-Wall -Wextra -Wshadow"
 AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
 AC_SUBST([WARNINGS])
 
+AC_SEARCH_LIBS([dlopen], [dl])
+
+dnl OPTIONAL_PART(NAME, WHAT, HEADERS): the libraries themselves are opened at run time.
+AC_DEFUN([OPTIONAL_PART], [
+AC_ARG_WITH([$1], [AS_HELP_STRING([--without-$1], [build without $2])], [], [with_$1=check])
+have_$1=no
+AS_IF([test "$with_$1" != no], [have_$1=yes; AC_CHECK_HEADERS([$3], [], [have_$1=no])])
+AS_IF([test "$with_$1$have_$1" = yesno], [AC_MSG_ERROR([--with-$1 needs $3])])])
+
+OPTIONAL_PART([verbs], [the RDMA transports], [infiniband/verbs.h infiniband/mlx5dv.h rdma/rdma_cma.h])
+dnl The table of GIDs came with rdma-core 32.
+AS_IF([test "$have_verbs" = yes],
+      [AC_CHECK_TYPE([struct ibv_gid_entry], [], [have_verbs=no], [#include <infiniband/verbs.h>])])
+AM_CONDITIONAL([HAVE_VERBS], [test "$have_verbs" = yes])
+OPTIONAL_PART([numa], [placing queues near their device], [numaif.h])
+
 PKG_CHECK_MODULES([GTEST], [gtest], [have_gtest=yes], [have_gtest=no])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
 
@@ -27,4 +43,6 @@ AC_MSG_NOTICE([Tagwire $PACKAGE_VERSION
   prefix:     $prefix
   compiler:   $BUILD_FLAGS
   transports: self sm tcp
+  rc, dc, ud: $have_verbs (they need the headers of rdma-core 32 or later)
+  libnuma:    $have_numa
   tests:      $have_gtest (they need GoogleTest)])

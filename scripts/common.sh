@@ -3,11 +3,19 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-build_packages=(autoconf automake g++ gcc libtool make pkg-config)
+build_packages=(autoconf automake g++ gcc libtool make pkg-config libibverbs-dev librdmacm-dev
+    libnuma-dev)
+
+as_root=()
+((EUID == 0)) || as_root=(sudo)
+
+update_package_lists() {
+    "${as_root[@]}" apt-get update -qq
+}
 
 # Installs the Debian packages that are missing. Elsewhere, installing them is up to the user.
 need_packages() {
-    local missing=() as_root=() package
+    local missing=() package
 
     command -v dpkg-query >/dev/null || return 0
     for package in "$@"; do
@@ -15,9 +23,8 @@ need_packages() {
             missing+=("$package")
     done
     ((${#missing[@]} > 0)) || return 0
-    ((EUID == 0)) || as_root=(sudo)
     echo "Installing ${missing[*]}" >&2
-    "${as_root[@]}" apt-get update -qq
+    update_package_lists
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
@@ -56,7 +63,7 @@ build_tests() {
     if ! grep -qs '^GTEST_LIBS = .' "$directory/Makefile"; then
         rm -f "$directory/Makefile"
     fi
-    build "$@"
+    build "$@" --with-verbs --with-numa
     quietly make -C "$directory" -j"$(nproc)" check
 }
 

@@ -1,7 +1,9 @@
 # Included by the top Makefile.am. `make check` only builds the tests; scripts/test runs them.
+check_LTLIBRARIES =
+check_PROGRAMS =
 if HAVE_GTEST
 check_LIBRARIES = test/libfixture.a
-check_PROGRAMS = test/api_test test/internal_test
+check_PROGRAMS += test/api_test test/internal_test
 endif
 
 AM_CXXFLAGS = -std=gnu++17 -pthread $(WARNINGS) -Wno-missing-field-initializers $(GTEST_CFLAGS)

@@ -2,37 +2,43 @@
 #include <uct/uct.h>
 
 #include <string.h>
+#include <uct/ib/ib_settings.h>
+#include <uct/network.h>
 
 extern const uct_transport_t uct_self_transport, uct_sm_transport, uct_tcp_transport;
 
-const uct_transport_t *const uct_transports[] = {&uct_self_transport, &uct_sm_transport,
-                                                 &uct_tcp_transport, NULL};
+const uct_transport_t *const uct_transports[] = {
+    &uct_self_transport, &uct_sm_transport,     &uct_rc_transport,  &uct_dc_transport,
+    &uct_ud_transport,   &uct_rdmacm_transport, &uct_tcp_transport, NULL};
 
 /* Job scripts name these, so their absence deserves a note and not a warning. */
 static const char *const foreign_names[] = {
-    "all",  "rc",       "rc_v",      "rc_x",     "rc_verbs", "rc_mlx5", "ud",        "ud_v",
-    "ud_x", "ud_verbs", "ud_mlx5",   "dc",       "dc_x",     "dc_mlx5", "ib",        "srd",
-    "gga",  "cuda",     "cuda_copy", "cuda_ipc", "gdr_copy", "rocm",    "rocm_copy", "rocm_ipc",
-    "ze",   "ugni",     "knem",      "xpmem",    "rdmacm",   "sockcm",  NULL};
+    "srd",      "gga", "cuda", "cuda_copy", "cuda_ipc", "gdr_copy", "rocm", "rocm_copy",
+    "rocm_ipc", "ze",  "ugni", "knem",      "xpmem",    "sockcm",   NULL};
 
 static const ucs_setting_t tls = {
     .name = "TLS",
     .default_text = "all",
     .syntax = &ucs_syntax_names,
-    .help = "The transports to use: self (a worker to itself), sm or shm (shared memory on one "
-            "host) and tcp. mm, posix and sysv name shared memory's rings alone, and cma its "
-            "single copy. Transports that are absent here are skipped.",
+    .help =
+        "The transports to use: self (a worker to itself), sm or shm (shared memory on one "
+        "host), rc, dc and ud (RDMA; ib is all three), and tcp. Of those that reach a peer, the "
+        "earliest here is taken. mm, posix and sysv name shared memory's rings alone, and cma its "
+        "single copy. Transports that are absent here are skipped.",
 };
 
 static const ucs_setting_t sockaddr_tls_priority = {
     .name = "SOCKADDR_TLS_PRIORITY",
     .default_text = "rdmacm,tcp",
     .syntax = &ucs_syntax_names,
-    .help = "What listeners and their clients meet over, whatever UCX_TLS says: the first of "
-            "these that is present. sockcm and * stand for tcp.",
+    .help = "What listeners and their clients meet over. A listener takes each of these that it "
+            "can, and a client tries them in turn. tcp (also sockcm) works whatever UCX_TLS says; "
+            "rdmacm needs rc, dc or ud there.",
 };
 
-ucs_setting_group_t uct_settings = {&tls, &sockaddr_tls_priority, NULL};
+ucs_setting_group_t uct_settings = {
+    &tls, &sockaddr_tls_priority, &uct_net_devices, &uct_connect_timeout, &uct_keepalive_interval,
+    NULL};
 
 static bool is_among(const char *name, const char *const *names)
 {
@@ -108,23 +114,39 @@ const char *uct_report_absent_transports(const ucs_config_t *config)
     return text;
 }
 
-const uct_transport_t *uct_listener_transport(const ucs_config_t *config)
+/* Where UCX_SOCKADDR_TLS_PRIORITY puts it. */
+static int listener_position(const uct_transport_t *transport, const char *text)
 {
-    const char *text = ucs_config_get(config, &sockaddr_tls_priority).text;
+    ucs_items_t items = {.rest = text};
 
-    for (size_t i = 0; uct_transports[i] != NULL; i++) {
-        ucs_items_t items = {.rest = text};
-        bool named = false;
-
-        while (ucs_items_next(&items)) {
-            named |= parts_named(uct_transports[i], items.item) != 0 ||
-                     is_among(items.item, (const char *const[]){"*", "sockcm", NULL});
-        }
-        if (uct_transports[i]->listen != NULL && named != items.excluded) {
-            return uct_transports[i];
+    for (int position = 0; ucs_items_next(&items); position++) {
+        if (strcasecmp(items.item, "sockcm") == 0
+                ? !transport->only_introduces
+                : strcmp(items.item, "*") == 0 || parts_named(transport, items.item) != 0) {
+            return items.excluded ? UCT_NOT_LISTED : position;
         }
     }
-    ucs_error("UCX_SOCKADDR_TLS_PRIORITY=%s leaves nothing to listen or connect with; add tcp",
-              text);
-    return NULL;
+    return items.excluded ? 0 : UCT_NOT_LISTED;
+}
+
+const char *uct_listener_transports(const ucs_config_t *config,
+                                    const uct_transport_t *found[UCT_MAX_TRANSPORTS + 1])
+{
+    const char *text = ucs_config_get(config, &sockaddr_tls_priority).text;
+    size_t count = 0;
+
+    for (size_t i = 0; uct_transports[i] != NULL; i++) {
+        int position = listener_position(uct_transports[i], text);
+
+        if (uct_transports[i]->listen != NULL && position != UCT_NOT_LISTED) {
+            size_t at = count++;
+
+            for (; at > 0 && listener_position(found[at - 1], text) > position; at--) {
+                found[at] = found[at - 1];
+            }
+            found[at] = uct_transports[i];
+        }
+    }
+    found[count] = NULL;
+    return text;
 }

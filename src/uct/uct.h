@@ -5,6 +5,9 @@
  * No operation blocks, and one thread at a time uses an interface and its connections. Upcalls
  * come only from `progress`, `collect_offers` and the event set. An upcall may send, copy and
  * connect, and may dispose of a connection that is not open; an open one it must leave for later.
+ *
+ * Transports with the same wire id are siblings. They share their devices, and one address and one
+ * pass serve them all.
  */
 #ifndef UCT_UCT_H
 #define UCT_UCT_H
@@ -16,9 +19,10 @@
 enum {
     UCT_MAX_HEADER = 48,
     UCT_MAX_ADDRESS = 400,
-    UCT_MAX_OFFER = 256,
+    UCT_MAX_OFFER = 704,
     UCT_MAX_KEY = 64,
-    UCT_MAX_TRANSPORTS = 3,
+    UCT_MAX_TRANSPORTS = 7,
+    UCT_MAX_DEVICES = 8,
 };
 
 /* No transport delivers a longer payload in one message. */
@@ -28,6 +32,8 @@ typedef struct uct_transport uct_transport_t;
 typedef struct uct_iface uct_iface_t;
 typedef struct uct_conn uct_conn_t;
 typedef struct uct_listener uct_listener_t;
+typedef struct uct_loan uct_loan_t;
+typedef struct uct_grant uct_grant_t;
 
 typedef struct {
     const void *data;
@@ -76,16 +82,19 @@ typedef struct {
     double copy_overhead; /* these three: of `copy` */
     double get_bandwidth;
     double put_bandwidth;
-    size_t max_send;       /* payload of send and send_packed */
-    size_t max_zcopy;      /* payload of send_zcopy */
-    size_t zcopy_from;     /* the length from which send_zcopy beats send */
-    size_t pipeline_piece; /* the shortest piece worth sending apart; 0 if splitting never helps */
+    size_t max_send;        /* payload of send and send_packed */
+    size_t max_zcopy;       /* payload of send_zcopy */
+    size_t zcopy_from;      /* the length from which send_zcopy beats send */
+    size_t pipeline_piece;  /* the shortest piece worth sending apart; 0 if splitting never helps */
+    bool copies_short_puts; /* even the shortest put is better as a copy than as a message */
 } uct_costs_t;
 
 /* The part of a transport that a context's workers share. Constant once open. */
 typedef struct {
     const uct_transport_t *transport;
     const char *const *devices; /* ended by NULL */
+    bool has_atomics; /* all that peers send here are atomic against each other, if not against CPUs
+                       */
 } uct_domain_t;
 
 typedef struct {
@@ -93,9 +102,10 @@ typedef struct {
     ucs_events_t *events;
     const uct_upcalls_t *upcalls;
     void *owner;
-    bool may_sleep;      /* `arm` will be used */
-    bool may_copy;       /* the user's choice of transports allows one-sided copies */
-    bool listeners_only; /* no address is needed */
+    uct_iface_t *sibling; /* of the same worker, or NULL; they are closed together */
+    bool may_sleep;       /* `arm` will be used */
+    bool may_copy;        /* the user's choice of transports allows one-sided copies */
+    bool listeners_only;  /* no address is needed */
 } uct_iface_params_t;
 
 /* The part of a transport that belongs to one worker. */
@@ -115,9 +125,14 @@ struct uct_conn {
     /* A send that gave UCS_INPROGRESS is done when `released` reaches the `posted` after it. */
     uint64_t posted;
     uint64_t released;
-    bool is_open; /* sends are taken, so the connection can no longer be swapped for another */
+    bool is_open;     /* sends are taken, so the connection can no longer be swapped for another */
+    bool is_unproven; /* the peer has not answered, which a busy one does not; it can be given up */
+    unsigned loans;   /* that the owner has taken, and not reclaimed */
     const char *device;
+    const char *peer_name;      /* for the log; the owner's to set */
     const char *no_copy_reason; /* NULL if `copy` works */
+    uct_bytes_t
+        peer_address; /* of an offer that `only_introduces`: how siblings reach the client */
 };
 
 struct uct_listener {
@@ -131,6 +146,18 @@ typedef struct {
     uint64_t value;
 } uct_stamp_t;
 
+/* What lets a peer's copies reach registered memory: a key for each of the devices in the mask. */
+typedef struct {
+    uint32_t devices;
+    uint32_t keys[UCT_MAX_DEVICES];
+} uct_pass_t;
+
+enum { UCT_MAY_READ = 1 << 0, UCT_MAY_WRITE = 1 << 1, UCT_MAY_UPDATE = 1 << 2 /* by atomics */ };
+
+/* A get of one 64-bit word, which also changes it. `local` has two: the operand, and a replacement.
+ */
+typedef enum UCS_S_PACKED { UCT_NOT_ATOMIC, UCT_ATOMIC_ADD, UCT_ATOMIC_COMPARE_SWAP } uct_atomic_t;
+
 /* A one-sided copy. The transport owns it from `copy` until `done`. */
 typedef struct uct_copy {
     ucs_list_t link;
@@ -140,10 +167,14 @@ typedef struct uct_copy {
     uct_stamp_t stamp; /* of the peer's region, if it is one; else zeroed */
     /* UCS_ERR_UNSUPPORTED: this memory cannot be copied so; the peer no longer touches it. */
     void (*done)(struct uct_copy *copy, ucs_status_t status);
+    uct_pass_t pass; /* for a transport that can `lend` */
     bool is_put;
-    ucs_status_t status; /* these three: the transport's own */
+    bool is_to_region;
+    uct_atomic_t atomic; /* only if the peer's domain has them */
+    ucs_status_t status; /* from here on: the transport's own */
     unsigned unfinished;
     size_t started;
+    uct_loan_t *loan;
 } uct_copy_t;
 
 /* Memory that peers may access. It stays registered while `*stamp` keeps its value. */
@@ -169,11 +200,12 @@ struct uct_transport {
     const char *const *aliases_without_copy;
     const char *copy_alias;
     const ucs_setting_t *const *settings;
-    uint8_t wire_id;  /* names it in addresses and keys; never reused */
-    bool is_local;    /* reaches this host only */
-    bool is_loopback; /* reaches this worker only */
+    uint8_t wire_id;      /* names it in addresses and keys; never reused */
+    bool only_introduces; /* it has listeners, and carries no data */
+    bool is_local;        /* reaches this host only */
+    bool is_loopback;     /* reaches this worker only */
 
-    /* A failure says why the transport is unavailable. */
+    /* `*domain` holds a sibling's, or NULL. A failure says why the transport is unavailable. */
     ucs_status_t (*domain_open)(const ucs_config_t *config, uct_domain_t **domain,
                                 ucs_reason_t *reason);
     void (*domain_close)(uct_domain_t *domain);
@@ -225,6 +257,17 @@ struct uct_transport {
 
     /* `done` runs once, from progress or halt. */
     void (*copy)(uct_conn_t *conn, uct_copy_t *copy);
+    /*
+     * Where copies need registered memory: opens a buffer to the peer for one transfer, and a
+     * region to any peer. Both add to a zeroed pass what they could register, and give NULL without
+     * memory. A loan that the peer may not have finished with must not be kept for another.
+     */
+    uct_loan_t *(*lend)(uct_conn_t *conn, void *address, size_t length, bool is_writable,
+                        uct_pass_t *pass);
+    void (*reclaim)(uct_loan_t *loan, bool may_keep);
+    uct_grant_t *(*grant)(uct_domain_t *domain, const uct_region_t *region, unsigned rights,
+                          uct_pass_t *pass);
+    void (*revoke)(uct_grant_t *grant);
     /* Writes at most UCT_MAX_KEY bytes, and returns how many. */
     size_t (*key_pack)(const uct_region_t *region, void *to);
     ucs_status_t (*key_unpack)(uct_conn_t *conn, uct_bytes_t packed, size_t length, uct_key_t *key);
@@ -233,7 +276,8 @@ struct uct_transport {
     ucs_status_t (*listen)(uct_iface_t *iface, const ucs_sockaddr_t *address,
                            uct_listener_t **listener, ucs_reason_t *reason);
     void (*unlisten)(uct_listener_t *listener);
-    /* As `connect`. `local` may be NULL. */
+    /* As `connect`. `local` may be NULL. UCS_ERR_NOT_CONNECTED, now or later: no listener saw it.
+     */
     ucs_status_t (*dial)(uct_iface_t *iface, const ucs_sockaddr_t *remote,
                          const ucs_sockaddr_t *local, uct_bytes_t offer, uct_conn_t **conn,
                          ucs_reason_t *reason);
@@ -245,7 +289,7 @@ struct uct_transport {
 /* Fastest first, and ended by NULL. */
 extern const uct_transport_t *const uct_transports[UCT_MAX_TRANSPORTS + 1];
 
-/* The settings that choose among transports. */
+/* The settings that choose among transports, and those that several share. */
 extern ucs_setting_group_t uct_settings;
 
 typedef enum { UCT_EXCLUDED, UCT_ALLOWED_WITHOUT_COPY, UCT_ALLOWED } uct_allowance_t;
@@ -260,7 +304,8 @@ uct_allowance_t uct_transport_allowance(const uct_transport_t *transport,
 /* Logs the names in UCX_TLS that select nothing here, and returns the setting's text. */
 const char *uct_report_absent_transports(const ucs_config_t *config);
 
-/* The first transport of UCX_SOCKADDR_TLS_PRIORITY that has listeners; NULL, logged, if none. */
-const uct_transport_t *uct_listener_transport(const ucs_config_t *config);
+/* The transports of UCX_SOCKADDR_TLS_PRIORITY, in its order and ended by NULL. Returns its text. */
+const char *uct_listener_transports(const ucs_config_t *config,
+                                    const uct_transport_t *found[UCT_MAX_TRANSPORTS + 1]);
 
 #endif

@@ -16,7 +16,7 @@ int main(int argc, char **argv)
         unsetenv(name.c_str());
     }
     setenv("HOME", "/nonexistent", 1);
-    setenv("UCX_NET_DEVICES", "lo", 1);
+    setenv("UCX_NET_DEVICES", rdma_devices() != nullptr ? rdma_devices() : "lo", 1);
     testing::InitGoogleTest(&argc, argv);
     return RUN_ALL_TESTS();
 }

@@ -21,6 +21,12 @@ inline std::ostream &operator<<(std::ostream &stream, ucs_status_t status)
     return stream << ucs_status_string(status);
 }
 
+// TEST_RDMA_DEVICES, as UCX_NET_DEVICES takes them, turns the tests to rc, ud and dc.
+inline const char *rdma_devices()
+{
+    return getenv("TEST_RDMA_DEVICES");
+}
+
 inline void require(ucs_status_t status)
 {
     if (status != UCS_OK) {

@@ -7,6 +7,7 @@
 #include <ucp/api/ucpx.h>
 #include <ucp/core/context.h>
 #include <ucs/sys/sys.h>
+#include <ucs/sys/topology.h>
 #include <unistd.h>
 
 static const char usage[] =
@@ -14,6 +15,7 @@ static const char usage[] =
     "  -v           version\n"
     "  -b           how the library was built\n"
     "  -s           this system\n"
+    "  -T           its NUMA nodes, and where its network devices are\n"
     "  -d           transports and devices, or why one is unavailable\n"
     "  -t NAME      with -d: only this transport\n"
     "  -c           settings, as UCX_NAME=value\n"
@@ -27,7 +29,7 @@ static const char usage[] =
     "  -h           this help\n";
 
 typedef struct {
-    bool version, build, system, devices, context, worker, endpoint;
+    bool version, build, system, topology, devices, context, worker, endpoint;
     unsigned config_flags;
     const char *transport;
     const char *filter;
@@ -83,21 +85,24 @@ static void print_transport(const uct_transport_t *transport, const ucs_config_t
     ucs_events_t events;
     uct_iface_params_t params = {.config = config, .events = &events};
     uct_domain_t *domain = NULL;
-    uct_iface_t *iface;
+    uct_iface_t *iface = NULL;
     ucs_reason_t reason;
 
     printf("#\n#      Transport: %s\n", transport->name);
-    if (uct_transport_allowance(transport, config) == UCT_EXCLUDED) {
+    if (!transport->only_introduces && uct_transport_allowance(transport, config) == UCT_EXCLUDED) {
         puts("#         unused: UCX_TLS leaves it out");
     }
     if (ucs_events_init(&events, &reason) != UCS_OK ||
         transport->domain_open(config, &domain, &reason) != UCS_OK ||
-        transport->open(domain, &params, &iface, &reason) != UCS_OK) {
+        (!transport->only_introduces &&
+         transport->open(domain, &params, &iface, &reason) != UCS_OK)) {
         printf("#    unavailable: %s\n", reason.text);
     } else {
         for (size_t i = 0; domain->devices[i] != NULL; i++) {
             printf("#         Device: %s\n", domain->devices[i]);
         }
+    }
+    if (iface != NULL) {
         print_costs(iface);
         transport->close(iface);
     }
@@ -230,9 +235,9 @@ static bool print_configured(const options_t *options)
 
 static bool parse_option(int letter, options_t *options)
 {
-    static const char switch_letters[] = "vbsdpwe";
-    bool *switches[] = {&options->version, &options->build,  &options->system,  &options->devices,
-                        &options->context, &options->worker, &options->endpoint};
+    static const char switch_letters[] = "vbsTdpwe";
+    bool *switches[] = {&options->version, &options->build,   &options->system, &options->topology,
+                        &options->devices, &options->context, &options->worker, &options->endpoint};
 
     switch (letter) {
     case 'f':
@@ -272,7 +277,7 @@ int main(int argc, char **argv)
     bool understood = argc > 1;
 
     for (int letter;
-         (letter = getopt_long(argc, argv, "vbsdt:cfCaF:pweu:h", long_options, NULL)) != -1;) {
+         (letter = getopt_long(argc, argv, "vbsTdt:cfCaF:pweu:h", long_options, NULL)) != -1;) {
         if (letter == 'h') {
             fputs(usage, stdout);
             return EXIT_SUCCESS;
@@ -295,6 +300,9 @@ int main(int argc, char **argv)
     }
     if (options.system) {
         print_system();
+    }
+    if (options.topology) {
+        ucs_topology_print(UCS_SYSFS, stdout);
     }
     if (!print_configured(&options)) {
         return EXIT_FAILURE;

@@ -2,7 +2,7 @@
 #ifndef UCP_AM_AM_H
 #define UCP_AM_AM_H
 
-#include <ucp/core/ep.h>
+#include <ucp/proto/stored.h>
 
 typedef struct ucp_am_handler {
     ucp_am_recv_callback_t callback;
@@ -14,6 +14,6 @@ typedef struct ucp_am_handler {
 ucs_status_t ucp_am_set_handler(ucp_worker_h worker, unsigned id, ucp_am_handler_t handler);
 
 void ucp_am_on_message(ucp_ep_h ep, const uct_message_t *message);
-void ucp_am_on_envelope(ucp_ep_h ep, const ucp_envelope_t *envelope, bool is_announced);
+void ucp_am_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice);
 
 #endif

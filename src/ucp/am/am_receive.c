@@ -86,7 +86,7 @@ static ucs_status_t call_handler(ucp_ep_h ep, ucp_key_t key, const void *header,
 static void dispose(ucp_stored_t *stored, ucs_status_t verdict)
 {
     if (stored->is_announced && !stored->is_spent) {
-        ucp_send_done(stored->ep, stored->send_id, verdict, 0);
+        ucp_send_done(stored->ep, stored->source.send_id, verdict, 0);
     }
     stored->is_spent = true;
     if (!stored->is_in_handler) {
@@ -154,12 +154,12 @@ static void on_body_stored(void *request, ucs_status_t status, void *user_data)
     }
 }
 
-void ucp_am_on_envelope(ucp_ep_h ep, const ucp_envelope_t *envelope, bool is_announced)
+void ucp_am_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice)
 {
-    if (envelope->key.am.header_length > UCP_MAX_AM_HEADER) {
+    if (notice->key.am.header_length > UCP_MAX_AM_HEADER) {
         ucp_reject_message(ep, "a malformed active message");
     } else {
-        ucp_stored_expect(ep, &ep->worker->lent, envelope, is_announced, on_body_stored);
+        ucp_stored_expect(ep, &ep->worker->lent, notice, on_body_stored);
     }
 }
 

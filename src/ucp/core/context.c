@@ -28,26 +28,42 @@ void ucp_set_name(char name[UCP_ENTITY_NAME_MAX], const char *given, const void 
     }
 }
 
+uct_domain_t *ucp_context_find_sibling(ucp_context_h context, const uct_transport_t *transport)
+{
+    for (unsigned i = 0; i < context->domain_count; i++) {
+        if (context->domains[i]->transport->wire_id == transport->wire_id) {
+            return context->domains[i];
+        }
+    }
+    return NULL;
+}
+
 static ucs_status_t open_domains(ucp_context_h context)
 {
     const char *selection = uct_report_absent_transports(&context->config);
     ucs_reason_t passed_over = {""};
+    ucs_reason_t unselected = {""};
 
     for (size_t i = 0; uct_transports[i] != NULL; i++) {
         const uct_transport_t *transport = uct_transports[i];
         uct_domain_t **domain = &context->domains[context->domain_count];
         ucs_reason_t reason;
 
+        if (transport->only_introduces) {
+            continue;
+        }
+        *domain = ucp_context_find_sibling(context, transport);
         if (uct_transport_allowance(transport, &context->config) == UCT_EXCLUDED) {
-            ucs_reason_add(&passed_over, "%s is not selected", transport->name);
-        } else if (transport->domain_open(&context->config, domain, &reason) != UCS_OK) {
+            ucs_reason_add(&unselected, "%s is not selected", transport->name);
+        } else if (transport->domain_open(&context->config, domain, &reason) == UCS_OK) {
+            context->domain_count++;
+        } else {
             ucs_diag("%s is unavailable: %s", transport->name, reason.text);
             ucs_reason_add(&passed_over, "%s is unavailable (%s)", transport->name, reason.text);
-        } else {
-            context->domain_count++;
         }
     }
     if (context->domain_count == 0) {
+        ucs_reason_add(&passed_over, "%s", unselected.text);
         return ucs_refuse(UCS_ERR_NO_DEVICE, "UCX_TLS=%s leaves no transport: %s", selection,
                           passed_over.text);
     }

@@ -1,7 +1,7 @@
 #include <ucp/core/request.h>
 
 #include <stdlib.h>
-#include <ucp/proto/send.h>
+#include <ucp/proto/rendezvous.h>
 #include <ucp/tag/tag.h>
 
 enum { REQUESTS_PER_BLOCK = 32 };
@@ -85,6 +85,9 @@ void ucp_request_detach(ucp_request_t *request)
     ucs_list_remove(&request->ep_link);
     ucp_request_expect_no_answer(request);
     request->ep = NULL;
+    if (request->flags & UCP_REQUEST_LENDS) {
+        ucp_rendezvous_reclaim(ep, request);
+    }
     if (request->flags & UCP_REQUEST_OWNS_HEADER) {
         free((void *)request->send.header);
     }

@@ -32,6 +32,7 @@ enum {
     UCP_REQUEST_ANNOUNCED = 1 << 10,  /* the peer has its envelope */
     UCP_REQUEST_FETCHES = 1 << 11,    /* its answer brings the old value of a word */
     UCP_REQUEST_FLUSHES = 1 << 12,    /* its answer confirms earlier writes */
+    UCP_REQUEST_LENDS = 1 << 13,      /* the peer has a pass for its buffer */
 };
 
 typedef struct ucp_request {
@@ -66,18 +67,22 @@ typedef struct ucp_request {
         } send;
         struct {
             uct_header_t header;
-            char bytes[UCT_MAX_HEADER];
+            size_t payload_length;
+            char bytes[UCP_MAX_CONTROL]; /* the header, and then the payload */
         } control;
         struct {
             ucp_rkey_h rkey;
             ucp_rkey_h signal_rkey; /* NULL without a signal */
             ucp_atomic_t atomic;    /* the operation, or the signal of a put */
-            ucp_access_t access;
+            union {
+                ucp_access_t access;
+                struct { /* of an atomic that a device applies */
+                    uint64_t words[2];
+                    uint64_t guess;
+                };
+            };
         } rma;
-        struct {
-            size_t parts;     /* of a worker's flush, the endpoints that it still waits for */
-            uint64_t written; /* of an endpoint's, how many writes its answer confirms */
-        } flush;
+        size_t flush_parts; /* of a worker's flush, the endpoints that it still waits for */
     };
 
     ucs_list_t ep_link;
@@ -87,8 +92,12 @@ typedef struct ucp_request {
     size_t offset; /* of `total`: the bytes that have been sent, or have arrived */
     size_t total;
     size_t trailer; /* how many of `total` are an active message's header */
-    uint64_t peer_id;
+    union {
+        uint64_t peer_id;
+        uint64_t confirms; /* with UCP_REQUEST_FLUSHES: how many writes */
+    };
     uint64_t ticket; /* what the connection's `released` must reach */
+    uct_loan_t *loan;
     uct_copy_t copy;
 } ucp_request_t;
 

@@ -25,10 +25,12 @@ static ucs_status_t open_lane(ucp_worker_h worker, const uct_transport_t *transp
 {
     ucp_context_h context = worker->context;
     ucp_lane_t *lane = &worker->lanes[worker->lane_count];
+    const ucp_lane_t *sibling = ucp_worker_find_sibling(worker, transport);
     uct_iface_params_t params = {.config = &context->config,
                                  .events = &worker->events,
                                  .upcalls = &upcalls,
                                  .owner = worker,
+                                 .sibling = sibling != NULL ? sibling->iface : NULL,
                                  .may_sleep = context->features & UCP_FEATURE_WAKEUP,
                                  .may_copy = uct_transport_allowance(transport, &context->config) ==
                                              UCT_ALLOWED,
@@ -37,31 +39,47 @@ static ucs_status_t open_lane(ucp_worker_h worker, const uct_transport_t *transp
 
     if (status == UCS_OK) {
         lane->carries_data = domain != NULL;
+        worker->lane_count++;
+    }
+    if (status == UCS_OK && domain != NULL) {
         ucp_path_init(&lane->paths[false], lane->iface, false);
         ucp_path_init(&lane->paths[true], lane->iface, transport->copy != NULL);
-        worker->lane_count++;
     }
     return status;
 }
 
-/* A network transport can stand in for a local one, but not the other way round. */
+/* A slower transport can stand in for a faster one, but not the other way round. */
 static ucs_status_t open_lanes(ucp_worker_h worker)
 {
     ucp_context_h context = worker->context;
+    unsigned slowest = context->domains[context->domain_count - 1]->transport->wire_id;
+    unsigned failed = 0;
 
     for (unsigned i = 0; i < context->domain_count; i++) {
         const uct_transport_t *transport = context->domains[i]->transport;
         ucs_reason_t reason;
         ucs_status_t status = open_lane(worker, transport, context->domains[i], &reason);
 
-        if (status != UCS_OK && (!transport->is_local || i + 1 == context->domain_count)) {
+        if (status != UCS_OK && transport->wire_id == slowest) {
             return ucs_refuse(status, "cannot open %s: %s", transport->name, reason.text);
         }
         if (status != UCS_OK) {
-            ucs_warn("going without %s: %s", transport->name, reason.text);
+            ucs_log(transport->wire_id != failed ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DIAG,
+                    "going without %s: %s", transport->name, reason.text);
+            failed = transport->wire_id;
         }
     }
     return UCS_OK;
+}
+
+ucp_lane_t *ucp_worker_find_sibling(ucp_worker_h worker, const uct_transport_t *transport)
+{
+    for (unsigned i = 0; i < worker->lane_count; i++) {
+        if (worker->lanes[i].iface->transport->wire_id == transport->wire_id) {
+            return &worker->lanes[i];
+        }
+    }
+    return NULL;
 }
 
 ucp_lane_t *ucp_worker_find_lane(ucp_worker_h worker, const uct_transport_t *transport)
@@ -74,23 +92,32 @@ ucp_lane_t *ucp_worker_find_lane(ucp_worker_h worker, const uct_transport_t *tra
     return NULL;
 }
 
-ucs_status_t ucp_worker_listener_lane(ucp_worker_h worker, ucp_lane_t **lane_p)
+ucs_status_t ucp_worker_listener_lanes(ucp_worker_h worker,
+                                       ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1])
 {
-    const uct_transport_t *transport = uct_listener_transport(&worker->context->config);
-    ucs_reason_t reason;
+    const uct_transport_t *transports[UCT_MAX_TRANSPORTS + 1];
+    const char *setting = uct_listener_transports(&worker->context->config, transports);
+    ucs_reason_t passed_over = {""};
+    size_t count = 0;
 
-    if (transport == NULL) {
-        return UCS_ERR_UNSUPPORTED;
-    }
-    if (ucp_worker_find_lane(worker, transport) == NULL) {
-        ucs_status_t status = open_lane(worker, transport, NULL, &reason);
+    for (size_t i = 0; transports[i] != NULL; i++) {
+        ucs_reason_t reason;
 
-        if (status != UCS_OK) {
-            return ucs_refuse(status, "cannot open %s: %s", transport->name, reason.text);
+        if (ucp_worker_find_lane(worker, transports[i]) != NULL ||
+            open_lane(worker, transports[i], NULL, &reason) == UCS_OK) {
+            lanes[count++] = ucp_worker_find_lane(worker, transports[i]);
+        } else {
+            ucs_reason_add(&passed_over, "%s: %s", transports[i]->name, reason.text);
         }
     }
-    *lane_p = ucp_worker_find_lane(worker, transport);
-    return UCS_OK;
+    lanes[count] = NULL;
+    if (count > 0) {
+        return UCS_OK;
+    }
+    ucs_reason_add(&passed_over, "add tcp");
+    return ucs_refuse(UCS_ERR_UNSUPPORTED,
+                      "UCX_SOCKADDR_TLS_PRIORITY=%s leaves nothing to listen or connect with: %s",
+                      setting, passed_over.text);
 }
 
 static ucs_status_t set_up(ucp_worker_h worker, const ucp_worker_params_t *params)

@@ -18,25 +18,34 @@ static ucs_status_t step_fence(ucp_request_t *request)
                : UCS_ERR_NO_RESOURCE;
 }
 
+ucs_status_t ucp_flush_ask(ucp_request_t *request)
+{
+    ucp_ep_h ep = request->ep;
+    ucs_status_t status = ucp_request_expect_answer(request);
+
+    if (status == UCS_OK) {
+        status = ucp_step_result(
+            ep->open->transport->send(ep->open, UCP_HEADER(UCP_MSG_FLUSH, request->id), NULL, 0));
+    }
+    if (status == UCS_OK) {
+        request->confirms = ep->rma.written;
+        request->flags |= UCP_REQUEST_FLUSHES;
+    }
+    return status;
+}
+
 static ucs_status_t step_flush(ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;
-    ucs_status_t status;
 
     if (step_fence(request) != UCS_OK || !ucs_list_is_empty(&ep->queues[UCP_QUEUE_STREAM])) {
         return UCS_ERR_NO_RESOURCE;
     }
-    if (ep->rma.flushed == ep->rma.written) {
-        return UCS_OK;
+    if (ep->rma.flushed != ep->rma.written) {
+        return ucp_flush_ask(request);
     }
-    status = ucp_request_expect_answer(request);
-    if (status == UCS_OK) {
-        request->flush.written = ep->rma.written;
-        request->flags |= UCP_REQUEST_FLUSHES;
-        status =
-            ep->open->transport->send(ep->open, UCP_HEADER(UCP_MSG_FLUSH, request->id), NULL, 0);
-    }
-    return ucp_step_result(status);
+    ucp_request_expect_no_answer(request); /* an earlier try may have found no room */
+    return UCS_OK;
 }
 
 static void post_marker(ucp_ep_h ep, ucp_request_t *request,
@@ -106,7 +115,7 @@ static void on_part_flushed(void *part, ucs_status_t status, void *user_data)
     if (status != UCS_OK) {
         whole->result = status;
     }
-    if (--whole->flush.parts == 0) {
+    if (--whole->flush_parts == 0) {
         ucp_request_complete(whole, whole->result);
     }
 }
@@ -118,7 +127,7 @@ static ucs_status_ptr_t flush_worker(ucp_worker_h worker, const ucp_request_para
     if (whole == NULL) {
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
-    whole->flush.parts = 1;
+    whole->flush_parts = 1;
     ucs_list_for_each (link, &worker->eps) {
         ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
         ucp_request_t *part;
@@ -131,7 +140,7 @@ static ucs_status_ptr_t flush_worker(ucp_worker_h worker, const ucp_request_para
             whole->result = UCS_ERR_NO_MEMORY;
             break;
         }
-        whole->flush.parts++;
+        whole->flush_parts++;
         post_marker(ep, part, step_flush);
     }
     on_part_flushed(NULL, UCS_OK, whole);

@@ -1,9 +1,22 @@
 /* A tagged or active message on its way out: its credit, its protocol and its envelope. */
-#include <ucp/proto/send.h>
+#include <ucp/proto/rendezvous.h>
 
 static ucs_status_t step_more(ucp_request_t *request)
 {
     return ucp_send_piece(request, UCP_NO_HEADER(UCP_MSG_MORE));
+}
+
+/* The body then begins in the next message. */
+static ucs_status_t send_with_pass(ucp_request_t *request, uct_header_t header)
+{
+    uct_conn_t *conn = request->ep->open;
+    ucs_status_t status =
+        conn->transport->send(conn, header, &request->copy.pass, sizeof(uct_pass_t));
+
+    if (status == UCS_ERR_NO_RESOURCE) {
+        return status;
+    }
+    return request->total > 0 ? UCS_INPROGRESS : UCS_OK;
 }
 
 ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
@@ -21,8 +34,13 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
     if (is_announcement && ucp_buffer_is_contiguous(&request->buffer) &&
         request->ep->open->no_copy_reason == NULL) {
         envelope.address = (uintptr_t)request->buffer.data;
+        envelope.has_pass = ucp_table_find(&ucp_ep_path(request->ep, true)->fetches,
+                                           envelope.length) == &ucp_rendezvous_get &&
+                            envelope.length > 0 &&
+                            ucp_rendezvous_lend(request, envelope.length, false);
     }
-    status = ucp_send_piece(request, UCP_HEADER(id, envelope));
+    status = envelope.has_pass ? send_with_pass(request, UCP_HEADER(id, envelope))
+                               : ucp_send_piece(request, UCP_HEADER(id, envelope));
     if (status == UCS_ERR_NO_RESOURCE) {
         ucp_request_expect_no_answer(request); /* the next try may choose another protocol */
     } else {

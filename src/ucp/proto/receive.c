@@ -54,12 +54,12 @@ void ucp_receive_arriving(ucp_ep_h ep, ucp_request_t *receive, size_t length)
     ep->arriving = receive;
 }
 
-void ucp_receive_announced(ucp_ep_h ep, ucp_request_t *receive, size_t length, uint64_t send_id,
-                           uint64_t address)
+void ucp_receive_announced(ucp_ep_h ep, ucp_request_t *receive, size_t length,
+                           const ucp_source_t *source)
 {
     ucp_ep_adopt(ep, &ep->services, receive);
     receive->total = ucp_receive_fit(receive, length);
-    ucp_rendezvous_fetch(receive, send_id, address);
+    ucp_rendezvous_fetch(receive, source);
 }
 
 static void store_piece(ucp_request_t *request, const void *data, size_t length)
@@ -131,25 +131,38 @@ static void *take_piece(ucp_ep_h ep, ucp_request_t *request, const uct_message_t
 
 static void *on_envelope(ucp_ep_h ep, const uct_message_t *message)
 {
-    bool is_announced = message->header.id == UCP_MSG_ANNOUNCE;
+    static const uct_message_t nothing;
     ucp_envelope_t envelope;
+    ucp_notice_t notice;
+    uct_pass_t pass;
 
     UCP_READ_HEADER(envelope, message);
     if (ep->arriving != NULL || envelope.length > PTRDIFF_MAX ||
-        envelope.service > UCP_SERVICE_AM) {
+        envelope.service > UCP_SERVICE_AM ||
+        (envelope.has_pass &&
+         (message->length != sizeof(pass) || message->at_hand != sizeof(pass)))) {
         ucp_reject_message(ep, "a malformed envelope");
         return NULL;
     }
-    if (envelope.service == UCP_SERVICE_TAG) {
-        ucp_tag_on_envelope(ep, &envelope, is_announced);
+    notice = (ucp_notice_t){envelope.key,
+                            envelope.length,
+                            (ucp_service_t)envelope.service,
+                            message->header.id == UCP_MSG_ANNOUNCE,
+                            {envelope.id, envelope.address, NULL}};
+    if (envelope.has_pass) {
+        notice.source.pass = memcpy(&pass, message->data, sizeof(pass));
+        message = &nothing;
+    }
+    if (notice.service == UCP_SERVICE_TAG) {
+        ucp_tag_on_envelope(ep, &notice);
     } else {
-        ucp_am_on_envelope(ep, &envelope, is_announced);
+        ucp_am_on_envelope(ep, &notice);
     }
     if (ep->arriving == NULL && message->length == 0) {
         return NULL;
     }
-    if (ep->arriving != NULL && !is_announced) {
-        ucp_credit_spend(ep, (ucp_service_t)envelope.service, ep->arriving->total);
+    if (ep->arriving != NULL && !notice.is_announced) {
+        ucp_credit_spend(ep, notice.service, ep->arriving->total);
     }
     return take_piece(ep, ep->arriving, message);
 }
@@ -184,7 +197,10 @@ static void on_done(ucp_ep_h ep, const uct_message_t *message)
         ucp_atomic_store_result(request, done.value);
     }
     if (request->flags & UCP_REQUEST_FLUSHES) {
-        ep->rma.flushed = request->flush.written;
+        ep->rma.flushed = request->confirms;
+        if (request->flags & UCP_REQUEST_SENDING) {
+            ucp_ep_schedule(ep); /* it waits in its queue */
+        }
     }
     request->flags &= ~UCP_REQUEST_UNMATCHED;
     ucp_request_expect_no_answer(request);

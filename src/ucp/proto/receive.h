@@ -45,7 +45,7 @@ UCS_INLINE void ucp_receive_whole(ucp_request_t *receive, const void *data, size
 /* Takes the body that the endpoint's next messages bring. */
 void ucp_receive_arriving(ucp_ep_h ep, ucp_request_t *receive, size_t length);
 
-void ucp_receive_announced(ucp_ep_h ep, ucp_request_t *receive, size_t length, uint64_t send_id,
-                           uint64_t address);
+void ucp_receive_announced(ucp_ep_h ep, ucp_request_t *receive, size_t length,
+                           const ucp_source_t *source);
 
 #endif

@@ -2,7 +2,30 @@
 
 #include <ucp/wireup/wireup.h>
 
-void ucp_rendezvous_fetch(ucp_request_t *receive, uint64_t send_id, uint64_t address)
+bool ucp_rendezvous_lend(ucp_request_t *request, size_t length, bool is_writable)
+{
+    uct_conn_t *conn = request->ep->open;
+
+    if (conn->transport->lend != NULL && !(request->flags & UCP_REQUEST_LENDS)) {
+        request->copy.pass = (uct_pass_t){0};
+        request->loan = conn->transport->lend(conn, request->buffer.data, length, is_writable,
+                                              &request->copy.pass);
+        request->flags |= request->loan != NULL ? UCP_REQUEST_LENDS : 0;
+        conn->loans += request->loan != NULL;
+    }
+    return (request->flags & UCP_REQUEST_LENDS) && request->copy.pass.devices != 0;
+}
+
+void ucp_rendezvous_reclaim(ucp_ep_h ep, ucp_request_t *request)
+{
+    /* A forked child has disconnected already, and the loan is its parent's. */
+    if (ep->conn != NULL) {
+        ep->conn->transport->reclaim(request->loan, ep->open != NULL);
+        ep->conn->loans--;
+    }
+}
+
+void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
 {
     ucp_ep_h ep = receive->ep;
     const ucp_protocol_t *protocol;
@@ -12,22 +35,25 @@ void ucp_rendezvous_fetch(ucp_request_t *receive, uint64_t send_id, uint64_t add
         return;
     }
     if (receive->total == 0) {
-        ucp_send_done(ep, send_id, UCS_OK, 0);
+        ucp_send_done(ep, source->send_id, UCS_OK, 0);
         ucp_request_complete(receive, receive->result);
         return;
     }
     protocol = ucp_table_find(
-        &ucp_ep_path(ep, address != 0 && ucp_buffer_is_contiguous(&receive->buffer))->fetches,
+        &ucp_ep_path(ep, source->address != 0 && ucp_buffer_is_contiguous(&receive->buffer))
+             ->fetches,
         receive->total);
     ucs_trace("receiving %zu bytes from %s by %s", receive->total, ep->peer, protocol->name);
-    receive->peer_id = send_id;
-    receive->copy.remote = address;
+    receive->peer_id = source->send_id;
+    receive->copy.remote = source->address;
+    receive->copy.pass = source->pass != NULL ? *source->pass : (uct_pass_t){0};
     protocol->fetch(receive);
 }
 
 void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address)
 {
     ucp_clear_t clear = {receive->peer_id, .length = receive->total, .address = address};
+    bool has_pass = address != 0 && ucp_rendezvous_lend(receive, receive->total, true);
 
     if (ucp_request_expect_answer(receive) != UCS_OK) {
         ucp_ep_fail(receive->ep, UCS_ERR_NO_MEMORY, "this process is out of memory");
@@ -35,15 +61,18 @@ void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address)
     }
     clear.receive_id = receive->id;
     receive->flags |= UCP_REQUEST_TAKES_DATA;
-    ucp_send_control(receive->ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CLEAR, clear));
+    ucp_send_control_with(receive->ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CLEAR, clear),
+                          (uct_bytes_t){&receive->copy.pass, has_pass ? sizeof(uct_pass_t) : 0});
 }
 
 void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message)
 {
+    uct_pass_t pass = {0};
     ucp_request_t *send;
     ucp_clear_t clear;
 
     UCP_READ_HEADER(clear, message);
+    ucs_copy(&pass, message->data, ucs_min(message->length, sizeof(pass)));
     send = ucp_find_request(ep, clear.send_id, UCP_REQUEST_OFFERS_DATA);
     if (send == NULL) {
         return;
@@ -60,7 +89,7 @@ void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message)
     send->total = clear.length;
     send->trailer = 0;
     if (clear.address != 0 && ucp_ep_path(ep, ucp_buffer_is_contiguous(&send->buffer))->can_copy) {
-        ucp_rendezvous_write(send, clear.address);
+        ucp_rendezvous_write(send, clear.address, &pass);
     } else {
         ucp_rendezvous_send_data(send);
     }

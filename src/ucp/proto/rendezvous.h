@@ -9,14 +9,21 @@
 #include <ucp/proto/send.h>
 
 /* `receive` is adopted, and its `total` is how much of the data it takes. */
-void ucp_rendezvous_fetch(ucp_request_t *receive, uint64_t send_id, uint64_t address);
+void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source);
+
+/*
+ * On a transport whose copies need one, puts a pass for the buffer's first bytes into the request's
+ * copy. True if it has one then. The loan lasts until the request ends.
+ */
+bool ucp_rendezvous_lend(ucp_request_t *request, size_t length, bool is_writable);
+void ucp_rendezvous_reclaim(ucp_ep_h ep, ucp_request_t *request);
 
 /* Tells the sender to write to `address` or, if that is 0, to send DATA messages. */
 void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address);
 
 /* The sender's answers to that. */
 void ucp_rendezvous_send_data(ucp_request_t *send);
-void ucp_rendezvous_write(ucp_request_t *send, uint64_t address);
+void ucp_rendezvous_write(ucp_request_t *send, uint64_t address, const uct_pass_t *pass);
 
 /* Hands the first `total` bytes of the request's buffer to the transport's copy. */
 void ucp_request_copy(ucp_request_t *request, uct_copy_t copy);

@@ -26,7 +26,9 @@ static void on_copied(uct_copy_t *copy, ucs_status_t status)
 
 static void fetch(ucp_request_t *receive)
 {
-    ucp_request_copy(receive, (uct_copy_t){.remote = receive->copy.remote, .done = on_copied});
+    ucp_request_copy(receive, (uct_copy_t){.remote = receive->copy.remote,
+                                           .done = on_copied,
+                                           .pass = receive->copy.pass});
 }
 
 const ucp_protocol_t ucp_rendezvous_get = {"rendezvous get", estimate, .fetch = fetch};

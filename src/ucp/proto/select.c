@@ -13,13 +13,6 @@ static const ucp_protocol_t *const protocols[] = {&ucp_eager_inline, &ucp_eager_
                                                   &ucp_rendezvous_stream, &ucp_rendezvous_get,
                                                   &ucp_rendezvous_put};
 
-static const ucs_syntax_t threshold_syntax = {
-    .description = "a size such as 8192, 8k or 1.5m, or inf or auto",
-    .parse = ucs_parse_size,
-    .keywords = ucs_keywords_auto,
-    .highest = UCS_SIZE_INF,
-};
-
 enum { INTRA, INTER };
 
 static bool parse_threshold_pair(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
@@ -41,7 +34,8 @@ static bool parse_threshold_pair(const ucs_syntax_t *syntax, const char *text, u
             *colon = '\0';
         }
         if ((colon != NULL && !ucs_parse_keyword(&scope_syntax, ucs_trim(items.item), &scope)) ||
-            !ucs_parse_size(&threshold_syntax, colon ? ucs_trim(colon + 1) : items.item, &size) ||
+            !ucs_parse_size(&ucs_syntax_threshold, colon ? ucs_trim(colon + 1) : items.item,
+                            &size) ||
             (seen & UCS_BIT(scope.keyword))) {
             return false;
         }
@@ -103,9 +97,9 @@ static const ucs_setting_t rndv_scheme = {
 static const ucs_setting_t zcopy_thresh = {
     .name = "ZCOPY_THRESH",
     .default_text = "auto",
-    .syntax = &threshold_syntax,
+    .syntax = &ucs_syntax_threshold,
     .help = "The size from which data skips the library's buffers: tcp writes from the caller's "
-            "memory, and a put or get over sm uses the single copy.",
+            "memory, and a put or get uses sm's single copy, or RDMA.",
 };
 
 static const ucs_setting_t seg_size = {
@@ -213,7 +207,7 @@ static void fill_table(ucp_table_t *table, const rules_t *rules)
 /* The length at which a copy's fixed cost, paid twice to check the key, equals the messages'. */
 static size_t copy_break_even(const uct_costs_t *costs)
 {
-    return (size_t)(2 * costs->copy_overhead * costs->bandwidth);
+    return costs->copies_short_puts ? 0 : (size_t)(2 * costs->copy_overhead * costs->bandwidth);
 }
 
 static size_t unless_auto(size_t setting, size_t automatic)

@@ -126,9 +126,9 @@ void ucp_send_post(ucp_request_t *request, ucp_queue_t queue,
 }
 
 /* An atomic counts as written only once it has left, or a flush ahead of it would confirm it. */
-static ucs_status_t send_header(ucp_ep_h ep, uct_header_t header)
+static ucs_status_t send_header(ucp_ep_h ep, uct_header_t header, uct_bytes_t payload)
 {
-    ucs_status_t status = ep->open->transport->send(ep->open, header, NULL, 0);
+    ucs_status_t status = ep->open->transport->send(ep->open, header, payload.data, payload.length);
 
     ep->rma.written += header.id == UCP_MSG_ATOMIC && status != UCS_ERR_NO_RESOURCE;
     return status;
@@ -136,7 +136,10 @@ static ucs_status_t send_header(ucp_ep_h ep, uct_header_t header)
 
 static ucs_status_t step_control(ucp_request_t *request)
 {
-    return ucp_step_result(send_header(request->ep, request->control.header));
+    uct_bytes_t payload = {request->control.bytes + request->control.header.length,
+                           request->control.payload_length};
+
+    return ucp_step_result(send_header(request->ep, request->control.header, payload));
 }
 
 void ucp_send_push(ucp_ep_h ep)
@@ -146,7 +149,7 @@ void ucp_send_push(ucp_ep_h ep)
     }
 }
 
-void ucp_send_control(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header)
+void ucp_send_control_with(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header, uct_bytes_t payload)
 {
     ucp_request_t *request;
 
@@ -154,7 +157,7 @@ void ucp_send_control(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header)
         return;
     }
     if (ep->open != NULL && ucs_list_is_empty(&ep->queues[queue])) {
-        ucs_status_t status = send_header(ep, header);
+        ucs_status_t status = send_header(ep, header, payload);
 
         if (status == UCS_INPROGRESS && !ep->worker->is_dispatching) {
             ucp_send_push(ep);
@@ -169,9 +172,16 @@ void ucp_send_control(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header)
         return;
     }
     ucs_copy(request->control.bytes, header.data, header.length);
+    ucs_copy(request->control.bytes + header.length, payload.data, payload.length);
+    request->control.payload_length = payload.length;
     request->control.header = (uct_header_t){request->control.bytes, header.length, header.id};
     ucp_ep_adopt(ep, &ep->operations, request);
     ucp_send_post(request, queue, step_control);
+}
+
+void ucp_send_control(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header)
+{
+    ucp_send_control_with(ep, queue, header, (uct_bytes_t){NULL, 0});
 }
 
 void ucp_send_done(ucp_ep_h ep, uint64_t id, ucs_status_t status, uint64_t value)

@@ -11,8 +11,10 @@
 void ucp_send_post(ucp_request_t *request, ucp_queue_t queue,
                    ucs_status_t (*step)(ucp_request_t *request));
 
-/* Sends a message that is only a header. Out of memory fails the endpoint. */
+/* Sends a message that is only a header, or little more. Out of memory fails the endpoint. */
 void ucp_send_control(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header);
+void ucp_send_control_with(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header,
+                           uct_bytes_t payload);
 void ucp_send_done(ucp_ep_h ep, uint64_t id, ucs_status_t status, uint64_t value);
 
 /* Writes what the transport has gathered: progress may never be called again. */
@@ -57,6 +59,9 @@ ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, uint64_t feature, const char *call,
                                 ucp_direction_t direction, ucp_request_t **request_p);
 
 void ucp_send_cancel(ucp_request_t *request);
+
+/* One step: asks the peer to confirm the writes that have gone as messages. */
+ucs_status_t ucp_flush_ask(ucp_request_t *request);
 
 /* Has a graceful close wait until puts and atomics have taken effect. */
 void ucp_flush_for_close(ucp_ep_h ep);

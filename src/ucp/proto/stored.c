@@ -24,12 +24,12 @@ ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucs_list_t *list, size_t size, size_t 
     return stored;
 }
 
-ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_envelope_t *envelope,
-                                bool is_announced, ucp_send_nbx_callback_t on_arrival)
+ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_t *notice,
+                                ucp_send_nbx_callback_t on_arrival)
 {
-    bool is_am = envelope->service == UCP_SERVICE_AM;
+    bool is_am = notice->service == UCP_SERVICE_AM;
     size_t size =
-        (is_announced ? 0 : envelope->length) + (is_am ? envelope->key.am.header_length : 0);
+        (notice->is_announced ? 0 : notice->length) + (is_am ? notice->key.am.header_length : 0);
     ucp_stored_t *stored = ucp_stored_new(ep, list, size, is_am ? ep->worker->am_alignment : 1);
 
     if (stored == NULL) {
@@ -45,12 +45,15 @@ ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_envelop
     ucp_ep_adopt(ep, &ep->services, ep->arriving);
     ep->references++;
     stored->ep = ep;
-    stored->entry.key = envelope->key.word;
-    stored->length = envelope->length;
-    stored->send_id = envelope->id;
-    stored->address = envelope->address;
+    stored->entry.key = notice->key.word;
+    stored->length = notice->length;
+    stored->source = notice->source;
+    /* Without memory for the pass, the data comes as messages. */
+    if (notice->source.pass != NULL && (stored->source.pass = malloc(sizeof(uct_pass_t))) != NULL) {
+        *stored->source.pass = *notice->source.pass;
+    }
     stored->status = UCS_INPROGRESS;
-    stored->is_announced = is_announced;
+    stored->is_announced = notice->is_announced;
     return stored;
 }
 
@@ -62,6 +65,9 @@ void ucp_stored_free(ucp_stored_t *stored)
     worker->held -= stored->size;
     if (stored->ep != NULL) {
         ucp_ep_drop_reference(stored->ep);
+    }
+    if (ucs_unlikely(stored->source.pass != NULL)) {
+        free(stored->source.pass);
     }
     free((char *)stored - stored->padding);
     if (ucs_unlikely(!ucs_list_is_empty(&worker->starved_eps))) {
@@ -81,8 +87,7 @@ void ucp_stored_receive(ucp_stored_t *stored, ucp_request_t *receive)
     if (stored->status != UCS_OK) {
         ucp_request_complete(receive, stored->status);
     } else if (stored->is_announced) {
-        ucp_receive_announced(stored->ep, receive, stored->length, stored->send_id,
-                              stored->address);
+        ucp_receive_announced(stored->ep, receive, stored->length, &stored->source);
     } else {
         ucp_receive_whole(receive, ucp_stored_body(stored), stored->length);
     }

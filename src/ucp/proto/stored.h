@@ -4,15 +4,30 @@
 
 #include <ucp/core/ep.h>
 
+/* How to get at the data of a message, and to answer its sender. */
+typedef struct {
+    uint64_t send_id;
+    uint64_t address;
+    uct_pass_t *pass; /* NULL if it has none */
+} ucp_source_t;
+
+/* A received envelope. */
+typedef struct {
+    ucp_key_t key;
+    size_t length;
+    ucp_service_t service;
+    bool is_announced;
+    ucp_source_t source;
+} ucp_notice_t;
+
 typedef struct ucp_recv_desc {
     _Alignas(max_align_t) ucs_list_t link; /* in the list that owns it */
     ucs_hash_entry_t entry;                /* by its key */
     ucp_worker_h worker;
-    ucp_ep_h ep;      /* a reference; NULL if the message has no more need of it */
-    size_t length;    /* of the data */
-    size_t size;      /* of the body, which counts against the worker's budget */
-    uint64_t send_id; /* these two: from the envelope */
-    uint64_t address;
+    ucp_ep_h ep;         /* a reference; NULL if the message has no more need of it */
+    size_t length;       /* of the data */
+    size_t size;         /* of the body, which counts against the worker's budget */
+    ucp_source_t source; /* with its own copy of the pass */
     union {
         ucp_request_t *receive; /* that matched while the body was still arriving */
         size_t consumed;        /* of a stream's bytes */
@@ -46,8 +61,8 @@ ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucs_list_t *list, size_t size, size_t 
  * The same for a message with an envelope. The endpoint's next MORE messages fill the body, and
  * then `on_arrival` runs with the message as its user data.
  */
-ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_envelope_t *envelope,
-                                bool is_announced, ucp_send_nbx_callback_t on_arrival);
+ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_t *notice,
+                                ucp_send_nbx_callback_t on_arrival);
 
 void ucp_stored_free(ucp_stored_t *stored);
 void ucp_stored_free_all(ucs_list_t *list);

@@ -19,9 +19,9 @@ typedef enum {
     UCP_MSG_AM = UCP_SERVICE_AM,         /* the same */
     UCP_MSG_STREAM = UCP_SERVICE_STREAM, /* no header; some bytes */
     UCP_MSG_EAGER,                       /* an envelope; the first piece of the body */
-    UCP_MSG_ANNOUNCE,                    /* the same, but the body leaves out the data */
+    UCP_MSG_ANNOUNCE,                    /* the same, or a pass; the body leaves out the data */
     UCP_MSG_MORE,                        /* no header; the next piece of that body */
-    UCP_MSG_CLEAR,                       /* ucp_clear_t: send the announced data */
+    UCP_MSG_CLEAR,                       /* ucp_clear_t; perhaps a pass: send the announced data */
     UCP_MSG_DATA,                        /* an id; the next piece for that request */
     UCP_MSG_DONE,                        /* ucp_done_t */
     UCP_MSG_CANCEL,                      /* an id: forget that message, if it is unmatched */
@@ -52,7 +52,8 @@ typedef struct {
     uint64_t length;  /* of the data */
     uint64_t id;      /* of a send that waits for DONE or CLEAR; else UCS_NO_ID */
     uint64_t address; /* of announced data that a copy may read; else 0 */
-    uint64_t service;
+    uint32_t service;
+    uint32_t has_pass;
 } ucp_envelope_t;
 
 typedef struct {
@@ -95,6 +96,9 @@ typedef struct {
     uint64_t id;          /* UCS_NO_ID if nothing is fetched */
 } ucp_atomic_t;
 
+enum { UCP_MAX_CONTROL = sizeof(ucp_clear_t) + sizeof(uct_pass_t) };
+
+static_assert(UCP_MAX_CONTROL >= (int)UCT_MAX_HEADER, "any header can wait in a request");
 static_assert(sizeof(ucp_key_t) == sizeof(uint64_t), "a key is as wide as a tag");
 static_assert(sizeof(ucp_access_t) == 24, "no padding travels");
 static_assert(sizeof(ucp_envelope_t) <= UCT_MAX_HEADER, "an envelope is a header");

@@ -1,11 +1,14 @@
-/* Atomics. The target's CPU, or ours on mapped memory, applies every one, so all are coherent. */
+/*
+ * Atomics. A region's are all applied by CPUs (the target's, or ours on mapped memory) or all by
+ * the target's device, so they are coherent.
+ */
 #include <ucp/rma/rma.h>
 
 #include <inttypes.h>
 #include <string.h>
 #include <ucp/proto/send.h>
 
-static uint64_t combine(uint64_t old, const ucp_atomic_t *atomic)
+uint64_t ucp_atomic_combine(uint64_t old, const ucp_atomic_t *atomic)
 {
     switch (atomic->access.op) {
     case UCP_ATOMIC_OP_ADD:
@@ -33,7 +36,7 @@ uint64_t ucp_atomic_apply(void *word, const ucp_atomic_t *atomic)
         uint32_t narrow_old = *narrow;
 
         while (!atomic_compare_exchange_weak(narrow, &narrow_old,
-                                             (uint32_t)combine(narrow_old, atomic))) {
+                                             (uint32_t)ucp_atomic_combine(narrow_old, atomic))) {
         }
         return narrow_old;
     }
@@ -41,7 +44,7 @@ uint64_t ucp_atomic_apply(void *word, const ucp_atomic_t *atomic)
         return atomic_fetch_add(wide, atomic->operand); /* never retries under contention */
     }
     old = *wide;
-    while (!atomic_compare_exchange_weak(wide, &old, combine(old, atomic))) {
+    while (!atomic_compare_exchange_weak(wide, &old, ucp_atomic_combine(old, atomic))) {
     }
     return old;
 }
@@ -67,10 +70,14 @@ void ucp_atomic_store_result(ucp_request_t *request, uint64_t value)
     store_word(request->buffer.data, request->buffer.length, value);
 }
 
-void ucp_atomic_send(ucp_ep_h ep, ucp_queue_t queue, const ucp_atomic_t *atomic)
+void ucp_atomic_send(ucp_ep_h ep, ucp_queue_t queue, ucp_rkey_h rkey, const ucp_atomic_t *atomic)
 {
     ucp_rma_note_activity(ep);
-    ucp_send_control(ep, queue, UCP_HEADER(UCP_MSG_ATOMIC, *atomic));
+    if (rkey->has_device_atomics) {
+        ucp_device_atomic_send(ep, rkey, atomic);
+    } else {
+        ucp_send_control(ep, queue, UCP_HEADER(UCP_MSG_ATOMIC, *atomic));
+    }
 }
 
 ucs_status_t ucp_atomic_check(ucp_rkey_h rkey, const ucp_atomic_t *atomic, unsigned rights)
@@ -79,6 +86,10 @@ ucs_status_t ucp_atomic_check(ucp_rkey_h rkey, const ucp_atomic_t *atomic, unsig
         return ucs_refuse(UCS_ERR_INVALID_PARAM,
                           "the word at 0x%" PRIx64 " is not aligned to %u bytes",
                           atomic->access.address, atomic->access.width);
+    }
+    if (rkey != NULL && rkey->has_device_atomics && atomic->access.width != sizeof(uint64_t)) {
+        return ucs_refuse(UCS_ERR_UNSUPPORTED,
+                          "a 32-bit atomic needs UCP_FEATURE_AMO32 at its target too");
     }
     return ucp_rkey_check(rkey, atomic->access.address, atomic->access.width, rights);
 }
@@ -126,7 +137,7 @@ static ucs_status_t describe(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *op
 static ucs_status_ptr_t post(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *atomic, void *reply,
                              const ucp_request_param_t *param)
 {
-    char *word = ucp_rma_direct(ep, rkey, atomic->access.address);
+    char *word = rkey->has_device_atomics ? NULL : ucp_rma_direct(ep, rkey, atomic->access.address);
     ucp_request_t *request;
 
     if (ep->status != UCS_OK) {
@@ -141,7 +152,7 @@ static ucs_status_ptr_t post(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *a
         return ucp_request_skip(ep->worker, param);
     }
     if (reply == NULL) {
-        ucp_atomic_send(ep, UCP_QUEUE_SENDS, atomic);
+        ucp_atomic_send(ep, UCP_QUEUE_SENDS, rkey, atomic);
         return ucp_request_skip(ep->worker, param);
     }
     request = ucp_request_start(ep->worker, param, UCP_REQUEST_SEND);
@@ -151,8 +162,10 @@ static ucs_status_ptr_t post(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *a
     ucp_buffer_wrap(&request->buffer, reply, atomic->access.width);
     ucp_ep_adopt(ep, &ep->operations, request);
     request->rma.atomic = *atomic;
+    request->copy.pass = rkey->pass;
     ucp_rma_note_activity(ep);
-    return ucp_send_finish_call(request, param, UCP_QUEUE_SENDS, step_fetch);
+    return ucp_send_finish_call(request, param, UCP_QUEUE_SENDS,
+                                rkey->has_device_atomics ? ucp_device_atomic_step : step_fetch);
 }
 
 ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *buffer,

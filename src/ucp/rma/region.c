@@ -170,6 +170,10 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
     memh->context = context;
     memh->rights = UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_PROT, prot, EVERY_RIGHT) & EVERY_RIGHT;
     memh->region = region;
+    memh->is_granted = false;
+    memh->has_device_atomics = false;
+    memh->grant = NULL;
+    memh->pass = (uct_pass_t){0};
     if (region.stamp == NULL) {
         memh->region.stamp = &memh->secret;
     }
@@ -177,6 +181,45 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
     *(_Atomic uint64_t *)memh->region.stamp = memh->secret;
     *memh_p = memh;
     return UCS_OK;
+}
+
+/* Devices have no 32-bit atomics, and theirs are not atomic against a CPU's. */
+static bool can_leave_atomics_to_devices(ucp_mem_h memh)
+{
+    ucp_context_h context = memh->context;
+    bool can = memh->rights == EVERY_RIGHT &&
+               (context->features & (UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64)) == UCP_FEATURE_AMO64;
+
+    for (unsigned i = 0; i < context->domain_count; i++) {
+        can &= context->domains[i]->has_atomics;
+    }
+    return can;
+}
+
+static void grant(ucp_mem_h memh, uct_domain_t *domain)
+{
+    bool has_atomics = can_leave_atomics_to_devices(memh);
+    unsigned rights = (memh->rights & UCP_MEM_MAP_PROT_REMOTE_READ ? UCT_MAY_READ : 0) |
+                      (memh->rights & UCP_MEM_MAP_PROT_REMOTE_WRITE ? UCT_MAY_WRITE : 0) |
+                      (has_atomics ? UCT_MAY_UPDATE : 0);
+
+    memh->is_granted = true;
+    memh->granter = domain->transport;
+    memh->grant = domain->transport->grant(domain, &memh->region, rights, &memh->pass);
+    memh->has_device_atomics = has_atomics && memh->pass.devices != 0;
+}
+
+void ucp_region_grant(ucp_mem_h memh)
+{
+    ucp_context_h context = memh->context;
+
+    pthread_mutex_lock(&context->regions.mutex);
+    for (unsigned i = 0; i < context->domain_count && !memh->is_granted; i++) {
+        if (context->domains[i]->transport->grant != NULL && memh->region.length > 0) {
+            grant(memh, context->domains[i]);
+        }
+    }
+    pthread_mutex_unlock(&context->regions.mutex);
 }
 
 ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
@@ -193,6 +236,9 @@ ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
     /* Pairs with ucp_target's `pin`: either it sees no secret, or we see that it is a user. */
     while (memh->users > 0) {
         sched_yield();
+    }
+    if (memh->grant != NULL) {
+        memh->granter->revoke(memh->grant);
     }
     free_allocation(&memh->region);
     pthread_mutex_lock(&regions->mutex);

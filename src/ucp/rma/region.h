@@ -18,6 +18,11 @@ struct ucp_mem {
     unsigned rights;
     uint32_t slot;
     uct_region_t region;
+    bool is_granted; /* these five: set when its key is first packed */
+    bool has_device_atomics;
+    const uct_transport_t *granter;
+    uct_grant_t *grant;
+    uct_pass_t pass;
     ucp_context_h context;
     ucp_mem_h next_free;
 };
@@ -32,6 +37,9 @@ typedef struct {
 
 void ucp_regions_init(ucp_regions_t *regions);
 void ucp_regions_cleanup(ucp_regions_t *regions);
+
+/* Registers the region with the context's RDMA devices, if it has any, once. */
+void ucp_region_grant(ucp_mem_h memh);
 
 /* NULL if there has never been such a slot. */
 static inline ucp_mem_h ucp_regions_slot(ucp_regions_t *regions, uint32_t slot)

@@ -14,7 +14,8 @@ typedef struct {
     uint8_t size;
     uint32_t checksum; /* of all that follows it */
     uint32_t slot;
-    uint32_t rights;
+    uint16_t rights;
+    uint16_t has_device_atomics;
     uint64_t context_id;
     uint64_t secret;
     uint64_t address;
@@ -48,11 +49,17 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params,
                                       (uct_bytes_t){key, transport->key_pack(&memh->region, key)});
         }
     }
+    ucp_region_grant(memh);
+    if (memh->pass.devices != 0) {
+        size += ucp_section_write((char *)header + size, memh->granter,
+                                  (uct_bytes_t){&memh->pass, sizeof(memh->pass)});
+    }
     *header = (header_t){.magic = KEY_MAGIC,
                          .version = UCP_WIRE_VERSION,
                          .size = (uint8_t)size,
                          .slot = memh->slot,
-                         .rights = memh->rights,
+                         .rights = (uint16_t)memh->rights,
+                         .has_device_atomics = memh->has_device_atomics,
                          .context_id = context->id,
                          .secret = memh->secret,
                          .address = (uintptr_t)memh->region.address,
@@ -102,9 +109,23 @@ static void unpack_section(ucp_ep_h ep, ucp_rkey_h rkey, uct_bytes_t sections)
     }
 }
 
+/* A pass needs no connection, and serves whichever of the siblings the endpoint comes to use. */
+static void unpack_pass(ucp_context_h context, ucp_rkey_h rkey, uct_bytes_t sections)
+{
+    for (unsigned i = 0; i < context->domain_count; i++) {
+        const uct_transport_t *transport = context->domains[i]->transport;
+        uct_bytes_t section = ucp_section_find(sections, transport);
+
+        if (transport->grant != NULL && section.length == sizeof(rkey->pass)) {
+            memcpy(&rkey->pass, section.data, section.length);
+        }
+    }
+}
+
 ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h *rkey_p)
 {
     ucp_context_h context = ep->worker->context;
+    uct_bytes_t sections;
     header_t header;
     ucp_rkey_h rkey;
     ucp_mem_h own;
@@ -117,8 +138,12 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
     if (rkey == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    *rkey = (struct ucp_rkey){header.address, header.length, header.rights, header.slot,
-                              .secret = header.secret};
+    *rkey = (struct ucp_rkey){
+        header.address, header.length,           header.rights,
+        header.slot,    .secret = header.secret, .has_device_atomics = header.has_device_atomics};
+    sections =
+        (uct_bytes_t){(const char *)rkey_buffer + sizeof(header), header.size - sizeof(header)};
+    unpack_pass(context, rkey, sections);
     own =
         header.context_id == context->id ? ucp_regions_slot(&context->regions, header.slot) : NULL;
     if (own != NULL) {
@@ -127,9 +152,7 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
     } else {
         ucp_worker_enter(ep->worker);
         ucp_ep_connect(ep);
-        unpack_section(ep, rkey,
-                       (uct_bytes_t){(const char *)rkey_buffer + sizeof(header),
-                                     header.size - sizeof(header)});
+        unpack_section(ep, rkey, sections);
         ucp_worker_leave(ep->worker);
     }
     *rkey_p = rkey;

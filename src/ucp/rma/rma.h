@@ -17,6 +17,8 @@ struct ucp_rkey {
     const _Atomic uint64_t *stamp;    /* with a mapping: equals the secret while the region lasts */
     const uct_transport_t *transport; /* that unpacked `key`, or NULL */
     uct_key_t key;
+    uct_pass_t pass;
+    bool has_device_atomics; /* then no CPU may apply one */
 };
 
 /* Whether nothing is under way that a later access could overtake. */
@@ -74,12 +76,19 @@ static inline void ucp_rma_hold_fence(ucp_request_t *request)
 }
 
 /* atomic.c */
+/* What the operation makes of a word. */
+uint64_t ucp_atomic_combine(uint64_t old, const ucp_atomic_t *atomic);
 /* Returns the word's old value. */
 uint64_t ucp_atomic_apply(void *word, const ucp_atomic_t *atomic);
 void ucp_atomic_store_result(ucp_request_t *request, uint64_t value);
-/* Sends an atomic that fetches nothing as a message. */
-void ucp_atomic_send(ucp_ep_h ep, ucp_queue_t queue, const ucp_atomic_t *atomic);
+/* Sends an atomic that fetches nothing; as a message, by this queue. */
+void ucp_atomic_send(ucp_ep_h ep, ucp_queue_t queue, ucp_rkey_h rkey, const ucp_atomic_t *atomic);
 ucs_status_t ucp_atomic_check(ucp_rkey_h rkey, const ucp_atomic_t *atomic, unsigned rights);
+
+/* device_atomic.c */
+/* The request has its atomic, and the key's pass in its copy. */
+ucs_status_t ucp_device_atomic_step(ucp_request_t *request);
+void ucp_device_atomic_send(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *atomic);
 
 /* target.c */
 void ucp_target_on_put(ucp_ep_h ep, const uct_message_t *message);

@@ -11,12 +11,14 @@ typedef enum { PUT = UCP_MEM_MAP_PROT_REMOTE_WRITE, GET = UCP_MEM_MAP_PROT_REMOT
 static void send_signal(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *signal,
                         bool data_is_there)
 {
-    char *word = data_is_there ? ucp_rma_direct(ep, rkey, signal->access.address) : NULL;
+    char *word = data_is_there && !rkey->has_device_atomics
+                     ? ucp_rma_direct(ep, rkey, signal->access.address)
+                     : NULL;
 
     if (word != NULL) {
         ucp_atomic_apply(word, signal);
     } else {
-        ucp_atomic_send(ep, UCP_QUEUE_CONTROL, signal);
+        ucp_atomic_send(ep, UCP_QUEUE_CONTROL, rkey, signal);
     }
 }
 
@@ -76,9 +78,11 @@ static bool start_copy(ucp_request_t *request, way_t way)
     ucp_ep_h ep = request->ep;
     ucp_rkey_h rkey = request->rma.rkey;
     const ucp_path_t *path = ucp_ep_path(ep, ucp_buffer_is_contiguous(&request->buffer));
+    bool is_in_reach = ep->open->transport->grant != NULL ? rkey->pass.devices != 0
+                                                          : rkey->transport == ep->open->transport;
 
     if (request->total < (way == PUT ? path->put_copy_from : path->get_copy_from) ||
-        rkey->transport != ep->open->transport ||
+        request->total == 0 || !is_in_reach ||
         (ep->rma.is_fenced && ep->rma.written != ep->rma.flushed)) {
         return false;
     }
@@ -87,7 +91,9 @@ static bool start_copy(ucp_request_t *request, way_t way)
     ucp_request_copy(request, (uct_copy_t){.remote = request->rma.access.address,
                                            .stamp = rkey->key.stamp,
                                            .done = on_copied,
-                                           .is_put = way == PUT});
+                                           .pass = rkey->pass,
+                                           .is_put = way == PUT,
+                                           .is_to_region = true});
     return true;
 }
 

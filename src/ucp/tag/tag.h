@@ -2,10 +2,10 @@
 #ifndef UCP_TAG_TAG_H
 #define UCP_TAG_TAG_H
 
-#include <ucp/core/ep.h>
+#include <ucp/proto/stored.h>
 
 void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message);
-void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_envelope_t *envelope, bool is_announced);
+void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice);
 void ucp_tag_on_cancel(ucp_ep_h ep, const uct_message_t *message);
 
 void ucp_tag_cancel_receive(ucp_request_t *receive);

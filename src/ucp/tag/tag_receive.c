@@ -64,24 +64,23 @@ static void on_body_stored(void *request, ucs_status_t status, void *user_data)
     }
 }
 
-void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_envelope_t *envelope, bool is_announced)
+void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice)
 {
     ucp_tag_queues_t *queues = &ep->worker->tags;
-    ucp_request_t *receive = ucp_match_take_receive(queues, envelope->key.word);
+    ucp_request_t *receive = ucp_match_take_receive(queues, notice->key.word);
 
     if (receive == NULL) {
-        ucp_stored_t *stored =
-            ucp_stored_expect(ep, &queues->arrivals, envelope, is_announced, on_body_stored);
+        ucp_stored_t *stored = ucp_stored_expect(ep, &queues->arrivals, notice, on_body_stored);
 
         if (stored != NULL) {
             ucs_hash_insert(&queues->unexpected, &stored->entry);
         }
-    } else if (is_announced) {
-        ucp_receive_announced(ep, receive, envelope->length, envelope->id, envelope->address);
+    } else if (notice->is_announced) {
+        ucp_receive_announced(ep, receive, notice->length, &notice->source);
     } else {
-        ucp_receive_arriving(ep, receive, envelope->length);
-        if (envelope->id != UCS_NO_ID) {
-            ucp_send_done(ep, envelope->id, UCS_OK, 0);
+        ucp_receive_arriving(ep, receive, notice->length);
+        if (notice->source.send_id != UCS_NO_ID) {
+            ucp_send_done(ep, notice->source.send_id, UCS_OK, 0);
         }
     }
 }
@@ -94,7 +93,7 @@ void ucp_tag_on_cancel(ucp_ep_h ep, const uct_message_t *message)
     ucs_list_for_each (link, &ep->worker->tags.arrivals) {
         ucp_stored_t *stored = ucp_stored_at(link);
 
-        if (stored->ep == ep && stored->send_id == id && stored->status == UCS_OK) {
+        if (stored->ep == ep && stored->source.send_id == id && stored->status == UCS_OK) {
             ucp_match_claim(ep->worker, stored);
             ucp_stored_free(stored);
             ucp_send_done(ep, id, UCS_ERR_CANCELED, 0);
@@ -106,8 +105,8 @@ void ucp_tag_on_cancel(ucp_ep_h ep, const uct_message_t *message)
 static void receive_claimed(ucp_stored_t *stored, ucp_request_t *receive)
 {
     receive->receive.info.sender_tag = stored->entry.key;
-    if (stored->send_id != UCS_NO_ID && !stored->is_announced) {
-        ucp_send_done(stored->ep, stored->send_id, UCS_OK, 0);
+    if (stored->source.send_id != UCS_NO_ID && !stored->is_announced) {
+        ucp_send_done(stored->ep, stored->source.send_id, UCS_OK, 0);
     }
     if (stored->status == UCS_INPROGRESS) {
         stored->receive = receive;

@@ -68,6 +68,14 @@ uct_bytes_t ucp_section_find(uct_bytes_t sections, const uct_transport_t *transp
     return (uct_bytes_t){NULL, 0};
 }
 
+static bool is_in_scope(const uct_transport_t *transport, ucp_address_scope_t scope)
+{
+    if (scope == UCP_ADDRESS_LOCAL) {
+        return transport->is_local && !transport->is_loopback;
+    }
+    return scope == UCP_ADDRESS_WHOLE || !transport->is_local;
+}
+
 ucp_address_t *ucp_address_create(ucp_worker_h worker, ucp_address_scope_t scope)
 {
     header_t *header =
@@ -80,8 +88,8 @@ ucp_address_t *ucp_address_create(ucp_worker_h worker, ucp_address_scope_t scope
     for (unsigned i = 0; i < worker->lane_count; i++) {
         const uct_iface_t *iface = worker->lanes[i].iface;
 
-        if (worker->lanes[i].carries_data &&
-            scope != (iface->transport->is_local ? UCP_ADDRESS_NETWORK : UCP_ADDRESS_LOCAL)) {
+        if (worker->lanes[i].carries_data && iface->params.sibling == NULL &&
+            is_in_scope(iface->transport, scope)) {
             length += ucp_section_write((char *)header + length, iface->transport,
                                         (uct_bytes_t){iface->address, iface->address_length});
         }

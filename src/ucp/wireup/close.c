@@ -258,6 +258,7 @@ static void halt(ucp_ep_h ep)
         poll_soon(ep);
         return;
     }
+    ucp_ep_end_dial(ep, ep->flags & UCP_EP_CLOSED ? UCS_OK : UCS_ERR_UNREACHABLE);
     ep->state = UCP_EP_DRAINING;
     if (!awaits_its_reader(ep)) {
         ucp_pairing_remove(ep);
@@ -313,13 +314,15 @@ void ucp_ep_retire(ucp_ep_h ep)
     ucs_list_remove(&ep->rma.link);
     ucs_list_remove(&ep->link);
     ep->worker->ep_count--;
-    free(ep->dial);
-    ep->dial = NULL;
+    ucp_ep_end_dial(ep, UCS_ERR_UNREACHABLE);
     ucp_ep_drop_reference(ep);
 }
 
 void ucp_ep_advance(ucp_ep_h ep)
 {
+    if (ep->state == UCP_EP_CONNECTING && ep->conn != NULL && ep->conn->is_unproven) {
+        ucp_ep_watch_silence(ep);
+    }
     if (ep->state == UCP_EP_CONNECTING && ep->conn == NULL) {
         ucp_ep_reconnect(ep);
     }

@@ -5,15 +5,6 @@
 #include <string.h>
 #include <ucp/stream/stream.h>
 
-/* What an endpoint needs until it is open. */
-typedef struct ucp_dial {
-    unsigned next_lane;
-    ucs_status_t status;
-    ucs_reason_t tried;
-    size_t length; /* 0 for the client of a listener, which has no other way in */
-    char address[];
-} ucp_dial_t;
-
 typedef struct {
     ucs_hash_entry_t entry;
     uint64_t created;
@@ -53,36 +44,31 @@ bool ucp_pairing_is_used(ucp_worker_h worker, ucp_pairing_t pairing)
     return entry != NULL && pairing.number < ucs_container_of(entry, peer_t, entry)->created;
 }
 
-static ucs_status_t probe(const ucp_lane_t *lane, const ucp_address_view_t *peer,
-                          uct_bytes_t *section, ucs_reason_t *reason)
+ucs_status_t ucp_lane_probe(const ucp_lane_t *lane, const ucp_address_view_t *peer,
+                            ucs_reason_t *reason)
 {
-    *section = ucp_section_find(peer->sections, lane->iface->transport);
+    uct_bytes_t section = ucp_section_find(peer->sections, lane->iface->transport);
+
     if (!lane->carries_data) {
         return ucs_fail(reason, UCS_ERR_UNREACHABLE, "UCX_TLS leaves it out here");
     }
-    if (section->data == NULL) {
+    if (section.data == NULL) {
         return ucs_fail(reason, UCS_ERR_UNREACHABLE, "the peer's address leaves it out (UCX_TLS?)");
     }
-    return lane->iface->transport->probe(lane->iface, *section, reason);
+    return lane->iface->transport->probe(lane->iface, section, reason);
 }
 
-ucs_status_t ucp_lane_connect(ucp_lane_t *lane, const ucp_address_view_t *peer,
-                              ucp_pairing_t pairing, uct_conn_t **conn, ucs_reason_t *reason)
+void ucp_ep_end_dial(ucp_ep_h ep, ucs_status_t verdict)
 {
-    ucp_offer_t offer = {UCP_WIRE_VERSION, pairing, ucp_process_name()};
-    uct_bytes_t section;
-    ucs_status_t status = probe(lane, peer, &section, reason);
+    uct_conn_t *knock = ep->dial != NULL ? ep->dial->knock : NULL;
 
-    return status != UCS_OK ? status
-                            : lane->iface->transport->connect(lane->iface, section,
-                                                              (uct_bytes_t){&offer, sizeof(offer)},
-                                                              conn, reason);
-}
-
-static void forget_dial(ucp_ep_h ep)
-{
-    if (ep->dial != NULL && ep->dial->length > 0 && ep->dial->tried.text[0] != '\0') {
-        ep->passed_over = strdup(ep->dial->tried.text);
+    if (knock != NULL && verdict != UCS_OK && !ucs_events_inherited(&ep->worker->events)) {
+        knock->transport->reject(knock, verdict);
+    } else if (knock != NULL) {
+        knock->transport->disconnect(knock);
+    }
+    if (ep->dial != NULL) {
+        ucp_ep_dismiss_witness(ep);
     }
     free(ep->dial);
     ep->dial = NULL;
@@ -103,7 +89,10 @@ void ucp_ep_open(ucp_ep_h ep)
             ep->inline_below[service] = table->ranges[0].longest + 1;
         }
     }
-    forget_dial(ep);
+    if (ep->dial != NULL && ep->dial->peer.sections.length > 0 && ep->dial->tried.text[0] != '\0') {
+        ep->passed_over = strdup(ep->dial->tried.text);
+    }
+    ucp_ep_end_dial(ep, UCS_OK);
     ucp_ep_report_path(ep);
     ucp_pairing_retry_standby(ep);
     if (ucp_ep_is_leaving(ep)) {
@@ -117,11 +106,14 @@ void ucp_ep_attach(ucp_ep_h ep, uct_conn_t *conn)
         ep->conn->transport->disconnect(ep->conn);
     }
     conn->owner = ep;
+    conn->peer_name = ep->peer;
     ep->conn = conn;
     ep->lane = ucp_worker_find_lane(ep->worker, conn->transport);
     ep->state = UCP_EP_CONNECTING;
     if (conn->is_open) {
         ucp_ep_open(ep);
+    } else if (conn->is_unproven) {
+        ucp_ep_watch_silence(ep);
     }
 }
 
@@ -136,54 +128,87 @@ void ucp_ep_note_failed_attempt(ucp_ep_h ep, ucs_status_t status, const char *re
     add_attempt(&ep->dial->tried, ep->lane, reason);
 }
 
-/* What the peer calls the partner of this endpoint. */
-static ucp_pairing_t partner_of(ucp_ep_h ep)
+/* What the peer calls the partner of the endpoint with this pairing. */
+static ucp_pairing_t partner_of(ucp_worker_h worker, ucp_pairing_t pairing)
 {
-    if (ep->pairing.peer == UCP_PEER_LOOPBACK) {
-        return ep->pairing;
+    if (pairing.peer == UCP_PEER_LOOPBACK) {
+        return pairing;
     }
-    return (ucp_pairing_t){ep->worker->id,
-                           ep->pairing.number ^ (ep->pairing.peer == ep->worker->id)};
+    return (ucp_pairing_t){worker->id, pairing.number ^ (pairing.peer == worker->id)};
 }
 
 /* That a transport for one worker alone cannot reach another goes without saying. */
-static bool is_worth_trying(ucp_worker_h worker, const ucp_lane_t *lane, uint64_t peer_id)
+static bool is_worth_trying(ucp_ep_h ep, const uct_transport_t *transport)
 {
-    return !lane->iface->transport->is_loopback || peer_id == worker->id;
+    if (ep->dial->knock != NULL) {
+        return !transport->is_loopback && !transport->only_introduces &&
+               transport != ep->dial->knock->transport;
+    }
+    return transport->is_loopback ? ep->dial->peer.worker_id == ep->worker->id
+                                  : !transport->only_introduces;
+}
+
+static ucs_status_t connect_lane(ucp_ep_h ep, uct_conn_t **conn, ucs_reason_t *reason)
+{
+    ucp_offer_t offer = {UCP_WIRE_VERSION, ep->dial->partner, ucp_process_name()};
+    uct_iface_t *iface = ep->lane->iface;
+    ucs_status_t status = ucp_lane_probe(ep->lane, &ep->dial->peer, reason);
+
+    return status != UCS_OK
+               ? status
+               : iface->transport->connect(
+                     iface, ucp_section_find(ep->dial->peer.sections, iface->transport),
+                     (uct_bytes_t){&offer, sizeof(offer)}, conn, reason);
+}
+
+static bool take_knock(ucp_ep_h ep)
+{
+    ucp_dial_t *dial = ep->dial;
+    uct_conn_t *knock = dial->knock;
+    ucp_lane_t *lane = ucp_worker_find_lane(ep->worker, knock->transport);
+
+    if (lane == NULL || !lane->carries_data || !dial->takes_knock) {
+        if (!knock->transport->only_introduces) {
+            ucs_reason_add(&dial->tried, "%s: UCX_TLS leaves it out, here or there",
+                           knock->transport->name);
+        }
+        return false;
+    }
+    dial->knock = NULL;
+    knock->transport->accept(knock, lane->iface);
+    ucp_ep_attach(ep, knock);
+    ucp_ep_schedule(ep);
+    return true;
 }
 
 static bool try_next_lanes(ucp_ep_h ep)
 {
     ucp_dial_t *dial = ep->dial;
-    ucp_address_view_t peer;
-    ucs_reason_t reason;
 
-    if (ucp_address_read(dial->address, dial->length, &peer, &reason) != UCS_OK) {
-        return false;
-    }
-    while (dial->next_lane < ep->worker->lane_count) {
-        uct_conn_t *conn;
+    while (dial->next < ep->worker->lane_count) {
+        ucs_reason_t reason;
         ucs_status_t status;
+        uct_conn_t *conn;
 
-        ep->lane = &ep->worker->lanes[dial->next_lane++];
-        if (!is_worth_trying(ep->worker, ep->lane, peer.worker_id)) {
+        ep->lane = &ep->worker->lanes[dial->next++];
+        if (!is_worth_trying(ep, ep->lane->iface->transport)) {
             continue;
         }
-        status = ucp_lane_connect(ep->lane, &peer, partner_of(ep), &conn, &reason);
+        status = connect_lane(ep, &conn, &reason);
         if (status == UCS_OK) {
             ucp_ep_attach(ep, conn);
             return true;
         }
         ucp_ep_note_failed_attempt(ep, status, reason.text);
     }
-    return false;
+    return dial->knock != NULL && take_knock(ep);
 }
 
 void ucp_ep_connect(ucp_ep_h ep)
 {
     if (ep->state == UCP_EP_IDLE) {
         ep->state = UCP_EP_CONNECTING;
-        if (!try_next_lanes(ep)) {
+        if (!ep->dial->try_next(ep)) {
             ucp_ep_schedule(ep);
         }
     }
@@ -200,19 +225,21 @@ void ucp_ep_reconnect(ucp_ep_h ep)
         }
     }
     ucp_pairing_retry_standby(ep);
-    if (ep->conn == NULL && !try_next_lanes(ep)) {
+    if (ep->conn == NULL && !ep->dial->try_next(ep)) {
         ucp_ep_fail(ep, ep->dial->status, ep->dial->tried.text);
     }
 }
 
-ucs_status_t ucp_ep_prepare_dial(ucp_ep_h ep, const void *address, size_t length)
+ucs_status_t ucp_ep_prepare_dial(ucp_ep_h ep, const ucp_address_view_t *peer, ucp_pairing_t partner)
 {
-    ep->dial = malloc(sizeof(*ep->dial) + length);
+    ep->dial = malloc(sizeof(*ep->dial) + peer->sections.length);
     if (ep->dial == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    *ep->dial = (ucp_dial_t){.status = UCS_ERR_UNREACHABLE, .length = length};
-    ucs_copy(ep->dial->address, address, length);
+    *ep->dial = (ucp_dial_t){try_next_lanes, .status = UCS_ERR_UNREACHABLE, .partner = partner,
+                             .peer = *peer};
+    ep->dial->peer.sections.data = ep->dial->sections;
+    ucs_copy(ep->dial->sections, peer->sections.data, peer->sections.length);
     return UCS_OK;
 }
 
@@ -222,9 +249,8 @@ static ucs_status_t check_reach(ucp_worker_h worker, const ucp_address_view_t *p
 
     for (unsigned i = 0; i < worker->lane_count; i++) {
         ucs_reason_t reason;
-        uct_bytes_t section;
 
-        if (probe(&worker->lanes[i], peer, &section, &reason) == UCS_OK) {
+        if (ucp_lane_probe(&worker->lanes[i], peer, &reason) == UCS_OK) {
             return UCS_OK;
         }
         add_attempt(&tried, &worker->lanes[i], reason.text);
@@ -236,7 +262,7 @@ static ucs_status_t check_reach(ucp_worker_h worker, const ucp_address_view_t *p
 /* If the peer has connected already, the endpoint exists. One that is ending only leaves its
  * stream. */
 static ucp_ep_h adopt_or_make(ucp_worker_h worker, ucp_pairing_t pairing,
-                              const ucp_address_t *address, const char *name)
+                              const ucp_address_view_t *peer)
 {
     ucp_ep_h existing = ucp_pairing_find(worker, pairing);
     ucp_ep_h ep;
@@ -244,11 +270,11 @@ static ucp_ep_h adopt_or_make(ucp_worker_h worker, ucp_pairing_t pairing,
     if (existing != NULL && existing->status == UCS_OK && !(existing->flags & UCP_EP_CLOSE_SENT)) {
         return existing;
     }
-    ep = ucp_ep_new(worker, name);
+    ep = ucp_ep_new(worker, peer->name.text);
     if (ep == NULL) {
         return NULL;
     }
-    if (ucp_ep_prepare_dial(ep, address, ucp_address_length(address)) != UCS_OK) {
+    if (ucp_ep_prepare_dial(ep, peer, partner_of(worker, pairing)) != UCS_OK) {
         ucp_ep_retire(ep);
         return NULL;
     }
@@ -287,7 +313,7 @@ static ucs_status_t create_by_address(ucp_worker_h worker, const ucp_ep_params_t
         return UCS_ERR_NO_MEMORY;
     }
     pairing.number = peer->created;
-    *ep_p = adopt_or_make(worker, pairing, params->address, view.name.text);
+    *ep_p = adopt_or_make(worker, pairing, &view);
     peer->created += *ep_p != NULL;
     return *ep_p != NULL ? UCS_OK : UCS_ERR_NO_MEMORY;
 }

@@ -1,12 +1,15 @@
 /*
- * Listeners and their clients. The client offers its same-host address along with its socket; the
- * server connects back to that if it can, and otherwise keeps the socket, so NAT does no harm.
+ * Listeners and their clients. The client offers its address along with its request. The server
+ * connects back to that if a faster transport can, and otherwise keeps the request's own socket,
+ * so NAT does no harm.
  */
 #include <ucp/wireup/wireup.h>
 
 #include <stdlib.h>
 #include <string.h>
 #include <ucs/sys/sys.h>
+
+enum { PORT_TRIES = 32 /* to find a number that is free on every transport */ };
 
 typedef struct {
     uint32_t version;
@@ -19,8 +22,11 @@ typedef struct {
 struct ucp_listener {
     ucs_list_t link;
     ucp_worker_h worker;
-    const uct_transport_t *transport;
-    uct_listener_t *port;
+    unsigned port_count;
+    struct {
+        const uct_transport_t *transport;
+        uct_listener_t *port;
+    } ports[UCT_MAX_TRANSPORTS];
     ucp_listener_accept_handler_t on_accept;
     ucp_listener_conn_handler_t on_request;
 };
@@ -31,6 +37,7 @@ struct ucp_conn_request {
     ucs_sockaddr_t remote;
     ucp_address_view_t client;
     knock_t knock;
+    char sections[UCT_MAX_OFFER + UCT_MAX_ADDRESS]; /* of `client` */
 };
 
 static ucs_status_t import(ucs_sockaddr_t *to, const ucs_sock_addr_t *from)
@@ -41,26 +48,62 @@ static ucs_status_t import(ucs_sockaddr_t *to, const ucs_sock_addr_t *from)
                             "that is not a whole IPv4 or IPv6 socket address");
 }
 
+static void close_ports(ucp_listener_h listener)
+{
+    for (; listener->port_count > 0; listener->port_count--) {
+        listener->ports[listener->port_count - 1].transport->unlisten(
+            listener->ports[listener->port_count - 1].port);
+    }
+}
+
+/* A transport may lack the address. But where the port is taken, clients would meet a stranger. */
+static ucs_status_t open_ports(ucp_listener_h listener, ucp_lane_t **lanes, ucs_sockaddr_t address,
+                               ucs_reason_t *reason)
+{
+    ucs_status_t status = UCS_OK;
+
+    for (; *lanes != NULL && status != UCS_ERR_BUSY; lanes++) {
+        const uct_transport_t *transport = (*lanes)->iface->transport;
+        uct_listener_t *port;
+
+        status = transport->listen((*lanes)->iface, &address, &port, reason);
+        if (status == UCS_OK) {
+            port->owner = listener;
+            listener->ports[listener->port_count].transport = transport;
+            listener->ports[listener->port_count++].port = port;
+            ucs_sockaddr_set_port(&address, ucs_sockaddr_port(&port->address));
+        } else {
+            ucs_diag("not listening on %s over %s: %s", ucs_sockaddr_text(&address).text,
+                     transport->name, reason->text);
+        }
+    }
+    if (status == UCS_ERR_BUSY) {
+        close_ports(listener);
+    }
+    return listener->port_count > 0 ? UCS_OK : status;
+}
+
 static ucs_status_t start_listening(ucp_listener_h listener, const ucs_sock_addr_t *sockaddr)
 {
+    ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1];
     ucs_sockaddr_t address;
     ucs_reason_t reason;
-    ucp_lane_t *lane;
     ucs_status_t status = import(&address, sockaddr);
+    unsigned tries = 0;
 
     if (status == UCS_OK) {
-        status = ucp_worker_listener_lane(listener->worker, &lane);
+        status = ucp_worker_listener_lanes(listener->worker, lanes);
     }
     if (status != UCS_OK) {
         return status;
     }
-    listener->transport = lane->iface->transport;
-    status = listener->transport->listen(lane->iface, &address, &listener->port, &reason);
+    do {
+        status = open_ports(listener, lanes, address, &reason);
+    } while (status == UCS_ERR_BUSY && ucs_sockaddr_port(&address) == 0 && ++tries < PORT_TRIES);
     if (status != UCS_OK) {
         return ucs_refuse(status, "cannot listen on %s: %s", ucs_sockaddr_text(&address).text,
                           reason.text);
     }
-    listener->port->owner = listener;
     ucs_list_append(&listener->worker->listeners, &listener->link);
     return UCS_OK;
 }
@@ -102,7 +145,7 @@ void ucp_listener_destroy(ucp_listener_h listener)
     ucp_worker_h worker = listener->worker;
 
     ucp_worker_enter(worker);
-    listener->transport->unlisten(listener->port);
+    close_ports(listener);
     ucs_list_remove(&listener->link);
     free(listener);
     ucp_worker_leave(worker);
@@ -118,7 +161,7 @@ void ucp_listeners_destroy(ucp_worker_h worker)
 ucs_status_t ucp_listener_query(ucp_listener_h listener, ucp_listener_attr_t *attr)
 {
     if (attr->field_mask & UCP_LISTENER_ATTR_FIELD_SOCKADDR) {
-        ucs_sockaddr_export(&attr->sockaddr, &listener->port->address);
+        ucs_sockaddr_export(&attr->sockaddr, &listener->ports[0].port->address);
     }
     return UCS_OK;
 }
@@ -147,6 +190,23 @@ ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_re
     return UCS_OK;
 }
 
+/* A transport that only introduces has little room for an offer, and adds its own part itself. */
+static bool read_client(ucp_conn_request_h request, size_t length, ucs_reason_t *reason)
+{
+    const uct_conn_t *conn = request->conn;
+    uct_bytes_t *sections = &request->client.sections;
+
+    if (ucp_address_read(request->knock.address, length, &request->client, reason) != UCS_OK) {
+        return false;
+    }
+    sections->data = memcpy(request->sections, sections->data, sections->length);
+    if (conn->peer_address.length > 0) {
+        sections->length += ucp_section_write(request->sections + sections->length, conn->transport,
+                                              conn->peer_address);
+    }
+    return true;
+}
+
 void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t offer)
 {
     ucp_listener_h listener = port->owner;
@@ -163,8 +223,7 @@ void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t o
     conn->transport->sockaddrs(conn, &request->local, &request->remote);
     memcpy(&request->knock, offer.data, offer.length);
     if (offer.length < fixed || request->knock.version != UCP_WIRE_VERSION ||
-        ucp_address_read(request->knock.address, offer.length - fixed, &request->client, &reason) !=
-            UCS_OK) {
+        !read_client(request, offer.length - fixed, &reason)) {
         ucs_diag("turning away %s: %s", ucs_sockaddr_text(&request->remote).text, reason.text);
         turn_down(request, UCS_ERR_UNSUPPORTED);
     } else if (listener->on_request.cb != NULL) {
@@ -175,113 +234,116 @@ void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t o
     }
 }
 
-/* Only a transport whose offers can be collected at once can take over from a closing socket. */
-static uct_conn_t *connect_back(ucp_worker_h worker, ucp_conn_request_h request,
-                                ucs_reason_t *tried)
-{
-    ucp_pairing_t pairing = {UCP_PEER_LISTENER, request->knock.number};
-
-    for (unsigned i = 0; i < worker->lane_count; i++) {
-        const uct_transport_t *transport = worker->lanes[i].iface->transport;
-        ucs_reason_t reason;
-        uct_conn_t *conn;
-
-        if (transport->collect_offers == NULL) {
-            continue;
-        }
-        if (ucp_lane_connect(&worker->lanes[i], &request->client, pairing, &conn, &reason) ==
-            UCS_OK) {
-            return conn;
-        }
-        ucs_reason_add(tried, "%s: %s", transport->name, reason.text);
-    }
-    return NULL;
-}
-
 ucs_status_t ucp_listener_accept(ucp_worker_h worker, ucp_conn_request_h request, ucp_ep_h *ep_p)
 {
-    uct_conn_t *socket = request->conn;
-    ucp_lane_t *lane = ucp_worker_find_lane(worker, socket->transport);
     ucp_ep_h ep = ucp_ep_new(worker, ucs_sockaddr_text(&request->remote).text);
-    ucs_reason_t tried = {""};
-    uct_conn_t *conn;
 
-    if (ep == NULL) {
+    if (ep == NULL ||
+        ucp_ep_prepare_dial(ep, &request->client,
+                            (ucp_pairing_t){UCP_PEER_LISTENER, request->knock.number}) != UCS_OK) {
         turn_down(request, UCS_ERR_NO_MEMORY);
+        if (ep != NULL) {
+            ucp_ep_retire(ep);
+        }
         return UCS_ERR_NO_MEMORY;
     }
-    conn = connect_back(worker, request, &tried);
-    if (conn != NULL) {
-        socket->transport->disconnect(socket);
-    } else if (lane != NULL && lane->carries_data && request->knock.takes_socket) {
-        conn = socket;
-        conn->transport->accept(conn, lane->iface);
-    } else {
-        ucs_reason_add(&tried, "%s: UCX_TLS leaves it out, here or there", socket->transport->name);
-        ucs_error("no transport reaches the client at %s: %s", ep->peer, tried.text);
-        turn_down(request, UCS_ERR_UNREACHABLE);
+    ep->flags |= UCP_EP_FINAL;
+    ep->local_address = request->local;
+    ep->remote_address = request->remote;
+    ep->dial->knock = request->conn;
+    ep->dial->takes_knock = request->knock.takes_socket;
+    free(request);
+    if (!ep->dial->try_next(ep)) {
+        ucs_error("no transport reaches the client at %s: %s", ep->peer, ep->dial->tried.text);
         ucp_ep_retire(ep);
         return UCS_ERR_UNREACHABLE;
     }
-    ep->flags |= UCP_EP_FINAL;
-    ep->passed_over = tried.text[0] != '\0' ? strdup(tried.text) : NULL;
-    ep->local_address = request->local;
-    ep->remote_address = request->remote;
-    ucp_ep_attach(ep, conn);
-    free(request);
     *ep_p = ep;
     return UCS_OK;
 }
 
-static ucs_status_t knock_at(ucp_ep_h ep, unsigned flags, const ucs_sockaddr_t *local)
+/* The rest of the address matters only where a faster network than the listener's may be in reach.
+ */
+static ucp_address_scope_t scope_for(ucp_worker_h worker, const uct_transport_t *meeting)
 {
-    ucp_worker_h worker = ep->worker;
+    for (unsigned i = 0; i < worker->lane_count && !meeting->only_introduces; i++) {
+        const uct_transport_t *transport = worker->lanes[i].iface->transport;
+
+        if (worker->lanes[i].carries_data && !transport->is_local && transport != meeting) {
+            return UCP_ADDRESS_WHOLE;
+        }
+    }
+    return UCP_ADDRESS_LOCAL;
+}
+
+/* Each try has its own number, so that a late answer to an earlier one finds no partner. */
+static ucs_status_t knock_at(ucp_ep_h ep, uct_conn_t **conn, ucs_reason_t *reason)
+{
+    const ucp_dial_t *dial = ep->dial;
     uct_iface_t *iface = ep->lane->iface;
     knock_t knock = {UCP_WIRE_VERSION, ep->lane->carries_data, ucs_random(),
-                     (flags & UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID) ? worker->client_id : 0, ""};
-    ucp_address_t *address = ucp_address_create(worker, UCP_ADDRESS_LOCAL);
-    uct_bytes_t offer = {&knock, offsetof(knock_t, address)};
-    ucs_sockaddr_t unconnected;
-    ucs_reason_t reason;
-    ucs_status_t status;
-    uct_conn_t *conn;
+                     (dial->flags & UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID) ? ep->worker->client_id : 0,
+                     ""};
+    ucp_address_t *address =
+        ucp_address_create(ep->worker, scope_for(ep->worker, iface->transport));
+    size_t length = address != NULL ? ucp_address_length(address) : SIZE_MAX;
 
-    if (address == NULL || ucp_ep_prepare_dial(ep, NULL, 0) != UCS_OK) {
+    if (length > sizeof(knock.address)) {
         free(address);
-        return UCS_ERR_NO_MEMORY;
+        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "no room for this worker's address");
     }
-    memcpy(knock.address, address, ucp_address_length(address));
-    offer.length += ucp_address_length(address);
+    memcpy(knock.address, address, length);
     free(address);
-    ep->flags |= UCP_EP_FINAL;
+    ucp_pairing_remove(ep);
     ucp_pairing_add(ep, (ucp_pairing_t){UCP_PEER_LISTENER, knock.number});
-    status = iface->transport->dial(iface, &ep->remote_address, local, offer, &conn, &reason);
-    if (status == UCS_OK) {
-        iface->transport->sockaddrs(conn, &ep->local_address, &unconnected);
-        ucp_ep_attach(ep, conn);
-    } else {
-        /* A refusal on loopback comes at once. Programs expect it in their handler. */
-        ep->state = UCP_EP_CONNECTING;
+    return iface->transport->dial(
+        iface, &ep->remote_address, dial->local.any.sa_family != AF_UNSPEC ? &dial->local : NULL,
+        (uct_bytes_t){&knock, offsetof(knock_t, address) + length}, conn, reason);
+}
+
+/* A request that a listener has seen is not made again. */
+static bool knock_at_next(ucp_ep_h ep)
+{
+    ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1];
+    ucp_dial_t *dial = ep->dial;
+    ucs_sockaddr_t unconnected;
+
+    ucp_worker_listener_lanes(ep->worker, lanes);
+    for (unsigned i = 0; lanes[i] != NULL && (i == 0 || dial->status == UCS_ERR_NOT_CONNECTED);
+         i++) {
+        ucs_reason_t reason;
+        ucs_status_t status;
+        uct_conn_t *conn;
+
+        if (i < dial->next) {
+            continue;
+        }
+        dial->next++;
+        ep->lane = lanes[i];
+        status = knock_at(ep, &conn, &reason);
+        if (status == UCS_OK) {
+            conn->transport->sockaddrs(conn, &ep->local_address, &unconnected);
+            ucp_ep_attach(ep, conn);
+            return true;
+        }
         ucp_ep_note_failed_attempt(ep, status, reason.text);
-        ucp_ep_schedule(ep);
     }
-    return UCS_OK;
+    return false;
 }
 
 ucs_status_t ucp_listener_dial(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p)
 {
-    bool has_local = params->field_mask & UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR;
+    ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1];
     ucs_sockaddr_t remote;
-    ucs_sockaddr_t local;
+    ucs_sockaddr_t local = {0};
     ucs_status_t status = import(&remote, &params->sockaddr);
-    ucp_lane_t *lane;
     ucp_ep_h ep;
 
-    if (status == UCS_OK && has_local) {
+    if (status == UCS_OK && (params->field_mask & UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR)) {
         status = import(&local, &params->local_sockaddr);
     }
     if (status == UCS_OK) {
-        status = ucp_worker_listener_lane(worker, &lane);
+        status = ucp_worker_listener_lanes(worker, lanes);
     }
     if (status != UCS_OK) {
         return status;
@@ -290,13 +352,17 @@ ucs_status_t ucp_listener_dial(ucp_worker_h worker, const ucp_ep_params_t *param
     if (ep == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    ep->lane = lane;
-    ep->remote_address = remote;
-    status = knock_at(ep, UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0),
-                      has_local ? &local : NULL);
-    if (status != UCS_OK) {
+    if (ucp_ep_prepare_dial(ep, &(ucp_address_view_t){0}, (ucp_pairing_t){0}) != UCS_OK) {
         ucp_ep_retire(ep);
+        return UCS_ERR_NO_MEMORY;
     }
+    ep->flags |= UCP_EP_FINAL;
+    ep->remote_address = remote;
+    ep->dial->try_next = knock_at_next;
+    ep->dial->flags = UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);
+    ep->dial->local = local;
+    /* A refusal on loopback comes at once. Programs expect it in their handler. */
+    ucp_ep_connect(ep);
     *ep_p = ep;
-    return status;
+    return UCS_OK;
 }

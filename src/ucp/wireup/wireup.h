@@ -15,6 +15,27 @@ typedef struct {
     ucp_process_name_t name;
 } ucp_offer_t;
 
+/* What an endpoint needs until it is open. */
+typedef struct ucp_dial {
+    bool (*try_next)(ucp_ep_h ep); /* false if nothing is left to try */
+    unsigned next;
+    ucs_status_t status;
+    ucs_reason_t tried;
+    ucp_pairing_t partner;
+
+    uct_conn_t *knock; /* at a server: the client's request, until another way in has opened */
+    bool takes_knock;  /* the client lets it carry data */
+    unsigned flags;    /* these two: at a client */
+    ucs_sockaddr_t local;
+
+    ucp_ep_h witness; /* these three: of witness.c */
+    bool has_witnessed;
+    double next_look;
+
+    ucp_address_view_t peer;
+    char sections[];
+} ucp_dial_t;
+
 /* pairing.c */
 ucp_ep_h ucp_pairing_find(ucp_worker_h worker, ucp_pairing_t pairing);
 void ucp_pairing_add(ucp_ep_h ep, ucp_pairing_t pairing);
@@ -37,10 +58,19 @@ void ucp_ep_attach(ucp_ep_h ep, uct_conn_t *conn);
 void ucp_ep_open(ucp_ep_h ep);
 /* Notes why an attempt failed, for the message that follows if all do. */
 void ucp_ep_note_failed_attempt(ucp_ep_h ep, ucs_status_t status, const char *reason);
-ucs_status_t ucp_ep_prepare_dial(ucp_ep_h ep, const void *address, size_t length);
-/* Connects one lane to the worker at `peer`, whose endpoint has this pairing. */
-ucs_status_t ucp_lane_connect(ucp_lane_t *lane, const ucp_address_view_t *peer,
-                              ucp_pairing_t pairing, uct_conn_t **conn, ucs_reason_t *reason);
+/* Has the endpoint try each lane to `peer` in turn.  */
+ucs_status_t ucp_ep_prepare_dial(ucp_ep_h ep, const ucp_address_view_t *peer,
+                                 ucp_pairing_t partner);
+/* A client's request that is still held gets `verdict`; with UCS_OK it is only closed. */
+void ucp_ep_end_dial(ucp_ep_h ep, ucs_status_t verdict);
+/* Whether the lane may reach the peer. */
+ucs_status_t ucp_lane_probe(const ucp_lane_t *lane, const ucp_address_view_t *peer,
+                            ucs_reason_t *reason);
+
+/* witness.c */
+/* Gives up an unproven connection, once the peer is known to be awake, or gone. */
+void ucp_ep_watch_silence(ucp_ep_h ep);
+void ucp_ep_dismiss_witness(ucp_ep_h ep);
 
 /* listener.c */
 void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t offer);

@@ -70,7 +70,12 @@ ucs_status_t ucs_config_add(ucs_config_t *config, ucs_setting_group_t group)
     ucs_status_t status = UCS_OK;
 
     for (size_t i = 0; status == UCS_OK && group[i] != NULL; i++) {
-        status = add_entry(config, group[i], group[i]->default_text);
+        bool is_known = false;
+
+        for (size_t j = 0; j < config->count; j++) {
+            is_known |= config->entries[j].setting == group[i];
+        }
+        status = is_known ? UCS_OK : add_entry(config, group[i], group[i]->default_text);
     }
     return status;
 }

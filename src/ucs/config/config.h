@@ -35,7 +35,7 @@ typedef struct {
     size_t count;
 } ucs_config_t;
 
-/* Adds each setting with its default. */
+/* Adds each setting that it lacks, with its default. */
 ucs_status_t ucs_config_add(ucs_config_t *config, ucs_setting_group_t group);
 ucs_status_t ucs_config_copy(ucs_config_t *copy, const ucs_config_t *config);
 void ucs_config_cleanup(ucs_config_t *config);

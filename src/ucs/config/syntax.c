@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Wide enough that the digits of a 64-bit number times a terabyte cannot overflow. */
@@ -128,6 +129,19 @@ bool ucs_parse_size(const ucs_syntax_t *syntax, const char *text, ucs_value_t *v
     return bytes >= syntax->lowest && bytes <= syntax->highest && bytes < UCS_SIZE_AUTO;
 }
 
+bool ucs_parse_number(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
+{
+    char *end;
+
+    if (find_keyword(syntax->keywords, text) >= 0) {
+        value->size = UCS_SIZE_AUTO;
+        return true;
+    }
+    value->size = strtoull(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
+    return isdigit((unsigned char)*text) && *end == '\0' && value->size >= syntax->lowest &&
+           value->size <= syntax->highest;
+}
+
 static bool parse_time(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
 {
     static const char *const units[] = {"", "s", "sec", "ms", "us", "ns", "m", "min", "h", NULL};
@@ -165,6 +179,16 @@ static bool parse_switch(const ucs_syntax_t *syntax, const char *text, ucs_value
     return index >= 0;
 }
 
+static bool parse_try(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
+{
+    bool is_try = find_keyword(syntax->keywords, text) >= 0;
+    ucs_value_t plain;
+    bool is_plain = parse_switch(&ucs_syntax_switch, text, &plain);
+
+    value->choice = is_try ? UCS_CHOICE_TRY : (ucs_choice_t)plain.enabled;
+    return is_try || is_plain;
+}
+
 static bool parse_text(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
 {
     (void)syntax;
@@ -194,6 +218,19 @@ const ucs_syntax_t ucs_syntax_switch = {
     .parse = parse_switch,
     .keywords =
         (const char *const[]){"y", "n", "yes", "no", "on", "off", "true", "false", "1", "0", NULL},
+};
+
+const ucs_syntax_t ucs_syntax_try = {
+    .description = "y, n, or try (also auto)",
+    .parse = parse_try,
+    .keywords = (const char *const[]){"try", "auto", NULL},
+};
+
+const ucs_syntax_t ucs_syntax_threshold = {
+    .description = "a size such as 8192, 8k or 1.5m, or inf or auto",
+    .parse = ucs_parse_size,
+    .keywords = ucs_keywords_auto,
+    .highest = UCS_SIZE_INF,
 };
 
 const ucs_syntax_t ucs_syntax_time = {

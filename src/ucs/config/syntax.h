@@ -7,12 +7,15 @@
 #define UCS_SIZE_INF SIZE_MAX
 #define UCS_SIZE_AUTO (SIZE_MAX - 1)
 
+typedef enum { UCS_CHOICE_NO, UCS_CHOICE_YES, UCS_CHOICE_TRY } ucs_choice_t;
+
 typedef union {
-    size_t size;
+    size_t size; /* or a number */
     size_t pair[2];
     double seconds; /* INFINITY for "inf" */
     unsigned keyword;
     bool enabled;
+    ucs_choice_t choice;
     const char *text; /* of free text and of lists */
 } ucs_value_t;
 
@@ -25,11 +28,15 @@ typedef struct ucs_syntax {
 } ucs_syntax_t;
 
 extern const ucs_syntax_t ucs_syntax_switch;
+extern const ucs_syntax_t ucs_syntax_try;
+extern const ucs_syntax_t ucs_syntax_threshold;
 extern const ucs_syntax_t ucs_syntax_time;
 extern const ucs_syntax_t ucs_syntax_text;
 extern const ucs_syntax_t ucs_syntax_names;
 
-/* Parsers for syntaxes with their own limits or keywords. A size takes "auto" if it lists it. */
+/* Parsers for syntaxes with their own limits or keywords. A size or number takes a listed "auto".
+ */
+bool ucs_parse_number(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value);
 bool ucs_parse_size(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value);
 bool ucs_parse_keyword(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value);
 bool ucs_parse_list(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value);

@@ -316,7 +316,7 @@ static ucs_status_t self_domain_open(const ucs_config_t *config, uct_domain_t **
                                      ucs_reason_t *reason)
 {
     static const char *const devices[] = {"memory", NULL};
-    static uct_domain_t domain = {&uct_self_transport, devices};
+    static uct_domain_t domain = {&uct_self_transport, .devices = devices};
 
     (void)config;
     (void)reason;

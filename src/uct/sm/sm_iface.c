@@ -209,7 +209,7 @@ static ucs_status_t sm_domain_open(const ucs_config_t *config, uct_domain_t **do
                                    ucs_reason_t *reason)
 {
     static const char *const devices[] = {"memory", NULL};
-    static uct_domain_t domain = {&uct_sm_transport, devices};
+    static uct_domain_t domain = {&uct_sm_transport, .devices = devices};
 
     (void)config;
     if (user_is_ambiguous()) {

@@ -4,6 +4,7 @@
 
 #include <net/if.h>
 #include <uct/acceptor.h>
+#include <uct/network.h>
 #include <uct/tcp/tcp_wire.h>
 
 /* An IP address of this host that the settings allow. */
@@ -86,7 +87,7 @@ static inline tcp_iface_t *tcp_iface_of(uct_iface_t *iface)
 }
 
 /* tcp_devices.c */
-extern const ucs_setting_t tcp_net_devices, tcp_af_prio;
+extern const ucs_setting_t tcp_af_prio;
 ucs_status_t tcp_domain_open(const ucs_config_t *config, uct_domain_t **domain_p,
                              ucs_reason_t *reason);
 void tcp_domain_close(uct_domain_t *base);

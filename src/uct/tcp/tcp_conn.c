@@ -8,7 +8,7 @@
 #include <sys/ioctl.h>
 #include <ucs/sys/sys.h>
 
-enum { KEEPALIVE_PROBES = 3, LONGEST_KEEPALIVE_SECONDS = 32767 /* the kernel's limit */ };
+enum { LONGEST_KEEPALIVE_SECONDS = 32767 /* the kernel's limit */ };
 
 tcp_conn_t *tcp_conn_create(uct_iface_t *iface, void (*timed_out)(ucs_timer_t *timer))
 {
@@ -57,7 +57,7 @@ void tcp_conn_tune_socket(tcp_conn_t *conn, const ucs_sockaddr_t *remote)
         set_option(conn, SOL_SOCKET, SO_KEEPALIVE, 1);
         set_option(conn, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
         set_option(conn, IPPROTO_TCP, TCP_KEEPINTVL, seconds);
-        set_option(conn, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+        set_option(conn, IPPROTO_TCP, TCP_KEEPCNT, UCT_KEEPALIVE_PROBES);
     }
 }
 

@@ -1,18 +1,9 @@
 /* Which of this host's IP addresses to use, and which of a peer's to try. */
 #include <uct/tcp/tcp.h>
 
-#include <fnmatch.h>
 #include <ifaddrs.h>
 #include <stdlib.h>
 #include <string.h>
-
-const ucs_setting_t tcp_net_devices = {
-    .name = "NET_DEVICES",
-    .default_text = "all",
-    .syntax = &ucs_syntax_names,
-    .help = "The network devices to use, best first, as names or globs such as eth*. With all, "
-            "ib* devices come first and container bridges last; peers on this host use loopback.",
-};
 
 static const ucs_syntax_t family_syntax = {
     .description = "inet (IPv4), inet6, or both, separated by a comma",
@@ -27,21 +18,6 @@ const ucs_setting_t tcp_af_prio = {
     .help = "The address families that a worker's address holds, in the order to try them.",
 };
 
-enum { NOT_LISTED = -1 };
-
-/* The position of the first pattern that matches; 0 for a name that an excluding list spares. */
-static int position_in(const char *patterns, const char *name)
-{
-    ucs_items_t items = {.rest = patterns};
-
-    for (int position = 0; ucs_items_next(&items); position++) {
-        if (strcasecmp(items.item, "all") == 0 || fnmatch(items.item, name, FNM_CASEFOLD) == 0) {
-            return items.excluded ? NOT_LISTED : position;
-        }
-    }
-    return items.excluded ? 0 : NOT_LISTED;
-}
-
 typedef enum { INFINIBAND, ORDINARY, CONTAINER_BRIDGE, LOOPBACK, DEVICE_KINDS } device_kind_t;
 
 static device_kind_t kind_of(const struct ifaddrs *entry)
@@ -51,7 +27,7 @@ static device_kind_t kind_of(const struct ifaddrs *entry)
     if (entry->ifa_flags & IFF_LOOPBACK) {
         return LOOPBACK;
     }
-    if (position_in(bridges, entry->ifa_name) != NOT_LISTED) {
+    if (uct_position_in(bridges, entry->ifa_name, NULL) != UCT_NOT_LISTED) {
         return CONTAINER_BRIDGE;
     }
     return strncmp(entry->ifa_name, "ib", 2) == 0 ? INFINIBAND : ORDINARY;
@@ -69,13 +45,14 @@ static bool is_usable(const struct ifaddrs *entry, ucs_sockaddr_t *address)
 static bool add_source(tcp_domain_t *domain, const ucs_config_t *config,
                        const struct ifaddrs *entry, const ucs_sockaddr_t *address)
 {
-    int device = position_in(ucs_config_get(config, &tcp_net_devices).text, entry->ifa_name);
-    int family = position_in(ucs_config_get(config, &tcp_af_prio).text,
-                             address->any.sa_family == AF_INET ? "inet" : "inet6");
+    int device =
+        uct_position_in(ucs_config_get(config, &uct_net_devices).text, entry->ifa_name, NULL);
+    int family = uct_position_in(ucs_config_get(config, &tcp_af_prio).text,
+                                 address->any.sa_family == AF_INET ? "inet" : "inet6", NULL);
     tcp_source_t source = {.address = *address};
     size_t at = domain->source_count;
 
-    if (device == NOT_LISTED || family == NOT_LISTED) {
+    if (device == UCT_NOT_LISTED || family == UCT_NOT_LISTED) {
         return false;
     }
     snprintf(source.device, sizeof(source.device), "%s", entry->ifa_name);
@@ -129,12 +106,12 @@ static ucs_status_t find_sources(tcp_domain_t *domain, const ucs_config_t *confi
     if (domain->source_count == 0) {
         return ucs_fail(reason, UCS_ERR_NO_DEVICE,
                         "no address fits UCX_NET_DEVICES=%s and UCX_TCP_AF_PRIO=%s (up: %s)",
-                        ucs_config_get(config, &tcp_net_devices).text,
+                        ucs_config_get(config, &uct_net_devices).text,
                         ucs_config_get(config, &tcp_af_prio).text,
                         passed_over.text[0] != '\0' ? passed_over.text : "none");
     }
     list_devices(domain);
-    domain->base = (uct_domain_t){&uct_tcp_transport, domain->devices};
+    domain->base = (uct_domain_t){&uct_tcp_transport, .devices = domain->devices};
     return UCS_OK;
 }
 

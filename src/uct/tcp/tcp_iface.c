@@ -80,26 +80,8 @@ static const ucs_setting_t port_range = {
     .help = "The ports on which workers take connections. Each worker needs one.",
 };
 
-static const ucs_setting_t connect_timeout = {
-    .name = "CONNECT_TIMEOUT",
-    .default_text = "10s",
-    .syntax = &ucs_syntax_time,
-    .help = "How long to wait for each of a peer's IP addresses to reply, and for a client to "
-            "greet. A peer whose host has replied but which is busy gets a warning, and more time.",
-};
-
-static const ucs_setting_t keepalive_interval = {
-    .name = "KEEPALIVE_INTERVAL",
-    .default_text = "20s",
-    .syntax = &ucs_syntax_time,
-    .help = "How often an idle connection checks that the peer's host is there, in whole seconds. "
-            "Three checks without an answer fail it; 0 and inf turn them off. A peer that only "
-            "computes passes them.",
-};
-
-static ucs_setting_group_t settings = {&tcp_net_devices, &connect_timeout, &keepalive_interval,
-                                       &tx_seg_size,     &rx_seg_size,     &batch,
-                                       &port_range,      &tcp_af_prio,     NULL};
+static ucs_setting_group_t settings = {&tx_seg_size, &rx_seg_size, &batch,
+                                       &port_range,  &tcp_af_prio, NULL};
 
 void tcp_iface_warm(tcp_iface_t *iface)
 {
@@ -229,8 +211,8 @@ static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *par
     iface->domain = domain != NULL ? ucs_container_of(domain, tcp_domain_t, base) : NULL;
     iface->epoch = 2; /* even between progress calls, and unlike a new connection's */
     iface->batch = ucs_config_get(config, &batch).enabled;
-    iface->connect_timeout = ucs_config_get(config, &connect_timeout).seconds;
-    iface->keepalive = ucs_config_get(config, &keepalive_interval).seconds;
+    iface->connect_timeout = ucs_config_get(config, &uct_connect_timeout).seconds;
+    iface->keepalive = ucs_config_get(config, &uct_keepalive_interval).seconds;
     iface->network = ucs_network_id();
     iface->inbox_size = ucs_config_get(config, &rx_seg_size).size;
     iface->inbox = malloc(TCP_MAX_PREFIX + iface->inbox_size);

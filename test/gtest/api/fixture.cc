@@ -276,8 +276,16 @@ std::string transport_of(ucp_ep_h ep)
     return entry.transport_name;
 }
 
+Path rdma_path(const std::string &name)
+{
+    return {name, {{"TLS", name}, {"RC_TIMEOUT", "200ms"}}};
+}
+
 std::vector<Path> transports_between_workers()
 {
+    if (rdma_devices() != nullptr) {
+        return {rdma_path("rc"), rdma_path("ud"), rdma_path("dc")};
+    }
     return {{"sm", {{"TLS", "sm"}}}, {"rings", {{"TLS", "posix"}}}, {"tcp", {{"TLS", "tcp"}}}};
 }
 
@@ -285,7 +293,9 @@ std::vector<Path> transports()
 {
     std::vector<Path> paths = transports_between_workers();
 
-    paths.push_back({"self", {{"TLS", "self"}}});
+    if (rdma_devices() == nullptr) {
+        paths.push_back({"self", {{"TLS", "self"}}});
+    }
     return paths;
 }
 
@@ -302,6 +312,9 @@ std::vector<Path> transports_and_protocols()
 
     for (const Path &transport : transports()) {
         for (Path path : protocols) {
+            if (transport.name == "ud" && (path.name == "get" || path.name == "put")) {
+                continue; // it has no copy, so both are the stream
+            }
             path.name = transport.name + "_" + path.name;
             path.settings.insert(transport.settings.begin(), transport.settings.end());
             paths.push_back(path);

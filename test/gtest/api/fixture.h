@@ -111,6 +111,7 @@ inline std::ostream &operator<<(std::ostream &stream, const Path &path)
     return stream << path.name;
 }
 
+Path rdma_path(const std::string &name);
 std::vector<Path> transports();
 std::vector<Path> transports_between_workers();
 std::vector<Path> transports_and_protocols();

@@ -7,6 +7,7 @@ extern "C" {
 #define _Atomic // NOLINT(bugprone-reserved-identifier): only a pointer in uct_region_t has it
 #include <uct/uct.h>
 #undef _Atomic
+#include <ucs/memory/rcache.h>
 }
 
 namespace {
@@ -57,6 +58,19 @@ struct Copy {
     ucs_status_t status;
 };
 
+std::vector<const uct_transport_t *> transports_to_test()
+{
+    std::vector<const uct_transport_t *> found;
+
+    for (const uct_transport_t *transport : uct_transports) {
+        if (transport != nullptr && !transport->only_introduces &&
+            uct_transport_is_named(transport, "ib") == (rdma_devices() != nullptr)) {
+            found.push_back(transport);
+        }
+    }
+    return found;
+}
+
 } // namespace
 
 class Transport : public testing::TestWithParam<const uct_transport_t *> {
@@ -77,14 +91,17 @@ protected:
                 end_of(conn).failures++;
                 end_of(conn).whole_at_failure = end_of(conn).whole;
             }};
-        uct_iface_params_t params{&config, &events, &upcalls, this, true, true, false};
+        uct_iface_params_t params{&config, &events, &upcalls, this, nullptr, true, true, false};
         const std::string greeting = pattern(UCT_MAX_OFFER);
 
-        require(ucs_config_add(&config, ucs_process_settings));
+        for (const ucs_setting_t *const *group :
+             {ucs_process_settings, uct_settings, ucs_rcache_settings}) {
+            require(ucs_config_add(&config, group));
+        }
         if (transport.settings != nullptr) {
             require(ucs_config_add(&config, transport.settings));
         }
-        ucs_config_set(&config, "NET_DEVICES", "lo", "test");
+        ucs_config_set(&config, "NET_DEVICES", getenv("UCX_NET_DEVICES"), "test");
         require(ucs_events_init(&events, &reason));
         require(transport.domain_open(&config, &domain, &reason));
         require(transport.open(domain, &params, &iface, &reason));
@@ -102,6 +119,9 @@ protected:
     {
         hang_up(near);
         hang_up(far);
+        for (uct_loan_t *loan : loans) {
+            transport.reclaim(loan, false);
+        }
         transport.close(iface);
         if (transport.domain_close != nullptr) {
             transport.domain_close(domain);
@@ -114,6 +134,9 @@ protected:
     {
         if (end.conn != nullptr) {
             run_until([&] { return transport.halt(end.conn); });
+            run_until([&] {
+                return transport.undelivered == nullptr || transport.undelivered(end.conn) == 0;
+            });
             transport.disconnect(std::exchange(end.conn, nullptr));
         }
     }
@@ -166,6 +189,10 @@ protected:
             reinterpret_cast<Copy *>(done)->calls++;
             reinterpret_cast<Copy *>(done)->status = status;
         };
+        if (transport.lend != nullptr) {
+            loans.push_back(
+                transport.lend(far.conn, remote.data(), remote.size(), is_put, &copy.copy.pass));
+        }
         transport.copy(near.conn, &copy.copy);
     }
 
@@ -176,21 +203,21 @@ protected:
     uct_domain_t *domain = nullptr;
     uct_iface_t *iface = nullptr;
     std::string offer;
+    std::vector<uct_loan_t *> loans;
     End near;
     End far;
 };
 
-INSTANTIATE_TEST_SUITE_P(
-    , Transport,
-    testing::ValuesIn(uct_transports, std::find(uct_transports, std::end(uct_transports), nullptr)),
-    [](const auto &instance) { return instance.param->name; });
+INSTANTIATE_TEST_SUITE_P(, Transport, testing::ValuesIn(transports_to_test()),
+                         [](const auto &instance) { return instance.param->name; });
 
 TEST_P(Transport, MessagesOfEveryShapeArriveInOrderBothWays)
 {
     std::deque<Message> sent;
 
     for (unsigned i = 0; i < 3000; i++) {
-        size_t length = i % 10 == 0 ? iface->costs.max_send - i / 10 * 97 : i % 131;
+        size_t length =
+            i % 10 == 0 ? iface->costs.max_send - i / 10 * 97 % iface->costs.max_send : i % 131;
 
         sent.push_back({i % 256, pattern(i % (UCT_MAX_HEADER + 1), i), pattern(length, i + 1)});
         send(near, sent.back(), static_cast<int>(i % 3));

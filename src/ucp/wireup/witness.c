@@ -1,0 +1,88 @@
+/*
+ * Silence from a peer over RDMA may mean that it computes, that it has ended, or that the fabric
+ * does not connect the two. To tell, a witness endpoint knocks by the next transport, with an offer
+ * that any worker drops. Once that has come back, a peer that is still silent cannot be reached so.
+ */
+#include <ucp/wireup/wireup.h>
+
+#include <ucs/sys/sys.h>
+
+#define PATIENCE_SECONDS 0.5
+
+/* The worker's lane count if there is none. */
+static unsigned next_other_lane(ucp_ep_h ep)
+{
+    unsigned next = ep->dial->next;
+
+    while (next < ep->worker->lane_count &&
+           ep->worker->lanes[next].iface->transport->wire_id == ep->conn->transport->wire_id) {
+        next++;
+    }
+    return next;
+}
+
+static ucp_ep_h call_witness(ucp_ep_h ep)
+{
+    unsigned lane = next_other_lane(ep);
+    ucs_reason_t reason;
+    ucp_ep_h witness;
+
+    if (lane == ep->worker->lane_count || ep->worker->is_closing ||
+        ucp_lane_probe(&ep->worker->lanes[lane], &ep->dial->peer, &reason) != UCS_OK ||
+        (witness = ucp_ep_new(ep->worker, ep->peer)) == NULL) {
+        return NULL;
+    }
+    if (ucp_ep_prepare_dial(witness, &ep->dial->peer, (ucp_pairing_t){UCP_PEER_LISTENER, 0}) !=
+        UCS_OK) {
+        ucp_ep_retire(witness);
+        return NULL;
+    }
+    witness->references++;
+    witness->dial->next = lane;
+    ucp_ep_connect(witness);
+    return witness;
+}
+
+void ucp_ep_dismiss_witness(ucp_ep_h ep)
+{
+    ucp_ep_h witness = ep->dial->witness;
+
+    if (witness != NULL) {
+        ep->dial->witness = NULL;
+        ucp_ep_fail(witness, UCS_ERR_CANCELED, "the check that it is awake is no longer needed");
+        ucp_ep_drop_reference(witness);
+    }
+}
+
+static void give_up(ucp_ep_h ep)
+{
+    ucs_status_t heard = ep->dial->witness->status;
+
+    ucs_log(heard == UCS_ERR_CONNECTION_RESET ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DIAG,
+            "%s does not answer over %s/%s, so a slower transport is taken; if the fabric does "
+            "not connect the two, UCX_TLS=^ib saves the wait",
+            ep->peer, ep->conn->transport->name, ep->conn->device);
+    ep->dial->next = next_other_lane(ep);
+    ucp_ep_dismiss_witness(ep);
+    ucp_on_failure(ep->conn, UCS_ERR_UNREACHABLE, "no answer");
+}
+
+void ucp_ep_watch_silence(ucp_ep_h ep)
+{
+    ucp_dial_t *dial = ep->dial;
+    double now = ucs_now();
+
+    if (now >= dial->next_look) {
+        if (dial->has_witnessed) {
+            give_up(ep);
+            return;
+        }
+        if (dial->witness != NULL) {
+            dial->has_witnessed = dial->witness->state != UCP_EP_CONNECTING;
+        } else if (dial->next_look != 0) {
+            dial->witness = call_witness(ep);
+        }
+        dial->next_look = now + PATIENCE_SECONDS;
+    }
+    ucs_timer_start(&ep->worker->events, &ep->timer, dial->next_look - now);
+}

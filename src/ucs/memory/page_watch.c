@@ -1,0 +1,177 @@
+#include <ucs/memory/page_watch.h>
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <ucs/sys/sys.h>
+#include <unistd.h>
+
+#ifndef UFFD_USER_MODE_ONLY
+#define UFFD_USER_MODE_ONLY 1 /* Linux 5.11 */
+#endif
+
+#define PAGE_IS_PRESENT (1ULL << 63) /* these two: in /proc/self/pagemap */
+#define PAGE_IS_SHARED (1ULL << 61)
+
+static ucs_range_t own_range(const ucs_page_watch_t *watch)
+{
+    return (ucs_range_t){(uintptr_t)watch->own_page, (uintptr_t)watch->own_page + ucs_page_size()};
+}
+
+/* Nothing is ever write-protected, so this mode brings the events and no page faults. */
+bool ucs_page_watch_add(ucs_page_watch_t *watch, ucs_range_t pages)
+{
+    struct uffdio_register request = {{pages.start, pages.end - pages.start},
+                                      .mode = UFFDIO_REGISTER_MODE_WP};
+
+    return ioctl(watch->fd, UFFDIO_REGISTER, &request) == 0;
+}
+
+void ucs_page_watch_remove(ucs_page_watch_t *watch, ucs_range_t pages)
+{
+    struct uffdio_range range = {pages.start, pages.end - pages.start};
+
+    ioctl(watch->fd, UFFDIO_UNREGISTER, &range);
+}
+
+static const char *set_up(ucs_page_watch_t *watch)
+{
+    struct uffdio_api api = {UFFD_API, .features = UFFD_FEATURE_EVENT_UNMAP |
+                                                   UFFD_FEATURE_EVENT_REMOVE |
+                                                   UFFD_FEATURE_EVENT_REMAP};
+
+    watch->fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
+    if (watch->fd < 0 || ioctl(watch->fd, UFFDIO_API, &api) != 0) {
+        return "userfaultfd, which needs Linux 5.11 and a seccomp profile that allows it";
+    }
+    watch->pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    if (watch->pagemap < 0) {
+        return "opening /proc/self/pagemap";
+    }
+    watch->own_page = mmap(NULL, ucs_page_size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (watch->own_page == MAP_FAILED || !ucs_page_watch_add(watch, own_range(watch))) {
+        return "userfaultfd's write-protect mode";
+    }
+    return NULL;
+}
+
+ucs_status_t ucs_page_watch_open(ucs_page_watch_t *watch, ucs_reason_t *reason)
+{
+    const char *failed;
+    ucs_status_t status;
+
+    pthread_mutex_init(&watch->lock, NULL);
+    watch->pagemap = -1;
+    watch->own_page = MAP_FAILED;
+    failed = set_up(watch);
+    if (failed == NULL) {
+        return UCS_OK;
+    }
+    status = ucs_fail_errno(reason, failed);
+    ucs_close(&watch->fd);
+    ucs_close(&watch->pagemap);
+    if (watch->own_page != MAP_FAILED) {
+        munmap(watch->own_page, ucs_page_size());
+    }
+    return status;
+}
+
+/* Reading an event lets its caller go on, so the lock is held from before the read. */
+static void *read_events(void *argument)
+{
+    ucs_page_watch_t *watch = argument;
+    struct pollfd readable = {watch->fd, POLLIN, 0};
+    struct uffd_msg event;
+
+    while (poll(&readable, 1, -1) < 0 || !(readable.revents & POLLNVAL)) {
+        pthread_mutex_lock(&watch->lock);
+        while (read(watch->fd, &event, sizeof(event)) == sizeof(event)) {
+            uintptr_t from = event.arg.remap.from;
+
+            watch->on_loss(watch,
+                           event.event == UFFD_EVENT_REMAP
+                               ? (ucs_range_t){from, from + event.arg.remap.len}
+                               : (ucs_range_t){event.arg.remove.start, event.arg.remove.end});
+        }
+        pthread_mutex_unlock(&watch->lock);
+    }
+    return NULL;
+}
+
+/* The thread takes none of the program's signals, and its code must outlast a dlclose. */
+static bool start_thread(ucs_page_watch_t *watch)
+{
+    sigset_t every;
+    sigset_t before;
+    pthread_t thread;
+    Dl_info self;
+    int error;
+
+    if (dladdr((void *)read_events, &self) != 0) {
+        dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+    }
+    sigfillset(&every);
+    pthread_sigmask(SIG_SETMASK, &every, &before);
+    error = pthread_create(&thread, NULL, read_events, watch);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error == 0) {
+        pthread_setname_np(thread, "ucx-page-watch");
+        pthread_detach(thread);
+    }
+    return error == 0;
+}
+
+bool ucs_page_watch_start(ucs_page_watch_t *watch)
+{
+    bool is_running;
+
+    /* Nothing is watched before the thread runs, so what starting it frees waits for nobody. */
+    pthread_mutex_lock(&watch->lock);
+    is_running = watch->is_running = watch->is_running || start_thread(watch);
+    pthread_mutex_unlock(&watch->lock);
+    return is_running;
+}
+
+/* Shared and file pages can also go by shmdt, or by another process's truncate. */
+bool ucs_page_watch_covers(const ucs_page_watch_t *watch, ucs_range_t pages)
+{
+    size_t end = pages.end / ucs_page_size();
+    uint64_t entries[512];
+
+    for (size_t page = pages.start / ucs_page_size(); page < end;) {
+        size_t count = ucs_min(end - page, UCS_ARRAY_LENGTH(entries));
+
+        if (pread(watch->pagemap, entries, count * sizeof(*entries),
+                  (off_t)(page * sizeof(*entries))) != (ssize_t)(count * sizeof(*entries))) {
+            return false;
+        }
+        for (size_t i = 0; i < count; i++, page++) {
+            if ((entries[i] & (PAGE_IS_PRESENT | PAGE_IS_SHARED)) != PAGE_IS_PRESENT) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+/*
+ * One thread can map an address again while another's munmap of it has not been reported yet.
+ * From the unmapping until the event is read, the kernel answers this request with EAGAIN.
+ */
+void ucs_page_watch_lock_current(ucs_page_watch_t *watch)
+{
+    struct uffdio_writeprotect no_change = {{(uintptr_t)watch->own_page, ucs_page_size()},
+                                            UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
+
+    while (ioctl(watch->fd, UFFDIO_WRITEPROTECT, &no_change) != 0 && errno == EAGAIN) {
+        sched_yield();
+    }
+    pthread_mutex_lock(&watch->lock);
+}

@@ -1,0 +1,42 @@
+/*
+ * Tells when address ranges lose their pages (munmap, mremap, brk, madvise), with a userfaultfd
+ * and no patched code. A process has one watch, since a mapping takes only one userfaultfd, and it
+ * lasts: the kernel holds every such call on a watched range until the watch's thread has read it.
+ *
+ * That thread needs the lock, so whoever holds it must not free or unmap anything.
+ */
+#ifndef UCS_MEMORY_PAGE_WATCH_H
+#define UCS_MEMORY_PAGE_WATCH_H
+
+#include <pthread.h>
+#include <ucs/debug/log.h>
+
+typedef struct {
+    uintptr_t start;
+    uintptr_t end;
+} ucs_range_t;
+
+typedef struct ucs_page_watch {
+    pthread_mutex_t lock;
+    void (*on_loss)(struct ucs_page_watch *watch, ucs_range_t range); /* runs with the lock held */
+    int fd;
+    int pagemap;
+    void *own_page;
+    bool is_running;
+} ucs_page_watch_t;
+
+ucs_status_t ucs_page_watch_open(ucs_page_watch_t *watch, ucs_reason_t *reason);
+
+/* Starts the thread, once. Call it without the lock, and before adding a range. */
+bool ucs_page_watch_start(ucs_page_watch_t *watch);
+
+/* Whether these resident pages can go only in ways that the watch sees. */
+bool ucs_page_watch_covers(const ucs_page_watch_t *watch, ucs_range_t pages);
+
+bool ucs_page_watch_add(ucs_page_watch_t *watch, ucs_range_t pages);
+void ucs_page_watch_remove(ucs_page_watch_t *watch, ucs_range_t pages);
+
+/* Takes the lock, once every loss that has happened in any thread has been reported. */
+void ucs_page_watch_lock_current(ucs_page_watch_t *watch);
+
+#endif

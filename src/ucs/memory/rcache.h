@@ -1,0 +1,48 @@
+/*
+ * A bounded cache of a device's memory registrations, for any thread. One whose pages have gone
+ * is never handed out again. Memory that cannot be watched is registered for each use.
+ */
+#ifndef UCS_MEMORY_RCACHE_H
+#define UCS_MEMORY_RCACHE_H
+
+#include <ucs/config/config.h>
+#include <ucs/datastruct/list.h>
+#include <ucs/memory/page_watch.h>
+
+typedef struct ucs_rcache {
+    /* Pins whole pages, as if for writing if it can. NULL, with errno set, if it fails. */
+    void *(*pin)(struct ucs_rcache *cache, ucs_range_t pages, unsigned rights);
+    void (*unpin)(void *handle);
+    struct ucs_rcache_index *index; /* NULL if nothing is kept */
+    size_t max_size;
+    size_t size;     /* of the entries in the index */
+    ucs_list_t idle; /* those that nobody uses, oldest first */
+    ucs_list_t dead; /* to be unpinned */
+} ucs_rcache_t;
+
+typedef struct {
+    void *handle;
+    ucs_rcache_t *cache;
+    ucs_range_t pages;
+    unsigned rights;
+    unsigned users;
+    bool is_indexed;
+    ucs_list_t link;
+} ucs_rcache_entry_t;
+
+extern ucs_setting_group_t ucs_rcache_settings;
+
+/* `pin` and `unpin` are set already. Fails only if the settings demand a cache. */
+ucs_status_t ucs_rcache_init(ucs_rcache_t *cache, const ucs_config_t *config, ucs_reason_t *reason);
+
+/* Unpins whatever nobody uses. */
+void ucs_rcache_purge(ucs_rcache_t *cache);
+
+/* An entry with at least these bits of rights. NULL, with errno set, if it cannot be pinned. */
+ucs_rcache_entry_t *ucs_rcache_get(ucs_rcache_t *cache, const void *address, size_t length,
+                                   unsigned rights);
+
+/* Without `may_keep` it is unpinned as soon as its other users have finished. */
+void ucs_rcache_put(ucs_rcache_entry_t *entry, bool may_keep);
+
+#endif

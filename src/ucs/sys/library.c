@@ -1,0 +1,38 @@
+#include <ucs/sys/library.h>
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <string.h>
+
+static ucs_status_t fill_slots(const ucs_library_t *library, ucs_reason_t *reason)
+{
+    void *handle = dlopen(library->file, RTLD_NOW | RTLD_LOCAL);
+
+    if (handle == NULL) {
+        return ucs_fail(reason, UCS_ERR_NO_DEVICE, "%s", dlerror());
+    }
+    for (const ucs_symbol_t *symbol = library->symbols; symbol->name != NULL; symbol++) {
+        /* As in a linked program, a preloaded library comes first. */
+        void *function = dlsym(RTLD_DEFAULT, symbol->name);
+
+        function = function != NULL ? function : dlsym(handle, symbol->name);
+        if (function == NULL) {
+            return ucs_fail(reason, UCS_ERR_NO_DEVICE, "%s is too old: it lacks %s", library->file,
+                            symbol->name);
+        }
+        memcpy(symbol->slot, &function, sizeof(function));
+    }
+    return UCS_OK;
+}
+
+ucs_status_t ucs_library_load(ucs_library_t *library, ucs_reason_t *reason)
+{
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    ucs_status_t status;
+
+    pthread_mutex_lock(&mutex);
+    status = library->is_loaded ? UCS_OK : fill_slots(library, reason);
+    library->is_loaded = status == UCS_OK;
+    pthread_mutex_unlock(&mutex);
+    return status;
+}

@@ -1,0 +1,156 @@
+#include <ucs/sys/topology.h>
+
+#include <glob.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ACPI's scale: 10 is a node's distance to itself, and 20 the usual one to another. */
+enum { LOCAL_DISTANCE = 10, REMOTE_DISTANCE = 20 };
+
+typedef struct {
+    char text[1024];
+} line_t;
+
+/* Empty if there is no such file. */
+static line_t read_line(const char *sysfs, const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    line_t line = {""};
+    FILE *file;
+
+    snprintf(path, sizeof(path), "%s/%s/%s", sysfs, folder, name);
+    file = fopen(path, "re");
+    if (file != NULL) {
+        if (fgets(line.text, sizeof(line.text), file) != NULL) {
+            line.text[strcspn(line.text, "\n")] = '\0';
+        }
+        fclose(file);
+    }
+    return line;
+}
+
+int ucs_topology_device_node(const char *sysfs, const char *path)
+{
+    line_t line = read_line(sysfs, path, "device/numa_node");
+
+    return line.text[0] != '\0' ? (int)strtol(line.text, NULL, 10) : UCS_NO_NODE;
+}
+
+int ucs_topology_current_node(void)
+{
+    unsigned node;
+
+    return getcpu(NULL, &node) == 0 ? (int)node : UCS_NO_NODE;
+}
+
+static line_t read_node_line(const char *sysfs, int node, const char *name)
+{
+    char folder[64];
+
+    snprintf(folder, sizeof(folder), "devices/system/node/node%d", node);
+    return read_line(sysfs, folder, name);
+}
+
+/* A node's distances are listed for the online nodes alone, whose numbers may have gaps. */
+static long distance_between(const char *sysfs, int from, int to)
+{
+    line_t online = read_line(sysfs, "devices/system/node", "online");
+    line_t distances = read_node_line(sysfs, from, "distance");
+    char *next_distance = distances.text;
+
+    for (char *range = online.text; *range != '\0'; range += *range != '\0') {
+        long first = strtol(range, &range, 10);
+        long last = *range == '-' ? strtol(range + 1, &range, 10) : first;
+
+        for (long node = first; node <= last && *next_distance != '\0'; node++) {
+            long distance = strtol(next_distance, &next_distance, 10);
+
+            if (node == to) {
+                return distance;
+            }
+        }
+    }
+    return from == to ? LOCAL_DISTANCE : REMOTE_DISTANCE;
+}
+
+typedef struct {
+    bool keeps_up;
+    long distance;
+    double bandwidth;
+} merit_t;
+
+static bool is_better(const merit_t *a, const merit_t *b)
+{
+    if (a->keeps_up != b->keeps_up) {
+        return a->keeps_up;
+    }
+    return a->distance != b->distance ? a->distance < b->distance : a->bandwidth > b->bandwidth;
+}
+
+void ucs_topology_rank(const char *sysfs, int node, const ucs_place_t *places, unsigned count,
+                       unsigned *order)
+{
+    merit_t merits[count + 1];
+    double fastest = 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        fastest = places[i].bandwidth > fastest ? places[i].bandwidth : fastest;
+    }
+    for (unsigned i = 0; i < count; i++) {
+        unsigned at = i;
+
+        merits[i] = (merit_t){ucs_place_keeps_up(&places[i], fastest),
+                              distance_between(sysfs, node, places[i].node), places[i].bandwidth};
+        for (; at > 0 && is_better(&merits[i], &merits[order[at - 1]]); at--) {
+            order[at] = order[at - 1];
+        }
+        order[at] = i;
+    }
+}
+
+static void print_node(const char *sysfs, const char *path, FILE *stream)
+{
+    fprintf(stream, "# %-16s CPUs %s; distances %s\n", basename(path),
+            read_line(sysfs, path, "cpulist").text, read_line(sysfs, path, "distance").text);
+}
+
+static void print_device(const char *sysfs, const char *path, FILE *stream)
+{
+    int node = ucs_topology_device_node(sysfs, path);
+    char link[PATH_MAX];
+    char target[PATH_MAX];
+
+    snprintf(link, sizeof(link), "%s/%s/device", sysfs, path);
+    fprintf(stream, "# %-16s %s", basename(path),
+            realpath(link, target) != NULL ? basename(target) : "virtual");
+    if (node != UCS_NO_NODE) {
+        fprintf(stream, " on node%d", node);
+    }
+    fputc('\n', stream);
+}
+
+void ucs_topology_print(const char *sysfs, FILE *stream)
+{
+    static const struct {
+        const char *title;
+        const char *pattern;
+        void (*print)(const char *sysfs, const char *path, FILE *stream);
+    } groups[] = {{"NUMA nodes", "devices/system/node/node[0-9]*", print_node},
+                  {"RDMA devices", "class/infiniband/*", print_device},
+                  {"IP devices", "class/net/*", print_device}};
+
+    for (size_t i = 0; i < UCS_ARRAY_LENGTH(groups); i++) {
+        char pattern[PATH_MAX];
+        glob_t found = {0};
+
+        snprintf(pattern, sizeof(pattern), "%s/%s", sysfs, groups[i].pattern);
+        fprintf(stream, "#\n# %s:%s\n", groups[i].title,
+                glob(pattern, 0, NULL, &found) == 0 ? "" : " none");
+        for (size_t j = 0; j < found.gl_pathc; j++) {
+            groups[i].print(sysfs, found.gl_pathv[j] + strlen(sysfs), stream);
+        }
+        globfree(&found);
+    }
+}

@@ -1,0 +1,300 @@
+/*
+ * dc: one target for each rail takes every peer's traffic, and a few initiators send all of ours.
+ * A lane keeps an initiator until what it has posted is complete, so its requests stay in order
+ * and an error concerns it alone. Lanes wait in line, and one that others wait for must let go.
+ */
+#include <uct/ib/rc/rc.h>
+
+#include <infiniband/mlx5dv.h>
+#include <stdlib.h>
+
+enum { REQUESTS_PER_TURN = 32 };
+
+typedef struct dc_pool {
+    struct ibv_qp *target;
+    unsigned count;
+    ucs_list_t idle;
+    ucs_list_t line;
+} dc_pool_t;
+
+#define MLX5(X) X(mlx5dv_is_supported) X(mlx5dv_create_qp) X(mlx5dv_qp_ex_from_ibv_qp_ex)
+#define SYMBOL(name) UCS_LIBRARY_SYMBOL(mlx5, name)
+
+static struct {
+    MLX5(UCS_LIBRARY_MEMBER)
+} mlx5;
+
+bool dc_is_supported(struct ibv_device *device)
+{
+    static const ucs_symbol_t symbols[] = {MLX5(SYMBOL){0}};
+    static ucs_library_t library = {"libmlx5.so.1", .symbols = symbols};
+    ucs_reason_t reason;
+
+    return ucs_library_load(&library, &reason) == UCS_OK && mlx5.mlx5dv_is_supported(device);
+}
+
+static void begin_operation(struct ibv_qp_ex *qp, const struct ibv_send_wr *request)
+{
+    switch (request->opcode) {
+    case IBV_WR_RDMA_WRITE:
+        ibv_wr_rdma_write(qp, request->wr.rdma.rkey, request->wr.rdma.remote_addr);
+        break;
+    case IBV_WR_RDMA_READ:
+        ibv_wr_rdma_read(qp, request->wr.rdma.rkey, request->wr.rdma.remote_addr);
+        break;
+    case IBV_WR_ATOMIC_FETCH_AND_ADD:
+        ibv_wr_atomic_fetch_add(qp, request->wr.atomic.rkey, request->wr.atomic.remote_addr,
+                                request->wr.atomic.compare_add);
+        break;
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+        ibv_wr_atomic_cmp_swp(qp, request->wr.atomic.rkey, request->wr.atomic.remote_addr,
+                              request->wr.atomic.compare_add, request->wr.atomic.swap);
+        break;
+    default:
+        ibv_wr_send(qp);
+    }
+}
+
+static int post(ib_queue_t *queue, struct ibv_send_wr *request)
+{
+    struct ibv_qp_ex *qp = verbs.ibv_qp_to_qp_ex(queue->qp);
+    ib_lane_t *lane = queue->lane;
+    struct ibv_data_buf pieces[2];
+
+    lane->streak++;
+    ibv_wr_start(qp);
+    qp->wr_id = request->wr_id;
+    qp->wr_flags = request->send_flags;
+    begin_operation(qp, request);
+    mlx5dv_wr_set_dc_addr(mlx5.mlx5dv_qp_ex_from_ibv_qp_ex(qp), lane->target.path,
+                          lane->target.qp_number, lane->conn->peer_dc_key);
+    if (request->send_flags & IBV_SEND_INLINE) {
+        for (int i = 0; i < request->num_sge; i++) {
+            pieces[i] = (struct ibv_data_buf){(void *)(uintptr_t)request->sg_list[i].addr,
+                                              request->sg_list[i].length};
+        }
+        ibv_wr_set_inline_data_list(qp, (size_t)request->num_sge, pieces);
+    } else {
+        ibv_wr_set_sge_list(qp, (size_t)request->num_sge, request->sg_list);
+    }
+    return ibv_wr_complete(qp);
+}
+
+/* Neither kind of queue pair has a peer, but both take the attributes of their paths from one. */
+static struct ibv_qp_attr receiving_attr(const ib_port_t *port)
+{
+    return (struct ibv_qp_attr){.qp_state = IBV_QPS_RTR,
+                                .path_mtu = (enum ibv_mtu)port->address.mtu,
+                                .ah_attr = ib_path_to(port, &port->address),
+                                .min_rnr_timer = RC_RNR_TIMER};
+}
+
+static bool start_initiator(const ib_queue_t *queue)
+{
+    const ib_port_t *port = queue->rail->port;
+
+    return ib_qp_change(queue->qp, rc_access_attr(port), IBV_QP_PKEY_INDEX | IBV_QP_PORT) &&
+           ib_qp_change(queue->qp, receiving_attr(port), IBV_QP_PATH_MTU | IBV_QP_AV) &&
+           rc_start_sending(queue->qp, port, 0, ib_max_reads(port));
+}
+
+static void assign(ib_queue_t *queue, ib_lane_t *lane)
+{
+    ucs_list_remove(&lane->wait_link);
+    queue->lane = lane;
+    lane->queue = queue;
+    lane->streak = 0;
+}
+
+/* An initiator that cannot be recovered is left to the rail's end, and the next lane makes another.
+ */
+static void pass_on(ib_queue_t *queue)
+{
+    dc_pool_t *pool = queue->rail->dc;
+    ucs_list_t *first = ucs_list_pop(&pool->line);
+    ib_lane_t *next = first != NULL ? ucs_container_of(first, ib_lane_t, wait_link) : NULL;
+
+    queue->lane = NULL;
+    if (queue->is_broken && !queue->is_dead) {
+        queue->is_broken =
+            !ib_qp_change(queue->qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, 0) ||
+            !start_initiator(queue);
+    }
+    if (queue->is_broken) {
+        pool->count--;
+    } else if (next != NULL) {
+        assign(queue, next);
+    } else {
+        ucs_list_append(&pool->idle, &queue->idle_link);
+    }
+    if (next != NULL) {
+        ib_conn_schedule(next->conn);
+    }
+}
+
+void dc_lane_release_if_idle(ib_lane_t *lane)
+{
+    ib_queue_t *queue = lane->queue;
+
+    if (queue != NULL && ib_queue_length(queue) == 0) {
+        lane->queue = NULL;
+        pass_on(queue);
+    }
+}
+
+static void on_room(ib_queue_t *queue)
+{
+    if (queue->lane != NULL) {
+        rc_on_room(queue);
+        dc_lane_release_if_idle(queue->lane);
+    } else if (ib_queue_length(queue) == 0) {
+        pass_on(queue);
+    }
+}
+
+static struct ibv_qp *create_qp(ib_rail_t *rail, struct ibv_qp_init_attr_ex attr,
+                                struct mlx5dv_dc_init_attr role)
+{
+    struct mlx5dv_qp_init_attr dc = {MLX5DV_QP_INIT_ATTR_MASK_DC, .dc_init_attr = role};
+
+    attr.send_cq = rail->cq;
+    attr.recv_cq = rail->cq;
+    attr.qp_type = IBV_QPT_DRIVER;
+    attr.comp_mask |= IBV_QP_INIT_ATTR_PD;
+    attr.pd = rail->port->pd;
+    return mlx5.mlx5dv_create_qp(rail->port->context, &attr, &dc);
+}
+
+static struct ibv_qp *create_initiator(ib_rail_t *rail, struct ibv_qp_cap limits)
+{
+    uint64_t atomics = rail->port->limits.atomic_cap != IBV_ATOMIC_NONE
+                           ? IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
+                           : 0;
+
+    return create_qp(rail,
+                     (struct ibv_qp_init_attr_ex){
+                         .cap = limits,
+                         .comp_mask = IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                         .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE |
+                                           IBV_QP_EX_WITH_RDMA_READ | atomics},
+                     (struct mlx5dv_dc_init_attr){.dc_type = MLX5DV_DCTYPE_DCI});
+}
+
+/* Every request signals, since only its completion lets the initiator go. */
+static ucs_status_t add_initiator(ib_rail_t *rail, ucs_reason_t *reason)
+{
+    static const ib_queue_type_t type = {rc_on_request, on_room, post, 1, RC_DEPTH};
+    ib_queue_t *queue = ib_queue_create(rail, &type, create_initiator);
+    ucs_status_t status;
+
+    if (queue != NULL && start_initiator(queue)) {
+        rail->dc->count++;
+        ucs_list_append(&rail->dc->idle, &queue->idle_link);
+        return UCS_OK;
+    }
+    status = ib_fail_errno(reason, rail->port->name, "creating a DC initiator");
+    if (queue != NULL) {
+        ib_queue_destroy(queue);
+    }
+    return status;
+}
+
+bool dc_lane_acquire(ib_lane_t *lane)
+{
+    dc_pool_t *pool = lane->rail->dc;
+    ucs_reason_t reason;
+    ucs_status_t status;
+
+    if (lane->queue != NULL) {
+        return lane->streak < REQUESTS_PER_TURN || ucs_list_is_empty(&pool->line);
+    }
+    if (ucs_list_is_empty(&pool->idle) && pool->count < lane->rail->hub->options->max_initiators &&
+        (status = add_initiator(lane->rail, &reason)) != UCS_OK && pool->count == 0) {
+        ib_conn_fail(lane->conn, status, reason.text);
+    }
+    if (ucs_list_is_empty(&pool->idle)) {
+        ucs_list_append_once(&pool->line, &lane->wait_link);
+        return false;
+    }
+    assign(ucs_container_of(ucs_list_pop(&pool->idle), ib_queue_t, idle_link), lane);
+    return true;
+}
+
+void dc_pool_close(ib_rail_t *rail)
+{
+    if (rail->dc != NULL && rail->dc->target != NULL) {
+        verbs.ibv_destroy_qp(rail->dc->target);
+    }
+    free(rail->dc);
+    rail->dc = NULL;
+}
+
+static ucs_status_t open_pool(ib_rail_t *rail, ucs_reason_t *reason)
+{
+    const ib_port_t *port = rail->port;
+    dc_pool_t *pool = rail->dc = calloc(1, sizeof(*pool));
+    ucs_status_t status;
+
+    if (pool == NULL) {
+        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+    }
+    ucs_list_init(&pool->idle);
+    ucs_list_init(&pool->line);
+    pool->target = create_qp(rail, (struct ibv_qp_init_attr_ex){.srq = rail->segment_inbox.shared},
+                             (struct mlx5dv_dc_init_attr){.dc_type = MLX5DV_DCTYPE_DCT,
+                                                          .dct_access_key = rail->hub->dc_key});
+    if (pool->target == NULL ||
+        !ib_qp_change(pool->target, rc_access_attr(port),
+                      IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS) ||
+        !ib_qp_change(pool->target, receiving_attr(port),
+                      IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER)) {
+        status = ib_fail_errno(reason, port->name, "creating a DC target");
+    } else {
+        status = add_initiator(rail, reason);
+    }
+    if (status != UCS_OK) {
+        dc_pool_close(rail);
+    }
+    return status;
+}
+
+static ucs_status_t open_lane(ib_lane_t *lane, uint32_t *qp_number, ucs_reason_t *reason)
+{
+    ucs_status_t status = rc_lane_open_inbox(lane, reason);
+
+    if (status == UCS_OK && lane->rail->dc == NULL) {
+        status = open_pool(lane->rail, reason);
+    }
+    *qp_number = status == UCS_OK ? lane->rail->dc->target->qp_num : 0;
+    return status;
+}
+
+static ucs_status_t connect_lane(ib_lane_t *lane, ucs_reason_t *reason)
+{
+    return ib_target_find(lane->rail, &lane->peer.port, &lane->target, reason);
+}
+
+static void close_lane(ib_lane_t *lane)
+{
+    rc_lane_close_inbox(lane);
+    dc_lane_release_if_idle(lane);
+    if (lane->queue != NULL) {
+        lane->queue->lane = NULL;
+        lane->queue = NULL;
+    }
+}
+
+static ucs_status_t domain_open(const ucs_config_t *config, uct_domain_t **domain,
+                                ucs_reason_t *reason)
+{
+    static const ib_kind_t kind = {RC_KIND,
+                                   .transport = &uct_dc_transport,
+                                   .trait = IB_HAS_DC,
+                                   .open_lane = open_lane,
+                                   .connect_lane = connect_lane,
+                                   .close_lane = close_lane};
+
+    return ib_domain_open(&kind, config, domain, reason);
+}
+
+const uct_transport_t uct_dc_transport = {DC_IDENTITY, RC_OPERATIONS, .domain_open = domain_open};

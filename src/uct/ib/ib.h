@@ -1,0 +1,160 @@
+/*
+ * What rc, dc and ud share: a worker's hub of rails, and connections with their handshake. A kind
+ * supplies the rest. Timers and the event set only send datagrams and schedule connections, so
+ * every upcall comes from progress.
+ */
+#ifndef UCT_IB_IB_H
+#define UCT_IB_IB_H
+
+#include <uct/ib/ib_rail.h>
+
+enum { IB_KINDS = 3, IB_REQUESTS_AT_ONCE = 2 /* the most that a lane asks room for */ };
+
+typedef struct ib_conn ib_conn_t;
+
+/* A connection's share of one rail. Messages take the first lane, and long copies all of them. */
+typedef struct ib_lane {
+    ib_rail_t *rail; /* NULL if the lane is not in use */
+    ib_conn_t *conn;
+    ib_queue_t *queue;  /* rc's own, or the initiator that dc holds for now */
+    ib_target_t target; /* on dc */
+    unsigned streak;    /* requests since it got its initiator */
+    bool has_failed;
+    uint32_t first_packet;
+    ib_lane_address_t peer;
+    ucs_list_t wait_link;
+} ib_lane_t;
+
+typedef struct ib_kind {
+    const uct_transport_t *transport;
+    uint8_t trait;
+    unsigned max_lanes;
+    size_t conn_size;
+    void (*init)(ib_conn_t *conn);
+    /* Makes what the lane needs on its rail, and gives the queue pair that the peer sends to. */
+    ucs_status_t (*open_lane)(ib_lane_t *lane, uint32_t *qp_number, ucs_reason_t *reason);
+    ucs_status_t (*connect_lane)(ib_lane_t *lane, ucs_reason_t *reason); /* may be NULL */
+    void (*close_lane)(ib_lane_t *lane);
+    void (*on_frame)(ib_conn_t *conn, const ib_frame_t *frame, size_t length);
+    /* Goes on with what has waited, and calls ib_conn_notify. */
+    void (*resume)(ib_conn_t *conn);
+    double (*tick)(ib_conn_t *conn, double now); /* returns the time of the next; may be NULL */
+    void (*check_peer)(ib_conn_t *conn);
+    void (*stop)(ib_conn_t *conn); /* the connection has failed: nothing more will leave */
+} ib_kind_t;
+
+typedef struct {
+    uct_iface_t base;
+    struct ib_hub *hub;
+    const ib_kind_t *kind;
+} ib_iface_t;
+
+typedef struct ib_hub {
+    unsigned rail_count;
+    ucs_list_t due;
+    ucs_hash_t by_id;
+    uct_iface_t *driver; /* the interface whose progress serves all three */
+    ucs_events_t *events;
+    const ib_options_t *options;
+    uint64_t token;
+    uint64_t dc_key;
+    unsigned references;
+    ucs_list_t conns;
+    ucs_list_t ticking;
+    bool is_tick_near;
+    ucs_timer_t tick;
+    ucs_timer_t keepalive;
+    ib_iface_t ifaces[IB_KINDS];
+    ib_rail_t rails[]; /* nearest first */
+} ib_hub_t;
+
+typedef enum {
+    IB_PINGING,
+    IB_GREETING,
+    IB_OFFERED,
+    IB_WELCOMING, /* open, but the peer's queue pairs may not be ready to receive */
+    IB_RUNNING,
+    IB_FAILED
+} ib_state_t;
+
+struct ib_conn {
+    uct_conn_t base;
+    ucs_hash_entry_t entry; /* by its id */
+    ib_hub_t *hub;
+    const ib_kind_t *kind;
+    ib_state_t state;
+    bool is_halted;
+    bool owes_writable;
+    bool is_peer_gone;
+    ucs_status_t status; /* these two: of a failure that has not been reported yet */
+    char *why;
+    ib_target_t target; /* of datagrams */
+    uint64_t peer_dc_key;
+    struct ib_handshake *handshake;
+    ucs_list_t link;
+    ucs_list_t due_link;
+    ucs_list_t tick_link;
+    ib_lane_t lanes[IB_MAX_LANES];
+};
+
+static inline ib_iface_t *ib_iface_of(uct_iface_t *iface)
+{
+    return ucs_container_of(iface, ib_iface_t, base);
+}
+
+static inline ib_conn_t *ib_conn_of(uct_conn_t *conn)
+{
+    return ucs_container_of(conn, ib_conn_t, base);
+}
+
+static inline uint64_t ib_peer_id(const ib_conn_t *conn)
+{
+    return conn->entry.key ^ 1;
+}
+
+/* ib_hub.c */
+ucs_status_t ib_iface_open(uct_domain_t *domain, const uct_iface_params_t *params,
+                           uct_iface_t **iface_p, ucs_reason_t *reason);
+void ib_iface_close(uct_iface_t *iface);
+unsigned ib_progress(uct_iface_t *iface);
+bool ib_arm(uct_iface_t *iface);
+void ib_hub_check_peers(ib_hub_t *hub);
+/* Has the connection's clock tick within a few milliseconds. */
+void ib_conn_start_ticking(ib_conn_t *conn);
+
+/* ib_conn.c */
+ib_conn_t *ib_conn_create(ib_iface_t *iface, uint64_t id);
+void ib_conn_schedule(ib_conn_t *conn);
+/* What progress does for a connection that was scheduled. It may be gone afterwards. */
+void ib_conn_advance(ib_conn_t *conn);
+/* Gives on_writable, if that is owed. */
+void ib_conn_notify(ib_conn_t *conn);
+void ib_conn_fail(ib_conn_t *conn, ucs_status_t status, const char *why);
+void ib_on_frame(ib_rail_t *rail, const ib_frame_t *frame, size_t length);
+/* Passes on a message, whose header and payload are these bytes. */
+void ib_conn_deliver(ib_conn_t *conn, const ib_frame_t *frame, const char *bytes, size_t length);
+void ib_lane_close(ib_lane_t *lane);
+/* Has the connection scheduled when its rail has room and buffers again. */
+void ib_lane_wait(ib_lane_t *lane);
+void ib_disconnect(uct_conn_t *base);
+
+/* ib_handshake.c */
+ucs_status_t ib_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *reason);
+ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
+                        uct_conn_t **conn_p, ucs_reason_t *reason);
+void ib_accept(uct_conn_t *offered, uct_iface_t *iface);
+/* `conn` is NULL if the signal names none. */
+void ib_on_signal(ib_rail_t *rail, ib_conn_t *conn, const ib_frame_t *frame, size_t length);
+void ib_conn_signal(ib_conn_t *conn, ib_frame_type_t type);
+void ib_handshake_finish(ib_conn_t *conn);
+double ib_handshake_tick(ib_conn_t *conn, double now);
+
+/* dc.c */
+void dc_pool_close(ib_rail_t *rail);
+
+#define IB_OPERATIONS                                                                  \
+    .domain_close = ib_domain_close, .close = ib_iface_close, .progress = ib_progress, \
+    .arm = ib_arm, .probe = ib_probe, .connect = ib_connect, .accept = ib_accept,      \
+    .disconnect = ib_disconnect
+
+#endif

@@ -1,0 +1,159 @@
+/* The library's own registered buffers, and the receive queues that hold some of them. */
+#include <uct/ib/ib.h>
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <ucs/sys/numa.h>
+#include <ucs/sys/sys.h>
+
+enum {
+    BUFFERS_PER_SLAB = 32,
+    REFILL_BATCH = 16,   /* one doorbell posts this many */
+    SPARE_RECEIVES = 48, /* beyond the demand: for signals, and for those not posted again yet */
+};
+
+#define RETRY_SECONDS 1.0
+
+typedef struct ib_slab {
+    struct ib_slab *next;
+    struct ibv_mr *region;
+    _Alignas(UCS_CACHE_LINE) char buffers[];
+} ib_slab_t;
+
+static size_t stride_of(const ib_pool_t *pool)
+{
+    return ucs_align_up(sizeof(ib_buffer_t) + pool->size, UCS_CACHE_LINE);
+}
+
+static size_t slab_size(const ib_pool_t *pool)
+{
+    return sizeof(ib_slab_t) + BUFFERS_PER_SLAB * stride_of(pool);
+}
+
+ucs_status_t ib_pool_grow(ib_pool_t *pool, ucs_reason_t *reason)
+{
+    ib_port_t *port = pool->rail->port;
+    ib_slab_t *slab =
+        mmap(NULL, slab_size(pool), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ucs_status_t status = UCS_OK;
+    bool is_placed;
+
+    if (slab == MAP_FAILED) {
+        return ucs_fail_errno(reason, "mapping buffers");
+    }
+    is_placed = ucs_numa_prefer(port->place.node);
+    slab->region = verbs.ibv_reg_mr_iova2(port->pd, slab, slab_size(pool), (uintptr_t)slab,
+                                          IBV_ACCESS_LOCAL_WRITE);
+    if (slab->region == NULL) {
+        status = ib_fail_errno(reason, port->name, "registering buffers");
+        munmap(slab, slab_size(pool));
+    }
+    ucs_numa_restore(is_placed);
+    if (status != UCS_OK) {
+        return status;
+    }
+    slab->next = pool->slabs;
+    pool->slabs = slab;
+    for (size_t i = 0; i < BUFFERS_PER_SLAB; i++) {
+        ib_buffer_t *buffer = (ib_buffer_t *)(void *)(slab->buffers + i * stride_of(pool));
+
+        *buffer = (ib_buffer_t){.pool = pool, .key = slab->region->lkey, .users = 1};
+        ib_buffer_drop(buffer);
+    }
+    return UCS_OK;
+}
+
+bool ib_pool_try_to_grow(ib_pool_t *pool)
+{
+    ucs_reason_t reason;
+
+    if (pool->refused_at != 0 && ucs_now() < pool->refused_at + RETRY_SECONDS) {
+        return false;
+    }
+    if (ib_pool_grow(pool, &reason) == UCS_OK) {
+        return true;
+    }
+    if (pool->refused_at == 0) {
+        ucs_warn("going on with few buffers, and so more slowly: %s", reason.text);
+    }
+    pool->refused_at = ucs_now();
+    return false;
+}
+
+void ib_pool_cleanup(ib_pool_t *pool)
+{
+    while (pool->slabs != NULL) {
+        ib_slab_t *slab = pool->slabs;
+
+        pool->slabs = slab->next;
+        verbs.ibv_dereg_mr(slab->region);
+        munmap(slab, slab_size(pool));
+    }
+}
+
+/* An inbox takes at most a quarter of what may be locked. */
+void ib_inbox_init(ib_inbox_t *inbox, ib_rail_t *rail, size_t size, size_t limit)
+{
+    struct rlimit lockable = {RLIM_INFINITY, RLIM_INFINITY};
+
+    getrlimit(RLIMIT_MEMLOCK, &lockable);
+    *inbox =
+        (ib_inbox_t){{rail, .size = size},
+                     .limit = ucs_clamp(lockable.rlim_cur / 4 / size, BUFFERS_PER_SLAB, limit)};
+}
+
+static void on_received(ib_work_t *work, const struct ibv_wc *completion)
+{
+    ib_buffer_t *buffer = ucs_container_of(work, ib_buffer_t, work);
+    ib_inbox_t *inbox = ucs_container_of(buffer->pool, ib_inbox_t, pool);
+    size_t skipped = inbox->qp != NULL ? IB_GRH_BYTES : 0;
+
+    inbox->posted--;
+    if (ucs_likely(completion->status == IBV_WC_SUCCESS &&
+                   completion->byte_len >= skipped + sizeof(ib_frame_t))) {
+        ib_on_frame(inbox->pool.rail, (const ib_frame_t *)(void *)(buffer->bytes + skipped),
+                    completion->byte_len - skipped);
+    }
+    ib_buffer_drop(buffer);
+    if (inbox->posted + REFILL_BATCH <= ucs_min(inbox->demand + SPARE_RECEIVES, inbox->limit)) {
+        ib_inbox_refill(inbox);
+    }
+}
+
+/* Returns how many it has posted. */
+static size_t post_receives(ib_inbox_t *inbox, size_t wanted)
+{
+    struct ibv_recv_wr requests[REFILL_BATCH];
+    struct ibv_sge pieces[REFILL_BATCH];
+    struct ibv_recv_wr *refused = NULL;
+    size_t count = 0;
+
+    for (ib_buffer_t *buffer; count < wanted && (buffer = ib_buffer_take(&inbox->pool)); count++) {
+        buffer->work.on_completion = on_received;
+        pieces[count] = (struct ibv_sge){(uintptr_t)buffer->bytes, inbox->pool.size, buffer->key};
+        requests[count] =
+            (struct ibv_recv_wr){(uintptr_t)&buffer->work, &requests[count + 1], &pieces[count], 1};
+    }
+    if (count == 0) {
+        return 0;
+    }
+    requests[count - 1].next = NULL;
+    if ((inbox->qp != NULL ? ibv_post_recv(inbox->qp, requests, &refused)
+                           : ibv_post_srq_recv(inbox->shared, requests, &refused)) != 0) {
+        for (refused = refused != NULL ? refused : requests; refused != NULL; count--) {
+            ib_buffer_drop(ucs_container_of((uintptr_t)refused->wr_id, ib_buffer_t, work));
+            refused = refused->next;
+        }
+    }
+    inbox->posted += count;
+    return count;
+}
+
+void ib_inbox_refill(ib_inbox_t *inbox)
+{
+    size_t wanted = ucs_min(inbox->demand + SPARE_RECEIVES, inbox->limit);
+
+    while (inbox->posted < wanted &&
+           post_receives(inbox, ucs_min(wanted - inbox->posted, REFILL_BATCH)) > 0) {
+    }
+}

@@ -1,0 +1,149 @@
+/* A rail's datagram queue pair, and the address handles of the ports that it sends to. */
+#include <uct/ib/ib_rail.h>
+
+#include <stdlib.h>
+
+typedef struct {
+    ucs_hash_entry_t entry;
+    struct ibv_ah *handle;
+    uint8_t gid[16];
+    uint16_t lid;
+} path_t;
+
+static bool make_ready_to_send(struct ibv_qp *qp, int mask)
+{
+    return ib_qp_change(qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_RTS}, mask);
+}
+
+/* A failed send is a lost datagram, but it stops the send queue until that is started again. */
+static void on_request(ib_queue_t *queue, const ib_load_t *load, enum ibv_wc_status status)
+{
+    (void)load;
+    if (status != IBV_WC_WR_FLUSH_ERR) {
+        ucs_log(make_ready_to_send(queue->qp, 0) ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
+                "%s could not send a datagram: %s", queue->rail->port->name,
+                verbs.ibv_wc_status_str(status));
+    }
+}
+
+static void on_room(ib_queue_t *queue)
+{
+    (void)queue; /* the rail wakes whoever waits */
+}
+
+static struct ibv_qp *create(ib_rail_t *rail, struct ibv_qp_cap limits)
+{
+    struct ibv_qp_init_attr attr = {
+        .send_cq = rail->cq, .recv_cq = rail->cq, .cap = limits, .qp_type = IBV_QPT_UD};
+
+    attr.cap.max_recv_wr = IB_MAX_DATAGRAM_RECEIVES;
+    attr.cap.max_recv_sge = 1;
+    return verbs.ibv_create_qp(rail->port->pd, &attr);
+}
+
+ucs_status_t ib_datagrams_open(ib_rail_t *rail, ucs_reason_t *reason)
+{
+    static const ib_queue_type_t type = {on_request, on_room, .signal_period = 32,
+                                         .depth = IB_DATAGRAM_DEPTH};
+    ib_port_t *port = rail->port;
+    size_t mtu = ib_mtu_bytes(port->address.mtu);
+    ucs_status_t status;
+
+    rail->datagram_pool = (ib_pool_t){rail, .size = mtu};
+    ib_inbox_init(&rail->datagram_inbox, rail, IB_GRH_BYTES + mtu, IB_MAX_DATAGRAM_RECEIVES);
+    rail->datagrams = ib_queue_create(rail, &type, create);
+    if (rail->datagrams == NULL ||
+        !ib_qp_change(rail->datagrams->qp,
+                      (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT,
+                                           .qkey = IB_QKEY,
+                                           .pkey_index = port->pkey_index,
+                                           .port_num = port->number},
+                      IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) ||
+        !ib_qp_change(rail->datagrams->qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_RTR}, 0) ||
+        !make_ready_to_send(rail->datagrams->qp, IBV_QP_SQ_PSN)) {
+        return ib_fail_errno(reason, port->name, "creating a datagram queue pair");
+    }
+    rail->datagrams->room = &rail->datagram_room;
+    rail->datagram_inbox.qp = rail->datagrams->qp;
+    rail->address.qp_number = rail->datagrams->qp->qp_num;
+    status = ib_pool_grow(&rail->datagram_pool, reason);
+    if (status == UCS_OK && (status = ib_pool_grow(&rail->datagram_inbox.pool, reason)) == UCS_OK) {
+        ib_inbox_refill(&rail->datagram_inbox);
+    }
+    return status;
+}
+
+void ib_paths_cleanup(ib_rail_t *rail)
+{
+    for (size_t i = 0; rail->paths.count > 0 && i < UCS_BIT(rail->paths.bits); i++) {
+        ucs_list_for_each (link, &rail->paths.buckets[i]) {
+            path_t *path = ucs_container_of(link, path_t, entry.link);
+
+            verbs.ibv_destroy_ah(path->handle);
+            free(path);
+        }
+    }
+    ucs_hash_cleanup(&rail->paths);
+}
+
+ucs_status_t ib_target_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_target_t *target,
+                            ucs_reason_t *reason)
+{
+    struct ibv_ah_attr attr = ib_path_to(rail->port, peer);
+    uint64_t key = attr.grh.dgid.global.interface_id ^ peer->lid;
+    path_t *path;
+
+    ucs_list_for_each (link, ucs_hash_bucket(&rail->paths, key)) {
+        path = ucs_container_of(link, path_t, entry.link);
+        if (path->lid == peer->lid && memcmp(path->gid, peer->gid, sizeof(path->gid)) == 0) {
+            *target = (ib_target_t){rail, path->handle, peer->qp_number};
+            return UCS_OK;
+        }
+    }
+    path = malloc(sizeof(*path));
+    if (path == NULL || (path->handle = verbs.ibv_create_ah(rail->port->pd, &attr)) == NULL) {
+        ib_fail_errno(reason, rail->port->name, "finding a path to the peer");
+        free(path);
+        return UCS_ERR_UNREACHABLE;
+    }
+    path->entry.key = key;
+    path->lid = peer->lid;
+    memcpy(path->gid, peer->gid, sizeof(path->gid));
+    ucs_hash_insert(&rail->paths, &path->entry);
+    *target = (ib_target_t){rail, path->handle, peer->qp_number};
+    return UCS_OK;
+}
+
+/* Only a completion gives a buffer back, so the request that takes the last one asks for it. */
+void ib_datagram_post(const ib_target_t *target, ib_buffer_t *buffer)
+{
+    ib_queue_t *queue = target->rail->datagrams;
+    bool is_inline = buffer->length <= queue->max_inline;
+    struct ibv_sge piece = {(uintptr_t)buffer->bytes, buffer->length, buffer->key};
+    struct ibv_send_wr request = {.sg_list = &piece,
+                                  .num_sge = 1,
+                                  .opcode = IBV_WR_SEND,
+                                  .send_flags = is_inline ? IBV_SEND_INLINE : 0,
+                                  .wr.ud = {target->path, target->qp_number, IB_QKEY}};
+
+    if (!is_inline && buffer->pool->first_free == NULL) {
+        request.send_flags |= IBV_SEND_SIGNALED;
+    }
+    buffer->users += !is_inline;
+    ib_queue_post(queue, &request, (ib_load_t){.buffer = is_inline ? NULL : buffer});
+}
+
+bool ib_datagram_send(const ib_target_t *target, const void *bytes, size_t length)
+{
+    ib_buffer_t *buffer = ib_queue_has_slots(target->rail->datagrams, 1)
+                              ? ib_buffer_take(&target->rail->datagram_pool)
+                              : NULL;
+
+    if (buffer != NULL) {
+        memcpy(buffer->bytes, bytes, length);
+        buffer->length = (uint32_t)length;
+        ib_datagram_post(target, buffer);
+        ib_buffer_drop(buffer);
+    }
+    return buffer != NULL;
+}

@@ -1,0 +1,240 @@
+/* A worker's share of the RDMA transports: its rails, address, cost figures, progress and clock. */
+#include <uct/ib/ib.h>
+
+#include <math.h>
+#include <stdlib.h>
+#include <ucs/sys/sys.h>
+
+/* How long an acknowledgement may wait for a message to travel with. */
+#define TICK_SECONDS 4e-3
+
+/* Software devices report a nominal speed, at which no protocol would beat another. */
+#define SLOWEST_MODELLED_LINK 3e9
+#define COPY_BANDWIDTH 6e9
+#define REGISTRATION_SECONDS 30e-6
+
+static void on_tick(ucs_timer_t *timer)
+{
+    ib_hub_t *hub = ucs_container_of(timer, ib_hub_t, tick);
+    double now = ucs_now();
+    double soonest = INFINITY;
+
+    ucs_list_for_each (link, &hub->ticking) {
+        ib_conn_t *conn = ucs_container_of(link, ib_conn_t, tick_link);
+        double next = INFINITY;
+
+        if (conn->state < IB_RUNNING) {
+            next = ib_handshake_tick(conn, now);
+        } else if (conn->state == IB_RUNNING && conn->kind->tick != NULL) {
+            next = conn->kind->tick(conn, now);
+        }
+        if (isinf(next)) {
+            ucs_list_remove(link);
+        }
+        soonest = next < soonest ? next : soonest;
+    }
+    hub->is_tick_near = soonest <= now + TICK_SECONDS;
+    ucs_timer_start(hub->events, timer, hub->is_tick_near ? TICK_SECONDS : soonest - now);
+}
+
+void ib_conn_start_ticking(ib_conn_t *conn)
+{
+    ib_hub_t *hub = conn->hub;
+
+    ucs_list_append_once(&hub->ticking, &conn->tick_link);
+    if (ucs_unlikely(!hub->is_tick_near)) {
+        hub->is_tick_near = true;
+        ucs_timer_start(hub->events, &hub->tick, TICK_SECONDS);
+    }
+}
+
+void ib_hub_check_peers(ib_hub_t *hub)
+{
+    ucs_list_for_each (link, &hub->conns) {
+        ib_conn_t *conn = ucs_container_of(link, ib_conn_t, link);
+
+        if (conn->state == IB_RUNNING) {
+            conn->kind->check_peer(conn);
+        }
+    }
+}
+
+static void on_keepalive(ucs_timer_t *timer)
+{
+    ib_hub_t *hub = ucs_container_of(timer, ib_hub_t, keepalive);
+
+    ib_hub_check_peers(hub);
+    if (!ucs_list_is_empty(&hub->conns)) {
+        ucs_timer_start(hub->events, timer, hub->options->keepalive);
+    }
+}
+
+unsigned ib_progress(uct_iface_t *iface)
+{
+    ib_hub_t *hub = ib_iface_of(iface)->hub;
+    bool is_polling = false;
+    unsigned work = 0;
+
+    for (unsigned i = 0; i < hub->rail_count; i++) {
+        if (hub->rails[i].is_polled) {
+            work += ib_rail_poll(&hub->rails[i]);
+            is_polling = true;
+        }
+    }
+    if (ucs_unlikely(!ucs_list_is_empty(&hub->due))) {
+        ucs_list_t due;
+
+        ucs_list_move(&due, &hub->due);
+        for (ucs_list_t *link; (link = ucs_list_pop(&due)) != NULL; work++) {
+            ib_conn_advance(ucs_container_of(link, ib_conn_t, due_link));
+        }
+    }
+    iface->active = is_polling || work > 0;
+    return work;
+}
+
+bool ib_arm(uct_iface_t *iface)
+{
+    ib_hub_t *hub = ib_iface_of(iface)->hub;
+    bool is_idle = ucs_list_is_empty(&hub->due);
+
+    for (unsigned i = 0; is_idle && iface == hub->driver && i < hub->rail_count; i++) {
+        is_idle = ib_rail_arm(&hub->rails[i]);
+    }
+    return is_idle;
+}
+
+static void close_hub(ib_hub_t *hub)
+{
+    ucs_timer_stop(&hub->tick);
+    ucs_timer_stop(&hub->keepalive);
+    /* What a forked child destroyed would be its parent's. */
+    for (unsigned i = 0; i < hub->rail_count && !ucs_events_inherited(hub->events); i++) {
+        ib_rail_close(&hub->rails[i]);
+    }
+    ucs_hash_cleanup(&hub->by_id);
+    free(hub);
+}
+
+static ucs_status_t open_rails(ib_hub_t *hub, ib_ports_t *all, ucs_reason_t *reason)
+{
+    ucs_place_t places[UCT_MAX_DEVICES];
+    unsigned order[UCT_MAX_DEVICES];
+    ucs_status_t status = UCS_OK;
+
+    for (unsigned i = 0; i < all->count; i++) {
+        places[i] = all->ports[i].place;
+    }
+    ucs_topology_rank(UCS_SYSFS, ucs_topology_current_node(), places, all->count, order);
+    for (unsigned i = 0; i < all->count; i++) {
+        ib_rail_t *rail = &hub->rails[hub->rail_count];
+
+        *rail = (ib_rail_t){.hub = hub, .port = &all->ports[order[i]]};
+        status = ib_rail_open(rail, reason);
+        if (status == UCS_OK) {
+            hub->rail_count++;
+        } else {
+            ucs_log(hub->rail_count > 0 ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DIAG,
+                    "going without a port: %s", reason->text);
+            ib_rail_close(rail);
+        }
+    }
+    return hub->rail_count > 0 ? UCS_OK : status;
+}
+
+static ucs_status_t open_hub(ib_ports_t *all, ucs_events_t *events, ib_hub_t **hub_p,
+                             ucs_reason_t *reason)
+{
+    ib_hub_t *hub = calloc(1, sizeof(*hub) + all->count * sizeof(*hub->rails));
+    ucs_status_t status;
+
+    if (hub == NULL || ucs_hash_init(&hub->by_id) != UCS_OK) {
+        free(hub);
+        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+    }
+    hub->driver = &hub->ifaces[0].base;
+    hub->events = events;
+    hub->options = &all->options;
+    hub->token = ucs_random();
+    hub->dc_key = ucs_random();
+    ucs_list_init(&hub->due);
+    ucs_list_init(&hub->conns);
+    ucs_list_init(&hub->ticking);
+    ucs_timer_init(&hub->tick, on_tick);
+    ucs_timer_init(&hub->keepalive, on_keepalive);
+    status = open_rails(hub, all, reason);
+    if (status == UCS_OK) {
+        *hub_p = hub;
+    } else {
+        close_hub(hub);
+    }
+    return status;
+}
+
+static uct_costs_t costs_of(const ib_hub_t *hub, const ib_kind_t *kind)
+{
+    const ib_port_t *port = hub->rails[0].port;
+    double link = port->place.bandwidth > SLOWEST_MODELLED_LINK ? port->place.bandwidth
+                                                                : SLOWEST_MODELLED_LINK;
+    double rails =
+        (double)ucs_min(ucs_min(hub->rail_count, hub->options->max_rails), kind->max_lanes);
+    uct_costs_t costs = {.latency = 1.5e-6,
+                         .overhead = 0.15e-6,
+                         .bandwidth = link < COPY_BANDWIDTH ? link : COPY_BANDWIDTH,
+                         .get_bandwidth = rails * link,
+                         .put_bandwidth = rails * link,
+                         .max_send = IB_SEGMENT_PAYLOAD,
+                         .copies_short_puts = true};
+
+    costs.copy_overhead = costs.latency + (port->cache.index != NULL ? 0 : REGISTRATION_SECONDS);
+    return costs;
+}
+
+/* Each interface's address names every transport of the hub. */
+static void write_addresses(ib_hub_t *hub)
+{
+    ib_address_t address = {hub->token, .version = IB_WIRE_VERSION};
+
+    for (unsigned i = 0; i < hub->rail_count; i++) {
+        address.ports[i] = hub->rails[i].address;
+    }
+    for (unsigned i = 0; i < hub->references; i++) {
+        uct_iface_t *iface = &hub->ifaces[i].base;
+
+        iface->address_length =
+            offsetof(ib_address_t, ports) + hub->rail_count * sizeof(*address.ports);
+        memcpy(iface->address, &address, iface->address_length);
+    }
+}
+
+ucs_status_t ib_iface_open(uct_domain_t *domain, const uct_iface_params_t *params,
+                           uct_iface_t **iface_p, ucs_reason_t *reason)
+{
+    const ib_kind_t *kind = ucs_container_of(domain, ib_domain_t, base)->kind;
+    ib_hub_t *hub = params->sibling != NULL ? ib_iface_of(params->sibling)->hub : NULL;
+    ucs_status_t status =
+        hub != NULL ? UCS_OK : open_hub(ib_ports_of(domain), params->events, &hub, reason);
+    ib_iface_t *iface;
+
+    if (status != UCS_OK) {
+        return status;
+    }
+    iface = &hub->ifaces[hub->references++];
+    *iface =
+        (ib_iface_t){{kind->transport, *params, costs_of(hub, kind), .active = false}, hub, kind};
+    for (unsigned i = 0; i < hub->rail_count; i++) {
+        hub->rails[i].address.traits |= hub->rails[i].port->address.traits & kind->trait;
+    }
+    write_addresses(hub);
+    *iface_p = &iface->base;
+    return UCS_OK;
+}
+
+void ib_iface_close(uct_iface_t *iface)
+{
+    ib_hub_t *hub = ib_iface_of(iface)->hub;
+
+    if (--hub->references == 0) {
+        close_hub(hub);
+    }
+}

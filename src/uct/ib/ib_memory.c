@@ -1,0 +1,115 @@
+/* The caller's memory, registered for one transfer (a loan) or for as long as it is mapped (a
+ * grant). */
+#include <uct/ib/ib_port.h>
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct uct_grant {
+    pid_t owner;
+    struct ibv_mr *regions[UCT_MAX_DEVICES];
+};
+
+static struct ibv_mr *register_range(ib_port_t *port, uintptr_t start, size_t length,
+                                     unsigned access)
+{
+    return verbs.ibv_reg_mr_iova2(port->pd, (void *)start, length, start, access);
+}
+
+/* A page that is pinned only for reading might be swapped for a copy by the next write to it. */
+static void *pin(ucs_rcache_t *cache, ucs_range_t pages, unsigned rights)
+{
+    ib_port_t *port = ucs_container_of(cache, ib_port_t, cache);
+    size_t length = pages.end - pages.start;
+    struct ibv_mr *region;
+
+    rights |=
+        port->all->options.relaxed_ordering != UCS_CHOICE_NO ? IBV_ACCESS_RELAXED_ORDERING : 0;
+    region = register_range(port, pages.start, length, rights | IBV_ACCESS_LOCAL_WRITE);
+    return region != NULL || errno != EFAULT || (rights & IBV_ACCESS_LOCAL_WRITE)
+               ? region
+               : register_range(port, pages.start, length, rights);
+}
+
+static void unpin(void *region)
+{
+    verbs.ibv_dereg_mr(region);
+}
+
+ucs_status_t ib_cache_init(ib_port_t *port, const ucs_config_t *config, ucs_reason_t *reason)
+{
+    port->cache.pin = pin;
+    port->cache.unpin = unpin;
+    return ucs_rcache_init(&port->cache, config, reason);
+}
+
+static void report_refusal(ib_port_t *port, size_t length)
+{
+    ucs_reason_t reason;
+
+    ib_fail_errno(&reason, port->name, "registering it");
+    ucs_log(atomic_exchange(&port->has_warned_of_pinning, true) ? UCS_LOG_LEVEL_DIAG
+                                                                : UCS_LOG_LEVEL_WARN,
+            "a buffer of %zu bytes takes a slower way: %s", length, reason.text);
+}
+
+struct ibv_mr *ib_loan_add(ib_loan_t *loan, ib_port_t *port, const void *address, size_t length,
+                           unsigned access)
+{
+    ucs_rcache_entry_t **entry = &loan->entries[port->index];
+
+    if (*entry == NULL &&
+        (*entry = ucs_rcache_get(&port->cache, address, length, access)) == NULL) {
+        report_refusal(port, length);
+        return NULL;
+    }
+    return (*entry)->handle;
+}
+
+void ib_loan_end(ib_loan_t *loan, bool may_keep)
+{
+    for (unsigned i = 0; i < UCT_MAX_DEVICES; i++) {
+        if (loan->entries[i] != NULL) {
+            ucs_rcache_put(loan->entries[i], may_keep);
+        }
+    }
+    free(loan);
+}
+
+uct_grant_t *ib_grant(uct_domain_t *domain, const uct_region_t *region, unsigned rights,
+                      uct_pass_t *pass)
+{
+    ib_ports_t *all = ib_ports_of(domain);
+    uct_grant_t *grant = calloc(1, sizeof(*grant));
+    unsigned access =
+        (rights & UCT_MAY_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+        (rights & UCT_MAY_WRITE ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0) |
+        (rights & UCT_MAY_UPDATE ? IBV_ACCESS_REMOTE_ATOMIC : 0) |
+        (all->options.relaxed_ordering == UCS_CHOICE_YES ? IBV_ACCESS_RELAXED_ORDERING : 0);
+
+    for (unsigned i = 0; grant != NULL && i < all->count; i++) {
+        ib_port_t *port = &all->ports[i];
+
+        grant->owner = all->owner;
+        grant->regions[i] =
+            register_range(port, (uintptr_t)region->address, region->length, access);
+        if (grant->regions[i] == NULL) {
+            report_refusal(port, region->length);
+        } else {
+            pass->devices |= 1U << i;
+            pass->keys[i] = grant->regions[i]->rkey;
+        }
+    }
+    return grant;
+}
+
+void ib_revoke(uct_grant_t *grant)
+{
+    for (unsigned i = 0; i < UCT_MAX_DEVICES; i++) {
+        if (grant->regions[i] != NULL && grant->owner == getpid()) {
+            verbs.ibv_dereg_mr(grant->regions[i]);
+        }
+    }
+    free(grant);
+}

@@ -1,0 +1,171 @@
+/* One RDMA port: what it can do, its address, and its device's asynchronous events. */
+#include <uct/ib/ib_port.h>
+
+#include <endian.h>
+#include <fcntl.h>
+#include <stdlib.h>
+
+enum { PKEY_FULL_MEMBER = 0x8000, PKEY_PARTITION = 0x7fff };
+
+static double bandwidth_of(const struct ibv_port_attr *attr)
+{
+    static const double lane_gigabits[] = {2, 4, 8, 10, 13.6, 25, 50, 100}; /* SDR to NDR */
+    static const unsigned lanes[] = {1, 4, 8, 12, 2};
+    size_t speed = attr->active_speed != 0 ? (size_t)__builtin_ctz(attr->active_speed)
+                                           : UCS_ARRAY_LENGTH(lane_gigabits) - 1;
+    size_t width = (size_t)__builtin_ctz(attr->active_width | 1U << (UCS_ARRAY_LENGTH(lanes) - 1));
+
+    return lane_gigabits[speed] * lanes[width] * 1e9 / 8;
+}
+
+static ucs_status_t find_gid(ib_port_t *port, ucs_reason_t *reason)
+{
+    size_t room = (size_t)port->attr.gid_tbl_len * port->limits.phys_port_cnt;
+    struct ibv_gid_entry *table = calloc(room, sizeof(*table));
+    ssize_t count = table != NULL
+                        ? verbs._ibv_query_gid_table(port->context, table, room, 0, sizeof(*table))
+                        : -ENOMEM;
+    const struct ibv_gid_entry *chosen = NULL;
+    ucs_reason_t why;
+
+    if (count < 0) {
+        errno = (int)-count;
+        ucs_fail_errno(&why, "reading its GIDs");
+    } else {
+        chosen = ib_choose_gid(&port->all->options, port->number, table, (size_t)count, &why);
+    }
+    if (chosen != NULL) {
+        memcpy(port->address.gid, chosen->gid.raw, sizeof(port->address.gid));
+        port->gid_index = (uint8_t)chosen->gid_index;
+        port->address.traits |= (chosen->gid_type == IBV_GID_TYPE_ROCE_V1 ? IB_IS_ROCE_1 : 0) |
+                                (chosen->gid_type == IBV_GID_TYPE_ROCE_V2 ? IB_IS_ROCE_2 : 0);
+    }
+    free(table);
+    return chosen != NULL ? UCS_OK
+                          : ucs_fail(reason, UCS_ERR_NO_DEVICE, "%s: %s", port->name, why.text);
+}
+
+/* Two limited members of a partition cannot talk to each other, so a full membership is better. */
+static ucs_status_t find_pkey(ib_port_t *port, ucs_reason_t *reason)
+{
+    size_t wanted = port->all->options.pkey;
+    bool is_found = false;
+    __be16 entry;
+
+    for (uint16_t i = 0; i < port->attr.pkey_tbl_len &&
+                         verbs.ibv_query_pkey(port->context, port->number, i, &entry) == 0;
+         i++) {
+        unsigned pkey = be16toh(entry);
+
+        if ((pkey & PKEY_PARTITION) == 0 ||
+            (wanted != UCS_SIZE_AUTO && ((pkey ^ wanted) & PKEY_PARTITION) != 0)) {
+            continue;
+        }
+        port->pkey_index = !is_found || (pkey & PKEY_FULL_MEMBER) ? i : port->pkey_index;
+        is_found = true;
+        if (pkey & PKEY_FULL_MEMBER) {
+            break;
+        }
+    }
+    return is_found ? UCS_OK
+                    : ucs_fail(reason, UCS_ERR_NO_DEVICE,
+                               "%s: it is in no partition that UCX_IB_PKEY allows", port->name);
+}
+
+static ucs_status_t describe(ib_port_t *port, struct ibv_device *device, ucs_reason_t *reason)
+{
+    char path[sizeof("class/infiniband/") + IBV_SYSFS_NAME_MAX];
+    const struct ibv_port_attr *attr = &port->attr;
+    bool has_rc;
+
+    if ((errno = verbs.ibv_query_device(port->context, &port->limits)) != 0 ||
+        (errno = (verbs.ibv_query_port)(port->context, port->number, (void *)&port->attr)) != 0) {
+        return ib_fail_errno(reason, port->name, "querying it");
+    }
+    if (attr->state != IBV_PORT_ACTIVE || ib_mtu_bytes(attr->active_mtu) < IB_SMALLEST_MTU) {
+        return ucs_fail(reason, UCS_ERR_NO_DEVICE, "%s: %s", port->name,
+                        attr->state != IBV_PORT_ACTIVE ? "the port is not active"
+                                                       : "its MTU is below 1024");
+    }
+    has_rc = port->limits.max_srq > 0 && port->limits.max_qp_init_rd_atom > 0;
+    snprintf(path, sizeof(path), "class/infiniband/%s", device->name);
+    port->place = (ucs_place_t){ucs_topology_device_node(UCS_SYSFS, path), bandwidth_of(attr)};
+    port->address =
+        (ib_port_address_t){.lid = attr->lid,
+                            .mtu = (uint8_t)attr->active_mtu,
+                            .traits = IB_HAS_UD | (has_rc ? IB_HAS_RC : 0) |
+                                      (has_rc && dc_is_supported(device) ? IB_HAS_DC : 0) |
+                                      (attr->link_layer == IBV_LINK_LAYER_ETHERNET ||
+                                               (attr->flags & IBV_QPF_GRH_REQUIRED)
+                                           ? IB_NEEDS_GRH
+                                           : 0)};
+    return find_gid(port, reason) == UCS_OK ? find_pkey(port, reason) : UCS_ERR_NO_DEVICE;
+}
+
+ucs_status_t ib_port_open(ib_port_t *port, struct ibv_device *device, const ucs_config_t *config,
+                          ucs_reason_t *reason)
+{
+    ucs_status_t status;
+
+    if (device->transport_type != IBV_TRANSPORT_IB) {
+        return ucs_fail(reason, UCS_ERR_NO_DEVICE, "%s: it is neither InfiniBand nor RoCE",
+                        port->name);
+    }
+    port->context = verbs.ibv_open_device(device);
+    if (port->context == NULL) {
+        return ib_fail_errno(reason, port->name, "opening it");
+    }
+    fcntl(port->context->async_fd, F_SETFL, O_NONBLOCK);
+    status = describe(port, device, reason);
+    if (status == UCS_OK) {
+        status = ib_cache_init(port, config, reason);
+    }
+    if (status == UCS_OK && (port->pd = verbs.ibv_alloc_pd(port->context)) == NULL) {
+        status = ib_fail_errno(reason, port->name, "allocating a protection domain");
+    }
+    if (status != UCS_OK) {
+        verbs.ibv_close_device(port->context);
+    }
+    return status;
+}
+
+void ib_port_close(ib_port_t *port)
+{
+    ucs_rcache_purge(&port->cache);
+    verbs.ibv_dealloc_pd(port->pd);
+    verbs.ibv_close_device(port->context);
+}
+
+static ucs_log_level_t gravity_of(const ib_port_t *port, const struct ibv_async_event *event)
+{
+    switch (event->event_type) {
+    case IBV_EVENT_DEVICE_FATAL:
+    case IBV_EVENT_CQ_ERR:
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_QP_FATAL:
+        return UCS_LOG_LEVEL_ERROR;
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_LID_CHANGE:
+        return event->element.port_num == port->number ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DEBUG;
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_QP_REQ_ERR:
+        return UCS_LOG_LEVEL_DIAG; /* the peer gets the error */
+    default:
+        return UCS_LOG_LEVEL_DEBUG;
+    }
+}
+
+bool ib_port_read_events(ib_port_t *port)
+{
+    struct ibv_async_event event;
+    bool is_harmful = false;
+
+    while (verbs.ibv_get_async_event(port->context, &event) == 0) {
+        ucs_log_level_t level = gravity_of(port, &event);
+
+        ucs_log(level, "%s reports: %s", port->name, verbs.ibv_event_type_str(event.event_type));
+        is_harmful |= level != UCS_LOG_LEVEL_DEBUG;
+        verbs.ibv_ack_async_event(&event);
+    }
+    return is_harmful;
+}

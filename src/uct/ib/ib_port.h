@@ -1,0 +1,100 @@
+/* The RDMA ports of a context, which its three transports and all its workers share. */
+#ifndef UCT_IB_IB_PORT_H
+#define UCT_IB_IB_PORT_H
+
+#include <ucs/memory/rcache.h>
+#include <ucs/sys/topology.h>
+#include <uct/ib/ib_settings.h>
+#include <uct/ib/ib_verbs.h>
+#include <uct/ib/ib_wire.h>
+
+typedef struct {
+    struct ib_ports *all;
+    struct ibv_context *context;
+    struct ibv_pd *pd;
+    struct ibv_device_attr limits;
+    struct ibv_port_attr attr;
+    ib_port_address_t address; /* with no queue pair, and each transport that the port can do */
+    ucs_place_t place;
+    ucs_rcache_t cache;
+    _Atomic bool has_warned_of_pinning;
+    uint8_t index; /* in `all`, and in a pass */
+    uint8_t number;
+    uint8_t gid_index;
+    uint16_t pkey_index;
+    char name[IBV_SYSFS_NAME_MAX + sizeof(":255")];
+} ib_port_t;
+
+typedef struct ib_ports {
+    ib_options_t options;
+    pid_t owner;
+    unsigned references;
+    unsigned count;
+    ib_port_t ports[UCT_MAX_DEVICES];
+} ib_ports_t;
+
+typedef struct {
+    uct_domain_t base;
+    const struct ib_kind *kind;
+    ib_ports_t *ports;
+    const char *devices[UCT_MAX_DEVICES + 1];
+} ib_domain_t;
+
+static inline ib_ports_t *ib_ports_of(uct_domain_t *domain)
+{
+    return ucs_container_of(domain, ib_domain_t, base)->ports;
+}
+
+static inline size_t ib_mtu_bytes(unsigned mtu)
+{
+    return (size_t)128 << mtu;
+}
+
+/* How many reads and atomics a peer may have under way on one queue pair. */
+static inline unsigned ib_max_reads(const ib_port_t *port)
+{
+    enum { ENOUGH = 16 };
+
+    return (unsigned)ucs_min((size_t)port->limits.max_qp_rd_atom, ENOUGH);
+}
+
+/* ib_domain.c */
+ucs_status_t ib_domain_open(const struct ib_kind *kind, const ucs_config_t *config,
+                            uct_domain_t **domain_p, ucs_reason_t *reason);
+void ib_domain_close(uct_domain_t *base);
+
+/* ib_port.c */
+ucs_status_t ib_port_open(ib_port_t *port, struct ibv_device *device, const ucs_config_t *config,
+                          ucs_reason_t *reason);
+void ib_port_close(ib_port_t *port);
+/* Logs the device's asynchronous events. True if a connection may have suffered. */
+bool ib_port_read_events(ib_port_t *port);
+
+/* ib_route.c */
+/* Which of a device's GIDs a port sends from. NULL, with a reason, if none fits. */
+const struct ibv_gid_entry *ib_choose_gid(const ib_options_t *options, unsigned port_number,
+                                          const struct ibv_gid_entry *table, size_t count,
+                                          ucs_reason_t *reason);
+/* 0 if the ports cannot talk by that transport; the higher, the likelier it is that they can. */
+unsigned ib_affinity(const ib_port_address_t *a, const ib_port_address_t *b, unsigned trait);
+struct ibv_ah_attr ib_path_to(const ib_port_t *port, const ib_port_address_t *peer);
+
+/* ib_memory.c */
+/* A buffer's registrations, by port. */
+typedef struct uct_loan {
+    ucs_rcache_entry_t *entries[UCT_MAX_DEVICES];
+} ib_loan_t;
+
+ucs_status_t ib_cache_init(ib_port_t *port, const ucs_config_t *config, ucs_reason_t *reason);
+/* Registers the buffer with this port too, if it is not yet. NULL, logged, if that fails. */
+struct ibv_mr *ib_loan_add(ib_loan_t *loan, ib_port_t *port, const void *address, size_t length,
+                           unsigned access);
+void ib_loan_end(ib_loan_t *loan, bool may_keep);
+uct_grant_t *ib_grant(uct_domain_t *domain, const uct_region_t *region, unsigned rights,
+                      uct_pass_t *pass);
+void ib_revoke(uct_grant_t *grant);
+
+/* dc.c */
+bool dc_is_supported(struct ibv_device *device);
+
+#endif

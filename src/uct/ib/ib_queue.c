@@ -1,0 +1,146 @@
+/* Send queues: selective signalling, and the counting that keeps them from overrunning. */
+#include <uct/ib/ib_rail.h>
+
+#include <stdlib.h>
+#include <ucs/sys/numa.h>
+
+enum { WANTED_INLINE = 128, MAX_PIECES = 2 };
+
+/* Callbacks may post, so each slot is free before they hear of it. */
+static void complete_up_to(ib_queue_t *queue, const struct ib_slot *last, enum ibv_wc_status status)
+{
+    const struct ib_slot *slot;
+
+    do {
+        enum ibv_wc_status own;
+        ib_load_t load;
+
+        slot = &queue->slots[queue->completed++ & (queue->type->depth - 1)];
+        own = slot == last ? status : IBV_WC_SUCCESS;
+        load = slot->load;
+        queue->bytes -= load.length;
+        ++*queue->room;
+        if (load.copy != NULL || own != IBV_WC_SUCCESS) {
+            queue->type->on_request(queue, &load, own);
+        }
+        if (load.buffer != NULL) {
+            ib_buffer_drop(load.buffer);
+        }
+    } while (slot != last);
+    queue->type->on_room(queue);
+}
+
+static void on_completion(ib_work_t *work, const struct ibv_wc *completion)
+{
+    struct ib_slot *slot = ucs_container_of(work, struct ib_slot, work);
+
+    if (!slot->queue->is_dead) {
+        complete_up_to(slot->queue, slot, completion->status);
+    }
+}
+
+ib_queue_t *ib_queue_create(ib_rail_t *rail, const ib_queue_type_t *type,
+                            struct ibv_qp *(*create)(ib_rail_t *rail, struct ibv_qp_cap limits))
+{
+    ib_queue_t *queue = malloc(sizeof(*queue) + type->depth * sizeof(*queue->slots));
+    struct ibv_qp_cap limits = {type->depth, .max_send_sge = MAX_PIECES,
+                                .max_inline_data = WANTED_INLINE};
+    bool is_placed = ucs_numa_prefer(rail->port->place.node);
+    struct ibv_qp *qp = NULL;
+
+    /* No query tells the inline limit. */
+    while (queue != NULL && (qp = create(rail, limits)) == NULL && errno == EINVAL &&
+           limits.max_inline_data > 0) {
+        limits.max_inline_data -= WANTED_INLINE / 4;
+    }
+    ucs_numa_restore(is_placed);
+    if (qp == NULL) {
+        free(queue);
+        return NULL;
+    }
+    *queue =
+        (ib_queue_t){qp, rail, type, .room = &rail->room, .max_inline = limits.max_inline_data};
+    for (unsigned i = 0; i < type->depth; i++) {
+        queue->slots[i] = (struct ib_slot){{on_completion}, .queue = queue};
+    }
+    ucs_list_init(&queue->idle_link);
+    ucs_list_append(&rail->queues, &queue->link);
+    return queue;
+}
+
+void ib_queue_destroy(ib_queue_t *queue)
+{
+    verbs.ibv_destroy_qp(queue->qp);
+    ucs_list_remove(&queue->link);
+    ucs_list_remove(&queue->idle_link);
+    free(queue);
+}
+
+static void give_up(ib_queue_t *queue)
+{
+    ib_qp_change(queue->qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, 0);
+    queue->is_broken = true;
+    queue->is_dead = true;
+    queue->rail->has_dead_queue = true;
+    ib_rail_wake(queue->rail);
+}
+
+/* When room runs short, idle queues must not sit on it. */
+static bool needs_signal(const ib_queue_t *queue)
+{
+    return queue->unsignalled + 1 >= queue->type->signal_period ||
+           ib_queue_length(queue) + 1 >= queue->type->depth || queue->rail->room < IB_MAX_SENDS / 2;
+}
+
+void ib_queue_post(ib_queue_t *queue, struct ibv_send_wr *request, ib_load_t load)
+{
+    struct ib_slot *slot = &queue->slots[queue->posted & (queue->type->depth - 1)];
+    bool is_signalled = (request->send_flags & IBV_SEND_SIGNALED) || needs_signal(queue);
+    struct ibv_send_wr *refused;
+
+    request->wr_id = (uintptr_t)&slot->work;
+    request->send_flags |= is_signalled ? IBV_SEND_SIGNALED : 0;
+    if (ucs_unlikely(queue->is_dead ||
+                     (queue->type->post != NULL ? queue->type->post(queue, request)
+                                                : ibv_post_send(queue->qp, request, &refused)))) {
+        give_up(queue);
+    }
+    slot->load = load;
+    queue->posted++;
+    queue->bytes += load.length;
+    *queue->room -= 1 + !is_signalled - (queue->unsignalled > 0);
+    queue->unsignalled = is_signalled ? 0 : queue->unsignalled + 1;
+}
+
+/* A write of no bytes needs no key, and the peer's device answers it alone. */
+void ib_queue_seal(ib_queue_t *queue)
+{
+    struct ibv_send_wr nothing = {.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
+
+    if (queue->unsignalled > 0) {
+        ib_queue_post(queue, &nothing, (ib_load_t){0});
+    }
+}
+
+void ib_queue_break(ib_queue_t *queue)
+{
+    if (queue->is_broken) {
+        return;
+    }
+    queue->is_broken = true;
+    if (ib_qp_change(queue->qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, 0)) {
+        ib_queue_seal(queue);
+    } else {
+        give_up(queue);
+    }
+}
+
+void ib_queue_fail_if_dead(ib_queue_t *queue)
+{
+    while (queue->is_dead && ib_queue_length(queue) > 0) {
+        *queue->room += queue->unsignalled > 0;
+        queue->unsignalled = 0;
+        complete_up_to(queue, &queue->slots[queue->completed & (queue->type->depth - 1)],
+                       IBV_WC_FATAL_ERR);
+    }
+}

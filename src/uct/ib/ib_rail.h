@@ -1,0 +1,209 @@
+/* A rail: one worker's queues and buffers on one port. One completion queue serves them all. */
+#ifndef UCT_IB_IB_RAIL_H
+#define UCT_IB_IB_RAIL_H
+
+#include <ucs/datastruct/hash.h>
+#include <uct/ib/ib_port.h>
+
+enum {
+    IB_GRH_BYTES = 40, /* in front of every received datagram */
+    IB_SEGMENT_PAYLOAD = 8192,
+    IB_SEGMENT_BYTES = IB_SEGMENT_PAYLOAD + sizeof(ib_frame_t) + UCT_MAX_HEADER,
+    IB_MAX_SHARED_RECEIVES = 2048,
+    IB_MAX_DATAGRAM_RECEIVES = 1024,
+    IB_DATAGRAM_DEPTH = 256,
+    IB_MAX_SENDS = 4096, /* on all of a rail's connected queues */
+};
+
+typedef struct ib_rail ib_rail_t;
+typedef struct ib_queue ib_queue_t;
+
+/* What the id of a work request points to. */
+typedef struct ib_work {
+    void (*on_completion)(struct ib_work *work, const struct ibv_wc *completion);
+} ib_work_t;
+
+/* ib_buffers.c */
+typedef struct ib_buffer {
+    ib_work_t work;
+    struct ib_pool *pool;
+    struct ib_buffer *next_free;
+    uint32_t key;
+    uint32_t users;
+    uint32_t length;
+    _Alignas(UCS_CACHE_LINE) char bytes[];
+} ib_buffer_t;
+
+/* Registered buffers of one size. It grows on demand. */
+typedef struct ib_pool {
+    ib_rail_t *rail;
+    size_t size;
+    ib_buffer_t *first_free;
+    struct ib_slab *slabs;
+    double refused_at; /* 0 unless growing has failed */
+} ib_pool_t;
+
+/* A receive queue, which is kept as full as its users may need. */
+typedef struct {
+    ib_pool_t pool;
+    struct ibv_qp *qp; /* one of these two */
+    struct ibv_srq *shared;
+    size_t posted;
+    size_t demand;
+    size_t limit;
+} ib_inbox_t;
+
+ucs_status_t ib_pool_grow(ib_pool_t *pool, ucs_reason_t *reason);
+/* The same on a data path: logs a refusal, and does not ask again at once. */
+bool ib_pool_try_to_grow(ib_pool_t *pool);
+void ib_pool_cleanup(ib_pool_t *pool);
+
+/* With one user. NULL if there is none to be had now. */
+UCS_INLINE ib_buffer_t *ib_buffer_take(ib_pool_t *pool)
+{
+    ib_buffer_t *buffer;
+
+    if (ucs_unlikely(pool->first_free == NULL) && !ib_pool_try_to_grow(pool)) {
+        return NULL;
+    }
+    buffer = pool->first_free;
+    pool->first_free = buffer->next_free;
+    buffer->users = 1;
+    return buffer;
+}
+
+UCS_INLINE void ib_buffer_drop(ib_buffer_t *buffer)
+{
+    if (--buffer->users == 0) {
+        buffer->next_free = buffer->pool->first_free;
+        buffer->pool->first_free = buffer;
+    }
+}
+
+void ib_inbox_init(ib_inbox_t *inbox, ib_rail_t *rail, size_t size, size_t limit);
+void ib_inbox_refill(ib_inbox_t *inbox);
+
+/* ib_queue.c */
+/* What a posted request holds until it completes. */
+typedef struct {
+    ib_buffer_t *buffer; /* a use of it, or NULL */
+    uct_copy_t *copy;
+    uint32_t length;
+} ib_load_t;
+
+typedef struct {
+    /* For each request that failed, and each that has a copy. */
+    void (*on_request)(ib_queue_t *queue, const ib_load_t *load, enum ibv_wc_status status);
+    void (*on_room)(ib_queue_t *queue); /* after those that have completed together */
+    int (*post)(ib_queue_t *queue, struct ibv_send_wr *request); /* NULL: ibv_post_send */
+    unsigned signal_period;
+    unsigned depth; /* a power of two */
+} ib_queue_type_t;
+
+/*
+ * A send queue. A slot is free only once a completion of it, or of a later one, has been read. An
+ * error makes even unsignalled requests complete, so each takes room in the completion queue.
+ */
+struct ib_queue {
+    struct ibv_qp *qp;
+    ib_rail_t *rail;
+    const ib_queue_type_t *type;
+    struct ib_lane *lane; /* that uses it now, or NULL */
+    int *room;            /* in the completion queue */
+    unsigned posted;
+    unsigned completed;
+    unsigned unsignalled; /* at its end; while there are any, room for one more is set aside */
+    unsigned max_inline;
+    size_t bytes;   /* on their way */
+    bool is_broken; /* the queue pair is in the error state */
+    bool is_dead;   /* it does not even report its requests as flushed */
+    ucs_list_t link;
+    ucs_list_t idle_link;
+    struct ib_slot {
+        ib_work_t work;
+        ib_queue_t *queue;
+        ib_load_t load;
+    } slots[];
+};
+
+/* `create` makes the queue pair with these limits; the inline size is lowered until it can. */
+ib_queue_t *ib_queue_create(ib_rail_t *rail, const ib_queue_type_t *type,
+                            struct ibv_qp *(*create)(ib_rail_t *rail, struct ibv_qp_cap limits));
+void ib_queue_destroy(ib_queue_t *queue);
+
+static inline unsigned ib_queue_length(const ib_queue_t *queue)
+{
+    return queue->posted - queue->completed;
+}
+
+static inline bool ib_queue_has_slots(const ib_queue_t *queue, unsigned count)
+{
+    return !queue->is_broken && ib_queue_length(queue) + count <= queue->type->depth;
+}
+
+/* There must be a slot, and room. A refusal comes back as a failed completion. */
+void ib_queue_post(ib_queue_t *queue, struct ibv_send_wr *request, ib_load_t load);
+/* Sees to it that all that has been posted will be heard of. */
+void ib_queue_seal(ib_queue_t *queue);
+/* Stops the queue pair in both directions. What is posted completes with an error. */
+void ib_queue_break(ib_queue_t *queue);
+void ib_queue_fail_if_dead(ib_queue_t *queue);
+
+/* ib_rail.c */
+struct ib_rail {
+    struct ibv_cq *cq;
+    bool is_polled;
+    bool is_notifying;
+    bool has_early; /* arming has read a completion */
+    bool has_dead_queue;
+    unsigned users; /* connections whose messages come here */
+    int room;       /* for requests on connected queues */
+    int datagram_room;
+    ucs_list_t waiters; /* lanes that need room, or a buffer */
+    ucs_list_t retired; /* queues to destroy, once their last completions have been read */
+    struct ib_hub *hub;
+    ib_port_t *port;
+    ib_port_address_t address;
+
+    ib_queue_t *datagrams;
+    ib_pool_t datagram_pool;
+    ib_inbox_t datagram_inbox;
+    ib_pool_t segment_pool;
+    ib_inbox_t segment_inbox;
+    struct dc_pool *dc;
+
+    ucs_list_t queues;
+    ucs_hash_t paths;
+    struct ibv_comp_channel *channel;
+    ucs_watch_t completions;
+    ucs_watch_t events;
+    struct ibv_wc early;
+};
+
+/* Where datagrams for a peer go. */
+typedef struct {
+    ib_rail_t *rail;
+    struct ibv_ah *path;
+    uint32_t qp_number;
+} ib_target_t;
+
+/* The rail is zeroed, apart from its hub and port. After a failure it still needs closing. */
+ucs_status_t ib_rail_open(ib_rail_t *rail, ucs_reason_t *reason);
+void ib_rail_close(ib_rail_t *rail);
+unsigned ib_rail_poll(ib_rail_t *rail);
+bool ib_rail_arm(ib_rail_t *rail);
+/* Has progress poll the rail, until it is quiet again. */
+void ib_rail_wake(ib_rail_t *rail);
+
+/* ib_datagram.c */
+ucs_status_t ib_datagrams_open(ib_rail_t *rail, ucs_reason_t *reason);
+void ib_paths_cleanup(ib_rail_t *rail);
+/* On RoCE the first path to a port waits for the kernel to find its neighbour. */
+ucs_status_t ib_target_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_target_t *target,
+                            ucs_reason_t *reason);
+/* The queue must have a slot. */
+void ib_datagram_post(const ib_target_t *target, ib_buffer_t *buffer);
+/* False if there is no room for it now. */
+bool ib_datagram_send(const ib_target_t *target, const void *bytes, size_t length);
+
+#endif

@@ -1,0 +1,92 @@
+/*
+ * What the RDMA transports exchange, in little-endian order. One address serves all three, and
+ * all three connect by datagrams to the queue pair that it names for each port:
+ *
+ *     PING, PONG        prove a pair of ports; the answering side keeps nothing yet
+ *     HELLO, WELCOME    exchange the queue pairs of each lane
+ *     READY             lets the accepting side send; later, asks whether the connection lives
+ *     RESET             the connection is over, and its sender touches the peer's memory no more
+ */
+#ifndef UCT_IB_IB_WIRE_H
+#define UCT_IB_IB_WIRE_H
+
+#include <assert.h>
+#include <uct/uct.h>
+
+enum { IB_WIRE_VERSION = 1, IB_MAX_LANES = 4, IB_SMALLEST_MTU = 1024 };
+
+#define IB_QKEY 0x54475752U /* "TGWR"; the top bit, which needs privileges, is clear */
+
+enum {
+    IB_HAS_RC = 1 << 0,
+    IB_HAS_DC = 1 << 1,
+    IB_HAS_UD = 1 << 2,
+    IB_IS_ROCE_1 = 1 << 3,
+    IB_IS_ROCE_2 = 1 << 4,
+    IB_NEEDS_GRH = 1 << 5,
+};
+
+typedef struct {
+    uint8_t gid[16];
+    uint32_t qp_number;
+    uint16_t lid;
+    uint8_t mtu; /* enum ibv_mtu */
+    uint8_t traits;
+} ib_port_address_t;
+
+/* How to reach a worker. It ends after the last port in use. */
+typedef struct __attribute__((packed, aligned(4))) {
+    uint64_t token;
+    uint32_t version;
+    ib_port_address_t ports[UCT_MAX_DEVICES]; /* nearest first */
+} ib_address_t;
+
+typedef enum {
+    IB_MESSAGE,
+    IB_RECEIPT, /* only credits or acknowledgements */
+    IB_NUDGE,   /* on ud: a message for nobody, which must be acknowledged */
+    IB_PING,
+    IB_PONG,
+    IB_HELLO,
+    IB_WELCOME,
+    IB_READY,
+    IB_RESET
+} ib_frame_type_t;
+
+/* Begins everything that is sent. A message's header and payload follow; on ud, after its numbers.
+ */
+typedef struct __attribute__((packed, aligned(4))) {
+    uint64_t connection; /* random; the ids of the two ends differ in the lowest bit */
+    uint8_t type;
+    uint8_t id;
+    uint8_t header_length;
+    uint8_t credits; /* on rc and dc: how many more messages the receiver of this one may send */
+} ib_frame_t;
+
+typedef struct {
+    ib_port_address_t port; /* with the lane's own queue pair; without traits if it is unused */
+    uint32_t first_packet;
+    uint16_t device; /* the port's place in a pass */
+    uint16_t max_reads;
+} ib_lane_address_t;
+
+/* Only HELLO and WELCOME go on after `sender`, and only HELLO has an offer, which ends with it. */
+typedef struct {
+    ib_frame_t frame;
+    uint16_t version;
+    uint8_t trait; /* of the transport */
+    uint8_t route; /* of a PING, for its PONG */
+    uint64_t token;
+    ib_port_address_t sender;
+    uint64_t dc_key;
+    ib_lane_address_t lanes[IB_MAX_LANES];
+    char offer[UCT_MAX_OFFER];
+} ib_signal_t;
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structures are sent as they are");
+static_assert(sizeof(ib_address_t) == 12 + 24 * UCT_MAX_DEVICES, "no padding travels");
+static_assert(sizeof(ib_address_t) <= UCT_MAX_ADDRESS, "the address fits");
+static_assert(offsetof(ib_signal_t, offer) == 184, "no padding travels");
+static_assert(sizeof(ib_signal_t) <= IB_SMALLEST_MTU, "a signal is one datagram");
+
+#endif

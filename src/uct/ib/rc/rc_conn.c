@@ -1,0 +1,118 @@
+/* Keeping a connection of rc or dc going, checking on its peer, and halting it. */
+#include <uct/ib/rc/rc.h>
+
+#include <ucs/sys/sys.h>
+
+/* How long messages get to leave before a halt cuts the peer off. Only its device has to act. */
+#define DRAIN_SECONDS 1.0
+#define CHECK_SECONDS 0.1
+#define STALL_SECONDS 5.0
+
+void rc_init(ib_conn_t *ib)
+{
+    rc_conn_t *conn = rc_conn_of(ib);
+
+    conn->credits = RC_CREDITS;
+    ucs_list_init(&conn->copies);
+}
+
+/* A write of no bytes needs no key, and the peer's device answers it alone. */
+static void post_check(rc_conn_t *conn)
+{
+    struct ibv_send_wr nothing = {.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
+    ib_lane_t *lane = conn->ib.lanes;
+
+    if (conn->owes_check && rc_lane_has_room(lane, 1)) {
+        conn->owes_check = false;
+        ib_queue_post(lane->queue, &nothing, (ib_load_t){0});
+    }
+}
+
+void rc_check_peer(ib_conn_t *ib)
+{
+    ib_queue_t *queue = ib->lanes->queue;
+
+    rc_conn_of(ib)->owes_check = queue == NULL || ib_queue_length(queue) == queue->unsignalled;
+    post_check(rc_conn_of(ib));
+    if (rc_is_dc(ib)) {
+        ib_conn_signal(ib, IB_READY); /* a target outlives its connections */
+    }
+}
+
+void rc_resume(ib_conn_t *ib)
+{
+    rc_conn_t *conn = rc_conn_of(ib);
+
+    rc_return_credits(conn);
+    post_check(conn);
+    rc_copies_advance(conn, true);
+    ib_conn_notify(ib);
+    for (unsigned i = 0; rc_is_dc(ib) && i < IB_MAX_LANES; i++) {
+        dc_lane_release_if_idle(&ib->lanes[i]);
+    }
+}
+
+/* An initiator with nothing posted is left as it is, for the next lane. */
+void rc_stop(ib_conn_t *ib)
+{
+    for (unsigned i = 0; i < IB_MAX_LANES; i++) {
+        ib_queue_t *queue = ib->lanes[i].queue;
+
+        if (queue != NULL && (!rc_is_dc(ib) || ib_queue_length(queue) > 0)) {
+            ib_queue_break(queue);
+        }
+    }
+}
+
+size_t rc_undelivered(uct_conn_t *base)
+{
+    ib_conn_t *conn = ib_conn_of(base);
+    ib_queue_t *queue = conn->lanes->queue;
+
+    if (queue == NULL || queue->is_broken) {
+        return 0;
+    }
+    ib_queue_seal(queue);
+    return queue->bytes;
+}
+
+/* A dc target serves every peer, so this one cannot be cut off: it must say that it has stopped. */
+static bool has_peer_let_go(rc_conn_t *conn, double now)
+{
+    if (conn->ib.is_peer_gone) {
+        return true;
+    }
+    if (now >= conn->next_check) {
+        conn->next_check = now + CHECK_SECONDS;
+        ib_conn_signal(&conn->ib, IB_RESET);
+        rc_check_peer(&conn->ib);
+    }
+    if (now > conn->halted_at + STALL_SECONDS && !conn->has_warned) {
+        conn->has_warned = true;
+        ucs_warn("requests cannot end while %s may still access their buffers over dc: is it "
+                 "calling ucp_worker_progress?",
+                 conn->ib.base.peer_name);
+    }
+    return false;
+}
+
+bool rc_halt(uct_conn_t *base)
+{
+    rc_conn_t *conn = rc_conn_of(ib_conn_of(base));
+    double now = ucs_now();
+
+    conn->halted_at = conn->ib.is_halted ? conn->halted_at : now;
+    conn->ib.is_halted = true;
+    rc_copies_advance(conn, true);
+    if (base->loans == 0 && conn->copy_count == 0) {
+        return true;
+    }
+    if (conn->next_check == 0) {
+        if (rc_undelivered(base) > 0 && now < conn->halted_at + DRAIN_SECONDS) {
+            return false;
+        }
+        rc_stop(&conn->ib);
+    }
+    return conn->copy_count == 0 &&
+           (!rc_is_dc(&conn->ib) || base->loans == 0 || has_peer_let_go(conn, now));
+}

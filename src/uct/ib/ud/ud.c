@@ -1,0 +1,336 @@
+/* ud: messages as datagrams on the rail's one queue pair, made reliable by a window. */
+#include <uct/ib/ib.h>
+
+#include <math.h>
+#include <stdlib.h>
+#include <uct/ib/ud/ud_window.h>
+#include <uct/network.h>
+
+/* A message's header and payload follow; a receipt's mask of held packets. */
+typedef struct {
+    ib_frame_t frame;
+    ud_numbers_t numbers;
+} ud_packet_t;
+
+typedef struct {
+    size_t length;
+    ud_packet_t packet;
+} ud_held_t;
+
+typedef struct {
+    ib_conn_t ib;
+    ud_window_t window;
+    size_t undelivered;
+    bool has_warned;
+    ib_buffer_t *sent[UD_WINDOW];
+    ud_held_t *held[UD_WINDOW];
+} ud_conn_t;
+
+static_assert(sizeof(ud_packet_t) == 20, "no padding travels");
+
+static ud_conn_t *ud_conn_of(ib_conn_t *conn)
+{
+    return ucs_container_of(conn, ud_conn_t, ib);
+}
+
+static uint64_t epoch_of(uint64_t connection)
+{
+    return connection >> 1;
+}
+
+static void init(ib_conn_t *conn)
+{
+    conn->base.no_copy_reason = "ud has no one-sided copy";
+    ud_window_init(&ud_conn_of(conn)->window, epoch_of(conn->entry.key));
+}
+
+static ucs_status_t open_lane(ib_lane_t *lane, uint32_t *qp_number, ucs_reason_t *reason)
+{
+    (void)reason;
+    *qp_number = lane->rail->address.qp_number;
+    lane->rail->datagram_inbox.demand += UD_WINDOW;
+    ib_inbox_refill(&lane->rail->datagram_inbox);
+    return UCS_OK;
+}
+
+static void close_lane(ib_lane_t *lane)
+{
+    lane->rail->datagram_inbox.demand -= UD_WINDOW;
+}
+
+/* With its frame begun. NULL if the packet must wait; on_writable follows. */
+static ib_buffer_t *begin_packet(ud_conn_t *conn, ib_frame_type_t type, uct_header_t header)
+{
+    ib_rail_t *rail = conn->ib.target.rail;
+    ib_buffer_t *buffer = NULL;
+
+    if (ucs_likely(conn->ib.state == IB_RUNNING &&
+                   ud_window_in_flight(&conn->window) < UD_WINDOW)) {
+        buffer =
+            ib_queue_has_slots(rail->datagrams, 1) ? ib_buffer_take(&rail->datagram_pool) : NULL;
+        if (ucs_unlikely(buffer == NULL)) {
+            ib_lane_wait(conn->ib.lanes);
+        }
+    }
+    if (ucs_unlikely(buffer == NULL)) {
+        conn->ib.owes_writable = true;
+        return NULL;
+    }
+    *(ud_packet_t *)(void *)buffer->bytes = (ud_packet_t){
+        {ib_peer_id(&conn->ib), type, header.id, header.length, 0}, ud_window_send(&conn->window)};
+    ucs_copy_short(buffer->bytes + sizeof(ud_packet_t), header.data, header.length);
+    buffer->length = sizeof(ud_packet_t) + header.length;
+    return buffer;
+}
+
+static ucs_status_t finish_packet(ud_conn_t *conn, ib_buffer_t *buffer, size_t payload_length)
+{
+    buffer->length += payload_length;
+    ib_datagram_post(&conn->ib.target, buffer);
+    conn->sent[(conn->window.next - 1) % UD_WINDOW] = buffer;
+    conn->undelivered += buffer->length - sizeof(ud_packet_t);
+    ib_conn_start_ticking(&conn->ib);
+    return UCS_OK;
+}
+
+static ucs_status_t ud_send(uct_conn_t *base, uct_header_t header, const void *payload,
+                            size_t length)
+{
+    ud_conn_t *conn = ud_conn_of(ib_conn_of(base));
+    ib_buffer_t *buffer = begin_packet(conn, IB_MESSAGE, header);
+
+    if (buffer == NULL) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    ucs_copy(buffer->bytes + buffer->length, payload, length);
+    return finish_packet(conn, buffer, length);
+}
+
+static ucs_status_t ud_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pack,
+                                   void *source, size_t room)
+{
+    ud_conn_t *conn = ud_conn_of(ib_conn_of(base));
+    ib_buffer_t *buffer = begin_packet(conn, IB_MESSAGE, header);
+
+    return buffer != NULL
+               ? finish_packet(conn, buffer, pack(source, buffer->bytes + buffer->length, room))
+               : UCS_ERR_NO_RESOURCE;
+}
+
+/* A receipt that finds no room is as good as lost, and the peer will ask again. */
+static void send_what_is_due(ud_conn_t *conn, bool is_late)
+{
+    ud_window_t *window = &conn->window;
+    uint32_t number;
+
+    while (window->to_resend != 0 && ib_queue_has_slots(conn->ib.target.rail->datagrams, 1) &&
+           ud_window_next_resend(window, &number)) {
+        ib_datagram_post(&conn->ib.target, conn->sent[number % UD_WINDOW]);
+    }
+    if (ud_window_owes_receipt(window, is_late)) {
+        struct UCS_S_PACKED {
+            ud_packet_t packet;
+            uint64_t held;
+        } receipt = {{{ib_peer_id(&conn->ib), .type = IB_RECEIPT}, ud_window_receipt(window)},
+                     window->held};
+
+        ib_datagram_send(&conn->ib.target, &receipt, sizeof(receipt));
+    }
+}
+
+static void free_sent(ud_conn_t *conn, uint32_t from, uint32_t to)
+{
+    for (; from != to; from++) {
+        ib_buffer_t *buffer = conn->sent[from % UD_WINDOW];
+
+        conn->undelivered -= buffer->length - sizeof(ud_packet_t);
+        ib_buffer_drop(buffer);
+    }
+}
+
+static void deliver(ud_conn_t *conn, const ud_packet_t *packet, size_t length)
+{
+    if (ucs_likely(packet->frame.type == IB_MESSAGE && conn->ib.state == IB_RUNNING)) {
+        ib_conn_deliver(&conn->ib, &packet->frame, (const char *)(packet + 1),
+                        length - sizeof(*packet));
+    }
+}
+
+static void hold(ud_conn_t *conn, const ud_packet_t *packet, size_t length)
+{
+    ud_held_t *held = malloc(sizeof(*held) + length);
+
+    if (held == NULL) {
+        ib_conn_fail(&conn->ib, UCS_ERR_NO_MEMORY, "this process is out of memory");
+        return;
+    }
+    held->length = length;
+    memcpy((char *)held + offsetof(ud_held_t, packet), packet, length);
+    conn->held[packet->numbers.number % UD_WINDOW] = held;
+}
+
+static void take(ud_conn_t *conn, const ud_packet_t *packet, size_t length)
+{
+    uint32_t number = packet->numbers.number;
+    ud_verdict_t verdict =
+        ud_window_receive(&conn->window, epoch_of(packet->frame.connection), number);
+
+    ib_conn_start_ticking(&conn->ib);
+    if (verdict == UD_HOLD) {
+        hold(conn, packet, length);
+    } else if (verdict == UD_DELIVER) {
+        deliver(conn, packet, length);
+        while (conn->ib.state == IB_RUNNING && ud_window_release(&conn->window, &number)) {
+            ud_held_t *held = conn->held[number % UD_WINDOW];
+
+            conn->held[number % UD_WINDOW] = NULL;
+            deliver(conn, &held->packet, held->length);
+            free(held);
+        }
+    }
+}
+
+static void on_frame(ib_conn_t *ib, const ib_frame_t *frame, size_t length)
+{
+    const ud_packet_t *packet = (const ud_packet_t *)frame;
+    bool is_receipt = frame->type == IB_RECEIPT;
+    ud_conn_t *conn = ud_conn_of(ib);
+    uint32_t oldest = conn->window.oldest;
+    uint64_t peer_holds = 0;
+
+    if (length < sizeof(*packet) + (is_receipt ? sizeof(peer_holds) : 0)) {
+        return;
+    }
+    if (is_receipt) {
+        memcpy(&peer_holds, packet + 1, sizeof(peer_holds));
+    }
+    ud_window_acknowledge(&conn->window, epoch_of(frame->connection), packet->numbers.acknowledged,
+                          peer_holds);
+    free_sent(conn, oldest, conn->window.oldest);
+    if (oldest != conn->window.oldest) {
+        ib_conn_start_ticking(ib);
+        if (ib->owes_writable) {
+            ib_conn_schedule(ib);
+        }
+    }
+    if (!is_receipt) {
+        take(conn, packet, length);
+    }
+    if (ib->state == IB_RUNNING) {
+        send_what_is_due(conn, false);
+    }
+}
+
+static void judge_silence(ud_conn_t *conn)
+{
+    const ib_options_t *options = conn->ib.hub->options;
+    double silence = conn->window.silence;
+
+    if (silence >= options->ud_timeout) {
+        ib_conn_fail(&conn->ib, UCS_ERR_ENDPOINT_TIMEOUT,
+                     "no answer within UCX_UD_TIMEOUT: it has ended, is not calling "
+                     "ucp_worker_progress, or the link is down");
+        return;
+    }
+    ib_conn_signal(&conn->ib, IB_READY); /* its RESET may have been lost */
+    if (silence >= UCT_KEEPALIVE_PROBES * options->keepalive && !conn->has_warned) {
+        conn->has_warned = true;
+        ucs_warn("%s has not answered over ud for %.1f s: it is busy, or has ended. Still waiting "
+                 "(see UCX_UD_TIMEOUT)",
+                 conn->ib.base.peer_name, silence);
+    }
+}
+
+static double tick(ib_conn_t *ib, double now)
+{
+    ud_conn_t *conn = ud_conn_of(ib);
+    double silence = conn->window.silence;
+    double next = ud_window_tick(&conn->window, now);
+
+    send_what_is_due(conn, true);
+    if (conn->window.silence > silence && silence > 0) {
+        judge_silence(conn);
+    }
+    return next;
+}
+
+static void check_peer(ib_conn_t *ib)
+{
+    ud_conn_t *conn = ud_conn_of(ib);
+    ib_buffer_t *buffer = ud_window_in_flight(&conn->window) == 0
+                              ? begin_packet(conn, IB_NUDGE, (uct_header_t){0})
+                              : NULL;
+
+    if (buffer != NULL) {
+        finish_packet(conn, buffer, 0);
+    }
+}
+
+static void stop(ib_conn_t *ib)
+{
+    ud_conn_t *conn = ud_conn_of(ib);
+
+    free_sent(conn, conn->window.oldest, conn->window.next);
+    conn->window.oldest = conn->window.next;
+    for (unsigned i = 0; i < UD_WINDOW; i++) {
+        free(conn->held[i]);
+        conn->held[i] = NULL;
+    }
+}
+
+/* It goes on acknowledging, and sending again, until it is disconnected. */
+static bool ud_halt(uct_conn_t *base)
+{
+    ib_conn_of(base)->is_halted = true;
+    return true;
+}
+
+/* Messages that are only an id, as farewells are, do not keep a close waiting for a busy peer. */
+static size_t ud_undelivered(uct_conn_t *base)
+{
+    return ud_conn_of(ib_conn_of(base))->undelivered;
+}
+
+static const ib_kind_t kind = {.transport = &uct_ud_transport,
+                               .trait = IB_HAS_UD,
+                               .max_lanes = 1,
+                               .conn_size = sizeof(ud_conn_t),
+                               .init = init,
+                               .open_lane = open_lane,
+                               .close_lane = close_lane,
+                               .on_frame = on_frame,
+                               .resume = ib_conn_notify,
+                               .tick = tick,
+                               .check_peer = check_peer,
+                               .stop = stop};
+
+static ucs_status_t ud_domain_open(const ucs_config_t *config, uct_domain_t **domain,
+                                   ucs_reason_t *reason)
+{
+    return ib_domain_open(&kind, config, domain, reason);
+}
+
+static ucs_status_t ud_open(uct_domain_t *domain, const uct_iface_params_t *params,
+                            uct_iface_t **iface_p, ucs_reason_t *reason)
+{
+    ucs_status_t status = ib_iface_open(domain, params, iface_p, reason);
+
+    for (unsigned i = 0; status == UCS_OK && i < ib_iface_of(*iface_p)->hub->rail_count; i++) {
+        size_t mtu = ib_iface_of(*iface_p)->hub->rails[i].datagram_pool.size;
+        uct_costs_t *costs = &(*iface_p)->costs;
+
+        costs->max_send = ucs_min(costs->max_send, mtu - sizeof(ud_packet_t) - UCT_MAX_HEADER);
+    }
+    return status;
+}
+
+const uct_transport_t uct_ud_transport = {
+    UD_IDENTITY,
+    IB_OPERATIONS,
+    .domain_open = ud_domain_open,
+    .open = ud_open,
+    .halt = ud_halt,
+    .undelivered = ud_undelivered,
+    .send = ud_send,
+    .send_packed = ud_send_packed,
+};
