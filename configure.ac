@@ -26,9 +26,9 @@ AS_IF([test "$with_$1" != no], [have_$1=yes; AC_CHECK_HEADERS([$3], [], [have_$1
 AS_IF([test "$with_$1$have_$1" = yesno], [AC_MSG_ERROR([--with-$1 needs $3])])])
 
 OPTIONAL_PART([verbs], [the RDMA transports], [infiniband/verbs.h infiniband/mlx5dv.h rdma/rdma_cma.h])
-dnl The table of GIDs came with rdma-core 32.
+dnl The newest call in use came with rdma-core 35.
 AS_IF([test "$have_verbs" = yes],
-      [AC_CHECK_TYPE([struct ibv_gid_entry], [], [have_verbs=no], [#include <infiniband/verbs.h>])])
+      [AC_CHECK_DECL([ibv_is_fork_initialized], [], [have_verbs=no], [#include <infiniband/verbs.h>])])
 AM_CONDITIONAL([HAVE_VERBS], [test "$have_verbs" = yes])
 OPTIONAL_PART([numa], [placing queues near their device], [numaif.h])
 
@@ -43,6 +43,6 @@ AC_MSG_NOTICE([Tagwire $PACKAGE_VERSION
   prefix:     $prefix
   compiler:   $BUILD_FLAGS
   transports: self sm tcp
-  rc, dc, ud: $have_verbs (they need the headers of rdma-core 32 or later)
+  rc, dc, ud: $have_verbs (they need the headers of rdma-core 35 or later)
   libnuma:    $have_numa
   tests:      $have_gtest (they need GoogleTest)])

@@ -9,16 +9,20 @@ endif
 AM_CXXFLAGS = -std=gnu++17 -pthread $(WARNINGS) -Wno-missing-field-initializers $(GTEST_CFLAGS)
 
 test_libfixture_a_SOURCES = test/gtest/main.cc test/gtest/support.h \
-	test/gtest/api/fixture.cc test/gtest/api/fixture.h
+	test/gtest/api/fixture.cc test/gtest/api/fixture.h test/gtest/api/guest.h
 
 test_api_test_SOURCES = test/gtest/api/am_test.cc \
 	test/gtest/api/endpoint_test.cc test/gtest/api/listener_test.cc test/gtest/api/process_test.cc \
 	test/gtest/api/request_test.cc test/gtest/api/rma_test.cc test/gtest/api/settings_test.cc \
 	test/gtest/api/setup_test.cc test/gtest/api/stream_test.cc test/gtest/api/tag_test.cc \
-	test/gtest/api/thread_test.cc
+	test/gtest/api/thread_test.cc test/gtest/api/fabric_test.cc test/gtest/api/verbs_test.cc
 test_api_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 
 test_internal_test_SOURCES = test/gtest/internal/transport_test.cc \
 	test/gtest/internal/faulty_peer.c test/gtest/internal/faulty_peer.h \
-	test/gtest/internal/faulty_peer_test.cc
+	test/gtest/internal/faulty_peer_test.cc test/gtest/internal/rcache_test.cc \
+	test/gtest/internal/topology_test.cc test/gtest/internal/ud_window_test.cc
+if HAVE_VERBS
+test_internal_test_SOURCES += test/gtest/internal/ib_route_test.cc
+endif
 test_internal_test_LDADD = test/libfixture.a libtagwire.la $(GTEST_LIBS)

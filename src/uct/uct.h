@@ -254,6 +254,9 @@ struct uct_transport {
                                size_t length);
     /* Sends now what would otherwise wait, for company, until the next progress. */
     void (*push)(uct_conn_t *conn);
+    /* Where no kernel sees to it: whether all that was sent has arrived. If not, on_writable
+     * follows. */
+    bool (*flush)(uct_conn_t *conn);
 
     /* `done` runs once, from progress or halt. */
     void (*copy)(uct_conn_t *conn, uct_copy_t *copy);

@@ -7,9 +7,14 @@
 #include <cstring>
 #include <functional>
 #include <gtest/gtest.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <stdexcept>
 #include <string>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <ucs/type/status.h>
+#include <unistd.h>
 #include <utility>
 #include <vector>
 
@@ -61,16 +66,29 @@ inline void repeat_until(const std::function<bool()> &is_done, const std::functi
     }
 }
 
+// GoogleTest's own capture needs to write in /tmp, which a guest cannot.
 inline std::string log_of(const std::function<void()> &action)
 {
-    testing::internal::CaptureStderr();
+    int original = dup(STDERR_FILENO);
+    int file = memfd_create("log", MFD_CLOEXEC);
+    auto finish = [&] {
+        std::string text(lseek(file, 0, SEEK_END), '\0');
+
+        EXPECT_EQ(pread(file, text.data(), text.size(), 0), static_cast<ssize_t>(text.size()));
+        dup2(original, STDERR_FILENO);
+        close(original);
+        close(file);
+        return text;
+    };
+
+    dup2(file, STDERR_FILENO);
     try {
         action();
     } catch (...) {
-        std::cerr << testing::internal::GetCapturedStderr();
+        std::cerr << finish();
         throw;
     }
-    return testing::internal::GetCapturedStderr();
+    return finish();
 }
 
 inline std::string printed_by(const std::function<void(FILE *)> &print)
@@ -84,6 +102,19 @@ inline std::string printed_by(const std::function<void(FILE *)> &print)
     std::string result(text, length);
     free(text);
     return result;
+}
+
+// As a container's profile does.
+inline void forbid_system_call(uint32_t number)
+{
+    sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                           BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 1, 0),
+                           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+                           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM)};
+    sock_fprog program{std::size(rules), rules};
+
+    ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+    ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
 }
 
 inline bool contains(const std::string &text, const std::string &part)

@@ -2,10 +2,16 @@
 #include <ucp/proto/send.h>
 #include <ucp/rma/rma.h>
 
+static bool has_arrived(ucp_ep_h ep)
+{
+    return ep->open == NULL || ep->open->transport->flush == NULL ||
+           ep->open->transport->flush(ep->open);
+}
+
 static bool is_flushed(ucp_ep_h ep)
 {
     return ucp_rma_is_quiet(ep) && ucs_list_is_empty(&ep->queues[UCP_QUEUE_STREAM]) &&
-           (ep->conn == NULL || ep->conn->released == ep->conn->posted);
+           (ep->conn == NULL || ep->conn->released == ep->conn->posted) && has_arrived(ep);
 }
 
 /* A put's signal may be waiting in the control queue. */
@@ -45,7 +51,7 @@ static ucs_status_t step_flush(ucp_request_t *request)
         return ucp_flush_ask(request);
     }
     ucp_request_expect_no_answer(request); /* an earlier try may have found no room */
-    return UCS_OK;
+    return has_arrived(ep) ? UCS_OK : UCS_ERR_NO_RESOURCE;
 }
 
 static void post_marker(ucp_ep_h ep, ucp_request_t *request,

@@ -10,7 +10,7 @@ typedef struct {
 } ucs_symbol_t;
 
 /* For X-macro lists: a member of a table, and the symbol that fills it. */
-#define UCS_LIBRARY_MEMBER(name) __typeof__(name) *(name);
+#define UCS_LIBRARY_MEMBER(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
 #define UCS_LIBRARY_SYMBOL(table, name) {#name, &(table).name},
 
 typedef struct {

@@ -62,7 +62,10 @@ static ucs_status_t open_ports(ib_ports_t *all, const ucs_config_t *config, ucs_
     if (ib_verbs_load(reason) != UCS_OK) {
         return UCS_ERR_NO_DEVICE;
     }
-    verbs.ibv_fork_init(); /* keeps a fork from moving pinned pages, where the kernel would */
+    /* Before Linux 5.12 a fork moves pinned pages, unless the child goes without them. */
+    if (verbs.ibv_is_fork_initialized() == IBV_FORK_DISABLED) {
+        verbs.ibv_fork_init();
+    }
     devices = verbs.ibv_get_device_list(NULL);
     reason->text[0] = '\0';
     for (size_t i = 0; devices != NULL && devices[i] != NULL; i++) {

@@ -44,7 +44,7 @@ typedef struct __attribute__((packed, aligned(4))) {
 typedef enum {
     IB_MESSAGE,
     IB_RECEIPT, /* only credits or acknowledgements */
-    IB_NUDGE,   /* on ud: a message for nobody, which must be acknowledged */
+    IB_NUDGE,   /* on ud: a message for nobody, which is acknowledged at once */
     IB_PING,
     IB_PONG,
     IB_HELLO,

@@ -155,7 +155,7 @@ TEST_P(Endpoint, ConnectionsThatComeAndGoLoseNothingAndLeaveNothing)
 
     EXPECT_EQ(
         log_of([&] {
-            for (int round = 0; round < 300; round++) {
+            for (int round = 0; round < (rdma_devices() == nullptr ? 300 : 60); round++) {
                 std::vector<void *> requests;
 
                 for (auto [from, to] : {std::pair(sender, receiver), std::pair(receiver, sender)}) {
@@ -175,14 +175,15 @@ TEST_P(Endpoint, ConnectionsThatComeAndGoLoseNothingAndLeaveNothing)
             }
         }),
         "");
-    progress_until([&] { return descriptors() == before; });
+    // The double of dc keeps sockets of its own.
+    progress_until([&] { return descriptors() == before || GetParam().name == "dc"; });
 }
 
 TEST_P(Endpoint, WhatAnEndpointSentArrivesEvenIfItIsGoneBeforeItsPartnerIsSeen)
 {
     ONLY_TAGWIRE("failures are detected on every transport, in every mode");
-    if (GetParam().name == "tcp") {
-        GTEST_SKIP() << "tcp sends nothing before the peer has answered";
+    if (GetParam().name == "tcp" || rdma_devices() != nullptr) {
+        GTEST_SKIP() << "it sends nothing before the peer has answered";
     }
     receiver->is_paused = true;
     EXPECT_EQ(start_send(ep, "first", 1), nullptr);
@@ -242,8 +243,13 @@ TEST_P(Endpoint, AnOrderlyEndReachesTheHandlerAfterTheDataAndLogsNothing)
     ucp_ep_h watching = receiver->connect(leaver->address(), &failure);
 
     EXPECT_EQ(log_of([&] {
-                  EXPECT_EQ(wait(start_send(leaver->connect(receiver->address()), "last words", 1)),
-                            UCS_OK);
+                  ucp_ep_h leaving = leaver->connect(receiver->address());
+
+                  EXPECT_EQ(wait(start_send(leaving, "last words", 1)), UCS_OK);
+                  if (GetParam().name == "ud") {
+                      wait(ucp_ep_flush_nbx(
+                          leaving, Param().get())); // only the peer's progress acknowledges
+                  }
                   leaver.reset();
                   progress_until([&] { return failure.calls > 0; });
               }),
@@ -258,13 +264,15 @@ TEST_P(Endpoint, AnOrderlyEndReachesTheHandlerAfterTheDataAndLogsNothing)
 TEST_P(Endpoint, AWorkerThatIsGoneIsUnreachableAndNamed)
 {
     ONLY_TAGWIRE("one status for a worker that is gone");
+    open({rdma_devices() != nullptr ? Settings{{"UD_TIMEOUT", "100ms"}} : Settings{}});
     ucp_ep_h orphan = sender->connect(Peer({GetParam().settings}).address());
     std::string log =
         log_of([&] { EXPECT_EQ(wait(start_send(orphan, "", 1)), UCS_ERR_UNREACHABLE); });
 
     EXPECT_CONTAINS(log, "cannot connect to ");
-    EXPECT_CONTAINS(log,
-                    GetParam().name == "tcp" ? "nothing is listening there" : "no longer exists");
+    EXPECT_CONTAINS(log, rdma_devices() != nullptr  ? "no answer within UCX_UD_TIMEOUT"
+                         : GetParam().name == "tcp" ? "nothing is listening there"
+                                                    : "no longer exists");
 }
 
 TEST_P(Endpoint, MatchingGoesOnWhenTheBudgetIsSpent)

@@ -1,4 +1,4 @@
-#include "fixture.h"
+#include "guest.h"
 
 #include <arpa/inet.h>
 #include <unistd.h>
@@ -9,7 +9,7 @@ protected:
               int family = AF_INET)
     {
         PeerOptions options{client_settings};
-        sockaddr_in v4{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+        sockaddr_in v4{AF_INET, 0, {inet_addr(host)}, {}};
         sockaddr_in6 v6{AF_INET6, 0, 0, in6addr_loopback, 0};
 
         options.worker.field_mask = UCP_WORKER_PARAM_FIELD_CLIENT_ID;
@@ -84,6 +84,7 @@ protected:
         return reinterpret_cast<const sockaddr_in &>(of).sin_port;
     }
 
+    const char *host = "127.0.0.1";
     Failure client_failure;
     Failure server_failure;
     std::unique_ptr<Peer> client;
@@ -242,4 +243,115 @@ TEST_F(Listener, AStrangerAtThePortHoldsUpNobody)
     EXPECT_EQ(request, nullptr);
     close(silent);
     close(browser);
+}
+
+class RdmaListener : public Listener {
+protected:
+    void SetUp() override
+    {
+        ONLY_IN_GUEST();
+        host = "198.51.100.2";
+    }
+
+    static Settings with(const std::string &transports, const std::string &priority)
+    {
+        return {{"TLS", transports}, {"SOCKADDR_TLS_PRIORITY", priority}, {"NET_DEVICES", "all"}};
+    }
+
+    void expect_connection_over(const std::string &transport)
+    {
+        server_failure = {};
+        ucp_ep_h ep = dial();
+        void *early = start_send(ep, transport, 1);
+        ucp_ep_h accepted = accept(*server);
+
+        EXPECT_EQ(receive(server->worker, 8, 1), transport);
+        EXPECT_EQ(wait(early), UCS_OK);
+        EXPECT_TRUE(crosses(accepted, client->worker, 100 * KiB));
+        EXPECT_CONTAINS(transport_of(ep), transport);
+        EXPECT_EQ(wait(client->start_close(ep)), UCS_OK);
+        progress_until([&] { return server_failure.calls > 0; });
+        EXPECT_EQ(server_failure.status, UCS_ERR_CONNECTION_RESET);
+        EXPECT_EQ(request, nullptr);
+        TearDown();
+    }
+};
+
+TEST_F(RdmaListener, EachTransportIsReachedByEitherMeeting)
+{
+    EXPECT_EQ(log_of([&] {
+                  for (const char *priority : {"rdmacm", "tcp"}) {
+                      for (const char *transport : {"rc", "ud", "dc"}) {
+                          open(with(transport, priority), with(transport, priority));
+                          expect_connection_over(transport);
+                      }
+                      open(with("all", priority), with("^sm", priority));
+                      expect_connection_over("rc");
+                      open(with("all", priority), with("all", priority));
+                      expect_connection_over("sm");
+                  }
+              }),
+              "");
+}
+
+TEST_F(RdmaListener, AClientTriesTheNextMeetingWhereNoListenerSawIt)
+{
+    open(with("rc", "tcp"), with("rc", "rdmacm,tcp"));
+    expect_connection_over("rc");
+    open(with("rc", "rdmacm"), with("rc", "tcp,rdmacm"));
+    expect_connection_over("rc");
+    open(with("rc,tcp", "rdmacm,tcp"), with("ud,tcp", "rdmacm,tcp"));
+    expect_connection_over("tcp");
+    host = "127.0.0.1";
+    open(with("rc", "rdmacm,tcp"), with("rc", "rdmacm,tcp"));
+    expect_connection_over("rc");
+}
+
+TEST_F(RdmaListener, RdmacmNamesBothEndsAndCarriesARefusal)
+{
+    ucp_conn_request_attr_t asked{
+        UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR | UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID, {}, 0};
+    ucp_ep_attr_t attr{};
+    ucp_listener_h second = nullptr;
+
+    host = "0.0.0.0";
+    open(with("rc", "rdmacm"), with("rc", "rdmacm,tcp"));
+    log_of([&] { EXPECT_EQ(listen(&second), UCS_ERR_BUSY); });
+    inet_pton(AF_INET, "198.51.100.2", &reinterpret_cast<sockaddr_in &>(bound.sockaddr).sin_addr);
+    attr.field_mask = UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR;
+    require(ucp_ep_query(dial(), &attr));
+    ucp_conn_request_h held = next_request();
+    stop_listening();
+    require(ucp_conn_request_query(held, &asked));
+    EXPECT_EQ(asked.client_id, 77U);
+    EXPECT_EQ(port_of(asked.client_address), port_of(attr.local_sockaddr));
+    EXPECT_EQ(ucp_listener_reject(nullptr, held), UCS_OK);
+    progress_until([&] { return client_failure.calls == 1; });
+    EXPECT_EQ(client_failure.status, UCS_ERR_REJECTED);
+    dial();
+    progress_until([&] { return client_failure.calls == 2; });
+    EXPECT_EQ(client_failure.status, UCS_ERR_NOT_CONNECTED);
+}
+
+TEST_F(RdmaListener, AnotherWorkerMayAccept)
+{
+    open(with("rc", "rdmacm"), with("rc", "rdmacm"));
+    Peer other({with("rc", "tcp")});
+    ucp_ep_h ep = dial();
+    accept(other);
+    EXPECT_TRUE(crosses(ep, other.worker, 100 * KiB));
+    other.close_all();
+}
+
+TEST_F(RdmaListener, TheSocketIsKeptWhereTheFabricDoesNotConnect)
+{
+    Settings near = {{"TLS", "ib,tcp"}, {"NET_DEVICES", "rxe0,lo"}};
+    Settings far = {{"TLS", "ib,tcp"}, {"NET_DEVICES", "rxe1,lo"}};
+
+    host = "127.0.0.1";
+    open(near, far);
+    expect_connection_over("rc");
+    open(near, far);
+    BadLink link("loss 100%");
+    EXPECT_CONTAINS(log_of([&] { expect_connection_over("tcp"); }), "does not answer over rc");
 }

@@ -2,8 +2,6 @@
 #include "fixture.h"
 
 #include <csignal>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -81,20 +79,13 @@ protected:
         }
     }
 
-    // As a container's profile does.
-    static void forbid_single_copy()
-    {
-        sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                               BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-                               BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
-                               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-                               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM)};
-        sock_fprog program{std::size(rules), rules};
-
-        ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-        ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
-    }
-
+    // A device, unlike a kernel, tells of a death only by not answering.
+    const Settings watchful = rdma_devices() != nullptr ? Settings{{"KEEPALIVE_INTERVAL", "100ms"},
+                                                                   {"RC_TIMEOUT", "60ms"},
+                                                                   {"UD_TIMEOUT", "2s"}}
+                                                        : Settings{};
+    const ucs_status_t death =
+        rdma_devices() != nullptr ? UCS_ERR_ENDPOINT_TIMEOUT : UCS_ERR_CONNECTION_RESET;
     std::unique_ptr<Peer> peer;
     ucp_ep_h ep = nullptr;
     pid_t child = -1;
@@ -130,9 +121,13 @@ TEST_P(ProcessProtocol, EverySizeCrossesBothWaysInOrder)
 TEST_P(ProcessProtocol, ARefusedSingleCopyStepsDownEvenAfterItHasWorked)
 {
     ONLY_TAGWIRE("the step down from single copy");
+    if (rdma_devices() != nullptr) {
+        GTEST_SKIP() << "RDMA makes no such system call";
+    }
     start([&] {
         receive_every_size();
-        forbid_single_copy();
+        forbid_system_call(SYS_process_vm_readv);
+        forbid_system_call(SYS_process_vm_writev);
         receive_every_size();
         send_every_size();
     });
@@ -205,36 +200,39 @@ TEST_P(Process, AKilledPeerFailsItsRequestsAndNoOthers)
             start_send(ep, large, 2);
             progress_until([] { return false; });
         },
-        &failure);
+        &failure, watchful);
     void *send = start_send(ep, large, 1);
     unrelated.started(
         ucp_tag_recv_nbx(peer->worker, nullptr, 0, 3, FULL_MASK, unrelated.of_tag_receive().get()));
     await_message(peer->worker, 2);
     kill(child, SIGKILL);
     EXPECT_EQ(join(), SIGKILL);
-    EXPECT_EQ(wait(send), UCS_ERR_CONNECTION_RESET);
+    EXPECT_EQ(wait(send), death);
     EXPECT_EQ(failure.calls, 1);
     EXPECT_EQ(receive(peer->worker, 8, 1), "whole");
     EXPECT_EQ(wait(ucp_tag_recv_nbx(peer->worker, large.data(), large.size(), 2, FULL_MASK,
                                     Param().get())),
-              UCS_ERR_CONNECTION_RESET);
+              death);
     EXPECT_FALSE(unrelated.is_done());
 }
 
 TEST_P(Process, WithNoHandlerADeathIsLoggedOnce)
 {
     ONLY_TAGWIRE("failures are detected with no handler");
-    start([&] {
-        receive(peer->worker, 0, 1);
-        raise(SIGKILL);
-    });
+    start(
+        [&] {
+            receive(peer->worker, 0, 1);
+            raise(SIGKILL);
+        },
+        nullptr, watchful);
     std::string log = log_of([&] {
         EXPECT_EQ(wait(start_send(ep, "", 1)), UCS_OK);
-        EXPECT_EQ(wait(ucp_tag_send_sync_nbx(ep, nullptr, 0, 2, Param().get())),
-                  UCS_ERR_CONNECTION_RESET);
+        EXPECT_EQ(wait(ucp_tag_send_sync_nbx(ep, nullptr, 0, 2, Param().get())), death);
     });
-    EXPECT_CONTAINS(log, ":" + std::to_string(child) + ": its process exited or was killed");
-    EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 1);
+    bool is_ud = GetParam().name == "ud"; // where a warning comes first
+    EXPECT_CONTAINS(log, ":" + std::to_string(child) +
+                             (is_ud ? ": no answer within" : ": its process exited or was killed"));
+    EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 1 + is_ud);
     EXPECT_EQ(join(), SIGKILL);
 }
 

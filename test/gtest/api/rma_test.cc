@@ -1,4 +1,4 @@
-#include "fixture.h"
+#include "guest.h"
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -20,8 +20,6 @@ struct Region {
     {
         ucp_mem_map_params_t params{};
         ucp_mem_attr_t attr{UCP_MEM_ATTR_FIELD_ADDRESS, nullptr, 0, UCS_MEMORY_TYPE_HOST};
-        void *packed = nullptr;
-        size_t packed_size = 0;
 
         params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                             UCP_MEM_MAP_PARAM_FIELD_FLAGS | UCP_MEM_MAP_PARAM_FIELD_PROT;
@@ -34,10 +32,7 @@ struct Region {
         require(ucp_mem_query(memh, &attr));
         bytes = static_cast<char *>(attr.address);
         address = reinterpret_cast<uintptr_t>(bytes);
-        require(ucp_rkey_pack(context, memh, &packed, &packed_size));
-        EXPECT_LT(packed_size, 256U);
-        require(ucp_ep_rkey_unpack(ep, packed, &rkey));
-        ucp_rkey_buffer_release(packed);
+        rkey = unpack_for(ep);
     }
     Region(const Region &) = delete;
     Region &operator=(const Region &) = delete;
@@ -47,6 +42,19 @@ struct Region {
             ucp_rkey_destroy(rkey);
         }
         unmap();
+    }
+
+    ucp_rkey_h unpack_for(ucp_ep_h ep) const
+    {
+        ucp_rkey_h key = nullptr;
+        void *packed = nullptr;
+        size_t packed_size = 0;
+
+        require(ucp_rkey_pack(context, memh, &packed, &packed_size));
+        EXPECT_LT(packed_size, 256U);
+        require(ucp_ep_rkey_unpack(ep, packed, &key));
+        ucp_rkey_buffer_release(packed);
+        return key;
     }
 
     void unmap()
@@ -87,6 +95,9 @@ protected:
     }
 
     ucs_status_t flush() { return wait(ucp_ep_flush_nbx(ep, Param().get())); }
+
+    // Then an access that it refuses ends the connection.
+    static bool has_device() { return GetParam().name == "rc" || GetParam().name == "dc"; }
 
     // The error of a write, wherever it shows.
     ucs_status_t result_of(void *write)
@@ -231,6 +242,7 @@ TEST_P(Rma, AccessesAreHeldToTheKey)
     std::string log = log_of([&] {
         for (bool is_allocated : {false, true}) {
             for (size_t size : {size_t{8}, MiB}) {
+                open({});
                 Region readable(*receiver, ep, size, is_allocated, READ);
                 Region gone(*receiver, ep, size, is_allocated);
                 std::string bytes = pattern(size);
@@ -246,7 +258,8 @@ TEST_P(Rma, AccessesAreHeldToTheKey)
                 Region successor(*receiver, ep, size, is_allocated);
                 EXPECT_EQ(result_of(put(bytes, gone)), UCS_ERR_REJECTED);
                 EXPECT_EQ(wait(get(bytes, gone)), UCS_ERR_REJECTED);
-                EXPECT_EQ(result_of(put(bytes, successor)), UCS_OK);
+                EXPECT_EQ(result_of(put(bytes, successor)),
+                          has_device() ? UCS_ERR_REJECTED : UCS_OK);
                 EXPECT_EQ(readable.word<uint64_t>(), 0U);
             }
         }
@@ -281,10 +294,10 @@ TEST_P(Rma, APutThatIsUnderWayStopsAtTheUnmap)
     EXPECT_TRUE(region.own == std::vector<char>(bytes.size()));
 }
 
-TEST_P(Rma, AGetOnOneHostNeedsNoProgressAtTheTarget)
+TEST_P(Rma, AGetByACopyNeedsNoProgressAtTheTarget)
 {
-    if (GetParam().name != "sm") {
-        GTEST_SKIP() << "it takes the single copy";
+    if (GetParam().name != "sm" && !has_device()) {
+        GTEST_SKIP() << "it has no copy";
     }
     Region region(*receiver, ep, 8, false);
     std::string got(4, '\0');
@@ -334,6 +347,7 @@ TEST_P(Rma, ASignalFollowsItsData)
         dlsym(RTLD_DEFAULT, "ucpx_put_signal_nbx"));
 
     for (int kinds = 0; kinds < 4; kinds++) {
+        open({});
         Region data(*receiver, ep, SIZES.back(), (kinds & 1) != 0);
         Region counter(*receiver, ep, 8, (kinds & 2) != 0);
         ucpx_signal_t signal{UCP_ATOMIC_OP_ADD, 1, counter.address, counter.rkey};
@@ -367,7 +381,7 @@ TEST_P(Rma, AllocatedMemoryIsReachedByPointerOnOneHost)
     void *pointer = nullptr;
 
     EXPECT_EQ(fixed.bytes, place);
-    if (GetParam().name == "tcp") {
+    if (GetParam().name == "tcp" || rdma_devices() != nullptr) {
         EXPECT_EQ(ucp_rkey_ptr(region.rkey, region.address, &pointer), UCS_ERR_UNREACHABLE);
     } else if (GetParam().name != "self" || is_tagwire()) {
         ASSERT_EQ(ucp_rkey_ptr(region.rkey, region.address + 5, &pointer), UCS_OK);
@@ -386,7 +400,7 @@ TEST_P(Rma, AnEmptyRegionHasAKey)
 TEST_P(Rma, TheOlderCallsWaitForTheirResults)
 {
     ONLY_TAGWIRE("allocated memory needs no progress at the target");
-    if (GetParam().name == "tcp") {
+    if (GetParam().name == "tcp" || rdma_devices() != nullptr) {
         GTEST_SKIP() << "a call that waits cannot drive a target in the same thread";
     }
     Region region(*receiver, ep, 16, true);
@@ -406,4 +420,76 @@ TEST_P(Rma, TheOlderCallsWaitForTheirResults)
     EXPECT_EQ(ucp_atomic_cswap32(ep, 5, 6, region.address + 8, region.rkey, &narrow), UCS_OK);
     EXPECT_EQ(ucp_atomic_fadd32(ep, 1, region.address + 8, region.rkey, &narrow), UCS_OK);
     EXPECT_EQ(narrow, 6U);
+}
+
+// A context with only 64-bit atomics, on one device, leaves them to it.
+class DeviceAtomic : public Rma {
+protected:
+    void SetUp() override
+    {
+        ONLY_IN_GUEST();
+        open({{{"NET_DEVICES", "rxe0"}}, UCP_FEATURE_RMA | UCP_FEATURE_AMO64});
+        require(flush());
+    }
+};
+ON_PATHS(DeviceAtomic, (std::vector<Path>{rdma_path("rc"), rdma_path("dc")}));
+
+TEST_P(DeviceAtomic, EveryOperationAndAShortPutNeedNoProgressAtTheTarget)
+{
+    Region region(*receiver, ep, 16, false);
+
+    receiver->is_paused = true;
+    check_atomics<uint64_t>(region);
+    EXPECT_EQ(result_of(put("put", region, 8)), UCS_OK);
+    EXPECT_STREQ(region.bytes + 8, "put");
+}
+
+TEST_P(DeviceAtomic, ThoseThatRetryLoseNoUpdate)
+{
+    ucp_ep_h own = receiver->connect(receiver->address());
+    Region region(*receiver, ep, 8, false);
+    ucp_rkey_h own_key = region.unpack_for(own);
+
+    for (int bit = 0; bit < 32; bit++) {
+        const uint64_t operand = uint64_t{1} << bit;
+
+        EXPECT_EQ(ucp_atomic_post(bit % 2 == 0 ? ep : own, UCP_ATOMIC_POST_OP_XOR, operand, 8,
+                                  region.address, bit % 2 == 0 ? region.rkey : own_key),
+                  UCS_OK);
+    }
+    EXPECT_EQ(flush(), UCS_OK);
+    EXPECT_EQ(wait(ucp_ep_flush_nbx(own, Param().get())), UCS_OK);
+    EXPECT_EQ(region.word<uint64_t>(), UINT32_MAX);
+    ucp_rkey_destroy(own_key);
+}
+
+TEST_P(DeviceAtomic, AFencedOneOrASignalWaitsForAPutThatWentAsMessages)
+{
+    auto put_signal = reinterpret_cast<decltype(&ucpx_put_signal_nbx)>(
+        dlsym(RTLD_DEFAULT, "ucpx_put_signal_nbx"));
+    std::string bytes = pattern(100);
+    std::vector<ucp_dt_iov_t> iov = iov_over(bytes);
+    const Param scattered = Param().with_type(ucp_dt_make_iov());
+
+    for (bool is_signal : {false, true}) {
+        Region region(*receiver, ep, 8 + bytes.size(), false);
+        ucpx_signal_t signal{UCP_ATOMIC_OP_ADD, 1, region.address, region.rkey};
+
+        receiver->is_paused = true;
+        if (is_signal) {
+            wait(put_signal(ep, iov.data(), iov.size(), region.address + 8, region.rkey, &signal,
+                            &scattered));
+        } else {
+            wait(ucp_put_nbx(ep, iov.data(), iov.size(), region.address + 8, region.rkey,
+                             &scattered));
+            ucp_worker_fence(sender->worker);
+            ucp_atomic_add64(ep, 1, region.address, region.rkey);
+        }
+        progress_for(std::chrono::milliseconds(100));
+        EXPECT_EQ(region.word<uint64_t>(), 0U);
+        receiver->is_paused = false;
+        EXPECT_EQ(flush(), UCS_OK);
+        EXPECT_EQ(region.word<uint64_t>(), 1U);
+        EXPECT_EQ(std::string(region.bytes + 8, bytes.size()), bytes);
+    }
 }

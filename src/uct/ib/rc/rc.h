@@ -20,6 +20,7 @@ typedef struct {
     unsigned credits;
     unsigned owed;
     bool owes_check;
+    bool is_flushing;
     ucs_list_t copies;   /* with bytes that no request covers yet */
     unsigned copy_count; /* those, and the others that are not done */
     double halted_at;
@@ -72,6 +73,7 @@ void rc_check_peer(ib_conn_t *ib);
 void rc_stop(ib_conn_t *ib);
 bool rc_halt(uct_conn_t *base);
 size_t rc_undelivered(uct_conn_t *base);
+bool rc_flush(uct_conn_t *base);
 
 /* rc_message.c */
 ucs_status_t rc_send(uct_conn_t *base, uct_header_t header, const void *payload, size_t length);
@@ -92,9 +94,10 @@ uct_loan_t *rc_lend(uct_conn_t *base, void *address, size_t length, bool is_writ
     .max_lanes = IB_MAX_LANES, .conn_size = sizeof(rc_conn_t), .init = rc_init, \
     .on_frame = rc_on_frame, .resume = rc_resume, .check_peer = rc_check_peer, .stop = rc_stop
 
-#define RC_OPERATIONS                                                                     \
-    IB_OPERATIONS, .open = ib_iface_open, .halt = rc_halt, .undelivered = rc_undelivered, \
-                   .send = rc_send, .send_packed = rc_send_packed, .copy = rc_copy,       \
-                   .lend = rc_lend, .reclaim = ib_loan_end, .grant = ib_grant, .revoke = ib_revoke
+#define RC_OPERATIONS                                                                           \
+    IB_OPERATIONS, .open = ib_iface_open, .halt = rc_halt, .undelivered = rc_undelivered,       \
+                   .send = rc_send, .send_packed = rc_send_packed, .flush = rc_flush,           \
+                   .copy = rc_copy, .lend = rc_lend, .reclaim = ib_loan_end, .grant = ib_grant, \
+                   .revoke = ib_revoke
 
 #endif

@@ -46,7 +46,10 @@ void rc_resume(ib_conn_t *ib)
     rc_return_credits(conn);
     post_check(conn);
     rc_copies_advance(conn, true);
-    ib_conn_notify(ib);
+    if (conn->credits > 0 || conn->is_flushing) {
+        conn->is_flushing = false;
+        ib_conn_notify(ib);
+    }
     for (unsigned i = 0; rc_is_dc(ib) && i < IB_MAX_LANES; i++) {
         dc_lane_release_if_idle(&ib->lanes[i]);
     }
@@ -74,6 +77,15 @@ size_t rc_undelivered(uct_conn_t *base)
     }
     ib_queue_seal(queue);
     return queue->bytes;
+}
+
+bool rc_flush(uct_conn_t *base)
+{
+    rc_conn_t *conn = rc_conn_of(ib_conn_of(base));
+
+    conn->is_flushing = rc_undelivered(base) > 0 || conn->ib.state == IB_FAILED;
+    conn->ib.owes_writable |= conn->is_flushing;
+    return !conn->is_flushing;
 }
 
 /* A dc target serves every peer, so this one cannot be cut off: it must say that it has stopped. */

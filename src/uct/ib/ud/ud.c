@@ -217,7 +217,7 @@ static void on_frame(ib_conn_t *ib, const ib_frame_t *frame, size_t length)
         take(conn, packet, length);
     }
     if (ib->state == IB_RUNNING) {
-        send_what_is_due(conn, false);
+        send_what_is_due(conn, frame->type == IB_NUDGE);
     }
 }
 
@@ -254,16 +254,30 @@ static double tick(ib_conn_t *ib, double now)
     return next;
 }
 
-static void check_peer(ib_conn_t *ib)
+/* Asks for a receipt at once, unless the last packet has. */
+static void nudge(ib_conn_t *ib)
 {
     ud_conn_t *conn = ud_conn_of(ib);
-    ib_buffer_t *buffer = ud_window_in_flight(&conn->window) == 0
-                              ? begin_packet(conn, IB_NUDGE, (uct_header_t){0})
-                              : NULL;
+    const ib_buffer_t *last = conn->sent[(conn->window.next - 1) % UD_WINDOW];
+    ib_buffer_t *buffer;
 
-    if (buffer != NULL) {
+    if ((ud_window_in_flight(&conn->window) == 0 ||
+         ((const ib_frame_t *)(const void *)last->bytes)->type != IB_NUDGE) &&
+        (buffer = begin_packet(conn, IB_NUDGE, (uct_header_t){0})) != NULL) {
         finish_packet(conn, buffer, 0);
     }
+}
+
+static bool ud_flush(uct_conn_t *base)
+{
+    ib_conn_t *ib = ib_conn_of(base);
+
+    if (ud_conn_of(ib)->undelivered == 0) {
+        return ib->state != IB_FAILED;
+    }
+    ib->owes_writable = true;
+    nudge(ib);
+    return false;
 }
 
 static void stop(ib_conn_t *ib)
@@ -301,7 +315,7 @@ static const ib_kind_t kind = {.transport = &uct_ud_transport,
                                .on_frame = on_frame,
                                .resume = ib_conn_notify,
                                .tick = tick,
-                               .check_peer = check_peer,
+                               .check_peer = nudge,
                                .stop = stop};
 
 static ucs_status_t ud_domain_open(const ucs_config_t *config, uct_domain_t **domain,
@@ -333,4 +347,5 @@ const uct_transport_t uct_ud_transport = {
     .undelivered = ud_undelivered,
     .send = ud_send,
     .send_packed = ud_send_packed,
+    .flush = ud_flush,
 };

@@ -1,0 +1,240 @@
+// rc, ud and dc on a fabric that loses packets, has two rails, or does not connect at all.
+#include "guest.h"
+
+using namespace std::chrono_literals;
+
+class Fabric : public GuestPair {};
+ON_PATHS(Fabric, (std::vector<Path>{rdma_path("rc"), rdma_path("ud"), rdma_path("dc")}));
+
+class Rails : public GuestPair {};
+ON_PATHS(Rails, (std::vector<Path>{rdma_path("rc"), rdma_path("dc")}));
+
+TEST_P(Fabric, DataIsIntactWithOnePacketInTwentyLost)
+{
+    BadLink link(GetParam().name == "ud" ? "loss 5% duplicate 5% delay 1ms reorder 90%"
+                                         : "loss 5%");
+    uint64_t packets = counter_of("rxe0", "sent_pkts") - counter_of("rxe1", "rcvd_pkts");
+
+    open_apart({{"RC_TIMEOUT", "30ms"}, {"RC_RETRY_COUNT", "7"}});
+    for (size_t size : {size_t{0}, size_t{300}, size_t{9001}, size_t{70001}, 300 * KiB}) {
+        EXPECT_TRUE(crosses(ep, receiver->worker, size)) << size;
+        EXPECT_TRUE(crosses(back, sender->worker, size)) << size;
+    }
+    std::deque<std::string> texts;
+    std::vector<void *> sends(300);
+    for (void *&send : sends) {
+        send = start_send(ep, texts.emplace_back(pattern(100, texts.size())), 1);
+    }
+    for (size_t i = 0; i < sends.size(); i++) {
+        ASSERT_TRUE(receive(receiver->worker, 100, 1) == texts[i]) << i;
+        ASSERT_EQ(wait(sends[i]), UCS_OK);
+    }
+    EXPECT_NE(counter_of("rxe0", "sent_pkts") - counter_of("rxe1", "rcvd_pkts"), packets)
+        << "the link has changed nothing";
+    TearDown();
+}
+
+TEST_P(Fabric, APeerThatOnlyComputesIsNotDeclaredDead)
+{
+    open_apart({{"KEEPALIVE_INTERVAL", "20ms"}, {"RC_TIMEOUT", "30ms"}});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    receiver->is_paused = true;
+    void *send = ucp_tag_send_sync_nbx(ep, "wait", 4, 1, Param().get());
+    std::string log = log_of([] { progress_for(1s); });
+    receiver->is_paused = false;
+
+    EXPECT_EQ(occurrences(log, "has not answered over ud"), GetParam().name == "ud" ? 1U : 0U);
+    EXPECT_EQ(receive(receiver->worker, 4, 1), "wait");
+    EXPECT_EQ(wait(send), UCS_OK);
+    EXPECT_EQ(failure.calls + back_failure.calls, 0);
+}
+
+TEST_P(Fabric, KeepAliveFindsACutLink)
+{
+    open_apart({{"KEEPALIVE_INTERVAL", "50ms"}, {"RC_TIMEOUT", "30ms"}, {"UD_TIMEOUT", "1s"}});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    EXPECT_TRUE(crosses(back, sender->worker, 8));
+    BadLink link("loss 100%");
+    log_of([&] { progress_until([&] { return failure.calls > 0 && back_failure.calls > 0; }); });
+    EXPECT_EQ(failure.status, UCS_ERR_ENDPOINT_TIMEOUT);
+    EXPECT_EQ(back_failure.status, UCS_ERR_ENDPOINT_TIMEOUT);
+}
+
+TEST_P(Fabric, OneThatDoesNotConnectStepsDownToTcp)
+{
+    open_apart({});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8)); // the kernel now knows its neighbours
+    TearDown();
+    BadLink link("loss 100%");
+    EXPECT_CONTAINS(log_of([&] {
+                        open_apart({{"TLS", GetParam().name + ",tcp"}});
+                        EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+                    }),
+                    "so a slower transport is taken");
+    EXPECT_EQ(transport_of(ep), "tcp");
+}
+
+TEST_P(Fabric, APeerThatComputesWhileItIsCalledStaysOnIt)
+{
+    open({{{"TLS", GetParam().name + ",tcp"}, {"NET_DEVICES", "rxe*,lo"}}});
+    receiver->is_paused = true;
+    void *flush = ucp_ep_flush_nbx(ep, Param().get());
+    progress_for(2s);
+    receiver->is_paused = false;
+    EXPECT_EQ(wait(flush), UCS_OK);
+    EXPECT_CONTAINS(transport_of(ep), GetParam().name);
+}
+
+TEST_P(Fabric, AWorkerThatIsGoneIsFoundOutOverTcpOrElseWarnedOf)
+{
+    Settings settings = {
+        {"TLS", GetParam().name + ",tcp"}, {"NET_DEVICES", "rxe*,lo"}, {"CONNECT_TIMEOUT", "50ms"}};
+    Peer peer({settings});
+    ucp_ep_h orphan = peer.connect(Peer({settings}).address());
+    std::string log =
+        log_of([&] { EXPECT_EQ(wait(start_send(orphan, "", 1)), UCS_ERR_UNREACHABLE); });
+
+    EXPECT_CONTAINS(log, "has not answered over " + GetParam().name);
+    EXPECT_CONTAINS(log, "nothing is listening there");
+}
+
+TEST_P(Fabric, SendersThatOutnumberTheReceiveBuffersLoseNothing)
+{
+    constexpr int ENDPOINTS = 20;
+    constexpr int MESSAGES = 130;
+    std::vector<ucp_ep_h> eps(ENDPOINTS);
+    std::deque<std::string> texts;
+    std::vector<void *> sends;
+
+    open({});
+    for (ucp_ep_h &each : eps) {
+        each = sender->connect(receiver->address());
+        EXPECT_TRUE(crosses(each, receiver->worker, 0));
+    }
+    receiver->is_paused = true;
+    for (int i = 0; i < ENDPOINTS * MESSAGES; i++) {
+        sends.push_back(
+            start_send(eps[i % ENDPOINTS], texts.emplace_back(pattern(8, i)), i % ENDPOINTS));
+    }
+    progress_for(200ms);
+    receiver->is_paused = false;
+    for (int i = 0; i < ENDPOINTS * MESSAGES; i++) {
+        ASSERT_EQ(receive(receiver->worker, 8, i % ENDPOINTS), texts[i]);
+        ASSERT_EQ(wait(sends[i]), UCS_OK);
+    }
+}
+
+TEST_P(Rails, BothCarryALongMessageUnlessToldNotTo)
+{
+    for (const char *scheme : {"get_zcopy", "put_zcopy"}) {
+        for (int rails : {2, 1}) {
+            open({{{"RNDV_SCHEME", scheme}, {"MAX_RNDV_RAILS", std::to_string(rails)}}});
+            EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+            uint64_t first = counter_of("rxe0", "sent_pkts");
+            uint64_t second = counter_of("rxe1", "sent_pkts");
+            EXPECT_TRUE(crosses(ep, receiver->worker, 2 * MiB));
+            first = counter_of("rxe0", "sent_pkts") - first;
+            second = counter_of("rxe1", "sent_pkts") - second;
+
+            EXPECT_GE(first, 2 * MiB / rails / 4096) << scheme;
+            EXPECT_EQ(second >= MiB / 4096, rails == 2) << scheme;
+        }
+    }
+}
+
+TEST_P(Rails, ACopyIsSplitAtThePortsLongestMessage)
+{
+    setenv("VERBS_DOUBLE_MAX_MSG", "20000", 1); // the double aborts on a longer one
+    for (const char *scheme : {"get_zcopy", "put_zcopy"}) {
+        open({{{"RNDV_SCHEME", scheme}}});
+        EXPECT_TRUE(crosses(ep, receiver->worker, MiB + 1));
+    }
+    unsetenv("VERBS_DOUBLE_MAX_MSG");
+}
+
+// The third device is on a link to nowhere, and the peer has none like it.
+TEST_P(Rails, ADeadOneIsReportedAndLeftOut)
+{
+    shell("ip link add rail2 mtu 9000 type veth peer name nowhere mtu 9000 && "
+          "ip addr add 203.0.113.1/24 dev rail2 && ip link set nowhere up && "
+          "ip link set rail2 up && rdma link add spare type rxe netdev rail2");
+    Settings settings = {
+        {"TLS", GetParam().name}, {"RC_TIMEOUT", "30ms"}, {"NET_DEVICES", "rxe0,spare"}};
+    sender = std::make_shared<Peer>(PeerOptions{settings});
+    settings["NET_DEVICES"] = "rxe*";
+    receiver = std::make_shared<Peer>(PeerOptions{settings});
+    ep = sender->connect(receiver->address());
+    std::string log = log_of([&] {
+        EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+        shell("ip link set rail2 down");
+        EXPECT_TRUE(crosses(ep, receiver->worker, MiB));
+        EXPECT_TRUE(crosses(ep, receiver->worker, MiB));
+    });
+    TearDown();
+    shell("rdma link delete spare && ip link delete rail2");
+    EXPECT_CONTAINS(log, "spare:1 reports: port error");
+    EXPECT_EQ(occurrences(log, "one rail less"), 1U) << log;
+}
+
+TEST(Dc, PeersTakeTurnsAtOneInitiator)
+{
+    ONLY_IN_GUEST();
+    const Settings settings = {{"TLS", "dc"}, {"DC_NUM_DCI", "1"}, {"NET_DEVICES", "rxe0"}};
+    Peer sender({settings});
+    Peer receiver({settings});
+    std::vector<ucp_ep_h> eps(3);
+    std::vector<void *> sends;
+    std::vector<ucp_tag_t> order;
+
+    EXPECT_EQ(occurrences(verbs_of([&] {
+                              for (ucp_ep_h &ep : eps) {
+                                  ep = sender.connect(receiver.address());
+                                  EXPECT_TRUE(crosses(ep, receiver.worker, 0));
+                              }
+                              for (int i = 0; i < 900; i++) {
+                                  sends.push_back(start_send(eps[i / 300], "", i / 300));
+                              }
+                              while (order.size() < sends.size()) {
+                                  Outcome any;
+
+                                  any.started(ucp_tag_recv_nbx(receiver.worker, nullptr, 0, 0, 0,
+                                                               any.of_tag_receive().get()));
+                                  require(wait(any));
+                                  order.push_back(any.info.sender_tag);
+                              }
+                          }),
+                          "create_dci"),
+              2U);
+    for (ucp_tag_t tag : {0, 1, 2}) {
+        EXPECT_GT(std::count(order.begin(), order.begin() + 450, tag), 100);
+    }
+    for (void *send : sends) {
+        EXPECT_EQ(wait(send), UCS_OK);
+    }
+    sender.close_all();
+}
+
+TEST(Dc, AnInitiatorThatOnePeerHasFailedServesTheNext)
+{
+    ONLY_IN_GUEST();
+    Settings settings = {
+        {"TLS", "dc"}, {"DC_NUM_DCI", "1"}, {"NET_DEVICES", "rxe0"}, {"RC_TIMEOUT", "30ms"}};
+    Peer sender({settings});
+    Peer near({settings});
+    settings["NET_DEVICES"] = "rxe1";
+    Peer far({settings});
+    Failure failure;
+    ucp_ep_h to_near = sender.connect(near.address());
+    ucp_ep_h to_far = sender.connect(far.address(), &failure);
+
+    EXPECT_TRUE(crosses(to_near, near.worker, 8));
+    EXPECT_TRUE(crosses(to_far, far.worker, 8));
+    BadLink link("loss 100%");
+    EXPECT_CONTAINS(verbs_of([&] {
+                        EXPECT_EQ(wait(start_send(to_far, "", 1)), UCS_OK);
+                        EXPECT_TRUE(crosses(to_near, near.worker, 100 * KiB));
+                    }),
+                    "dci_reset");
+    EXPECT_EQ(failure.status, UCS_ERR_ENDPOINT_TIMEOUT);
+    sender.close_all();
+}

@@ -1,0 +1,215 @@
+// The registration cache over a double of a device, which notes what a range held when it was
+// pinned.
+#include "../support.h"
+
+#include <atomic>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <thread>
+
+extern "C" {
+#include <ucs/memory/rcache.h>
+}
+
+namespace {
+
+constexpr size_t SIZE = 64 * KiB;
+
+std::atomic<int> pins;
+std::atomic<int> pinned;
+int pin_limit;
+
+void *pin_double(ucs_rcache_t *, ucs_range_t pages, unsigned)
+{
+    if (pinned == pin_limit) {
+        errno = ENOMEM;
+        return nullptr;
+    }
+    pins++;
+    pinned++;
+    return new int(*reinterpret_cast<int *>(pages.start));
+}
+
+void unpin_double(void *handle)
+{
+    pinned--;
+    delete static_cast<int *>(handle);
+}
+
+char *fill(void *address, int mark, size_t size = SIZE)
+{
+    std::fill_n(static_cast<int *>(address), size / sizeof(mark), mark);
+    return static_cast<char *>(address);
+}
+
+char *map(int mark, void *at = nullptr, size_t size = SIZE)
+{
+    return fill(mmap(at, size, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | (at != nullptr ? MAP_FIXED : 0), -1, 0),
+                mark, size);
+}
+
+} // namespace
+
+class Rcache : public testing::Test {
+protected:
+    void SetUp() override
+    {
+        pins = 0;
+        pin_limit = -1;
+        require(ucs_config_add(&config, ucs_rcache_settings));
+        if (open("y", "1g") != UCS_OK) {
+            GTEST_SKIP() << reason.text;
+        }
+    }
+
+    void TearDown() override
+    {
+        ucs_rcache_purge(&cache);
+        ucs_config_cleanup(&config);
+        EXPECT_EQ(pinned, 0);
+    }
+
+    ucs_status_t open(const char *enable, const char *max_size)
+    {
+        require(ucs_config_set(&config, "RCACHE_ENABLE", enable, "test"));
+        require(ucs_config_set(&config, "RCACHE_MAX_SIZE", max_size, "test"));
+        return ucs_rcache_init(&cache, &config, &reason);
+    }
+
+    // What a device would send from there.
+    int seen_at(const char *address, size_t length = SIZE, unsigned rights = 0)
+    {
+        ucs_rcache_entry_t *entry = ucs_rcache_get(&cache, address, length, rights);
+        int mark = *static_cast<int *>(entry->handle);
+
+        ucs_rcache_put(entry, true);
+        return mark;
+    }
+
+    ucs_config_t config{};
+    ucs_reason_t reason{};
+    ucs_rcache_t cache{pin_double, unpin_double};
+};
+
+TEST_F(Rcache, ARangeIsPinnedOnceForItselfAndItsParts)
+{
+    char *bytes = map(1);
+
+    seen_at(bytes, SIZE, 3);
+    seen_at(bytes + 5000, 100, 1);
+    EXPECT_EQ(pins, 1);
+    seen_at(bytes, SIZE, 4);
+    EXPECT_EQ(pins, 2) << "it lacked a right";
+    munmap(bytes, SIZE);
+}
+
+TEST_F(Rcache, PagesThatHaveGoneAreNeverHandedOut)
+{
+    char *elsewhere = map(0);
+    char *bytes = map(0);
+    int mark = 0;
+
+    for (const std::function<void()> &replace : std::vector<std::function<void()>>{
+             [&] { munmap(bytes, SIZE), map(mark, bytes); }, [&] { map(mark, bytes); },
+             [&] { map(0, bytes + SIZE / 2, SIZE / 2), fill(bytes, mark); },
+             [&] { madvise(bytes, SIZE, MADV_DONTNEED), fill(bytes, mark); },
+             [&] { madvise(bytes, SIZE, MADV_FREE), fill(bytes, mark); },
+             [&] {
+                 map(mark - 1, bytes), seen_at(bytes);
+                 mremap(bytes, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere);
+                 map(mark, bytes);
+             },
+             [&] { mremap(map(mark), SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, bytes); }}) {
+        EXPECT_EQ(seen_at(bytes), mark);
+        mark++;
+        replace();
+    }
+    EXPECT_EQ(seen_at(bytes), mark);
+    EXPECT_EQ(pinned, 1);
+    munmap(bytes, SIZE);
+    munmap(elsewhere, SIZE);
+}
+
+TEST_F(Rcache, SharedMemoryIsNotKept)
+{
+    void *at = nullptr;
+
+    for (int mark : {1, 2}) {
+        int segment = shmget(IPC_PRIVATE, SIZE, 0600);
+
+        at = shmat(segment, at, 0);
+        shmctl(segment, IPC_RMID, nullptr);
+        EXPECT_EQ(seen_at(fill(at, mark)), mark);
+        EXPECT_EQ(pinned, 0);
+        shmdt(at);
+    }
+}
+
+TEST_F(Rcache, AnAddressThatAnotherThreadHasJustUnmappedIsFresh)
+{
+    std::atomic<int> stale{0};
+    std::vector<std::thread> threads;
+
+    threads.reserve(4);
+    for (int thread = 0; thread < 4; thread++) {
+        threads.emplace_back([&, thread] {
+            for (int mark = thread; mark < 2000; mark += 4) {
+                char *bytes = map(mark, nullptr, 4 * KiB);
+
+                stale += seen_at(bytes, 4 * KiB) != mark;
+                munmap(bytes, 4 * KiB);
+            }
+        });
+    }
+    for (std::thread &thread : threads) {
+        thread.join();
+    }
+    EXPECT_EQ(stale, 0);
+}
+
+TEST_F(Rcache, TheOldestIdleEntriesMakeRoom)
+{
+    char *bytes = map(1, nullptr, 8 * SIZE);
+
+    require(open("y", "192k"));
+    ucs_rcache_entry_t *in_use = ucs_rcache_get(&cache, bytes, SIZE, 0);
+    for (int i = 1; i < 8; i++) {
+        seen_at(bytes + i * SIZE);
+    }
+    EXPECT_EQ(pinned, 3);
+    seen_at(bytes);
+    seen_at(bytes + 7 * SIZE);
+    EXPECT_EQ(pins, 8);
+    seen_at(bytes, 8 * SIZE);
+    EXPECT_EQ(pinned, 3) << "one that is too large is not kept";
+    pin_limit = 3;
+    seen_at(bytes + SIZE);
+    EXPECT_EQ(pinned, 2) << "the device's limit empties the cache";
+    ucs_rcache_put(in_use, false);
+    EXPECT_EQ(pinned, 1);
+    munmap(bytes, 8 * SIZE);
+}
+
+TEST_F(Rcache, WithoutUserfaultfdEachUseIsPinned)
+{
+    char *bytes = map(1);
+    int status = -1;
+
+    seen_at(bytes);
+    pid_t child = fork();
+    if (child == 0) {
+        forbid_system_call(SYS_userfaultfd);
+        EXPECT_NE(open("y", "auto"), UCS_OK);
+        EXPECT_CONTAINS(reason.text, "userfaultfd");
+        EXPECT_EQ(open("try", "auto"), UCS_OK);
+        EXPECT_EQ(seen_at(map(2, bytes)), 2);
+        EXPECT_EQ(seen_at(map(3, bytes)), 3);
+        _exit(HasFailure() ? 1 : 0);
+    }
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+    munmap(bytes, SIZE);
+}
