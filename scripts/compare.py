@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
 TAGWIRE = BUILD / "release" / "prefix"
+GUEST = BUILD.parent / "test" / "guest" / "boot"
 SECONDS_PER_RUN = 0.15
 
 
@@ -50,6 +51,12 @@ ROWS = [
     Row("tcp", "tag_bw", 8, 5.0),
     Row("tcp", "tag_bw", 1 << 20, 3.0),
 ]
+RDMA_ROWS = [
+    Row(transport, test, size, 0.95)
+    for transport in ("rc", "ud")
+    for test, sizes in (("tag_lat", (8, 64 << 10, 1 << 20)), ("tag_bw", (8, 64 << 10)))
+    for size in sizes
+]
 
 
 def fetch_openucx() -> Path:
@@ -67,7 +74,8 @@ def measure(prefix: Path, row: Row, cpus: str, iterations: int | None) -> Run:
     command = [str(TAGWIRE / "bin" / "ucx_perftest"), "--local", "-f", "-v", "-c", cpus]
     command += ["-t", row.test, "-s", str(row.size)]
     command += ["-n", str(iterations)] if iterations else []
-    settings = {"UCX_TLS": row.transport, "UCX_NET_DEVICES": "lo"}
+    devices = "rxe0:1,rxe1:1" if row in RDMA_ROWS else "lo"
+    settings = {"UCX_TLS": row.transport, "UCX_NET_DEVICES": devices}
     environment = os.environ | settings | {"LD_LIBRARY_PATH": str(prefix / "lib")}
     result = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
     if result.returncode != 0:
@@ -106,11 +114,16 @@ def main() -> int:
     parser.add_argument("--pairs", type=int, default=11, help="runs of each library for a row")
     parser.add_argument("--cpus", default="0,1", help="the two CPUs to pin to")
     parser.add_argument("--only", default="", help="rows that contain this, such as 'sm tag_bw'")
+    parser.add_argument("--rdma", action="store_true", help="rc and ud, in an emulated guest")
     options = parser.parse_args()
-    rows = [row for row in ROWS if options.only in f"{row} "]
+    rows = [row for row in (RDMA_ROWS if options.rdma else ROWS) if options.only in f"{row} "]
     if not rows or options.pairs < 1:
         parser.error("that leaves nothing to run")
     openucx = (options.openucx or fetch_openucx()).resolve()
+    if options.rdma and "TEST_IN_GUEST" not in os.environ:
+        os.environ.setdefault("GUEST_TIMEOUT", "3600")
+        command = ["env", "TEST_IN_GUEST=y", sys.executable, __file__, *sys.argv[1:]]
+        os.execv(GUEST, [str(GUEST), *command])
 
     print(f"Each run proves that it loaded libucp from {openucx} or {TAGWIRE}.\n")
     print("| Transport | Test | Bytes | OpenUCX us | Tagwire us | Ratio | Range | Target |")

@@ -3,7 +3,7 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/common.sh"
 
-build release
+[[ -v TEST_IN_GUEST ]] || build release
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work" || exit
@@ -15,6 +15,8 @@ mpich_options="-launcher fork -localhost 127.0.0.1"
 openmpi_options="--allow-run-as-root --oversubscribe --bind-to none
     --mca btl self --mca pml ucx --mca osc ucx --mca spml ucx
     --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any"
+# shellcheck disable=SC2034
+one_host="--mca plm isolated --mca oob_tcp_if_include lo"
 declare -A launchers
 
 fail() {

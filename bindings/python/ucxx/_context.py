@@ -16,9 +16,9 @@ from ucxx._mailbox import Mailbox
 from ucxx.exceptions import UCXConfigError
 
 # Where Python's defaults differ from the C library's.
-DEFAULT_OPTIONS = {"RNDV_THRESH": "8192"}
-# Programs for ucxx pass these, which concern GPU memory and RDMA rails; there are none to tune.
-IDLE_OPTIONS = {"MEMTYPE_CACHE", "MAX_RNDV_RAILS", "RNDV_FRAG_MEM_TYPE", "CUDA_COPY_MAX_REG_RATIO"}
+DEFAULT_OPTIONS = {"RNDV_THRESH": "8192", "MAX_RNDV_RAILS": "1"}
+# Programs for ucxx pass these, which concern GPU memory; there is none to tune.
+IDLE_OPTIONS = {"MEMTYPE_CACHE", "RNDV_FRAG_MEM_TYPE", "CUDA_COPY_MAX_REG_RATIO"}
 DEFAULT_MAX_FRAMES = 1 << 20
 DEFAULT_CONNECT_TIMEOUT = 5.0
 

@@ -10,7 +10,7 @@
 
 /* Software devices report a nominal speed, at which no protocol would beat another. */
 #define SLOWEST_MODELLED_LINK 3e9
-#define COPY_BANDWIDTH 6e9
+#define COPY_BANDWIDTH 10e9 /* into our buffers, and out of the peer's */
 #define REGISTRATION_SECONDS 30e-6
 
 static void on_tick(ucs_timer_t *timer)
@@ -180,7 +180,7 @@ static uct_costs_t costs_of(const ib_hub_t *hub, const ib_kind_t *kind)
         (double)ucs_min(ucs_min(hub->rail_count, hub->options->max_rails), kind->max_lanes);
     uct_costs_t costs = {.latency = 1.5e-6,
                          .overhead = 0.15e-6,
-                         .bandwidth = link < COPY_BANDWIDTH ? link : COPY_BANDWIDTH,
+                         .bandwidth = 1 / (1 / link + 1 / COPY_BANDWIDTH),
                          .get_bandwidth = rails * link,
                          .put_bandwidth = rails * link,
                          .max_send = IB_SEGMENT_PAYLOAD,

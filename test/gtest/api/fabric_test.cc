@@ -165,7 +165,7 @@ TEST_P(Rails, ADeadOneIsReportedAndLeftOut)
     receiver = std::make_shared<Peer>(PeerOptions{settings});
     ep = sender->connect(receiver->address());
     std::string log = log_of([&] {
-        EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+        EXPECT_TRUE(crosses(ep, receiver->worker, MiB));
         shell("ip link set rail2 down");
         EXPECT_TRUE(crosses(ep, receiver->worker, MiB));
         EXPECT_TRUE(crosses(ep, receiver->worker, MiB));

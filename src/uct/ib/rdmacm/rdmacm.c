@@ -123,6 +123,19 @@ static party_t *create(uct_iface_t *iface)
     return party;
 }
 
+/* A port that a wildcard address holds gives the same error as an address that is not here. */
+static bool bind_id(struct rdma_cm_id *id, ucs_sockaddr_t address)
+{
+    if (cm.rdma_bind_addr(id, &address.any) == 0) {
+        return true;
+    }
+    if (errno == EADDRNOTAVAIL && ucs_sockaddr_port(&address) != 0) {
+        ucs_sockaddr_set_port(&address, 0);
+        errno = cm.rdma_bind_addr(id, &address.any) == 0 ? EADDRINUSE : EADDRNOTAVAIL;
+    }
+    return false;
+}
+
 /* A loopback address would stand for some device, and so for more than this host. */
 static ucs_status_t create_bound(uct_iface_t *iface, ucs_sockaddr_t address,
                                  unsigned (*ready)(ucs_watch_t *watch, uint32_t events),
@@ -134,7 +147,7 @@ static ucs_status_t create_bound(uct_iface_t *iface, ucs_sockaddr_t address,
     if (party != NULL) {
         party->watch = (ucs_watch_t){party->channel->fd, 0, ready};
         if (cm.rdma_create_id(party->channel, &party->id, NULL, RDMA_PS_UDP) == 0 &&
-            cm.rdma_bind_addr(party->id, &address.any) == 0 &&
+            bind_id(party->id, address) &&
             ucs_watch_set(iface->params.events, &party->watch, EPOLLIN)) {
             *party_p = party;
             return UCS_OK;
