@@ -1,6 +1,6 @@
 /*
  * The verbs double, a library to preload in tests: it aborts on what real cards refuse and
- * Soft-RoCE forgives, and it plays DC on RC queue pairs.
+ * Soft-RoCE forgives, it plays DC on RC queue pairs, and it registers the CUDA double's dma-bufs.
  *
  *   VERBS_DOUBLE_DC=y           offers DC
  *   VERBS_DOUBLE_MAX_MSG=bytes  lowers max_msg_sz; a queue pair takes it on when it enters INIT

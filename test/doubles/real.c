@@ -22,6 +22,7 @@ __attribute__((constructor)) static void find_real_verbs(void)
     real.open_device = next_symbol("ibv_open_device", "IBVERBS_1.1");
     real.query_port = next_symbol("ibv_query_port", "IBVERBS_1.1");
     real.reg_mr_iova2 = next_symbol("ibv_reg_mr_iova2", "IBVERBS_1.8");
+    real.dereg_mr = next_symbol("ibv_dereg_mr", "IBVERBS_1.1");
     real.create_ah = next_symbol("ibv_create_ah", "IBVERBS_1.1");
     real.destroy_ah = next_symbol("ibv_destroy_ah", "IBVERBS_1.1");
     real.create_cq = next_symbol("ibv_create_cq", "IBVERBS_1.1");

@@ -11,6 +11,7 @@ struct real_verbs {
     typeof(ibv_open_device) *open_device;
     typeof(ibv_query_port) *query_port;
     typeof(ibv_reg_mr_iova2) *reg_mr_iova2;
+    typeof(ibv_dereg_mr) *dereg_mr;
     typeof(ibv_create_ah) *create_ah;
     typeof(ibv_destroy_ah) *destroy_ah;
     typeof(ibv_create_cq) *create_cq;
