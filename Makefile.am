@@ -33,7 +33,16 @@ uct_sources = \
 	src/uct/tcp/tcp_receive.c src/uct/tcp/tcp_send.c src/uct/tcp/tcp_wire.h \
 	src/uct/network.c src/uct/network.h src/uct/transports.c src/uct/uct.h \
 	src/uct/ib/ib_settings.c src/uct/ib/ib_settings.h src/uct/ib/ud/ud_window.c \
-	src/uct/ib/ud/ud_window.h
+	src/uct/ib/ud/ud_window.h src/uct/gpu.h src/uct/gpu_settings.c
+
+if HAVE_CUDA
+AM_CPPFLAGS += $(CUDA_CPPFLAGS)
+uct_sources += \
+	src/uct/cuda/cuda_driver.c src/uct/cuda/cuda_driver.h src/uct/cuda/cuda_memory.c \
+	src/uct/cuda/cuda_copy/cuda_copy.c src/uct/cuda/cuda_ipc/cuda_ipc.c
+else
+uct_sources += src/uct/cuda/cuda_absent.c
+endif
 
 if HAVE_VERBS
 uct_sources += \
@@ -44,7 +53,7 @@ uct_sources += \
 	src/uct/ib/ib_verbs.h src/uct/ib/ib_wire.h src/uct/ib/dc/dc.c src/uct/ib/rc/rc.c \
 	src/uct/ib/rc/rc.h src/uct/ib/rc/rc_conn.c src/uct/ib/rc/rc_copy.c \
 	src/uct/ib/rc/rc_lane.c src/uct/ib/rc/rc_message.c src/uct/ib/rdmacm/rdmacm.c \
-	src/uct/ib/ud/ud.c
+	src/uct/ib/ud/ud.c src/uct/ib/ib_gpu.c
 else
 uct_sources += src/uct/ib/ib_absent.c
 endif
@@ -68,7 +77,10 @@ ucp_sources = \
 	src/ucp/tag/tag_receive.c src/ucp/tag/tag_send.c src/ucp/wireup/address.c \
 	src/ucp/wireup/address.h src/ucp/wireup/close.c src/ucp/wireup/connect.c \
 	src/ucp/wireup/listener.c src/ucp/wireup/pairing.c src/ucp/wireup/wireup.h \
-	src/ucp/wireup/witness.c src/ucp/rma/device_atomic.c
+	src/ucp/wireup/witness.c src/ucp/rma/device_atomic.c src/ucp/rma/export.c \
+	src/ucp/rma/gpu_transfer.c src/ucp/core/memory.c src/ucp/core/memory.h \
+	src/ucp/proto/pipeline.c src/ucp/proto/pipeline.h src/ucp/proto/pipeline_receive.c \
+	src/ucp/proto/pipeline_send.c
 
 # All three layers with every symbol visible, for ucx_info and for the tests of internals.
 noinst_LTLIBRARIES = libtagwire.la

@@ -2,6 +2,7 @@
 #include <uct/uct.h>
 
 #include <string.h>
+#include <uct/gpu.h>
 #include <uct/ib/ib_settings.h>
 #include <uct/network.h>
 
@@ -12,9 +13,9 @@ const uct_transport_t *const uct_transports[] = {
     &uct_ud_transport,   &uct_rdmacm_transport, &uct_tcp_transport, NULL};
 
 /* Job scripts name these, so their absence deserves a note and not a warning. */
-static const char *const foreign_names[] = {
-    "srd",      "gga", "cuda", "cuda_copy", "cuda_ipc", "gdr_copy", "rocm", "rocm_copy",
-    "rocm_ipc", "ze",  "ugni", "knem",      "xpmem",    "sockcm",   NULL};
+static const char *const foreign_names[] = {"srd",       "gga",      "gdr_copy", "rocm",
+                                            "rocm_copy", "rocm_ipc", "ze",       "ugni",
+                                            "knem",      "xpmem",    "sockcm",   NULL};
 
 static const ucs_setting_t tls = {
     .name = "TLS",
@@ -24,7 +25,8 @@ static const ucs_setting_t tls = {
         "The transports to use: self (a worker to itself), sm or shm (shared memory on one "
         "host), rc, dc and ud (RDMA; ib is all three), and tcp. Of those that reach a peer, the "
         "earliest here is taken. mm, posix and sysv name shared memory's rings alone, and cma its "
-        "single copy. Transports that are absent here are skipped.",
+        "single copy. cuda_ipc maps GPU memory between processes; cuda_copy works unless ^ rules "
+        "it out; cuda is both. Transports that are absent here are skipped.",
 };
 
 static const ucs_setting_t sockaddr_tls_priority = {
@@ -42,12 +44,7 @@ ucs_setting_group_t uct_settings = {
 
 static bool is_among(const char *name, const char *const *names)
 {
-    for (; names != NULL && *names != NULL; names++) {
-        if (strcasecmp(name, *names) == 0) {
-            return true;
-        }
-    }
-    return false;
+    return ucs_find_keyword(names, name) >= 0;
 }
 
 /* OpenUCX writes \name to rule out an alias, and name:aux for set-up traffic. */
@@ -94,6 +91,14 @@ uct_allowance_t uct_transport_allowance(const uct_transport_t *transport,
     return parts == NAMES_BOTH ? UCT_ALLOWED : UCT_ALLOWED_WITHOUT_COPY;
 }
 
+bool uct_transport_is_ruled_out(const uct_transport_t *transport, const ucs_config_t *config)
+{
+    ucs_items_t items = {.rest = ucs_config_get(config, &tls).text};
+
+    return ucs_items_next(&items) && items.excluded &&
+           uct_transport_allowance(transport, config) == UCT_EXCLUDED;
+}
+
 const char *uct_report_absent_transports(const ucs_config_t *config)
 {
     const char *text = ucs_config_get(config, &tls).text;
@@ -104,6 +109,9 @@ const char *uct_report_absent_transports(const ucs_config_t *config)
 
         for (size_t i = 0; uct_transports[i] != NULL; i++) {
             parts |= parts_named(uct_transports[i], name);
+        }
+        for (size_t i = 0; uct_gpu_transports[i] != NULL; i++) {
+            parts |= parts_named(uct_gpu_transports[i], name);
         }
         if (parts == 0 && !is_among(name, foreign_names)) {
             ucs_warn("UCX_TLS: skipping '%s', which is not the name of a transport", name);

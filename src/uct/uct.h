@@ -152,7 +152,13 @@ typedef struct {
     uint32_t keys[UCT_MAX_DEVICES];
 } uct_pass_t;
 
-enum { UCT_MAY_READ = 1 << 0, UCT_MAY_WRITE = 1 << 1, UCT_MAY_UPDATE = 1 << 2 /* by atomics */ };
+enum {
+    UCT_MAY_READ = 1 << 0,
+    UCT_MAY_WRITE = 1 << 1,
+    UCT_MAY_UPDATE = 1 << 2, /* by atomics */
+    UCT_IS_ON_GPU = 1 << 3,  /* these two: no rights, but they go with them */
+    UCT_IS_LAZY = 1 << 4, /* its pages should be left untouched, if the device can page on demand */
+};
 
 /* A get of one 64-bit word, which also changes it. `local` has two: the operand, and a replacement.
  */
@@ -170,6 +176,7 @@ typedef struct uct_copy {
     uct_pass_t pass; /* for a transport that can `lend` */
     bool is_put;
     bool is_to_region;
+    bool is_on_gpu;      /* `local` is; only a transport that can `lend` may be asked */
     uct_atomic_t atomic; /* only if the peer's domain has them */
     ucs_status_t status; /* from here on: the transport's own */
     unsigned unfinished;
@@ -265,7 +272,7 @@ struct uct_transport {
      * region to any peer. Both add to a zeroed pass what they could register, and give NULL without
      * memory. A loan that the peer may not have finished with must not be kept for another.
      */
-    uct_loan_t *(*lend)(uct_conn_t *conn, void *address, size_t length, bool is_writable,
+    uct_loan_t *(*lend)(uct_conn_t *conn, void *address, size_t length, unsigned rights,
                         uct_pass_t *pass);
     void (*reclaim)(uct_loan_t *loan, bool may_keep);
     uct_grant_t *(*grant)(uct_domain_t *domain, const uct_region_t *region, unsigned rights,
@@ -303,6 +310,9 @@ bool uct_transport_is_named(const uct_transport_t *transport, const char *name);
 /* What UCX_TLS says of a transport. */
 uct_allowance_t uct_transport_allowance(const uct_transport_t *transport,
                                         const ucs_config_t *config);
+
+/* Whether UCX_TLS names it after a ^, and does not merely leave it out. */
+bool uct_transport_is_ruled_out(const uct_transport_t *transport, const ucs_config_t *config);
 
 /* Logs the names in UCX_TLS that select nothing here, and returns the setting's text. */
 const char *uct_report_absent_transports(const ucs_config_t *config);

@@ -112,8 +112,25 @@ static void print_transport(const uct_transport_t *transport, const ucs_config_t
     ucs_events_cleanup(&events);
 }
 
+static void print_gpu_transport(const uct_transport_t *transport, bool is_allowed,
+                                const ucs_config_t *config)
+{
+    ucs_reason_t reason;
+
+    printf("#\n#      Transport: %s\n", transport->name);
+    if (!is_allowed) {
+        puts("#         unused: UCX_TLS leaves it out");
+    }
+    if (uct_gpu_load(uct_gpu_driver_folder(config), &reason) == UCS_OK) {
+        puts("#         Device: cuda");
+    } else {
+        printf("#    unavailable: %s\n", reason.text);
+    }
+}
+
 static bool print_transports(const char *only, const ucs_config_t *config)
 {
+    uct_gpu_options_t gpu = uct_gpu_options_read(config);
     ucs_reason_t names = {""};
     bool found = false;
 
@@ -121,6 +138,14 @@ static bool print_transports(const char *only, const ucs_config_t *config)
         ucs_reason_add(&names, "%s", uct_transports[i]->name);
         if (only == NULL || uct_transport_is_named(uct_transports[i], only)) {
             print_transport(uct_transports[i], config);
+            found = true;
+        }
+    }
+    for (size_t i = 0; uct_gpu_transports[i] != NULL; i++) {
+        ucs_reason_add(&names, "%s", uct_gpu_transports[i]->name);
+        if (only == NULL || uct_transport_is_named(uct_gpu_transports[i], only)) {
+            print_gpu_transport(uct_gpu_transports[i],
+                                i == UCT_GPU_IPC ? gpu.may_share : gpu.may_copy, config);
             found = true;
         }
     }

@@ -177,7 +177,8 @@ static ucs_status_ptr_t receive_data(ucp_stored_t *stored, void *buffer, size_t 
     } else if (stored->is_announced && ucp_param_has(&param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
         status = UCS_ERR_NO_RESOURCE;
     } else {
-        status = ucp_buffer_open(&receive->buffer, buffer, count, &param, UCP_TO_UNPACK);
+        status = ucp_buffer_open(receive->worker, &receive->buffer, buffer, count, &param,
+                                 UCP_TO_UNPACK);
     }
     if (status != UCS_OK) {
         return ucp_request_abort(receive, &param, status);

@@ -31,7 +31,7 @@ static bool send_directly(ucp_ep_h ep, ucp_key_t key, const void *header, const 
     if (key.am.header_length == 0) {
         return ucp_send_directly(ep, UCP_SERVICE_AM, key, buffer, count, param, result);
     }
-    if (!ucp_is_plain(buffer, count, param, &length) ||
+    if (!ucp_is_plain(ep->worker, buffer, count, param, &length) ||
         length + key.am.header_length > sizeof(joined)) {
         return false;
     }
@@ -95,8 +95,12 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
         return ucp_request_refuse(ep->worker, param, status);
     }
     ucp_worker_enter(ep->worker);
-    if ((flags & UCP_AM_SEND_FLAG_RNDV) ||
-        !send_directly(ep, key, header, buffer, count, param, &result)) {
+    if (!ucp_is_host(ep->worker, header, header_length, UCS_MEMORY_TYPE_UNKNOWN)) {
+        result = ucp_request_refuse(
+            ep->worker, param,
+            ucs_refuse(UCS_ERR_INVALID_PARAM, "an active message's header must be in host memory"));
+    } else if ((flags & UCP_AM_SEND_FLAG_RNDV) ||
+               !send_directly(ep, key, header, buffer, count, param, &result)) {
         result = post(ep, key, header, buffer, count, param);
     }
     ucp_worker_leave(ep->worker);

@@ -6,12 +6,13 @@
 #include <ucp/proto/select.h>
 #include <ucp/wireup/wireup.h>
 #include <ucs/memory/rcache.h>
+#include <uct/gpu.h>
 
 static ucs_status_t add_every_setting(ucs_config_t *config)
 {
-    const ucs_setting_t *const *groups[] = {ucs_process_settings, uct_settings,
-                                            ucp_select_settings,  ucp_credit_settings,
-                                            ucp_close_settings,   ucs_rcache_settings};
+    const ucs_setting_t *const *groups[] = {
+        ucs_process_settings, uct_settings,        ucp_select_settings, ucp_credit_settings,
+        ucp_close_settings,   ucs_rcache_settings, uct_gpu_settings};
     ucs_status_t status = UCS_OK;
 
     for (size_t i = 0; status == UCS_OK && i < UCS_ARRAY_LENGTH(groups); i++) {

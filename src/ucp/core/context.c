@@ -82,6 +82,16 @@ static ucs_status_t adopt_config(ucp_context_h context, const ucp_config_t *give
     return status == UCS_OK ? ucs_config_apply_to_log(&context->config) : status;
 }
 
+static ucs_status_t load_named_driver(const ucs_config_t *config)
+{
+    const char *folder = uct_gpu_driver_folder(config);
+    ucs_reason_t reason;
+
+    return *folder == '\0' || uct_gpu_load(folder, &reason) == UCS_OK
+               ? UCS_OK
+               : ucs_refuse(UCS_ERR_NO_DEVICE, "UCX_CUDA_PATH=%s: %s", folder, reason.text);
+}
+
 static ucs_status_t check_params(const ucp_params_t *params)
 {
     if (params == NULL || UCP_PARAM(params, UCP_PARAM_FIELD_FEATURES, features, 0) == 0) {
@@ -123,6 +133,10 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
     ucp_regions_init(&context->regions);
     status = adopt_config(context, config);
     if (status == UCS_OK) {
+        status = load_named_driver(&context->config);
+    }
+    if (status == UCS_OK) {
+        context->gpu = uct_gpu_options_read(&context->config);
         status = open_domains(context);
     }
     if (status != UCS_OK) {
@@ -159,7 +173,11 @@ ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr)
         attr->thread_mode = UCS_THREAD_MODE_MULTI;
     }
     if (attr->field_mask & UCP_ATTR_FIELD_MEMORY_TYPES) {
-        attr->memory_types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
+        attr->memory_types =
+            UCS_BIT(UCS_MEMORY_TYPE_HOST) |
+            (context->gpu.may_copy && uct_gpu_may_be_used()
+                 ? UCS_BIT(UCS_MEMORY_TYPE_CUDA) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED)
+                 : 0);
     }
     if (attr->field_mask & UCP_ATTR_FIELD_NAME) {
         ucp_set_name(attr->name, context->name, NULL);
@@ -170,9 +188,17 @@ ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr)
     return UCS_OK;
 }
 
-/* Open MPI and ucxx parse the resource lines. */
+/* Open MPI and ucxx parse these lines. */
+static void print_resource(FILE *stream, unsigned resource, unsigned domain, const char *transport,
+                           const char *device)
+{
+    fprintf(stream, "#      resource %-2u :  md %-2u dev %-2u flags -- %s/%s\n", resource, domain,
+            resource, transport, device);
+}
+
 void ucp_context_print_info(ucp_context_h context, FILE *stream)
 {
+    const bool moves_gpu_memory[] = {context->gpu.may_copy, context->gpu.may_share};
     unsigned resource = 0;
 
     fprintf(stream, "#\n# UCP context %s (Tagwire %s)\n#\n", context->name,
@@ -180,9 +206,14 @@ void ucp_context_print_info(ucp_context_h context, FILE *stream)
     for (unsigned i = 0; i < context->domain_count; i++) {
         const uct_domain_t *domain = context->domains[i];
 
-        for (size_t j = 0; domain->devices[j] != NULL; j++, resource++) {
-            fprintf(stream, "#      resource %-2u :  md %-2u dev %-2u flags -- %s/%s\n", resource,
-                    i, resource, domain->transport->name, domain->devices[j]);
+        for (size_t j = 0; domain->devices[j] != NULL; j++) {
+            print_resource(stream, resource++, i, domain->transport->name, domain->devices[j]);
+        }
+    }
+    for (unsigned i = 0; i < UCS_ARRAY_LENGTH(moves_gpu_memory); i++) {
+        if (moves_gpu_memory[i] && uct_gpu_may_be_used()) {
+            print_resource(stream, resource++, context->domain_count + i,
+                           uct_gpu_transports[i]->name, "cuda");
         }
     }
     fputs("#\n", stream);

@@ -44,6 +44,18 @@ void ucp_dt_destroy(ucp_datatype_t datatype)
     }
 }
 
+ucs_status_t ucp_buffer_open_piece(ucp_worker_h worker, ucp_buffer_t *buffer, const void *data,
+                                   size_t length, ucs_memory_type_t stated)
+{
+    uct_gpu_t *gpu = NULL;
+    ucs_status_t status =
+        worker != NULL ? ucp_memory_find_gpu(worker, data, length, stated, &gpu) : UCS_OK;
+
+    *buffer = (ucp_buffer_t){(void *)data, status == UCS_OK ? length : 0,
+                             gpu != NULL ? UCP_BUFFER_DEVICE : UCP_BUFFER_HOST, .gpu = gpu};
+    return status;
+}
+
 ucs_status_t ucp_dt_query(ucp_datatype_t datatype, ucp_datatype_attr_t *attr)
 {
     ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE, .datatype = datatype};
@@ -58,32 +70,43 @@ ucs_status_t ucp_dt_query(ucp_datatype_t datatype, ucp_datatype_attr_t *attr)
     if (!is_contiguous && !(attr->field_mask & UCP_DATATYPE_ATTR_FIELD_BUFFER)) {
         return ucs_refuse(UCS_ERR_INVALID_PARAM, "the size of this datatype depends on its buffer");
     }
-    status =
-        ucp_buffer_open(&buffer, is_contiguous ? "" : attr->buffer, count, &param, UCP_TO_PACK);
+    status = ucp_buffer_open_slowly(NULL, &buffer, is_contiguous ? "" : attr->buffer, count, &param,
+                                    UCP_TO_PACK);
     attr->packed_size = buffer.length;
     ucp_buffer_close(&buffer);
     return status;
 }
 
-static ucs_status_t open_iov(ucp_buffer_t *buffer, const ucp_dt_iov_t *iov, size_t count)
+static ucs_status_t open_iov(ucp_worker_h worker, ucp_buffer_t *buffer, const ucp_dt_iov_t *iov,
+                             size_t count, ucs_memory_type_t stated)
 {
+    bool has_device = false;
     size_t length = 0;
 
     if (iov == NULL && count > 0) {
         return ucs_refuse(UCS_ERR_INVALID_PARAM, "the IOV array is NULL");
     }
     for (size_t i = 0; i < count; i++) {
+        ucp_buffer_t entry = {0};
+        ucs_status_t status = UCS_OK;
+
         if (iov[i].length > PTRDIFF_MAX - length || (iov[i].buffer == NULL && iov[i].length > 0)) {
             return ucs_refuse(UCS_ERR_INVALID_PARAM, "IOV entry %zu (%zu bytes at %p) is invalid",
                               i, iov[i].length, iov[i].buffer);
         }
+        if (count == 1) {
+            return ucp_buffer_open_piece(worker, buffer, iov->buffer, iov->length, stated);
+        }
+        if (worker != NULL && !ucp_is_surely_host(worker, stated) &&
+            (status = ucp_buffer_open_piece(worker, &entry, iov[i].buffer, iov[i].length,
+                                            stated)) != UCS_OK) {
+            return status;
+        }
+        has_device |= ucp_buffer_is_on_device(&entry);
         length += iov[i].length;
     }
-    if (count == 1) {
-        ucp_buffer_wrap(buffer, iov->buffer, length);
-    } else {
-        *buffer = (ucp_buffer_t){(void *)iov, length, UCP_DATATYPE_IOV, .iov = {0, 0}};
-    }
+    *buffer = (ucp_buffer_t){(void *)iov, length, UCP_BUFFER_IOV,
+                             .iov = {0, 0, has_device ? worker : NULL}};
     return UCS_OK;
 }
 
@@ -96,26 +119,28 @@ static void open_generic(ucp_buffer_t *buffer, ucp_generic_type_t *type, const v
 
     type->users++;
     *buffer =
-        (ucp_buffer_t){state, type->ops.packed_size(state), UCP_DATATYPE_GENERIC, .generic = type};
+        (ucp_buffer_t){state, type->ops.packed_size(state), UCP_BUFFER_GENERIC, .generic = type};
 }
 
-ucs_status_t ucp_buffer_open_scattered(ucp_buffer_t *buffer, const void *data, size_t count,
-                                       const ucp_request_param_t *param, ucp_direction_t direction)
+/* With no worker, only the length is wanted. */
+ucs_status_t ucp_buffer_open_slowly(ucp_worker_h worker, ucp_buffer_t *buffer, const void *data,
+                                    size_t count, const ucp_request_param_t *param,
+                                    ucp_direction_t direction)
 {
     ucp_datatype_t datatype = ucp_param_datatype(param);
+    size_t length;
 
     ucp_buffer_wrap(buffer, NULL, 0);
-    if (!ucp_param_is_host(param)) {
-        return ucs_refuse(UCS_ERR_UNSUPPORTED,
-                          "memory type %d cannot be moved; only host memory can",
-                          (int)param->memory_type);
-    }
     switch (datatype & UCP_DATATYPE_CLASS_MASK) {
     case UCP_DATATYPE_CONTIG:
+        if (ucp_is_one_piece(data, count, param, &length)) {
+            return ucp_buffer_open_piece(worker, buffer, data, length,
+                                         ucp_param_memory_type(param));
+        }
         return ucs_refuse(UCS_ERR_INVALID_PARAM, "there cannot be %zu elements of %zu bytes at %p",
                           count, (size_t)(datatype >> UCP_DATATYPE_SHIFT), data);
     case UCP_DATATYPE_IOV:
-        return open_iov(buffer, data, count);
+        return open_iov(worker, buffer, data, count, ucp_param_memory_type(param));
     case UCP_DATATYPE_GENERIC:
         open_generic(buffer, generic_of(datatype), data, count, direction);
         return UCS_OK;
@@ -127,21 +152,36 @@ ucs_status_t ucp_buffer_open_scattered(ucp_buffer_t *buffer, const void *data, s
 
 void ucp_buffer_close(ucp_buffer_t *buffer)
 {
-    if (buffer->kind == UCP_DATATYPE_GENERIC) {
+    if (buffer->kind == UCP_BUFFER_GENERIC) {
         buffer->generic->ops.finish(buffer->data);
         drop_user(buffer->generic);
     }
     ucp_buffer_wrap(buffer, NULL, buffer->length);
 }
 
-static void walk_iov(ucp_buffer_t *buffer, size_t offset, char *bytes, size_t length,
-                     ucp_direction_t direction)
+static ucs_status_t move_piece(uct_gpu_t *gpu, char *own, char *bytes, size_t length,
+                               ucp_direction_t direction)
 {
-    while (length > 0) {
+    char *to = direction == UCP_TO_PACK ? bytes : own;
+    const char *from = direction == UCP_TO_PACK ? own : bytes;
+
+    if (gpu != NULL) {
+        return uct_gpu_copy_now(gpu, to, from, length);
+    }
+    ucs_copy(to, from, length);
+    return UCS_OK;
+}
+
+static ucs_status_t walk_iov(ucp_buffer_t *buffer, size_t offset, char *bytes, size_t length,
+                             ucp_direction_t direction)
+{
+    ucs_status_t status = UCS_OK;
+
+    while (length > 0 && status == UCS_OK) {
         const ucp_dt_iov_t *entry = (const ucp_dt_iov_t *)buffer->data + buffer->iov.index;
         size_t skipped = offset - buffer->iov.start;
+        uct_gpu_t *gpu = NULL;
         size_t part;
-        char *at;
 
         if (skipped >= entry->length) {
             buffer->iov.start += entry->length;
@@ -149,12 +189,27 @@ static void walk_iov(ucp_buffer_t *buffer, size_t offset, char *bytes, size_t le
             continue;
         }
         part = ucs_min(length, entry->length - skipped);
-        at = (char *)entry->buffer + skipped;
-        memcpy(direction == UCP_TO_PACK ? bytes : at, direction == UCP_TO_PACK ? at : bytes, part);
+        if (buffer->iov.worker != NULL) {
+            status = ucp_memory_find_gpu(buffer->iov.worker, entry->buffer, entry->length,
+                                         UCS_MEMORY_TYPE_UNKNOWN, &gpu);
+        }
+        if (status == UCS_OK) {
+            status = move_piece(gpu, (char *)entry->buffer + skipped, bytes, part, direction);
+        }
         offset += part;
         bytes += part;
         length -= part;
     }
+    return status;
+}
+
+static ucs_status_t move(ucp_buffer_t *buffer, size_t offset, char *bytes, size_t length,
+                         ucp_direction_t direction)
+{
+    return buffer->kind == UCP_BUFFER_IOV
+               ? walk_iov(buffer, offset, bytes, length, direction)
+               : move_piece(ucp_buffer_is_on_device(buffer) ? buffer->gpu : NULL,
+                            (char *)buffer->data + offset, bytes, length, direction);
 }
 
 size_t ucp_buffer_pack(ucp_buffer_t *buffer, size_t offset, void *to, size_t room)
@@ -162,23 +217,20 @@ size_t ucp_buffer_pack(ucp_buffer_t *buffer, size_t offset, void *to, size_t roo
     if (room == 0) {
         return 0;
     }
-    if (buffer->kind == UCP_DATATYPE_GENERIC) {
+    if (buffer->kind == UCP_BUFFER_GENERIC) {
         return ucs_min(room, buffer->generic->ops.pack(buffer->data, offset, to, room));
     }
-    if (buffer->kind == UCP_DATATYPE_IOV) {
-        walk_iov(buffer, offset, to, room, UCP_TO_PACK);
-    } else {
-        ucs_copy(to, (const char *)buffer->data + offset, room);
-    }
-    return room;
+    return move(buffer, offset, to, room, UCP_TO_PACK) == UCS_OK ? room : 0;
 }
 
 ucs_status_t ucp_buffer_scatter(ucp_buffer_t *buffer, size_t offset, const void *from,
                                 size_t length)
 {
-    if (buffer->kind == UCP_DATATYPE_GENERIC && length > 0) {
+    if (length == 0) {
+        return UCS_OK;
+    }
+    if (buffer->kind == UCP_BUFFER_GENERIC) {
         return buffer->generic->ops.unpack(buffer->data, offset, from, length);
     }
-    walk_iov(buffer, offset, (char *)from, length, UCP_TO_UNPACK);
-    return UCS_OK;
+    return move(buffer, offset, (char *)from, length, UCP_TO_UNPACK);
 }

@@ -2,30 +2,31 @@
 #ifndef UCP_CORE_DATATYPE_H
 #define UCP_CORE_DATATYPE_H
 
-#include <ucp/api/ucp.h>
-#include <ucs/sys/compiler.h>
+#include <ucp/core/memory.h>
 
 typedef enum { UCP_TO_PACK, UCP_TO_UNPACK } ucp_direction_t;
+
+typedef enum {
+    UCP_BUFFER_HOST,   /* one piece of host memory, which is called contiguous */
+    UCP_BUFFER_DEVICE, /* one piece of GPU memory */
+    UCP_BUFFER_IOV,
+    UCP_BUFFER_GENERIC
+} ucp_buffer_kind_t;
 
 typedef struct {
     void *data; /* the bytes, the ucp_dt_iov_t array, or the generic type's state */
     size_t length;
-    enum ucp_dt_type kind;
+    ucp_buffer_kind_t kind;
     union {
         struct {
             size_t index;
-            size_t start; /* the offset at which entry `index` begins */
+            size_t start;        /* the offset at which entry `index` begins */
+            ucp_worker_h worker; /* if an entry is GPU memory; else NULL */
         } iov;
         struct ucp_generic_type *generic;
+        uct_gpu_t *gpu;
     };
 } ucp_buffer_t;
-
-UCS_INLINE bool ucp_param_is_host(const ucp_request_param_t *param)
-{
-    return !(param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE) ||
-           param->memory_type == UCS_MEMORY_TYPE_HOST ||
-           param->memory_type == UCS_MEMORY_TYPE_UNKNOWN;
-}
 
 UCS_INLINE ucp_datatype_t ucp_param_datatype(const ucp_request_param_t *param)
 {
@@ -33,40 +34,79 @@ UCS_INLINE ucp_datatype_t ucp_param_datatype(const ucp_request_param_t *param)
                                                               : ucp_dt_make_contig(1);
 }
 
-/* True, with their length, if the arguments describe plain bytes in host memory. */
-UCS_INLINE bool ucp_is_plain(const void *data, size_t count, const ucp_request_param_t *param,
-                             size_t *length)
+/* True, with their length, if the arguments describe one piece of memory. */
+UCS_INLINE bool ucp_is_one_piece(const void *data, size_t count, const ucp_request_param_t *param,
+                                 size_t *length)
 {
     ucp_datatype_t datatype = ucp_param_datatype(param);
 
     return (datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_CONTIG &&
            !__builtin_mul_overflow(count, datatype >> UCP_DATATYPE_SHIFT, length) &&
-           *length <= PTRDIFF_MAX && (data != NULL || *length == 0) && ucp_param_is_host(param);
+           *length <= PTRDIFF_MAX && (data != NULL || *length == 0);
+}
+
+/* The same for one piece of host memory. */
+UCS_INLINE bool ucp_is_plain(ucp_worker_h worker, const void *data, size_t count,
+                             const ucp_request_param_t *param, size_t *length)
+{
+    return ucp_is_one_piece(data, count, param, length) &&
+           ucp_is_host(worker, data, *length, ucp_param_memory_type(param));
+}
+
+/* Calls nothing, and so may not know. */
+UCS_INLINE bool ucp_is_surely_plain(ucp_worker_h worker, const void *data, size_t count,
+                                    const ucp_request_param_t *param, size_t *length)
+{
+    return ucp_is_one_piece(data, count, param, length) &&
+           ucp_is_surely_host(worker, ucp_param_memory_type(param));
 }
 
 UCS_INLINE void ucp_buffer_wrap(ucp_buffer_t *buffer, const void *data, size_t length)
 {
     buffer->data = (void *)data;
     buffer->length = length;
-    buffer->kind = UCP_DATATYPE_CONTIG;
+    buffer->kind = UCP_BUFFER_HOST;
 }
 
 UCS_INLINE bool ucp_buffer_is_contiguous(const ucp_buffer_t *buffer)
 {
-    return buffer->kind == UCP_DATATYPE_CONTIG;
+    return buffer->kind == UCP_BUFFER_HOST;
 }
 
-ucs_status_t ucp_buffer_open_scattered(ucp_buffer_t *buffer, const void *data, size_t count,
-                                       const ucp_request_param_t *param, ucp_direction_t direction);
+UCS_INLINE bool ucp_buffer_is_on_device(const ucp_buffer_t *buffer)
+{
+    return buffer->kind == UCP_BUFFER_DEVICE;
+}
+
+UCS_INLINE bool ucp_buffer_is_one_piece(const ucp_buffer_t *buffer)
+{
+    return buffer->kind <= UCP_BUFFER_DEVICE;
+}
+
+/* Whether ucp_buffer_pack gives all that it is asked for. */
+UCS_INLINE bool ucp_buffer_packs_fully(const ucp_buffer_t *buffer)
+{
+    return buffer->kind == UCP_BUFFER_HOST ||
+           (buffer->kind == UCP_BUFFER_IOV && buffer->iov.worker == NULL);
+}
+
+/* One piece, of any memory. A failure is logged, and leaves the buffer empty. */
+ucs_status_t ucp_buffer_open_piece(ucp_worker_h worker, ucp_buffer_t *buffer, const void *data,
+                                   size_t length, ucs_memory_type_t stated);
+
+ucs_status_t ucp_buffer_open_slowly(ucp_worker_h worker, ucp_buffer_t *buffer, const void *data,
+                                    size_t count, const ucp_request_param_t *param,
+                                    ucp_direction_t direction);
 
 /* A failure is logged, and leaves the buffer empty. */
-UCS_INLINE ucs_status_t ucp_buffer_open(ucp_buffer_t *buffer, const void *data, size_t count,
-                                        const ucp_request_param_t *param, ucp_direction_t direction)
+UCS_INLINE ucs_status_t ucp_buffer_open(ucp_worker_h worker, ucp_buffer_t *buffer, const void *data,
+                                        size_t count, const ucp_request_param_t *param,
+                                        ucp_direction_t direction)
 {
     size_t length;
 
-    if (ucs_unlikely(!ucp_is_plain(data, count, param, &length))) {
-        return ucp_buffer_open_scattered(buffer, data, count, param, direction);
+    if (ucs_unlikely(!ucp_is_surely_plain(worker, data, count, param, &length))) {
+        return ucp_buffer_open_slowly(worker, buffer, data, count, param, direction);
     }
     ucp_buffer_wrap(buffer, data, length);
     return UCS_OK;
@@ -75,7 +115,7 @@ UCS_INLINE ucs_status_t ucp_buffer_open(ucp_buffer_t *buffer, const void *data, 
 /* Needed only for a buffer that is not contiguous. */
 void ucp_buffer_close(ucp_buffer_t *buffer);
 
-/* `room` bytes must be left from `offset`. Only a generic type returns fewer. */
+/* `room` bytes must be left from `offset`. A generic type may give fewer; a failed GPU, none. */
 size_t ucp_buffer_pack(ucp_buffer_t *buffer, size_t offset, void *to, size_t room);
 
 ucs_status_t ucp_buffer_scatter(ucp_buffer_t *buffer, size_t offset, const void *from,

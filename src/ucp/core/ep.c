@@ -23,6 +23,7 @@ ucp_ep_h ucp_ep_new(ucp_worker_h worker, const char *peer)
                            &ep->queues[UCP_QUEUE_REPLIES],
                            &ep->queues[UCP_QUEUE_SENDS],
                            &ep->queues[UCP_QUEUE_STREAM],
+                           &ep->queues[UCP_QUEUE_FRAGMENTS],
                            &ep->unreleased,
                            &ep->operations,
                            &ep->services,
@@ -88,6 +89,10 @@ static void print_path(ucp_ep_h ep, FILE *stream)
 
     fprintf(stream, "# to %s over %s/%s\n", ep->peer, conn->transport->name, conn->device);
     ucp_path_print(ucp_ep_path(ep, true), stream);
+    if (ep->worker->gpus.has_driver) {
+        fputs("#   GPU memory:\n", stream);
+        ucp_path_print(&ep->lane->device_path, stream);
+    }
     if (ep->passed_over != NULL) {
         fprintf(stream, "#   passed over: %s\n", ep->passed_over);
     }

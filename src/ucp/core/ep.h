@@ -35,6 +35,7 @@ typedef enum {
     UCP_QUEUE_REPLIES,
     UCP_QUEUE_SENDS,
     UCP_QUEUE_STREAM,
+    UCP_QUEUE_FRAGMENTS,
     UCP_QUEUES
 } ucp_queue_t;
 
@@ -82,6 +83,15 @@ struct ucp_ep {
         ucs_status_t result; /* of the peer's writes here, for its next flush */
         ucs_list_t link;
     } rma;
+
+    struct {
+        unsigned copies;   /* that a GPU is making */
+        unsigned sent;     /* fragments that the peer has not taken yet */
+        unsigned received; /* and that we have not */
+        uint32_t refused;  /* a bit for each uct_sharing_t that could not be mapped here */
+        uint32_t last_route;
+        uct_process_t lender; /* whose memory may be mapped here */
+    } gpu;
 
     ucp_ep_state_t state;
     unsigned flags;
@@ -143,6 +153,14 @@ static inline ucp_ep_h ucp_ep_front(ucp_ep_h ep)
 static inline const ucp_path_t *ucp_ep_path(ucp_ep_h ep, bool is_contiguous)
 {
     return &ep->lane->paths[is_contiguous && ep->conn->no_copy_reason == NULL];
+}
+
+/* Whether the transport's copy may take the buffer. A device that cannot reach a GPU's says so
+ * then. */
+static inline bool ucp_ep_may_copy(ucp_ep_h ep, const ucp_buffer_t *buffer)
+{
+    return ucp_buffer_is_contiguous(buffer) ||
+           (ucp_buffer_is_on_device(buffer) && ep->conn->transport->lend != NULL);
 }
 
 /* Ties the request to the endpoint's life. `list` is its operations or its services. */

@@ -97,6 +97,9 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
             work += iface->transport->progress(iface);
         }
     }
+    if (ucs_unlikely(worker->gpus.copy_count > 0)) {
+        work += uct_gpus_progress(&worker->gpus);
+    }
     if (ucs_unlikely(has_due_work(worker))) {
         work += run_due_work(worker);
     }
@@ -140,7 +143,8 @@ ucs_status_t ucp_worker_wakeup_init(ucp_worker_h worker, const ucp_worker_params
 
 static bool arm_transports(ucp_worker_h worker)
 {
-    bool is_idle = !has_due_work(worker);
+    bool is_idle =
+        !has_due_work(worker) && (worker->gpus.copy_count == 0 || uct_gpus_arm(&worker->gpus));
 
     for (unsigned i = 0; is_idle && i < worker->lane_count; i++) {
         is_idle = worker->lanes[i].iface->transport->arm(worker->lanes[i].iface);

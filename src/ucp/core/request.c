@@ -259,7 +259,8 @@ ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)
         attr->status = ucp_request_check_status(request);
     }
     if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_MEM_TYPE) {
-        attr->mem_type = UCS_MEMORY_TYPE_HOST;
+        attr->mem_type =
+            ucp_buffer_is_on_device(&own->buffer) ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
     }
     return UCS_OK;
 }

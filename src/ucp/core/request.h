@@ -28,12 +28,21 @@ enum {
     UCP_REQUEST_OFFERS_DATA = 1 << 6, /* the peer may answer with CLEAR */
     UCP_REQUEST_TAKES_DATA = 1 << 7,  /* the peer may answer with DATA */
     UCP_REQUEST_OWNS_HEADER = 1 << 8,
-    UCP_REQUEST_HOLDS_FENCE = 1 << 9, /* it counts in its endpoint's rma.unfinished */
-    UCP_REQUEST_ANNOUNCED = 1 << 10,  /* the peer has its envelope */
-    UCP_REQUEST_FETCHES = 1 << 11,    /* its answer brings the old value of a word */
-    UCP_REQUEST_FLUSHES = 1 << 12,    /* its answer confirms earlier writes */
-    UCP_REQUEST_LENDS = 1 << 13,      /* the peer has a pass for its buffer */
+    UCP_REQUEST_HOLDS_FENCE = 1 << 9,      /* it counts in its endpoint's rma.unfinished */
+    UCP_REQUEST_ANNOUNCED = 1 << 10,       /* the peer has its envelope */
+    UCP_REQUEST_FETCHES = 1 << 11,         /* its answer brings the old value of a word */
+    UCP_REQUEST_FLUSHES = 1 << 12,         /* its answer confirms earlier writes */
+    UCP_REQUEST_LENDS = 1 << 13,           /* the peer has a pass for its buffer */
+    UCP_REQUEST_TAKES_FRAGMENTS = 1 << 14, /* the peer may answer with FRAGMENT */
 };
+
+/* Either end of a GPU pipeline. */
+typedef struct {
+    size_t unfinished; /* fragments */
+    size_t longest;    /* fragment that is not shared; SIZE_MAX unless the receiver stages */
+    uint64_t refused;  /* these two: at the sender, from the receiver's request */
+    uct_process_t receiver;
+} ucp_pipeline_t;
 
 typedef struct ucp_request {
     /* In one queue at a time. The key is the tag, or the ucp_key_t of an active message. */
@@ -99,6 +108,7 @@ typedef struct ucp_request {
     uint64_t ticket; /* what the connection's `released` must reach */
     uct_loan_t *loan;
     uct_copy_t copy;
+    ucp_pipeline_t pipeline;
 } ucp_request_t;
 
 UCS_INLINE ucp_request_t *ucp_request_of(void *handle)

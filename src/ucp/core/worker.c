@@ -44,6 +44,7 @@ static ucs_status_t open_lane(ucp_worker_h worker, const uct_transport_t *transp
     if (status == UCS_OK && domain != NULL) {
         ucp_path_init(&lane->paths[false], lane->iface, false);
         ucp_path_init(&lane->paths[true], lane->iface, transport->copy != NULL);
+        ucp_path_init_for_devices(&lane->device_path, lane->iface);
     }
     return status;
 }
@@ -152,6 +153,7 @@ static void release(ucp_worker_h worker)
     for (unsigned i = 0; i < worker->lane_count; i++) {
         worker->lanes[i].iface->transport->close(worker->lanes[i].iface);
     }
+    uct_gpus_cleanup(&worker->gpus);
     ucp_request_pool_cleanup(worker);
     ucp_wireup_cleanup(worker);
     ucs_hash_cleanup(&worker->tags.exact);
@@ -193,6 +195,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     ucp_set_name(worker->name,
                  UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_NAME, name, ucp_process_name().text),
                  worker);
+    uct_gpus_init(&worker->gpus, &context->config, &worker->events);
     status = set_up(worker, params);
     if (status != UCS_OK) {
         release(worker);

@@ -10,15 +10,17 @@
 #include <ucs/datastruct/hash.h>
 #include <ucs/datastruct/id_table.h>
 #include <ucs/sys/lock.h>
+#include <uct/gpu.h>
 
 enum { UCP_MAX_AM_HEADER = 16 * 1024 };
 
 /* One transport of a worker. */
 typedef struct {
     uct_iface_t *iface;
-    bool carries_data;   /* false if UCX_TLS leaves it out, and only listeners use it */
-    ucp_path_t paths[2]; /* without and with the one-sided copy */
-    bool is_shown[2];    /* by UCX_PROTO_INFO */
+    bool carries_data;      /* false if UCX_TLS leaves it out, and only listeners use it */
+    ucp_path_t paths[2];    /* without and with the one-sided copy */
+    ucp_path_t device_path; /* for GPU memory */
+    bool is_shown[2];       /* by UCX_PROTO_INFO */
 } ucp_lane_t;
 
 typedef struct {
@@ -43,6 +45,7 @@ struct ucp_worker {
     ucs_list_t due_callbacks; /* requests that finished inside their own call */
     ucp_tag_queues_t tags;
     ucs_lock_t lock;
+    uct_gpus_t gpus;
 
     struct ucp_am_handler *am_handlers;
     size_t am_handler_count;
@@ -56,6 +59,7 @@ struct ucp_worker {
     ucs_list_t starved_eps;  /* that are owed credit */
     size_t held;             /* unexpected payload */
     size_t budget;
+    unsigned fragments; /* of GPU pipelines, on their way out */
     bool warned_of_budget;
     bool warned_of_truncation;
 

@@ -15,8 +15,8 @@ static ucs_status_t send_whole(ucp_request_t *request)
 {
     uct_conn_t *conn = request->ep->open;
 
-    /* An answer needs an id, and a generic type may pack less than it is asked to. */
-    if (request->send.is_synchronous || request->buffer.kind == UCP_DATATYPE_GENERIC) {
+    /* An answer needs an id; and a body that may be packed short, its length. */
+    if (request->send.is_synchronous || !ucp_buffer_packs_fully(&request->buffer)) {
         return ucp_send_envelope(request, UCP_MSG_EAGER);
     }
     return ucp_step_result(

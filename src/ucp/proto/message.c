@@ -22,8 +22,11 @@ static ucs_status_t send_with_pass(ucp_request_t *request, uct_header_t header)
 ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
 {
     bool is_announcement = id == UCP_MSG_ANNOUNCE;
-    ucp_envelope_t envelope = {
-        {request->entry.key}, request->buffer.length, .service = request->send.service};
+    ucp_envelope_t envelope = {{request->entry.key},
+                               request->buffer.length,
+                               .service = request->send.service,
+                               .is_on_gpu =
+                                   is_announcement && ucp_buffer_is_on_device(&request->buffer)};
     ucs_status_t status;
 
     if ((is_announcement || request->send.is_synchronous) &&
@@ -55,7 +58,9 @@ ucs_status_t ucp_send_message(ucp_request_t *request)
     ucp_ep_h ep = request->ep;
     ucp_service_t service = request->send.service;
     size_t length = request->buffer.length + request->trailer;
-    const ucp_path_t *path = ucp_ep_path(ep, ucp_buffer_is_contiguous(&request->buffer));
+    const ucp_path_t *path = ucp_buffer_is_on_device(&request->buffer)
+                                 ? &ep->lane->device_path
+                                 : ucp_ep_path(ep, ucp_buffer_is_contiguous(&request->buffer));
     const ucp_protocol_t *protocol = request->send.protocol != NULL
                                          ? request->send.protocol
                                          : ucp_table_find(&path->sends, length);

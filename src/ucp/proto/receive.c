@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <ucp/am/am.h>
 #include <ucp/proto/credit.h>
-#include <ucp/proto/rendezvous.h>
+#include <ucp/proto/pipeline.h>
 #include <ucp/rma/rma.h>
 #include <ucp/stream/stream.h>
 #include <ucp/tag/tag.h>
@@ -139,8 +139,7 @@ static void *on_envelope(ucp_ep_h ep, const uct_message_t *message)
     UCP_READ_HEADER(envelope, message);
     if (ep->arriving != NULL || envelope.length > PTRDIFF_MAX ||
         envelope.service > UCP_SERVICE_AM ||
-        (envelope.has_pass &&
-         (message->length != sizeof(pass) || message->at_hand != sizeof(pass)))) {
+        (envelope.has_pass && !ucp_read_payload(&pass, sizeof(pass), message))) {
         ucp_reject_message(ep, "a malformed envelope");
         return NULL;
     }
@@ -148,9 +147,9 @@ static void *on_envelope(ucp_ep_h ep, const uct_message_t *message)
                             envelope.length,
                             (ucp_service_t)envelope.service,
                             message->header.id == UCP_MSG_ANNOUNCE,
-                            {envelope.id, envelope.address, NULL}};
+                            {envelope.id, envelope.address, NULL, envelope.is_on_gpu}};
     if (envelope.has_pass) {
-        notice.source.pass = memcpy(&pass, message->data, sizeof(pass));
+        notice.source.pass = &pass;
         message = &nothing;
     }
     if (notice.service == UCP_SERVICE_TAG) {
@@ -237,6 +236,9 @@ static const struct {
     [UCP_MSG_CLOSE_ACK] = {0, ucp_on_close_ack, NULL},
     [UCP_MSG_GOODBYE] = {0, ucp_on_goodbye, NULL},
     [UCP_MSG_NOP] = {0, on_nop, NULL},
+    [UCP_MSG_PULL] = {sizeof(ucp_pull_t), ucp_on_pull, NULL},
+    [UCP_MSG_FRAGMENT] = {sizeof(ucp_fragment_header_t), ucp_on_fragment, NULL},
+    [UCP_MSG_TAKEN] = {0, ucp_on_taken, NULL},
 };
 
 static UCS_NOINLINE void *dispatch(ucp_ep_h ep, const uct_message_t *message)

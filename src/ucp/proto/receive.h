@@ -8,6 +8,16 @@
 /* Copies first, because the peer may still write there. The length has been checked. */
 #define UCP_READ_HEADER(value, message) memcpy(&(value), (message)->header.data, sizeof(value))
 
+/* False, with nothing read, unless the whole payload is at hand and has this size. */
+static inline bool ucp_read_payload(void *to, size_t size, const uct_message_t *message)
+{
+    if (message->length != size || message->at_hand != size) {
+        return false;
+    }
+    memcpy(to, message->data, size);
+    return true;
+}
+
 void *ucp_on_message(uct_conn_t *conn, const uct_message_t *message);
 void ucp_on_received(uct_conn_t *conn);
 

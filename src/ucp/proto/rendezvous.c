@@ -8,8 +8,11 @@ bool ucp_rendezvous_lend(ucp_request_t *request, size_t length, bool is_writable
 
     if (conn->transport->lend != NULL && !(request->flags & UCP_REQUEST_LENDS)) {
         request->copy.pass = (uct_pass_t){0};
-        request->loan = conn->transport->lend(conn, request->buffer.data, length, is_writable,
-                                              &request->copy.pass);
+        request->loan = conn->transport->lend(
+            conn, request->buffer.data, length,
+            UCT_MAY_READ | (is_writable ? UCT_MAY_WRITE : 0) |
+                (ucp_buffer_is_on_device(&request->buffer) ? UCT_IS_ON_GPU : 0),
+            &request->copy.pass);
         request->flags |= request->loan != NULL ? UCP_REQUEST_LENDS : 0;
         conn->loans += request->loan != NULL;
     }
@@ -23,6 +26,18 @@ void ucp_rendezvous_reclaim(ucp_ep_h ep, ucp_request_t *request)
         ep->conn->transport->reclaim(request->loan, ep->open != NULL);
         ep->conn->loans--;
     }
+}
+
+/* The library's own requests are the parts of a pipeline, and so never one themselves. */
+static const ucp_path_t *path_for(const ucp_request_t *receive, const ucp_source_t *source)
+{
+    const ucp_buffer_t *buffer = &receive->buffer;
+
+    if (!(receive->flags & UCP_REQUEST_INTERNAL) && ucp_buffer_is_one_piece(buffer) &&
+        (source->is_on_gpu || ucp_buffer_is_on_device(buffer))) {
+        return &receive->ep->lane->device_path;
+    }
+    return ucp_ep_path(receive->ep, source->address != 0 && ucp_ep_may_copy(receive->ep, buffer));
 }
 
 void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
@@ -39,10 +54,7 @@ void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
         ucp_request_complete(receive, receive->result);
         return;
     }
-    protocol = ucp_table_find(
-        &ucp_ep_path(ep, source->address != 0 && ucp_buffer_is_contiguous(&receive->buffer))
-             ->fetches,
-        receive->total);
+    protocol = ucp_table_find(&path_for(receive, source)->fetches, receive->total);
     ucs_trace("receiving %zu bytes from %s by %s", receive->total, ep->peer, protocol->name);
     receive->peer_id = source->send_id;
     receive->copy.remote = source->address;
@@ -65,6 +77,28 @@ void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address)
                           (uct_bytes_t){&receive->copy.pass, has_pass ? sizeof(uct_pass_t) : 0});
 }
 
+ucp_request_t *ucp_rendezvous_take_answer(ucp_ep_h ep, uint64_t send_id, uint64_t receive_id,
+                                          size_t length)
+{
+    ucp_request_t *send = ucp_find_request(ep, send_id, UCP_REQUEST_OFFERS_DATA);
+
+    if (send == NULL) {
+        return NULL;
+    }
+    if (length > send->buffer.length || send->offset != send->total) {
+        ucp_reject_message(ep, "a request for data that was not announced");
+        return NULL;
+    }
+    ucp_request_expect_no_answer(send);
+    ucs_list_remove(&send->entry.link); /* from `unreleased`, if the answer came first */
+    send->flags &= ~(UCP_REQUEST_UNMATCHED | UCP_REQUEST_OFFERS_DATA);
+    send->peer_id = receive_id;
+    send->offset = 0;
+    send->total = length;
+    send->trailer = 0;
+    return send;
+}
+
 void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message)
 {
     uct_pass_t pass = {0};
@@ -72,23 +106,12 @@ void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message)
     ucp_clear_t clear;
 
     UCP_READ_HEADER(clear, message);
-    ucs_copy(&pass, message->data, ucs_min(message->length, sizeof(pass)));
-    send = ucp_find_request(ep, clear.send_id, UCP_REQUEST_OFFERS_DATA);
+    ucp_read_payload(&pass, sizeof(pass), message);
+    send = ucp_rendezvous_take_answer(ep, clear.send_id, clear.receive_id, clear.length);
     if (send == NULL) {
         return;
     }
-    if (clear.length > send->buffer.length || send->offset != send->total) {
-        ucp_reject_message(ep, "a request for data that was not announced");
-        return;
-    }
-    ucp_request_expect_no_answer(send);
-    ucs_list_remove(&send->entry.link); /* from `unreleased`, if the answer came first */
-    send->flags &= ~(UCP_REQUEST_UNMATCHED | UCP_REQUEST_OFFERS_DATA);
-    send->peer_id = clear.receive_id;
-    send->offset = 0;
-    send->total = clear.length;
-    send->trailer = 0;
-    if (clear.address != 0 && ucp_ep_path(ep, ucp_buffer_is_contiguous(&send->buffer))->can_copy) {
+    if (clear.address != 0 && ucp_ep_path(ep, ucp_ep_may_copy(ep, &send->buffer))->can_copy) {
         ucp_rendezvous_write(send, clear.address, &pass);
     } else {
         ucp_rendezvous_send_data(send);
@@ -103,6 +126,7 @@ void ucp_request_copy(ucp_request_t *request, uct_copy_t copy)
     request->copy = copy;
     request->copy.local = request->buffer.data;
     request->copy.length = request->total;
+    request->copy.is_on_gpu = ucp_buffer_is_on_device(&request->buffer);
     conn->transport->copy(conn, &request->copy);
 }
 

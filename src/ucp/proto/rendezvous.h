@@ -21,6 +21,10 @@ void ucp_rendezvous_reclaim(ucp_ep_h ep, ucp_request_t *request);
 /* Tells the sender to write to `address` or, if that is 0, to send DATA messages. */
 void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address);
 
+/* Readies an announced send to deliver this much. NULL if the peer has no right to ask. */
+ucp_request_t *ucp_rendezvous_take_answer(ucp_ep_h ep, uint64_t send_id, uint64_t receive_id,
+                                          size_t length);
+
 /* The sender's answers to that. */
 void ucp_rendezvous_send_data(ucp_request_t *send);
 void ucp_rendezvous_write(ucp_request_t *send, uint64_t address, const uct_pass_t *pass);

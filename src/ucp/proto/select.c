@@ -7,44 +7,22 @@
 #define FIXED_RNDV_THRESH (64 * UCS_KIB)
 #define EARLY_COPY_BANDWIDTH 5e9 /* into fresh memory, and out again */
 #define EARLY_SHARE 0.5
+#define DEVICE_COPY_TIME 10e-6 /* of a short copy that is waited for */
 
 /* Simplest first. */
-static const ucp_protocol_t *const protocols[] = {&ucp_eager_inline, &ucp_eager_streamed,
+static const ucp_protocol_t *const protocols[] = {&ucp_eager_inline,      &ucp_eager_streamed,
                                                   &ucp_rendezvous_stream, &ucp_rendezvous_get,
-                                                  &ucp_rendezvous_put};
+                                                  &ucp_rendezvous_put,    &ucp_rendezvous_pipeline};
 
 enum { INTRA, INTER };
 
 static bool parse_threshold_pair(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
 {
     static const char *const scopes[] = {[INTRA] = "intra", [INTER] = "inter", NULL};
-    static const ucs_syntax_t scope_syntax = {.keywords = scopes};
-    ucs_items_t items = {.rest = text};
-    size_t sizes[] = {UCS_SIZE_AUTO, UCS_SIZE_AUTO, UCS_SIZE_AUTO};
-    enum { BOTH = INTER + 1 };
-    unsigned seen = 0;
 
     (void)syntax;
-    while (ucs_items_next(&items)) {
-        char *colon = strchr(items.item, ':');
-        ucs_value_t scope = {.keyword = BOTH};
-        ucs_value_t size;
-
-        if (colon != NULL) {
-            *colon = '\0';
-        }
-        if ((colon != NULL && !ucs_parse_keyword(&scope_syntax, ucs_trim(items.item), &scope)) ||
-            !ucs_parse_size(&ucs_syntax_threshold, colon ? ucs_trim(colon + 1) : items.item,
-                            &size) ||
-            (seen & UCS_BIT(scope.keyword))) {
-            return false;
-        }
-        seen |= UCS_BIT(scope.keyword);
-        sizes[scope.keyword] = size.size;
-    }
-    value->pair[INTRA] = sizes[(seen & UCS_BIT(INTRA)) ? INTRA : BOTH];
-    value->pair[INTER] = sizes[(seen & UCS_BIT(INTER)) ? INTER : BOTH];
-    return seen != 0 && !items.excluded && !items.too_long;
+    value->pair[INTRA] = value->pair[INTER] = UCS_SIZE_AUTO;
+    return ucs_parse_size_pair(&ucs_syntax_threshold, scopes, text, value);
 }
 
 static const ucs_setting_t proto_enable = {
@@ -130,6 +108,7 @@ double ucp_path_transfer_time(const ucp_path_t *path, size_t length, size_t piec
     double further_pieces = length > piece ? (double)(length - piece) / (double)piece : 0;
 
     return costs->latency + further_pieces * costs->overhead +
+           (2 + further_pieces) * path->device_copy_time +
            ((double)length + tail) / costs->bandwidth;
 }
 
@@ -215,16 +194,42 @@ static size_t unless_auto(size_t setting, size_t automatic)
     return setting != UCS_SIZE_AUTO ? setting : automatic;
 }
 
-void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy)
+/* `direct` stands for any scheme but messages, where only one such can work. */
+static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_protocol_t *direct)
 {
     const ucs_config_t *config = iface->params.config;
-    size_t zcopy = ucs_config_get(config, &zcopy_thresh).size;
     rules_t rules = {
         path, ucs_config_get(config, &rndv_thresh).pair[iface->transport->is_local ? INTRA : INTER],
         schemes[ucs_config_get(config, &rndv_scheme).keyword]};
 
-    *path = (ucp_path_t){iface->costs, can_copy, SIZE_MAX, SIZE_MAX, .get_copy_from = SIZE_MAX};
-    path->costs.max_send = ucs_min(path->costs.max_send, ucs_config_get(config, &seg_size).size);
+    if (!ucs_config_get(config, &proto_enable).enabled) {
+        rules.rendezvous_from = unless_auto(rules.rendezvous_from, FIXED_RNDV_THRESH);
+        rules.scheme = rules.scheme != NULL ? rules.scheme : &ucp_rendezvous_get;
+    }
+    if (direct != NULL && rules.scheme != NULL && rules.scheme != &ucp_rendezvous_stream) {
+        rules.scheme = direct;
+    }
+    fill_table(&path->sends, &rules);
+    rules.rendezvous_from = 0;
+    fill_table(&path->fetches, &rules);
+}
+
+static ucp_path_t path_of_messages(const uct_iface_t *iface)
+{
+    ucp_path_t path = {iface->costs, .zcopy_from = SIZE_MAX, .put_copy_from = SIZE_MAX,
+                       .get_copy_from = SIZE_MAX};
+
+    path.costs.max_send =
+        ucs_min(path.costs.max_send, ucs_config_get(iface->params.config, &seg_size).size);
+    return path;
+}
+
+void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy)
+{
+    size_t zcopy = ucs_config_get(iface->params.config, &zcopy_thresh).size;
+
+    *path = path_of_messages(iface);
+    path->can_copy = can_copy;
     if (iface->transport->send_zcopy != NULL) {
         path->zcopy_from = ucs_max(1, unless_auto(zcopy, iface->costs.zcopy_from));
     }
@@ -232,16 +237,15 @@ void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy)
         path->put_copy_from = unless_auto(zcopy, copy_break_even(&iface->costs));
         path->get_copy_from = unless_auto(zcopy, 0); /* as a message it would wait for the target */
     }
-    if (!ucs_config_get(config, &proto_enable).enabled) {
-        rules.rendezvous_from = unless_auto(rules.rendezvous_from, FIXED_RNDV_THRESH);
-        rules.scheme = rules.scheme != NULL ? rules.scheme : &ucp_rendezvous_get;
-    }
-    if (!can_copy) {
-        rules.scheme = &ucp_rendezvous_stream;
-    }
-    fill_table(&path->sends, &rules);
-    rules.rendezvous_from = 0;
-    fill_table(&path->fetches, &rules);
+    fill_tables(path, iface, can_copy ? NULL : &ucp_rendezvous_stream);
+}
+
+void ucp_path_init_for_devices(ucp_path_t *path, const uct_iface_t *iface)
+{
+    *path = path_of_messages(iface);
+    path->device_copy_time = DEVICE_COPY_TIME;
+    path->costs.pipeline_piece = 0; /* each piece costs a copy */
+    fill_tables(path, iface, &ucp_rendezvous_pipeline);
 }
 
 void ucp_path_print(const ucp_path_t *path, FILE *stream)

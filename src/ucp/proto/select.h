@@ -17,7 +17,7 @@ typedef struct {
 } ucp_protocol_t;
 
 extern const ucp_protocol_t ucp_eager_inline, ucp_eager_streamed, ucp_rendezvous_stream,
-    ucp_rendezvous_get, ucp_rendezvous_put;
+    ucp_rendezvous_get, ucp_rendezvous_put, ucp_rendezvous_pipeline;
 
 enum { UCP_MAX_RANGES = 8 };
 
@@ -33,8 +33,9 @@ typedef struct {
 typedef struct ucp_path {
     uct_costs_t costs;
     bool can_copy;
-    size_t zcopy_from;    /* SIZE_MAX if the transport cannot borrow */
-    size_t put_copy_from; /* the lengths from which one-sided access uses the copy */
+    double device_copy_time; /* of each piece, at each end; 0 for host memory */
+    size_t zcopy_from;       /* SIZE_MAX if the transport cannot borrow */
+    size_t put_copy_from;    /* the lengths from which one-sided access uses the copy */
     size_t get_copy_from;
     ucp_table_t sends;
     ucp_table_t fetches; /* for a rendezvous, whatever made the sender choose one */
@@ -43,6 +44,7 @@ typedef struct ucp_path {
 extern ucs_setting_group_t ucp_select_settings;
 
 void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy);
+void ucp_path_init_for_devices(ucp_path_t *path, const uct_iface_t *iface);
 void ucp_path_print(const ucp_path_t *path, FILE *stream);
 bool ucp_paths_are_shown(const ucs_config_t *config);
 

@@ -215,7 +215,8 @@ ucs_status_t ucp_send_piece(ucp_request_t *request, uct_header_t header)
 {
     ucp_ep_h ep = request->ep;
     const uct_transport_t *transport = ep->open->transport;
-    const ucp_path_t *path = &ep->lane->paths[false];
+    const ucp_path_t *path = ucp_buffer_is_on_device(&request->buffer) ? &ep->lane->device_path
+                                                                       : &ep->lane->paths[false];
     size_t start = request->offset;
     size_t data_length = request->total - request->trailer;
     size_t adjacent =
@@ -236,8 +237,11 @@ ucs_status_t ucp_send_piece(ucp_request_t *request, uct_header_t header)
         return status;
     }
     if (ucs_unlikely(request->offset == start && length > 0)) {
-        ucp_ep_fail(ep, UCS_ERR_INVALID_PARAM,
-                    "a generic datatype's pack gave no bytes before its packed size was reached");
+        ucp_ep_fail(
+            ep, UCS_ERR_INVALID_PARAM,
+            request->buffer.kind == UCP_BUFFER_GENERIC
+                ? "a generic datatype's pack gave no bytes before its packed size was reached"
+                : "the GPU memory of a message could not be read");
     }
     return request->offset == request->total ? UCS_OK : UCS_INPROGRESS;
 }
@@ -272,7 +276,7 @@ ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, uint64_t feature, const char *call,
     if (request == NULL) {
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
-    status = ucp_buffer_open(&request->buffer, data, count, param, direction);
+    status = ucp_buffer_open(ep->worker, &request->buffer, data, count, param, direction);
     if (status != UCS_OK) {
         return ucp_request_abort(request, param, status);
     }

@@ -107,7 +107,7 @@ UCS_INLINE bool ucp_send_directly(ucp_ep_h ep, ucp_service_t service, ucp_key_t 
 {
     size_t length;
 
-    return ucp_is_plain(data, count, param, &length) &&
+    return ucp_is_plain(ep->worker, data, count, param, &length) &&
            ucp_send_bytes_directly(ep, service, key, data, length, param, result);
 }
 

@@ -9,6 +9,7 @@ typedef struct {
     uint64_t send_id;
     uint64_t address;
     uct_pass_t *pass; /* NULL if it has none */
+    bool is_on_gpu;
 } ucp_source_t;
 
 /* A received envelope. */

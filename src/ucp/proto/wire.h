@@ -34,6 +34,9 @@ typedef enum {
     UCP_MSG_CLOSE_ACK, /* both have, and this end has answered all that came before */
     UCP_MSG_GOODBYE,   /* this end is going away */
     UCP_MSG_NOP,
+    UCP_MSG_PULL,     /* ucp_pull_t; a uct_process_t, to ask for shares: send it in fragments */
+    UCP_MSG_FRAGMENT, /* ucp_fragment_header_t; a share, or else a pass */
+    UCP_MSG_TAKEN,    /* a fragment has reached its buffer, so another may come */
     UCP_MSG_COUNT
 } ucp_message_id_t;
 
@@ -53,7 +56,8 @@ typedef struct {
     uint64_t id;      /* of a send that waits for DONE or CLEAR; else UCS_NO_ID */
     uint64_t address; /* of announced data that a copy may read; else 0 */
     uint32_t service;
-    uint32_t has_pass;
+    uint16_t has_pass;
+    uint16_t is_on_gpu;
 } ucp_envelope_t;
 
 typedef struct {
@@ -62,6 +66,23 @@ typedef struct {
     uint64_t length;
     uint64_t address; /* where a copy may write; 0 asks for DATA messages */
 } ucp_clear_t;
+
+typedef struct {
+    uint64_t send_id;
+    uint64_t receive_id;
+    uint64_t length;
+    uint64_t longest; /* fragment that is not shared */
+    uint64_t refused; /* a bit for each uct_sharing_t that the receiver cannot map */
+} ucp_pull_t;
+
+/* It is answered as an announcement is; the whole, by DONE from the sender after the last. */
+typedef struct {
+    uint64_t receive_id;
+    uint64_t offset;
+    uint64_t length;
+    uint64_t id;
+    uint64_t address;
+} ucp_fragment_header_t;
 
 typedef struct {
     uint64_t id;

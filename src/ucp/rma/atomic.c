@@ -87,6 +87,10 @@ ucs_status_t ucp_atomic_check(ucp_rkey_h rkey, const ucp_atomic_t *atomic, unsig
                           "the word at 0x%" PRIx64 " is not aligned to %u bytes",
                           atomic->access.address, atomic->access.width);
     }
+    if (rkey != NULL && rkey->is_on_gpu) {
+        return ucs_refuse(UCS_ERR_UNSUPPORTED,
+                          "atomics and signals on GPU memory are not supported");
+    }
     if (rkey != NULL && rkey->has_device_atomics && atomic->access.width != sizeof(uint64_t)) {
         return ucs_refuse(UCS_ERR_UNSUPPORTED,
                           "a 32-bit atomic needs UCP_FEATURE_AMO32 at its target too");
@@ -117,13 +121,18 @@ static ucs_status_t describe(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *op
 {
     size_t width = 0;
 
-    if (count != 1 || !ucp_is_plain(operand, count, param, &width) ||
+    if (count != 1 || !ucp_is_one_piece(operand, count, param, &width) ||
         (width != sizeof(uint32_t) && width != sizeof(uint64_t)) ||
         (unsigned)opcode >= UCP_ATOMIC_OP_LAST ||
         (opcode == UCP_ATOMIC_OP_CSWAP && reply == NULL)) {
         return ucs_refuse(UCS_ERR_INVALID_PARAM,
                           "an atomic needs a known operation, one contiguous element of 4 or 8 "
                           "bytes and, to compare and swap, a reply buffer");
+    }
+    if (!ucp_is_host(ep->worker, operand, width, ucp_param_memory_type(param)) ||
+        (reply != NULL && !ucp_is_host(ep->worker, reply, width, ucp_param_memory_type(param)))) {
+        return ucs_refuse(UCS_ERR_UNSUPPORTED,
+                          "an atomic's operand and reply must be in host memory");
     }
     atomic->access.op = (uint8_t)opcode;
     atomic->access.width = (uint8_t)width;
@@ -174,21 +183,23 @@ ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const vo
 {
     void *reply = ucp_param_has(param, UCP_OP_ATTR_FIELD_REPLY_BUFFER) ? param->reply_buffer : NULL;
     ucp_atomic_t atomic = {.access.address = remote_addr, .id = UCS_NO_ID};
-    ucs_status_t status = describe(ep, opcode, buffer, count, reply, param, &atomic);
     ucs_status_ptr_t result;
+    ucs_status_t status;
 
+    ucp_worker_enter(ep->worker);
+    status = describe(ep, opcode, buffer, count, reply, param, &atomic);
     if (status == UCS_OK) {
         status = ucp_atomic_check(rkey, &atomic,
                                   UCP_MEM_MAP_PROT_REMOTE_WRITE |
                                       (reply != NULL ? UCP_MEM_MAP_PROT_REMOTE_READ : 0));
     }
-    if (status != UCS_OK) {
-        return ucp_request_refuse(ep->worker, param, status);
+    if (status == UCS_OK) {
+        atomic.access.slot = rkey->slot;
+        atomic.access.secret = rkey->secret;
+        result = post(ep, rkey, &atomic, reply, param);
+    } else {
+        result = ucp_request_refuse(ep->worker, param, status);
     }
-    atomic.access.slot = rkey->slot;
-    atomic.access.secret = rkey->secret;
-    ucp_worker_enter(ep->worker);
-    result = post(ep, rkey, &atomic, reply, param);
     ucp_worker_leave(ep->worker);
     return result;
 }

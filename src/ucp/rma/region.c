@@ -5,12 +5,10 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <ucp/core/context.h>
+#include <ucp/core/memory.h>
 #include <ucs/sys/shm.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
-
-#define EVERY_RIGHT (UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE)
 
 void ucp_regions_init(ucp_regions_t *regions)
 {
@@ -117,46 +115,101 @@ static ucs_status_t allocate(uct_region_t *region, void *at, ucs_reason_t *reaso
     return UCS_OK;
 }
 
-static ucs_status_t describe(const ucp_mem_map_params_t *params, uct_region_t *region,
+static ucs_status_t allocate_on_gpu(struct ucp_mem *wanted, ucs_memory_type_t type,
+                                    ucs_reason_t *reason)
+{
+    ucs_status_t status =
+        uct_gpu_has_driver()
+            ? uct_gpu_allocate(type, wanted->region.length, &wanted->region.address, reason)
+            : ucs_fail(reason, UCS_ERR_NO_DEVICE, "the program has not loaded the CUDA driver");
+
+    wanted->is_gpu_allocation = status == UCS_OK;
+    return status;
+}
+
+static ucs_status_t describe(const ucp_mem_map_params_t *params, struct ucp_mem *wanted,
                              ucs_reason_t *reason)
 {
     unsigned flags = UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_FLAGS, flags, 0);
-    ucs_memory_type_t type =
-        UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, memory_type, UCS_MEMORY_TYPE_HOST);
+    ucs_memory_type_t type = UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, memory_type,
+                                       UCS_MEMORY_TYPE_UNKNOWN);
     void *address = UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_ADDRESS, address, NULL);
+    bool is_for_gpu = type == UCS_MEMORY_TYPE_CUDA || type == UCS_MEMORY_TYPE_CUDA_MANAGED;
     bool is_fixed = flags & UCP_MEM_MAP_FIXED;
+    uct_region_t *region = &wanted->region;
+    ucs_status_t status = UCS_OK;
 
-    if ((params->field_mask & UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER) ||
-        (type != UCS_MEMORY_TYPE_HOST && type != UCS_MEMORY_TYPE_UNKNOWN)) {
-        return ucs_fail(reason, UCS_ERR_UNSUPPORTED,
-                        "only this process's host memory is supported");
+    if (params->field_mask & UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER) {
+        return ucs_fail(reason, UCS_ERR_UNSUPPORTED, "only this process's memory is supported");
     }
     if (!(params->field_mask & UCP_MEM_MAP_PARAM_FIELD_LENGTH) || params->length > PTRDIFF_MAX) {
         return ucs_fail(reason, UCS_ERR_INVALID_PARAM, "the length is missing or impossible");
     }
-    if (is_fixed && (!(flags & UCP_MEM_MAP_ALLOCATE) || address == NULL ||
+    if (is_fixed && (!(flags & UCP_MEM_MAP_ALLOCATE) || address == NULL || is_for_gpu ||
                      (uintptr_t)address % ucs_page_size() != 0)) {
-        return ucs_fail(reason, UCS_ERR_INVALID_PARAM,
-                        "UCP_MEM_MAP_FIXED needs UCP_MEM_MAP_ALLOCATE and a page boundary");
+        return ucs_fail(
+            reason, UCS_ERR_INVALID_PARAM,
+            "UCP_MEM_MAP_FIXED needs UCP_MEM_MAP_ALLOCATE, host memory and a page boundary");
     }
     region->address = address;
     region->length = params->length;
+    wanted->is_lazy = flags & UCP_MEM_MAP_NONBLOCK;
     if (region->length > 0 && (flags & UCP_MEM_MAP_ALLOCATE)) {
-        return allocate(region, is_fixed ? address : NULL, reason);
-    }
-    if (region->length > 0 && address == NULL) {
+        status = is_for_gpu ? allocate_on_gpu(wanted, type, reason)
+                            : allocate(region, is_fixed ? address : NULL, reason);
+    } else if (region->length > 0 && address == NULL) {
         return ucs_fail(reason, UCS_ERR_INVALID_PARAM,
                         "it needs an address, or UCP_MEM_MAP_ALLOCATE");
     }
-    return UCS_OK;
+    return status != UCS_OK ? status
+                            : ucp_memory_query(wanted->context, NULL, region->address,
+                                               region->length, type, &wanted->memory, reason);
+}
+
+static void free_memory(ucp_mem_h memh)
+{
+    if (memh->is_gpu_allocation) {
+        uct_gpu_free(memh->region.address);
+    }
+    free_allocation(&memh->region);
+}
+
+static void remember(ucp_regions_t *regions, ucp_mem_h memh)
+{
+    pthread_mutex_lock(&regions->mutex);
+    regions->recalled[regions->recalled_count++ % UCP_RECALLED_REGIONS] = memh;
+    pthread_mutex_unlock(&regions->mutex);
+}
+
+bool ucp_regions_recall(ucp_regions_t *regions, const void *address, size_t length,
+                        uct_memory_t *memory)
+{
+    bool is_found = false;
+
+    if (regions->recalled_count == 0) {
+        return false;
+    }
+    pthread_mutex_lock(&regions->mutex);
+    for (size_t i = 0; i < UCP_RECALLED_REGIONS && !is_found; i++) {
+        ucp_mem_h memh = regions->recalled[i];
+
+        is_found =
+            memh != NULL && ucp_range_contains((uintptr_t)memh->region.address, memh->region.length,
+                                               (uintptr_t)address, length);
+        if (is_found) {
+            *memory = memh->memory;
+        }
+    }
+    pthread_mutex_unlock(&regions->mutex);
+    return is_found;
 }
 
 ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *params,
                          ucp_mem_h *memh_p)
 {
-    uct_region_t region = {.fd = -1};
+    struct ucp_mem wanted = {.region.fd = -1, .context = context};
     ucs_reason_t reason;
-    ucs_status_t status = describe(params, &region, &reason);
+    ucs_status_t status = describe(params, &wanted, &reason);
     ucp_mem_h memh = status == UCS_OK ? take_slot(&context->regions) : NULL;
 
     if (status == UCS_OK && memh == NULL) {
@@ -164,62 +217,27 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
                           UCP_REGIONS_PER_PAGE * UCP_REGION_PAGES);
     }
     if (status != UCS_OK) {
-        free_allocation(&region);
+        free_memory(&wanted);
         return ucs_refuse(status, "cannot map memory: %s", reason.text);
     }
     memh->context = context;
-    memh->rights = UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_PROT, prot, EVERY_RIGHT) & EVERY_RIGHT;
-    memh->region = region;
-    memh->is_granted = false;
-    memh->has_device_atomics = false;
-    memh->grant = NULL;
-    memh->pass = (uct_pass_t){0};
-    if (region.stamp == NULL) {
+    memh->rights =
+        UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_PROT, prot, UCP_EVERY_RIGHT) & UCP_EVERY_RIGHT;
+    memh->region = wanted.region;
+    memh->memory = wanted.memory;
+    memh->is_gpu_allocation = wanted.is_gpu_allocation;
+    memh->is_lazy = wanted.is_lazy;
+    memh->is_exported = false;
+    if (memh->region.stamp == NULL) {
         memh->region.stamp = &memh->secret;
     }
     memh->secret = ucs_random();
     *(_Atomic uint64_t *)memh->region.stamp = memh->secret;
+    if (context->gpu.trusts_regions) {
+        remember(&context->regions, memh);
+    }
     *memh_p = memh;
     return UCS_OK;
-}
-
-/* Devices have no 32-bit atomics, and theirs are not atomic against a CPU's. */
-static bool can_leave_atomics_to_devices(ucp_mem_h memh)
-{
-    ucp_context_h context = memh->context;
-    bool can = memh->rights == EVERY_RIGHT &&
-               (context->features & (UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64)) == UCP_FEATURE_AMO64;
-
-    for (unsigned i = 0; i < context->domain_count; i++) {
-        can &= context->domains[i]->has_atomics;
-    }
-    return can;
-}
-
-static void grant(ucp_mem_h memh, uct_domain_t *domain)
-{
-    bool has_atomics = can_leave_atomics_to_devices(memh);
-    unsigned rights = (memh->rights & UCP_MEM_MAP_PROT_REMOTE_READ ? UCT_MAY_READ : 0) |
-                      (memh->rights & UCP_MEM_MAP_PROT_REMOTE_WRITE ? UCT_MAY_WRITE : 0) |
-                      (has_atomics ? UCT_MAY_UPDATE : 0);
-
-    memh->is_granted = true;
-    memh->granter = domain->transport;
-    memh->grant = domain->transport->grant(domain, &memh->region, rights, &memh->pass);
-    memh->has_device_atomics = has_atomics && memh->pass.devices != 0;
-}
-
-void ucp_region_grant(ucp_mem_h memh)
-{
-    ucp_context_h context = memh->context;
-
-    pthread_mutex_lock(&context->regions.mutex);
-    for (unsigned i = 0; i < context->domain_count && !memh->is_granted; i++) {
-        if (context->domains[i]->transport->grant != NULL && memh->region.length > 0) {
-            grant(memh, context->domains[i]);
-        }
-    }
-    pthread_mutex_unlock(&context->regions.mutex);
 }
 
 ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
@@ -237,11 +255,12 @@ ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
     while (memh->users > 0) {
         sched_yield();
     }
-    if (memh->grant != NULL) {
-        memh->granter->revoke(memh->grant);
-    }
-    free_allocation(&memh->region);
+    ucp_region_withdraw(memh);
+    free_memory(memh);
     pthread_mutex_lock(&regions->mutex);
+    for (size_t i = 0; i < UCP_RECALLED_REGIONS; i++) {
+        regions->recalled[i] = regions->recalled[i] != memh ? regions->recalled[i] : NULL;
+    }
     memh->next_free = regions->first_free;
     regions->first_free = memh;
     pthread_mutex_unlock(&regions->mutex);
@@ -257,7 +276,7 @@ ucs_status_t ucp_mem_query(ucp_mem_h memh, ucp_mem_attr_t *attr)
         attr->length = memh->region.length;
     }
     if (attr->field_mask & UCP_MEM_ATTR_FIELD_MEM_TYPE) {
-        attr->mem_type = UCS_MEMORY_TYPE_HOST;
+        attr->mem_type = memh->memory.type;
     }
     return UCS_OK;
 }

@@ -8,9 +8,11 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <ucp/api/ucp.h>
-#include <uct/uct.h>
+#include <uct/gpu.h>
 
-enum { UCP_REGIONS_PER_PAGE = 256, UCP_REGION_PAGES = 4096 };
+enum { UCP_REGIONS_PER_PAGE = 256, UCP_REGION_PAGES = 4096, UCP_RECALLED_REGIONS = 16 };
+
+#define UCP_EVERY_RIGHT (UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE)
 
 struct ucp_mem {
     _Atomic uint64_t secret; /* 0 while the slot is free */
@@ -18,11 +20,16 @@ struct ucp_mem {
     unsigned rights;
     uint32_t slot;
     uct_region_t region;
-    bool is_granted; /* these five: set when its key is first packed */
+    uct_memory_t memory;
+    bool is_gpu_allocation; /* ours, to free */
+    bool is_lazy;           /* the caller wants no pages touched */
+    bool is_exported;       /* from here to `share`: set when its key is first packed */
     bool has_device_atomics;
     const uct_transport_t *granter;
     uct_grant_t *grant;
     uct_pass_t pass;
+    bool has_share;
+    uct_share_t share;
     ucp_context_h context;
     ucp_mem_h next_free;
 };
@@ -32,14 +39,21 @@ typedef struct {
     pid_t owner;
     ucp_mem_h first_free;
     unsigned page_count;
+    _Atomic unsigned recalled_count; /* ever */
+    ucp_mem_h recalled[UCP_RECALLED_REGIONS];
     _Atomic(ucp_mem_h) pages[UCP_REGION_PAGES];
 } ucp_regions_t;
 
 void ucp_regions_init(ucp_regions_t *regions);
 void ucp_regions_cleanup(ucp_regions_t *regions);
 
-/* Registers the region with the context's RDMA devices, if it has any, once. */
-void ucp_region_grant(ucp_mem_h memh);
+/* Once: registers the region with the context's RDMA devices, and gets a GPU's share of it. */
+void ucp_region_export(ucp_mem_h memh);
+void ucp_region_withdraw(ucp_mem_h memh);
+
+/* What memory that is, if a recent region has it. */
+bool ucp_regions_recall(ucp_regions_t *regions, const void *address, size_t length,
+                        uct_memory_t *memory);
 
 /* NULL if there has never been such a slot. */
 static inline ucp_mem_h ucp_regions_slot(ucp_regions_t *regions, uint32_t slot)

@@ -15,7 +15,8 @@ typedef struct {
     uint32_t checksum; /* of all that follows it */
     uint32_t slot;
     uint16_t rights;
-    uint16_t has_device_atomics;
+    uint8_t has_device_atomics;
+    uint8_t is_on_gpu;
     uint64_t context_id;
     uint64_t secret;
     uint64_t address;
@@ -30,6 +31,7 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params,
                            size_t *buffer_size_p)
 {
     ucp_context_h context = memh->context;
+    bool is_on_gpu = memh->memory.type != UCS_MEMORY_TYPE_HOST;
     size_t size = sizeof(header_t);
     header_t *header;
 
@@ -44,12 +46,16 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params,
         const uct_transport_t *transport = context->domains[i]->transport;
         char key[UCT_MAX_KEY];
 
-        if (transport->key_pack != NULL) {
+        if (transport->key_pack != NULL && !is_on_gpu) {
             size += ucp_section_write((char *)header + size, transport,
                                       (uct_bytes_t){key, transport->key_pack(&memh->region, key)});
         }
     }
-    ucp_region_grant(memh);
+    ucp_region_export(memh);
+    if (memh->has_share) {
+        size += ucp_section_write((char *)header + size, uct_gpu_transports[UCT_GPU_IPC],
+                                  (uct_bytes_t){&memh->share, sizeof(memh->share)});
+    }
     if (memh->pass.devices != 0) {
         size += ucp_section_write((char *)header + size, memh->granter,
                                   (uct_bytes_t){&memh->pass, sizeof(memh->pass)});
@@ -60,6 +66,7 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params,
                          .slot = memh->slot,
                          .rights = (uint16_t)memh->rights,
                          .has_device_atomics = memh->has_device_atomics,
+                         .is_on_gpu = is_on_gpu,
                          .context_id = context->id,
                          .secret = memh->secret,
                          .address = (uintptr_t)memh->region.address,
@@ -126,6 +133,7 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
 {
     ucp_context_h context = ep->worker->context;
     uct_bytes_t sections;
+    uct_bytes_t share;
     header_t header;
     ucp_rkey_h rkey;
     ucp_mem_h own;
@@ -138,15 +146,23 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
     if (rkey == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    *rkey = (struct ucp_rkey){
-        header.address, header.length,           header.rights,
-        header.slot,    .secret = header.secret, .has_device_atomics = header.has_device_atomics};
+    *rkey = (struct ucp_rkey){header.address,
+                              header.length,
+                              header.rights,
+                              header.slot,
+                              .secret = header.secret,
+                              .has_device_atomics = header.has_device_atomics,
+                              .is_on_gpu = header.is_on_gpu};
     sections =
         (uct_bytes_t){(const char *)rkey_buffer + sizeof(header), header.size - sizeof(header)};
     unpack_pass(context, rkey, sections);
+    share = ucp_section_find(sections, uct_gpu_transports[UCT_GPU_IPC]);
+    if (share.length == sizeof(*rkey->share) && (rkey->share = malloc(share.length)) != NULL) {
+        memcpy(rkey->share, share.data, share.length);
+    }
     own =
         header.context_id == context->id ? ucp_regions_slot(&context->regions, header.slot) : NULL;
-    if (own != NULL) {
+    if (own != NULL && !header.is_on_gpu) {
         rkey->mapping = (char *)(uintptr_t)header.address;
         rkey->stamp = &own->secret;
     } else {
@@ -161,9 +177,13 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
 
 void ucp_rkey_destroy(ucp_rkey_h rkey)
 {
-    if (rkey != NULL && rkey->transport != NULL) {
+    if (rkey == NULL) {
+        return;
+    }
+    if (rkey->transport != NULL) {
         rkey->transport->key_release(&rkey->key);
     }
+    free(rkey->share);
     free(rkey);
 }
 

@@ -19,6 +19,8 @@ struct ucp_rkey {
     uct_key_t key;
     uct_pass_t pass;
     bool has_device_atomics; /* then no CPU may apply one */
+    bool is_on_gpu;
+    uct_share_t *share; /* or NULL */
 };
 
 /* Whether nothing is under way that a later access could overtake. */
@@ -89,6 +91,14 @@ ucs_status_t ucp_atomic_check(ucp_rkey_h rkey, const ucp_atomic_t *atomic, unsig
 /* The request has its atomic, and the key's pass in its copy. */
 ucs_status_t ucp_device_atomic_step(ucp_request_t *request);
 void ucp_device_atomic_send(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *atomic);
+
+/* transfer.c */
+/* Ends a put or get whose bytes have moved, or failed to. */
+void ucp_transfer_finish(ucp_request_t *request);
+
+/* gpu_transfer.c */
+/* False if the request must go another way. */
+bool ucp_gpu_transfer_start(ucp_request_t *request, bool is_put);
 
 /* target.c */
 void ucp_target_on_put(ucp_ep_h ep, const uct_message_t *message);

@@ -41,9 +41,19 @@ static void *pointer_of(const ucp_access_t *access)
     return (void *)(uintptr_t)access->address;
 }
 
+static ucs_status_t open_bytes(ucp_ep_h ep, ucp_mem_h memh, const ucp_access_t *access,
+                               size_t length, ucp_buffer_t *bytes)
+{
+    ucp_buffer_wrap(bytes, pointer_of(access), length);
+    return memh->memory.type == UCS_MEMORY_TYPE_HOST
+               ? UCS_OK
+               : ucp_buffer_open_piece(ep->worker, bytes, bytes->data, length, memh->memory.type);
+}
+
 void ucp_target_on_put(ucp_ep_h ep, const uct_message_t *message)
 {
     ucp_access_t access;
+    ucp_buffer_t bytes;
     ucs_status_t status;
     ucp_mem_h memh;
 
@@ -55,8 +65,20 @@ void ucp_target_on_put(ucp_ep_h ep, const uct_message_t *message)
     }
     /* Another thread may poll for a put that was fenced behind earlier ones. */
     atomic_thread_fence(memory_order_release);
-    ucs_copy(pointer_of(&access), message->data, message->length);
+    status = open_bytes(ep, memh, &access, message->length, &bytes);
+    if (status != UCS_OK ||
+        (status = ucp_buffer_unpack(&bytes, 0, message->data, message->length)) != UCS_OK) {
+        ep->rma.result = status;
+    }
     unpin(memh);
+}
+
+/* Leaves the buffer's length at what it has packed. */
+static size_t pack(void *source, void *to, size_t room)
+{
+    ucp_buffer_t *bytes = source;
+
+    return bytes->length = ucp_buffer_pack(bytes, 0, to, room);
 }
 
 /* Always copied: a transport that borrowed the memory could outlast the region. */
@@ -65,17 +87,27 @@ static ucs_status_t step_reply(ucp_request_t *reply)
     ucp_ep_h ep = reply->ep;
     size_t length = ucs_min(reply->total - reply->offset,
                             ucp_path_piece(&ep->lane->paths[false], reply->total));
+    uct_header_t header = UCP_HEADER(UCP_MSG_DATA, reply->peer_id);
+    ucp_buffer_t bytes = {0};
     ucp_mem_h memh;
     ucs_status_t status = pin(ep, &reply->rma.access, length, UCP_MEM_MAP_PROT_REMOTE_READ, &memh);
 
-    if (status != UCS_OK) {
-        ucp_send_done(ep, reply->peer_id, status, 0);
+    if (status == UCS_OK) {
+        status = open_bytes(ep, memh, &reply->rma.access, length, &bytes);
+        if (status == UCS_OK) {
+            status = ucp_step_result(
+                ucp_buffer_is_contiguous(&bytes)
+                    ? ep->open->transport->send(ep->open, header, bytes.data, length)
+                    : ep->open->transport->send_packed(ep->open, header, pack, &bytes, length));
+        }
+        unpin(memh);
+    }
+    if (status == UCS_ERR_NO_RESOURCE) {
         return status;
     }
-    status = ep->open->transport->send(ep->open, UCP_HEADER(UCP_MSG_DATA, reply->peer_id),
-                                       pointer_of(&reply->rma.access), length);
-    unpin(memh);
-    if (status == UCS_ERR_NO_RESOURCE) {
+    if (status != UCS_OK || bytes.length < length) {
+        status = status != UCS_OK ? status : UCS_ERR_IO_ERROR;
+        ucp_send_done(ep, reply->peer_id, status, 0);
         return status;
     }
     reply->offset += length;

@@ -56,6 +56,15 @@ static ucs_status_t step_get(ucp_request_t *request)
     return status;
 }
 
+void ucp_transfer_finish(ucp_request_t *request)
+{
+    if (request->rma.signal_rkey != NULL && request->result == UCS_OK &&
+        request->ep->open != NULL) {
+        send_signal(request->ep, request->rma.signal_rkey, &request->rma.atomic, true);
+    }
+    ucp_request_settle(request);
+}
+
 static void on_copied(uct_copy_t *copy, ucs_status_t status)
 {
     ucp_request_t *request = ucp_request_copied(copy, status);
@@ -64,10 +73,7 @@ static void on_copied(uct_copy_t *copy, ucs_status_t status)
         /* Not the sends queue, where a fence may be waiting for this very request. */
         ucp_send_post(request, UCP_QUEUE_REPLIES, copy->is_put ? step_put : step_get);
     } else if (request != NULL) {
-        if (request->rma.signal_rkey != NULL) {
-            send_signal(request->ep, request->rma.signal_rkey, &request->rma.atomic, true);
-        }
-        ucp_request_settle(request);
+        ucp_transfer_finish(request);
     }
 }
 
@@ -77,23 +83,27 @@ static bool start_copy(ucp_request_t *request, way_t way)
 {
     ucp_ep_h ep = request->ep;
     ucp_rkey_h rkey = request->rma.rkey;
-    const ucp_path_t *path = ucp_ep_path(ep, ucp_buffer_is_contiguous(&request->buffer));
+    const ucp_path_t *path = ucp_ep_path(ep, ucp_ep_may_copy(ep, &request->buffer));
     bool is_in_reach = ep->open->transport->grant != NULL ? rkey->pass.devices != 0
                                                           : rkey->transport == ep->open->transport;
 
-    if (request->total < (way == PUT ? path->put_copy_from : path->get_copy_from) ||
-        request->total == 0 || !is_in_reach ||
-        (ep->rma.is_fenced && ep->rma.written != ep->rma.flushed)) {
+    if (request->total == 0 || (ep->rma.is_fenced && ep->rma.written != ep->rma.flushed)) {
         return false;
+    }
+    if (!ucp_gpu_transfer_start(request, way == PUT)) {
+        if (!is_in_reach ||
+            request->total < (way == PUT ? path->put_copy_from : path->get_copy_from)) {
+            return false;
+        }
+        ucp_request_copy(request, (uct_copy_t){.remote = request->rma.access.address,
+                                               .stamp = rkey->key.stamp,
+                                               .done = on_copied,
+                                               .pass = rkey->pass,
+                                               .is_put = way == PUT,
+                                               .is_to_region = true});
     }
     request->flags &= ~UCP_REQUEST_UNMATCHED;
     ucp_rma_hold_fence(request);
-    ucp_request_copy(request, (uct_copy_t){.remote = request->rma.access.address,
-                                           .stamp = rkey->key.stamp,
-                                           .done = on_copied,
-                                           .pass = rkey->pass,
-                                           .is_put = way == PUT,
-                                           .is_to_region = true});
     return true;
 }
 
@@ -117,7 +127,10 @@ static ucs_status_t move_directly(ucp_buffer_t *buffer, char *remote, way_t way)
     for (size_t done = 0, packed = 0; done < buffer->length; done += packed) {
         packed = ucp_buffer_pack(buffer, done, remote + done, buffer->length - done);
         if (packed == 0) {
-            return ucs_refuse(UCS_ERR_INVALID_PARAM, "a generic datatype's pack gave no bytes");
+            return buffer->kind == UCP_BUFFER_GENERIC
+                       ? ucs_refuse(UCS_ERR_INVALID_PARAM,
+                                    "a generic datatype's pack gave no bytes")
+                       : UCS_ERR_IO_ERROR;
         }
     }
     return UCS_OK;
@@ -184,7 +197,7 @@ UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t cou
     size_t length;
 
     ucp_worker_enter(worker);
-    if (ucp_is_plain(buffer, count, param, &length) && length > 0 && rkey != NULL &&
+    if (ucp_is_plain(worker, buffer, count, param, &length) && length > 0 && rkey != NULL &&
         rkey->mapping != NULL && !ep->rma.is_fenced && ep->status == UCS_OK &&
         (worker->context->features & UCP_FEATURE_RMA) &&
         !ucp_param_has(param, UCP_OP_ATTR_FIELD_REMOTE_DATATYPE | UCP_OP_ATTR_FIELD_REMOTE)) {

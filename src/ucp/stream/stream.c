@@ -160,7 +160,8 @@ static ucs_status_ptr_t post_receive(ucp_ep_h ep, void *buffer, size_t count, si
     }
     status = ucp_context_require(ep->worker->context, UCP_FEATURE_STREAM, "a stream receive");
     if (status == UCS_OK) {
-        status = ucp_buffer_open(&receive->buffer, buffer, count, param, UCP_TO_UNPACK);
+        status =
+            ucp_buffer_open(receive->worker, &receive->buffer, buffer, count, param, UCP_TO_UNPACK);
     }
     receive->receive.unit = unit_of(param);
     needed = ucs_min(receive->receive.unit, receive->buffer.length);

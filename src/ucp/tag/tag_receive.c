@@ -147,7 +147,8 @@ static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count, uc
     if (ucs_unlikely(receive == NULL)) {
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
-    status = ucp_buffer_open(&receive->buffer, buffer, count, param, UCP_TO_UNPACK);
+    status =
+        ucp_buffer_open(receive->worker, &receive->buffer, buffer, count, param, UCP_TO_UNPACK);
     if (ucs_unlikely(status != UCS_OK)) {
         return ucp_request_abort(receive, param, status);
     }
@@ -185,7 +186,7 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
                      worker->spare_requests == NULL || ucs_hash_is_full(&worker->tags.exact) ||
                      !(worker->context->features & UCP_FEATURE_TAG) ||
                      ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) ||
-                     !ucp_is_plain(buffer, count, param, &length))) {
+                     !ucp_is_surely_plain(worker, buffer, count, param, &length))) {
         return match_or_post(worker, buffer, count, tag, tag_mask, param);
     }
     receive = ucp_request_start(worker, param, UCP_REQUEST_TAG_RECV);

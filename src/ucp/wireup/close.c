@@ -258,6 +258,9 @@ static void halt(ucp_ep_h ep)
         poll_soon(ep);
         return;
     }
+    if (ep->gpu.copies > 0 && !ucs_events_inherited(&ep->worker->events)) {
+        return; /* the last to end schedules it */
+    }
     ucp_ep_end_dial(ep, ep->flags & UCP_EP_CLOSED ? UCS_OK : UCS_ERR_UNREACHABLE);
     ep->state = UCP_EP_DRAINING;
     if (!awaits_its_reader(ep)) {
@@ -273,6 +276,9 @@ static void halt(ucp_ep_h ep)
     }
     fail_all(&ep->operations, ep->status);
     fail_all(&ep->services, ep->status);
+    if (ep->gpu.lender.host != 0) {
+        uct_gpus_forget(&ep->worker->gpus, &ep->gpu.lender);
+    }
     if (ep->status == UCS_ERR_CANCELED) {
         finish_close(ep);
     }

@@ -105,8 +105,7 @@ ucs_status_t ucs_config_set(ucs_config_t *config, const char *name, const char *
     for (size_t i = 0; i < config->count; i++) {
         const ucs_setting_t *setting = config->entries[i].setting;
 
-        if (strcasecmp(name, setting->name) == 0 ||
-            (setting->alias != NULL && strcasecmp(name, setting->alias) == 0)) {
+        if (strcasecmp(name, setting->name) == 0 || ucs_find_keyword(setting->aliases, name) >= 0) {
             return assign(&config->entries[i], text, origin);
         }
     }
@@ -197,9 +196,9 @@ static void print_entry(const ucs_config_entry_t *entry, FILE *stream, unsigned 
     }
     fprintf(stream, "%s" UCS_CONFIG_PREFIX "%s=%s%s%s\n", commented ? "# " : "", setting->name,
             quote, entry->text, quote);
-    if ((flags & UCS_CONFIG_PRINT_HIDDEN) && setting->alias != NULL) {
-        fprintf(stream, "# " UCS_CONFIG_PREFIX "%s=%s%s%s\n", setting->alias, quote, entry->text,
-                quote);
+    for (const char *const *alias = setting->aliases;
+         (flags & UCS_CONFIG_PRINT_HIDDEN) && alias != NULL && *alias != NULL; alias++) {
+        fprintf(stream, "# " UCS_CONFIG_PREFIX "%s=%s%s%s\n", *alias, quote, entry->text, quote);
     }
     if (flags & UCS_CONFIG_PRINT_DOC) {
         fputc('\n', stream);

@@ -17,7 +17,7 @@ typedef struct {
     const char *default_text;
     const ucs_syntax_t *syntax;
     const char *help;
-    const char *alias; /* another spelling of the name, or NULL */
+    const char *const *aliases; /* other spellings of the name, ended by NULL; or NULL */
 } ucs_setting_t;
 
 /* An array that ends with NULL. */

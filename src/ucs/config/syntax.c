@@ -65,7 +65,7 @@ bool ucs_items_next(ucs_items_t *items)
     return false;
 }
 
-static int find_keyword(const char *const *keywords, const char *text)
+int ucs_find_keyword(const char *const *keywords, const char *text)
 {
     for (int i = 0; keywords != NULL && keywords[i] != NULL; i++) {
         if (strcasecmp(keywords[i], text) == 0) {
@@ -111,7 +111,7 @@ bool ucs_parse_size(const ucs_syntax_t *syntax, const char *text, ucs_value_t *v
     wide_t bytes;
     int unit;
 
-    if (find_keyword(syntax->keywords, text) >= 0) {
+    if (ucs_find_keyword(syntax->keywords, text) >= 0) {
         value->size = UCS_SIZE_AUTO;
         return true;
     }
@@ -119,7 +119,7 @@ bool ucs_parse_size(const ucs_syntax_t *syntax, const char *text, ucs_value_t *v
         value->size = UCS_SIZE_INF;
         return syntax->highest == UCS_SIZE_INF;
     }
-    unit = parse_decimal(text, &number) ? find_keyword(units, number.unit) : -1;
+    unit = parse_decimal(text, &number) ? ucs_find_keyword(units, number.unit) : -1;
     if (unit < 0) {
         return false;
     }
@@ -129,11 +129,51 @@ bool ucs_parse_size(const ucs_syntax_t *syntax, const char *text, ucs_value_t *v
     return bytes >= syntax->lowest && bytes <= syntax->highest && bytes < UCS_SIZE_AUTO;
 }
 
+bool ucs_parse_size_pair(const ucs_syntax_t *syntax, const char *const *scopes, const char *text,
+                         ucs_value_t *value)
+{
+    enum { UNNAMED = 31 };
+    ucs_items_t items = {.rest = text};
+    unsigned seen = 0;
+
+    while (ucs_items_next(&items)) {
+        char *colon = strchr(items.item, ':');
+        int scope = UNNAMED;
+        ucs_value_t size;
+
+        if (colon != NULL) {
+            *colon = '\0';
+            scope = ucs_find_keyword(scopes, ucs_trim(items.item));
+        }
+        if (scope < 0 || (seen & 1U << scope) ||
+            !ucs_parse_size(syntax, colon != NULL ? ucs_trim(colon + 1) : items.item, &size)) {
+            return false;
+        }
+        for (int i = 0; i < 2; i++) {
+            if (scope == i || (scope == UNNAMED && !(seen & 1U << i))) {
+                value->pair[i] = size.size;
+            }
+        }
+        seen |= 1U << scope;
+    }
+    return seen != 0 && !items.excluded && !items.too_long;
+}
+
+static bool parse_share(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
+{
+    decimal_t number;
+    bool is_number = parse_decimal(text, &number) && *number.unit == '\0';
+
+    (void)syntax;
+    value->share = (double)number.digits / (double)number.divisor;
+    return is_number && value->share <= 1;
+}
+
 bool ucs_parse_number(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
 {
     char *end;
 
-    if (find_keyword(syntax->keywords, text) >= 0) {
+    if (ucs_find_keyword(syntax->keywords, text) >= 0) {
         value->size = UCS_SIZE_AUTO;
         return true;
     }
@@ -155,7 +195,7 @@ static bool parse_time(const ucs_syntax_t *syntax, const char *text, ucs_value_t
         value->seconds = INFINITY;
         return true;
     }
-    unit = parse_decimal(text, &number) ? find_keyword(units, number.unit) : -1;
+    unit = parse_decimal(text, &number) ? ucs_find_keyword(units, number.unit) : -1;
     if (unit < 0) {
         return false;
     }
@@ -165,7 +205,7 @@ static bool parse_time(const ucs_syntax_t *syntax, const char *text, ucs_value_t
 
 bool ucs_parse_keyword(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
 {
-    int index = find_keyword(syntax->keywords, text);
+    int index = ucs_find_keyword(syntax->keywords, text);
 
     value->keyword = (unsigned)index;
     return index >= 0;
@@ -173,7 +213,7 @@ bool ucs_parse_keyword(const ucs_syntax_t *syntax, const char *text, ucs_value_t
 
 static bool parse_switch(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
 {
-    int index = find_keyword(syntax->keywords, text);
+    int index = ucs_find_keyword(syntax->keywords, text);
 
     value->enabled = index % 2 == 0;
     return index >= 0;
@@ -181,7 +221,7 @@ static bool parse_switch(const ucs_syntax_t *syntax, const char *text, ucs_value
 
 static bool parse_try(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
 {
-    bool is_try = find_keyword(syntax->keywords, text) >= 0;
+    bool is_try = ucs_find_keyword(syntax->keywords, text) >= 0;
     ucs_value_t plain;
     bool is_plain = parse_switch(&ucs_syntax_switch, text, &plain);
 
@@ -205,7 +245,7 @@ bool ucs_parse_list(const ucs_syntax_t *syntax, const char *text, ucs_value_t *v
     for (; ucs_items_next(&items); count++) {
         included += !items.excluded;
         if (strpbrk(items.item, " \t;\"'") != NULL ||
-            (syntax->keywords != NULL && find_keyword(syntax->keywords, items.item) < 0)) {
+            (syntax->keywords != NULL && ucs_find_keyword(syntax->keywords, items.item) < 0)) {
             return false;
         }
     }
@@ -232,6 +272,9 @@ const ucs_syntax_t ucs_syntax_threshold = {
     .keywords = ucs_keywords_auto,
     .highest = UCS_SIZE_INF,
 };
+
+const ucs_syntax_t ucs_syntax_share = {.description = "a number from 0 to 1, such as 0.25",
+                                       .parse = parse_share};
 
 const ucs_syntax_t ucs_syntax_time = {
     .description = "a time such as 20s, 500ms, 100us or 2m, or inf",

@@ -13,6 +13,7 @@ typedef union {
     size_t size; /* or a number */
     size_t pair[2];
     double seconds; /* INFINITY for "inf" */
+    double share;   /* from 0 to 1 */
     unsigned keyword;
     bool enabled;
     ucs_choice_t choice;
@@ -30,6 +31,7 @@ typedef struct ucs_syntax {
 extern const ucs_syntax_t ucs_syntax_switch;
 extern const ucs_syntax_t ucs_syntax_try;
 extern const ucs_syntax_t ucs_syntax_threshold;
+extern const ucs_syntax_t ucs_syntax_share;
 extern const ucs_syntax_t ucs_syntax_time;
 extern const ucs_syntax_t ucs_syntax_text;
 extern const ucs_syntax_t ucs_syntax_names;
@@ -40,6 +42,16 @@ bool ucs_parse_number(const ucs_syntax_t *syntax, const char *text, ucs_value_t 
 bool ucs_parse_size(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value);
 bool ucs_parse_keyword(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value);
 bool ucs_parse_list(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value);
+
+/*
+ * "8k", or "first:8k,second:1m", into a pair that holds the defaults. Of the scopes, ended by NULL,
+ * those after the first two are accepted and ignored.
+ */
+bool ucs_parse_size_pair(const ucs_syntax_t *syntax, const char *const *scopes, const char *text,
+                         ucs_value_t *value);
+
+/* Its index, in any letter case; -1 if it is not there. `keywords` may be NULL. */
+int ucs_find_keyword(const char *const *keywords, const char *text);
 
 extern const char *const ucs_keywords_auto[];
 

@@ -171,6 +171,7 @@ ucs_status_t ucs_rcache_init(ucs_rcache_t *cache, const ucs_config_t *config, uc
     ucs_reason_t refusal;
 
     cache->index = NULL;
+    cache->is_wanted = wanted != UCS_CHOICE_NO;
     cache->max_size = size != UCS_SIZE_AUTO ? size : automatic_size();
     cache->size = 0;
     ucs_list_init(&cache->idle);

@@ -1,5 +1,6 @@
 #include <ucs/sys/topology.h>
 
+#include <ctype.h>
 #include <glob.h>
 #include <limits.h>
 #include <sched.h>
@@ -36,6 +37,36 @@ int ucs_topology_device_node(const char *sysfs, const char *path)
     line_t line = read_line(sysfs, path, "device/numa_node");
 
     return line.text[0] != '\0' ? (int)strtol(line.text, NULL, 10) : UCS_NO_NODE;
+}
+
+static bool find_device(const char *sysfs, const char *path, char target[PATH_MAX])
+{
+    char link[PATH_MAX];
+
+    snprintf(link, sizeof(link), "%s/%s/device", sysfs, path);
+    return realpath(link, target) != NULL;
+}
+
+unsigned ucs_topology_closeness(const char *sysfs, const char *path, const char *bus_id)
+{
+    char link[PATH_MAX];
+    char own[PATH_MAX];
+    char other[PATH_MAX];
+    size_t length = (size_t)snprintf(link, sizeof(link), "%s/bus/pci/devices/%s", sysfs, bus_id);
+    const char *root;
+    unsigned shared = 0;
+
+    for (size_t i = length - strlen(bus_id); i < length; i++) {
+        link[i] = (char)tolower((unsigned char)link[i]);
+    }
+    if (!find_device(sysfs, path, own) || realpath(link, other) == NULL ||
+        (root = strstr(own, "/pci")) == NULL) {
+        return 0;
+    }
+    for (size_t i = 0; own[i] != '\0' && own[i] == other[i]; i++) {
+        shared += own[i] == '/' && &own[i] > root;
+    }
+    return shared;
 }
 
 int ucs_topology_current_node(void)
@@ -77,6 +108,7 @@ static long distance_between(const char *sysfs, int from, int to)
 
 typedef struct {
     bool keeps_up;
+    unsigned closeness;
     long distance;
     double bandwidth;
 } merit_t;
@@ -85,6 +117,9 @@ static bool is_better(const merit_t *a, const merit_t *b)
 {
     if (a->keeps_up != b->keeps_up) {
         return a->keeps_up;
+    }
+    if (a->closeness != b->closeness) {
+        return a->closeness > b->closeness;
     }
     return a->distance != b->distance ? a->distance < b->distance : a->bandwidth > b->bandwidth;
 }
@@ -101,7 +136,7 @@ void ucs_topology_rank(const char *sysfs, int node, const ucs_place_t *places, u
     for (unsigned i = 0; i < count; i++) {
         unsigned at = i;
 
-        merits[i] = (merit_t){ucs_place_keeps_up(&places[i], fastest),
+        merits[i] = (merit_t){ucs_place_keeps_up(&places[i], fastest), places[i].closeness,
                               distance_between(sysfs, node, places[i].node), places[i].bandwidth};
         for (; at > 0 && is_better(&merits[i], &merits[order[at - 1]]); at--) {
             order[at] = order[at - 1];
@@ -119,12 +154,10 @@ static void print_node(const char *sysfs, const char *path, FILE *stream)
 static void print_device(const char *sysfs, const char *path, FILE *stream)
 {
     int node = ucs_topology_device_node(sysfs, path);
-    char link[PATH_MAX];
     char target[PATH_MAX];
 
-    snprintf(link, sizeof(link), "%s/%s/device", sysfs, path);
     fprintf(stream, "# %-16s %s", basename(path),
-            realpath(link, target) != NULL ? basename(target) : "virtual");
+            find_device(sysfs, path, target) ? basename(target) : "virtual");
     if (node != UCS_NO_NODE) {
         fprintf(stream, " on node%d", node);
     }

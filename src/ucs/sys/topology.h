@@ -10,12 +10,16 @@
 enum { UCS_NO_NODE = -1 };
 
 typedef struct {
-    int node;         /* the NUMA node, or UCS_NO_NODE */
-    double bandwidth; /* in bytes a second */
+    int node;           /* the NUMA node, or UCS_NO_NODE */
+    double bandwidth;   /* in bytes a second */
+    unsigned closeness; /* to the GPU in use, if any */
 } ucs_place_t;
 
 /* `path` is below the tree's root, as in "class/infiniband/mlx5_0". */
 int ucs_topology_device_node(const char *sysfs, const char *path);
+
+/* How many PCI bridges, from the root on, a device shares with the one at this PCI address. */
+unsigned ucs_topology_closeness(const char *sysfs, const char *path, const char *bus_id);
 
 /* The node of the CPU that runs the calling thread. */
 int ucs_topology_current_node(void);
@@ -28,7 +32,7 @@ static inline bool ucs_place_keeps_up(const ucs_place_t *place, double bandwidth
 
 /*
  * Writes the indices of `places`, best first for a CPU on `node`: those that keep up with the
- * fastest, then the nearer, then the faster, then the earlier.
+ * fastest, then the closer to the GPU, then the nearer, then the faster, then the earlier.
  */
 void ucs_topology_rank(const char *sysfs, int node, const ucs_place_t *places, unsigned count,
                        unsigned *order);

@@ -110,6 +110,7 @@ ucs_status_t ib_domain_open(const ib_kind_t *kind, const ucs_config_t *config,
     domain->ports = all;
     if (all->references++ == 0) {
         all->options = ib_options_read(config);
+        all->gpu = uct_gpu_options_read(config);
         all->owner = getpid();
         status = open_ports(all, config, reason);
     }

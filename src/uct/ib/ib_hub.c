@@ -120,10 +120,14 @@ static ucs_status_t open_rails(ib_hub_t *hub, ib_ports_t *all, ucs_reason_t *rea
 {
     ucs_place_t places[UCT_MAX_DEVICES];
     unsigned order[UCT_MAX_DEVICES];
+    char gpu[sizeof("00000000:00:00.0")];
+    bool has_gpu = all->count > 1 && uct_gpu_find_current(gpu, sizeof(gpu));
     ucs_status_t status = UCS_OK;
 
     for (unsigned i = 0; i < all->count; i++) {
         places[i] = all->ports[i].place;
+        places[i].closeness =
+            has_gpu ? ucs_topology_closeness(UCS_SYSFS, all->ports[i].path, gpu) : 0;
     }
     ucs_topology_rank(UCS_SYSFS, ucs_topology_current_node(), places, all->count, order);
     for (unsigned i = 0; i < all->count; i++) {

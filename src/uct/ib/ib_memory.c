@@ -24,8 +24,7 @@ static void *pin(ucs_rcache_t *cache, ucs_range_t pages, unsigned rights)
     size_t length = pages.end - pages.start;
     struct ibv_mr *region;
 
-    rights |=
-        port->all->options.relaxed_ordering != UCS_CHOICE_NO ? IBV_ACCESS_RELAXED_ORDERING : 0;
+    rights |= ib_ordering_of(port);
     region = register_range(port, pages.start, length, rights | IBV_ACCESS_LOCAL_WRITE);
     return region != NULL || errno != EFAULT || (rights & IBV_ACCESS_LOCAL_WRITE)
                ? region
@@ -41,6 +40,8 @@ ucs_status_t ib_cache_init(ib_port_t *port, const ucs_config_t *config, ucs_reas
 {
     port->cache.pin = pin;
     port->cache.unpin = unpin;
+    pthread_mutex_init(&port->gpu_mutex, NULL);
+    ucs_list_init(&port->gpu_entries);
     return ucs_rcache_init(&port->cache, config, reason);
 }
 
@@ -55,10 +56,13 @@ static void report_refusal(ib_port_t *port, size_t length)
 }
 
 struct ibv_mr *ib_loan_add(ib_loan_t *loan, ib_port_t *port, const void *address, size_t length,
-                           unsigned access)
+                           unsigned access, bool is_on_gpu)
 {
     ucs_rcache_entry_t **entry = &loan->entries[port->index];
 
+    if (is_on_gpu) {
+        return ib_gpu_get(port, address, length, &loan->gpu_entries[port->index]);
+    }
     if (*entry == NULL &&
         (*entry = ucs_rcache_get(&port->cache, address, length, access)) == NULL) {
         report_refusal(port, length);
@@ -72,6 +76,9 @@ void ib_loan_end(ib_loan_t *loan, bool may_keep)
     for (unsigned i = 0; i < UCT_MAX_DEVICES; i++) {
         if (loan->entries[i] != NULL) {
             ucs_rcache_put(loan->entries[i], may_keep);
+        }
+        if (loan->gpu_entries[i] != NULL) {
+            ib_gpu_put(loan->gpu_entries[i], may_keep);
         }
     }
     free(loan);
@@ -92,11 +99,13 @@ uct_grant_t *ib_grant(uct_domain_t *domain, const uct_region_t *region, unsigned
         ib_port_t *port = &all->ports[i];
 
         grant->owner = all->owner;
-        grant->regions[i] =
-            register_range(port, (uintptr_t)region->address, region->length, access);
-        if (grant->regions[i] == NULL) {
+        if (rights & UCT_IS_ON_GPU) {
+            grant->regions[i] = ib_gpu_register(port, region->address, region->length, access);
+        } else if ((grant->regions[i] = register_range(port, (uintptr_t)region->address,
+                                                       region->length, access)) == NULL) {
             report_refusal(port, region->length);
-        } else {
+        }
+        if (grant->regions[i] != NULL) {
             pass->devices |= 1U << i;
             pass->keys[i] = grant->regions[i]->rkey;
         }

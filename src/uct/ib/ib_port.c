@@ -74,7 +74,7 @@ static ucs_status_t find_pkey(ib_port_t *port, ucs_reason_t *reason)
 
 static ucs_status_t describe(ib_port_t *port, struct ibv_device *device, ucs_reason_t *reason)
 {
-    char path[sizeof("class/infiniband/") + IBV_SYSFS_NAME_MAX];
+
     const struct ibv_port_attr *attr = &port->attr;
     bool has_rc;
 
@@ -88,8 +88,9 @@ static ucs_status_t describe(ib_port_t *port, struct ibv_device *device, ucs_rea
                                                        : "its MTU is below 1024");
     }
     has_rc = port->limits.max_srq > 0 && port->limits.max_qp_init_rd_atom > 0;
-    snprintf(path, sizeof(path), "class/infiniband/%s", device->name);
-    port->place = (ucs_place_t){ucs_topology_device_node(UCS_SYSFS, path), bandwidth_of(attr)};
+    snprintf(port->path, sizeof(port->path), "class/infiniband/%s", device->name);
+    port->place =
+        (ucs_place_t){ucs_topology_device_node(UCS_SYSFS, port->path), bandwidth_of(attr), 0};
     port->address =
         (ib_port_address_t){.lid = attr->lid,
                             .mtu = (uint8_t)attr->active_mtu,
@@ -132,6 +133,7 @@ ucs_status_t ib_port_open(ib_port_t *port, struct ibv_device *device, const ucs_
 void ib_port_close(ib_port_t *port)
 {
     ucs_rcache_purge(&port->cache);
+    ib_gpu_purge(port);
     verbs.ibv_dealloc_pd(port->pd);
     verbs.ibv_close_device(port->context);
 }

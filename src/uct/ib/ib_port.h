@@ -4,6 +4,7 @@
 
 #include <ucs/memory/rcache.h>
 #include <ucs/sys/topology.h>
+#include <uct/gpu.h>
 #include <uct/ib/ib_settings.h>
 #include <uct/ib/ib_verbs.h>
 #include <uct/ib/ib_wire.h>
@@ -18,15 +19,20 @@ typedef struct {
     ucs_place_t place;
     ucs_rcache_t cache;
     _Atomic bool has_warned_of_pinning;
-    uint8_t index; /* in `all`, and in a pass */
+    _Atomic bool refuses_gpus;
+    pthread_mutex_t gpu_mutex;
+    ucs_list_t gpu_entries; /* the last used first */
+    uint8_t index;          /* in `all`, and in a pass */
     uint8_t number;
     uint8_t gid_index;
     uint16_t pkey_index;
+    char path[sizeof("class/infiniband/") + IBV_SYSFS_NAME_MAX]; /* in sysfs */
     char name[IBV_SYSFS_NAME_MAX + sizeof(":255")];
 } ib_port_t;
 
 typedef struct ib_ports {
     ib_options_t options;
+    uct_gpu_options_t gpu;
     pid_t owner;
     unsigned references;
     unsigned count;
@@ -83,16 +89,32 @@ struct ibv_ah_attr ib_path_to(const ib_port_t *port, const ib_port_address_t *pe
 /* A buffer's registrations, by port. */
 typedef struct uct_loan {
     ucs_rcache_entry_t *entries[UCT_MAX_DEVICES];
+    struct ib_gpu_entry *gpu_entries[UCT_MAX_DEVICES];
 } ib_loan_t;
 
 ucs_status_t ib_cache_init(ib_port_t *port, const ucs_config_t *config, ucs_reason_t *reason);
 /* Registers the buffer with this port too, if it is not yet. NULL, logged, if that fails. */
 struct ibv_mr *ib_loan_add(ib_loan_t *loan, ib_port_t *port, const void *address, size_t length,
-                           unsigned access);
+                           unsigned access, bool is_on_gpu);
 void ib_loan_end(ib_loan_t *loan, bool may_keep);
 uct_grant_t *ib_grant(uct_domain_t *domain, const uct_region_t *region, unsigned rights,
                       uct_pass_t *pass);
 void ib_revoke(uct_grant_t *grant);
+
+/* The access flag for buffers that only a completion tells about. */
+static inline unsigned ib_ordering_of(const ib_port_t *port)
+{
+    return port->all->options.relaxed_ordering != UCS_CHOICE_NO ? IBV_ACCESS_RELAXED_ORDERING : 0;
+}
+
+/* ib_gpu.c: NULL if the port cannot reach that memory. */
+struct ibv_mr *ib_gpu_register(ib_port_t *port, const void *address, size_t length,
+                               unsigned access);
+/* Fills `*entry_p`, unless it is filled already. */
+struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length,
+                          struct ib_gpu_entry **entry_p);
+void ib_gpu_put(struct ib_gpu_entry *entry, bool may_keep);
+void ib_gpu_purge(ib_port_t *port);
 
 /* dc.c */
 bool dc_is_supported(struct ibv_device *device);

@@ -123,7 +123,8 @@ static const ucs_setting_t max_rails = {
     .default_text = "2",
     .syntax = NUMBER("a number from 1", 1, UINT_MAX, NULL),
     .help = "How many RDMA ports share a long transfer over rc or dc; at most 4 do. With 1, the "
-            "port nearest to the CPU that created the worker carries everything.",
+            "port nearest to the GPU, or else the CPU, of the thread that created the worker "
+            "carries everything.",
 };
 
 static const ucs_setting_t rc_timeout = {

@@ -14,7 +14,7 @@
     X(ibv_get_cq_event) X(ibv_ack_cq_events) X(ibv_create_srq) X(ibv_destroy_srq)                 \
     X(ibv_create_qp) X(ibv_modify_qp) X(ibv_destroy_qp) X(ibv_qp_to_qp_ex) X(ibv_create_ah)       \
     X(ibv_destroy_ah) X(ibv_get_async_event) X(ibv_ack_async_event) X(ibv_event_type_str)         \
-    X(ibv_wc_status_str) X(ibv_is_fork_initialized)
+    X(ibv_wc_status_str) X(ibv_is_fork_initialized) X(ibv_reg_dmabuf_mr)
 /* clang-format on */
 
 typedef struct {

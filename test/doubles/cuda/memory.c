@@ -72,15 +72,40 @@ CUresult cuMemFree(CUdeviceptr dptr)
     return leave(CUDA_SUCCESS);
 }
 
-CUresult cuMemFreeHost(void *p)
+CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned int Flags)
 {
     if (!enter(__func__, NEEDS_CONTEXT)) {
         return refusal;
     }
-    struct region *region = region_at((uintptr_t)p);
-    if (region == NULL || region->kind != PINNED_MEMORY) {
+    if (bytesize == 0 || (Flags & ~CU_MEMHOSTREGISTER_PORTABLE) != 0) {
         return leave(CUDA_ERROR_INVALID_VALUE);
     }
-    free_region(region);
+    if (region_with((uintptr_t)p) != NULL) {
+        return leave(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+    }
+    CUcontext context = current_context();
+    add_region((struct region){PINNED_MEMORY, (uintptr_t)p, bytesize, p, -1, context->device,
+                               context, .is_registered = true});
     return leave(CUDA_SUCCESS);
+}
+
+static CUresult free_pinned(void *bytes, bool is_registered)
+{
+    struct region *region = region_at((uintptr_t)bytes);
+
+    if (region == NULL || region->kind != PINNED_MEMORY || region->is_registered != is_registered) {
+        return is_registered ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED : CUDA_ERROR_INVALID_VALUE;
+    }
+    free_region(region);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostUnregister(void *p)
+{
+    return enter(__func__, NEEDS_CONTEXT) ? leave(free_pinned(p, true)) : refusal;
+}
+
+CUresult cuMemFreeHost(void *p)
+{
+    return enter(__func__, NEEDS_CONTEXT) ? leave(free_pinned(p, false)) : refusal;
 }

@@ -105,8 +105,10 @@ void release_region(struct region *region)
                region->size, region->base);
     }
     if (cpu_has_access(region)) {
-        make_inaccessible(region->bytes, region->size);
-        return_addresses(region->base);
+        if (!region->is_registered) {
+            make_inaccessible(region->bytes, region->size);
+            return_addresses(region->base);
+        }
     } else if (region->kind == VIRTUAL_MEMORY) {
         make_inaccessible(region->bytes, region->size);
     } else {

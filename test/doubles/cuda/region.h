@@ -45,6 +45,7 @@ struct region {
     unsigned long long buffer_id;
     CUmemAllocationHandleType handle_types;
     bool is_imported;
+    bool is_registered; /* pinned memory that is the program's own */
     bool syncs_memops;
     struct access *access; /* of pool and virtual memory */
     CUmemoryPool pool;

@@ -121,7 +121,7 @@ TEST_F(BadInput, ImpossibleBuffersAreRefused)
     refuse_send(&iov, 1, Param().with_type(ucp_dt_make_iov()), UCS_ERR_INVALID_PARAM,
                 "IOV entry 0");
     refuse_send("", 1, Param().with_type(ucp_dt_make_sgl()), UCS_ERR_UNSUPPORTED, "datatypes");
-    refuse_send("", 1, on_gpu, UCS_ERR_UNSUPPORTED, "only host memory");
+    refuse_send("", 1, on_gpu, UCS_ERR_UNSUPPORTED, "only host and CUDA memory");
     expect_refusal([&] { return wait(ucp_am_send_nbx(ep, 0, "", MiB, "", 0, Param().get())); },
                    UCS_ERR_INVALID_PARAM, "over 16384 bytes");
     expect_refusal([&] { return ucp_ep_rkey_unpack(ep, pattern(256).data(), &rkey); },

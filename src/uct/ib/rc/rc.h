@@ -87,7 +87,7 @@ void rc_copy(uct_conn_t *base, uct_copy_t *copy);
 /* Posts what there is room for. `done` may run only with `may_finish`. */
 void rc_copies_advance(rc_conn_t *conn, bool may_finish);
 void rc_copy_on_request(rc_conn_t *conn, const ib_load_t *load, bool has_succeeded);
-uct_loan_t *rc_lend(uct_conn_t *base, void *address, size_t length, bool is_writable,
+uct_loan_t *rc_lend(uct_conn_t *base, void *address, size_t length, unsigned rights,
                     uct_pass_t *pass);
 
 #define RC_KIND                                                                 \

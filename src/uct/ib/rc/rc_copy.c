@@ -14,19 +14,21 @@ enum { SLOTS_FOR_MESSAGES = RC_DEPTH / 4 };
 
 typedef enum { POSTED, MUST_WAIT, REFUSED } outcome_t;
 
-uct_loan_t *rc_lend(uct_conn_t *base, void *address, size_t length, bool is_writable,
+uct_loan_t *rc_lend(uct_conn_t *base, void *address, size_t length, unsigned rights,
                     uct_pass_t *pass)
 {
-    const unsigned access = IBV_ACCESS_REMOTE_READ |
-                            (is_writable ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);
+    const unsigned access =
+        IBV_ACCESS_REMOTE_READ |
+        (rights & UCT_MAY_WRITE ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);
     ib_conn_t *conn = ib_conn_of(base);
     ib_loan_t *loan = calloc(1, sizeof(*loan));
 
     for (unsigned i = 0; loan != NULL && i < (length >= 2 * SHORTEST_STRIPE ? IB_MAX_LANES : 1);
          i++) {
         ib_rail_t *rail = conn->lanes[i].rail;
-        struct ibv_mr *region =
-            rail != NULL ? ib_loan_add(loan, rail->port, address, length, access) : NULL;
+        struct ibv_mr *region = rail != NULL ? ib_loan_add(loan, rail->port, address, length,
+                                                           access, rights & UCT_IS_ON_GPU)
+                                             : NULL;
 
         if (region != NULL) {
             pass->devices |= 1U << rail->port->index;
@@ -143,7 +145,7 @@ static outcome_t post_chunk(ib_lane_t *lane, uct_copy_t *copy, size_t length)
 {
     ib_port_t *port = lane->rail->port;
     struct ibv_mr *region = ib_loan_add(copy->loan, port, copy->local, copy->length,
-                                        copy->is_put ? 0 : IBV_ACCESS_LOCAL_WRITE);
+                                        copy->is_put ? 0 : IBV_ACCESS_LOCAL_WRITE, copy->is_on_gpu);
     struct ibv_sge piece = {(uintptr_t)copy->local + copy->started,
                             (uint32_t)ucs_min(length, port->attr.max_msg_sz), 0};
     struct ibv_send_wr request = request_for(lane, copy, &piece);
@@ -190,7 +192,7 @@ static outcome_t post_some(rc_conn_t *conn, uct_copy_t *copy)
     if (!has_room(idlest)) {
         return MUST_WAIT;
     }
-    if (copy->length <= IB_SEGMENT_PAYLOAD) {
+    if (copy->length <= IB_SEGMENT_PAYLOAD && !copy->is_on_gpu) {
         return post_short(idlest, copy);
     }
     if (copy->loan == NULL && (copy->loan = calloc(1, sizeof(ib_loan_t))) == NULL) {

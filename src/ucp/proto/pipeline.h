@@ -1,0 +1,58 @@
+/*
+ * The GPU pipeline: a rendezvous with device memory at either end moves in fragments, several at
+ * once, so that the device's copies overlap the wire. For each, the sender takes the best route:
+ *
+ *   shared    the receiver maps the memory, and its GPU copies from it
+ *   direct    the transport's device reads or writes GPU memory itself
+ *   staged    through a fragment of pinned host memory, or of device memory that can be shared
+ *
+ * A fragment that is not shared is a rendezvous of its own, between two internal requests. Where a
+ * route is refused, those step down to messages as any rendezvous does. Any other failure of a
+ * fragment fails its endpoint, whose end waits for the GPU's copies and then completes the whole.
+ */
+#ifndef UCP_PROTO_PIPELINE_H
+#define UCP_PROTO_PIPELINE_H
+
+#include <ucp/proto/rendezvous.h>
+
+enum { UCP_FRAGMENTS_PER_EP = 8 };
+
+typedef struct {
+    uct_gpu_copy_t copy;
+    ucp_ep_h ep;
+    ucp_request_t *whole; /* may have ended, unless the endpoint is open */
+    ucp_fragment_header_t header;
+    uct_staging_t *staging;
+    uct_mapping_t *mapping;
+    bool is_shared;
+    uct_share_t share;
+} ucp_fragment_t;
+
+/* pipeline.c */
+/* It holds the whole request, until it ends. NULL if out of memory, which fails the endpoint. */
+ucp_fragment_t *ucp_fragment_new(ucp_request_t *whole, size_t offset, size_t length);
+/* Returns the whole request if the endpoint is still open. A failure fails that. */
+ucp_request_t *ucp_fragment_end(ucp_fragment_t *fragment, ucs_status_t status);
+/* An adopted request for the fragment's bytes: those in its staging, if it has any. */
+ucp_request_t *ucp_fragment_start_part(ucp_fragment_t *fragment, ucs_list_t *list,
+                                       ucp_send_nbx_callback_t on_done);
+
+/* Starts a copy that the endpoint's end waits for. `done` must call ucp_ep_note_copied. */
+ucs_status_t ucp_ep_copy_on_gpu(ucp_ep_h ep, uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t way,
+                                void *to, const void *from, size_t length);
+void ucp_ep_note_copied(ucp_ep_h ep);
+/* As uct_gpu_borrow. After a refusal, the endpoint no longer asks for shares. */
+bool ucp_ep_borrow(ucp_ep_h ep, uct_gpu_t *gpu, const uct_share_t *share, uct_bytes_t remote,
+                   void **here, uct_mapping_t **mapping_p);
+/* Logs how GPU memory goes, and why not by a better route, when that is news. */
+void ucp_ep_report_route(ucp_ep_h ep, const char *route, const char *why);
+
+/* pipeline_send.c */
+void ucp_on_pull(ucp_ep_h ep, const uct_message_t *message);
+void ucp_on_taken(ucp_ep_h ep, const uct_message_t *message);
+
+/* pipeline_receive.c */
+void ucp_pipeline_fetch(ucp_request_t *receive);
+void ucp_on_fragment(ucp_ep_h ep, const uct_message_t *message);
+
+#endif

@@ -1,0 +1,142 @@
+/* The receiving end of the GPU pipeline. */
+#include <ucp/proto/pipeline.h>
+
+#include <ucp/wireup/wireup.h>
+
+void ucp_pipeline_fetch(ucp_request_t *receive)
+{
+    ucp_ep_h ep = receive->ep;
+    const uct_gpus_t *gpus = &ep->worker->gpus;
+    bool is_on_device = ucp_buffer_is_on_device(&receive->buffer);
+    bool is_staged = is_on_device && !ucp_rendezvous_lend(receive, receive->total, true);
+    ucp_pull_t pull = {receive->peer_id, .length = receive->total,
+                       .longest = is_staged ? gpus->options.staging_size[false] : SIZE_MAX,
+                       .refused = ep->gpu.refused};
+
+    if (ucp_request_expect_answer(receive) != UCS_OK) {
+        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, "this process is out of memory");
+        return;
+    }
+    pull.receive_id = receive->id;
+    receive->pipeline = (ucp_pipeline_t){.longest = pull.longest};
+    /* A sender whose data is in several pieces answers with messages instead. */
+    receive->flags |= UCP_REQUEST_TAKES_FRAGMENTS | UCP_REQUEST_TAKES_DATA;
+    ucp_send_control_with(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_PULL, pull),
+                          (uct_bytes_t){&gpus->process, is_on_device && gpus->options.may_share
+                                                            ? sizeof(gpus->process)
+                                                            : 0});
+}
+
+static void finish(ucp_fragment_t *fragment, ucs_status_t status)
+{
+    ucp_ep_h ep = fragment->ep;
+    ucp_request_t *receive = ucp_fragment_end(fragment, status);
+
+    if (receive == NULL) {
+        return;
+    }
+    ep->gpu.received--;
+    ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_NO_HEADER(UCP_MSG_TAKEN));
+    if (receive->pipeline.unfinished == 0) {
+        receive->flags &= ~UCP_REQUEST_SENDING;
+        ucp_request_settle(receive);
+    }
+}
+
+/* A mapping is given up before its owner hears of it, and may free the memory. */
+static void on_copied(uct_gpu_copy_t *copy, ucs_status_t status)
+{
+    ucp_fragment_t *fragment = ucs_container_of(copy, ucp_fragment_t, copy);
+
+    ucp_ep_note_copied(fragment->ep);
+    if (fragment->is_shared && status == UCS_OK) {
+        uct_mapping_return(fragment->mapping);
+        fragment->mapping = NULL;
+        ucp_send_done(fragment->ep, fragment->header.id, UCS_OK, 0);
+    }
+    finish(fragment, status);
+}
+
+static ucs_status_t copy_in(ucp_fragment_t *fragment, uct_way_t way, const void *from)
+{
+    const ucp_buffer_t *buffer = &fragment->whole->buffer;
+
+    fragment->copy.done = on_copied;
+    return ucp_ep_copy_on_gpu(fragment->ep, buffer->gpu, &fragment->copy, way,
+                              (char *)buffer->data + fragment->header.offset, from,
+                              fragment->header.length);
+}
+
+static void on_part_done(void *part, ucs_status_t status, void *user_data)
+{
+    ucp_fragment_t *fragment = user_data;
+
+    (void)part;
+    if (status != UCS_OK || fragment->staging == NULL || fragment->ep->open == NULL ||
+        (status = copy_in(fragment, UCT_TO_DEVICE, fragment->staging->bytes)) != UCS_OK) {
+        finish(fragment, status);
+    }
+}
+
+static void fetch_part(ucp_fragment_t *fragment, uint64_t address, uct_pass_t *pass)
+{
+    ucp_request_t *part = ucp_fragment_start_part(fragment, &fragment->ep->services, on_part_done);
+
+    if (part == NULL) {
+        finish(fragment, UCS_ERR_NO_MEMORY);
+    } else {
+        ucp_rendezvous_fetch(part, &(ucp_source_t){fragment->header.id, address, pass, false});
+    }
+}
+
+static void take_shared(ucp_fragment_t *fragment, const uct_share_t *share)
+{
+    const ucp_fragment_header_t *header = &fragment->header;
+    void *here;
+
+    fragment->is_shared =
+        ucp_ep_borrow(fragment->ep, fragment->whole->buffer.gpu, share,
+                      (uct_bytes_t){(void *)(uintptr_t)header->address, header->length}, &here,
+                      &fragment->mapping);
+    if (!fragment->is_shared || copy_in(fragment, UCT_BETWEEN_DEVICES, here) != UCS_OK) {
+        fetch_part(fragment, 0, NULL);
+    }
+}
+
+void ucp_on_fragment(ucp_ep_h ep, const uct_message_t *message)
+{
+    ucp_fragment_header_t header;
+    ucp_fragment_t *fragment;
+    ucp_request_t *receive;
+    uct_share_t share;
+    uct_pass_t pass;
+    bool is_shared = ucp_read_payload(&share, sizeof(share), message);
+
+    UCP_READ_HEADER(header, message);
+    receive = ucp_find_request(ep, header.receive_id, UCP_REQUEST_TAKES_FRAGMENTS);
+    if (receive == NULL) {
+        return;
+    }
+    if (!ucp_range_contains(0, receive->total, header.offset, header.length) ||
+        ep->gpu.received == UCP_FRAGMENTS_PER_EP ||
+        (is_shared ? !ucp_buffer_is_on_device(&receive->buffer)
+                   : header.length > receive->pipeline.longest)) {
+        ucp_reject_message(ep, "a fragment that was not asked for");
+        return;
+    }
+    fragment = ucp_fragment_new(receive, header.offset, header.length);
+    if (fragment == NULL) {
+        return;
+    }
+    ep->gpu.received++;
+    fragment->header = header;
+    if (is_shared) {
+        take_shared(fragment, &share);
+    } else if (receive->pipeline.longest != SIZE_MAX &&
+               (fragment->staging = uct_staging_take(receive->buffer.gpu, false)) == NULL) {
+        finish(fragment, UCS_ERR_NO_MEMORY);
+    } else {
+        fetch_part(fragment, header.address,
+                   ucp_read_payload(&pass, sizeof(pass), message) ? &pass : NULL);
+    }
+}

@@ -1,0 +1,51 @@
+/* In a build without cuda.h the driver is never found, so nothing reaches the calls that need it.
+ */
+#include <uct/gpu.h>
+
+/* NOLINTBEGIN(misc-unused-parameters) */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+ucs_status_t uct_gpu_load(const char *folder, ucs_reason_t *reason)
+{
+    return ucs_fail(reason, UCS_ERR_NO_DEVICE, "this library was built without cuda.h");
+}
+
+void uct_gpus_init(uct_gpus_t *gpus, const ucs_config_t *config, ucs_events_t *events)
+{
+    static void *const never;
+
+    *gpus = (uct_gpus_t){&never, .options = uct_gpu_options_read(config)};
+}
+
+/* clang-format off */
+bool uct_gpu_may_be_used(void) { return false; }
+bool uct_gpu_has_driver(void) { return false; }
+bool uct_gpus_look_for_driver(uct_gpus_t *gpus) { return false; }
+bool uct_gpu_find_current(char *bus_id, size_t room) { return false; }
+void uct_gpus_cleanup(uct_gpus_t *gpus) {}
+void uct_gpus_forget(uct_gpus_t *gpus, const uct_process_t *owner) {}
+
+#define UNREACHED { __builtin_trap(); }
+ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *memory,
+                           ucs_reason_t *reason) UNREACHED
+ucs_status_t uct_gpu_allocate(ucs_memory_type_t type, size_t size, void **address,
+                              ucs_reason_t *reason) UNREACHED
+void uct_gpu_free(void *address) UNREACHED
+int uct_gpu_export_pages(const uct_memory_t *memory, uintptr_t start, size_t size) UNREACHED
+size_t uct_gpu_capacity(const uct_memory_t *memory) UNREACHED
+ucs_status_t uct_gpus_find(uct_gpus_t *gpus, const uct_memory_t *memory, uct_gpu_t **gpu_p,
+                           ucs_reason_t *reason) UNREACHED
+unsigned uct_gpus_progress(uct_gpus_t *gpus) UNREACHED
+bool uct_gpus_arm(uct_gpus_t *gpus) UNREACHED
+ucs_status_t uct_gpu_copy_now(uct_gpu_t *gpu, void *to, const void *from, size_t length) UNREACHED
+ucs_status_t uct_gpu_start_copy(uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t way, void *to,
+                          const void *from, size_t length) UNREACHED
+uct_staging_t *uct_staging_take(uct_gpu_t *gpu, bool is_on_device) UNREACHED
+uct_process_t uct_this_process(void) UNREACHED
+ucs_status_t uct_gpu_share(const uct_process_t *self, const uct_process_t *peer, const void *address,
+                           size_t *length, uct_share_t *share, ucs_reason_t *reason) UNREACHED
+ucs_status_t uct_gpu_borrow(uct_gpu_t *gpu, const uct_share_t *share, uint64_t address, size_t length,
+                            void **here, uct_mapping_t **mapping_p, ucs_reason_t *reason) UNREACHED
+void uct_mapping_return(uct_mapping_t *mapping) UNREACHED
+    /* clang-format on */
+    /* NOLINTEND(misc-unused-parameters) */

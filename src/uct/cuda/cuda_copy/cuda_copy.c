@@ -1,0 +1,368 @@
+/* cuda_copy: a worker's streams and staging fragments in each context whose memory it has met. */
+#include <uct/cuda/cuda_driver.h>
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <ucs/sys/sys.h>
+
+/* A context that has failed runs no host function, so a sleeper also looks this often. */
+#define FAILURE_CHECK_SECONDS 0.5
+
+static uct_gpu_t *gpu_at(ucs_list_t *link)
+{
+    return ucs_container_of(link, uct_gpu_t, link);
+}
+
+static ucs_status_t report(CUresult result, const char *action)
+{
+    ucs_reason_t reason;
+    ucs_status_t status = cuda_check(result, action, &reason);
+
+    return status == UCS_OK ? UCS_OK : ucs_refuse(status, "%s", reason.text);
+}
+
+static unsigned on_wakeup(ucs_watch_t *watch, uint32_t events)
+{
+    eventfd_t count;
+
+    (void)events;
+    eventfd_read(watch->fd, &count);
+    return 0;
+}
+
+static void on_timer(ucs_timer_t *timer)
+{
+    (void)timer; /* the progress call that runs this goes on to look at the copies */
+}
+
+void uct_gpus_init(uct_gpus_t *gpus, const ucs_config_t *config, ucs_events_t *events)
+{
+    *gpus = (uct_gpus_t){
+        .options = uct_gpu_options_read(config), .events = events, .wakeup = {-1, 0, on_wakeup}};
+    ucs_timer_init(&gpus->timer, on_timer);
+    ucs_list_init(&gpus->all);
+    uct_gpus_look_for_driver(gpus);
+}
+
+static void free_staging(uct_staging_t *staging, bool is_on_device, bool is_alive)
+{
+    if (is_alive && is_on_device) {
+        cuda.cuMemFree((uintptr_t)staging->bytes);
+    } else if (is_alive) {
+        cuda.cuMemHostUnregister(staging->bytes);
+    }
+    if (!is_on_device) {
+        munmap(staging->bytes, staging->size);
+    }
+    free(staging);
+}
+
+/* The context is current, if it is alive. */
+static void destroy(uct_gpu_t *gpu, bool is_alive)
+{
+    for (int i = 0; is_alive && i < CUDA_STREAMS && gpu->streams[i] != NULL; i++) {
+        cuda.cuStreamSynchronize(gpu->streams[i]); /* a host function may yet use our descriptor */
+        cuda.cuStreamDestroy(gpu->streams[i]);
+    }
+    while (is_alive && gpu->event_count > 0) {
+        cuda.cuEventDestroy(gpu->events[--gpu->event_count]);
+    }
+    for (int is_on_device = 0; is_on_device < 2; is_on_device++) {
+        ucs_list_for_each (link, &gpu->staging[is_on_device]) {
+            free_staging(ucs_container_of(link, uct_staging_t, link), is_on_device, is_alive);
+        }
+    }
+    cuda_mappings_cleanup(gpu, is_alive);
+    if (is_alive && gpu->anchor != NULL) {
+        cuda.cuMemFreeHost(gpu->anchor);
+    }
+    free(gpu);
+}
+
+bool cuda_enter_if_alive(const uct_gpu_t *gpu)
+{
+    uct_memory_t anchor;
+    ucs_reason_t reason;
+
+    return uct_gpu_query(gpu->anchor, 1, &anchor, &reason) == UCS_OK && anchor.size > 0 &&
+           anchor.id == gpu->anchor_id && cuda_enter(gpu->context) == CUDA_SUCCESS;
+}
+
+void uct_gpus_cleanup(uct_gpus_t *gpus)
+{
+    ucs_list_for_each (link, &gpus->all) {
+        bool is_alive = !ucs_events_inherited(gpus->events) && cuda_enter_if_alive(gpu_at(link));
+
+        destroy(gpu_at(link), is_alive);
+        if (is_alive) {
+            cuda_leave();
+        }
+    }
+    ucs_timer_stop(&gpus->timer);
+    ucs_watch_close(gpus->events, &gpus->wakeup);
+    if (gpus->newest_library != NULL) {
+        dlclose(gpus->newest_library);
+    }
+}
+
+/* The streams do not wait for the program's default stream, nor it for them. */
+static ucs_status_t set_up(uct_gpu_t *gpu, ucs_reason_t *reason)
+{
+    CUresult result = cuda.cuMemHostAlloc(&gpu->anchor, 1, 0);
+    uct_memory_t anchor = {0};
+    int priority = 0;
+    int lowest;
+
+    if (result == CUDA_SUCCESS && gpu->gpus->options.is_urgent) {
+        result = cuda.cuCtxGetStreamPriorityRange(&lowest, &priority);
+    }
+    for (int i = 0; result == CUDA_SUCCESS && i < CUDA_STREAMS; i++) {
+        result =
+            cuda.cuStreamCreateWithPriority(&gpu->streams[i], CU_STREAM_NON_BLOCKING, priority);
+    }
+    uct_gpu_query(gpu->anchor, 1, &anchor, reason);
+    gpu->anchor_id = anchor.id;
+    return cuda_check(result, "creating streams", reason);
+}
+
+static ucs_status_t add(uct_gpus_t *gpus, uct_gpu_t wanted, uct_gpu_t **gpu_p, ucs_reason_t *reason)
+{
+    ucs_status_t status = cuda_check(cuda_enter(wanted.context), "using its context", reason);
+    uct_gpu_t *gpu;
+
+    if (status != UCS_OK) {
+        return status;
+    }
+    gpu = malloc(sizeof(*gpu));
+    if (gpu == NULL) {
+        cuda_leave();
+        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+    }
+    *gpu = wanted;
+    for (int way = 0; way < UCT_WAYS; way++) {
+        ucs_list_init(&gpu->copies[way]);
+    }
+    ucs_list_init(&gpu->staging[false]);
+    ucs_list_init(&gpu->staging[true]);
+    ucs_list_init(&gpu->mappings);
+    status = set_up(gpu, reason);
+    if (status == UCS_OK) {
+        ucs_list_append(gpus->all.next, &gpu->link);
+        *gpu_p = gpu;
+    } else {
+        destroy(gpu, true);
+    }
+    cuda_leave();
+    return status;
+}
+
+ucs_status_t uct_gpus_find(uct_gpus_t *gpus, const uct_memory_t *memory, uct_gpu_t **gpu_p,
+                           ucs_reason_t *reason)
+{
+    unsigned long long id;
+    CUcontext context;
+    ucs_status_t status = gpus->options.may_copy ? cuda_context_of(memory, &context, reason)
+                                                 : ucs_fail(reason, UCS_ERR_UNSUPPORTED,
+                                                            "UCX_TLS rules out cuda_copy");
+
+    if (status != UCS_OK || (status = cuda_check(cuda.cuCtxGetId(context, &id), "using its context",
+                                                 reason)) != UCS_OK) {
+        return status;
+    }
+    ucs_list_for_each (link, &gpus->all) {
+        if (gpu_at(link)->id == id) {
+            *gpu_p = gpu_at(link);
+            return UCS_OK;
+        }
+    }
+    return add(gpus,
+               (uct_gpu_t){.gpus = gpus, .context = context, .id = id, .device = memory->device},
+               gpu_p, reason);
+}
+
+ucs_status_t uct_gpu_copy_now(uct_gpu_t *gpu, void *to, const void *from, size_t length)
+{
+    CUresult result = length > 0 ? cuda_enter(gpu->context) : CUDA_SUCCESS;
+
+    if (result == CUDA_SUCCESS && length > 0) {
+        result = cuda.cuMemcpyAsync((uintptr_t)to, (uintptr_t)from, length, gpu->streams[CUDA_NOW]);
+        result = result == CUDA_SUCCESS ? cuda.cuStreamSynchronize(gpu->streams[CUDA_NOW]) : result;
+        cuda_leave();
+    }
+    return report(result, "copying GPU memory");
+}
+
+static void keep_event(uct_gpu_t *gpu, CUevent event)
+{
+    if (gpu->event_count < CUDA_SPARE_EVENTS) {
+        gpu->events[gpu->event_count++] = event;
+    } else {
+        cuda.cuEventDestroy(event);
+    }
+}
+
+static CUresult enqueue(uct_gpu_t *gpu, uct_gpu_copy_t *copy, CUstream stream, void *to,
+                        const void *from, size_t length)
+{
+    CUevent event = gpu->event_count > 0 ? gpu->events[--gpu->event_count] : NULL;
+    CUresult result =
+        event != NULL ? CUDA_SUCCESS : cuda.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
+    result = cuda.cuMemcpyAsync((uintptr_t)to, (uintptr_t)from, length, stream);
+    if (result == CUDA_SUCCESS && (result = cuda.cuEventRecord(event, stream)) != CUDA_SUCCESS) {
+        cuda.cuStreamSynchronize(stream); /* nothing else would tell when the buffers are free */
+    }
+    if (result != CUDA_SUCCESS) {
+        keep_event(gpu, event);
+    }
+    copy->event = event;
+    return result;
+}
+
+ucs_status_t uct_gpu_start_copy(uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t way, void *to,
+                                const void *from, size_t length)
+{
+    CUresult result = cuda_enter(gpu->context);
+
+    if (result == CUDA_SUCCESS) {
+        result = enqueue(gpu, copy, gpu->streams[way], to, from, length);
+        cuda_leave();
+    }
+    if (result == CUDA_SUCCESS) {
+        ucs_list_append(&gpu->copies[way], &copy->link);
+        gpu->gpus->copy_count++;
+    }
+    return report(result, "copying GPU memory");
+}
+
+static uct_gpu_copy_t *oldest_of(uct_gpu_t *gpu, int way)
+{
+    return ucs_list_is_empty(&gpu->copies[way])
+               ? NULL
+               : ucs_container_of(gpu->copies[way].next, uct_gpu_copy_t, link);
+}
+
+unsigned uct_gpus_progress(uct_gpus_t *gpus)
+{
+    unsigned work = 0;
+
+    ucs_list_for_each (link, &gpus->all) {
+        uct_gpu_t *gpu = gpu_at(link);
+
+        for (int way = 0; way < UCT_WAYS; way++) {
+            uct_gpu_copy_t *copy = oldest_of(gpu, way);
+            CUresult result = copy != NULL ? cuda.cuEventQuery(copy->event) : CUDA_ERROR_NOT_READY;
+
+            if (result != CUDA_ERROR_NOT_READY) {
+                ucs_list_remove(&copy->link);
+                gpus->copy_count--;
+                gpu->is_awaited[way] = false;
+                keep_event(gpu, copy->event);
+                copy->done(copy, report(result, "copying GPU memory"));
+                work++;
+            }
+        }
+    }
+    return work;
+}
+
+static void CUDA_CB wake(void *fd)
+{
+    eventfd_write((int)(intptr_t)fd, 1);
+}
+
+/* A host function would stall the copies behind it, so it waits on a stream of its own. */
+static bool wake_after(uct_gpu_t *gpu, CUevent event)
+{
+    CUstream waker = gpu->streams[CUDA_WAKER];
+    bool is_set = cuda_enter(gpu->context) == CUDA_SUCCESS;
+
+    if (is_set) {
+        is_set = cuda.cuStreamWaitEvent(waker, event, 0) == CUDA_SUCCESS &&
+                 cuda.cuLaunchHostFunc(waker, wake, (void *)(intptr_t)gpu->gpus->wakeup.fd) ==
+                     CUDA_SUCCESS;
+        cuda_leave();
+    }
+    return is_set;
+}
+
+bool uct_gpus_arm(uct_gpus_t *gpus)
+{
+    bool may_sleep;
+
+    if (gpus->wakeup.fd < 0) {
+        gpus->wakeup.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    }
+    may_sleep = gpus->wakeup.fd >= 0 && ucs_watch_set(gpus->events, &gpus->wakeup, EPOLLIN);
+    ucs_list_for_each (link, &gpus->all) {
+        uct_gpu_t *gpu = gpu_at(link);
+
+        for (int way = 0; may_sleep && way < UCT_WAYS; way++) {
+            uct_gpu_copy_t *copy = oldest_of(gpu, way);
+
+            if (copy != NULL) {
+                may_sleep = cuda.cuEventQuery(copy->event) == CUDA_ERROR_NOT_READY &&
+                            (gpu->is_awaited[way] || wake_after(gpu, copy->event));
+                gpu->is_awaited[way] |= may_sleep;
+            }
+        }
+    }
+    ucs_timer_start(gpus->events, &gpus->timer, FAILURE_CHECK_SECONDS);
+    return may_sleep;
+}
+
+/* Host fragments are ordinary pages, which a registration cache and the single copy can take. */
+static CUresult allocate_staging(uct_staging_t *staging, bool is_on_device)
+{
+    CUdeviceptr pointer = 0;
+    CUresult result;
+
+    if (is_on_device) {
+        result = cuda.cuMemAlloc(&pointer, staging->size);
+        staging->bytes = (void *)(uintptr_t)pointer;
+        return result;
+    }
+    staging->bytes =
+        mmap(NULL, staging->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (staging->bytes == MAP_FAILED) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    result = cuda.cuMemHostRegister(staging->bytes, staging->size, 0);
+    if (result != CUDA_SUCCESS) {
+        munmap(staging->bytes, staging->size);
+    }
+    return result;
+}
+
+uct_staging_t *uct_staging_take(uct_gpu_t *gpu, bool is_on_device)
+{
+    ucs_list_t *spare = ucs_list_pop(&gpu->staging[is_on_device]);
+    uct_staging_t *staging;
+    CUresult result;
+
+    if (spare != NULL) {
+        return ucs_container_of(spare, uct_staging_t, link);
+    }
+    staging = malloc(sizeof(*staging));
+    result = staging != NULL ? cuda_enter(gpu->context) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result == CUDA_SUCCESS) {
+        *staging = (uct_staging_t){.size = gpu->gpus->options.staging_size[is_on_device],
+                                   .home = &gpu->staging[is_on_device]};
+        result = allocate_staging(staging, is_on_device);
+        cuda_leave();
+    }
+    if (result != CUDA_SUCCESS) {
+        ucs_reason_t reason;
+
+        cuda_check(result, "allocating a staging fragment (UCX_RNDV_FRAG_SIZE)", &reason);
+        ucs_log(is_on_device ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR, "%s", reason.text);
+        free(staging);
+        return NULL;
+    }
+    return staging;
+}

@@ -1,0 +1,118 @@
+/* Finding out, at no cost to a program that never loads the driver, that it has. */
+#include <uct/cuda/cuda_driver.h>
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+#define DRIVER "libcuda.so"
+#define SYMBOL(name) UCS_LIBRARY_SYMBOL(cuda, name)
+
+cuda_driver_t cuda;
+
+static _Atomic bool is_ready;
+
+typedef struct {
+    bool has_driver;
+    char newest[PATH_MAX];
+} census_t;
+
+ucs_status_t uct_gpu_load(const char *folder, ucs_reason_t *reason)
+{
+    static const ucs_symbol_t symbols[] = {CUDA_CALLS(SYMBOL){0}};
+    static ucs_library_t library = {DRIVER ".1", .symbols = symbols};
+    char path[PATH_MAX];
+    ucs_status_t status;
+
+    snprintf(path, sizeof(path), "%s/%s", folder, library.file);
+    if (*folder != '\0' && !is_ready && dlopen(path, RTLD_NOW | RTLD_LOCAL) == NULL) {
+        return ucs_fail(reason, UCS_ERR_NO_DEVICE, "%s", dlerror());
+    }
+    status = ucs_library_load(&library, reason);
+    is_ready = status == UCS_OK;
+    return status;
+}
+
+static int note_library(struct dl_phdr_info *library, size_t size, void *argument)
+{
+    census_t *census = argument;
+
+    (void)size;
+    census->has_driver |= strncmp(basename(library->dlpi_name), DRIVER, strlen(DRIVER)) == 0;
+    snprintf(census->newest, sizeof(census->newest), "%s", library->dlpi_name);
+    return 0;
+}
+
+static bool take_census(census_t *census)
+{
+    static atomic_flag has_complained = ATOMIC_FLAG_INIT;
+    ucs_reason_t reason;
+
+    census->has_driver = false;
+    if (!is_ready) {
+        dl_iterate_phdr(note_library, census);
+    }
+    if (census->has_driver && uct_gpu_load("", &reason) != UCS_OK &&
+        !atomic_flag_test_and_set(&has_complained)) {
+        ucs_warn("GPU memory cannot be told from host memory, so pass none; it takes the driver of "
+                 "CUDA 12 or later: %s",
+                 reason.text);
+    }
+    return is_ready;
+}
+
+bool uct_gpu_has_driver(void)
+{
+    census_t census;
+
+    return take_census(&census);
+}
+
+bool uct_gpu_may_be_used(void)
+{
+    return uct_gpu_has_driver() || access("/dev/nvidiactl", F_OK) == 0 ||
+           access("/dev/dxg", F_OK) == 0;
+}
+
+/*
+ * The loader appends to its list, so the link from the newest library shows any later one. A
+ * handle keeps that library, and so the link, in memory.
+ */
+bool uct_gpus_look_for_driver(uct_gpus_t *gpus)
+{
+    static void *const always = (void *)&always;
+    void *earlier = gpus->newest_library;
+    struct link_map *newest;
+    census_t census;
+
+    gpus->has_driver = take_census(&census);
+    gpus->news = &always;
+    gpus->newest_library = gpus->has_driver ? NULL : dlopen(census.newest, RTLD_LAZY | RTLD_NOLOAD);
+    if (gpus->newest_library != NULL &&
+        dlinfo(gpus->newest_library, RTLD_DI_LINKMAP, &newest) == 0) {
+        gpus->news = (void *const *)&newest->l_next;
+    }
+    if (gpus->has_driver) {
+        gpus->process = uct_this_process();
+    }
+    if (earlier != NULL) {
+        dlclose(earlier);
+    }
+    return gpus->has_driver;
+}
+
+ucs_status_t cuda_check(CUresult result, const char *action, ucs_reason_t *reason)
+{
+    const char *text = NULL;
+
+    if (result == CUDA_SUCCESS) {
+        return UCS_OK;
+    }
+    cuda.cuGetErrorString(result, &text);
+    return ucs_fail(reason,
+                    result == CUDA_ERROR_OUT_OF_MEMORY ? UCS_ERR_NO_MEMORY : UCS_ERR_IO_ERROR,
+                    "%s: %s (CUDA error %d)", action, text != NULL ? text : "unknown", (int)result);
+}

@@ -1,0 +1,81 @@
+/* The CUDA driver, opened at run time; and what cuda_copy and cuda_ipc share. */
+#ifndef UCT_CUDA_CUDA_DRIVER_H
+#define UCT_CUDA_CUDA_DRIVER_H
+
+#include <cuda.h>
+#include <ucs/sys/library.h>
+#include <uct/gpu.h>
+
+/* clang-format off */
+#define CUDA_CALLS(X)                                                                             \
+    X(cuGetErrorString) X(cuPointerGetAttributes) X(cuPointerSetAttribute) X(cuCtxGetCurrent)     \
+    X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetId) X(cuCtxGetDevice)                        \
+    X(cuCtxGetStreamPriorityRange) X(cuDeviceGet) X(cuDeviceTotalMem) X(cuDeviceGetPCIBusId)      \
+    X(cuDevicePrimaryCtxGetState) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)        \
+    X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent)  \
+    X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) X(cuEventDestroy) X(cuLaunchHostFunc)       \
+    X(cuMemcpyAsync) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemHostRegister)                      \
+    X(cuMemHostUnregister) X(cuMemAlloc) X(cuMemAllocManaged) X(cuMemFree)                        \
+    X(cuMemGetAddressRange) X(cuMemGetHandleForAddressRange) X(cuIpcGetMemHandle)                 \
+    X(cuIpcOpenMemHandle) X(cuIpcCloseMemHandle) X(cuMemRetainAllocationHandle)                   \
+    X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) X(cuMemAddressReserve)      \
+    X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) X(cuMemRelease)               \
+    X(cuMemPoolExportToShareableHandle) X(cuMemPoolExportPointer)                                 \
+    X(cuMemPoolImportFromShareableHandle) X(cuMemPoolSetAccess) X(cuMemPoolImportPointer)         \
+    X(cuMemPoolDestroy)
+/* clang-format on */
+
+typedef struct {
+    CUDA_CALLS(UCS_LIBRARY_MEMBER)
+} cuda_driver_t;
+
+extern cuda_driver_t cuda;
+
+/* One for each way; one for copies that are waited for; and one that only wakes a sleeper. */
+enum { CUDA_NOW = UCT_WAYS, CUDA_WAKER, CUDA_STREAMS };
+
+enum { CUDA_SPARE_EVENTS = 64 };
+
+struct uct_gpu {
+    ucs_list_t link;
+    uct_gpus_t *gpus;
+    CUcontext context;
+    unsigned long long id; /* a context that is made anew may have the same handle */
+    int device;
+    void *anchor; /* pinned memory, which the driver forgets when the context is destroyed */
+    uint64_t anchor_id;
+    CUstream streams[CUDA_STREAMS];
+    ucs_list_t copies[UCT_WAYS];
+    bool is_awaited[UCT_WAYS]; /* the end of the oldest will wake the worker */
+    unsigned event_count;
+    CUevent events[CUDA_SPARE_EVENTS];
+    ucs_list_t staging[2];
+    ucs_list_t mappings; /* the last used first */
+};
+
+/* UCS_OK for CUDA_SUCCESS. */
+ucs_status_t cuda_check(CUresult result, const char *action, ucs_reason_t *reason);
+
+/* The memory's own context; if it has none, one that the program has on its device. */
+ucs_status_t cuda_context_of(const uct_memory_t *memory, CUcontext *context, ucs_reason_t *reason);
+
+/* After a success, call `cuda_leave`. */
+static inline CUresult cuda_enter(CUcontext context)
+{
+    return cuda.cuCtxPushCurrent(context);
+}
+
+static inline void cuda_leave(void)
+{
+    CUcontext context;
+
+    cuda.cuCtxPopCurrent(&context);
+}
+
+/* The same, unless the program has destroyed the context, which leaves its handle dangling. */
+bool cuda_enter_if_alive(const uct_gpu_t *gpu);
+
+/* With a context that is gone, only frees our own records. */
+void cuda_mappings_cleanup(uct_gpu_t *gpu, bool is_alive);
+
+#endif

@@ -1,0 +1,362 @@
+/*
+ * cuda_ipc: mapping the GPU memory of another process on this host. A plain allocation has a
+ * handle, and stays mapped for later transfers. A segment of virtual memory, or a pool's
+ * allocation, has a descriptor, which is taken from its owner; it is unmapped at once, since those
+ * come and go.
+ */
+#include <uct/cuda/cuda_driver.h>
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <ucs/sys/sys.h>
+#include <unistd.h>
+
+enum { MAX_MAPPINGS = 64 };
+
+#define BY_DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+
+struct uct_mapping {
+    ucs_list_t link;
+    uct_gpu_t *gpu;
+    uct_share_t share;
+    CUdeviceptr base;
+    CUmemoryPool pool;
+    unsigned users;
+};
+
+static_assert(sizeof(uct_share_t) == 112, "no padding travels");
+static_assert(sizeof(CUipcMemHandle) == sizeof(((uct_share_t *)0)->handle), "a handle fits");
+static_assert(sizeof(CUmemPoolPtrExportData) == sizeof(CUipcMemHandle), "so does a pool's");
+
+uct_process_t uct_this_process(void)
+{
+    struct stat pids = {0};
+
+    stat("/proc/self/ns/pid", &pids);
+    return (uct_process_t){ucs_boot_id(), (uint32_t)pids.st_ino, getpid()};
+}
+
+static bool are_same(const uct_process_t *a, const uct_process_t *b)
+{
+    return memcmp(a, b, sizeof(*a)) == 0;
+}
+
+static CUresult export_segment(CUdeviceptr pointer, uct_share_t *share)
+{
+    CUmemGenericAllocationHandle segment;
+    CUdeviceptr base = 0;
+    size_t size = 0;
+    CUresult result = cuda.cuMemGetAddressRange(&base, &size, pointer);
+
+    share->base = base;
+    share->size = size;
+    if (result == CUDA_SUCCESS && (result = cuda.cuMemRetainAllocationHandle(
+                                       &segment, (void *)(uintptr_t)base)) == CUDA_SUCCESS) {
+        result = cuda.cuMemExportToShareableHandle(&share->fd, segment, BY_DESCRIPTOR, 0);
+        cuda.cuMemRelease(segment);
+    }
+    return result;
+}
+
+static CUresult export(const uct_memory_t *memory, CUdeviceptr pointer, uct_share_t *share)
+{
+    CUresult result;
+
+    if (memory->sharing == UCT_BY_HANDLE) {
+        return cuda.cuIpcGetMemHandle((CUipcMemHandle *)share->handle, memory->base);
+    }
+    if (memory->sharing == UCT_BY_SEGMENT) {
+        return export_segment(pointer, share);
+    }
+    result = cuda.cuMemPoolExportToShareableHandle(&share->fd, memory->pool, BY_DESCRIPTOR, 0);
+    if (result == CUDA_SUCCESS &&
+        (result = cuda.cuMemPoolExportPointer((CUmemPoolPtrExportData *)share->handle,
+                                              memory->base)) != CUDA_SUCCESS) {
+        ucs_close(&share->fd);
+    }
+    return result;
+}
+
+static const char *obstacle(const uct_memory_t *memory, const uct_process_t *self,
+                            const uct_process_t *peer)
+{
+    if (self->host == 0 || (peer != NULL && peer->host != self->host)) {
+        return "the peer is on another host";
+    }
+    if (memory->sharing == UCT_PRIVATE) {
+        return memory->type == UCS_MEMORY_TYPE_CUDA_MANAGED
+                   ? "managed memory has no IPC handle"
+                   : "this memory has no IPC handle, and was not created as shareable";
+    }
+    return memory->sharing != UCT_BY_HANDLE && peer != NULL &&
+                   peer->pid_namespace != self->pid_namespace
+               ? "its handle is a descriptor, and the peer is in another PID namespace"
+               : NULL;
+}
+
+ucs_status_t uct_gpu_share(const uct_process_t *self, const uct_process_t *peer,
+                           const void *address, size_t *length, uct_share_t *share,
+                           ucs_reason_t *reason)
+{
+    CUdeviceptr pointer = (uintptr_t)address;
+    uct_memory_t memory;
+    CUcontext context;
+    ucs_status_t status = uct_gpu_query(address, *length, &memory, reason);
+    CUresult result;
+
+    *share = (uct_share_t){*self, memory.id, memory.base, memory.size, memory.sharing, .fd = -1};
+    if (status != UCS_OK || (peer != NULL && self->host != 0 && are_same(self, peer))) {
+        return status;
+    }
+    if (obstacle(&memory, self, peer) != NULL) {
+        return ucs_fail(reason, UCS_ERR_UNSUPPORTED, "%s", obstacle(&memory, self, peer));
+    }
+    status = cuda_context_of(&memory, &context, reason);
+    if (status != UCS_OK) {
+        return status;
+    }
+    result = cuda_enter(context);
+    if (result == CUDA_SUCCESS) {
+        result = export(&memory, pointer, share);
+        cuda_leave();
+    }
+    if (result == CUDA_SUCCESS) {
+        *length = ucs_min(*length, share->base + share->size - pointer);
+    } else {
+        share->fd = -1;
+    }
+    return cuda_check(result,
+                      memory.sharing == UCT_BY_POOL
+                          ? "its pool was not created as shareable, as cudaMallocAsync's own is not"
+                          : "getting its IPC handle",
+                      reason);
+}
+
+static CUmemAccessDesc access_for(const uct_gpu_t *gpu)
+{
+    return (CUmemAccessDesc){{CU_MEM_LOCATION_TYPE_DEVICE, gpu->device},
+                             CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+}
+
+/* The mapping keeps the segment, so its handle is not needed again. */
+static CUresult import_segment(uct_mapping_t *mapping, void *descriptor)
+{
+    CUmemAccessDesc access = access_for(mapping->gpu);
+    size_t size = mapping->share.size;
+    CUmemGenericAllocationHandle segment;
+    CUresult result = cuda.cuMemImportFromShareableHandle(&segment, descriptor, BY_DESCRIPTOR);
+
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
+    result = cuda.cuMemAddressReserve(&mapping->base, size, 0, 0, 0);
+    if (result == CUDA_SUCCESS) {
+        result = cuda.cuMemMap(mapping->base, size, 0, segment, 0);
+        if (result == CUDA_SUCCESS &&
+            (result = cuda.cuMemSetAccess(mapping->base, size, &access, 1)) != CUDA_SUCCESS) {
+            cuda.cuMemUnmap(mapping->base, size);
+        }
+        if (result != CUDA_SUCCESS) {
+            cuda.cuMemAddressFree(mapping->base, size);
+        }
+    }
+    cuda.cuMemRelease(segment);
+    return result;
+}
+
+static CUresult import_from_pool(uct_mapping_t *mapping, void *descriptor)
+{
+    CUmemAccessDesc access = access_for(mapping->gpu);
+    CUresult result =
+        cuda.cuMemPoolImportFromShareableHandle(&mapping->pool, descriptor, BY_DESCRIPTOR, 0);
+
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
+    result = cuda.cuMemPoolSetAccess(mapping->pool, &access, 1);
+    if (result == CUDA_SUCCESS) {
+        result = cuda.cuMemPoolImportPointer(&mapping->base, mapping->pool,
+                                             (CUmemPoolPtrExportData *)mapping->share.handle);
+    }
+    if (result != CUDA_SUCCESS) {
+        cuda.cuMemPoolDestroy(mapping->pool);
+    }
+    return result;
+}
+
+static ucs_status_t import(uct_mapping_t *mapping, ucs_reason_t *reason)
+{
+    const uct_share_t *share = &mapping->share;
+    int owner = -1;
+    int fd = -1;
+    ucs_status_t status;
+
+    if (share->sharing == UCT_BY_HANDLE) {
+        return cuda_check(cuda.cuIpcOpenMemHandle(&mapping->base,
+                                                  *(const CUipcMemHandle *)share->handle,
+                                                  CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+                          "opening its IPC handle", reason);
+    }
+    if (share->owner.pid_namespace != mapping->gpu->gpus->process.pid_namespace) {
+        return ucs_fail(reason, UCS_ERR_UNSUPPORTED, "its owner is in another PID namespace");
+    }
+    if ((owner = (int)syscall(SYS_pidfd_open, share->owner.pid, 0)) < 0 ||
+        (fd = (int)syscall(SYS_pidfd_getfd, owner, share->fd, 0)) < 0) {
+        status = ucs_fail_errno(reason, "taking its descriptor (see kernel.yama.ptrace_scope)");
+    } else {
+        status = cuda_check((share->sharing == UCT_BY_POOL ? import_from_pool : import_segment)(
+                                mapping, (void *)(intptr_t)fd),
+                            "importing it", reason);
+    }
+    ucs_close(&owner);
+    ucs_close(&fd);
+    return status;
+}
+
+/* The context is current, if it is alive. */
+static void unmap(uct_mapping_t *mapping, bool is_alive)
+{
+    if (is_alive && mapping->share.sharing == UCT_BY_HANDLE) {
+        cuda.cuIpcCloseMemHandle(mapping->base);
+    } else if (is_alive && mapping->share.sharing == UCT_BY_POOL) {
+        cuda.cuMemFree(mapping->base);
+        cuda.cuMemPoolDestroy(mapping->pool);
+    } else if (is_alive) {
+        cuda.cuMemUnmap(mapping->base, mapping->share.size);
+        cuda.cuMemAddressFree(mapping->base, mapping->share.size);
+    }
+    ucs_list_remove(&mapping->link);
+    free(mapping);
+}
+
+static uct_mapping_t *mapping_at(ucs_list_t *link)
+{
+    return ucs_container_of(link, uct_mapping_t, link);
+}
+
+/* An earlier allocation at the same addresses has been freed, and would be in the way. */
+static void make_room(uct_gpu_t *gpu, const uct_share_t *share)
+{
+    unsigned rank = 0;
+
+    ucs_list_for_each (link, &gpu->mappings) {
+        const uct_share_t *old = &mapping_at(link)->share;
+
+        if (mapping_at(link)->users == 0 &&
+            (++rank >= MAX_MAPPINGS ||
+             (are_same(&old->owner, &share->owner) && old->base < share->base + share->size &&
+              share->base < old->base + old->size))) {
+            unmap(mapping_at(link), true);
+        }
+    }
+}
+
+static ucs_status_t map(uct_gpu_t *gpu, const uct_share_t *share, uct_mapping_t **mapping_p,
+                        ucs_reason_t *reason)
+{
+    uct_mapping_t *mapping = malloc(sizeof(*mapping));
+    ucs_status_t status = mapping != NULL
+                              ? cuda_check(cuda_enter(gpu->context), "using the context", reason)
+                              : ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+
+    if (status == UCS_OK) {
+        *mapping = (uct_mapping_t){.gpu = gpu, .share = *share};
+        make_room(gpu, share);
+        status = import(mapping, reason);
+        cuda_leave();
+    }
+    if (status != UCS_OK) {
+        free(mapping);
+        return status;
+    }
+    ucs_list_init(&mapping->link);
+    *mapping_p = mapping;
+    return UCS_OK;
+}
+
+static uct_mapping_t *find(uct_gpu_t *gpu, const uct_share_t *share)
+{
+    ucs_list_for_each (link, &gpu->mappings) {
+        const uct_share_t *known = &mapping_at(link)->share;
+
+        if (memcmp(known, share, offsetof(uct_share_t, fd)) == 0 &&
+            memcmp(known->handle, share->handle, sizeof(share->handle)) == 0) {
+            return mapping_at(link);
+        }
+    }
+    return NULL;
+}
+
+ucs_status_t uct_gpu_borrow(uct_gpu_t *gpu, const uct_share_t *share, uint64_t address,
+                            size_t length, void **here, uct_mapping_t **mapping_p,
+                            ucs_reason_t *reason)
+{
+    uct_mapping_t *mapping = find(gpu, share);
+    ucs_status_t status = UCS_OK;
+    uct_memory_t own;
+
+    *mapping_p = NULL;
+    if (share->owner.host != gpu->gpus->process.host || share->owner.host == 0) {
+        return ucs_fail(reason, UCS_ERR_UNREACHABLE, "it is on another host");
+    }
+    /* A process cannot open its own handles, and has no need to. */
+    if (are_same(&share->owner, &gpu->gpus->process)) {
+        *here = (void *)(uintptr_t)address;
+        return uct_gpu_query(*here, length, &own, reason) == UCS_OK &&
+                       own.type != UCS_MEMORY_TYPE_HOST && own.id == share->id
+                   ? UCS_OK
+                   : ucs_fail(reason, UCS_ERR_INVALID_ADDR, "it has been freed");
+    }
+    if (address < share->base || length > share->size ||
+        address - share->base > share->size - length) {
+        return ucs_fail(reason, UCS_ERR_INVALID_ADDR, "it is outside its allocation");
+    }
+    if (mapping != NULL || (status = map(gpu, share, &mapping, reason)) == UCS_OK) {
+        ucs_list_remove(&mapping->link);
+        ucs_list_append(gpu->mappings.next, &mapping->link);
+        mapping->users++;
+        *here = (void *)(uintptr_t)(mapping->base + (address - share->base));
+        *mapping_p = mapping;
+    }
+    return status;
+}
+
+static void unmap_from_outside(uct_mapping_t *mapping)
+{
+    bool is_alive =
+        !ucs_events_inherited(mapping->gpu->gpus->events) && cuda_enter_if_alive(mapping->gpu);
+
+    unmap(mapping, is_alive);
+    if (is_alive) {
+        cuda_leave();
+    }
+}
+
+void uct_mapping_return(uct_mapping_t *mapping)
+{
+    if (mapping != NULL && --mapping->users == 0 &&
+        (mapping->share.sharing != UCT_BY_HANDLE || !mapping->gpu->gpus->options.keeps_mappings)) {
+        unmap_from_outside(mapping);
+    }
+}
+
+void uct_gpus_forget(uct_gpus_t *gpus, const uct_process_t *owner)
+{
+    ucs_list_for_each (each, &gpus->all) {
+        ucs_list_for_each (link, &ucs_container_of(each, uct_gpu_t, link)->mappings) {
+            if (mapping_at(link)->users == 0 && are_same(&mapping_at(link)->share.owner, owner)) {
+                unmap_from_outside(mapping_at(link));
+            }
+        }
+    }
+}
+
+void cuda_mappings_cleanup(uct_gpu_t *gpu, bool is_alive)
+{
+    ucs_list_for_each (link, &gpu->mappings) {
+        unmap(mapping_at(link), is_alive);
+    }
+}

@@ -1,0 +1,173 @@
+/* What the driver says of a pointer, and of the GPU behind it. */
+#include <uct/cuda/cuda_driver.h>
+
+/* The driver writes flags as one byte or as four. */
+typedef struct {
+    unsigned is_synchronous;
+    unsigned has_handle;
+    unsigned long long handle_types;
+} traits_t;
+
+static CUresult read_allocation(CUdeviceptr pointer, uct_memory_t *memory, traits_t *traits)
+{
+    CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_CONTEXT,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                   CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                                   CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                                   CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+                                   CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+                                   CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                                   CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES};
+    void *values[] = {&memory->context,        &memory->device,     &memory->base,
+                      &memory->size,           &memory->id,         &memory->pool,
+                      &traits->is_synchronous, &traits->has_handle, &traits->handle_types};
+
+    return cuda.cuPointerGetAttributes(UCS_ARRAY_LENGTH(names), names, values, pointer);
+}
+
+static uct_sharing_t sharing_of(const uct_memory_t *memory, const traits_t *traits)
+{
+    if (memory->type != UCS_MEMORY_TYPE_CUDA) {
+        return UCT_PRIVATE;
+    }
+    if (traits->has_handle) {
+        return UCT_BY_HANDLE;
+    }
+    if (memory->pool != NULL) {
+        return UCT_BY_POOL; /* only an attempt tells whether the pool allows it */
+    }
+    return traits->handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? UCT_BY_SEGMENT
+                                                                           : UCT_PRIVATE;
+}
+
+ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *memory,
+                           ucs_reason_t *reason)
+{
+    CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    CUdeviceptr pointer = (uintptr_t)address;
+    unsigned type = 0;
+    unsigned is_managed = 0;
+    CUresult result =
+        cuda.cuPointerGetAttributes(2, names, (void *[]){&type, &is_managed}, pointer);
+    traits_t traits = {0};
+    CUcontext current;
+
+    *memory = (uct_memory_t){.type = UCS_MEMORY_TYPE_HOST};
+    /* A driver that has not been started, or cannot be, has allocated nothing. */
+    if (result == CUDA_SUCCESS ? type == 0 : cuda.cuCtxGetCurrent(&current) != CUDA_SUCCESS) {
+        return UCS_OK;
+    }
+    if (result != CUDA_SUCCESS ||
+        (result = read_allocation(pointer, memory, &traits)) != CUDA_SUCCESS) {
+        return cuda_check(result, "asking the driver what memory that is", reason);
+    }
+    if (type == CU_MEMORYTYPE_HOST && !is_managed) {
+        return UCS_OK;
+    }
+    memory->type = is_managed ? UCS_MEMORY_TYPE_CUDA_MANAGED : UCS_MEMORY_TYPE_CUDA;
+    memory->sharing = sharing_of(memory, &traits);
+    /* Virtual memory may go on in the next reservation. */
+    if (memory->context != NULL && length > memory->base + memory->size - pointer) {
+        return ucs_fail(reason, UCS_ERR_INVALID_PARAM,
+                        "%zu bytes at %p run past the end of their GPU allocation", length,
+                        address);
+    }
+    /* Then the program's blocking copies have really ended when they return. */
+    if (!traits.is_synchronous && memory->sharing == UCT_BY_HANDLE) {
+        cuda.cuPointerSetAttribute(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, pointer);
+    }
+    return UCS_OK;
+}
+
+/* Retaining a primary context that is active does not create one. */
+ucs_status_t cuda_context_of(const uct_memory_t *memory, CUcontext *context, ucs_reason_t *reason)
+{
+    CUdevice device;
+    CUdevice current;
+    unsigned flags;
+    int is_active = 0;
+
+    *context = memory->context;
+    if (*context != NULL) {
+        return UCS_OK;
+    }
+    if (cuda.cuDeviceGet(&device, memory->device) == CUDA_SUCCESS) {
+        if (cuda.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device) {
+            return cuda_check(cuda.cuCtxGetCurrent(context), "finding the current context", reason);
+        }
+        cuda.cuDevicePrimaryCtxGetState(device, &flags, &is_active);
+    }
+    if (!is_active || cuda.cuDevicePrimaryCtxRetain(context, device) != CUDA_SUCCESS) {
+        return ucs_fail(reason, UCS_ERR_NO_DEVICE,
+                        "the program has no context on GPU %d; make one current", memory->device);
+    }
+    cuda.cuDevicePrimaryCtxRelease(device);
+    return UCS_OK;
+}
+
+static bool enter_context_of(const uct_memory_t *memory)
+{
+    ucs_reason_t reason;
+    CUcontext context;
+
+    return cuda_context_of(memory, &context, &reason) == UCS_OK &&
+           cuda_enter(context) == CUDA_SUCCESS;
+}
+
+ucs_status_t uct_gpu_allocate(ucs_memory_type_t type, size_t size, void **address,
+                              ucs_reason_t *reason)
+{
+    CUdeviceptr pointer = 0;
+    CUresult result = type == UCS_MEMORY_TYPE_CUDA
+                          ? cuda.cuMemAlloc(&pointer, size)
+                          : cuda.cuMemAllocManaged(&pointer, size, CU_MEM_ATTACH_GLOBAL);
+
+    *address = (void *)(uintptr_t)pointer;
+    return cuda_check(result, "allocating in this thread's current GPU context", reason);
+}
+
+void uct_gpu_free(void *address)
+{
+    uct_memory_t memory;
+    ucs_reason_t reason;
+
+    if (uct_gpu_query(address, 1, &memory, &reason) == UCS_OK && memory.context != NULL &&
+        enter_context_of(&memory)) {
+        cuda.cuMemFree((uintptr_t)address);
+        cuda_leave();
+    }
+}
+
+int uct_gpu_export_pages(const uct_memory_t *memory, uintptr_t start, size_t size)
+{
+    CUresult result = CUDA_ERROR_INVALID_CONTEXT;
+    int fd;
+
+    if (enter_context_of(memory)) {
+        result = cuda.cuMemGetHandleForAddressRange(&fd, start, size,
+                                                    CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+        cuda_leave();
+    }
+    return result == CUDA_SUCCESS ? fd : -1;
+}
+
+size_t uct_gpu_capacity(const uct_memory_t *memory)
+{
+    CUdevice device;
+    size_t size = 0;
+
+    if (cuda.cuDeviceGet(&device, memory->device) == CUDA_SUCCESS) {
+        cuda.cuDeviceTotalMem(&size, device);
+    }
+    return size;
+}
+
+bool uct_gpu_find_current(char *bus_id, size_t room)
+{
+    CUdevice device;
+
+    return uct_gpu_has_driver() && cuda.cuCtxGetDevice(&device) == CUDA_SUCCESS &&
+           cuda.cuDeviceGetPCIBusId(bus_id, (int)room, device) == CUDA_SUCCESS;
+}

@@ -1,0 +1,166 @@
+/*
+ * GPU memory: what a pointer is, copies on streams of our own (cuda_copy), and mapping another
+ * process's memory (cuda_ipc). The driver is used only once the program has loaded it, and always
+ * in a context that the program has made. Failures that have no `reason` are logged.
+ */
+#ifndef UCT_GPU_H
+#define UCT_GPU_H
+
+#include <ucs/memory/memory_type.h>
+#include <uct/uct.h>
+
+/* How another process can map an allocation. */
+typedef enum { UCT_PRIVATE, UCT_BY_HANDLE, UCT_BY_SEGMENT, UCT_BY_POOL } uct_sharing_t;
+
+typedef struct {
+    ucs_memory_type_t type; /* host, CUDA or managed; pinned host memory is host */
+    uct_sharing_t sharing;
+    int device;
+    void *context; /* NULL for pool and virtual memory */
+    void *pool;
+    uintptr_t base; /* these three: of its allocation; 0 if the driver does not know it */
+    size_t size;
+    uint64_t id;
+} uct_memory_t;
+
+/* Travels. */
+typedef struct {
+    uint64_t host; /* ucs_boot_id */
+    uint32_t pid_namespace;
+    int32_t pid;
+} uct_process_t;
+
+/* What lets a process on the same host map an allocation. Travels. */
+typedef struct {
+    uct_process_t owner;
+    uint64_t id;
+    uint64_t base;
+    uint64_t size;
+    uint32_t sharing;
+    int32_t fd; /* the owner's, or -1 */
+    char handle[64];
+} uct_share_t;
+
+typedef struct {
+    bool may_copy; /* these two: by UCX_TLS */
+    bool may_share;
+    bool keeps_mappings;
+    bool is_urgent;
+    bool stages_on_device;
+    bool trusts_regions;
+    bool registers_whole;
+    double max_whole_share;
+    ucs_choice_t direct_rdma;
+    size_t staging_size[2]; /* on the host, and on the device */
+} uct_gpu_options_t;
+
+/* One worker's use of one GPU context. */
+typedef struct uct_gpu uct_gpu_t;
+
+/* All of a worker's. */
+typedef struct {
+    void *const volatile *news; /* while this points at NULL, no pointer can be a GPU's */
+    unsigned copy_count;        /* while 0, progress and arm have nothing to do */
+    void *newest_library;
+    bool has_driver;
+    uct_gpu_options_t options;
+    uct_process_t process;
+    ucs_events_t *events;
+    ucs_watch_t wakeup;
+    ucs_timer_t timer;
+    ucs_list_t all;
+} uct_gpus_t;
+
+/* Copies that go the same way complete in order. */
+typedef enum { UCT_TO_HOST, UCT_TO_DEVICE, UCT_BETWEEN_DEVICES, UCT_WAYS } uct_way_t;
+
+typedef struct uct_gpu_copy {
+    void (*done)(struct uct_gpu_copy *copy, ucs_status_t status);
+    ucs_list_t link;
+    void *event;
+} uct_gpu_copy_t;
+
+typedef struct {
+    void *bytes;
+    size_t size;
+    ucs_list_t *home;
+    ucs_list_t link;
+} uct_staging_t;
+
+typedef struct uct_mapping uct_mapping_t;
+
+/* gpu_settings.c */
+extern ucs_setting_group_t uct_gpu_settings;
+enum { UCT_GPU_COPY, UCT_GPU_IPC };
+extern const uct_transport_t *const uct_gpu_transports[]; /* only their names; ended by NULL */
+uct_gpu_options_t uct_gpu_options_read(const ucs_config_t *config);
+/* UCX_CUDA_PATH; empty if it is not set. */
+const char *uct_gpu_driver_folder(const ucs_config_t *config);
+
+/* cuda_driver.c */
+/* Loads the driver from this folder or, if that is empty, from the usual places. */
+ucs_status_t uct_gpu_load(const char *folder, ucs_reason_t *reason);
+/* Whether the driver is loaded, or this host has its device files. */
+bool uct_gpu_may_be_used(void);
+/* Looks through the loaded libraries. `uct_gpus_have_driver` is the quick way. */
+bool uct_gpu_has_driver(void);
+bool uct_gpus_look_for_driver(uct_gpus_t *gpus);
+
+static inline bool uct_gpus_may_matter(const uct_gpus_t *gpus)
+{
+    return ucs_unlikely(*gpus->news != NULL);
+}
+
+static inline bool uct_gpus_have_driver(uct_gpus_t *gpus)
+{
+    return uct_gpus_may_matter(gpus) && (gpus->has_driver || uct_gpus_look_for_driver(gpus));
+}
+
+/* cuda_memory.c: these need the driver. */
+ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *memory,
+                           ucs_reason_t *reason);
+/* In the calling thread's context. */
+ucs_status_t uct_gpu_allocate(ucs_memory_type_t type, size_t size, void **address,
+                              ucs_reason_t *reason);
+void uct_gpu_free(void *address);
+/* A dma-buf descriptor for whole pages, or -1. */
+int uct_gpu_export_pages(const uct_memory_t *memory, uintptr_t start, size_t size);
+size_t uct_gpu_capacity(const uct_memory_t *memory);
+/* The PCI address of the calling thread's GPU. False if it has none. */
+bool uct_gpu_find_current(char *bus_id, size_t room);
+
+/* cuda_copy.c */
+void uct_gpus_init(uct_gpus_t *gpus, const ucs_config_t *config, ucs_events_t *events);
+void uct_gpus_cleanup(uct_gpus_t *gpus);
+ucs_status_t uct_gpus_find(uct_gpus_t *gpus, const uct_memory_t *memory, uct_gpu_t **gpu_p,
+                           ucs_reason_t *reason);
+unsigned uct_gpus_progress(uct_gpus_t *gpus);
+bool uct_gpus_arm(uct_gpus_t *gpus);
+/* Waits for the copy, which takes about ten microseconds if it is short. */
+ucs_status_t uct_gpu_copy_now(uct_gpu_t *gpu, void *to, const void *from, size_t length);
+/* Unless it fails, `done` runs once, from progress. */
+ucs_status_t uct_gpu_start_copy(uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t way, void *to,
+                                const void *from, size_t length);
+/* Pinned host memory, or device memory. NULL if there is none. */
+uct_staging_t *uct_staging_take(uct_gpu_t *gpu, bool is_on_device);
+
+static inline void uct_staging_return(uct_staging_t *staging)
+{
+    ucs_list_append(staging->home->next, &staging->link);
+}
+
+/* cuda_ipc.c */
+uct_process_t uct_this_process(void);
+/* For `peer` or, if that is NULL, for anyone. Shortens `length` to what one share covers. */
+ucs_status_t uct_gpu_share(const uct_process_t *self, const uct_process_t *peer,
+                           const void *address, size_t *length, uct_share_t *share,
+                           ucs_reason_t *reason);
+/* Gives where the owner's bytes are here, until `uct_mapping_return`. */
+ucs_status_t uct_gpu_borrow(uct_gpu_t *gpu, const uct_share_t *share, uint64_t address,
+                            size_t length, void **here, uct_mapping_t **mapping_p,
+                            ucs_reason_t *reason);
+void uct_mapping_return(uct_mapping_t *mapping);
+/* Unmaps what nobody uses of this process's memory, which stays allocated while it is mapped. */
+void uct_gpus_forget(uct_gpus_t *gpus, const uct_process_t *owner);
+
+#endif

@@ -1,0 +1,179 @@
+/*
+ * GPUDirect RDMA: GPU memory, registered by dma-buf or else by a peer memory module. Registrations
+ * of plain allocations are kept, by buffer id. Other memory can be remapped under the same id.
+ */
+#include <uct/ib/ib_port.h>
+
+#include <stdlib.h>
+#include <ucs/sys/sys.h>
+
+enum { MAX_KEPT = 64 };
+
+typedef struct ib_gpu_entry {
+    ucs_list_t link;
+    ib_port_t *port;
+    struct ibv_mr *region;
+    ucs_range_t range;
+    const void *inside; /* an address of the allocation */
+    uint64_t id;
+    unsigned users;
+} entry_t;
+
+static ucs_range_t pages_of(uintptr_t start, size_t size)
+{
+    return (ucs_range_t){start & ~(ucs_page_size() - 1),
+                         ucs_align_up(start + size, ucs_page_size())};
+}
+
+/* A port that refuses plain memory for any cause but its size is not asked again. */
+static struct ibv_mr *register_range(ib_port_t *port, const uct_memory_t *memory, uintptr_t start,
+                                     size_t size, unsigned access)
+{
+    ucs_range_t pages = pages_of(start, size);
+    int fd = uct_gpu_export_pages(memory, pages.start, pages.end - pages.start);
+    struct ibv_mr *region = fd >= 0 ? verbs.ibv_reg_dmabuf_mr(port->pd, start - pages.start, size,
+                                                              start, fd, (int)access)
+                                    : NULL;
+    ucs_reason_t reason;
+
+    ucs_close(&fd);
+    if (region == NULL &&
+        (region = verbs.ibv_reg_mr_iova2(port->pd, (void *)start, size, start, access)) == NULL) {
+        port->refuses_gpus = memory->sharing == UCT_BY_HANDLE && errno != ENOMEM;
+        ib_fail_errno(&reason, port->name, "neither dma-buf nor a peer memory module takes it");
+        ucs_log(port->all->gpu.direct_rdma == UCS_CHOICE_YES ? UCS_LOG_LEVEL_WARN
+                                                             : UCS_LOG_LEVEL_DIAG,
+                "staging %zu bytes of GPU memory: %s", size, reason.text);
+    }
+    return region;
+}
+
+static bool may_register(const ib_port_t *port, const void *address, size_t length,
+                         uct_memory_t *memory)
+{
+    ucs_reason_t reason;
+
+    return port->all->gpu.direct_rdma != UCS_CHOICE_NO && !port->refuses_gpus &&
+           uct_gpu_query(address, length, memory, &reason) == UCS_OK &&
+           memory->type == UCS_MEMORY_TYPE_CUDA;
+}
+
+struct ibv_mr *ib_gpu_register(ib_port_t *port, const void *address, size_t length, unsigned access)
+{
+    uct_memory_t memory;
+
+    return may_register(port, address, length, &memory)
+               ? register_range(port, &memory, (uintptr_t)address, length, access)
+               : NULL;
+}
+
+static entry_t *entry_at(ucs_list_t *link)
+{
+    return ucs_container_of(link, entry_t, link);
+}
+
+static void drop_if_idle(entry_t *entry)
+{
+    ucs_list_remove(&entry->link);
+    if (entry->users == 0) {
+        verbs.ibv_dereg_mr(entry->region);
+        free(entry);
+    }
+}
+
+/* A registration keeps freed memory from the GPU's other users. */
+static void drop_freed_and_oldest(ib_port_t *port)
+{
+    unsigned rank = 0;
+
+    ucs_list_for_each (link, &port->gpu_entries) {
+        uct_memory_t memory;
+        ucs_reason_t reason;
+
+        if (++rank >= MAX_KEPT ||
+            uct_gpu_query(entry_at(link)->inside, 1, &memory, &reason) != UCS_OK ||
+            memory.id != entry_at(link)->id) {
+            drop_if_idle(entry_at(link));
+        }
+    }
+}
+
+static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *address, size_t length)
+{
+    const uct_gpu_options_t *options = &port->all->gpu;
+    bool is_kept = memory->sharing == UCT_BY_HANDLE && port->cache.is_wanted;
+    bool is_whole =
+        is_kept && options->registers_whole &&
+        (double)memory->size <= options->max_whole_share * (double)uct_gpu_capacity(memory);
+    uintptr_t start = is_whole ? memory->base : (uintptr_t)address;
+    size_t size = is_whole ? memory->size : length;
+    entry_t *entry = malloc(sizeof(*entry));
+
+    drop_freed_and_oldest(port);
+    if (entry != NULL) {
+        *entry =
+            (entry_t){.port = port,
+                      .range = {start, start + size},
+                      .inside = address,
+                      .id = memory->id,
+                      .region = register_range(port, memory, start, size,
+                                               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+                                                   IBV_ACCESS_REMOTE_WRITE | ib_ordering_of(port))};
+    }
+    if (entry == NULL || entry->region == NULL) {
+        free(entry);
+        return NULL;
+    }
+    ucs_list_init(&entry->link);
+    if (is_kept) {
+        ucs_list_append(port->gpu_entries.next, &entry->link);
+    }
+    return entry;
+}
+
+struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length, entry_t **entry_p)
+{
+    entry_t *found = NULL;
+    uct_memory_t memory;
+
+    if (*entry_p != NULL || !may_register(port, address, length, &memory)) {
+        return *entry_p != NULL ? (*entry_p)->region : NULL;
+    }
+    pthread_mutex_lock(&port->gpu_mutex);
+    ucs_list_for_each (link, &port->gpu_entries) {
+        entry_t *entry = entry_at(link);
+
+        if (entry->id == memory.id && entry->range.start <= (uintptr_t)address &&
+            (uintptr_t)address + length <= entry->range.end) {
+            ucs_list_remove(link);
+            ucs_list_append(port->gpu_entries.next, link);
+            found = entry;
+            break;
+        }
+    }
+    *entry_p = found = found != NULL ? found : add(port, &memory, address, length);
+    if (found != NULL) {
+        found->users++;
+    }
+    pthread_mutex_unlock(&port->gpu_mutex);
+    return found != NULL ? found->region : NULL;
+}
+
+void ib_gpu_put(entry_t *entry, bool may_keep)
+{
+    ib_port_t *port = entry->port;
+
+    pthread_mutex_lock(&port->gpu_mutex);
+    entry->users--;
+    if (!may_keep || !ucs_list_is_linked(&entry->link)) {
+        drop_if_idle(entry);
+    }
+    pthread_mutex_unlock(&port->gpu_mutex);
+}
+
+void ib_gpu_purge(ib_port_t *port)
+{
+    ucs_list_for_each (link, &port->gpu_entries) {
+        drop_if_idle(entry_at(link));
+    }
+}
