@@ -26,3 +26,12 @@ if HAVE_VERBS
 test_internal_test_SOURCES += test/gtest/internal/ib_route_test.cc
 endif
 test_internal_test_LDADD = test/libfixture.a libtagwire.la $(GTEST_LIBS)
+
+if HAVE_GTEST
+if HAVE_CUDA
+check_PROGRAMS += test/gpu_test
+endif
+endif
+test_gpu_test_SOURCES = test/gtest/gpu/driver_test.cc test/gtest/gpu/gpu.h \
+	test/gtest/gpu/transfer_test.cc
+test_gpu_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)

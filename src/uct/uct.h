@@ -125,9 +125,10 @@ struct uct_conn {
     /* A send that gave UCS_INPROGRESS is done when `released` reaches the `posted` after it. */
     uint64_t posted;
     uint64_t released;
-    bool is_open;     /* sends are taken, so the connection can no longer be swapped for another */
-    bool is_unproven; /* the peer has not answered, which a busy one does not; it can be given up */
-    unsigned loans;   /* that the owner has taken, and not reclaimed */
+    bool is_open; /* sends are taken, so the connection can no longer be swapped for another */
+    bool needs_awake_peer; /* to open: a dead one is as silent as one that computes */
+    bool is_unproven;      /* it has not answered at all yet, and keeps nothing of this attempt */
+    unsigned loans;        /* that the owner has taken, and not reclaimed */
     const char *device;
     const char *peer_name;      /* for the log; the owner's to set */
     const char *no_copy_reason; /* NULL if `copy` works */
@@ -156,8 +157,7 @@ enum {
     UCT_MAY_READ = 1 << 0,
     UCT_MAY_WRITE = 1 << 1,
     UCT_MAY_UPDATE = 1 << 2, /* by atomics */
-    UCT_IS_ON_GPU = 1 << 3,  /* these two: no rights, but they go with them */
-    UCT_IS_LAZY = 1 << 4, /* its pages should be left untouched, if the device can page on demand */
+    UCT_IS_ON_GPU = 1 << 3,  /* no right, but it goes with them */
 };
 
 /* A get of one 64-bit word, which also changes it. `local` has two: the operand, and a replacement.

@@ -13,6 +13,7 @@
 #include <string>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <ucs/type/status.h>
 #include <unistd.h>
 #include <utility>
@@ -115,6 +116,32 @@ inline void forbid_system_call(uint32_t number)
 
     ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
     ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
+}
+
+// The child's failures are printed, and then are its parent's.
+inline pid_t start_child(const std::function<void()> &body)
+{
+    pid_t child = fork();
+
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        EXPECT_NO_THROW(body());
+        _exit(testing::Test::HasFailure() ? 1 : 0);
+    }
+    return child;
+}
+
+inline void join_child(pid_t child)
+{
+    int status = -1;
+
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+}
+
+inline void in_child(const std::function<void()> &body)
+{
+    join_child(start_child(body));
 }
 
 inline bool contains(const std::string &text, const std::string &part)

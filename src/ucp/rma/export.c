@@ -22,7 +22,7 @@ static void grant(ucp_mem_h memh, uct_domain_t *domain)
     bool has_atomics = can_leave_atomics_to_devices(memh);
     unsigned rights = (memh->rights & UCP_MEM_MAP_PROT_REMOTE_READ ? UCT_MAY_READ : 0) |
                       (memh->rights & UCP_MEM_MAP_PROT_REMOTE_WRITE ? UCT_MAY_WRITE : 0) |
-                      (has_atomics ? UCT_MAY_UPDATE : 0) | (memh->is_lazy ? UCT_IS_LAZY : 0) |
+                      (has_atomics ? UCT_MAY_UPDATE : 0) |
                       (memh->memory.type != UCS_MEMORY_TYPE_HOST ? UCT_IS_ON_GPU : 0);
 
     memh->granter = domain->transport;

@@ -153,7 +153,6 @@ static ucs_status_t describe(const ucp_mem_map_params_t *params, struct ucp_mem 
     }
     region->address = address;
     region->length = params->length;
-    wanted->is_lazy = flags & UCP_MEM_MAP_NONBLOCK;
     if (region->length > 0 && (flags & UCP_MEM_MAP_ALLOCATE)) {
         status = is_for_gpu ? allocate_on_gpu(wanted, type, reason)
                             : allocate(region, is_fixed ? address : NULL, reason);
@@ -226,7 +225,6 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
     memh->region = wanted.region;
     memh->memory = wanted.memory;
     memh->is_gpu_allocation = wanted.is_gpu_allocation;
-    memh->is_lazy = wanted.is_lazy;
     memh->is_exported = false;
     if (memh->region.stamp == NULL) {
         memh->region.stamp = &memh->secret;

@@ -22,7 +22,6 @@ struct ucp_mem {
     uct_region_t region;
     uct_memory_t memory;
     bool is_gpu_allocation; /* ours, to free */
-    bool is_lazy;           /* the caller wants no pages touched */
     bool is_exported;       /* from here to `share`: set when its key is first packed */
     bool has_device_atomics;
     const uct_transport_t *granter;

@@ -175,10 +175,17 @@ static bool has_unsent(ucp_ep_h ep)
     return ep->conn != NULL && ep->conn->released != ep->conn->posted;
 }
 
+/* Halting a transport that has lent buffers cuts off the peer, and with it what is on its way. */
+static bool would_lose_data(ucp_ep_h ep)
+{
+    return (ep->flags & (UCP_EP_FINAL | UCP_EP_PEER_ACKED)) && ep->conn != NULL &&
+           ep->conn->transport->lend != NULL && undelivered(ep) > 0;
+}
+
 /* A worker that is being destroyed does not wait for answers. */
 static bool is_busy(ucp_ep_h ep, bool is_last)
 {
-    return has_unsent(ep) ||
+    return has_unsent(ep) || would_lose_data(ep) ||
            (!ep->worker->is_closing && (!ucs_list_is_empty(&ep->operations) ||
                                         (is_last && !ucs_list_is_empty(&ep->services))));
 }
@@ -326,7 +333,7 @@ void ucp_ep_retire(ucp_ep_h ep)
 
 void ucp_ep_advance(ucp_ep_h ep)
 {
-    if (ep->state == UCP_EP_CONNECTING && ep->conn != NULL && ep->conn->is_unproven) {
+    if (ep->state == UCP_EP_CONNECTING && ep->conn != NULL && ep->conn->needs_awake_peer) {
         ucp_ep_watch_silence(ep);
     }
     if (ep->state == UCP_EP_CONNECTING && ep->conn == NULL) {

@@ -112,7 +112,7 @@ void ucp_ep_attach(ucp_ep_h ep, uct_conn_t *conn)
     ep->state = UCP_EP_CONNECTING;
     if (conn->is_open) {
         ucp_ep_open(ep);
-    } else if (conn->is_unproven) {
+    } else if (conn->needs_awake_peer) {
         ucp_ep_watch_silence(ep);
     }
 }

@@ -28,8 +28,9 @@ typedef struct ucp_dial {
     unsigned flags;    /* these two: at a client */
     ucs_sockaddr_t local;
 
-    ucp_ep_h witness; /* these three: of witness.c */
-    bool has_witnessed;
+    ucp_ep_h witness; /* these four: of witness.c */
+    unsigned witnessed;
+    bool is_peer_gone;
     double next_look;
 
     ucp_address_view_t peer;
@@ -68,7 +69,7 @@ ucs_status_t ucp_lane_probe(const ucp_lane_t *lane, const ucp_address_view_t *pe
                             ucs_reason_t *reason);
 
 /* witness.c */
-/* Gives up an unproven connection, once the peer is known to be awake, or gone. */
+/* Gives up a silent connection once the peer is gone, or is awake and has never answered on it. */
 void ucp_ep_watch_silence(ucp_ep_h ep);
 void ucp_ep_dismiss_witness(ucp_ep_h ep);
 

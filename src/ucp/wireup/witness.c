@@ -1,13 +1,16 @@
 /*
  * Silence from a peer over RDMA may mean that it computes, that it has ended, or that the fabric
  * does not connect the two. To tell, a witness endpoint knocks by the next transport, with an offer
- * that any worker drops. Once that has come back, a peer that is still silent cannot be reached so.
+ * that any worker drops. A peer that has dropped two, and is still silent, cannot be reached so.
+ * The first is not enough: the peer may only then have made room for our datagrams.
  */
 #include <ucp/wireup/wireup.h>
 
 #include <ucs/sys/sys.h>
 
 #define PATIENCE_SECONDS 0.5
+
+enum { WITNESSES = 2 };
 
 /* The worker's lane count if there is none. */
 static unsigned next_other_lane(ucp_ep_h ep)
@@ -56,31 +59,31 @@ void ucp_ep_dismiss_witness(ucp_ep_h ep)
 
 static void give_up(ucp_ep_h ep)
 {
-    ucs_status_t heard = ep->dial->witness->status;
-
-    ucs_log(heard == UCS_ERR_CONNECTION_RESET ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DIAG,
+    ucs_log(ep->dial->is_peer_gone ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
             "%s does not answer over %s/%s, so a slower transport is taken; if the fabric does "
             "not connect the two, UCX_TLS=^ib saves the wait",
             ep->peer, ep->conn->transport->name, ep->conn->device);
     ep->dial->next = next_other_lane(ep);
-    ucp_ep_dismiss_witness(ep);
     ucp_on_failure(ep->conn, UCS_ERR_UNREACHABLE, "no answer");
 }
 
+/* Each look takes one step, so an answer has the time until the next to arrive. */
 void ucp_ep_watch_silence(ucp_ep_h ep)
 {
     ucp_dial_t *dial = ep->dial;
     double now = ucs_now();
 
     if (now >= dial->next_look) {
-        if (dial->has_witnessed) {
+        if (dial->is_peer_gone || (dial->witnessed >= WITNESSES && ep->conn->is_unproven)) {
             give_up(ep);
             return;
         }
-        if (dial->witness != NULL) {
-            dial->has_witnessed = dial->witness->state != UCP_EP_CONNECTING;
-        } else if (dial->next_look != 0) {
-            dial->witness = call_witness(ep);
+        if (dial->witness == NULL) {
+            dial->witness = dial->next_look != 0 ? call_witness(ep) : NULL;
+        } else if (dial->witness->state != UCP_EP_CONNECTING) {
+            dial->witnessed++;
+            dial->is_peer_gone = dial->witness->status == UCS_ERR_UNREACHABLE;
+            ucp_ep_dismiss_witness(ep);
         }
         dial->next_look = now + PATIENCE_SECONDS;
     }

@@ -1,6 +1,5 @@
 #include <ucs/memory/rcache.h>
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -34,7 +33,8 @@ static const ucs_setting_t max_size = {
     .name = "RCACHE_MAX_SIZE",
     .default_text = "auto",
     .syntax = &ucs_syntax_threshold,
-    .help = "How much memory stays registered with each device. With auto, an eighth of the host's "
+    .help = "How much memory stays registered, divided among the devices. With auto, an eighth of "
+            "the host's "
             "memory, or half of ulimit -l if that is less.",
 };
 
@@ -260,10 +260,6 @@ ucs_rcache_entry_t *ucs_rcache_get(ucs_rcache_t *cache, const void *address, siz
         return entry;
     }
     handle = cache->pin(cache, pages, rights);
-    if (handle == NULL && errno == ENOMEM) {
-        ucs_rcache_purge(cache);
-        handle = cache->pin(cache, pages, rights);
-    }
     entry = handle != NULL ? malloc(sizeof(*entry)) : NULL;
     if (entry == NULL) {
         if (handle != NULL) {

@@ -42,8 +42,7 @@ ucs_status_t ib_pool_grow(ib_pool_t *pool, ucs_reason_t *reason)
         return ucs_fail_errno(reason, "mapping buffers");
     }
     is_placed = ucs_numa_prefer(port->place.node);
-    slab->region = verbs.ibv_reg_mr_iova2(port->pd, slab, slab_size(pool), (uintptr_t)slab,
-                                          IBV_ACCESS_LOCAL_WRITE);
+    slab->region = ib_register(port, (uintptr_t)slab, slab_size(pool), IBV_ACCESS_LOCAL_WRITE);
     if (slab->region == NULL) {
         status = ib_fail_errno(reason, port->name, "registering buffers");
         munmap(slab, slab_size(pool));

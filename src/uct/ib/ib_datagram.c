@@ -2,10 +2,16 @@
 #include <uct/ib/ib_rail.h>
 
 #include <stdlib.h>
+#include <ucs/sys/sys.h>
+
+/* Looking for a neighbour that is not there blocks for a second, so it is not done again soon. */
+#define NO_PATH_SECONDS 30.0
 
 typedef struct {
     ucs_hash_entry_t entry;
-    struct ibv_ah *handle;
+    struct ibv_ah *handle; /* NULL if there was no path */
+    double tried_at;
+    int error;
     uint8_t gid[16];
     uint16_t lid;
 } path_t;
@@ -79,37 +85,50 @@ void ib_paths_cleanup(ib_rail_t *rail)
         ucs_list_for_each (link, &rail->paths.buckets[i]) {
             path_t *path = ucs_container_of(link, path_t, entry.link);
 
-            verbs.ibv_destroy_ah(path->handle);
+            if (path->handle != NULL) {
+                verbs.ibv_destroy_ah(path->handle);
+            }
             free(path);
         }
     }
     ucs_hash_cleanup(&rail->paths);
 }
 
-ucs_status_t ib_target_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_target_t *target,
-                            ucs_reason_t *reason)
+static path_t *find_or_add(ib_rail_t *rail, const ib_port_address_t *peer, uint64_t key)
 {
-    struct ibv_ah_attr attr = ib_path_to(rail->port, peer);
-    uint64_t key = attr.grh.dgid.global.interface_id ^ peer->lid;
     path_t *path;
 
     ucs_list_for_each (link, ucs_hash_bucket(&rail->paths, key)) {
         path = ucs_container_of(link, path_t, entry.link);
         if (path->lid == peer->lid && memcmp(path->gid, peer->gid, sizeof(path->gid)) == 0) {
-            *target = (ib_target_t){rail, path->handle, peer->qp_number};
-            return UCS_OK;
+            return path;
         }
     }
     path = malloc(sizeof(*path));
-    if (path == NULL || (path->handle = verbs.ibv_create_ah(rail->port->pd, &attr)) == NULL) {
+    if (path != NULL) {
+        *path = (path_t){.entry.key = key, .tried_at = -NO_PATH_SECONDS, .lid = peer->lid};
+        memcpy(path->gid, peer->gid, sizeof(path->gid));
+        ucs_hash_insert(&rail->paths, &path->entry);
+    }
+    return path;
+}
+
+ucs_status_t ib_target_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_target_t *target,
+                            ucs_reason_t *reason)
+{
+    struct ibv_ah_attr attr = ib_path_to(rail->port, peer);
+    path_t *path = find_or_add(rail, peer, attr.grh.dgid.global.interface_id ^ peer->lid);
+
+    if (path != NULL && path->handle == NULL && ucs_now() >= path->tried_at + NO_PATH_SECONDS) {
+        path->handle = verbs.ibv_create_ah(rail->port->pd, &attr);
+        path->error = errno;
+        path->tried_at = ucs_now();
+    }
+    if (path == NULL || path->handle == NULL) {
+        errno = path != NULL ? path->error : ENOMEM;
         ib_fail_errno(reason, rail->port->name, "finding a path to the peer");
-        free(path);
         return UCS_ERR_UNREACHABLE;
     }
-    path->entry.key = key;
-    path->lid = peer->lid;
-    memcpy(path->gid, peer->gid, sizeof(path->gid));
-    ucs_hash_insert(&rail->paths, &path->entry);
     *target = (ib_target_t){rail, path->handle, peer->qp_number};
     return UCS_OK;
 }

@@ -78,6 +78,9 @@ static ucs_status_t open_ports(ib_ports_t *all, const ucs_config_t *config, ucs_
         ucs_reason_set(reason, "libibverbs can use no device: it needs its driver for it "
                                "(ibverbs-providers on Debian), and /dev/infiniband");
     }
+    for (unsigned i = 0; i < all->count; i++) {
+        all->ports[i].cache.max_size /= all->count;
+    }
     return all->count > 0 ? UCS_OK : UCS_ERR_NO_DEVICE;
 }
 

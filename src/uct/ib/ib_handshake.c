@@ -22,13 +22,16 @@ enum {
 typedef struct {
     ib_target_t target; /* with no path until it is first needed; with no rail if there is none */
     ib_port_address_t peer;
+    uint8_t turn; /* among the routes of its rail, which are equally likely */
+    uint8_t turns;
 } route_t;
 
 typedef struct ib_handshake {
-    ib_signal_t signal; /* that is being sent; of an offer, the one that came */
+    ib_signal_t signal; /* that is being sent */
     size_t length;
-    route_t routes[UCT_MAX_DEVICES]; /* best first */
+    route_t routes[UCT_MAX_DEVICES * UCT_MAX_DEVICES]; /* best first */
     unsigned route_count;
+    unsigned round;
     unsigned proven; /* the best route that has answered; else `route_count` */
     double next_try;
     double interval;
@@ -67,20 +70,26 @@ static ucs_status_t find_routes(const ib_iface_t *iface, uct_bytes_t packed,
     handshake->signal.token = peer.token;
     handshake->route_count = 0;
     for (unsigned i = 0; i < hub->rail_count; i++) {
-        unsigned best = 0;
+        route_t *routes = &handshake->routes[handshake->route_count];
+        unsigned best = 1;
+        uint8_t count = 0;
 
         for (unsigned j = 0; j < UCT_MAX_DEVICES; j++) {
             ib_port_address_t port = peer.ports[j];
             unsigned affinity = ib_affinity(&hub->rails[i].address, &port, iface->kind->trait);
 
             traits |= port.traits;
-            if (affinity > best) {
+            if (affinity >= best) {
+                count = affinity > best ? 0 : count;
                 best = affinity;
-                handshake->routes[handshake->route_count] =
-                    (route_t){{.rail = &hub->rails[i]}, port};
+                routes[count] = (route_t){{.rail = &hub->rails[i]}, port, .turn = count};
+                count++;
             }
         }
-        handshake->route_count += best > 0;
+        for (unsigned j = 0; j < count; j++) {
+            routes[j].turns = count;
+        }
+        handshake->route_count += count;
     }
     if (handshake->route_count > 0) {
         return UCS_OK;
@@ -99,25 +108,28 @@ ucs_status_t ib_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *rea
     return find_routes(ib_iface_of(iface), address, &handshake, reason);
 }
 
-/* Returns how many routes it has tried, of at most `wanted`. */
-static unsigned ping(ib_handshake_t *handshake, unsigned wanted, ucs_reason_t *reason)
+/* Tries at most `wanted` routes; of each rail, one. False if no route is left. */
+static bool ping(ib_handshake_t *handshake, unsigned wanted, ucs_reason_t *reason)
 {
-    unsigned count = 0;
+    bool has_route = false;
 
-    for (unsigned i = 0; i < handshake->route_count && count < wanted; i++) {
+    for (unsigned i = 0; i < handshake->route_count; i++) {
         route_t *route = &handshake->routes[i];
 
-        if (route->target.rail != NULL &&
-            ib_target_find(route->target.rail, &route->peer, &route->target, reason) != UCS_OK) {
-            route->target.rail = NULL;
+        if (route->target.rail != NULL && wanted > 0 &&
+            route->turn == handshake->round % route->turns) {
+            if (ib_target_find(route->target.rail, &route->peer, &route->target, reason) ==
+                UCS_OK) {
+                handshake->signal.route = (uint8_t)i;
+                send_short(&route->target, &handshake->signal, IB_PING);
+                wanted--;
+            } else {
+                route->target.rail = NULL;
+            }
         }
-        if (route->target.rail != NULL) {
-            handshake->signal.route = (uint8_t)i;
-            send_short(&route->target, &handshake->signal, IB_PING);
-            count++;
-        }
+        has_route |= route->target.rail != NULL;
     }
-    return count;
+    return has_route;
 }
 
 static void enter(ib_conn_t *conn, ib_state_t state)
@@ -140,6 +152,7 @@ ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t off
         return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
     }
     conn->handshake = handshake;
+    conn->base.needs_awake_peer = true;
     conn->base.is_unproven = true;
     find_routes(ib_iface_of(iface), address, handshake, reason);
     handshake->proven = handshake->route_count;
@@ -147,7 +160,7 @@ ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t off
     handshake->signal.trait = conn->kind->trait;
     handshake->length = LONG_SIGNAL + offer.length;
     memcpy(handshake->signal.offer, offer.data, offer.length);
-    if (ping(handshake, 1, reason) == 0) {
+    if (!ping(handshake, 1, reason)) {
         ib_disconnect(&conn->base);
         return UCS_ERR_UNREACHABLE;
     }
@@ -274,7 +287,8 @@ static void on_pong(ib_conn_t *conn, unsigned route)
 {
     ib_handshake_t *handshake = conn->handshake;
 
-    if (route < handshake->proven && handshake->routes[route].target.path != NULL) {
+    if (route < handshake->proven && handshake->routes[route].target.path != NULL &&
+        handshake->routes[route].target.rail != NULL) {
         handshake->proven = route;
         ib_conn_start_ticking(conn);
     }
@@ -286,16 +300,12 @@ static void on_pong(ib_conn_t *conn, unsigned route)
 void ib_accept(uct_conn_t *offered, uct_iface_t *iface)
 {
     ib_conn_t *conn = ib_conn_of(offered);
-    ib_signal_t hello = conn->handshake->signal;
 
     (void)iface;
     offered->is_open = true;
-    conn->peer_dc_key = hello.dc_key;
-    conn->handshake->signal = (ib_signal_t){.trait = hello.trait};
-    conn->handshake->length = LONG_SIGNAL;
     if (conn->is_peer_gone) {
         ib_conn_fail(conn, UCS_ERR_CONNECTION_RESET, "it gave up connecting");
-    } else if (open_lanes(conn, &hello)) {
+    } else {
         send_long(conn, IB_WELCOME, IB_WELCOMING);
     }
 }
@@ -327,18 +337,24 @@ static void on_welcome(ib_conn_t *conn, const ib_signal_t *welcome)
     ib_conn_notify(conn); /* at once: the owner may still take it for one that it can swap */
 }
 
-static void on_reset(ib_conn_t *conn)
+/* On another fabric with the same numbers, a PING may reach a stranger. */
+static void on_reset(ib_conn_t *conn, unsigned route)
 {
-    conn->is_peer_gone = true;
     if (conn->state == IB_PINGING) {
-        ib_conn_fail(conn, UCS_ERR_UNREACHABLE, "the worker no longer exists");
-    } else if (conn->state != IB_OFFERED) {
+        if (route < conn->handshake->route_count && route != conn->handshake->proven) {
+            conn->handshake->routes[route].target = (ib_target_t){0};
+        }
+        return;
+    }
+    conn->is_peer_gone = true;
+    if (conn->state != IB_OFFERED) {
         ib_conn_fail(conn, UCS_ERR_CONNECTION_RESET,
                      conn->state == IB_GREETING ? "it turned the connection down"
                                                 : "it has dropped the connection");
     }
 }
 
+/* The lanes open before the offer, so that both ends can step down if they cannot. */
 static void on_hello(ib_iface_t *iface, const ib_target_t *target, const ib_signal_t *hello,
                      size_t length)
 {
@@ -349,10 +365,17 @@ static void on_hello(ib_iface_t *iface, const ib_target_t *target, const ib_sign
         free(handshake); /* it will come again */
         return;
     }
-    handshake->signal = *hello;
+    handshake->length = LONG_SIGNAL;
+    conn->peer_dc_key = hello->dc_key;
     conn->handshake = handshake;
     conn->target = *target;
     conn->state = IB_OFFERED;
+    if (!open_lanes(conn, hello)) {
+        ucs_warn("turning down a connection over %s: %s", conn->base.transport->name,
+                 conn->why != NULL ? conn->why : "out of memory");
+        ib_disconnect(&conn->base);
+        return;
+    }
     iface->base.params.upcalls->on_offer(&iface->base, NULL, &conn->base,
                                          (uct_bytes_t){hello->offer, length - LONG_SIGNAL});
 }
@@ -393,7 +416,7 @@ void ib_on_signal(ib_rail_t *rail, ib_conn_t *conn, const ib_frame_t *frame, siz
     if (conn == NULL) {
         answer_newcomer(rail, &signal, length);
     } else if (frame->type == IB_RESET) {
-        on_reset(conn);
+        on_reset(conn, signal.route);
     } else if (frame->type == IB_PONG && conn->state == IB_PINGING) {
         on_pong(conn, signal.route);
     } else if (frame->type == IB_WELCOME && conn->state == IB_GREETING) {
@@ -425,16 +448,17 @@ static void judge_silence(ib_conn_t *conn)
 double ib_handshake_tick(ib_conn_t *conn, double now)
 {
     ib_handshake_t *handshake = conn->handshake;
-    ucs_reason_t reason;
+    ucs_reason_t reason = {"another worker is at its address now"};
 
     if (conn->state == IB_PINGING && handshake->proven < handshake->route_count) {
         greet(conn);
     } else if (now >= handshake->next_try) {
-        if (conn->state == IB_PINGING) {
-            ping(handshake, UCT_MAX_DEVICES, &reason);
-        } else {
+        if (conn->state != IB_PINGING) {
             ib_datagram_send(&conn->target, &handshake->signal, handshake->length);
+        } else if (!ping(handshake, UCT_MAX_DEVICES, &reason)) {
+            ib_conn_fail(conn, UCS_ERR_UNREACHABLE, reason.text);
         }
+        handshake->round++;
         judge_silence(conn);
         handshake->silence += handshake->interval;
         handshake->interval = handshake->interval < LONGEST_RETRY_SECONDS / 2

@@ -108,6 +108,9 @@ static void close_hub(ib_hub_t *hub)
 {
     ucs_timer_stop(&hub->tick);
     ucs_timer_stop(&hub->keepalive);
+    for (unsigned i = 0; i < hub->rail_count; i++) {
+        ucs_timer_stop(&hub->rails[i].cooler);
+    }
     /* What a forked child destroyed would be its parent's. */
     for (unsigned i = 0; i < hub->rail_count && !ucs_events_inherited(hub->events); i++) {
         ib_rail_close(&hub->rails[i]);

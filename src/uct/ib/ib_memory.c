@@ -11,9 +11,16 @@ struct uct_grant {
     struct ibv_mr *regions[UCT_MAX_DEVICES];
 };
 
-static struct ibv_mr *register_range(ib_port_t *port, uintptr_t start, size_t length,
-                                     unsigned access)
+struct ibv_mr *ib_register(ib_port_t *port, uintptr_t start, size_t length, unsigned access)
 {
+    struct ibv_mr *region = verbs.ibv_reg_mr_iova2(port->pd, (void *)start, length, start, access);
+
+    if (region != NULL || errno != ENOMEM) {
+        return region;
+    }
+    for (unsigned i = 0; i < port->all->count; i++) {
+        ucs_rcache_purge(&port->all->ports[i].cache);
+    }
     return verbs.ibv_reg_mr_iova2(port->pd, (void *)start, length, start, access);
 }
 
@@ -25,10 +32,10 @@ static void *pin(ucs_rcache_t *cache, ucs_range_t pages, unsigned rights)
     struct ibv_mr *region;
 
     rights |= ib_ordering_of(port);
-    region = register_range(port, pages.start, length, rights | IBV_ACCESS_LOCAL_WRITE);
+    region = ib_register(port, pages.start, length, rights | IBV_ACCESS_LOCAL_WRITE);
     return region != NULL || errno != EFAULT || (rights & IBV_ACCESS_LOCAL_WRITE)
                ? region
-               : register_range(port, pages.start, length, rights);
+               : ib_register(port, pages.start, length, rights);
 }
 
 static void unpin(void *region)
@@ -101,8 +108,8 @@ uct_grant_t *ib_grant(uct_domain_t *domain, const uct_region_t *region, unsigned
         grant->owner = all->owner;
         if (rights & UCT_IS_ON_GPU) {
             grant->regions[i] = ib_gpu_register(port, region->address, region->length, access);
-        } else if ((grant->regions[i] = register_range(port, (uintptr_t)region->address,
-                                                       region->length, access)) == NULL) {
+        } else if ((grant->regions[i] = ib_register(port, (uintptr_t)region->address,
+                                                    region->length, access)) == NULL) {
             report_refusal(port, region->length);
         }
         if (grant->regions[i] != NULL) {

@@ -3,6 +3,11 @@
 
 #include <fcntl.h>
 #include <ucs/sys/numa.h>
+#include <ucs/sys/sys.h>
+
+/* The event that says when a queue pair has flushed its last receive does not come on every device.
+ */
+#define COOLING_SECONDS 0.1
 
 enum {
     POLL_BATCH = 16,
@@ -14,6 +19,33 @@ void ib_rail_wake(ib_rail_t *rail)
 {
     rail->is_polled = true;
     rail->hub->driver->active = true;
+}
+
+static void on_cooled(ucs_timer_t *timer)
+{
+    ib_rail_t *rail = ucs_container_of(timer, ib_rail_t, cooler);
+    double now = ucs_now();
+
+    ucs_list_for_each (link, &rail->cooling) {
+        if (ucs_container_of(link, ib_queue_t, idle_link)->cool_at > now) {
+            ucs_timer_start(rail->hub->events, timer, COOLING_SECONDS);
+            break;
+        }
+        ucs_list_remove(link);
+        ucs_list_append(&rail->retired, link);
+        ib_rail_wake(rail);
+    }
+}
+
+void ib_rail_retire(ib_queue_t *queue)
+{
+    ib_rail_t *rail = queue->rail;
+
+    queue->cool_at = ucs_now() + COOLING_SECONDS;
+    if (ucs_list_is_empty(&rail->cooling)) {
+        ucs_timer_start(rail->hub->events, &rail->cooler, COOLING_SECONDS);
+    }
+    ucs_list_append(&rail->cooling, &queue->idle_link);
 }
 
 static unsigned on_notified(ucs_watch_t *watch, uint32_t events)
@@ -74,6 +106,8 @@ ucs_status_t ib_rail_open(ib_rail_t *rail, ucs_reason_t *reason)
     ucs_status_t status;
 
     ucs_list_init(&rail->waiters);
+    ucs_list_init(&rail->cooling);
+    ucs_timer_init(&rail->cooler, on_cooled);
     ucs_list_init(&rail->retired);
     ucs_list_init(&rail->queues);
     rail->room = IB_MAX_SENDS;

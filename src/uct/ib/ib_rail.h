@@ -117,6 +117,7 @@ struct ib_queue {
     size_t bytes;   /* on their way */
     bool is_broken; /* the queue pair is in the error state */
     bool is_dead;   /* it does not even report its requests as flushed */
+    double cool_at;
     ucs_list_t link;
     ucs_list_t idle_link;
     struct ib_slot {
@@ -160,6 +161,8 @@ struct ib_rail {
     int room;       /* for requests on connected queues */
     int datagram_room;
     ucs_list_t waiters; /* lanes that need room, or a buffer */
+    ucs_list_t cooling; /* broken queues, oldest first, whose receives may yet be flushed */
+    ucs_timer_t cooler;
     ucs_list_t retired; /* queues to destroy, once their last completions have been read */
     struct ib_hub *hub;
     ib_port_t *port;
@@ -192,6 +195,8 @@ ucs_status_t ib_rail_open(ib_rail_t *rail, ucs_reason_t *reason);
 void ib_rail_close(ib_rail_t *rail);
 unsigned ib_rail_poll(ib_rail_t *rail);
 bool ib_rail_arm(ib_rail_t *rail);
+/* Destroys a broken and empty queue, in a while. */
+void ib_rail_retire(ib_queue_t *queue);
 /* Has progress poll the rail, until it is quiet again. */
 void ib_rail_wake(ib_rail_t *rail);
 

@@ -1,6 +1,8 @@
 // rc, ud and dc on a fabric that loses packets, has two rails, or does not connect at all.
 #include "guest.h"
 
+#include <thread>
+
 using namespace std::chrono_literals;
 
 class Fabric : public GuestPair {};
@@ -13,7 +15,6 @@ TEST_P(Fabric, DataIsIntactWithOnePacketInTwentyLost)
 {
     BadLink link(GetParam().name == "ud" ? "loss 5% duplicate 5% delay 1ms reorder 90%"
                                          : "loss 5%");
-    uint64_t packets = counter_of("rxe0", "sent_pkts") - counter_of("rxe1", "rcvd_pkts");
 
     open_apart({{"RC_TIMEOUT", "30ms"}, {"RC_RETRY_COUNT", "7"}});
     for (size_t size : {size_t{0}, size_t{300}, size_t{9001}, size_t{70001}, 300 * KiB}) {
@@ -29,8 +30,7 @@ TEST_P(Fabric, DataIsIntactWithOnePacketInTwentyLost)
         ASSERT_TRUE(receive(receiver->worker, 100, 1) == texts[i]) << i;
         ASSERT_EQ(wait(sends[i]), UCS_OK);
     }
-    EXPECT_NE(counter_of("rxe0", "sent_pkts") - counter_of("rxe1", "rcvd_pkts"), packets)
-        << "the link has changed nothing";
+    shell("tc -s qdisc show dev rail0 | grep -q 'dropped [1-9]'");
     TearDown();
 }
 
@@ -98,6 +98,20 @@ TEST_P(Fabric, AWorkerThatIsGoneIsFoundOutOverTcpOrElseWarnedOf)
     EXPECT_CONTAINS(log, "nothing is listening there");
 }
 
+TEST_P(Fabric, AWorkerThatEndsAfterItsFirstAnswerIsFoundOutToo)
+{
+    const Settings settings = {{"TLS", GetParam().name + ",tcp"}, {"NET_DEVICES", "rxe0,lo"}};
+    Peer peer({settings});
+    auto brief = std::make_unique<Peer>(PeerOptions{settings});
+    void *send = start_send(peer.connect(brief->address()), "", 1);
+
+    peer.is_paused = true;
+    progress_for(100ms);
+    brief.reset();
+    peer.is_paused = false;
+    log_of([&] { EXPECT_EQ(wait(send), UCS_ERR_UNREACHABLE); });
+}
+
 TEST_P(Fabric, SendersThatOutnumberTheReceiveBuffersLoseNothing)
 {
     constexpr int ENDPOINTS = 20;
@@ -140,6 +154,27 @@ TEST_P(Rails, BothCarryALongMessageUnlessToldNotTo)
             EXPECT_EQ(second >= MiB / 4096, rails == 2) << scheme;
         }
     }
+}
+
+TEST_P(Rails, ACompletedSendOutlastsAnOutageAndAWorkerWithABufferOnLoan)
+{
+    const std::string unmatched = pattern(MiB);
+
+    if (GetParam().name == "dc") {
+        GTEST_SKIP() << "ending a loan takes the peer's progress, which this thread cannot make";
+    }
+    open_apart({{"RC_TIMEOUT", "500ms"}});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    ucp_request_free(start_send(ep, unmatched, 2));
+    auto link = std::make_unique<BadLink>("loss 100%");
+    EXPECT_EQ(start_send(ep, "completed", 1), nullptr);
+    std::thread repair([&] {
+        std::this_thread::sleep_for(1500ms);
+        link.reset();
+    });
+    sender.reset();
+    repair.join();
+    EXPECT_EQ(receive(receiver->worker, 16, 1), "completed");
 }
 
 TEST_P(Rails, ACopyIsSplitAtThePortsLongestMessage)

@@ -355,3 +355,18 @@ TEST_F(RdmaListener, TheSocketIsKeptWhereTheFabricDoesNotConnect)
     BadLink link("loss 100%");
     EXPECT_CONTAINS(log_of([&] { expect_connection_over("tcp"); }), "does not answer over rc");
 }
+
+TEST_F(RdmaListener, AClientGoesOnToTcpWhereItsLookupIsLost)
+{
+    ucp_ep_params_t params{};
+    sockaddr_in source{AF_INET, 0, {inet_addr("198.51.100.1")}, {}};
+
+    open(with("sm,rc", "rdmacm,tcp"), with("sm,rc", "rdmacm,tcp"));
+    params.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR;
+    params.sockaddr = address();
+    params.local_sockaddr = {reinterpret_cast<sockaddr *>(&source), sizeof(source)};
+    BadLink link("loss 100%");
+    ucp_ep_h ep = client->create_ep(params, &client_failure);
+    accept(*server);
+    EXPECT_TRUE(crosses(ep, server->worker, 8));
+}

@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 class Verbs : public GuestPair {
 protected:
@@ -60,19 +59,6 @@ protected:
                                    move(from.data(), to.data());
                            }),
                            "reg_mr device=rxe0 length=5");
-    }
-
-    static void in_child(const std::function<void()> &body)
-    {
-        int status = -1;
-        pid_t child = fork();
-
-        if (child == 0) {
-            EXPECT_NO_THROW(body());
-            _exit(HasFailure() ? 1 : 0);
-        }
-        waitpid(child, &status, 0);
-        EXPECT_EQ(status, 0);
     }
 
     static constexpr size_t SIZE = 512 * KiB;
@@ -153,8 +139,14 @@ TEST_P(Verbs, ALowLimitOnLockedMemoryIsNamed)
                         "raise ulimit -l, which is 8192 KiB");
         TearDown();
 
+        open({{{"TLS", "rc,tcp"}, {"NET_DEVICES", "rxe0,lo"}}});
+        void *flush = ucp_ep_flush_nbx(ep, Param().get());
         limit.rlim_cur = 64 * KiB;
         ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+        EXPECT_EQ(wait(flush), UCS_OK);
+        EXPECT_EQ(transport_of(ep), "tcp") << "a connection that cannot open steps down";
+        TearDown();
+
         EXPECT_CONTAINS(log_of([&] { EXPECT_THROW(open({}), std::runtime_error); }),
                         "raise ulimit -l, which is 64 KiB");
         EXPECT_CONTAINS(log_of([&] {

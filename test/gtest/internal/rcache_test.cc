@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <thread>
 
 extern "C" {
@@ -19,14 +18,9 @@ constexpr size_t SIZE = 64 * KiB;
 
 std::atomic<int> pins;
 std::atomic<int> pinned;
-int pin_limit;
 
 void *pin_double(ucs_rcache_t *, ucs_range_t pages, unsigned)
 {
-    if (pinned == pin_limit) {
-        errno = ENOMEM;
-        return nullptr;
-    }
     pins++;
     pinned++;
     return new int(*reinterpret_cast<int *>(pages.start));
@@ -58,7 +52,6 @@ protected:
     void SetUp() override
     {
         pins = 0;
-        pin_limit = -1;
         require(ucs_config_add(&config, ucs_rcache_settings));
         if (open("y", "1g") != UCS_OK) {
             GTEST_SKIP() << reason.text;
@@ -185,31 +178,25 @@ TEST_F(Rcache, TheOldestIdleEntriesMakeRoom)
     EXPECT_EQ(pins, 8);
     seen_at(bytes, 8 * SIZE);
     EXPECT_EQ(pinned, 3) << "one that is too large is not kept";
-    pin_limit = 3;
-    seen_at(bytes + SIZE);
-    EXPECT_EQ(pinned, 2) << "the device's limit empties the cache";
-    ucs_rcache_put(in_use, false);
+    ucs_rcache_purge(&cache);
     EXPECT_EQ(pinned, 1);
+    ucs_rcache_put(in_use, false);
+    EXPECT_EQ(pinned, 0);
     munmap(bytes, 8 * SIZE);
 }
 
 TEST_F(Rcache, WithoutUserfaultfdEachUseIsPinned)
 {
     char *bytes = map(1);
-    int status = -1;
 
     seen_at(bytes);
-    pid_t child = fork();
-    if (child == 0) {
+    in_child([&] {
         forbid_system_call(SYS_userfaultfd);
         EXPECT_NE(open("y", "auto"), UCS_OK);
         EXPECT_CONTAINS(reason.text, "userfaultfd");
         EXPECT_EQ(open("try", "auto"), UCS_OK);
         EXPECT_EQ(seen_at(map(2, bytes)), 2);
         EXPECT_EQ(seen_at(map(3, bytes)), 3);
-        _exit(HasFailure() ? 1 : 0);
-    }
-    waitpid(child, &status, 0);
-    EXPECT_EQ(status, 0);
+    });
     munmap(bytes, SIZE);
 }

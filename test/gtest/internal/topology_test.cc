@@ -85,6 +85,28 @@ TEST_F(Topology, AFarSlowerDeviceComesLastHoweverNear)
     EXPECT_EQ(order_from(0), (Order{3, 2, 1, 0}));
 }
 
+TEST_F(Topology, TheDeviceBehindTheGpusSwitchComesFirst)
+{
+    const std::string gpu = "pci0000:80/0000:80:01.0/0000:81:00.0/0000:8a:00.0";
+    const char *devices[] = {"pci0000:00/0000:00:01.0/0000:01:00.0",
+                             "pci0000:80/0000:80:02.0/0000:90:00.0",
+                             "pci0000:80/0000:80:01.0/0000:81:00.0/0000:8b:00.0"};
+
+    fs::create_directories(root + "/devices/" + gpu);
+    fs::create_directories(root + "/bus/pci/devices");
+    fs::create_symlink(root + "/devices/" + gpu, root + "/bus/pci/devices/0000:8a:00.0");
+    for (const char *device : devices) {
+        std::string path = "class/infiniband/mlx5_" + std::to_string(places.size());
+
+        fs::create_directories(root + "/devices/" + device);
+        fs::create_directories(root + "/" + path);
+        fs::create_symlink(root + "/devices/" + device, root + "/" + path + "/device");
+        places.push_back(
+            {0, 1e9, ucs_topology_closeness(root.c_str(), path.c_str(), "0000:8A:00.0")});
+    }
+    EXPECT_EQ(order_from(0), (Order{2, 1, 0}));
+}
+
 TEST_F(Topology, WithNothingKnownTheOrderStays)
 {
     add_device(-1, 100);

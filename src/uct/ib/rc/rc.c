@@ -4,7 +4,7 @@
 static void retire_if_drained(ib_queue_t *queue)
 {
     if (ib_queue_length(queue) == 0 && !queue->is_dead) {
-        ucs_list_append(&queue->rail->retired, &queue->idle_link);
+        ib_rail_retire(queue);
     }
 }
 

@@ -3,7 +3,7 @@
 
 #include <ucs/sys/sys.h>
 
-/* How long messages get to leave before a halt cuts the peer off. Only its device has to act. */
+/* How long messages get to leave before a forced halt cuts the peer off. */
 #define DRAIN_SECONDS 1.0
 #define CHECK_SECONDS 0.1
 #define STALL_SECONDS 5.0

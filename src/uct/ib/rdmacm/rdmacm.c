@@ -2,11 +2,15 @@
  * rdmacm: listeners at the IP addresses of RDMA ports. It only introduces a client, by one service
  * lookup that carries the offer and the client's address on that port. The server connects back.
  *
+ * The server's kernel lets a lookup wait for a busy listener, and so does a fabric that leads
+ * nowhere. So a client first looks up port 0, which a kernel that hears of it refuses at once.
+ *
  * Each request has an event channel of its own, so that any worker, on any thread, can answer it.
  */
 #include <uct/ib/ib.h>
 
 #include <fcntl.h>
+#include <poll.h>
 #include <rdma/rdma_cma.h>
 #include <stdlib.h>
 #include <ucs/sys/sys.h>
@@ -18,6 +22,8 @@ enum {
     ADDRESS_BYTES = offsetof(ib_address_t, ports) + sizeof(ib_port_address_t),
     RESOLVE_MILLISECONDS = 2000,
 };
+
+#define SCOUT_SECONDS 1.0 /* for each of its steps */
 
 typedef struct {
     uint16_t magic;
@@ -43,6 +49,8 @@ typedef struct {
     uct_listener_t listener;
     struct rdma_event_channel *channel;
     struct rdma_cm_id *id;
+    struct rdma_cm_id *scout; /* looks up port 0; NULL once that is answered */
+    ucs_sockaddr_t destination;
     pid_t owner;
     bool is_offered;
     ucs_watch_t watch;
@@ -90,6 +98,9 @@ static void destroy(party_t *party)
         ucs_watch_set(party->conn.iface->params.events, &party->watch, 0);
     }
     ucs_timer_stop(&party->timer);
+    if (party->scout != NULL && party->owner == getpid()) {
+        cm.rdma_destroy_id(party->scout);
+    }
     if (party->id != NULL && party->owner == getpid()) {
         cm.rdma_destroy_id(party->id);
     }
@@ -99,11 +110,29 @@ static void destroy(party_t *party)
     free(party);
 }
 
+static void fail(party_t *party, ucs_status_t status, const char *reason)
+{
+    const uct_iface_params_t *params = &party->conn.iface->params;
+
+    ucs_watch_set(params->events, &party->watch, 0);
+    ucs_timer_stop(&party->timer);
+    params->upcalls->on_failure(&party->conn, status, reason);
+}
+
 static void on_timeout(ucs_timer_t *timer)
 {
-    ucs_warn("the listener at %s has not answered over rdmacm yet: is its worker calling "
-             "ucp_worker_progress? Still waiting",
-             ucs_container_of(timer, party_t, timer)->conn.peer_name);
+    party_t *party = ucs_container_of(timer, party_t, timer);
+
+    if (party->scout == NULL) {
+        ucs_warn("the listener at %s has not answered over rdmacm yet: is its worker calling "
+                 "ucp_worker_progress? Still waiting",
+                 party->conn.peer_name);
+    } else if (poll(&(struct pollfd){party->watch.fd, POLLIN, 0}, 1, 0) > 0) {
+        ucs_timer_start(party->conn.iface->params.events, timer,
+                        SCOUT_SECONDS); /* it is we who were busy */
+    } else {
+        fail(party, UCS_ERR_NOT_CONNECTED, "no RDMA device answers at that address");
+    }
 }
 
 /* NULL, with errno set, if it fails. */
@@ -331,38 +360,61 @@ static ucs_status_t read_verdict(const verdict_t *verdict, ucs_reason_t *reason)
                : ucs_fail(reason, UCS_ERR_UNREACHABLE, "the peer could not accept; see its log");
 }
 
-/* UCS_OK while the lookup goes on. */
+static ucs_status_t check_step(int result, ucs_reason_t *reason)
+{
+    return result == 0 ? UCS_OK : ucs_fail(reason, UCS_ERR_NOT_CONNECTED, "%s", strerror(errno));
+}
+
+static ucs_status_t start_lookup(party_t *party, ucs_reason_t *reason)
+{
+    cm.rdma_destroy_id(party->scout);
+    party->scout = NULL;
+    ucs_timer_start(party->conn.iface->params.events, &party->timer,
+                    hub_of(party)->options->connect_timeout);
+    return check_step(
+        cm.rdma_resolve_addr(party->id, NULL, &party->destination.any, RESOLVE_MILLISECONDS),
+        reason);
+}
+
+/* UCS_OK while the lookups go on. A positive status in an event is the peer's own answer. */
 static ucs_status_t take_step(party_t *party, const struct rdma_cm_event *event,
                               const verdict_t *verdict, ucs_reason_t *reason)
 {
     struct rdma_conn_param lookup = {&party->knock, .private_data_len = sizeof(party->knock)};
-    int result;
 
+    if (party->scout != NULL) {
+        ucs_timer_start(party->conn.iface->params.events, &party->timer, SCOUT_SECONDS);
+    }
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
-        result = cm.rdma_resolve_route(party->id, RESOLVE_MILLISECONDS);
-        break;
+        return check_step(cm.rdma_resolve_route(event->id, RESOLVE_MILLISECONDS), reason);
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        if (!write_address(party)) {
+        if (party->scout == NULL && !write_address(party)) {
             return ucs_fail(reason, UCS_ERR_NOT_CONNECTED,
                             "the route uses a port that is not in use");
         }
-        result = cm.rdma_connect(party->id, &lookup);
-        break;
+        return check_step(cm.rdma_connect(event->id, &lookup), reason);
     case RDMA_CM_EVENT_ESTABLISHED:
         return read_verdict(verdict, reason);
     default:
+        if (party->scout != NULL && event->status > 0) {
+            return start_lookup(party, reason);
+        }
+        if (party->scout == NULL && event->event == RDMA_CM_EVENT_UNREACHABLE &&
+            event->status == -ETIMEDOUT) {
+            return ucs_fail(reason, UCS_ERR_TIMED_OUT,
+                            "the server has not accepted in the minute that rdmacm allows; "
+                            "UCX_SOCKADDR_TLS_PRIORITY=tcp has no such limit");
+        }
         return ucs_fail(reason, UCS_ERR_NOT_CONNECTED, "%s",
                         event->status < 0 ? strerror(-event->status)
                                           : "nothing is listening there");
     }
-    return result == 0 ? UCS_OK : ucs_fail(reason, UCS_ERR_NOT_CONNECTED, "%s", strerror(errno));
 }
 
 static unsigned on_client_event(ucs_watch_t *watch, uint32_t events)
 {
     party_t *party = ucs_container_of(watch, party_t, watch);
-    const uct_iface_params_t *params = &party->conn.iface->params;
     struct rdma_cm_event event;
     ucs_reason_t reason;
     ucs_status_t status;
@@ -374,8 +426,7 @@ static unsigned on_client_event(ucs_watch_t *watch, uint32_t events)
     }
     status = take_step(party, &event, &verdict, &reason);
     if (status != UCS_OK) {
-        ucs_watch_set(params->events, watch, 0);
-        params->upcalls->on_failure(&party->conn, status, reason.text);
+        fail(party, status, reason.text);
     }
     return 1;
 }
@@ -398,24 +449,28 @@ static ucs_status_t cm_dial(uct_iface_t *iface, const ucs_sockaddr_t *remote,
                             const ucs_sockaddr_t *local, uct_bytes_t offer, uct_conn_t **conn_p,
                             ucs_reason_t *reason)
 {
-    ucs_sockaddr_t destination = *remote;
+    ucs_sockaddr_t source = local != NULL ? *local : source_for(remote);
+    ucs_sockaddr_t nowhere = *remote;
     party_t *party;
 
     if (offer.length > sizeof(party->knock.offer)) {
         return ucs_fail(reason, UCS_ERR_NOT_CONNECTED, "the offer is too long for it");
     }
-    if (create_bound(iface, local != NULL ? *local : source_for(remote), on_client_event, &party,
-                     reason) != UCS_OK) {
+    if (create_bound(iface, source, on_client_event, &party, reason) != UCS_OK) {
         return UCS_ERR_NOT_CONNECTED;
     }
     party->knock = (knock_t){KNOCK_MAGIC, IB_WIRE_VERSION, .offer_length = (uint8_t)offer.length};
     memcpy(party->knock.offer, offer.data, offer.length);
-    if (cm.rdma_resolve_addr(party->id, NULL, &destination.any, RESOLVE_MILLISECONDS) != 0) {
+    party->destination = *remote;
+    ucs_sockaddr_set_port(&source, 0);
+    ucs_sockaddr_set_port(&nowhere, 0);
+    if (cm.rdma_create_id(party->channel, &party->scout, NULL, RDMA_PS_UDP) != 0 ||
+        cm.rdma_resolve_addr(party->scout, &source.any, &nowhere.any, RESOLVE_MILLISECONDS) != 0) {
         ucs_fail_errno(reason, "resolving the address");
         destroy(party);
         return UCS_ERR_NOT_CONNECTED;
     }
-    ucs_timer_start(iface->params.events, &party->timer, hub_of(party)->options->connect_timeout);
+    ucs_timer_start(iface->params.events, &party->timer, SCOUT_SECONDS);
     *conn_p = &party->conn;
     return UCS_OK;
 }

@@ -3,8 +3,11 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <ucs/sys/sys.h>
 #include <uct/ib/ud/ud_window.h>
 #include <uct/network.h>
+
+#define FAREWELL_SECONDS (4 * UD_FIRST_TIMEOUT) /* enough to send it twice more */
 
 /* A message's header and payload follow; a receipt's mask of held packets. */
 typedef struct {
@@ -21,6 +24,7 @@ typedef struct {
     ib_conn_t ib;
     ud_window_t window;
     size_t undelivered;
+    double halted_at;
     bool has_warned;
     ib_buffer_t *sent[UD_WINDOW];
     ud_held_t *held[UD_WINDOW];
@@ -295,14 +299,21 @@ static void stop(ib_conn_t *ib)
 /* It goes on acknowledging, and sending again, until it is disconnected. */
 static bool ud_halt(uct_conn_t *base)
 {
-    ib_conn_of(base)->is_halted = true;
+    ud_conn_t *conn = ud_conn_of(ib_conn_of(base));
+
+    conn->ib.is_halted = true;
+    conn->halted_at = ucs_now();
     return true;
 }
 
-/* Messages that are only an id, as farewells are, do not keep a close waiting for a busy peer. */
+/* Messages that are only an id, as farewells are, keep a close waiting for a busy peer but briefly.
+ */
 static size_t ud_undelivered(uct_conn_t *base)
 {
-    return ud_conn_of(ib_conn_of(base))->undelivered;
+    ud_conn_t *conn = ud_conn_of(ib_conn_of(base));
+
+    return conn->undelivered + (conn->ib.is_halted && ud_window_in_flight(&conn->window) > 0 &&
+                                ucs_now() < conn->halted_at + FAREWELL_SECONDS);
 }
 
 static const ib_kind_t kind = {.transport = &uct_ud_transport,

@@ -41,6 +41,10 @@ void ud_window_acknowledge(ud_window_t *window, uint64_t epoch, uint32_t acknowl
         return;
     }
     window->silence = 0;
+    if (window->timeout > UD_FIRST_TIMEOUT) {
+        window->timeout = UD_FIRST_TIMEOUT;
+        window->deadline = 0;
+    }
     if (gained > ud_window_in_flight(window)) {
         return; /* it has been overtaken by a later one */
     }
@@ -50,7 +54,6 @@ void ud_window_acknowledge(ud_window_t *window, uint64_t epoch, uint32_t acknowl
         window->resent = shifted(window->resent, gained);
         window->peer_holds = shifted(window->peer_holds, gained);
         window->deadline = 0;
-        window->timeout = UD_FIRST_TIMEOUT;
     }
     peer_holds &= bits_below(ud_window_in_flight(window));
     if (peer_holds != 0) {

@@ -1,0 +1,224 @@
+// GPU memory for tests, on whichever libcuda.so.1 the loader finds: the double, or a real driver.
+// A process cannot fork once it has started the driver, so each test runs in children.
+#ifndef TEST_GPU_GPU_H
+#define TEST_GPU_GPU_H
+
+#include "../api/guest.h"
+
+#include <cuda.h>
+#include <dlfcn.h>
+
+#define TEXT_OF(name) #name
+#define DRIVER(name) driver_call<decltype(name)>(TEXT_OF(name))
+#define CU(name, ...) ASSERT_EQ(DRIVER(name)(__VA_ARGS__), CUDA_SUCCESS)
+
+#define ONLY_ON_THE_DOUBLE(why)                     \
+    if (getenv("TEST_REAL_GPU") != nullptr) {       \
+        GTEST_SKIP() << "only the double can " why; \
+    }
+
+template <typename Function>
+Function *driver_call(const char *name)
+{
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+
+    if (library == nullptr) {
+        throw std::runtime_error(dlerror());
+    }
+    return reinterpret_cast<Function *>(dlsym(library, name));
+}
+
+// How often the double has seen this; see test/doubles/cuda/count.h.
+inline unsigned long count_of(const char *name)
+{
+    return driver_call<unsigned long(const char *)>("cuda_double_count")(name);
+}
+
+inline void start_gpu()
+{
+    CUcontext context = nullptr;
+
+    CU(cuInit, 0);
+    CU(cuDevicePrimaryCtxRetain, &context, 0);
+    CU(cuCtxSetCurrent, context);
+}
+
+// SEGMENTS and POOL are created as shareable; the two PRIVATE kinds are not.
+enum Kind { HOST, DEVICE, MANAGED, POOL, PRIVATE_POOL, SEGMENTS, PRIVATE_SEGMENTS };
+
+class Memory {
+public:
+    Memory(Kind wanted, size_t length)
+        : size(length), kind(wanted), own(kind == HOST ? size + 1 : 0, '\0')
+    {
+        allocate();
+    }
+    Memory(Kind wanted, const std::string &bytes) : Memory(wanted, bytes.size()) { fill(bytes); }
+    Memory(const Memory &) = delete;
+    Memory &operator=(const Memory &) = delete;
+    ~Memory() { release(); }
+
+    char *data() { return kind == HOST ? own.data() : reinterpret_cast<char *>(pointer); }
+
+    void fill(const std::string &bytes) { copy(data(), bytes.data(), bytes.size()); }
+
+    std::string text()
+    {
+        std::string bytes(size, '\0');
+
+        copy(bytes.data(), data(), size);
+        return bytes;
+    }
+
+    const size_t size;
+
+private:
+    void copy(void *to, const void *from, size_t length) const
+    {
+        if (kind == HOST) {
+            memcpy(to, from, length);
+        } else if (length > 0) {
+            CU(cuMemcpy, reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from),
+               length);
+            CU(cuCtxSynchronize);
+        }
+    }
+
+    void allocate()
+    {
+        CUmemPoolProps shareable{CU_MEM_ALLOCATION_TYPE_PINNED, BY_DESCRIPTOR, LOCATION};
+
+        if (kind == DEVICE) {
+            CU(cuMemAlloc, &pointer, size + 1);
+        } else if (kind == MANAGED) {
+            CU(cuMemAllocManaged, &pointer, size + 1, CU_MEM_ATTACH_GLOBAL);
+        } else if (kind == POOL) {
+            CU(cuMemPoolCreate, &pool, &shareable);
+            CU(cuMemAllocFromPoolAsync, &pointer, size + 1, pool, nullptr);
+        } else if (kind == PRIVATE_POOL) {
+            CU(cuMemAllocAsync, &pointer, size + 1, nullptr);
+        } else if (kind != HOST) {
+            map_segments();
+        }
+        if (kind != HOST) {
+            CU(cuCtxSynchronize);
+        }
+    }
+
+    void map_segments()
+    {
+        CUmemAllocationProp properties{CU_MEM_ALLOCATION_TYPE_PINNED,
+                                       kind == SEGMENTS ? BY_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE,
+                                       LOCATION};
+        const CUmemAccessDesc access{LOCATION, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+
+        CU(cuMemAddressReserve, &pointer, reserved(), 0, 0, 0);
+        for (size_t at = 0; at < reserved(); at += SEGMENT) {
+            CUmemGenericAllocationHandle segment = 0;
+
+            CU(cuMemCreate, &segment, SEGMENT, &properties, 0);
+            CU(cuMemMap, pointer + at, SEGMENT, 0, segment, 0);
+            CU(cuMemRelease, segment);
+        }
+        CU(cuMemSetAccess, pointer, reserved(), &access, 1);
+    }
+
+    void release() const
+    {
+        if (kind >= SEGMENTS) {
+            for (size_t at = 0; at < reserved(); at += SEGMENT) {
+                CU(cuMemUnmap, pointer + at, SEGMENT);
+            }
+            CU(cuMemAddressFree, pointer, reserved());
+        } else if (kind != HOST) {
+            CU(cuMemFree, pointer);
+        }
+        if (pool != nullptr) {
+            CU(cuMemPoolDestroy, pool);
+        }
+    }
+
+    size_t reserved() const { return (size / SEGMENT + 1) * SEGMENT; }
+
+    static constexpr size_t SEGMENT = 2 * MiB;
+    static constexpr CUmemLocation LOCATION{CU_MEM_LOCATION_TYPE_DEVICE, 0};
+    static constexpr auto BY_DESCRIPTOR = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    const Kind kind;
+    std::string own;
+    CUdeviceptr pointer = 0;
+    CUmemoryPool pool = nullptr;
+};
+
+// One of two processes, with a worker and an endpoint to the other's.
+struct Side {
+    Side(int index, int channel, const Settings &settings)
+        : is_first(index == 0), peer({settings, DATA_FEATURES | UCP_FEATURE_WAKEUP})
+    {
+        std::string address = peer.address();
+
+        EXPECT_GT(write(channel, address.data(), address.size()), 0);
+        address.resize(4096);
+        EXPECT_GT(read(channel, address.data(), address.size()), 0);
+        ep = peer.connect(address, &failure);
+    }
+
+    // Gives the other's text, once both have come this far.
+    std::string exchange(const std::string &text = "")
+    {
+        void *send = start_send(ep, text, 1000);
+        std::string other = receive(peer.worker, 4096, 1000);
+
+        require(wait(send));
+        return other;
+    }
+
+    ucs_status_t send(Memory &from)
+    {
+        return wait(ucp_tag_send_nbx(ep, from.data(), from.size, 1, Param().get()));
+    }
+
+    ucs_status_t take(Memory &to)
+    {
+        return wait(ucp_tag_recv_nbx(peer.worker, to.data(), to.size, 1, FULL_MASK, Param().get()));
+    }
+
+    // From the first to the second.
+    void cross(Kind from, Kind to, size_t size, int seed = 0)
+    {
+        Memory memory(is_first ? from : to,
+                      is_first ? pattern(size, seed) : std::string(size, '.'));
+
+        EXPECT_EQ(is_first ? send(memory) : take(memory), UCS_OK);
+        EXPECT_TRUE(memory.text() == pattern(size, seed)) << from << " to " << to << ", " << size;
+    }
+
+    const bool is_first;
+    Failure failure;
+    Peer peer;
+    ucp_ep_h ep = nullptr;
+};
+
+inline void in_two_processes(const Settings &settings, const std::function<void(Side &)> &body)
+{
+    int sockets[2];
+    pid_t children[2];
+
+    ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets), 0);
+    for (int index : {0, 1}) {
+        children[index] = start_child([&] {
+            Side side(index, sockets[index], settings);
+
+            start_gpu(); // after the worker, which must notice
+            body(side);
+            if (side.failure.calls == 0 && side.ep != nullptr) {
+                side.exchange();
+            }
+        });
+    }
+    for (int index : {0, 1}) {
+        join_child(children[index]);
+        close(sockets[index]);
+    }
+}
+
+#endif

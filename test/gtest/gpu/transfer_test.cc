@@ -1,0 +1,248 @@
+// Every service, with each mix of memory at its two ends, between two processes.
+#include "gpu.h"
+
+namespace {
+
+std::vector<Path> gpu_paths()
+{
+    if (rdma_devices() != nullptr) {
+        return {rdma_path("rc"),
+                rdma_path("ud"),
+                rdma_path("dc"),
+                {"rc_staged", {{"TLS", "rc"}, {"IB_GPU_DIRECT_RDMA", "n"}}}};
+    }
+    return {{"sm_ipc", {{"TLS", "sm,cuda"}}},
+            {"sm", {{"TLS", "sm"}}},
+            {"tcp", {{"TLS", "tcp"}}},
+            {"tcp_ipc", {{"TLS", "tcp,cuda_ipc"}, {"RNDV_THRESH", "0"}, {"FRAG_MEM_TYPE", "cuda"}}},
+            {"sm_put", {{"TLS", "sm"}, {"RNDV_SCHEME", "put_ppln"}, {"RNDV_FRAG_SIZE", "64k"}}},
+            {"sm_messages", {{"TLS", "posix,cuda"}, {"RNDV_SCHEME", "am"}}}};
+}
+
+void for_each_mix(const std::function<void(Kind, Kind, size_t)> &body)
+{
+    // The last has more fragments than are under way at once; emulation is too slow for that.
+    const size_t longest = rdma_devices() != nullptr ? MiB + 5 : 9 * MiB + 5;
+
+    for (Kind from : {HOST, DEVICE, MANAGED}) {
+        for (Kind to : {HOST, DEVICE, MANAGED}) {
+            for (size_t size : {size_t{0}, size_t{1}, size_t{9001}, 200 * KiB, longest}) {
+                if (from != HOST || to != HOST) {
+                    body(from, to, size);
+                }
+            }
+        }
+    }
+}
+
+struct Mapped {
+    // The second side maps its memory, and the first gets the key.
+    Mapped(Side &side, Memory &memory) : context(side.peer.context)
+    {
+        ucp_mem_map_params_t params{};
+        void *packed = nullptr;
+        size_t size = 0;
+
+        params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+        params.address = memory.data();
+        params.length = memory.size;
+        require(ucp_mem_map(context, &params, &memh));
+        require(ucp_rkey_pack(context, memh, &packed, &size));
+        EXPECT_LT(size, 256U);
+        require(ucp_ep_rkey_unpack(
+            side.ep, side.exchange({static_cast<char *>(packed), size}).data(), &rkey));
+        ucp_rkey_buffer_release(packed);
+        address =
+            std::stoull(side.exchange(std::to_string(reinterpret_cast<uintptr_t>(memory.data()))));
+    }
+    Mapped(const Mapped &) = delete;
+    Mapped &operator=(const Mapped &) = delete;
+    ~Mapped()
+    {
+        ucp_rkey_destroy(rkey);
+        ucp_mem_unmap(context, memh);
+    }
+
+    ucp_context_h context;
+    ucp_mem_h memh = nullptr;
+    ucp_rkey_h rkey = nullptr;
+    uint64_t address = 0;
+};
+
+void put_and_get(Side &side, Kind origin, Kind target, size_t size)
+{
+    Memory memory(side.is_first ? origin : target, pattern(size, side.is_first));
+    Mapped mapped(side, memory);
+
+    if (side.is_first) {
+        Memory got(origin, size);
+
+        EXPECT_EQ(wait(ucp_get_nbx(side.ep, got.data(), size, mapped.address, mapped.rkey,
+                                   Param().get())),
+                  UCS_OK);
+        EXPECT_TRUE(got.text() == pattern(size, 0)) << origin << " from " << target << ", " << size;
+        EXPECT_EQ(wait(ucp_put_nbx(side.ep, memory.data(), size, mapped.address, mapped.rkey,
+                                   Param().get())),
+                  UCS_OK);
+        EXPECT_EQ(wait(ucp_ep_flush_nbx(side.ep, Param().get())), UCS_OK);
+    }
+    side.exchange();
+    EXPECT_TRUE(memory.text() == pattern(size, 1)) << origin << " to " << target << ", " << size;
+}
+
+} // namespace
+
+class GpuTransfer : public testing::TestWithParam<Path> {
+protected:
+    static void run(const std::function<void(Side &)> &body)
+    {
+        in_two_processes(GetParam().settings, body);
+    }
+};
+ON_PATHS(GpuTransfer, gpu_paths());
+
+TEST_P(GpuTransfer, TaggedMessages)
+{
+    run([](Side &side) {
+        for_each_mix(
+            [&](Kind from, Kind to, size_t size) { side.cross(from, to, size, from + to); });
+    });
+}
+
+TEST_P(GpuTransfer, MemoryWithNoLegacyHandle)
+{
+    run([](Side &side) {
+        for (Kind kind : {POOL, PRIVATE_POOL, SEGMENTS, PRIVATE_SEGMENTS}) {
+            side.cross(kind, kind, 100);
+            side.cross(kind, kind, 2 * MiB + 70000, kind);
+            put_and_get(side, DEVICE, kind, 70000);
+        }
+    });
+}
+
+TEST_P(GpuTransfer, Streams)
+{
+    run([](Side &side) {
+        for_each_mix([&](Kind from, Kind to, size_t size) {
+            size = std::clamp<size_t>(size, 1, 200 * KiB);
+            Memory memory(side.is_first ? from : to,
+                          side.is_first ? pattern(size) : std::string(size, '.'));
+            size_t length = 0;
+
+            EXPECT_EQ(wait(side.is_first
+                               ? ucp_stream_send_nbx(side.ep, memory.data(), size, Param().get())
+                               : ucp_stream_recv_nbx(
+                                     side.ep, memory.data(), size, &length,
+                                     Param().with_flags(UCP_STREAM_RECV_FLAG_WAITALL).get())),
+                      UCS_OK);
+            EXPECT_TRUE(memory.text() == pattern(size)) << from << " to " << to << ", " << size;
+        });
+    });
+}
+
+TEST_P(GpuTransfer, ActiveMessages)
+{
+    run([](Side &side) {
+        static void *arrived;
+        ucp_am_handler_param_t handler{};
+
+        handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
+                             UCP_AM_HANDLER_PARAM_FIELD_FLAGS;
+        handler.flags = UCP_AM_FLAG_PERSISTENT_DATA;
+        handler.cb = [](void *, const void *header, size_t length, void *data, size_t,
+                        const ucp_am_recv_param_t *) {
+            EXPECT_EQ(std::string(static_cast<const char *>(header), length), "head");
+            arrived = data;
+            return UCS_INPROGRESS;
+        };
+        require(ucp_worker_set_am_recv_handler(side.peer.worker, &handler));
+        for_each_mix([&](Kind from, Kind to, size_t size) {
+            Memory memory(side.is_first ? from : to,
+                          side.is_first ? pattern(size) : std::string(size, '.'));
+
+            side.exchange();
+            if (side.is_first) {
+                EXPECT_EQ(wait(ucp_am_send_nbx(side.ep, 0, "head", 4, memory.data(), size,
+                                               Param().get())),
+                          UCS_OK);
+            } else {
+                progress_until([] { return arrived != nullptr; });
+                EXPECT_EQ(
+                    wait(ucp_am_recv_data_nbx(side.peer.worker, std::exchange(arrived, nullptr),
+                                              memory.data(), size, Param().get())),
+                    UCS_OK);
+            }
+            EXPECT_TRUE(memory.text() == pattern(size)) << from << " to " << to << ", " << size;
+        });
+    });
+}
+
+TEST_P(GpuTransfer, PutsAndGets)
+{
+    run([](Side &side) {
+        for_each_mix([&](Kind origin, Kind target, size_t size) {
+            if (size < MiB) {
+                put_and_get(side, origin, target, size);
+            }
+        });
+    });
+}
+
+TEST_P(GpuTransfer, ScatteredMemoryAndATruncatedReceive)
+{
+    run([](Side &side) {
+        const std::string whole = pattern(400 * KiB);
+        Memory head(DEVICE, whole.substr(0, 100 * KiB));
+        Memory tail(HOST, whole.substr(head.size));
+        Memory device(DEVICE, side.is_first ? whole : std::string(300 * KiB, '.'));
+        ucp_dt_iov_t iov[] = {{head.data(), head.size}, {tail.data(), tail.size}};
+        const Param scattered = Param().with_type(ucp_dt_make_iov());
+
+        if (side.is_first) {
+            EXPECT_EQ(side.send(device), UCS_OK);
+            EXPECT_EQ(wait(ucp_tag_send_nbx(side.ep, iov, 2, 1, &scattered)), UCS_OK);
+            EXPECT_EQ(side.send(device), UCS_OK);
+            return;
+        }
+        head.fill(std::string(head.size, '.'));
+        EXPECT_EQ(wait(ucp_tag_recv_nbx(side.peer.worker, iov, 2, 1, FULL_MASK, &scattered)),
+                  UCS_OK);
+        EXPECT_TRUE(head.text() + tail.text() == whole);
+        for (int round = 0; round < 2; round++) {
+            device.fill(std::string(device.size, '.'));
+            log_of([&] { EXPECT_EQ(side.take(device), UCS_ERR_MESSAGE_TRUNCATED); });
+            EXPECT_TRUE(device.text() == whole.substr(0, device.size));
+        }
+    });
+}
+
+TEST_P(GpuTransfer, AnAddressThatIsFreedAndAllocatedAgainSendsItsNewBytes)
+{
+    run([](Side &side) {
+        for (int round = 0; round < 4; round++) {
+            side.cross(DEVICE, DEVICE, 300 * KiB, round);
+        }
+    });
+}
+
+TEST_P(GpuTransfer, AForcedCloseEndsATransferOnlyOnceItsBufferIsFree)
+{
+    run([](Side &side) {
+        setenv("CUDA_DOUBLE_DELAY_US", "20000", 1); // it aborts if memory is freed under a copy
+        Memory memory(DEVICE, 2 * MiB);
+
+        side.exchange();
+        if (side.is_first) {
+            void *send = ucp_tag_send_nbx(side.ep, memory.data(), memory.size, 1, Param().get());
+
+            progress_for(std::chrono::milliseconds(10));
+            EXPECT_EQ(wait(side.peer.start_close(std::exchange(side.ep, nullptr),
+                                                 UCP_EP_CLOSE_FLAG_FORCE)),
+                      UCS_OK);
+            EXPECT_NE(wait(send), UCS_INPROGRESS);
+        } else {
+            side.take(memory);
+            progress_until([&] { return side.failure.calls > 0; });
+        }
+    });
+}
