@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -13,6 +14,15 @@ from setuptools.command.build_ext import build_ext
 ROOT = Path(__file__).resolve().parent
 SOURCES = "bindings/python/ucxx/_lib"
 TOOLS = ("autoreconf", "automake", "libtoolize", "pkg-config", "make", "cc")
+
+
+def cuda_options() -> list[str]:
+    """Leaves an installed toolkit to configure, and else names NVIDIA's package."""
+    toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")
+    if (toolkit / "include" / "cuda.h").exists():
+        return []
+    packages = [Path(entry, "nvidia", "cuda_runtime").resolve() for entry in sys.path]
+    return [f"--with-cuda={home}" for home in packages if (home / "include/cuda.h").exists()][:1]
 
 
 def build_library(directory: Path) -> None:
@@ -25,9 +35,16 @@ def build_library(directory: Path) -> None:
     directory.mkdir(parents=True, exist_ok=True)
     if not (ROOT / "configure").exists():
         subprocess.run([ROOT / "autogen.sh"], check=True)
-    if not (directory / "Makefile").exists():
+    options = ["--sysconfdir=/etc", *cuda_options()]
+    # An isolated build has NVIDIA's package in a new folder each time.
+    last_options = directory / "configure-options"
+    if not last_options.exists() or last_options.read_text() != repr(options):
         configure = os.path.relpath(ROOT / "configure", directory)
-        subprocess.run([configure, "--sysconfdir=/etc"], cwd=directory, check=True)
+        if (directory / "Makefile").exists():
+            shutil.rmtree(directory)
+            directory.mkdir()
+        subprocess.run([configure, *options], cwd=directory, check=True)
+        last_options.write_text(repr(options))
     variables = ["includedir=include", "library_path=built into the ucxx package"]
     targets = ["ucx_info", "install-data-local"]
     subprocess.run(["make", f"-j{os.cpu_count()}", *variables, *targets], cwd=directory, check=True)

@@ -11,7 +11,7 @@ from distributed.comm.addressing import parse_host_port, unparse_host_port
 from distributed.comm.core import BaseListener, Comm, CommClosedError, Connector
 from distributed.comm.registry import Backend
 from distributed.comm.utils import ensure_concrete_host, from_frames, to_frames
-from distributed.utils import ensure_ip, get_ip, get_ipv6
+from distributed.utils import ensure_ip, get_ip, get_ipv6, nbytes
 
 from distributed_ucxx.config import initialise
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     import ucxx
 
 logger = logging.getLogger(__name__)
+
+CUDA_FIRST = ("cuda", "dask", "pickle")
 
 
 class UCXX(Comm):
@@ -29,6 +31,7 @@ class UCXX(Comm):
         assert ep.local_address is not None and ep.remote_address is not None
         self.ep = ep
         self._failure = UCXError
+        self._serializers = CUDA_FIRST if ep._ctx.context.cuda_support else None
         self._local_addr: str = prefix + unparse_host_port(*ep.local_address)
         self._peer_addr: str = prefix + unparse_host_port(*ep.remote_address)
 
@@ -51,7 +54,7 @@ class UCXX(Comm):
         frames = await to_frames(
             msg,
             allow_offload=self.allow_offload,
-            serializers=serializers,
+            serializers=self._serializers if serializers is None else serializers,
             on_error=on_error,
             context=context,
         )
@@ -60,7 +63,7 @@ class UCXX(Comm):
         except self._failure as error:
             self.abort()
             raise CommClosedError(f"in {self!r}: {error}") from error
-        return sum(memoryview(frame).nbytes for frame in frames)
+        return sum(map(nbytes, frames))
 
     async def read(self, deserializers: object = None) -> Any:
         try:
@@ -69,7 +72,10 @@ class UCXX(Comm):
             self.abort()
             raise CommClosedError(f"in {self!r}: {error}") from error
         return await from_frames(
-            [frame.data for frame in frames],
+            [
+                frame if hasattr(frame, "__cuda_array_interface__") else frame.data
+                for frame in frames
+            ],
             deserialize=self.deserialize,
             deserializers=deserializers,
             allow_offload=self.allow_offload,

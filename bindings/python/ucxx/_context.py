@@ -16,9 +16,13 @@ from ucxx._mailbox import Mailbox
 from ucxx.exceptions import UCXConfigError
 
 # Where Python's defaults differ from the C library's.
-DEFAULT_OPTIONS = {"RNDV_THRESH": "8192", "MAX_RNDV_RAILS": "1"}
-# Programs for ucxx pass these, which concern GPU memory; there is none to tune.
-IDLE_OPTIONS = {"MEMTYPE_CACHE", "RNDV_FRAG_MEM_TYPE", "CUDA_COPY_MAX_REG_RATIO"}
+DEFAULT_OPTIONS = {
+    "MEMTYPE_CACHE": "n",
+    "RNDV_THRESH": "8192",
+    "RNDV_FRAG_MEM_TYPE": "cuda",
+    "MAX_RNDV_RAILS": "1",
+}
+OTHER_NAMES = {"RNDV_FRAG_MEM_TYPE": ("RNDV_FRAG_MEM_TYPES", "FRAG_MEM_TYPE")}
 DEFAULT_MAX_FRAMES = 1 << 20
 DEFAULT_CONNECT_TIMEOUT = 5.0
 
@@ -50,14 +54,15 @@ def effective_options(
     defaults = {
         name: value
         for name, value in DEFAULT_OPTIONS.items()
-        if name not in changed and f"UCX_{name}" not in os.environ
+        if name not in changed
+        and not any(f"UCX_{known}" in os.environ for known in (name, *OTHER_NAMES.get(name, ())))
     }
     given = {
         name.upper(): value
         for name, value in options.items()
         if not (env_takes_precedence and f"UCX_{name.upper()}" in os.environ)
     }
-    return {name: value for name, value in (defaults | given).items() if name not in IDLE_OPTIONS}
+    return defaults | given
 
 
 class ApplicationContext:

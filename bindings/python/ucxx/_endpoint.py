@@ -5,9 +5,6 @@ import contextlib
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from numpy import uint8
-from numpy.typing import NDArray
-
 from ucxx import _frames, _tags
 from ucxx._lib.arr import Array
 from ucxx._lib.libucxx import UCXEndpoint, UCXRequest
@@ -168,9 +165,8 @@ class Endpoint:
         self._count_receive()
         return frames
 
-    async def recv_multi(
-        self, tag: Hashable = None, force_tag: bool = False
-    ) -> list[NDArray[uint8]]:
+    async def recv_multi(self, tag: Hashable = None, force_tag: bool = False) -> list[Any]:
+        """Gives a NumPy array of bytes for each host frame, and a buffer for each device frame."""
         return await self._receive_frames(self._receive_tag(tag, force_tag), _frames.allocate_bytes)
 
     async def send_obj(self, obj: object, tag: Hashable = None) -> None:
@@ -186,7 +182,7 @@ class Endpoint:
     async def am_send(self, buffer: object) -> None:
         await self._finish_send(self._ep.am_send(buffer))
 
-    async def am_recv(self) -> NDArray[uint8]:
+    async def am_recv(self) -> Any:
         if self._mailbox.is_being_put_back(self._ep):
             await asyncio.sleep(0)
         request = self._ep.am_recv()

@@ -2,7 +2,8 @@
 
 A head goes on the caller's tag. The table of sizes and the small frames are packed together, inside
 the head if they fit. What does not fit, and each large frame, follows on a fresh tag that the head
-names, so that concurrent messages cannot mix.
+names, so that concurrent messages cannot mix. A frame of device memory has the top bit of its size
+set, and is never packed.
 """
 
 import struct
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy
 
-from ucxx import _tags
+from ucxx import _cuda_memory, _tags
 from ucxx._driver import Driver
 from ucxx._lib.arr import Array
 from ucxx._lib.libucxx import UCXEndpoint, UCXRequest
@@ -22,12 +23,13 @@ HEAD = struct.Struct("<4sIQQ")  # magic, frames, packed bytes, the tag of the re
 HEAD_ROOM = 8000  # below the default rendezvous threshold
 SMALL = 4096
 ALIGNMENT = 8
+ON_DEVICE = 1 << 63
 
 Allocator = Callable[[int], Any]
 
 
 def post(endpoint: UCXEndpoint, arrays: Sequence[Array], tag: int, key: int) -> list[UCXRequest]:
-    sizes = [array.nbytes for array in arrays]
+    sizes = [array.nbytes | ON_DEVICE if array.cuda else array.nbytes for array in arrays]
     parts = [struct.pack(f"<{len(sizes)}Q", *sizes)]
     rest: list[object] = []
     for array, size in zip(arrays, sizes, strict=True):
@@ -84,10 +86,15 @@ class Incoming:
             if start <= len(self._packed)
             else ()
         )
-        if sum(sizes) > self._max_size:
-            raise over_limit(sum(sizes), "bytes", self._max_size, "max_message_size")
+        total = sum(size & ~ON_DEVICE for size in sizes)
+        if total > self._max_size:
+            raise over_limit(total, "bytes", self._max_size, "max_message_size")
         frames = []
+        allocate_for_device = _cuda_memory.allocate if allocate is allocate_bytes else allocate
         for size in sizes:
+            if size >= ON_DEVICE:
+                frames.append(self._expect(allocate_for_device, size - ON_DEVICE))
+                continue
             if size > SMALL:
                 frames.append(self._expect(allocate, size))
                 continue

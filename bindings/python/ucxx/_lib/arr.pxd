@@ -12,7 +12,12 @@ cdef class Array:
     cdef readonly object obj
     cdef readonly uintptr_t ptr
     cdef readonly bint readonly
+    cdef readonly bint cuda
+    cdef uintptr_t _stream  # on which device memory may still be in use; 0 if there is none
 
+    cdef _lay_out(self, shape, strides, Py_ssize_t itemsize)
+    cdef _open_cuda_interface(self, interface)
     cdef _open_dlpack(self)
+    cdef int synchronize(self) except -1
     cdef void *bytes_to_send(self) except? NULL
     cdef void *bytes_to_fill(self) except? NULL

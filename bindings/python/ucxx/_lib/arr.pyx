@@ -9,6 +9,9 @@ from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memmove
 
+import numpy
+
+from ucxx import _cuda_memory
 from ucxx.exceptions import UCXUnsupportedError
 
 # The layouts of the DLPack standard, version 1.
@@ -34,79 +37,142 @@ cdef struct DLVersionedTensor:
 
 cdef enum:
     DL_CPU = 1
+    DL_CUDA = 2
     DL_PINNED_HOST = 3
+    DL_CUDA_MANAGED = 13
     DL_READ_ONLY = 1
     DL_IS_COPY = 2
 
 
-cdef void move(void *target, void *source, size_t length) noexcept:
-    if length >= LONG_COPY:
+cdef int move(void *target, void *source, size_t length, void *on_device) except -1:
+    """`on_device` is the one of the two that is device memory, if any is."""
+    if length == 0:
+        return 0
+    if on_device != NULL:
+        _cuda_memory.copy(<uintptr_t>target, <uintptr_t>source, length, <uintptr_t>on_device)
+    elif length >= LONG_COPY:
         with nogil:
             memmove(target, source, length)
-    elif length > 0:
+    else:
         memmove(target, source, length)
+    return 0
+
+
+cdef object HOST_TYPES = frozenset((bytes, bytearray, memoryview, numpy.ndarray))
 
 
 cdef class Array:
     def __cinit__(self, obj):
         self.obj = obj
-        if PyObject_CheckBuffer(obj):
+        # This comes first, because a device array may have a buffer protocol that only raises.
+        interface = None
+        if type(obj) not in HOST_TYPES:
+            interface = getattr(obj, "__cuda_array_interface__", None)
+        if interface is not None:
+            # Before version 3 it names no stream, whereas DLPack can order the producer's work.
+            if interface.get("version", 0) < 3 and hasattr(obj, "__dlpack__"):
+                self._open_dlpack()
+            else:
+                self._open_cuda_interface(interface)
+        elif PyObject_CheckBuffer(obj):
             if type(obj) is not bytes and type(obj) is not bytearray:
                 if getattr(getattr(obj, "dtype", None), "hasobject", False):
                     raise TypeError("an array of Python objects holds only pointers; pickle it")
             PyObject_GetBuffer(obj, &self._view, PyBUF_STRIDES)
-        elif hasattr(obj, "__cuda_array_interface__"):
-            raise UCXUnsupportedError("only host memory can be moved")
         elif hasattr(obj, "__dlpack__"):
             self._open_dlpack()
         else:
             raise TypeError(
-                f"a {type(obj).__name__} has neither the buffer protocol nor DLPack; "
-                "pass bytes, a memoryview or an array"
+                f"a {type(obj).__name__} has neither the buffer protocol nor DLPack "
+                "nor the CUDA array interface; pass bytes, a memoryview or an array"
             )
         self.ptr = <uintptr_t>self._view.buf
         self.readonly = self._view.readonly
+
+    cdef _lay_out(self, shape, strides, Py_ssize_t itemsize):
+        """`strides` is in bytes, or None for C's order."""
+        cdef Py_buffer *view = &self._view
+
+        if min(shape, default=0) < 0 or (strides is not None and len(strides) != len(shape)):
+            raise ValueError(f"no array has the shape {shape} and the strides {strides}")
+        view.ndim = len(shape)
+        view.shape = <Py_ssize_t *>PyMem_Malloc(2 * view.ndim * sizeof(Py_ssize_t))
+        if view.shape == NULL:
+            raise MemoryError()
+        view.strides = view.shape + view.ndim
+        view.len = view.itemsize = itemsize
+        for axis in reversed(range(view.ndim)):
+            view.shape[axis] = shape[axis]
+            view.strides[axis] = view.len if strides is None else strides[axis]
+            view.len = <object>view.len * <object>view.shape[axis]  # raises if it overflows
+
+    cdef _open_cuda_interface(self, interface):
+        element = numpy.dtype(interface["typestr"])
+        pointer, is_readonly = interface["data"]
+        stream = interface.get("stream")
+
+        if element.hasobject:
+            raise TypeError("an array of Python objects holds only pointers; pickle it")
+        if interface.get("mask") is not None:
+            raise UCXUnsupportedError("a masked array is two buffers; send each by itself")
+        if stream == 0:
+            raise ValueError("__cuda_array_interface__ forbids stream 0; give None, 1 or 2")
+        if stream is None and interface.get("version", 0) < 3:
+            stream = _cuda_memory.LEGACY_STREAM
+        self.cuda = True
+        self._stream = stream or 0
+        self._view.buf = <void *><uintptr_t>(pointer or 0)
+        self._view.readonly = bool(is_readonly)
+        self._lay_out(interface["shape"], interface.get("strides"), element.itemsize)
+        if self._view.buf == NULL and self._view.len > 0:
+            raise ValueError("__cuda_array_interface__ gives a null pointer")
 
     cdef _open_dlpack(self):
         cdef DLVersionedTensor *versioned
         cdef DLTensor *tensor
         cdef Py_buffer *view = &self._view
 
+        order = {}
+        if hasattr(self.obj, "__dlpack_device__"):
+            if self.obj.__dlpack_device__()[0] in (DL_CUDA, DL_CUDA_MANAGED):
+                order["stream"] = _cuda_memory.LEGACY_STREAM
         # Left unconsumed, the capsule keeps the tensor alive and frees it in the end.
         try:
-            capsule = self.obj.__dlpack__(max_version=(1, 0))
+            capsule = self.obj.__dlpack__(max_version=(1, 0), **order)
         except TypeError:
-            capsule = self.obj.__dlpack__()
+            capsule = self.obj.__dlpack__(**order)
         if PyCapsule_IsValid(capsule, "dltensor_versioned"):
             versioned = <DLVersionedTensor *>PyCapsule_GetPointer(capsule, "dltensor_versioned")
             tensor = &versioned.tensor
             view.readonly = (versioned.flags & (DL_READ_ONLY | DL_IS_COPY)) != 0
         else:
             tensor = <DLTensor *>PyCapsule_GetPointer(capsule, "dltensor")
-        if tensor.device_type != DL_CPU and tensor.device_type != DL_PINNED_HOST:
-            raise UCXUnsupportedError("only host memory can be moved")
+        if tensor.device_type in (DL_CUDA, DL_CUDA_MANAGED):
+            self.cuda = True
+            self._stream = _cuda_memory.LEGACY_STREAM
+        elif tensor.device_type not in (DL_CPU, DL_PINNED_HOST):
+            raise UCXUnsupportedError("only host and CUDA memory can be moved")
         if tensor.bits * tensor.lanes % 8 != 0:
             raise UCXUnsupportedError("elements must be whole bytes")
         self._capsule = capsule
-        view.shape = <Py_ssize_t *>PyMem_Malloc(2 * tensor.ndim * sizeof(Py_ssize_t))
-        if view.shape == NULL:
-            raise MemoryError()
-        view.strides = view.shape + tensor.ndim
         view.buf = tensor.data + tensor.byte_offset
-        view.ndim = tensor.ndim
-        view.len = view.itemsize = tensor.bits * tensor.lanes // 8
-        for axis in reversed(range(tensor.ndim)):
-            view.shape[axis] = tensor.shape[axis]
-            view.strides[axis] = view.len
-            if tensor.strides != NULL:
-                view.strides[axis] = tensor.strides[axis] * view.itemsize
-            view.len *= tensor.shape[axis]
+        itemsize = tensor.bits * tensor.lanes // 8
+        strides = None
+        if tensor.strides != NULL:
+            strides = [tensor.strides[axis] * itemsize for axis in range(tensor.ndim)]
+        self._lay_out([tensor.shape[axis] for axis in range(tensor.ndim)], strides, itemsize)
 
     def __dealloc__(self):
         if <void *>self._view.obj != NULL:
             PyBuffer_Release(&self._view)
         else:
             PyMem_Free(self._view.shape)
+
+    cdef int synchronize(self) except -1:
+        """Waits for the work that the memory's producer has queued. Other threads may run."""
+        if self._stream != 0 and self._view.len > 0:
+            _cuda_memory.synchronize(self.ptr, self._stream)
+        return 0
 
     cdef void *bytes_to_send(self) except? NULL:
         if not PyBuffer_IsContiguous(&self._view, b"A"):
@@ -123,7 +189,8 @@ cdef class Array:
         cdef void *start = self.bytes_to_send()
         cdef bytes copy = PyBytes_FromStringAndSize(NULL, min(length, <size_t>self._view.len))
 
-        move(<char *>copy, start, len(copy))
+        self.synchronize()
+        move(<char *>copy, start, len(copy), start if self.cuda else NULL)
         return copy
 
     def write(self, data):
@@ -131,8 +198,11 @@ cdef class Array:
         cdef Array source = Array(data)
         cdef void *start = source.bytes_to_send()
         cdef void *target = self.bytes_to_fill()
+        cdef void *on_device = target if self.cuda else start if source.cuda else NULL
 
-        move(target, start, min(source._view.len, self._view.len))
+        source.synchronize()
+        self.synchronize()
+        move(target, start, min(source._view.len, self._view.len), on_device)
 
     @property
     def nbytes(self):
@@ -167,7 +237,3 @@ cdef class Array:
     @property
     def contiguous(self):
         return PyBuffer_IsContiguous(&self._view, b"A")
-
-    @property
-    def cuda(self):
-        return False

@@ -72,7 +72,11 @@ cdef class UCXContext:
 
     @property
     def cuda_support(self):
-        return False
+        cdef ucp_context_attr_t attr
+
+        attr.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES
+        check(ucp_context_query(self._handle, &attr))
+        return (attr.memory_types >> <int>UCS_MEMORY_TYPE_CUDA) & 1 == 1
 
     @property
     def info(self):

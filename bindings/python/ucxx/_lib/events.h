@@ -24,7 +24,7 @@ typedef enum {
 typedef struct event {
     struct event *next;
     event_kind_t kind;
-    int status;      /* or the level of a line */
+    int status;      /* or the level of a line, or whether a message left device memory */
     void *owner;     /* a request's object, or the serial number of another's */
     void *handle;    /* UCP's request, client or data; or the text of a line, to be freed */
     uint64_t number; /* the sender's tag, or the handle of an active message's endpoint */
@@ -111,12 +111,11 @@ static inline ucs_status_t on_active_message(void *owner, const void *header, si
     ucp_ep_attr_t attr = {.field_mask = UCP_EP_ATTR_FIELD_USER_DATA};
 
     (void)header;
-    (void)header_length;
     if (param->reply_ep != NULL) {
         ucp_ep_query(param->reply_ep, &attr);
     }
-    push_event((event_t){NULL, AM_ARRIVED, UCS_OK, owner, data, (uintptr_t)param->reply_ep, length,
-                         attr.user_data});
+    push_event((event_t){NULL, AM_ARRIVED, header_length > 0, owner, data,
+                         (uintptr_t)param->reply_ep, length, attr.user_data});
     return UCS_INPROGRESS;
 }
 

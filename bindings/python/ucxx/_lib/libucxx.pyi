@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from _typeshed import ReadableBuffer
-from numpy import uint8
-from numpy.typing import NDArray
 
 VERSION: str
 COMMIT: str
@@ -56,7 +54,7 @@ class UCXRequest:
     number: int
     length: int
     sender_tag: UCXXTag
-    recv_buffer: NDArray[uint8]
+    recv_buffer: Any
     def is_completed(self) -> bool: ...
     def cancel(self) -> bool: ...
     def check_error(self) -> None: ...

@@ -32,7 +32,7 @@ import weakref
 
 import numpy
 
-from ucxx import exceptions
+from ucxx import _cuda_memory, exceptions
 
 logger = logging.getLogger("ucx")
 

@@ -37,7 +37,11 @@ cdef inline uint64_t number_of(tag) except? 0:
 
 
 cdef inline Array as_array(buffer):
-    return buffer if isinstance(buffer, Array) else Array(buffer)
+    """Ready for a transfer. Other threads may run meanwhile, so read handles only afterwards."""
+    cdef Array array = buffer if isinstance(buffer, Array) else Array(buffer)
+
+    array.synchronize()
+    return array
 
 
 ctypedef enum operation_t:
@@ -75,7 +79,7 @@ cdef class UCXRequest:
         return request
 
     cdef void *call_ucp(
-        self, void *target, void *data, size_t size, uint64_t tag, uint64_t mask,
+        self, void *target, void *data, size_t size, uint64_t tag, uint64_t mask, bint is_cuda,
     ) noexcept nogil:
         """`target` is the endpoint, or the message to receive."""
         cdef ucp_worker *worker = self._worker._handle
@@ -92,7 +96,8 @@ cdef class UCXRequest:
             return ucp_stream_send_nbx(<ucp_ep *>target, data, size, &param)
         if self._operation == AM_SEND:
             param.flags = UCP_AM_SEND_FLAG_REPLY
-            return ucp_am_send_nbx(<ucp_ep *>target, 0, NULL, 0, data, size, &param)
+            # A header of one byte marks device memory; see on_active_message.
+            return ucp_am_send_nbx(<ucp_ep *>target, 0, <char *>"D", is_cuda, data, size, &param)
         param.op_attr_mask |= UCP_OP_ATTR_FIELD_RECV_INFO
         param.callback = <void *>on_tag_received
         param.tag_info = &self._info
@@ -120,10 +125,10 @@ cdef class UCXRequest:
         if size >= LONG_COPY and self._operation in (TAG_RECEIVE, PROBED_RECEIVE, AM_RECEIVE):
             worker._callers += 1
             with nogil:
-                result = self.call_ucp(target, data, size, tag, mask)
+                result = self.call_ucp(target, data, size, tag, mask, array.cuda)
             worker._callers -= 1
         else:
-            result = self.call_ucp(target, data, size, tag, mask)
+            result = self.call_ucp(target, data, size, tag, mask, array.cuda)
         if not UCS_PTR_IS_PTR(result):
             if result != NULL:
                 self.explain(UCS_PTR_STATUS(result))

@@ -77,6 +77,14 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
     ctypedef struct ucp_tag_recv_info_t:
         uint64_t sender_tag
         size_t length
+    enum:
+        UCP_ATTR_FIELD_MEMORY_TYPES
+        UCS_MEMORY_TYPE_CUDA
+
+    ctypedef struct ucp_context_attr_t:
+        uint64_t field_mask
+        uint64_t memory_types
+
     ctypedef struct ucp_am_handler_param_t:
         uint64_t field_mask
         unsigned id
@@ -112,6 +120,7 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
     ucs_status_t ucp_worker_get_address(ucp_worker *, ucp_address_t **, size_t *)
     void ucp_worker_release_address(ucp_worker *, ucp_address_t *)
     ucs_status_t ucp_worker_address_query(ucp_address_t *, ucp_worker_address_attr_t *)
+    ucs_status_t ucp_context_query(ucp_context *, ucp_context_attr_t *)
     ucs_status_t ucp_worker_set_am_recv_handler(ucp_worker *, ucp_am_handler_param_t *)
 
     ucs_status_t ucp_ep_create(ucp_worker *, ucp_ep_params_t *, ucp_ep **)

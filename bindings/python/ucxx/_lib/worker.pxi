@@ -227,8 +227,10 @@ cdef class UCXWorker:
         return UCXEndpoint.create_from_worker_address(self, address)
 
     def tag_recv(self, arr, tag, tag_mask=UCXXTagMaskFull):
+        cdef Array array = as_array(arr)
+
         request = UCXRequest.make(self, None, TAG_RECEIVE)
-        return request.post(as_array(arr), NULL, number_of(tag), number_of(tag_mask))
+        return request.post(array, NULL, number_of(tag), number_of(tag_mask))
 
     def tag_probe(self, tag, tag_mask=UCXXTagMaskFull, bint remove=False):
         cdef TagProbeResult result = TagProbeResult()
@@ -288,13 +290,20 @@ cdef class UCXWorker:
                 raise exceptions.over_limit(
                     event.length, "bytes", self.max_message_size, "max_message_size"
                 )
-            request.recv_buffer = numpy.empty(event.length, numpy.uint8)
-        except (exceptions.UCXError, MemoryError) as error:
+            if event.status:
+                request.recv_buffer = _cuda_memory.allocate(event.length)
+            else:
+                request.recv_buffer = numpy.empty(event.length, numpy.uint8)
+            array = Array(request.recv_buffer)
+        except Exception as error:  # whatever an allocator raises is for am_recv's caller
             request._error = error
-        if request._error is None:
-            request.post(Array(request.recv_buffer), data)
+        # Allocating device memory lets other threads run, which may have closed either.
+        is_wanted = self._is_open and (endpoint is None or endpoint._handle != NULL)
+        if request._error is None and is_wanted:
+            request.post(array, data)
         else:
-            ucp_am_data_release(self._handle, data)
+            if self._is_open:
+                ucp_am_data_release(self._handle, data)
             request.finish(UCS_ERR_CANCELED, 0, 0)
         if endpoint is not None:
             request.add_done_callback(endpoint._match_active_messages)

@@ -1,0 +1,214 @@
+"""What test_gpu.py runs, each case in a process of its own: python gpu_cases.py NAME."""
+
+import asyncio
+import ctypes
+import gc
+import os
+import sys
+import threading
+from pathlib import Path
+
+import numpy
+import pytest
+import ucxx
+from gpu_support import SIZES, DeviceArray, DeviceTensor, RMMDouble, download, new_stream, pattern
+from ucxx import _cuda_context
+from ucxx._lib.arr import Array
+
+
+async def connect():
+    _cuda_context.ensure_cuda_context()
+    accepted = asyncio.get_running_loop().create_future()
+    async with ucxx.create_listener(accepted.set_result, ip="127.0.0.1") as listener:
+        return await ucxx.create_endpoint("127.0.0.1", listener.port), await accepted
+
+
+async def carry(sending, receiving):
+    return (await asyncio.gather(sending, receiving))[1]
+
+
+async def every_call():
+    left, right = await connect()
+    for size in SIZES:
+        data = pattern(size)
+        source, target, host = DeviceArray(data), DeviceArray(bytes(size)), bytearray(size)
+        assert await carry(left.send(source), right.recv(target)) == size
+        assert download(target) == data
+        await carry(left.send(source), right.recv(host))
+        assert host == data
+        assert await carry(left.send_obj(source), right.recv_obj()) == data
+        receiving = right.recv_obj(allocator=lambda size: DeviceArray(bytes(size)))
+        assert download(await carry(left.send_obj(data), receiving)) == data
+        assert download(await carry(left.am_send(source), right.am_recv())) == data
+        assert (await carry(left.am_send(data), right.am_recv())).tobytes() == data
+        frames = await carry(left.send_multi([b"a", source, data, source]), right.recv_multi())
+        assert [frame.tobytes() for frame in frames[::2]] == [b"a", data]
+        assert [download(frame) for frame in frames[1::2]] == [data, data]
+
+
+async def streams():
+    left, right = await connect()
+    data, host = pattern(1000), bytearray(1000)
+    for interface in ({"stream": new_stream()}, {"stream": 1}, {"stream": 2}, {"version": 2}):
+        late = DeviceArray(bytes(1000), **interface)
+        array = Array(late)  # made first: each transfer must wait, and not only the view
+        late.copy_late(DeviceArray(data), interface.get("stream", 1))
+        await carry(left.send(array), right.recv(host))
+        assert host == data, interface
+    await carry(left.send(DeviceTensor(data[::-1])), right.recv(host))
+    assert host == data[::-1]
+    target = DeviceArray(bytes(1000), stream=new_stream())
+    target.copy_late(DeviceArray(bytes(1000)), target.__cuda_array_interface__["stream"])
+    await carry(left.send(data), right.recv(target))
+    _cuda_context.call("cuCtxSynchronize")
+    assert download(target) == data
+
+
+async def unfit_buffers():
+    left, right = await connect()
+    for interface, error, cause in (
+        ({"shape": (4,), "strides": (2,)}, ValueError, "not contiguous"),
+        ({"shape": (-1,)}, ValueError, "shape"),
+        ({"stream": 0}, ValueError, "stream 0"),
+        ({"data": (0, False)}, ValueError, "null"),
+        ({"typestr": "|O"}, TypeError, "pointers"),
+        ({"mask": object()}, ucxx.exceptions.UCXUnsupportedError, "masked"),
+    ):
+        for operation in (left.send, left.recv, left.send_obj, left.am_send):
+            with pytest.raises(error, match=cause):
+                await operation(DeviceArray(bytes(8), **interface))
+    frozen = DeviceArray(b"frozen")
+    frozen.__cuda_array_interface__["data"] = frozen.pointer.value, True
+    with pytest.raises(ValueError, match="read-only"):
+        await left.recv(frozen)
+    assert await carry(left.send_obj(frozen), right.recv_obj()) == b"frozen"
+
+
+async def cancelled_receive():
+    left, right = await connect()
+    data = pattern(100)
+    task = asyncio.create_task(right.recv(DeviceArray(bytes(100))))
+    await asyncio.sleep(0)
+    request = left._ep.tag_send(data, left._send_tag(None, False))
+    while not request.completed:
+        ucxx.progress()
+    ucxx.progress()
+    task.cancel()
+    target = DeviceArray(bytes(100))
+    assert await right.recv(target) == 100 and task.cancelled()
+    assert download(target) == data
+
+
+async def contexts():
+    assert _cuda_context.existing_context() is None
+    assert "libcuda" not in Path("/proc/self/maps").read_text()
+    _cuda_context.call("cuInit", 0)
+    assert _cuda_context.existing_context() is None
+    _cuda_context.synchronize_default_stream()
+    context = _cuda_context.existing_context()
+    _cuda_context.ensure_cuda_context(1)
+    assert context is not None and _cuda_context.existing_context() == context
+    array, seen = Array(DeviceArray(b"abc", stream=1)), []
+    thread = threading.Thread(
+        target=lambda: seen.extend((array.read(3), _cuda_context._current_context()))
+    )
+    thread.start()
+    thread.join()
+    assert seen == [b"abc", None]
+    buffer = ucxx._cuda_memory.DeviceBuffer(10, context)
+    pointer = ctypes.c_uint64(buffer.ptr)
+    _cuda_context.call("cuMemGetAddressRange_v2", None, None, pointer)
+    del buffer
+    gc.collect()
+    with pytest.raises(ucxx.exceptions.UCXIOError, match="cuMemGetAddressRange"):
+        _cuda_context.call("cuMemGetAddressRange_v2", None, None, pointer)
+
+
+async def echo_peer():
+    """Sends back what it gets, and says what it got it in."""
+    if sys.argv[3] == "cuda":
+        _cuda_context.ensure_cuda_context()
+    async with await ucxx.create_endpoint("127.0.0.1", int(sys.argv[2])) as ep:
+        frames = [*await ep.recv_multi(), await ep.am_recv()]
+        await ep.send_multi(frames)
+    assert (_cuda_context.existing_context() is None) == (sys.argv[3] == "host")
+
+
+async def two_processes():
+    _cuda_context.ensure_cuda_context()
+    sent = [pattern(size) for size in SIZES]
+    for kind, read in (("cuda", download), ("host", numpy.ndarray.tobytes)):
+        accepted = asyncio.get_running_loop().create_future()
+        async with ucxx.create_listener(accepted.set_result, ip="127.0.0.1") as listener:
+            command = sys.executable, __file__, "echo_peer", str(listener.port), kind
+            peer = await asyncio.create_subprocess_exec(*command)
+            ep = await accepted
+        await ep.send_multi(map(DeviceArray, sent[:-1]))
+        await ep.am_send(DeviceArray(sent[-1]))
+        assert [read(frame) for frame in await ep.recv_multi()] == sent
+        await ep.close()
+        assert await peer.wait() == 0
+
+
+class Column:
+    def __init__(self, buffer):
+        self.buffer = buffer
+
+
+async def dask_comm():
+    import dask
+    from distributed.comm import connect, listen
+    from distributed.protocol import to_serialize
+    from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
+
+    sys.modules["rmm"] = RMMDouble
+    cuda_serialize.register(Column)(lambda column: ({}, [column.buffer]))
+    cuda_deserialize.register(Column)(lambda _, frames: Column(*frames))
+    settings = {"nvlink": True, "create-cuda-context": True, "rmm.pool-size": "1 MiB"}
+    dask.config.set({f"distributed-ucxx.{key}": value for key, value in settings.items()})
+
+    async def echo(comm):
+        await comm.write({key: to_serialize(value) for key, value in (await comm.read()).items()})
+        await comm.close()
+
+    async with listen("ucx://127.0.0.1:0", echo) as listener:
+        assert RMMDouble.settings == {"pool_allocator": True, "initial_pool_size": 1 << 20}
+        comm = await connect(listener.contact_address)
+        message = {str(size): to_serialize(Column(DeviceArray(pattern(size)))) for size in SIZES}
+        await comm.write(message | {"host": to_serialize(numpy.arange(9))})
+        back = await comm.read()
+        await comm.close()
+    assert back["host"].tolist() == list(range(9))
+    for size in SIZES:
+        assert isinstance(back[str(size)].buffer, RMMDouble.DeviceBuffer)
+        assert download(back[str(size)].buffer) == pattern(size)
+
+
+async def cupy_arrays():
+    import cupy
+
+    left, right = await connect()
+    with cupy.cuda.Stream(non_blocking=True):
+        source = cupy.arange(1 << 22, dtype="f8") * 3
+        target = cupy.zeros_like(source)
+        await carry(left.send(source), right.recv(target))
+        assert bool((target == source).all())
+        (frame,) = await carry(left.send_multi([source]), right.recv_multi())
+        assert bool((cupy.asarray(frame).view("f8") == source).all())
+
+
+async def torch_tensors():
+    import torch
+
+    left, right = await connect()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        source = torch.arange(1 << 22, device="cuda") * 3
+        target = torch.zeros_like(source)
+        await carry(left.send(source), right.recv(target))
+        assert torch.equal(target, source)
+        frame = await carry(left.am_send(source), right.am_recv())
+        assert torch.equal(torch.as_tensor(frame, device="cuda").view(source.dtype), source)
+
+
+if __name__ == "__main__":
+    asyncio.run(asyncio.wait_for(globals()[sys.argv[1]](), int(os.environ["TEST_STUCK"])))

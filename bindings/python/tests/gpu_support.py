@@ -1,0 +1,88 @@
+"""Device arrays made with the driver alone. Only the subprocesses of test_gpu.py import this."""
+
+import ctypes
+
+import numpy
+from ucxx._cuda_context import call
+
+SIZES = (0, 1, 4096, 100_003, 3 << 20)
+NON_BLOCKING = 1
+
+HOST_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def pattern(size, seed=0):
+    return numpy.random.default_rng(seed).bytes(size)
+
+
+def download(buffer):
+    interface = buffer.__cuda_array_interface__
+    (size,) = interface["shape"]
+    host = ctypes.create_string_buffer(size)
+    if size:
+        call("cuMemcpy", host, ctypes.c_uint64(interface["data"][0]), ctypes.c_size_t(size))
+    return host.raw
+
+
+def new_stream():
+    stream = ctypes.c_void_p()
+    call("cuStreamCreate", ctypes.byref(stream), NON_BLOCKING)
+    return stream.value
+
+
+class DeviceArray:
+    def __init__(self, data, /, **interface):
+        self.pointer, self.size = ctypes.c_uint64(), ctypes.c_size_t(len(data))
+        if data:
+            call("cuMemAlloc_v2", ctypes.byref(self.pointer), self.size)
+            call("cuMemcpy", self.pointer, data, self.size)
+            call("cuCtxSynchronize")
+        self.__cuda_array_interface__ = {
+            "shape": (len(data),),
+            "typestr": "|u1",
+            "data": (self.pointer.value, False),
+            "version": 3,
+        } | interface
+        self.nbytes = len(data)
+
+    def copy_late(self, source, stream):
+        """Queues a tenth of a second's sleep, and then the copy."""
+        sleep = ctypes.cast(ctypes.CDLL(None).usleep, HOST_FUNCTION)
+        call("cuLaunchHostFunc", ctypes.c_void_p(stream), sleep, ctypes.c_void_p(100_000))
+        call("cuMemcpyAsync", self.pointer, source.pointer, self.size, ctypes.c_void_p(stream))
+
+
+class DeviceTensor:
+    """A DLPack producer whose bytes are ready only in the order of the consumer's stream."""
+
+    def __init__(self, data):
+        self.source, self.array = DeviceArray(data), DeviceArray(bytes(len(data)))
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, *, stream):
+        self.array.copy_late(self.source, stream)
+        capsule = numpy.empty(self.array.nbytes, "u1").__dlpack__()
+        tensor = capsule_pointer(capsule, b"dltensor")
+        ctypes.c_uint64.from_address(tensor).value = self.array.pointer.value
+        ctypes.c_int32.from_address(tensor + 8).value = 2
+        return capsule
+
+
+class RMMDouble:
+    """Stands in for the module rmm."""
+
+    settings = None
+
+    class DeviceBuffer(DeviceArray):
+        def __init__(self, *, size):
+            super().__init__(bytes(size), version=0)
+            self.ptr = self.pointer.value
+
+    @classmethod
+    def reinitialize(cls, **settings):
+        cls.settings = settings

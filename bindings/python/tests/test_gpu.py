@@ -1,0 +1,89 @@
+"""Device memory, on the CUDA double or, with TEST_REAL_GPU set, on the real driver."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import ucxx
+from conftest import STUCK, make_pair
+
+HERE = Path(__file__).resolve().parent
+IS_REAL = bool(os.environ.get("TEST_REAL_GPU"))
+DOUBLE = Path(
+    os.environ.get("TEST_CUDA_DOUBLE") or HERE.parents[2] / "build/release/test/doubles/cuda/.libs"
+)
+
+
+def run(case, **environment):
+    if not IS_REAL:
+        if not (DOUBLE / "libcuda.so.1").exists():
+            pytest.skip(f"the CUDA double is not built in {DOUBLE}")
+        folders = str(DOUBLE.resolve()), os.environ.get("LD_LIBRARY_PATH")
+        environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+    result = subprocess.run(
+        [sys.executable, HERE / "gpu_cases.py", case],
+        env=os.environ | environment | {"TEST_STUCK": str(STUCK)},
+        capture_output=True,
+        text=True,
+        timeout=2 * STUCK,
+    )
+    assert result.returncode == 0 and "Traceback" not in result.stderr, result.stderr
+
+
+@pytest.mark.parametrize(
+    ("transports", "mode"), [("all", "blocking"), ("tcp,cuda_copy", "blocking"), ("all", "thread")]
+)
+def test_every_call_moves_device_memory(transports, mode):
+    run("every_call", UCX_TLS=transports, UCXPY_PROGRESS_MODE=mode)
+
+
+def test_a_transfer_waits_for_its_buffers_stream():
+    run("streams")
+
+
+def test_unfit_buffers_are_refused():
+    run("unfit_buffers")
+
+
+def test_a_cancelled_receive_loses_nothing():
+    run("cancelled_receive")
+
+
+def test_contexts_are_made_only_on_request_and_work_from_any_thread():
+    run("contexts")
+
+
+def test_frames_reach_a_process_with_a_context_and_one_without():
+    run("two_processes")
+
+
+def test_dask_carries_device_frames():
+    run("dask_comm")
+
+
+@pytest.mark.parametrize(("module", "case"), [("cupy", "cupy_arrays"), ("torch", "torch_tensors")])
+def test_array_libraries(module, case):
+    if not IS_REAL:
+        pytest.skip(f"{module} needs a real GPU; set TEST_REAL_GPU")
+    if importlib.util.find_spec(module) is None:
+        pytest.skip(f"{module} is not installed")
+    run(case)
+
+
+async def test_host_traffic_leaves_the_driver_unloaded():
+    left, right = await make_pair()
+    await left.send_multi([b"host"])
+    assert (await right.recv_multi())[0].tobytes() == b"host"
+    assert "libcuda" not in Path("/proc/self/maps").read_text()
+
+
+def test_gpu_settings_have_pythons_defaults_unless_set(monkeypatch):
+    defaults = {"MEMTYPE_CACHE": "n", "RNDV_FRAG_MEM_TYPE": "cuda", "MAX_RNDV_RAILS": "1"}
+    assert ucxx.get_config().items() >= defaults.items()
+    monkeypatch.setenv("UCX_RNDV_FRAG_MEM_TYPES", "host")
+    ucxx.init({"CUDA_COPY_MAX_REG_RATIO": "0.5"})
+    chosen = {"RNDV_FRAG_MEM_TYPE": "host", "CUDA_COPY_MAX_REG_RATIO": "0.5"}
+    assert ucxx.get_config().items() >= chosen.items()

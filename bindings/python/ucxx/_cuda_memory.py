@@ -1,0 +1,88 @@
+"""Waiting for, copying and allocating device memory."""
+
+import contextlib
+import ctypes
+import functools
+import importlib.util
+import os
+import sys
+import weakref
+from typing import Any
+
+import numpy
+
+from ucxx._cuda_context import call, context_of, existing_context, inside
+from ucxx.exceptions import UCXError
+
+# The driver, DLPack and the CUDA array interface all give the legacy default stream this number.
+LEGACY_STREAM = 1
+
+
+def synchronize(pointer: int, stream: int) -> None:
+    """A default stream is taken to be that of the memory's context."""
+    with inside(context_of(pointer)):
+        call("cuStreamSynchronize", ctypes.c_void_p(stream))
+
+
+def copy(target: int, source: int, size: int, device_pointer: int) -> None:
+    with inside(context_of(device_pointer)):
+        call("cuMemcpy", ctypes.c_uint64(target), ctypes.c_uint64(source), ctypes.c_size_t(size))
+        call("cuStreamSynchronize", None)  # a copy to the device may return before it has landed
+
+
+def _free(pointer: ctypes.c_uint64, context: int, process: int) -> None:
+    # A destroyed context has taken its memory with it, and a forked child must not use CUDA.
+    if process == os.getpid():
+        with contextlib.suppress(UCXError), inside(context):
+            call("cuMemFree_v2", pointer)
+
+
+class DeviceBuffer:
+    """Bytes of device memory, which are freed with the last reference."""
+
+    def __init__(self, size: int, context: int) -> None:
+        pointer = ctypes.c_uint64()
+        if size > 0:
+            with inside(context):
+                call("cuMemAlloc_v2", ctypes.byref(pointer), ctypes.c_size_t(size))
+            weakref.finalize(self, _free, pointer, context, os.getpid()).atexit = False
+        self.ptr = pointer.value
+        self.size = self.nbytes = size
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __reduce__(self) -> str:
+        raise TypeError("device memory cannot be pickled; copy it to the host first")
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, object]:
+        return {
+            "shape": (self.size,),
+            "typestr": "|u1",
+            "data": (self.ptr, False),
+            "strides": None,
+            "stream": None,
+            "version": 3,
+        }
+
+
+@functools.cache
+def _has_rmm() -> bool:
+    return "rmm" in sys.modules or importlib.util.find_spec("rmm") is not None
+
+
+def allocate(size: int) -> Any:
+    """Room for a peer's device frame: on the host if this program has shown no wish for CUDA."""
+    context = existing_context()
+    if context is None and "rmm" not in sys.modules:
+        return numpy.empty(size, numpy.uint8)
+    if context is not None and not _has_rmm():
+        return DeviceBuffer(size, context)
+    import rmm
+
+    with contextlib.nullcontext() if context is None else inside(context):
+        buffer = rmm.DeviceBuffer(size=size)
+    if size > 0:
+        synchronize(buffer.ptr, LEGACY_STREAM)  # RMM allocates in the order of that stream
+    return buffer
