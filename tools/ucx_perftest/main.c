@@ -25,6 +25,7 @@ static const char usage[] =
     "  -n COUNT  iterations (1000000; with --local, a quarter of a second's worth)\n"
     "  -w COUNT  iterations to warm up with (up to 10000, or a tenth of a second's worth)\n"
     "  -O COUNT  operations in flight (64 for the _bw tests, else 1)\n"
+    "  -m TYPE   memory: host, cuda or cuda-managed; SEND,RECV names one for each buffer (host)\n"
     "  -c CPUS   pin to a CPU; with --local, name two, as in 0,1\n"
     "  -p PORT   the server's TCP port (13337)\n"
     "  -f        print only final results\n"
@@ -46,6 +47,8 @@ typedef struct {
     int64_t warm_up;
     int64_t window;
     int64_t cpus[2];
+    memory_t outgoing_memory;
+    memory_t incoming_memory;
 } options_t;
 
 static void print_usage(FILE *stream)
@@ -76,6 +79,16 @@ static int64_t parse_number(int option, const char *text, uint64_t lowest, uint6
     return (int64_t)value;
 }
 
+static memory_t parse_memory(const char *text)
+{
+    for (memory_t type = MEMORY_HOST; type < MEMORY_COUNT; type++) {
+        if (strcasecmp(text, memory_names[type]) == 0) {
+            return type;
+        }
+    }
+    fail("-m takes host, cuda or cuda-managed, or two as in cuda,host, and not '%s'", text);
+}
+
 static void parse_option(int letter, options_t *options)
 {
     switch (letter) {
@@ -100,6 +113,10 @@ static void parse_option(int letter, options_t *options)
     case 'c':
         options->cpus[0] = parse_number(letter, strsep(&optarg, ","), 0, CPU_SETSIZE - 1);
         options->cpus[1] = optarg != NULL ? parse_number(letter, optarg, 0, CPU_SETSIZE - 1) : -1;
+        break;
+    case 'm':
+        options->outgoing_memory = parse_memory(strsep(&optarg, ","));
+        options->incoming_memory = optarg != NULL ? parse_memory(optarg) : options->outgoing_memory;
         break;
     case 'p':
         snprintf(options->port, sizeof(options->port), "%d",
@@ -153,11 +170,18 @@ static plan_t make_plan(options_t *options)
     if ((tests[test].features & (UCP_FEATURE_RMA | UCP_FEATURE_STREAM)) && options->size == 0) {
         fail("%s needs at least one byte", name);
     }
-    return (plan_t){PLAN_VERSION, test,
+    if (test_needs_host_memory(&tests[test]) &&
+        (options->outgoing_memory != MEMORY_HOST || options->incoming_memory != MEMORY_HOST)) {
+        fail("%s takes only -m host", name);
+    }
+    return (plan_t){PLAN_VERSION,
+                    test,
                     options->size >= 0
                         ? (uint64_t)options->size
                         : swept_sizes[sizeof(swept_sizes) / sizeof(*swept_sizes) - 1],
-                    options->window > 0 ? (uint64_t)options->window : tests[test].default_window};
+                    options->window > 0 ? (uint64_t)options->window : tests[test].default_window,
+                    options->outgoing_memory,
+                    options->incoming_memory};
 }
 
 static void run(peer_t *peer, job_t job, samples_t *samples)
@@ -201,6 +225,10 @@ static void measure(peer_t *peer, const options_t *options, uint64_t size, sampl
     job_t done = {size, 0, false};
 
     total = options->iterations > 0 ? (uint64_t)options->iterations : total;
+    if (size > 0 &&
+        (options->outgoing_memory == MEMORY_CUDA || options->incoming_memory == MEMORY_CUDA)) {
+        report_copies(size, memory_measure_copies(size));
+    }
     samples->count = 0;
     samples->sum = 0;
     while (done.iterations < total) {
@@ -243,7 +271,8 @@ static void serve(int socket)
     }
     peer_agree(&peer, &peer.plan, sizeof(peer.plan));
     if (peer.plan.version != PLAN_VERSION || peer.plan.test >= test_count ||
-        peer.plan.longest > LONGEST_MESSAGE || peer.plan.window - 1 >= LONGEST_WINDOW) {
+        peer.plan.longest > LONGEST_MESSAGE || peer.plan.window - 1 >= LONGEST_WINDOW ||
+        peer.plan.outgoing_memory >= MEMORY_COUNT || peer.plan.incoming_memory >= MEMORY_COUNT) {
         fail("the client is not this ucx_perftest");
     }
     peer_open(&peer);
@@ -290,7 +319,7 @@ int main(int argc, char **argv)
     peer_t peer = {.is_client = true};
 
     for (int letter;
-         (letter = getopt_long(argc, argv, "t:s:n:w:O:c:p:fvh", long_options, NULL)) != -1;) {
+         (letter = getopt_long(argc, argv, "t:s:n:w:O:m:c:p:fvh", long_options, NULL)) != -1;) {
         parse_option(letter, &options);
     }
     if (argc - optind > !options.is_local) {

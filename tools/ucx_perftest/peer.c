@@ -9,7 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SPINS_PER_CHECK = 1 << 18, PAGE = 4096, LONGEST_BLOB = 1 << 16 };
+enum { SPINS_PER_CHECK = 1 << 18, LONGEST_BLOB = 1 << 16 };
 
 void fail(const char *format, ...)
 {
@@ -92,12 +92,7 @@ void peer_agree(peer_t *peer, void *value, size_t size)
 
 static void *allocate(size_t size)
 {
-    void *memory = aligned_alloc(PAGE, (size / PAGE + 1) * PAGE);
-
-    if (memory == NULL) {
-        fail("cannot allocate %zu bytes", size);
-    }
-    return memory;
+    return memory_allocate(MEMORY_HOST, size);
 }
 
 /* Returns the other side's bytes, to be freed. */
@@ -151,10 +146,15 @@ static void share_region(peer_t *peer, size_t size)
     void *own_key;
     void *key;
 
+    if (peer->plan.incoming_memory != MEMORY_HOST) {
+        params.field_mask |= UCP_MEM_MAP_PARAM_FIELD_ADDRESS;
+        params.address = memory_allocate(peer->plan.incoming_memory, size);
+        params.flags = 0;
+    }
     require(ucp_mem_map(peer->context, &params, &peer->region), "mapping memory");
     require(ucp_mem_query(peer->region, &region), "querying memory");
     require(ucp_rkey_pack(peer->context, peer->region, &own_key, &key_size), "packing a key");
-    peer->incoming = memset(region.address, 0, size);
+    peer->incoming = region.address;
     key = exchange(peer, own_key, key_size);
     remote = exchange(peer, &(uint64_t){(uintptr_t)region.address}, sizeof(*remote));
     require(ucp_ep_rkey_unpack(peer->ep, key, &peer->rkey), "unpacking a key");
@@ -164,15 +164,34 @@ static void share_region(peer_t *peer, size_t size)
     free(key);
 }
 
+static void open_buffers(peer_t *peer, bool is_shared)
+{
+    size_t size = peer->plan.longest + sizeof(uint64_t);
+
+    peer->requests = allocate(peer->plan.window * sizeof(void *));
+    peer->scratch = allocate(size);
+    peer->outgoing = memory_allocate(peer->plan.outgoing_memory, size);
+    if (is_shared) {
+        share_region(peer, size);
+    } else {
+        peer->incoming = memory_allocate(peer->plan.incoming_memory, size);
+    }
+    memory_copy(peer->plan.outgoing_memory, peer->outgoing, memset(peer->scratch, 1, size), size);
+    memory_copy(peer->plan.incoming_memory, peer->incoming, memset(peer->scratch, 0, size), size);
+}
+
 void peer_open(peer_t *peer)
 {
     uint64_t features = tests[peer->plan.test].features;
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                            .features = features | UCP_FEATURE_TAG};
-    size_t size = peer->plan.longest + sizeof(uint64_t);
-    long resident = resident_bytes();
-    double start = now();
+    long resident;
+    double start;
 
+    memory_open(peer->plan.outgoing_memory);
+    memory_open(peer->plan.incoming_memory);
+    resident = resident_bytes();
+    start = now();
     require(ucp_init(&params, NULL, &peer->context), "creating a context");
     require(ucp_worker_create(peer->context, &(ucp_worker_params_t){0}, &peer->worker),
             "creating a worker");
@@ -182,13 +201,7 @@ void peer_open(peer_t *peer)
 
         report_setup(peer, seconds, resident_bytes() - resident);
     }
-    peer->requests = allocate(peer->plan.window * sizeof(void *));
-    peer->outgoing = memset(allocate(size), 1, size);
-    if (features & UCP_FEATURE_RMA) {
-        share_region(peer, size);
-    } else {
-        peer->incoming = memset(allocate(size), 0, size);
-    }
+    open_buffers(peer, features & UCP_FEATURE_RMA);
     tests_prepare(peer);
 }
 
@@ -198,14 +211,16 @@ void peer_close(peer_t *peer)
     if (peer->region != NULL) {
         ucp_rkey_destroy(peer->rkey);
         ucp_mem_unmap(peer->context, peer->region);
-    } else {
-        free(peer->incoming);
+    }
+    if (peer->region == NULL || peer->plan.incoming_memory != MEMORY_HOST) {
+        memory_free(peer->plan.incoming_memory, peer->incoming);
     }
     peer_wait(peer, ucp_ep_close_nbx(peer->ep, &(ucp_request_param_t){0}));
     free(exchange(peer, "", 1));
     ucp_worker_destroy(peer->worker);
     ucp_cleanup(peer->context);
     free(peer->requests);
-    free(peer->outgoing);
+    free(peer->scratch);
+    memory_free(peer->plan.outgoing_memory, peer->outgoing);
     close(peer->socket);
 }

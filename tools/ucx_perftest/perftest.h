@@ -8,13 +8,17 @@
 #include <stdbool.h>
 #include <ucp/api/ucp.h>
 
-enum { PLAN_VERSION = 1, LONGEST_WINDOW = 65536, SAMPLE_CAPACITY = 65536 };
+enum { PLAN_VERSION = 2, LONGEST_WINDOW = 65536, SAMPLE_CAPACITY = 65536 };
+
+typedef enum { MEMORY_HOST, MEMORY_CUDA, MEMORY_CUDA_MANAGED, MEMORY_COUNT } memory_t;
 
 typedef struct {
     uint32_t version;
     uint32_t test; /* an index of `tests` */
     uint64_t longest;
     uint64_t window;
+    uint32_t outgoing_memory; /* these two: a memory_t, on both sides alike */
+    uint32_t incoming_memory;
 } plan_t;
 
 typedef struct {
@@ -39,7 +43,8 @@ typedef struct {
     ucp_ep_h ep;
     unsigned char *outgoing;
     unsigned char *incoming;
-    void **requests; /* a window of them */
+    unsigned char *scratch; /* on the host, where a checked message is made and compared */
+    void **requests;        /* a window of them */
     ucp_mem_h region;
     ucp_rkey_h rkey;
     uint64_t remote;  /* the peer's `incoming` */
@@ -62,6 +67,22 @@ typedef struct test {
 /* tests.c: ended by an entry with no name */
 extern const test_t tests[];
 void tests_prepare(peer_t *peer);
+bool test_needs_host_memory(const test_t *test);
+
+/* memory.c */
+typedef struct {
+    double within_device; /* bytes a second; the host's memory is pinned */
+    double to_host;
+    double to_device;
+} copy_rates_t;
+
+extern const char *const memory_names[MEMORY_COUNT];
+void memory_open(memory_t type);
+void *memory_allocate(memory_t type, size_t size);
+void memory_free(memory_t type, void *memory);
+/* Between memory of that type and the host's, either way. */
+void memory_copy(memory_t type, void *target, const void *source, size_t size);
+copy_rates_t memory_measure_copies(size_t size);
 
 /* peer.c */
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -82,6 +103,7 @@ int socket_connect(const char *host, const char *port);
 /* report.c */
 typedef enum { FORMAT_TABLE, FORMAT_CSV } format_t;
 void report_setup(const peer_t *peer, double seconds, long resident);
+void report_copies(size_t size, copy_rates_t rates);
 void report_heading(format_t format);
 void report_row(format_t format, const char *stage, const job_t *done, samples_t *samples);
 long resident_bytes(void);

@@ -33,6 +33,13 @@ void report_setup(const peer_t *peer, double seconds, long resident)
     printf("# start-up: %.2f ms, %.2f MiB\n", seconds * 1e3, (double)resident / (1 << 20));
 }
 
+void report_copies(size_t size, copy_rates_t rates)
+{
+    printf("# plain copies of %zu bytes, MB/s: device to device %.1f, device to host %.1f, "
+           "host to device %.1f\n",
+           size, rates.within_device / 1e6, rates.to_host / 1e6, rates.to_device / 1e6);
+}
+
 void report_heading(format_t format)
 {
     if (format == FORMAT_CSV) {

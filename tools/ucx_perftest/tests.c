@@ -63,7 +63,7 @@ static ucs_status_t on_am(void *arg, const void *header, size_t header_length, v
     (void)header;
     (void)header_length;
     if (!(param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV)) {
-        memcpy(peer->incoming, data, length);
+        memory_copy(peer->plan.incoming_memory, peer->incoming, data, length);
         peer->arrived++;
     } else if (UCS_PTR_IS_ERR(
                    ucp_am_recv_data_nbx(peer->worker, data, peer->incoming, length, &fetch))) {
@@ -141,17 +141,30 @@ static unsigned char byte_at(uint64_t round, size_t offset)
     return (unsigned char)(((offset + 1) * 0x9e3779b97f4a7c15ULL >> 56) + round);
 }
 
-static void fill(uint64_t round, const job_t *job, unsigned char *buffer)
+static memory_t memory_of(const peer_t *peer, const unsigned char *buffer)
 {
-    for (size_t i = 0; job->is_checked && i < job->size; i++) {
-        buffer[i] = byte_at(round, i);
-    }
+    return buffer == peer->outgoing ? peer->plan.outgoing_memory : peer->plan.incoming_memory;
 }
 
-static void check(uint64_t round, const job_t *job, const unsigned char *buffer)
+static void fill(peer_t *peer, uint64_t round, const job_t *job, unsigned char *buffer)
 {
-    for (size_t i = 0; job->is_checked && i < job->size; i++) {
-        if (buffer[i] != byte_at(round, i)) {
+    if (!job->is_checked) {
+        return;
+    }
+    for (size_t i = 0; i < job->size; i++) {
+        peer->scratch[i] = byte_at(round, i);
+    }
+    memory_copy(memory_of(peer, buffer), buffer, peer->scratch, job->size);
+}
+
+static void check(peer_t *peer, uint64_t round, const job_t *job, const unsigned char *buffer)
+{
+    if (!job->is_checked) {
+        return;
+    }
+    memory_copy(memory_of(peer, buffer), peer->scratch, buffer, job->size);
+    for (size_t i = 0; i < job->size; i++) {
+        if (peer->scratch[i] != byte_at(round, i)) {
             fail("byte %zu of a message of %" PRIu64 " bytes arrived wrong", i, job->size);
         }
     }
@@ -200,7 +213,7 @@ static void ping_pong(peer_t *peer, const test_t *test, const job_t *job, sample
     for (uint64_t i = 0; i < job->iterations; i++, peer->rounds++) {
         void *sent = NULL;
 
-        fill(peer->rounds, job, peer->outgoing);
+        fill(peer, peer->rounds, job, peer->outgoing);
         if (peer->is_client) {
             sent = test->send(peer, job->size);
             if (i > 0) {
@@ -208,7 +221,7 @@ static void ping_pong(peer_t *peer, const test_t *test, const job_t *job, sample
             }
         }
         finish_receive(peer, test, job->size, post_receive(peer, test, job->size));
-        check(peer->rounds, job, peer->incoming);
+        check(peer, peer->rounds, job, peer->incoming);
         peer_wait(peer, peer->is_client ? sent : test->send(peer, job->size));
     }
     if (peer->is_client) {
@@ -241,7 +254,7 @@ static void flood(peer_t *peer, const test_t *test, const job_t *job, samples_t 
     for (uint64_t done = 0, count; done < job->iterations; done += count, peer->rounds++) {
         count = next_window(peer, job, done);
         if (peer->is_client) {
-            fill(peer->rounds, job, peer->outgoing);
+            fill(peer, peer->rounds, job, peer->outgoing);
             send_window(peer, test, job, count);
             await_ack(peer);
             record(samples, &since, count, 1);
@@ -253,7 +266,7 @@ static void flood(peer_t *peer, const test_t *test, const job_t *job, samples_t 
         for (uint64_t i = 0; i < count; i++) {
             finish_receive(peer, test, job->size, peer->requests[i]);
         }
-        check(peer->rounds, job, peer->incoming);
+        check(peer, peer->rounds, job, peer->incoming);
         send_ack(peer);
     }
 }
@@ -266,14 +279,14 @@ static void one_sided(peer_t *peer, const test_t *test, const job_t *job, sample
     double since;
 
     if (!peer->is_client) {
-        fill(peer->rounds - writes, job, peer->incoming);
+        fill(peer, peer->rounds - writes, job, peer->incoming);
         send_ack(peer);
         await_ack(peer);
-        check(peer->rounds, job, peer->incoming);
+        check(peer, peer->rounds, job, peer->incoming);
         peer->rounds++;
         return;
     }
-    fill(peer->rounds - !writes, job, peer->outgoing);
+    fill(peer, peer->rounds - !writes, job, peer->outgoing);
     await_ack(peer);
     since = now();
     for (uint64_t done = 0, count; done < job->iterations; done += count) {
@@ -284,7 +297,7 @@ static void one_sided(peer_t *peer, const test_t *test, const job_t *job, sample
         }
         record(samples, &since, count, 1);
     }
-    check(peer->rounds, job, peer->outgoing);
+    check(peer, peer->rounds, job, peer->outgoing);
     send_ack(peer);
     peer->rounds++;
 }
@@ -315,6 +328,12 @@ static void count_up(peer_t *peer, const test_t *test, const job_t *job, samples
     if (!peer->is_client && (uint32_t)count != (uint32_t)job->iterations) {
         fail("%" PRIu64 " additions came to %" PRIu64, job->iterations, count);
     }
+}
+
+/* These read and write their buffers with the CPU while they are timed. */
+bool test_needs_host_memory(const test_t *test)
+{
+    return test->run == put_ping_pong || test->run == count_up;
 }
 
 const test_t tests[] = {
