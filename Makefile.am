@@ -103,7 +103,8 @@ ucx_info_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY_PATH='"$(library_path)"' -DBUILD_FL
 ucx_info_LDADD = libtagwire.la
 ucx_perftest_SOURCES = \
 	tools/ucx_perftest/main.c tools/ucx_perftest/peer.c tools/ucx_perftest/perftest.h \
-	tools/ucx_perftest/report.c tools/ucx_perftest/socket.c tools/ucx_perftest/tests.c
+	tools/ucx_perftest/report.c tools/ucx_perftest/socket.c tools/ucx_perftest/tests.c \
+	tools/ucx_perftest/memory.c
 ucx_perftest_LDADD = libucp.la libucs.la
 
 noinst_PROGRAMS = examples/hello examples/send_file

@@ -39,6 +39,25 @@ quietly() {
     }
 }
 
+# Sets CUDA_HOME to the toolkit or, where none is installed, to NVIDIA's package with its header.
+need_cuda_header() {
+    local packages=$root/build/cuda
+
+    export CUDA_HOME=${CUDA_HOME:-/usr/local/cuda}
+    [[ ! -f $CUDA_HOME/include/cuda.h ]] || return 0
+    CUDA_HOME=$packages/nvidia/cuda_runtime
+    [[ ! -f $CUDA_HOME/include/cuda.h ]] || return 0
+    need_python
+    quietly "$root/build/python/bin/pip" install --no-deps --target "$packages" nvidia-cuda-runtime-cu12
+}
+
+# on_cuda_double BUILD_DIRECTORY COMMAND...: with the stand-in as libcuda.so.1.
+on_cuda_double() {
+    local double=$1/test/doubles/cuda/.libs
+
+    TEST_CUDA_DOUBLE=$double LD_LIBRARY_PATH=$double${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} "${@:2}"
+}
+
 # build NAME [CONFIGURE ARGUMENT]...: builds in build/NAME, and installs in build/NAME/prefix.
 build() {
     local directory=$root/build/$1
@@ -59,18 +78,23 @@ build_tests() {
     local directory=$root/build/$1
 
     need_packages libgtest-dev
-    # It may have been configured before GoogleTest was there.
-    if ! grep -qs '^GTEST_LIBS = .' "$directory/Makefile"; then
+    need_cuda_header
+    # It may have been configured without the parts that the tests demand.
+    if ! grep -qs -- --with-cuda "$directory/config.status"; then
         rm -f "$directory/Makefile"
     fi
-    build "$@" --with-verbs --with-numa
+    build "$@" --with-verbs --with-numa --with-cuda="$CUDA_HOME"
     quietly make -C "$directory" -j"$(nproc)" check
+}
+
+need_python() {
+    need_packages python3-dev python3-venv
+    [[ -x $root/build/python/bin/pip ]] || python3 -m venv "$root/build/python"
 }
 
 # Makes build/python, an environment with what the bindings' tests and linters need.
 need_python_tools() {
-    need_packages python3-dev python3-venv
-    [[ -x $root/build/python/bin/pip ]] || python3 -m venv "$root/build/python"
+    need_python
     quietly "$root/build/python/bin/pip" install -r "$root/bindings/python/tests/requirements.txt"
 }
 
