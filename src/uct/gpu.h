@@ -12,6 +12,12 @@
 /* How another process can map an allocation. */
 typedef enum { UCT_PRIVATE, UCT_BY_HANDLE, UCT_BY_SEGMENT, UCT_BY_POOL } uct_sharing_t;
 
+/* Segments and pools are mapped anew for each use, which a short one does not repay. */
+static inline bool uct_sharing_pays(unsigned sharing, size_t length)
+{
+    return sharing == UCT_BY_HANDLE || length >= UCS_MIB;
+}
+
 typedef struct {
     ucs_memory_type_t type; /* host, CUDA or managed; pinned host memory is host */
     uct_sharing_t sharing;

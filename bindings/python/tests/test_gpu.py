@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import ucxx
@@ -87,3 +88,20 @@ def test_gpu_settings_have_pythons_defaults_unless_set(monkeypatch):
     ucxx.init({"CUDA_COPY_MAX_REG_RATIO": "0.5"})
     chosen = {"RNDV_FRAG_MEM_TYPE": "host", "CUDA_COPY_MAX_REG_RATIO": "0.5"}
     assert ucxx.get_config().items() >= chosen.items()
+
+
+@pytest.mark.parametrize(
+    ("windows", "mig", "ratio"), [((80, 128), 0, "1.0"), ((128, 1), 0, "0.1"), ((128,), 1, "0.1")]
+)
+def test_whole_allocations_are_registered_where_bar1_covers_them(monkeypatch, windows, mig, ratio):
+    nvml_double = SimpleNamespace(
+        nvmlInit=lambda: None,
+        nvmlShutdown=lambda: None,
+        nvmlDeviceGetCount=lambda: len(windows),
+        nvmlDeviceGetHandleByIndex=lambda index: index,
+        nvmlDeviceGetMigMode=lambda gpu: [mig, mig],
+        nvmlDeviceGetBAR1MemoryInfo=lambda gpu: SimpleNamespace(bar1Total=windows[gpu]),
+        nvmlDeviceGetMemoryInfo=lambda gpu: SimpleNamespace(total=80),
+    )
+    monkeypatch.setitem(sys.modules, "pynvml", nvml_double)
+    assert ucxx.get_config()["CUDA_COPY_MAX_REG_RATIO"] == ratio

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from ucxx import _tags
+from ucxx import _bar1, _tags
 from ucxx._driver import Driver
 from ucxx._endpoint import Endpoint
 from ucxx._lib import libucxx
@@ -51,9 +51,10 @@ def effective_options(
     options: Mapping[str, object], env_takes_precedence: bool
 ) -> dict[str, object]:
     changed = libucxx.UCXConfig().get(only_changed=True)
+    whole = {"CUDA_COPY_MAX_REG_RATIO": "1.0"} if _bar1.covers_every_gpu() else {}
     defaults = {
         name: value
-        for name, value in DEFAULT_OPTIONS.items()
+        for name, value in (DEFAULT_OPTIONS | whole).items()
         if name not in changed
         and not any(f"UCX_{known}" in os.environ for known in (name, *OTHER_NAMES.get(name, ())))
     }

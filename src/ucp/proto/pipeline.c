@@ -107,7 +107,9 @@ bool ucp_ep_borrow(ucp_ep_h ep, uct_gpu_t *gpu, const uct_share_t *share, uct_by
     if (status == UCS_OK) {
         ep->gpu.lender = share->owner;
     } else {
-        ep->gpu.refused |= status != UCS_ERR_INVALID_ADDR ? 1U << (share->sharing % 32) : 0;
+        ep->gpu.refused |= status != UCS_ERR_INVALID_ADDR && status != UCS_ERR_NO_MEMORY
+                               ? 1U << (share->sharing % 32)
+                               : 0;
         ucp_ep_report_route(ep, "cannot be mapped here", reason.text);
     }
     return status == UCS_OK;

@@ -49,6 +49,11 @@ static void on_copied(uct_gpu_copy_t *copy, ucs_status_t status)
     ucp_fragment_t *fragment = ucs_container_of(copy, ucp_fragment_t, copy);
 
     ucp_ep_note_copied(fragment->ep);
+    /* The sender has finished, and may have left since. The endpoint's end waits for this copy. */
+    if (status == UCS_OK && fragment->ep->open == NULL && fragment->whole->id == UCS_NO_ID &&
+        --fragment->whole->pipeline.unfinished == 0) {
+        ucp_request_complete(fragment->whole, fragment->whole->result);
+    }
     if (fragment->is_shared && status == UCS_OK) {
         uct_mapping_return(fragment->mapping);
         fragment->mapping = NULL;

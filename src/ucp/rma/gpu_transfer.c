@@ -32,8 +32,9 @@ bool ucp_gpu_transfer_start(ucp_request_t *request, bool is_put)
     transfer_t *transfer;
     void *mapped;
 
-    if (share == NULL || !ucp_buffer_is_on_device(&request->buffer) ||
-        !ep->worker->gpus.options.may_share || (ep->gpu.refused >> (share->sharing % 32) & 1) ||
+    if (share == NULL || !uct_sharing_pays(share->sharing, request->total) ||
+        !ucp_buffer_is_on_device(&request->buffer) || !ep->worker->gpus.options.may_share ||
+        (ep->gpu.refused >> (share->sharing % 32) & 1) ||
         (transfer = malloc(sizeof(*transfer))) == NULL) {
         return false;
     }

@@ -155,7 +155,11 @@ void ucp_target_on_atomic(ucp_ep_h ep, const uct_message_t *message)
                      (atomic.id != UCS_NO_ID ? UCP_MEM_MAP_PROT_REMOTE_READ : 0),
                  &memh);
     if (status == UCS_OK) {
-        old = ucp_atomic_apply(pointer_of(&atomic.access), &atomic);
+        if (memh->memory.type == UCS_MEMORY_TYPE_HOST) {
+            old = ucp_atomic_apply(pointer_of(&atomic.access), &atomic);
+        } else {
+            status = UCS_ERR_UNSUPPORTED;
+        }
         unpin(memh);
     }
     if (atomic.id != UCS_NO_ID) {

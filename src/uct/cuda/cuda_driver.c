@@ -4,7 +4,6 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -32,7 +31,7 @@ ucs_status_t uct_gpu_load(const char *folder, ucs_reason_t *reason)
         return ucs_fail(reason, UCS_ERR_NO_DEVICE, "%s", dlerror());
     }
     status = ucs_library_load(&library, reason);
-    is_ready = status == UCS_OK;
+    is_ready = cuda.cuCtxGetCurrent != NULL;
     return status;
 }
 
@@ -48,18 +47,14 @@ static int note_library(struct dl_phdr_info *library, size_t size, void *argumen
 
 static bool take_census(census_t *census)
 {
-    static atomic_flag has_complained = ATOMIC_FLAG_INIT;
     ucs_reason_t reason;
 
     census->has_driver = false;
     if (!is_ready) {
         dl_iterate_phdr(note_library, census);
     }
-    if (census->has_driver && uct_gpu_load("", &reason) != UCS_OK &&
-        !atomic_flag_test_and_set(&has_complained)) {
-        ucs_warn("GPU memory cannot be told from host memory, so pass none; it takes the driver of "
-                 "CUDA 12 or later: %s",
-                 reason.text);
+    if (census->has_driver && uct_gpu_load("", &reason) != UCS_OK) {
+        ucs_diag("GPU memory cannot be moved: %s", reason.text);
     }
     return is_ready;
 }
@@ -115,4 +110,36 @@ ucs_status_t cuda_check(CUresult result, const char *action, ucs_reason_t *reaso
     return ucs_fail(reason,
                     result == CUDA_ERROR_OUT_OF_MEMORY ? UCS_ERR_NO_MEMORY : UCS_ERR_IO_ERROR,
                     "%s: %s (CUDA error %d)", action, text != NULL ? text : "unknown", (int)result);
+}
+
+static _Thread_local CUstreamCaptureMode callers_mode;
+
+CUresult cuda_enter(CUcontext context)
+{
+    CUresult result = cuda.cuCtxPushCurrent(context);
+
+    if (result == CUDA_SUCCESS) {
+        callers_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        cuda.cuThreadExchangeStreamCaptureMode(&callers_mode);
+    }
+    return result;
+}
+
+void cuda_leave(void)
+{
+    CUcontext context;
+
+    cuda.cuThreadExchangeStreamCaptureMode(&callers_mode);
+    cuda.cuCtxPopCurrent(&context);
+}
+
+CUresult cuda_query_event(CUevent event)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    CUresult result;
+
+    cuda.cuThreadExchangeStreamCaptureMode(&mode);
+    result = cuda.cuEventQuery(event);
+    cuda.cuThreadExchangeStreamCaptureMode(&mode);
+    return result;
 }

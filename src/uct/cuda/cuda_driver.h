@@ -22,7 +22,7 @@
     X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) X(cuMemRelease)               \
     X(cuMemPoolExportToShareableHandle) X(cuMemPoolExportPointer)                                 \
     X(cuMemPoolImportFromShareableHandle) X(cuMemPoolSetAccess) X(cuMemPoolImportPointer)         \
-    X(cuMemPoolDestroy)
+    X(cuThreadExchangeStreamCaptureMode) X(cuMemPoolDestroy)
 /* clang-format on */
 
 typedef struct {
@@ -59,20 +59,19 @@ ucs_status_t cuda_check(CUresult result, const char *action, ucs_reason_t *reaso
 /* The memory's own context; if it has none, one that the program has on its device. */
 ucs_status_t cuda_context_of(const uct_memory_t *memory, CUcontext *context, ucs_reason_t *reason);
 
-/* After a success, call `cuda_leave`. */
-static inline CUresult cuda_enter(CUcontext context)
+/* An older driver fills the table only so far that pointers can be told apart. */
+static inline bool cuda_is_too_old(void)
 {
-    return cuda.cuCtxPushCurrent(context);
+    return cuda.cuMemPoolDestroy == NULL;
 }
 
-static inline void cuda_leave(void)
-{
-    CUcontext context;
+/* These also keep our calls from spoiling a graph that another thread captures. They do not nest.
+ */
+CUresult cuda_enter(CUcontext context);
+void cuda_leave(void);
+CUresult cuda_query_event(CUevent event);
 
-    cuda.cuCtxPopCurrent(&context);
-}
-
-/* The same, unless the program has destroyed the context, which leaves its handle dangling. */
+/* As cuda_enter, unless the program has destroyed the context, which leaves its handle dangling. */
 bool cuda_enter_if_alive(const uct_gpu_t *gpu);
 
 /* With a context that is gone, only frees our own records. */

@@ -1,6 +1,8 @@
 /* What the driver says of a pointer, and of the GPU behind it. */
 #include <uct/cuda/cuda_driver.h>
 
+#define TOO_OLD "GPU memory takes the driver of CUDA 12 or later"
+
 /* The driver writes flags as one byte or as four. */
 typedef struct {
     unsigned is_synchronous;
@@ -56,8 +58,15 @@ ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *mem
 
     *memory = (uct_memory_t){.type = UCS_MEMORY_TYPE_HOST};
     /* A driver that has not been started, or cannot be, has allocated nothing. */
-    if (result == CUDA_SUCCESS ? type == 0 : cuda.cuCtxGetCurrent(&current) != CUDA_SUCCESS) {
+    if (result == CUDA_SUCCESS ? type == 0
+                               : result == CUDA_ERROR_INVALID_CONTEXT ||
+                                     cuda.cuCtxGetCurrent(&current) != CUDA_SUCCESS) {
         return UCS_OK;
+    }
+    if (cuda_is_too_old()) {
+        return type == CU_MEMORYTYPE_HOST && !is_managed
+                   ? UCS_OK
+                   : ucs_fail(reason, UCS_ERR_UNSUPPORTED, TOO_OLD);
     }
     if (result != CUDA_SUCCESS ||
         (result = read_allocation(pointer, memory, &traits)) != CUDA_SUCCESS) {
@@ -120,10 +129,14 @@ ucs_status_t uct_gpu_allocate(ucs_memory_type_t type, size_t size, void **addres
                               ucs_reason_t *reason)
 {
     CUdeviceptr pointer = 0;
-    CUresult result = type == UCS_MEMORY_TYPE_CUDA
-                          ? cuda.cuMemAlloc(&pointer, size)
-                          : cuda.cuMemAllocManaged(&pointer, size, CU_MEM_ATTACH_GLOBAL);
+    CUresult result;
 
+    if (cuda_is_too_old()) {
+        return ucs_fail(reason, UCS_ERR_UNSUPPORTED, TOO_OLD);
+    }
+    result = type == UCS_MEMORY_TYPE_CUDA
+                 ? cuda.cuMemAlloc(&pointer, size)
+                 : cuda.cuMemAllocManaged(&pointer, size, CU_MEM_ATTACH_GLOBAL);
     *address = (void *)(uintptr_t)pointer;
     return cuda_check(result, "allocating in this thread's current GPU context", reason);
 }
@@ -168,6 +181,7 @@ bool uct_gpu_find_current(char *bus_id, size_t room)
 {
     CUdevice device;
 
-    return uct_gpu_has_driver() && cuda.cuCtxGetDevice(&device) == CUDA_SUCCESS &&
+    return uct_gpu_has_driver() && !cuda_is_too_old() &&
+           cuda.cuCtxGetDevice(&device) == CUDA_SUCCESS &&
            cuda.cuDeviceGetPCIBusId(bus_id, (int)room, device) == CUDA_SUCCESS;
 }

@@ -25,7 +25,8 @@ static ucs_range_t pages_of(uintptr_t start, size_t size)
                          ucs_align_up(start + size, ucs_page_size())};
 }
 
-/* A port that refuses plain memory for any cause but its size is not asked again. */
+/* A port that has never taken plain memory, and refuses it with room to spare, is not asked again.
+ */
 static struct ibv_mr *register_range(ib_port_t *port, const uct_memory_t *memory, uintptr_t start,
                                      size_t size, unsigned access)
 {
@@ -34,16 +35,20 @@ static struct ibv_mr *register_range(ib_port_t *port, const uct_memory_t *memory
     struct ibv_mr *region = fd >= 0 ? verbs.ibv_reg_dmabuf_mr(port->pd, start - pages.start, size,
                                                               start, fd, (int)access)
                                     : NULL;
+    bool lacks_room = region == NULL && (errno == ENOMEM || errno == EMFILE);
     ucs_reason_t reason;
 
     ucs_close(&fd);
     if (region == NULL &&
         (region = verbs.ibv_reg_mr_iova2(port->pd, (void *)start, size, start, access)) == NULL) {
-        port->refuses_gpus = memory->sharing == UCT_BY_HANDLE && errno != ENOMEM;
+        port->refuses_gpus = memory->sharing == UCT_BY_HANDLE && !lacks_room && errno != ENOMEM &&
+                             !port->has_taken_gpus;
         ib_fail_errno(&reason, port->name, "neither dma-buf nor a peer memory module takes it");
         ucs_log(port->all->gpu.direct_rdma == UCS_CHOICE_YES ? UCS_LOG_LEVEL_WARN
                                                              : UCS_LOG_LEVEL_DIAG,
                 "staging %zu bytes of GPU memory: %s", size, reason.text);
+    } else {
+        port->has_taken_gpus = true;
     }
     return region;
 }

@@ -6,7 +6,7 @@
 #include <ucs/sys/sys.h>
 
 /* How long an acknowledgement may wait for a message to travel with. */
-#define TICK_SECONDS 4e-3
+#define TICK_SECONDS 8e-3
 
 /* Software devices report a nominal speed, at which no protocol would beat another. */
 #define SLOWEST_MODELLED_LINK 3e9

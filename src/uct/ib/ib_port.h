@@ -20,6 +20,7 @@ typedef struct {
     ucs_rcache_t cache;
     _Atomic bool has_warned_of_pinning;
     _Atomic bool refuses_gpus;
+    _Atomic bool has_taken_gpus;
     pthread_mutex_t gpu_mutex;
     ucs_list_t gpu_entries; /* the last used first */
     uint8_t index;          /* in `all`, and in a pass */

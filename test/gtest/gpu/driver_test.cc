@@ -109,6 +109,9 @@ TEST(GpuDriver, EveryMixMovesWithinAProcessFromAThreadWithNoContext)
                     EXPECT_EQ(Loop().move(from, to), UCS_OK);
                     CU(cuCtxGetCurrent, &current);
                     EXPECT_EQ(current, nullptr);
+                    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+                    CU(cuThreadExchangeStreamCaptureMode, &mode);
+                    EXPECT_EQ(mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
                 }).join();
                 EXPECT_TRUE(to.text() == from.text()) << from_kind << " to " << to_kind;
             }

@@ -115,7 +115,7 @@ TEST_P(GpuTransfer, MemoryWithNoLegacyHandle)
         for (Kind kind : {POOL, PRIVATE_POOL, SEGMENTS, PRIVATE_SEGMENTS}) {
             side.cross(kind, kind, 100);
             side.cross(kind, kind, 2 * MiB + 70000, kind);
-            put_and_get(side, DEVICE, kind, 70000);
+            put_and_get(side, DEVICE, kind, rdma_devices() != nullptr ? 70000 : MiB);
         }
     });
 }
@@ -222,6 +222,15 @@ TEST_P(GpuTransfer, AnAddressThatIsFreedAndAllocatedAgainSendsItsNewBytes)
         for (int round = 0; round < 4; round++) {
             side.cross(DEVICE, DEVICE, 300 * KiB, round);
         }
+    });
+}
+
+TEST_P(GpuTransfer, ACompletedSendArrivesThoughItsSenderLeavesAtOnce)
+{
+    run([](Side &side) {
+        setenv("CUDA_DOUBLE_DELAY_US", side.is_first ? "0" : "20000", 1);
+        side.cross(HOST, DEVICE, 256 * KiB);
+        side.ep = nullptr;
     });
 }
 

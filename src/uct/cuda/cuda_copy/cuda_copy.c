@@ -256,7 +256,7 @@ unsigned uct_gpus_progress(uct_gpus_t *gpus)
 
         for (int way = 0; way < UCT_WAYS; way++) {
             uct_gpu_copy_t *copy = oldest_of(gpu, way);
-            CUresult result = copy != NULL ? cuda.cuEventQuery(copy->event) : CUDA_ERROR_NOT_READY;
+            CUresult result = copy != NULL ? cuda_query_event(copy->event) : CUDA_ERROR_NOT_READY;
 
             if (result != CUDA_ERROR_NOT_READY) {
                 ucs_list_remove(&copy->link);
@@ -306,7 +306,7 @@ bool uct_gpus_arm(uct_gpus_t *gpus)
             uct_gpu_copy_t *copy = oldest_of(gpu, way);
 
             if (copy != NULL) {
-                may_sleep = cuda.cuEventQuery(copy->event) == CUDA_ERROR_NOT_READY &&
+                may_sleep = cuda_query_event(copy->event) == CUDA_ERROR_NOT_READY &&
                             (gpu->is_awaited[way] || wake_after(gpu, copy->event));
                 gpu->is_awaited[way] |= may_sleep;
             }

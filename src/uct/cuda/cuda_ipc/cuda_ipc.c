@@ -114,6 +114,9 @@ ucs_status_t uct_gpu_share(const uct_process_t *self, const uct_process_t *peer,
     if (obstacle(&memory, self, peer) != NULL) {
         return ucs_fail(reason, UCS_ERR_UNSUPPORTED, "%s", obstacle(&memory, self, peer));
     }
+    if (peer != NULL && !uct_sharing_pays(memory.sharing, *length)) {
+        return ucs_fail(reason, UCS_ERR_UNSUPPORTED, "mapping such memory pays only from 1 MiB");
+    }
     status = cuda_context_of(&memory, &context, reason);
     if (status != UCS_OK) {
         return status;
@@ -254,6 +257,20 @@ static void make_room(uct_gpu_t *gpu, const uct_share_t *share)
     }
 }
 
+/* False if there was none. */
+static bool unmap_idle(uct_gpu_t *gpu)
+{
+    bool was_any = false;
+
+    ucs_list_for_each (link, &gpu->mappings) {
+        if (mapping_at(link)->users == 0) {
+            unmap(mapping_at(link), true);
+            was_any = true;
+        }
+    }
+    return was_any;
+}
+
 static ucs_status_t map(uct_gpu_t *gpu, const uct_share_t *share, uct_mapping_t **mapping_p,
                         ucs_reason_t *reason)
 {
@@ -266,6 +283,10 @@ static ucs_status_t map(uct_gpu_t *gpu, const uct_share_t *share, uct_mapping_t 
         *mapping = (uct_mapping_t){.gpu = gpu, .share = *share};
         make_room(gpu, share);
         status = import(mapping, reason);
+        /* A stale mapping may be in the way elsewhere in the driver's block, or hold its memory. */
+        if (status != UCS_OK && unmap_idle(gpu)) {
+            status = import(mapping, reason);
+        }
         cuda_leave();
     }
     if (status != UCS_OK) {

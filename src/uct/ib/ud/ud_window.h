@@ -14,8 +14,8 @@
 
 enum { UD_WINDOW = 64 /* the bits of a mask */ };
 
-#define UD_FIRST_TIMEOUT 0.016
-#define UD_LONGEST_TIMEOUT 2.048 /* repeats fill the receive queue of a peer that computes */
+#define UD_FIRST_TIMEOUT 0.024
+#define UD_LONGEST_TIMEOUT 1.536 /* repeats fill the receive queue of a peer that computes */
 
 /* Travels in every packet. */
 typedef struct {
