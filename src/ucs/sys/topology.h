@@ -11,8 +11,8 @@ enum { UCS_NO_NODE = -1 };
 
 typedef struct {
     int node;           /* the NUMA node, or UCS_NO_NODE */
-    double bandwidth;   /* in bytes a second */
     unsigned closeness; /* to the GPU in use, if any */
+    double bandwidth;   /* in bytes a second */
 } ucs_place_t;
 
 /* `path` is below the tree's root, as in "class/infiniband/mlx5_0". */

@@ -90,7 +90,7 @@ static ucs_status_t describe(ib_port_t *port, struct ibv_device *device, ucs_rea
     has_rc = port->limits.max_srq > 0 && port->limits.max_qp_init_rd_atom > 0;
     snprintf(port->path, sizeof(port->path), "class/infiniband/%s", device->name);
     port->place =
-        (ucs_place_t){ucs_topology_device_node(UCS_SYSFS, port->path), bandwidth_of(attr), 0};
+        (ucs_place_t){ucs_topology_device_node(UCS_SYSFS, port->path), 0, bandwidth_of(attr)};
     port->address =
         (ib_port_address_t){.lid = attr->lid,
                             .mtu = (uint8_t)attr->active_mtu,

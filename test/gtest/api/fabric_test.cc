@@ -120,6 +120,7 @@ TEST_P(Fabric, SendersThatOutnumberTheReceiveBuffersLoseNothing)
     std::deque<std::string> texts;
     std::vector<void *> sends;
 
+    sends.reserve(size_t{ENDPOINTS} * MESSAGES);
     open({});
     for (ucp_ep_h &each : eps) {
         each = sender->connect(receiver->address());

@@ -20,7 +20,7 @@ ibv_gid_entry gid(unsigned index, const char *address, ibv_gid_type type, unsign
     return entry;
 }
 
-ib_port_address_t port(const char *address, unsigned traits, ibv_mtu mtu = IBV_MTU_4096)
+ib_port_address_t port(const char *address, unsigned traits, uint8_t mtu = IBV_MTU_4096)
 {
     ib_port_address_t result{{}, 1, 1, mtu, static_cast<uint8_t>(traits | IB_HAS_RC | IB_HAS_UD)};
 

@@ -47,7 +47,7 @@ protected:
         fs::create_symlink("../../../devices/pci/0000:0" + number + ":00.0",
                            root + "/" + path + "/device");
         places.push_back(
-            {ucs_topology_device_node(root.c_str(), path.c_str()), gigabits * 1e9 / 8});
+            {ucs_topology_device_node(root.c_str(), path.c_str()), 0, gigabits * 1e9 / 8});
     }
 
     std::vector<unsigned> order_from(int node) const
@@ -102,7 +102,7 @@ TEST_F(Topology, TheDeviceBehindTheGpusSwitchComesFirst)
         fs::create_directories(root + "/" + path);
         fs::create_symlink(root + "/devices/" + device, root + "/" + path + "/device");
         places.push_back(
-            {0, 1e9, ucs_topology_closeness(root.c_str(), path.c_str(), "0000:8A:00.0")});
+            {0, ucs_topology_closeness(root.c_str(), path.c_str(), "0000:8A:00.0"), 1e9});
     }
     EXPECT_EQ(order_from(0), (Order{2, 1, 0}));
 }

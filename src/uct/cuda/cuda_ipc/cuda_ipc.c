@@ -241,34 +241,27 @@ static uct_mapping_t *mapping_at(ucs_list_t *link)
 }
 
 /* An earlier allocation at the same addresses has been freed, and would be in the way. */
-static void make_room(uct_gpu_t *gpu, const uct_share_t *share)
+static bool is_replaced(const uct_share_t *old, const uct_share_t *share)
 {
-    unsigned rank = 0;
-
-    ucs_list_for_each (link, &gpu->mappings) {
-        const uct_share_t *old = &mapping_at(link)->share;
-
-        if (mapping_at(link)->users == 0 &&
-            (++rank >= MAX_MAPPINGS ||
-             (are_same(&old->owner, &share->owner) && old->base < share->base + share->size &&
-              share->base < old->base + old->size))) {
-            unmap(mapping_at(link), true);
-        }
-    }
+    return are_same(&old->owner, &share->owner) && old->base < share->base + share->size &&
+           share->base < old->base + old->size;
 }
 
-/* False if there was none. */
-static bool unmap_idle(uct_gpu_t *gpu)
+/* Keeps fewer than `limit` idle mappings. False if it has unmapped none. */
+static bool make_room(uct_gpu_t *gpu, const uct_share_t *share, unsigned limit)
 {
-    bool was_any = false;
+    bool has_unmapped = false;
+    unsigned rank = 0;
 
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that unmapping leaves the list */
     ucs_list_for_each (link, &gpu->mappings) {
-        if (mapping_at(link)->users == 0) {
+        if (mapping_at(link)->users == 0 &&
+            (++rank >= limit || is_replaced(&mapping_at(link)->share, share))) {
             unmap(mapping_at(link), true);
-            was_any = true;
+            has_unmapped = true;
         }
     }
-    return was_any;
+    return has_unmapped;
 }
 
 static ucs_status_t map(uct_gpu_t *gpu, const uct_share_t *share, uct_mapping_t **mapping_p,
@@ -281,10 +274,10 @@ static ucs_status_t map(uct_gpu_t *gpu, const uct_share_t *share, uct_mapping_t 
 
     if (status == UCS_OK) {
         *mapping = (uct_mapping_t){.gpu = gpu, .share = *share};
-        make_room(gpu, share);
+        make_room(gpu, share, MAX_MAPPINGS);
         status = import(mapping, reason);
         /* A stale mapping may be in the way elsewhere in the driver's block, or hold its memory. */
-        if (status != UCS_OK && unmap_idle(gpu)) {
+        if (status != UCS_OK && make_room(gpu, share, 0)) {
             status = import(mapping, reason);
         }
         cuda_leave();

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-#define SHORTEST_STRIPE (32 * UCS_KIB)
+#define SHORTEST_STRIPE (64 * UCS_KIB)
 #define LONGEST_CHUNK UCS_MIB
 #define BYTES_PER_LANE (2 * UCS_MIB) /* more would only keep messages waiting behind it */
 

@@ -306,10 +306,10 @@ static ucs_status_t cm_listen(uct_iface_t *iface, const ucs_sockaddr_t *address,
                               uct_listener_t **listener, ucs_reason_t *reason)
 {
     ucs_sockaddr_t unconnected;
-    party_t *party;
+    party_t *party = NULL;
     ucs_status_t status = create_bound(iface, *address, on_listener_event, &party, reason);
 
-    if (status != UCS_OK) {
+    if (party == NULL) {
         return status;
     }
     if (cm.rdma_listen(party->id, SOMAXCONN) != 0) {
@@ -451,12 +451,13 @@ static ucs_status_t cm_dial(uct_iface_t *iface, const ucs_sockaddr_t *remote,
 {
     ucs_sockaddr_t source = local != NULL ? *local : source_for(remote);
     ucs_sockaddr_t nowhere = *remote;
-    party_t *party;
+    party_t *party = NULL;
 
     if (offer.length > sizeof(party->knock.offer)) {
         return ucs_fail(reason, UCS_ERR_NOT_CONNECTED, "the offer is too long for it");
     }
-    if (create_bound(iface, source, on_client_event, &party, reason) != UCS_OK) {
+    create_bound(iface, source, on_client_event, &party, reason);
+    if (party == NULL) {
         return UCS_ERR_NOT_CONNECTED;
     }
     party->knock = (knock_t){KNOCK_MAGIC, IB_WIRE_VERSION, .offer_length = (uint8_t)offer.length};
