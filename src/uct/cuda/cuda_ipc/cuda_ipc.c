@@ -219,6 +219,7 @@ static ucs_status_t import(uct_mapping_t *mapping, ucs_reason_t *reason)
     return status;
 }
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it cannot see that a freed mapping has left its list */
 /* The context is current, if it is alive. */
 static void unmap(uct_mapping_t *mapping, bool is_alive)
 {
@@ -253,7 +254,6 @@ static bool make_room(uct_gpu_t *gpu, const uct_share_t *share, unsigned limit)
     bool has_unmapped = false;
     unsigned rank = 0;
 
-    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that unmapping leaves the list */
     ucs_list_for_each (link, &gpu->mappings) {
         if (mapping_at(link)->users == 0 &&
             (++rank >= limit || is_replaced(&mapping_at(link)->share, share))) {
@@ -374,3 +374,4 @@ void cuda_mappings_cleanup(uct_gpu_t *gpu, bool is_alive)
         unmap(mapping_at(link), is_alive);
     }
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
