@@ -33,10 +33,21 @@ static const ucs_setting_t proto_enable = {
             "and the receiver reads the data itself wherever it can.",
 };
 
+/* A ucx.conf that OpenUCX has written holds auto. */
+static bool parse_proto_info(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
+{
+    int index = ucs_find_keyword(syntax->keywords, text);
+
+    value->enabled = index > 0;
+    return index >= 0 || ucs_syntax_switch.parse(&ucs_syntax_switch, text, value);
+}
+
 static const ucs_setting_t proto_info = {
     .name = "PROTO_INFO",
     .default_text = "n",
-    .syntax = &ucs_syntax_switch,
+    .syntax = &(const ucs_syntax_t){.description = "y or n (also used and auto)",
+                                    .parse = parse_proto_info,
+                                    .keywords = (const char *const[]){"auto", "used", NULL}},
     .help = "Log the protocol for each range of sizes when a path is first used, and why a faster "
             "path was passed over.",
 };

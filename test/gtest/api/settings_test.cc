@@ -205,6 +205,12 @@ TEST_F(Setting, ABadValueIsRefusedWithItsNameAndSyntax)
                                {"UCX_SEG_SIZE", "1"},
                                {"UCX_CLOSE_TIMEOUT", "soon"},
                                {"UCX_PROTO_INFO", "maybe"},
+                               {"UCX_IB_SL", "16"},
+                               {"UCX_IB_PKEY", "0x"},
+                               {"UCX_IB_ADDR_RANGE", "10.0.0.0/33"},
+                               {"UCX_MAX_RNDV_RAILS", "0"},
+                               {"UCX_RNDV_FRAG_SIZE", "gpu:4m"},
+                               {"UCX_CUDA_COPY_MAX_REG_RATIO", "0,5"},
                                {"UCX_TLS", "sm tcp"},
                                {"UCX_TCP_PORT_RANGE", "9-1"},
                                {"UCX_RNDV_SCHEME", "fast"}}) {
@@ -270,12 +276,13 @@ TEST_F(Setting, ProtocolSettingsShapeTheTable)
 TEST_F(Setting, ProtoInfoSaysWhyAFasterPathWasPassedOver)
 {
     std::string log = log_of([] {
-        Peer here(PeerOptions{{{"PROTO_INFO", "y"}}});
+        Peer here(PeerOptions{{{"PROTO_INFO", "used"}}});
         Peer there(PeerOptions{{{"TLS", "tcp"}}});
 
         EXPECT_TRUE(crosses(here.connect(there.address()), there.worker, 8));
     });
 
+    EXPECT_EQ(log_of_traffic({{"PROTO_INFO", "auto"}}), "");
     EXPECT_CONTAINS(log, "over tcp/lo");
     EXPECT_CONTAINS(log, "inline eager");
     EXPECT_CONTAINS(log, "passed over: sm: the peer's address leaves it out");
