@@ -254,7 +254,8 @@ async def test_a_server_that_never_answers_times_out():
 
 
 WAIT_FOREVER = """
-    import asyncio, os, sys, ucxx
+    import asyncio, os, signal, sys, ucxx
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
     async def main():
         listener = ucxx.create_listener(lambda ep: ep.recv(bytearray(1)), ip="127.0.0.1")
         ep = await ucxx.create_endpoint("127.0.0.1", listener.port)
