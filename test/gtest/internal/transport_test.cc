@@ -5,6 +5,7 @@
 
 extern "C" {
 #define _Atomic // NOLINT(bugprone-reserved-identifier): only a pointer in uct_region_t has it
+#include <uct/gpu.h>
 #include <uct/uct.h>
 #undef _Atomic
 #include <ucs/memory/rcache.h>
@@ -95,7 +96,7 @@ protected:
         const std::string greeting = pattern(UCT_MAX_OFFER);
 
         for (const ucs_setting_t *const *group :
-             {ucs_process_settings, uct_settings, ucs_rcache_settings}) {
+             {ucs_process_settings, uct_settings, ucs_rcache_settings, uct_gpu_settings}) {
             require(ucs_config_add(&config, group));
         }
         if (transport.settings != nullptr) {
@@ -190,8 +191,8 @@ protected:
             reinterpret_cast<Copy *>(done)->status = status;
         };
         if (transport.lend != nullptr) {
-            loans.push_back(
-                transport.lend(far.conn, remote.data(), remote.size(), is_put, &copy.copy.pass));
+            loans.push_back(transport.lend(far.conn, remote.data(), remote.size(),
+                                           is_put ? UCT_MAY_WRITE : UCT_MAY_READ, &copy.copy.pass));
         }
         transport.copy(near.conn, &copy.copy);
     }
