@@ -126,3 +126,4 @@ EXTRA_DIST = autogen.sh README.md docs scripts src/ucp/libucp.map src/companions
 
 include test/Makefile.am
 include test/doubles/Makefile.am
+include test/gtest/isolation/Makefile.am
