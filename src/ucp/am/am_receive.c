@@ -22,7 +22,7 @@ ucs_status_t ucp_am_set_handler(ucp_worker_h worker, unsigned id, ucp_am_handler
 
         if (grown == NULL) {
             ucp_worker_leave(worker);
-            return UCS_ERR_NO_MEMORY;
+            return ucs_refuse_memory("set a handler");
         }
         memset(grown + worker->am_handler_count, 0,
                (id - worker->am_handler_count) * sizeof(*grown));

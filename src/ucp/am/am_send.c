@@ -69,7 +69,7 @@ static ucs_status_ptr_t post(ucp_ep_h ep, ucp_key_t key, const void *header, con
         void *copy = malloc(key.am.header_length);
 
         if (copy == NULL) {
-            return ucp_request_abort(request, param, UCS_ERR_NO_MEMORY);
+            return ucp_request_abort(request, param, ucs_refuse_memory("copy a header"));
         }
         header = memcpy(copy, header, key.am.header_length);
         request->flags |= UCP_REQUEST_OWNS_HEADER;

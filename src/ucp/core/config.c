@@ -32,7 +32,7 @@ ucs_status_t ucp_config_read(const char *env_prefix, const char *filename, ucp_c
     ucs_status_t status;
 
     if (config == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return ucs_refuse_memory("read the settings");
     }
     status = add_every_setting(&config->values);
     if (status == UCS_OK) {

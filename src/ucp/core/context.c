@@ -43,6 +43,7 @@ static ucs_status_t open_domains(ucp_context_h context)
     const char *selection = uct_report_absent_transports(&context->config);
     ucs_reason_t passed_over = {""};
     ucs_reason_t unselected = {""};
+    ucs_status_t status = UCS_OK;
 
     for (size_t i = 0; uct_transports[i] != NULL; i++) {
         const uct_transport_t *transport = uct_transports[i];
@@ -55,12 +56,19 @@ static ucs_status_t open_domains(ucp_context_h context)
         *domain = ucp_context_find_sibling(context, transport);
         if (uct_transport_allowance(transport, &context->config) == UCT_EXCLUDED) {
             ucs_reason_add(&unselected, "%s is not selected", transport->name);
-        } else if (transport->domain_open(&context->config, domain, &reason) == UCS_OK) {
+            continue;
+        }
+        status = transport->domain_open(&context->config, domain, &reason);
+        if (status == UCS_OK) {
             context->domain_count++;
         } else {
-            ucs_diag("%s is unavailable: %s", transport->name, reason.text);
+            ucs_log(ucs_is_shortage(status) ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DIAG,
+                    "%s is unavailable: %s", transport->name, reason.text);
             ucs_reason_add(&passed_over, "%s is unavailable (%s)", transport->name, reason.text);
         }
+    }
+    if (ucs_is_shortage(status)) {
+        return ucs_refuse(status, "cannot create a context without its slowest transport");
     }
     if (context->domain_count == 0) {
         ucs_reason_add(&passed_over, "%s", unselected.text);
@@ -121,7 +129,7 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
     }
     context = calloc(1, sizeof(*context));
     if (context == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return ucs_refuse_memory("create a context");
     }
     context->features = params->features;
     context->id = ucs_random();

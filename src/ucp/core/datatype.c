@@ -30,7 +30,7 @@ ucs_status_t ucp_dt_create_generic(const ucp_generic_dt_ops_t *ops, void *contex
     ucp_generic_type_t *type = malloc(sizeof(*type));
 
     if (type == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return ucs_refuse_memory("create a datatype");
     }
     *type = (ucp_generic_type_t){*ops, context, 1};
     *datatype_p = (uintptr_t)type | UCP_DATATYPE_GENERIC;

@@ -16,7 +16,7 @@ ucp_ep_h ucp_ep_new(ucp_worker_h worker, const char *peer)
     ucp_ep_h ep = calloc(1, sizeof(*ep));
 
     if (ep == NULL) {
-        ucs_error("out of memory for an endpoint to %s", peer);
+        ucs_error("cannot create an endpoint to %s: " UCS_OUT_OF_MEMORY, peer);
         return NULL;
     }
     ucs_list_t *lists[] = {&ep->queues[UCP_QUEUE_CONTROL],

@@ -28,7 +28,7 @@ bool ucp_request_pool_grow(ucp_worker_h worker)
         aligned_alloc(UCS_CACHE_LINE, sizeof(*block) + REQUESTS_PER_BLOCK * stride_of(context));
 
     if (block == NULL) {
-        ucs_error("out of memory for requests");
+        ucs_error("cannot make a request: " UCS_OUT_OF_MEMORY);
         return false;
     }
     ucs_list_append(&worker->request_blocks, &block->link);

@@ -139,12 +139,12 @@ static ucs_status_t set_up(ucp_worker_h worker, const ucp_worker_params_t *param
         return ucs_refuse(UCS_ERR_INVALID_PARAM, "am_alignment %zu is not a power of two up to %zu",
                           worker->am_alignment, LARGEST_AM_ALIGNMENT);
     }
-    for (size_t i = 0; status == UCS_OK && i < UCS_ARRAY_LENGTH(tables); i++) {
-        status = ucs_hash_init(tables[i]);
+    for (size_t i = 0; i < UCS_ARRAY_LENGTH(tables); i++) {
+        if (ucs_hash_init(tables[i]) != UCS_OK) {
+            return ucs_refuse_memory("create a worker");
+        }
     }
-    if (status == UCS_OK) {
-        status = ucp_worker_wakeup_init(worker, params);
-    }
+    status = ucp_worker_wakeup_init(worker, params);
     return status == UCS_OK ? open_lanes(worker) : status;
 }
 
@@ -172,7 +172,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     ucs_status_t status;
 
     if (worker == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return ucs_refuse_memory("create a worker");
     }
     ucs_list_t *lists[] = {&worker->due_eps,       &worker->due_callbacks,  &worker->tags.masked,
                            &worker->tags.arrivals, &worker->request_blocks, &worker->lent,

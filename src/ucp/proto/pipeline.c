@@ -28,7 +28,7 @@ ucp_fragment_t *ucp_fragment_new(ucp_request_t *whole, size_t offset, size_t len
     ucp_fragment_t *fragment = malloc(sizeof(*fragment));
 
     if (fragment == NULL) {
-        ucp_ep_fail(whole->ep, UCS_ERR_NO_MEMORY, "this process is out of memory");
+        ucp_ep_fail(whole->ep, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);
         return NULL;
     }
     *fragment = (ucp_fragment_t){.ep = whole->ep,

@@ -14,7 +14,7 @@ void ucp_pipeline_fetch(ucp_request_t *receive)
                        .refused = ep->gpu.refused};
 
     if (ucp_request_expect_answer(receive) != UCS_OK) {
-        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, "this process is out of memory");
+        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);
         return;
     }
     pull.receive_id = receive->id;

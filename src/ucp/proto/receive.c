@@ -93,7 +93,7 @@ static void *gather(ucp_ep_h ep, const uct_message_t *message)
     ucp_gathered_t *gathered = malloc(sizeof(*gathered) + message->length);
 
     if (gathered == NULL) {
-        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, "this process has no memory for one of its messages");
+        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, "storing its message: " UCS_OUT_OF_MEMORY);
         return NULL;
     }
     gathered->message =

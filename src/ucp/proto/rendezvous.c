@@ -68,7 +68,7 @@ void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address)
     bool has_pass = address != 0 && ucp_rendezvous_lend(receive, receive->total, true);
 
     if (ucp_request_expect_answer(receive) != UCS_OK) {
-        ucp_ep_fail(receive->ep, UCS_ERR_NO_MEMORY, "this process is out of memory");
+        ucp_ep_fail(receive->ep, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);
         return;
     }
     clear.receive_id = receive->id;

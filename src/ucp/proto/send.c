@@ -13,7 +13,7 @@ ucs_status_t ucp_request_expect_answer(ucp_request_t *request)
     if (request->id == UCS_NO_ID) {
         request->id = ucs_id_table_add(&request->worker->request_ids, request);
     }
-    return request->id != UCS_NO_ID ? UCS_OK : UCS_ERR_NO_MEMORY;
+    return request->id != UCS_NO_ID ? UCS_OK : ucs_refuse_memory("number a request");
 }
 
 void ucp_request_expect_no_answer(ucp_request_t *request)
@@ -168,7 +168,7 @@ void ucp_send_control_with(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header, 
     }
     request = ucp_request_start_internal(ep->worker, NULL, NULL);
     if (request == NULL) {
-        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, "this process is out of memory");
+        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);
         return;
     }
     ucs_copy(request->control.bytes, header.data, header.length);

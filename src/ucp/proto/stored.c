@@ -13,7 +13,7 @@ ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucs_list_t *list, size_t size, size_t 
     ucp_stored_t *stored;
 
     if (memory == NULL) {
-        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, "this process has no memory for one of its messages");
+        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, "storing its message: " UCS_OUT_OF_MEMORY);
         return NULL;
     }
     stored = (ucp_stored_t *)(void *)(memory + padding);
@@ -38,7 +38,7 @@ ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_
     ep->arriving = ucp_request_start_internal(ep->worker, on_arrival, stored);
     if (ep->arriving == NULL) {
         ucp_stored_free(stored);
-        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, "this process is out of memory");
+        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);
         return NULL;
     }
     ucp_buffer_wrap(&ep->arriving->buffer, ucp_stored_body(stored), size);

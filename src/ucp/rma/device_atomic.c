@@ -82,7 +82,7 @@ void ucp_device_atomic_send(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *at
     ucp_request_t *request = ucp_request_start_internal(ep->worker, NULL, NULL);
 
     if (request == NULL) {
-        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, "this process is out of memory");
+        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);
         return;
     }
     ucp_ep_adopt(ep, &ep->operations, request);

@@ -212,8 +212,9 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
     ucp_mem_h memh = status == UCS_OK ? take_slot(&context->regions) : NULL;
 
     if (status == UCS_OK && memh == NULL) {
-        status = ucs_fail(&reason, UCS_ERR_NO_MEMORY, "out of memory, or %d regions are mapped",
-                          UCP_REGIONS_PER_PAGE * UCP_REGION_PAGES);
+        status =
+            ucs_fail(&reason, UCS_ERR_NO_MEMORY, "%d regions are mapped, or " UCS_OUT_OF_MEMORY,
+                     UCP_REGIONS_PER_PAGE * UCP_REGION_PAGES);
     }
     if (status != UCS_OK) {
         free_memory(&wanted);

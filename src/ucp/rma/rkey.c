@@ -40,7 +40,7 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params,
     }
     header = malloc(LONGEST_KEY);
     if (header == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return ucs_refuse_memory("pack a key");
     }
     for (unsigned i = 0; i < context->domain_count; i++) {
         const uct_transport_t *transport = context->domains[i]->transport;
@@ -144,7 +144,7 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
     }
     rkey = malloc(sizeof(*rkey));
     if (rkey == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return ucs_refuse_memory("unpack a key");
     }
     *rkey = (struct ucp_rkey){header.address,
                               header.length,

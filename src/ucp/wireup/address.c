@@ -83,6 +83,7 @@ ucp_address_t *ucp_address_create(ucp_worker_h worker, ucp_address_scope_t scope
     size_t length = sizeof(*header);
 
     if (header == NULL) {
+        ucs_error("cannot give a worker's address: " UCS_OUT_OF_MEMORY);
         return NULL;
     }
     for (unsigned i = 0; i < worker->lane_count; i++) {

@@ -234,7 +234,7 @@ ucs_status_t ucp_ep_prepare_dial(ucp_ep_h ep, const ucp_address_view_t *peer, uc
 {
     ep->dial = malloc(sizeof(*ep->dial) + peer->sections.length);
     if (ep->dial == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return ucs_refuse_memory("create an endpoint");
     }
     *ep->dial = (ucp_dial_t){try_next_lanes, .status = UCS_ERR_UNREACHABLE, .partner = partner,
                              .peer = *peer};
@@ -310,7 +310,7 @@ static ucs_status_t create_by_address(ucp_worker_h worker, const ucp_ep_params_t
                        : view.worker_id;
     peer = find_or_add_peer(worker, pairing.peer);
     if (peer == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return ucs_refuse_memory("create an endpoint");
     }
     pairing.number = peer->created;
     *ep_p = adopt_or_make(worker, pairing, &view);

@@ -126,7 +126,7 @@ ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_
     }
     listener = malloc(sizeof(*listener));
     if (listener == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return ucs_refuse_memory("create a listener");
     }
     *listener = wanted;
     ucp_worker_enter(worker);
@@ -216,7 +216,7 @@ void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t o
     ucp_ep_h ep;
 
     if (request == NULL) {
-        conn->transport->reject(conn, UCS_ERR_NO_MEMORY);
+        conn->transport->reject(conn, ucs_refuse_memory("take a client's request"));
         return;
     }
     request->conn = conn;

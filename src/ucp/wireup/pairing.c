@@ -62,6 +62,7 @@ static void put_aside(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer
     if (ep->standby != NULL) {
         drop(ep->standby->conn);
     } else if ((ep->standby = malloc(sizeof(*ep->standby))) == NULL) {
+        ucs_error("dropping a connection from %s: " UCS_OUT_OF_MEMORY, ep->peer);
         drop(offered);
         return;
     }

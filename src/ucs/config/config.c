@@ -38,7 +38,7 @@ static ucs_status_t assign(ucs_config_entry_t *entry, const char *given, const c
     trimmed = ucs_trim(buffer);
     text = strdup(*trimmed != '\0' ? trimmed : setting->default_text);
     if (text == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return ucs_refuse_memory("store a setting");
     }
     if (has_control_character(text) || !setting->syntax->parse(setting->syntax, text, &value)) {
         free(text);
@@ -58,7 +58,7 @@ static ucs_status_t add_entry(ucs_config_t *config, const ucs_setting_t *setting
         reallocarray(config->entries, config->count + 1, sizeof(*entries));
 
     if (entries == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return ucs_refuse_memory("store a setting");
     }
     config->entries = entries;
     entries[config->count] = (ucs_config_entry_t){.setting = setting};

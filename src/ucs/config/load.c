@@ -164,6 +164,12 @@ static ucs_status_t load_file(loader_t *loader, const char *path)
     char *text;
 
     if (file == NULL) {
+        ucs_reason_t reason;
+
+        status = ucs_fail_errno(&reason, path);
+        if (ucs_is_shortage(status)) {
+            return ucs_refuse(status, "cannot read %s", reason.text);
+        }
         if (errno != ENOENT && errno != ENOTDIR && access(path, F_OK) == 0) {
             ucs_warn("ignoring %s: %s", path, strerror(errno));
         }
@@ -172,7 +178,7 @@ static ucs_status_t load_file(loader_t *loader, const char *path)
     text = malloc(LARGEST_FILE + 1);
     length = text != NULL ? fread(text, 1, LARGEST_FILE + 1, file) : 0;
     if (text == NULL) {
-        status = UCS_ERR_NO_MEMORY;
+        status = ucs_refuse_memory("read the settings");
     } else if (ferror(file)) {
         status = ucs_refuse(UCS_ERR_IO_ERROR, "cannot read %s: %s", path, strerror(errno));
     } else if (length > LARGEST_FILE) {

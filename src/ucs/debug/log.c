@@ -164,8 +164,11 @@ ucs_status_t ucs_fail_errno(ucs_reason_t *reason, const char *action)
                         "%s: too many open files on this host; raise fs.file-max", action);
     case ENOMEM:
     case ENOBUFS:
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY,
-                        "%s: out of memory; check ulimit -v and vm.max_map_count", action);
+        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "%s: " UCS_OUT_OF_MEMORY, action);
+    case ENOSPC: /* of our calls, only epoll_ctl gives it */
+        return ucs_fail(reason, UCS_ERR_EXCEEDS_LIMIT,
+                        "%s: too many watched descriptors; raise fs.epoll.max_user_watches",
+                        action);
     default:
         return ucs_fail(reason, UCS_ERR_IO_ERROR, "%s: %s", action, strerror(error));
     }

@@ -48,4 +48,17 @@ void ucs_reason_add(ucs_reason_t *reason, const char *format, ...) UCS_PRINTF(2)
 /* The same for a system call that has just failed. Names the limit behind errno, if any. */
 ucs_status_t ucs_fail_errno(ucs_reason_t *reason, const char *action);
 
+/* The reason wherever an allocation has failed. */
+#define UCS_OUT_OF_MEMORY "this process is out of memory; check ulimit -v and vm.max_map_count"
+
+#define ucs_fail_memory(reason) ucs_fail(reason, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY)
+#define ucs_refuse_memory(action) \
+    ucs_refuse(UCS_ERR_NO_MEMORY, "cannot %s: " UCS_OUT_OF_MEMORY, action)
+
+/* Whether this process has met a limit, which only its own log can name. */
+static inline bool ucs_is_shortage(ucs_status_t status)
+{
+    return status == UCS_ERR_NO_MEMORY || status == UCS_ERR_EXCEEDS_LIMIT;
+}
+
 #endif

@@ -141,8 +141,8 @@ static ucs_status_t open_index(index_t **index_p, ucs_reason_t *reason)
     if (shared == NULL || shared->owner != getpid()) {
         index_t *index = calloc(1, sizeof(*index));
 
-        status = index != NULL ? ucs_page_watch_open(&index->watch, reason)
-                               : ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        status =
+            index != NULL ? ucs_page_watch_open(&index->watch, reason) : ucs_fail_memory(reason);
         if (status == UCS_OK) {
             index->watch.on_loss = on_loss;
             index->owner = getpid();

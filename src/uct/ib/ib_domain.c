@@ -107,7 +107,7 @@ ucs_status_t ib_domain_open(const ib_kind_t *kind, const ucs_config_t *config,
     if (domain == NULL ||
         (all = sibling != NULL ? ib_ports_of(sibling) : calloc(1, sizeof(*all))) == NULL) {
         free(domain);
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     domain->kind = kind;
     domain->ports = all;

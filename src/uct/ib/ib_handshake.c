@@ -149,7 +149,7 @@ ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t off
 
     if (conn == NULL) {
         free(handshake);
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     conn->handshake = handshake;
     conn->base.needs_awake_peer = true;
@@ -372,7 +372,7 @@ static void on_hello(ib_iface_t *iface, const ib_target_t *target, const ib_sign
     conn->state = IB_OFFERED;
     if (!open_lanes(conn, hello)) {
         ucs_warn("turning down a connection over %s: %s", conn->base.transport->name,
-                 conn->why != NULL ? conn->why : "out of memory");
+                 conn->why != NULL ? conn->why : UCS_OUT_OF_MEMORY);
         ib_disconnect(&conn->base);
         return;
     }

@@ -157,7 +157,7 @@ static ucs_status_t open_hub(ib_ports_t *all, ucs_events_t *events, ib_hub_t **h
 
     if (hub == NULL || ucs_hash_init(&hub->by_id) != UCS_OK) {
         free(hub);
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     hub->driver = &hub->ifaces[0].base;
     hub->events = events;

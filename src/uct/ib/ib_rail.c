@@ -117,7 +117,7 @@ ucs_status_t ib_rail_open(ib_rail_t *rail, ucs_reason_t *reason)
     ib_inbox_init(&rail->segment_inbox, rail, IB_SEGMENT_BYTES,
                   ucs_min(IB_MAX_SHARED_RECEIVES, (size_t)rail->port->limits.max_srq_wr));
     if (ucs_hash_init(&rail->paths) != UCS_OK) {
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     status = open_completions(rail, reason);
     return status == UCS_OK ? ib_datagrams_open(rail, reason) : status;

@@ -245,7 +245,7 @@ static ucs_status_t self_connect(uct_iface_t *iface, uct_bytes_t address, uct_by
             self_disconnect(&far->base);
         }
         free(near);
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     near->peer = far;
     far->peer = near;
@@ -293,7 +293,7 @@ static ucs_status_t self_open(uct_domain_t *domain, const uct_iface_params_t *pa
     uint64_t identity = ucs_random();
 
     if (iface == NULL) {
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     iface->base =
         (uct_iface_t){domain->transport, *params, costs, .address_length = sizeof(identity)};

@@ -294,7 +294,7 @@ static void on_socket(uct_acceptor_t *acceptor, int fd)
     sm_conn_t *conn = create_conn(&iface->base, fd);
 
     if (conn == NULL) {
-        ucs_error("dropping a connection: out of memory");
+        ucs_error("dropping a connection: " UCS_OUT_OF_MEMORY);
     } else if (!is_same_user(conn)) {
         ucs_diag("sm: refusing process %d, which runs as another user", conn->pid);
         sm_disconnect(&conn->base);

@@ -42,7 +42,8 @@ static unsigned serve(sm_conn_t *conn, const uct_upcalls_t *upcalls)
         conn->halted = true;
         ucs_list_remove(&conn->polled_link);
         upcalls->on_failure(&conn->base, conn->failure,
-                            conn->failure_reason != NULL ? conn->failure_reason : "out of memory");
+                            conn->failure_reason != NULL ? conn->failure_reason
+                                                         : UCS_OUT_OF_MEMORY);
         return 1;
     }
     if (conn->blocked && sm_ring_has_new_room(conn)) {
@@ -162,7 +163,7 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
     ucs_status_t status;
 
     if (iface == NULL) {
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     iface->base =
         (uct_iface_t){domain->transport, *params, costs, .address_length = sizeof(iface->self)};

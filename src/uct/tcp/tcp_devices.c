@@ -93,7 +93,7 @@ static ucs_status_t find_sources(tcp_domain_t *domain, const ucs_config_t *confi
     domain->sources = calloc(room, sizeof(*domain->sources));
     domain->devices = calloc(room, sizeof(*domain->devices));
     if (domain->sources == NULL || domain->devices == NULL) {
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     for (const struct ifaddrs *entry = entries; entry != NULL; entry = entry->ifa_next) {
         ucs_sockaddr_t address;

@@ -212,7 +212,7 @@ ucs_status_t tcp_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t of
     uint64_t token;
 
     if (conn == NULL) {
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     tcp_routes_to(tcp_iface_of(iface), address, conn->handshake->routes,
                   &conn->handshake->route_count, reason);
@@ -226,7 +226,7 @@ ucs_status_t tcp_dial(uct_iface_t *iface, const ucs_sockaddr_t *remote, const uc
     tcp_conn_t *conn = tcp_conn_create(iface, on_timeout);
 
     if (conn == NULL) {
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     conn->handshake->routes[0] = *remote;
     conn->handshake->route_count = 1;

@@ -205,7 +205,7 @@ static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *par
     ucs_status_t status = UCS_OK;
 
     if (iface == NULL) {
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     iface->base = (uct_iface_t){&uct_tcp_transport, *params, costs, .active = false};
     iface->domain = domain != NULL ? ucs_container_of(domain, tcp_domain_t, base) : NULL;
@@ -218,7 +218,7 @@ static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *par
     iface->inbox = malloc(TCP_MAX_PREFIX + iface->inbox_size);
     ucs_list_init(&iface->dirty);
     if (iface->inbox == NULL) {
-        status = ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        status = ucs_fail_memory(reason);
     } else if (iface->domain != NULL && !params->listeners_only) {
         status = open_own_port(iface, reason);
     }

@@ -114,7 +114,7 @@ static void on_socket(uct_acceptor_t *acceptor, int fd)
     double timeout = port->iface->connect_timeout;
 
     if (conn == NULL) {
-        ucs_error("dropping a connection: out of memory");
+        ucs_error("dropping a connection: " UCS_OUT_OF_MEMORY);
         close(fd);
         return;
     }
@@ -175,7 +175,7 @@ ucs_status_t tcp_listen(uct_iface_t *iface, const ucs_sockaddr_t *address,
     ucs_status_t status;
 
     if (port == NULL) {
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     status = tcp_port_open(port, tcp_iface_of(iface), address, 0, reason);
     if (status != UCS_OK) {

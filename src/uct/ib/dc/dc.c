@@ -236,7 +236,7 @@ static ucs_status_t open_pool(ib_rail_t *rail, ucs_reason_t *reason)
     ucs_status_t status;
 
     if (pool == NULL) {
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     ucs_list_init(&pool->idle);
     ucs_list_init(&pool->line);

@@ -502,7 +502,7 @@ static ucs_status_t cm_open(uct_domain_t *domain, const uct_iface_params_t *para
     }
     iface = malloc(sizeof(*iface));
     if (iface == NULL) {
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     *iface =
         (cm_iface_t){{&uct_rdmacm_transport, .params = *params}, ib_iface_of(params->sibling)->hub};

@@ -165,7 +165,7 @@ static void hold(ud_conn_t *conn, const ud_packet_t *packet, size_t length)
     ud_held_t *held = malloc(sizeof(*held) + length);
 
     if (held == NULL) {
-        ib_conn_fail(&conn->ib, UCS_ERR_NO_MEMORY, "this process is out of memory");
+        ib_conn_fail(&conn->ib, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);
         return;
     }
     held->length = length;
