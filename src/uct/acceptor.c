@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <unistd.h>
 
 #define PAUSE_SECONDS 0.1
 
@@ -16,7 +17,8 @@ static void resume(ucs_timer_t *timer)
 
 bool uct_acceptor_take(uct_acceptor_t *acceptor)
 {
-    int fd = accept4(acceptor->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int fd =
+        TEMP_FAILURE_RETRY(accept4(acceptor->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
     ucs_reason_t reason;
 
     if (fd >= 0) {

@@ -56,8 +56,8 @@ static ucs_status_t send_segment(sm_conn_t *conn, const void *packet, size_t len
     if (status == UCS_OK) {
         conn->tx = segment;
         /* A peer that has gone is reported by the socket's end of file, after its messages. */
-        if (sendmsg(conn->socket.watch.fd, &message, MSG_NOSIGNAL) < 0 && errno != EPIPE &&
-            errno != ECONNRESET) {
+        if (TEMP_FAILURE_RETRY(sendmsg(conn->socket.watch.fd, &message, MSG_NOSIGNAL)) < 0 &&
+            errno != EPIPE && errno != ECONNRESET) {
             status = ucs_fail_errno(reason, "passing shared memory");
         }
     }
@@ -81,8 +81,13 @@ bool sm_conn_create_tx(sm_conn_t *conn)
 
 void sm_conn_wake_peer(sm_conn_t *conn)
 {
+    ucs_reason_t reason;
+
     /* If the socket is full or closed, the peer is awake or gone. */
-    send(conn->socket.watch.fd, "", 1, MSG_NOSIGNAL);
+    if (TEMP_FAILURE_RETRY(send(conn->socket.watch.fd, "", 1, MSG_NOSIGNAL)) < 0 &&
+        (errno == ENOMEM || errno == ENOBUFS)) {
+        sm_conn_fail(conn, ucs_fail_errno(&reason, "waking the peer"), reason.text);
+    }
 }
 
 /* As recv, and maps the segment that came with the packet, if any. */
@@ -94,7 +99,7 @@ static ssize_t receive_packet(sm_conn_t *conn, int socket_fd, void *packet, size
                              .msg_iovlen = 1,
                              .msg_control = &control,
                              .msg_controllen = CMSG_LEN(sizeof(int))};
-    ssize_t length = recvmsg(socket_fd, &message, MSG_CMSG_CLOEXEC);
+    ssize_t length = TEMP_FAILURE_RETRY(recvmsg(socket_fd, &message, MSG_CMSG_CLOEXEC));
     ucs_status_t status = UCS_OK;
     ucs_reason_t reason;
     void *segment = conn->rx;
@@ -102,7 +107,7 @@ static ssize_t receive_packet(sm_conn_t *conn, int socket_fd, void *packet, size
 
     /* Reported once, ahead of queued packets, if the peer closed with wake-ups unread. */
     if (length < 0 && errno == ECONNRESET) {
-        length = recvmsg(socket_fd, &message, MSG_CMSG_CLOEXEC);
+        length = TEMP_FAILURE_RETRY(recvmsg(socket_fd, &message, MSG_CMSG_CLOEXEC));
     }
     if (length > 0 && CMSG_FIRSTHDR(&message) != NULL) {
         memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
@@ -139,7 +144,7 @@ static bool drain_socket(sm_conn_t *conn, int fd)
         length = receive_packet(conn, fd, &byte, sizeof(byte));
     } while (length > 0);
     start_polling(conn);
-    return length < 0 && (errno == EAGAIN || errno == EINTR);
+    return length < 0 && errno == EAGAIN;
 }
 
 static void stop_watching(sm_conn_t *conn)
@@ -218,7 +223,8 @@ static ucs_status_t greet(sm_conn_t *conn, const sm_address_t *peer, uct_bytes_t
     struct sockaddr_un name;
     socklen_t name_length = socket_name(peer->socket_id, &name);
 
-    if (connect(conn->socket.watch.fd, (struct sockaddr *)&name, name_length) != 0) {
+    if (TEMP_FAILURE_RETRY(connect(conn->socket.watch.fd, (struct sockaddr *)&name, name_length)) !=
+        0) {
         return ucs_fail(reason, UCS_ERR_UNREACHABLE, "%s",
                         errno == ECONNREFUSED ? "the worker no longer exists"
                         : errno == EAGAIN     ? "its backlog is full; raise net.core.somaxconn"

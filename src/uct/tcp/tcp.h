@@ -144,6 +144,8 @@ void tcp_conn_tune_socket(tcp_conn_t *conn, const ucs_sockaddr_t *remote);
 /* Ends the handshake, and starts reading frames. */
 void tcp_conn_open(tcp_conn_t *conn);
 void tcp_conn_fail(tcp_conn_t *conn, ucs_status_t status, const char *reason);
+/* Ends writing. The reader reports the error, once it has delivered what the peer did send. */
+void tcp_conn_break(tcp_conn_t *conn, int error);
 bool tcp_halt(uct_conn_t *base);
 size_t tcp_undelivered(uct_conn_t *base);
 void tcp_disconnect(uct_conn_t *base);

@@ -1,6 +1,7 @@
 /* The life of a connection, apart from its handshake and its data. */
 #include <uct/tcp/tcp.h>
 
+#include <errno.h>
 #include <linux/sockios.h>
 #include <math.h>
 #include <netinet/tcp.h>
@@ -99,7 +100,8 @@ void tcp_conn_open(tcp_conn_t *conn)
     iface->hot = conn;
     tcp_iface_warm(iface);
     if (!ucs_watch_set(iface->base.params.events, &conn->watch, EPOLLIN)) {
-        shutdown(conn->watch.fd, SHUT_RDWR); /* the next direct read then fails the connection */
+        tcp_conn_break(conn, errno);
+        ucs_list_append_once(&iface->dirty, &conn->link);
     }
 }
 
@@ -127,6 +129,12 @@ void tcp_conn_fail(tcp_conn_t *conn, ucs_status_t status, const char *reason)
 {
     stop(conn);
     conn->base.iface->params.upcalls->on_failure(&conn->base, status, reason);
+}
+
+void tcp_conn_break(tcp_conn_t *conn, int error)
+{
+    conn->write_error = error;
+    shutdown(conn->watch.fd, SHUT_RDWR);
 }
 
 bool tcp_halt(uct_conn_t *base)

@@ -9,6 +9,7 @@
 #include <poll.h>
 #include <string.h>
 #include <ucs/sys/sys.h>
+#include <unistd.h>
 
 static unsigned on_ready(ucs_watch_t *watch, uint32_t events);
 
@@ -50,7 +51,8 @@ static bool try_greeting(tcp_handshake_t *dial)
     tcp_conn_t *conn = dial->conn;
     size_t length = offsetof(tcp_greeting_t, offer) + dial->greeting.offer_length;
 
-    dial->greeted = send(conn->watch.fd, &dial->greeting, length, MSG_NOSIGNAL) == (ssize_t)length;
+    dial->greeted = TEMP_FAILURE_RETRY(send(conn->watch.fd, &dial->greeting, length,
+                                            MSG_NOSIGNAL)) == (ssize_t)length;
     return (dial->greeted || errno == EAGAIN) &&
            ucs_watch_set(events_of(conn), &conn->watch, dial->greeted ? EPOLLIN : EPOLLOUT);
 }
@@ -72,7 +74,8 @@ static void try_route(tcp_handshake_t *dial)
     tcp_conn_tune_socket(conn, route);
     if ((dial->local.any.sa_family != AF_UNSPEC &&
          bind(fd, &dial->local.any, ucs_sockaddr_length(&dial->local)) != 0) ||
-        (connect(fd, &route->any, ucs_sockaddr_length(route)) != 0 && errno != EINPROGRESS)) {
+        (connect(fd, &route->any, ucs_sockaddr_length(route)) != 0 && errno != EINPROGRESS &&
+         errno != EINTR)) {
         give_up_on_errno(dial);
         return;
     }
@@ -134,7 +137,7 @@ static bool read_answer(tcp_handshake_t *dial)
         dial->received += (size_t)got;
         return dial->received == sizeof(dial->answer) && check_answer(dial);
     }
-    if (got < 0 && errno == EAGAIN) {
+    if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
         return false;
     }
     if (dial->may_redial) {
@@ -173,7 +176,7 @@ static void on_timeout(ucs_timer_t *timer)
     tcp_handshake_t *dial = ucs_container_of(timer, tcp_handshake_t, timer);
     struct pollfd socket = {dial->conn->watch.fd, dial->greeted ? POLLIN : POLLOUT, 0};
 
-    if (poll(&socket, 1, 0) > 0) {
+    if (TEMP_FAILURE_RETRY(poll(&socket, 1, 0)) > 0) {
         return; /* it is we who were busy */
     }
     if (dial->greeted) {

@@ -6,11 +6,13 @@
 #include <unistd.h>
 
 /* An empty socket takes the whole answer; a broken one is noticed by whoever reads it next. */
-static void answer(const tcp_conn_t *conn, ucs_status_t status)
+static void answer(tcp_conn_t *conn, ucs_status_t status)
 {
     tcp_answer_t answer = {TCP_MAGIC, TCP_WIRE_VERSION, status};
 
-    send(conn->watch.fd, &answer, sizeof(answer), MSG_NOSIGNAL);
+    if (TEMP_FAILURE_RETRY(send(conn->watch.fd, &answer, sizeof(answer), MSG_NOSIGNAL)) < 0) {
+        tcp_conn_break(conn, errno);
+    }
 }
 
 void tcp_reject(uct_conn_t *offered, ucs_status_t status)
@@ -70,7 +72,7 @@ static bool read_greeting(tcp_conn_t *conn)
     ssize_t got = recv(conn->watch.fd, (char *)&handshake->greeting + handshake->received,
                        sizeof(*greeting) - handshake->received, 0);
 
-    if (got == 0 || (got < 0 && errno != EAGAIN)) {
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) {
         tcp_disconnect(&conn->base);
         return true;
     }

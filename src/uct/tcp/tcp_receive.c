@@ -21,7 +21,10 @@ static void fail_on_error(tcp_conn_t *conn, int error)
         tcp_conn_fail(conn, UCS_ERR_ENDPOINT_TIMEOUT,
                       "its host stopped answering; check that host and the network");
     } else {
-        tcp_conn_fail(conn, UCS_ERR_IO_ERROR, strerror(error));
+        ucs_reason_t reason;
+
+        errno = error;
+        tcp_conn_fail(conn, ucs_fail_errno(&reason, "using its socket"), reason.text);
     }
 }
 

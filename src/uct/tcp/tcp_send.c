@@ -64,9 +64,7 @@ static void write_out(tcp_conn_t *conn)
     conn->written_in = iface->epoch;
     tcp_iface_warm(iface);
     if (written < 0 && errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM) {
-        /* The reader reports it, once it has delivered what the peer did send. */
-        conn->write_error = errno;
-        shutdown(conn->watch.fd, SHUT_RDWR);
+        tcp_conn_break(conn, errno);
         tcp_send_discard(conn);
         return;
     }
@@ -104,7 +102,7 @@ static char *reserve(tcp_conn_t *conn, uct_header_t header, size_t length)
             iface->spare_staging != NULL ? iface->spare_staging : malloc(staging_size(iface));
         iface->spare_staging = NULL;
         if (conn->staging == NULL) {
-            mark_dirty(conn);
+            tcp_conn_break(conn, ENOMEM);
             return NULL;
         }
     }
@@ -183,6 +181,12 @@ void tcp_push(uct_conn_t *base)
 
 void tcp_send_progress(tcp_conn_t *conn)
 {
+    /* The event set had no room for it, so no event brings the reader to its end. */
+    if (ucs_unlikely(conn->watch.wanted == 0)) {
+        mark_dirty(conn);
+        tcp_receive(conn);
+        return;
+    }
     if (conn->staging != NULL) {
         write_out(conn);
     }
