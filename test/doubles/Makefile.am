@@ -7,7 +7,7 @@ test_libverbs_double_la_SOURCES = \
 	test/doubles/dci_route.c test/doubles/dct.c test/doubles/device.c test/doubles/ledger.c \
 	test/doubles/ledger.h test/doubles/objects.h test/doubles/post.c test/doubles/qp.c \
 	test/doubles/real.c test/doubles/real.h test/doubles/support.c test/doubles/support.h \
-	test/doubles/dmabuf_mr.c test/doubles/cuda/dmabuf.h
+	test/doubles/gpu_mr.c test/doubles/cuda/dmabuf.h test/doubles/common.c test/doubles/common.h
 test_libverbs_double_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
 # Without -rpath, libtool would make no shared object of a library that is not installed.
 test_libverbs_double_la_LDFLAGS = -module -avoid-version -rpath /nowhere -pthread
@@ -33,7 +33,8 @@ test_doubles_cuda_libcuda_la_SOURCES = \
 	test/doubles/cuda/memory_handle.h test/doubles/cuda/object.c test/doubles/cuda/object.h \
 	test/doubles/cuda/pointer.c test/doubles/cuda/pool.c test/doubles/cuda/primary.c \
 	test/doubles/cuda/queue.c test/doubles/cuda/queue.h test/doubles/cuda/region.c \
-	test/doubles/cuda/region.h test/doubles/cuda/stream.c test/doubles/cuda/virtual.c
+	test/doubles/cuda/region.h test/doubles/cuda/stream.c test/doubles/cuda/virtual.c \
+	test/doubles/common.c test/doubles/common.h
 test_doubles_cuda_libcuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 test_doubles_cuda_libcuda_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
 # The threads of its streams outlive a dlclose.

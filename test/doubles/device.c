@@ -1,12 +1,13 @@
 /*
  * The verbs double, a library to preload in tests: it aborts on what real cards refuse and
- * Soft-RoCE forgives, it plays DC on RC queue pairs, and it registers the CUDA double's dma-bufs.
+ * Soft-RoCE forgives, it plays DC on RC queue pairs, and it registers the CUDA double's memory.
  *
  *   VERBS_DOUBLE_DC=y           offers DC
  *   VERBS_DOUBLE_MAX_MSG=bytes  lowers max_msg_sz; a queue pair takes it on when it enters INIT
+ *   VERBS_DOUBLE_PEER_MEMORY=y  takes GPU memory by its address, as with a peer memory module
  *   VERBS_DOUBLE_TRACE=file     logs address handles, transitions, registrations, DCIs and DCTs
  *
- * This file takes over each context, and covers ports, registrations and address handles.
+ * This file takes over each context, and covers ports and address handles.
  */
 #include "objects.h"
 
@@ -88,14 +89,6 @@ INTERPOSED struct ibv_context *ibv_open_device(struct ibv_device *device)
     extended->query_port = query_port_lowered;
     extended->create_qp_ex = refuse_extended_qp;
     return context;
-}
-
-INTERPOSED struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
-                                           uint64_t iova, unsigned int access)
-{
-    trace("reg_mr device=%s length=%zu access=%u", ibv_get_device_name(pd->context->device), length,
-          access);
-    return real.reg_mr_iova2(pd, addr, length, iova, access);
 }
 
 struct ah_record *ah_record_of(const struct ibv_ah *ah)

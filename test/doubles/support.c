@@ -13,19 +13,9 @@ struct row {
     void *value;
 };
 
+const char double_name[] = "verbs double";
+
 static pthread_mutex_t books = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-
-void refuse(const char *format, ...)
-{
-    char reason[256];
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(reason, sizeof(reason), format, arguments);
-    va_end(arguments);
-    fprintf(stderr, "verbs double: %s\n", reason);
-    abort();
-}
 
 void trace(const char *format, ...)
 {
@@ -45,16 +35,6 @@ void trace(const char *format, ...)
     va_end(arguments);
     fputc('\n', file);
     fclose(file);
-}
-
-void *allocate(size_t size)
-{
-    void *memory = calloc(1, size);
-
-    if (memory == NULL) {
-        refuse("out of memory");
-    }
-    return memory;
 }
 
 void lock_books(void)

@@ -2,6 +2,8 @@
 #ifndef VERBS_DOUBLE_SUPPORT_H
 #define VERBS_DOUBLE_SUPPORT_H
 
+#include "common.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -9,14 +11,8 @@
 /* The library is built with hidden visibility; this marks the functions that it interposes. */
 #define INTERPOSED __attribute__((visibility("default")))
 
-/* Prints one line and aborts. */
-_Noreturn void refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
 /* Appends one line to the file that VERBS_DOUBLE_TRACE names, if any. */
 void trace(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-/* Zeroed memory; never null. */
-void *allocate(size_t size);
 
 /* Guards the books of all objects. It is recursive, and never held while waiting for a peer. */
 void lock_books(void);

@@ -36,6 +36,22 @@ static CUresult write_pieces(int fd, CUdeviceptr base, size_t size)
     return CUDA_SUCCESS;
 }
 
+static CUresult describe(CUdeviceptr base, size_t size, int *handle)
+{
+    int fd = create_backing(0);
+
+    if (fd < 0) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    CUresult result = write_pieces(fd, base, size);
+    if (result == CUDA_SUCCESS) {
+        *handle = fd;
+    } else {
+        close(fd);
+    }
+    return result;
+}
+
 CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr dptr, size_t size,
                                        CUmemRangeHandleType handleType, unsigned long long flags)
 {
@@ -51,15 +67,15 @@ CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr dptr, size_t si
         (dptr | size) % page_size() != 0) {
         return leave(CUDA_ERROR_INVALID_VALUE);
     }
-    int fd = create_backing(0);
-    if (fd < 0) {
-        return leave(CUDA_ERROR_OUT_OF_MEMORY);
-    }
-    CUresult result = write_pieces(fd, dptr, size);
-    if (result == CUDA_SUCCESS) {
-        *(int *)handle = fd;
-    } else {
-        close(fd);
-    }
-    return leave(result);
+    return leave(describe(dptr, size, handle));
+}
+
+int cuda_double_describe_pages(uintptr_t start, size_t size)
+{
+    int fd = -1;
+
+    lock_driver();
+    describe(start, whole_pages(size), &fd);
+    unlock_driver();
+    return fd;
 }

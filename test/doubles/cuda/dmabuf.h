@@ -5,6 +5,7 @@
 #ifndef CUDA_DOUBLE_DMABUF_H
 #define CUDA_DOUBLE_DMABUF_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #define DMABUF_MAGIC UINT64_C(0x646d612d62756621)
@@ -20,5 +21,10 @@ struct dmabuf_piece {
     uint64_t offset;
     uint64_t size;
 };
+
+/* Gives such a descriptor for GPU memory from the start of a page, with no context; else -1. */
+typedef int describe_pages_t(uintptr_t start, size_t size);
+__attribute__((visibility("default"))) describe_pages_t cuda_double_describe_pages;
+#define DESCRIBE_PAGES "cuda_double_describe_pages"
 
 #endif

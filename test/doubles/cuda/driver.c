@@ -1,13 +1,13 @@
 /* The gate that every call passes: the lock, the counts, and the reasons to refuse any call. */
 #include "context.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* More than the double has entry points. */
 enum { MAX_CALLS = 128 };
+
+const char double_name[] = "cuda double";
 
 _Thread_local CUresult refusal;
 _Thread_local bool in_host_function;
@@ -19,28 +19,6 @@ static struct {
     const char *call;
     unsigned long count;
 } calls[MAX_CALLS];
-
-void refuse(const char *format, ...)
-{
-    char reason[256];
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(reason, sizeof(reason), format, arguments);
-    va_end(arguments);
-    fprintf(stderr, "cuda double: %s\n", reason);
-    abort();
-}
-
-void *allocate(size_t size)
-{
-    void *memory = calloc(1, size);
-
-    if (memory == NULL) {
-        refuse("out of memory");
-    }
-    return memory;
-}
 
 unsigned long long number_setting(const char *name, unsigned long long fallback)
 {

@@ -19,6 +19,8 @@
 #include <cuda.h>
 #pragma GCC visibility pop
 
+#include "../common.h"
+
 #include <pthread.h>
 #include <stdbool.h>
 
@@ -45,12 +47,6 @@ struct tally {
 };
 
 extern struct tally tally;
-
-/* Prints one line and aborts. */
-_Noreturn void refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-/* Zeroed memory; never null. */
-void *allocate(size_t size);
 
 unsigned long long number_setting(const char *name, unsigned long long fallback);
 

@@ -1,10 +1,15 @@
-/* Soft-RoCE takes no dma-buf, so the memory behind one of the CUDA double is mapped and pinned. */
+/*
+ * Registrations. Soft-RoCE takes no GPU memory, by dma-buf or from a peer memory module, so the
+ * memory behind that of the CUDA double is mapped and pinned.
+ */
 #include "cuda/dmabuf.h"
 #include "real.h"
 #include "support.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -46,13 +51,11 @@ static char *map_dmabuf(int fd, size_t size)
     return start;
 }
 
-INTERPOSED struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,
-                                            uint64_t iova, int fd, int access)
+static struct ibv_mr *register_dmabuf(struct ibv_pd *pd, uint64_t offset, size_t length,
+                                      uint64_t iova, int fd, unsigned access)
 {
     struct dmabuf_header header;
 
-    trace("reg_dmabuf_mr device=%s length=%zu access=%d", ibv_get_device_name(pd->context->device),
-          length, access);
     if (pread(fd, &header, sizeof(header), 0) != sizeof(header) || header.magic != DMABUF_MAGIC) {
         errno = EOPNOTSUPP;
         return NULL;
@@ -74,6 +77,41 @@ INTERPOSED struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, 
     struct mapping *mapping = allocate(sizeof(*mapping));
     *mapping = (struct mapping){start, header.size};
     table_put(&mappings, (uintptr_t)mr, mapping);
+    return mr;
+}
+
+INTERPOSED struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,
+                                            uint64_t iova, int fd, int access)
+{
+    trace("reg_dmabuf_mr device=%s length=%zu access=%d", ibv_get_device_name(pd->context->device),
+          length, access);
+    return register_dmabuf(pd, offset, length, iova, fd, access);
+}
+
+/* What a peer memory module would get from the GPU's driver, or -1. */
+static int peer_pages_of(uintptr_t start, size_t size)
+{
+    const char *setting = getenv("VERBS_DOUBLE_PEER_MEMORY");
+    void *driver = setting != NULL && strcmp(setting, "y") == 0
+                       ? dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD)
+                       : NULL;
+
+    return driver != NULL ? ((describe_pages_t *)dlsym(driver, DESCRIBE_PAGES))(start, size) : -1;
+}
+
+INTERPOSED struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
+                                           uint64_t iova, unsigned int access)
+{
+    size_t offset = (uintptr_t)addr % getpagesize();
+    int fd = peer_pages_of((uintptr_t)addr - offset, offset + length);
+
+    trace("%s device=%s length=%zu access=%u", fd >= 0 ? "reg_peer_mr" : "reg_mr",
+          ibv_get_device_name(pd->context->device), length, access);
+    if (fd < 0) {
+        return real.reg_mr_iova2(pd, addr, length, iova, access);
+    }
+    struct ibv_mr *mr = register_dmabuf(pd, offset, length, iova, fd, access);
+    close(fd);
     return mr;
 }
 
