@@ -80,6 +80,7 @@ ucp_sources = \
 	src/ucp/wireup/witness.c src/ucp/rma/device_atomic.c src/ucp/rma/export.c \
 	src/ucp/rma/gpu_transfer.c src/ucp/core/memory.c src/ucp/core/memory.h \
 	src/ucp/proto/pipeline.c src/ucp/proto/pipeline.h src/ucp/proto/pipeline_receive.c \
+	src/ucp/proto/pipeline_route.c src/ucp/proto/pipeline_route.h \
 	src/ucp/proto/pipeline_send.c
 
 # All three layers with every symbol visible, for ucx_info and for the tests of internals.

@@ -33,5 +33,5 @@ check_PROGRAMS += test/gpu_test
 endif
 endif
 test_gpu_test_SOURCES = test/gtest/gpu/driver_test.cc test/gtest/gpu/gpu.h \
-	test/gtest/gpu/transfer_test.cc
+	test/gtest/gpu/route_test.cc test/gtest/gpu/transfer_test.cc
 test_gpu_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)

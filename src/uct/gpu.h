@@ -12,10 +12,10 @@
 /* How another process can map an allocation. */
 typedef enum { UCT_PRIVATE, UCT_BY_HANDLE, UCT_BY_SEGMENT, UCT_BY_POOL } uct_sharing_t;
 
-/* Segments and pools are mapped anew for each use, which a short one does not repay. */
-static inline bool uct_sharing_pays(unsigned sharing, size_t length)
+/* Only a plain allocation stays mapped, or registered, from one transfer to the next. */
+static inline bool uct_sharing_lasts(unsigned sharing)
 {
-    return sharing == UCT_BY_HANDLE || length >= UCS_MIB;
+    return sharing == UCT_BY_HANDLE;
 }
 
 typedef struct {
@@ -35,6 +35,11 @@ typedef struct {
     uint32_t pid_namespace;
     int32_t pid;
 } uct_process_t;
+
+static inline bool uct_processes_are_same(const uct_process_t *a, const uct_process_t *b)
+{
+    return a->host == b->host && a->pid_namespace == b->pid_namespace && a->pid == b->pid;
+}
 
 /* What lets a process on the same host map an allocation. Travels. */
 typedef struct {
@@ -157,6 +162,11 @@ static inline void uct_staging_return(uct_staging_t *staging)
 
 /* cuda_ipc.c */
 uct_process_t uct_this_process(void);
+/* False also where this process has no right to read the owner's word. */
+bool uct_stamp_has_lapsed(const uct_process_t *self, const uct_process_t *owner, uct_stamp_t stamp);
+/* Why another process cannot map the memory; NULL if an attempt must tell. `peer` as below. */
+const char *uct_gpu_obstacle(const uct_memory_t *memory, const uct_process_t *self,
+                             const uct_process_t *peer);
 /* For `peer` or, if that is NULL, for anyone. Shortens `length` to what one share covers. */
 ucs_status_t uct_gpu_share(const uct_process_t *self, const uct_process_t *peer,
                            const void *address, size_t *length, uct_share_t *share,

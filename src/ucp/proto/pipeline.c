@@ -5,19 +5,14 @@
 #include <stdlib.h>
 #include <ucp/wireup/wireup.h>
 
-#define BUS_BANDWIDTH 20e9
+/* Beyond this many in a worker, each endpoint has one at a time. */
+enum { FRAGMENTS_PER_WORKER = 64 };
 
-/* Staged, which is what every path can do: the first and the last device copy overlap nothing. */
+/* The sender does not know the receiver's memory yet, so it counts on the route that all have. */
 static double estimate(const ucp_path_t *path, size_t length)
 {
-    const uct_costs_t *costs = &path->costs;
-    double wire = costs->get_bandwidth > costs->bandwidth ? costs->get_bandwidth : costs->bandwidth;
-
-    if (path->device_copy_time == 0) {
-        return INFINITY;
-    }
-    return 4 * costs->latency + costs->copy_overhead + 2 * path->device_copy_time +
-           (double)length / (wire < BUS_BANDWIDTH ? wire : BUS_BANDWIDTH);
+    return path->device_copy_time > 0 ? 3 * path->costs.latency + ucp_host_staged_time(path, length)
+                                      : INFINITY;
 }
 
 const ucp_protocol_t ucp_rendezvous_pipeline = {"GPU pipeline", estimate,
@@ -38,6 +33,56 @@ ucp_fragment_t *ucp_fragment_new(ucp_request_t *whole, size_t offset, size_t len
     whole->pipeline.unfinished++;
     whole->flags |= UCP_REQUEST_SENDING;
     return fragment;
+}
+
+ucp_fragment_t *ucp_fragment_begin(ucp_request_t *whole,
+                                   void (*on_copied)(uct_gpu_copy_t *copy, ucs_status_t status))
+{
+    ucp_ep_h ep = whole->ep;
+    ucp_fragment_t *fragment;
+
+    if (ep->gpu.sent >= (ep->worker->fragments < FRAGMENTS_PER_WORKER ? UCP_FRAGMENTS_PER_EP : 1) ||
+        (fragment = ucp_fragment_new(whole, whole->offset, whole->total - whole->offset)) == NULL) {
+        return NULL;
+    }
+    ep->gpu.sent++;
+    ep->worker->fragments++;
+    fragment->copy.done = on_copied;
+    return fragment;
+}
+
+void ucp_ep_note_taken(ucp_ep_h ep)
+{
+    ep->gpu.sent -= ep->gpu.sent > 0;
+    ucp_ep_schedule(ep);
+}
+
+bool ucp_fragment_take_staging(ucp_fragment_t *fragment, bool is_on_device)
+{
+    fragment->staging = uct_staging_take(fragment->whole->buffer.gpu, is_on_device);
+    if (fragment->staging != NULL) {
+        fragment->header.length = ucs_min(fragment->header.length, fragment->staging->size);
+    }
+    return fragment->staging != NULL;
+}
+
+static char *place_in_whole(const ucp_fragment_t *fragment)
+{
+    return (char *)fragment->whole->buffer.data + fragment->header.offset;
+}
+
+ucs_status_t ucp_fragment_copy_out(ucp_fragment_t *fragment)
+{
+    return ucp_ep_copy_on_gpu(fragment->ep, fragment->whole->buffer.gpu, &fragment->copy,
+                              fragment->is_shared ? UCT_BETWEEN_DEVICES : UCT_TO_HOST,
+                              fragment->staging->bytes, place_in_whole(fragment),
+                              fragment->header.length);
+}
+
+ucs_status_t ucp_fragment_copy_in(ucp_fragment_t *fragment, uct_way_t way, const void *from)
+{
+    return ucp_ep_copy_on_gpu(fragment->ep, fragment->whole->buffer.gpu, &fragment->copy, way,
+                              place_in_whole(fragment), from, fragment->header.length);
 }
 
 ucp_request_t *ucp_fragment_end(ucp_fragment_t *fragment, ucs_status_t status)
@@ -74,7 +119,7 @@ ucp_request_t *ucp_fragment_start_part(ucp_fragment_t *fragment, ucs_list_t *lis
         ucp_buffer_wrap(&part->buffer, fragment->staging->bytes, fragment->header.length);
     } else {
         part->buffer = fragment->whole->buffer;
-        part->buffer.data = (char *)part->buffer.data + fragment->header.offset;
+        part->buffer.data = place_in_whole(fragment);
         part->buffer.length = fragment->header.length;
     }
     ucp_ep_adopt(fragment->ep, list, part);
@@ -108,21 +153,9 @@ bool ucp_ep_borrow(ucp_ep_h ep, uct_gpu_t *gpu, const uct_share_t *share, uct_by
         ep->gpu.lender = share->owner;
     } else {
         ep->gpu.refused |= status != UCS_ERR_INVALID_ADDR && status != UCS_ERR_NO_MEMORY
-                               ? 1U << (share->sharing % 32)
+                               ? ucp_sharing_bit(share->sharing)
                                : 0;
         ucp_ep_report_route(ep, "cannot be mapped here", reason.text);
     }
     return status == UCS_OK;
-}
-
-void ucp_ep_report_route(ucp_ep_h ep, const char *route, const char *why)
-{
-    uint32_t sum = ucp_checksum(route, strlen(route)) ^ ucp_checksum(why, strlen(why));
-
-    if (sum != ep->gpu.last_route) {
-        ep->gpu.last_route = sum;
-        ucs_log(ucp_paths_are_shown(&ep->worker->context->config) ? UCS_LOG_LEVEL_PRINT
-                                                                  : UCS_LOG_LEVEL_DIAG,
-                "# GPU memory with %s: %s%s%s", ep->peer, route, *why != '\0' ? "; " : "", why);
-    }
 }

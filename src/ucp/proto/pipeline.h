@@ -1,10 +1,6 @@
 /*
  * The GPU pipeline: a rendezvous with device memory at either end moves in fragments, several at
- * once, so that the device's copies overlap the wire. For each, the sender takes the best route:
- *
- *   shared    the receiver maps the memory, and its GPU copies from it
- *   direct    the transport's device reads or writes GPU memory itself
- *   staged    through a fragment of pinned host memory, or of device memory that can be shared
+ * once, so that the device's copies overlap the wire. For each, the sender chooses a route.
  *
  * A fragment that is not shared is a rendezvous of its own, between two internal requests. Where a
  * route is refused, those step down to messages as any rendezvous does. Any other failure of a
@@ -13,6 +9,7 @@
 #ifndef UCP_PROTO_PIPELINE_H
 #define UCP_PROTO_PIPELINE_H
 
+#include <ucp/proto/pipeline_route.h>
 #include <ucp/proto/rendezvous.h>
 
 enum { UCP_FRAGMENTS_PER_EP = 8 };
@@ -31,6 +28,18 @@ typedef struct {
 /* pipeline.c */
 /* It holds the whole request, until it ends. NULL if out of memory, which fails the endpoint. */
 ucp_fragment_t *ucp_fragment_new(ucp_request_t *whole, size_t offset, size_t length);
+/*
+ * The same for the rest of what this end drives, or NULL while too many are under way. It counts
+ * in the worker's `fragments`, and in the endpoint's until ucp_ep_note_taken.
+ */
+ucp_fragment_t *ucp_fragment_begin(ucp_request_t *whole,
+                                   void (*on_copied)(uct_gpu_copy_t *copy, ucs_status_t status));
+void ucp_ep_note_taken(ucp_ep_h ep);
+/* Shortens the fragment to fit. False if there is none. */
+bool ucp_fragment_take_staging(ucp_fragment_t *fragment, bool is_on_device);
+/* These start its copy: from the whole's buffer into the staging, and into the whole's buffer. */
+ucs_status_t ucp_fragment_copy_out(ucp_fragment_t *fragment);
+ucs_status_t ucp_fragment_copy_in(ucp_fragment_t *fragment, uct_way_t way, const void *from);
 /* Returns the whole request if the endpoint is still open. A failure fails that. */
 ucp_request_t *ucp_fragment_end(ucp_fragment_t *fragment, ucs_status_t status);
 /* An adopted request for the fragment's bytes: those in its staging, if it has any. */
@@ -44,8 +53,11 @@ void ucp_ep_note_copied(ucp_ep_h ep);
 /* As uct_gpu_borrow. After a refusal, the endpoint no longer asks for shares. */
 bool ucp_ep_borrow(ucp_ep_h ep, uct_gpu_t *gpu, const uct_share_t *share, uct_bytes_t remote,
                    void **here, uct_mapping_t **mapping_p);
-/* Logs how GPU memory goes, and why not by a better route, when that is news. */
-void ucp_ep_report_route(ucp_ep_h ep, const char *route, const char *why);
+
+static inline uint32_t ucp_sharing_bit(uint32_t sharing)
+{
+    return 1U << (sharing % 32);
+}
 
 /* pipeline_send.c */
 void ucp_on_pull(ucp_ep_h ep, const uct_message_t *message);

@@ -3,12 +3,22 @@
 
 #include <ucp/wireup/wireup.h>
 
+/* For the fragments that the sender does not share. */
+static bool takes_directly(ucp_request_t *receive)
+{
+    ucp_routing_t routing;
+
+    ucp_routing_init(&routing, receive);
+    ucp_routing_offer_direct(&routing);
+    return ucp_routing_choose(&routing, true) == UCP_ROUTE_DIRECT;
+}
+
 void ucp_pipeline_fetch(ucp_request_t *receive)
 {
     ucp_ep_h ep = receive->ep;
     const uct_gpus_t *gpus = &ep->worker->gpus;
     bool is_on_device = ucp_buffer_is_on_device(&receive->buffer);
-    bool is_staged = is_on_device && !ucp_rendezvous_lend(receive, receive->total, true);
+    bool is_staged = is_on_device && !takes_directly(receive);
     ucp_pull_t pull = {receive->peer_id, .length = receive->total,
                        .longest = is_staged ? gpus->options.staging_size[false] : SIZE_MAX,
                        .refused = ep->gpu.refused};
@@ -62,23 +72,14 @@ static void on_copied(uct_gpu_copy_t *copy, ucs_status_t status)
     finish(fragment, status);
 }
 
-static ucs_status_t copy_in(ucp_fragment_t *fragment, uct_way_t way, const void *from)
-{
-    const ucp_buffer_t *buffer = &fragment->whole->buffer;
-
-    fragment->copy.done = on_copied;
-    return ucp_ep_copy_on_gpu(fragment->ep, buffer->gpu, &fragment->copy, way,
-                              (char *)buffer->data + fragment->header.offset, from,
-                              fragment->header.length);
-}
-
 static void on_part_done(void *part, ucs_status_t status, void *user_data)
 {
     ucp_fragment_t *fragment = user_data;
 
     (void)part;
     if (status != UCS_OK || fragment->staging == NULL || fragment->ep->open == NULL ||
-        (status = copy_in(fragment, UCT_TO_DEVICE, fragment->staging->bytes)) != UCS_OK) {
+        (status = ucp_fragment_copy_in(fragment, UCT_TO_DEVICE, fragment->staging->bytes)) !=
+            UCS_OK) {
         finish(fragment, status);
     }
 }
@@ -103,7 +104,8 @@ static void take_shared(ucp_fragment_t *fragment, const uct_share_t *share)
         ucp_ep_borrow(fragment->ep, fragment->whole->buffer.gpu, share,
                       (uct_bytes_t){(void *)(uintptr_t)header->address, header->length}, &here,
                       &fragment->mapping);
-    if (!fragment->is_shared || copy_in(fragment, UCT_BETWEEN_DEVICES, here) != UCS_OK) {
+    if (!fragment->is_shared ||
+        ucp_fragment_copy_in(fragment, UCT_BETWEEN_DEVICES, here) != UCS_OK) {
         fetch_part(fragment, 0, NULL);
     }
 }
@@ -135,6 +137,7 @@ void ucp_on_fragment(ucp_ep_h ep, const uct_message_t *message)
     }
     ep->gpu.received++;
     fragment->header = header;
+    fragment->copy.done = on_copied;
     if (is_shared) {
         take_shared(fragment, &share);
     } else if (receive->pipeline.longest != SIZE_MAX &&

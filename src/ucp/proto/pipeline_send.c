@@ -4,9 +4,6 @@
 #include <ucp/wireup/wireup.h>
 #include <ucs/sys/sys.h>
 
-/* Beyond this many in a worker, each endpoint has one at a time. */
-enum { FRAGMENTS_PER_WORKER = 64 };
-
 static void finish(ucp_fragment_t *fragment, ucs_status_t status)
 {
     ucp_request_t *send;
@@ -77,101 +74,111 @@ static void on_staged(uct_gpu_copy_t *copy, ucs_status_t status)
     }
 }
 
+static void offer_sharing(ucp_routing_t *routing)
+{
+    const ucp_pipeline_t *pipeline = &routing->request->pipeline;
+    const uct_gpus_t *gpus = &routing->request->worker->gpus;
+    bool is_own = uct_processes_are_same(&gpus->process, &pipeline->receiver);
+    const char *obstacle =
+        is_own ? NULL : uct_gpu_obstacle(&routing->memory, &gpus->process, &pipeline->receiver);
+
+    if (!gpus->options.may_share || pipeline->receiver.host == 0) {
+        ucs_reason_add(&routing->why,
+                       "cuda_ipc needs GPU memory at both ends, and a place in both UCX_TLS");
+        return;
+    }
+    if (obstacle == NULL && (pipeline->refused & ucp_sharing_bit(routing->memory.sharing))) {
+        obstacle = "the receiver could not map such memory; see its log";
+    }
+    if (obstacle != NULL) {
+        ucs_reason_add(&routing->why, "%s", obstacle);
+    } else {
+        ucp_routing_offer(routing, UCP_ROUTE_SHARED,
+                          !is_own && !uct_sharing_lasts(routing->memory.sharing));
+    }
+    if (gpus->options.stages_on_device && pipeline->receiver.host == gpus->process.host &&
+        !(pipeline->refused & ucp_sharing_bit(UCT_BY_HANDLE))) {
+        ucp_routing_offer(routing, UCP_ROUTE_DEVICE_STAGED, false);
+    }
+}
+
 static bool share(ucp_fragment_t *fragment, const void *address, ucs_reason_t *why)
 {
     const ucp_request_t *send = fragment->whole;
     size_t length = fragment->header.length;
+    ucs_reason_t reason;
 
     fragment->is_shared = uct_gpu_share(&send->worker->gpus.process, &send->pipeline.receiver,
-                                        address, &length, &fragment->share, why) == UCS_OK;
-    if (fragment->is_shared && (send->pipeline.refused >> fragment->share.sharing & 1)) {
-        ucs_reason_set(why, "the receiver could not map such memory; see its log");
-        ucs_close(&fragment->share.fd);
-        fragment->is_shared = false;
-    }
-    fragment->header.length = fragment->is_shared ? length : fragment->header.length;
-    return fragment->is_shared;
-}
-
-static bool share_device_staging(ucp_fragment_t *fragment)
-{
-    const ucp_request_t *send = fragment->whole;
-    ucs_reason_t unused;
-
-    if (send->pipeline.receiver.host != send->worker->gpus.process.host ||
-        (fragment->staging = uct_staging_take(send->buffer.gpu, true)) == NULL) {
-        return false;
-    }
-    fragment->header.length = ucs_min(fragment->header.length, fragment->staging->size);
-    if (!share(fragment, fragment->staging->bytes, &unused)) {
-        uct_staging_return(fragment->staging);
-        fragment->staging = NULL;
+                                        address, &length, &fragment->share, &reason) == UCS_OK;
+    if (fragment->is_shared) {
+        fragment->header.length = length;
+    } else {
+        ucs_reason_add(why, "%s", reason.text);
     }
     return fragment->is_shared;
 }
 
-/* Sets the fragment's length, and its share or its staging. Returns the route; NULL if none. */
-static const char *choose_route(ucp_fragment_t *fragment, const void *from, ucs_reason_t *why)
+/* Sets the fragment's length, and its share or its staging. */
+static bool take_route(ucp_fragment_t *fragment, ucp_route_t route, ucs_reason_t *why)
 {
     ucp_request_t *send = fragment->whole;
-    const uct_gpu_options_t *options = &send->worker->gpus.options;
 
-    if (!options->may_share || send->pipeline.receiver.host == 0) {
-        ucs_reason_set(why, "cuda_ipc needs GPU memory at both ends, and a place in both UCX_TLS");
-    } else if (share(fragment, from, why)) {
-        why->text[0] = '\0';
-        return "shared by cuda_ipc";
-    } else if (options->stages_on_device && share_device_staging(fragment)) {
-        return "staged through device memory, which cuda_ipc shares";
+    if (route == UCP_ROUTE_SHARED) {
+        if (!share(fragment, (const char *)send->buffer.data + send->offset, why)) {
+            /* Later fragments would fare no better. */
+            send->pipeline.refused |= ucp_sharing_bit(fragment->share.sharing);
+        }
+        return fragment->is_shared;
+    }
+    if (route == UCP_ROUTE_DEVICE_STAGED) {
+        if (ucp_fragment_take_staging(fragment, true) &&
+            !share(fragment, fragment->staging->bytes, why)) {
+            uct_staging_return(fragment->staging);
+            fragment->staging = NULL;
+        }
+        return fragment->is_shared;
     }
     fragment->header.length = ucs_min(fragment->header.length, send->pipeline.longest);
-    if (send->ep->open->transport->lend != NULL) {
-        /* The whole's loan proves the route, and keeps the registration that the parts will find.
-         */
-        if (ucp_rendezvous_lend(send, send->total, false)) {
-            return "direct, by GPUDirect RDMA";
+    return route == UCP_ROUTE_DIRECT || ucp_fragment_take_staging(fragment, false);
+}
+
+static ucs_status_t choose_route(ucp_fragment_t *fragment)
+{
+    ucp_routing_t routing;
+    ucp_route_t route;
+
+    ucp_routing_init(&routing, fragment->whole);
+    offer_sharing(&routing);
+    ucp_routing_offer_direct(&routing);
+    while (!take_route(fragment, route = ucp_routing_choose(&routing, false), &routing.why)) {
+        if (route == UCP_ROUTE_HOST_STAGED) {
+            return UCS_ERR_NO_MEMORY;
         }
-        ucs_reason_add(why, "the RDMA device cannot reach it (UCX_IB_GPU_DIRECT_RDMA)");
+        ucp_routing_withdraw(&routing, route);
     }
-    fragment->staging = uct_staging_take(send->buffer.gpu, false);
-    if (fragment->staging == NULL) {
-        return NULL;
+    if (fragment->header.offset == 0) {
+        ucp_routing_report(&routing, route);
     }
-    fragment->header.length = ucs_min(fragment->header.length, fragment->staging->size);
-    return "staged through host memory";
+    return UCS_OK;
 }
 
 static ucs_status_t step(ucp_request_t *send)
 {
-    ucp_ep_h ep = send->ep;
-    const char *from = (const char *)send->buffer.data + send->offset;
+    ucp_fragment_t *fragment = ucp_fragment_begin(send, on_staged);
     ucs_status_t status = UCS_OK;
-    ucp_fragment_t *fragment;
 
-    if (ep->gpu.sent >= (ep->worker->fragments < FRAGMENTS_PER_WORKER ? UCP_FRAGMENTS_PER_EP : 1) ||
-        (fragment = ucp_fragment_new(send, send->offset, send->total - send->offset)) == NULL) {
+    if (fragment == NULL) {
         return UCS_ERR_NO_RESOURCE;
     }
-    ep->gpu.sent++;
-    ep->worker->fragments++;
     fragment->header.receive_id = send->peer_id;
-    fragment->copy.done = on_staged;
     if (ucp_buffer_is_on_device(&send->buffer)) {
-        ucs_reason_t why;
-        const char *route = choose_route(fragment, from, &why);
-
-        status = route != NULL ? UCS_OK : UCS_ERR_NO_MEMORY;
-        if (route != NULL && send->offset == 0) {
-            ucp_ep_report_route(ep, route, why.text);
-        }
+        status = choose_route(fragment);
     } else {
         fragment->header.length = ucs_min(fragment->header.length, send->pipeline.longest);
     }
     send->offset += fragment->header.length;
     if (fragment->staging != NULL) {
-        status = ucp_ep_copy_on_gpu(ep, send->buffer.gpu, &fragment->copy,
-                                    fragment->is_shared ? UCT_BETWEEN_DEVICES : UCT_TO_HOST,
-                                    fragment->staging->bytes, from, fragment->header.length);
+        status = ucp_fragment_copy_out(fragment);
     } else if (status == UCS_OK) {
         announce(fragment);
     }
@@ -204,6 +211,5 @@ void ucp_on_pull(ucp_ep_h ep, const uct_message_t *message)
 void ucp_on_taken(ucp_ep_h ep, const uct_message_t *message)
 {
     (void)message;
-    ep->gpu.sent -= ep->gpu.sent > 0;
-    ucp_ep_schedule(ep);
+    ucp_ep_note_taken(ep);
 }

@@ -2,8 +2,8 @@
 
 #include <math.h>
 #include <string.h>
+#include <uct/gpu.h>
 
-#define CLEAR_WIN 0.9 /* a less simple protocol must take under this share of the time */
 #define FIXED_RNDV_THRESH (64 * UCS_KIB)
 #define EARLY_COPY_BANDWIDTH 5e9 /* into fresh memory, and out again */
 #define EARLY_SHARE 0.5
@@ -153,7 +153,7 @@ static const ucp_protocol_t *choose(const rules_t *rules, size_t length)
     for (size_t i = 0; i < UCS_ARRAY_LENGTH(protocols); i++) {
         double time = protocols[i]->estimate(rules->path, length);
 
-        if (time < CLEAR_WIN * best_time && is_allowed(rules, protocols[i], length)) {
+        if (ucp_clearly_beats(time, best_time) && is_allowed(rules, protocols[i], length)) {
             best = protocols[i];
             best_time = time;
         }
@@ -253,8 +253,11 @@ void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy)
 
 void ucp_path_init_for_devices(ucp_path_t *path, const uct_iface_t *iface)
 {
+    uct_gpu_options_t options = uct_gpu_options_read(iface->params.config);
+
     *path = path_of_messages(iface);
     path->device_copy_time = DEVICE_COPY_TIME;
+    memcpy(path->staging_size, options.staging_size, sizeof(path->staging_size));
     path->costs.pipeline_piece = 0; /* each piece costs a copy */
     fill_tables(path, iface, &ucp_rendezvous_pipeline);
 }

@@ -34,6 +34,7 @@ typedef struct ucp_path {
     uct_costs_t costs;
     bool can_copy;
     double device_copy_time; /* of each piece, at each end; 0 for host memory */
+    size_t staging_size[2];  /* of GPU memory's fragments: on the host, and on the device */
     size_t zcopy_from;       /* SIZE_MAX if the transport cannot borrow */
     size_t put_copy_from;    /* the lengths from which one-sided access uses the copy */
     size_t get_copy_from;
@@ -47,6 +48,12 @@ void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy);
 void ucp_path_init_for_devices(ucp_path_t *path, const uct_iface_t *iface);
 void ucp_path_print(const ucp_path_t *path, FILE *stream);
 bool ucp_paths_are_shown(const ucs_config_t *config);
+
+/* A less simple way must save a tenth of the time. */
+static inline bool ucp_clearly_beats(double time, double simpler_time)
+{
+    return time < 0.9 * simpler_time;
+}
 
 static inline const ucp_protocol_t *ucp_table_find(const ucp_table_t *table, size_t length)
 {

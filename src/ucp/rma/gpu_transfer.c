@@ -1,4 +1,7 @@
-/* Puts and gets between GPU memory here and a GPU region that this process can map. */
+/*
+ * Puts and gets whose buffer at the origin is GPU memory. Where it is staged, each fragment is a
+ * put or get of its own, between the staging and the region.
+ */
 #include <ucp/rma/rma.h>
 
 #include <stdlib.h>
@@ -8,45 +11,152 @@ typedef struct {
     uct_gpu_copy_t copy;
     ucp_request_t *request;
     uct_mapping_t *mapping;
-} transfer_t;
+} shared_copy_t;
 
-static void on_copied(uct_gpu_copy_t *copy, ucs_status_t status)
+static void on_shared_copy_done(uct_gpu_copy_t *copy, ucs_status_t status)
 {
-    transfer_t *transfer = ucs_container_of(copy, transfer_t, copy);
-    ucp_request_t *request = transfer->request;
+    shared_copy_t *shared = ucs_container_of(copy, shared_copy_t, copy);
+    ucp_request_t *request = shared->request;
 
-    uct_mapping_return(transfer->mapping);
-    free(transfer);
+    uct_mapping_return(shared->mapping);
+    free(shared);
     ucp_ep_note_copied(request->ep);
-    request->flags &= ~UCP_REQUEST_SENDING;
     request->result = status;
-    ucp_transfer_finish(request);
+    ucp_transfer_finish(request, true);
 }
 
-bool ucp_gpu_transfer_start(ucp_request_t *request, bool is_put)
+/* A region that is gone is left to messages, so that the target gives the verdict. */
+static bool start_shared_copy(ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;
-    const uct_share_t *share = request->rma.rkey->share;
+    const ucp_region_share_t *region = request->rma.rkey->share;
     uct_gpu_t *gpu = request->buffer.gpu;
+    bool is_put = request->copy.is_put;
     void *own = request->buffer.data;
-    transfer_t *transfer;
+    shared_copy_t *shared;
     void *mapped;
 
-    if (share == NULL || !uct_sharing_pays(share->sharing, request->total) ||
-        !ucp_buffer_is_on_device(&request->buffer) || !ep->worker->gpus.options.may_share ||
-        (ep->gpu.refused >> (share->sharing % 32) & 1) ||
-        (transfer = malloc(sizeof(*transfer))) == NULL) {
+    if (uct_stamp_has_lapsed(&ep->worker->gpus.process, &region->share.owner,
+                             (uct_stamp_t){region->secret_address, request->rma.rkey->secret}) ||
+        (shared = malloc(sizeof(*shared))) == NULL) {
         return false;
     }
-    *transfer = (transfer_t){{.done = on_copied}, request, NULL};
-    if (ucp_ep_borrow(ep, gpu, share,
+    *shared = (shared_copy_t){{.done = on_shared_copy_done}, request, NULL};
+    if (ucp_ep_borrow(ep, gpu, &region->share,
                       (uct_bytes_t){(void *)(uintptr_t)request->rma.access.address, request->total},
-                      &mapped, &transfer->mapping) &&
-        ucp_ep_copy_on_gpu(ep, gpu, &transfer->copy, UCT_BETWEEN_DEVICES, is_put ? mapped : own,
+                      &mapped, &shared->mapping) &&
+        ucp_ep_copy_on_gpu(ep, gpu, &shared->copy, UCT_BETWEEN_DEVICES, is_put ? mapped : own,
                            is_put ? own : mapped, request->total) == UCS_OK) {
         return true;
     }
-    uct_mapping_return(transfer->mapping);
-    free(transfer);
+    uct_mapping_return(shared->mapping);
+    free(shared);
     return false;
+}
+
+ucp_route_t ucp_gpu_transfer_route(ucp_request_t *request, bool may_overtake, bool may_copy)
+{
+    ucp_ep_h ep = request->ep;
+    const uct_gpus_t *gpus = &ep->worker->gpus;
+    const ucp_region_share_t *region = request->rma.rkey->share;
+    ucp_routing_t routing;
+    ucp_route_t route;
+
+    ucp_routing_init(&routing, request);
+    ucp_routing_offer(&routing, UCP_ROUTE_PIECES, false);
+    if (may_overtake && region != NULL && gpus->options.may_share &&
+        !(ep->gpu.refused & ucp_sharing_bit(region->share.sharing))) {
+        ucp_routing_offer(&routing, UCP_ROUTE_SHARED,
+                          !uct_sharing_lasts(region->share.sharing) &&
+                              !uct_processes_are_same(&region->share.owner, &gpus->process));
+    }
+    if (may_copy) {
+        ucp_routing_offer_direct(&routing);
+    }
+    while ((route = ucp_routing_choose(&routing, !request->copy.is_put)) == UCP_ROUTE_SHARED &&
+           !start_shared_copy(request)) {
+        ucp_routing_withdraw(&routing, route);
+    }
+    ucp_routing_report(&routing, route);
+    request->pipeline.unfinished = 0;
+    return route;
+}
+
+/* The target's refusal fails only the access. */
+static void finish(ucp_fragment_t *fragment, ucs_status_t status)
+{
+    bool is_refusal = status == UCS_ERR_REJECTED || status == UCS_ERR_INVALID_ADDR;
+    ucp_ep_h ep = fragment->ep;
+    ucp_request_t *whole = ucp_fragment_end(fragment, is_refusal ? UCS_OK : status);
+
+    ep->worker->fragments--;
+    if (whole == NULL) {
+        return;
+    }
+    ucp_ep_note_taken(ep);
+    whole->result = is_refusal ? status : whole->result;
+    if (whole->pipeline.unfinished == 0 && whole->offset == whole->total) {
+        ucp_transfer_finish(whole, ep->rma.written == ep->rma.flushed);
+    }
+}
+
+static void on_part_done(void *part, ucs_status_t status, void *user_data)
+{
+    ucp_fragment_t *fragment = user_data;
+
+    (void)part;
+    if (status != UCS_OK || fragment->ep->open == NULL || fragment->whole->copy.is_put ||
+        (status = ucp_fragment_copy_in(fragment, UCT_TO_DEVICE, fragment->staging->bytes)) !=
+            UCS_OK) {
+        finish(fragment, status);
+    }
+}
+
+static void start_part(ucp_fragment_t *fragment)
+{
+    const ucp_request_t *whole = fragment->whole;
+    ucp_request_t *part =
+        ucp_fragment_start_part(fragment, &fragment->ep->operations, on_part_done);
+
+    if (part == NULL) {
+        finish(fragment, UCS_ERR_NO_MEMORY);
+        return;
+    }
+    part->rma.rkey = whole->rma.rkey;
+    part->rma.signal_rkey = NULL;
+    part->rma.access = whole->rma.access;
+    part->rma.access.address += fragment->header.offset;
+    part->copy.is_put = whole->copy.is_put;
+    /* Not the sends queue, where a fence may be waiting for the whole. */
+    ucp_send_post(part, UCP_QUEUE_REPLIES, ucp_transfer_start);
+}
+
+static void on_staging_copied(uct_gpu_copy_t *copy, ucs_status_t status)
+{
+    ucp_fragment_t *fragment = ucs_container_of(copy, ucp_fragment_t, copy);
+
+    ucp_ep_note_copied(fragment->ep);
+    if (status == UCS_OK && fragment->ep->open != NULL && fragment->whole->copy.is_put) {
+        start_part(fragment);
+    } else {
+        finish(fragment, status);
+    }
+}
+
+ucs_status_t ucp_gpu_transfer_stage(ucp_request_t *whole)
+{
+    ucp_fragment_t *fragment = ucp_fragment_begin(whole, on_staging_copied);
+    ucs_status_t status;
+
+    if (fragment == NULL) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    status = ucp_fragment_take_staging(fragment, false) ? UCS_OK : UCS_ERR_NO_MEMORY;
+    whole->offset += fragment->header.length;
+    if (status == UCS_OK && !whole->copy.is_put) {
+        start_part(fragment);
+    } else if (status != UCS_OK || (status = ucp_fragment_copy_out(fragment)) != UCS_OK) {
+        finish(fragment, status);
+    }
+    return whole->offset < whole->total ? UCS_INPROGRESS : UCP_STEP_DETACHED;
 }

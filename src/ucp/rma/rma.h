@@ -5,7 +5,7 @@
 #ifndef UCP_RMA_RMA_H
 #define UCP_RMA_RMA_H
 
-#include <ucp/core/ep.h>
+#include <ucp/proto/pipeline_route.h>
 
 struct ucp_rkey {
     uint64_t address;
@@ -20,7 +20,7 @@ struct ucp_rkey {
     uct_pass_t pass;
     bool has_device_atomics; /* then no CPU may apply one */
     bool is_on_gpu;
-    uct_share_t *share; /* or NULL */
+    ucp_region_share_t *share; /* or NULL */
 };
 
 /* Whether nothing is under way that a later access could overtake. */
@@ -93,12 +93,16 @@ ucs_status_t ucp_device_atomic_step(ucp_request_t *request);
 void ucp_device_atomic_send(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *atomic);
 
 /* transfer.c */
-/* Ends a put or get whose bytes have moved, or failed to. */
-void ucp_transfer_finish(ucp_request_t *request);
+/* The first step of a put or get. The request has its `rma`, and `copy.is_put`. */
+ucs_status_t ucp_transfer_start(ucp_request_t *request);
+/* Ends one whose bytes have moved, or failed to. They have not landed if messages carry them. */
+void ucp_transfer_finish(ucp_request_t *request, bool has_landed);
 
 /* gpu_transfer.c */
-/* False if the request must go another way. */
-bool ucp_gpu_transfer_start(ucp_request_t *request, bool is_put);
+/* With UCP_ROUTE_SHARED, the copy has started. */
+ucp_route_t ucp_gpu_transfer_route(ucp_request_t *request, bool may_overtake, bool may_copy);
+/* The step of UCP_ROUTE_HOST_STAGED. */
+ucs_status_t ucp_gpu_transfer_stage(ucp_request_t *whole);
 
 /* target.c */
 void ucp_target_on_put(ucp_ep_h ep, const uct_message_t *message);

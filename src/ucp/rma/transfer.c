@@ -56,11 +56,12 @@ static ucs_status_t step_get(ucp_request_t *request)
     return status;
 }
 
-void ucp_transfer_finish(ucp_request_t *request)
+void ucp_transfer_finish(ucp_request_t *request, bool has_landed)
 {
+    request->flags &= ~UCP_REQUEST_SENDING;
     if (request->rma.signal_rkey != NULL && request->result == UCS_OK &&
         request->ep->open != NULL) {
-        send_signal(request->ep, request->rma.signal_rkey, &request->rma.atomic, true);
+        send_signal(request->ep, request->rma.signal_rkey, &request->rma.atomic, has_landed);
     }
     ucp_request_settle(request);
 }
@@ -73,13 +74,11 @@ static void on_copied(uct_copy_t *copy, ucs_status_t status)
         /* Not the sends queue, where a fence may be waiting for this very request. */
         ucp_send_post(request, UCP_QUEUE_REPLIES, copy->is_put ? step_put : step_get);
     } else if (request != NULL) {
-        ucp_transfer_finish(request);
+        ucp_transfer_finish(request, true);
     }
 }
 
-/* A copy that finds the region gone steps down to messages, so that the target gives the verdict.
- */
-static bool start_copy(ucp_request_t *request, way_t way)
+static bool suits_a_copy(const ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;
     ucp_rkey_h rkey = request->rma.rkey;
@@ -87,36 +86,42 @@ static bool start_copy(ucp_request_t *request, way_t way)
     bool is_in_reach = ep->open->transport->grant != NULL ? rkey->pass.devices != 0
                                                           : rkey->transport == ep->open->transport;
 
-    if (request->total == 0 || (ep->rma.is_fenced && ep->rma.written != ep->rma.flushed)) {
-        return false;
+    return is_in_reach && request->total > 0 &&
+           request->total >= (request->copy.is_put ? path->put_copy_from : path->get_copy_from);
+}
+
+/* A copy that finds the region gone steps down to messages, so that the target gives the verdict.
+ */
+ucs_status_t ucp_transfer_start(ucp_request_t *request)
+{
+    ucp_ep_h ep = request->ep;
+    ucp_rkey_h rkey = request->rma.rkey;
+    bool may_overtake = !ep->rma.is_fenced || ep->rma.written == ep->rma.flushed;
+    bool may_copy = may_overtake && suits_a_copy(request);
+    ucp_route_t route = may_copy ? UCP_ROUTE_DIRECT : UCP_ROUTE_PIECES;
+
+    if (ucp_buffer_is_on_device(&request->buffer)) {
+        route = ucp_gpu_transfer_route(request, may_overtake, may_copy);
     }
-    if (!ucp_gpu_transfer_start(request, way == PUT)) {
-        if (!is_in_reach ||
-            request->total < (way == PUT ? path->put_copy_from : path->get_copy_from)) {
-            return false;
-        }
+    if (route == UCP_ROUTE_PIECES) {
+        request->step = request->copy.is_put ? step_put : step_get;
+        return request->step(request);
+    }
+    request->flags &= ~UCP_REQUEST_UNMATCHED;
+    ucp_rma_hold_fence(request);
+    if (route == UCP_ROUTE_HOST_STAGED) {
+        request->step = ucp_gpu_transfer_stage;
+        return request->step(request);
+    }
+    if (route == UCP_ROUTE_DIRECT) {
         ucp_request_copy(request, (uct_copy_t){.remote = request->rma.access.address,
                                                .stamp = rkey->key.stamp,
                                                .done = on_copied,
                                                .pass = rkey->pass,
-                                               .is_put = way == PUT,
+                                               .is_put = request->copy.is_put,
                                                .is_to_region = true});
     }
-    request->flags &= ~UCP_REQUEST_UNMATCHED;
-    ucp_rma_hold_fence(request);
-    return true;
-}
-
-static ucs_status_t start_put(ucp_request_t *request)
-{
-    request->step = step_put;
-    return start_copy(request, PUT) ? UCP_STEP_DETACHED : step_put(request);
-}
-
-static ucs_status_t start_get(ucp_request_t *request)
-{
-    request->step = step_get;
-    return start_copy(request, GET) ? UCP_STEP_DETACHED : step_get(request);
+    return UCP_STEP_DETACHED;
 }
 
 static ucs_status_t move_directly(ucp_buffer_t *buffer, char *remote, way_t way)
@@ -177,6 +182,7 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
         ucp_request_complete(request, status);
         return ucp_request_return(request, param);
     }
+    request->copy.is_put = target->way == PUT;
     request->rma.rkey = target->rkey;
     request->rma.access = ucp_rkey_access(target->rkey, target->address);
     request->rma.signal_rkey = target->signal_rkey;
@@ -184,8 +190,7 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
         request->rma.atomic = *target->signal;
     }
     ucp_rma_note_activity(ep);
-    return ucp_send_finish_call(request, param, UCP_QUEUE_SENDS,
-                                target->way == PUT ? start_put : start_get);
+    return ucp_send_finish_call(request, param, UCP_QUEUE_SENDS, ucp_transfer_start);
 }
 
 UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t count, way_t way,

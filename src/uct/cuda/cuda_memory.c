@@ -10,8 +10,11 @@ typedef struct {
     unsigned long long handle_types;
 } traits_t;
 
-static CUresult read_allocation(CUdeviceptr pointer, uct_memory_t *memory, traits_t *traits)
+/* With no `has_traits`, leaves out what means nothing for pinned and managed memory. */
+static CUresult read_allocation(CUdeviceptr pointer, uct_memory_t *memory, bool has_traits,
+                                traits_t *traits)
 {
+    enum { COMMON_COUNT = 5 };
     CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_CONTEXT,
                                    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
                                    CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
@@ -25,7 +28,8 @@ static CUresult read_allocation(CUdeviceptr pointer, uct_memory_t *memory, trait
                       &memory->size,           &memory->id,         &memory->pool,
                       &traits->is_synchronous, &traits->has_handle, &traits->handle_types};
 
-    return cuda.cuPointerGetAttributes(UCS_ARRAY_LENGTH(names), names, values, pointer);
+    return cuda.cuPointerGetAttributes(has_traits ? UCS_ARRAY_LENGTH(names) : COMMON_COUNT, names,
+                                       values, pointer);
 }
 
 static uct_sharing_t sharing_of(const uct_memory_t *memory, const traits_t *traits)
@@ -69,7 +73,8 @@ ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *mem
                    : ucs_fail(reason, UCS_ERR_UNSUPPORTED, TOO_OLD);
     }
     if (result != CUDA_SUCCESS ||
-        (result = read_allocation(pointer, memory, &traits)) != CUDA_SUCCESS) {
+        (result = read_allocation(pointer, memory, type == CU_MEMORYTYPE_DEVICE && !is_managed,
+                                  &traits)) != CUDA_SUCCESS) {
         return cuda_check(result, "asking the driver what memory that is", reason);
     }
     if (type == CU_MEMORYTYPE_HOST && !is_managed) {

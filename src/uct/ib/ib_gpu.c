@@ -1,6 +1,7 @@
 /*
  * GPUDirect RDMA: GPU memory, registered by dma-buf or else by a peer memory module. Registrations
- * of plain allocations are kept, by buffer id. Other memory can be remapped under the same id.
+ * of plain allocations are kept, by buffer id. Other memory can be remapped under the same id, so
+ * its registration serves only while a transfer holds it.
  */
 #include <uct/ib/ib_port.h>
 
@@ -16,6 +17,7 @@ typedef struct ib_gpu_entry {
     ucs_range_t range;
     const void *inside; /* an address of the allocation */
     uint64_t id;
+    bool is_kept;
     unsigned users;
 } entry_t;
 
@@ -106,7 +108,7 @@ static void drop_freed_and_oldest(ib_port_t *port)
 static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *address, size_t length)
 {
     const uct_gpu_options_t *options = &port->all->gpu;
-    bool is_kept = memory->sharing == UCT_BY_HANDLE && port->cache.is_wanted;
+    bool is_kept = uct_sharing_lasts(memory->sharing) && port->cache.is_wanted;
     bool is_whole =
         is_kept && options->registers_whole &&
         (double)memory->size <= options->max_whole_share * (double)uct_gpu_capacity(memory);
@@ -121,6 +123,7 @@ static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *add
                       .range = {start, start + size},
                       .inside = address,
                       .id = memory->id,
+                      .is_kept = is_kept,
                       .region = register_range(port, memory, start, size,
                                                IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
                                                    IBV_ACCESS_REMOTE_WRITE | ib_ordering_of(port))};
@@ -129,10 +132,7 @@ static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *add
         free(entry);
         return NULL;
     }
-    ucs_list_init(&entry->link);
-    if (is_kept) {
-        ucs_list_append(port->gpu_entries.next, &entry->link);
-    }
+    ucs_list_append(port->gpu_entries.next, &entry->link);
     return entry;
 }
 
@@ -148,7 +148,8 @@ struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length, e
     ucs_list_for_each (link, &port->gpu_entries) {
         entry_t *entry = entry_at(link);
 
-        if (entry->id == memory.id && entry->range.start <= (uintptr_t)address &&
+        if ((!entry->is_kept || entry->id == memory.id) &&
+            entry->range.start <= (uintptr_t)address &&
             (uintptr_t)address + length <= entry->range.end) {
             ucs_list_remove(link);
             ucs_list_append(port->gpu_entries.next, link);
@@ -170,7 +171,7 @@ void ib_gpu_put(entry_t *entry, bool may_keep)
 
     pthread_mutex_lock(&port->gpu_mutex);
     entry->users--;
-    if (!may_keep || !ucs_list_is_linked(&entry->link)) {
+    if (!may_keep || !ucs_list_is_linked(&entry->link) || (!entry->is_kept && entry->users == 0)) {
         drop_if_idle(entry);
     }
     pthread_mutex_unlock(&port->gpu_mutex);

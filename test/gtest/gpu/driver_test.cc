@@ -6,62 +6,25 @@
 
 namespace {
 
-const Settings SHARING = {{"TLS", "sm,cuda"}};
-
-Settings with(Settings settings, const Settings &more)
-{
-    settings.insert(more.begin(), more.end());
-    return settings;
-}
-
 bool driver_is_loaded()
 {
     return dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) != nullptr;
 }
 
-// A worker that sends to itself.
-struct Loop : Peer {
-    explicit Loop(const Settings &settings = {})
-        : Peer({settings, DATA_FEATURES | UCP_FEATURE_WAKEUP}), ep(connect(address(), &failure))
-    {
-    }
-
-    ucs_status_t move(Memory &from, Memory &to, const Param &param = {})
-    {
-        void *send = ucp_tag_send_nbx(ep, from.data(), from.size, 1, &param);
-
-        if (UCS_PTR_IS_ERR(send)) {
-            return UCS_PTR_STATUS(send);
-        }
-        ucs_status_t status =
-            wait(ucp_tag_recv_nbx(worker, to.data(), to.size, 1, FULL_MASK, Param().get()));
-        wait(send);
-        return status;
-    }
-
-    bool moves(Kind from_kind, Kind to_kind, size_t size = 3 * MiB)
-    {
-        Memory from(from_kind, pattern(size));
-        Memory to(to_kind, size);
-
-        return move(from, to) == UCS_OK && to.text() == pattern(size);
-    }
-
-    Failure failure;
-    ucp_ep_h ep;
-};
-
-void with_gpu(const std::function<void()> &body)
+// Loads a copy of the double in which the call has another name.
+void load_double_without(const std::string &call)
 {
-    in_child([&] {
-        start_gpu();
-        body();
-    });
-}
+    std::ifstream original(std::string(getenv("TEST_CUDA_DOUBLE")) + "/libcuda.so.1");
+    std::string bytes{std::istreambuf_iterator<char>(original), {}};
+    std::string copy =
+        std::filesystem::temp_directory_path() / ("libcuda.so.1." + std::to_string(getpid()));
 
-std::string route_of(Side &side, Kind from, Kind to)
-{
-    return log_of([&] { side.cross(from, to, MiB); });
+    for (size_t at = bytes.find(call); at != std::string::npos; at = bytes.find(call, at)) {
+        bytes[at] = 'x';
+    }
+    std::ofstream(copy) << bytes;
+    EXPECT_NE(dlopen(copy.c_str(), RTLD_NOW), nullptr) << dlerror();
+    std::filesystem::remove(copy);
 }
 
 } // namespace
@@ -263,117 +226,45 @@ TEST(GpuDriver, AFolderCanBeNamed)
     });
 }
 
-TEST(GpuRoute, ProtoInfoNamesEachAndWhyNoBetterOne)
-{
-    in_two_processes(with(SHARING, {{"PROTO_INFO", "y"}}), [](Side &side) {
-        for (auto [from, to, text] :
-             {std::tuple{DEVICE, DEVICE, "shared by cuda_ipc"},
-              {MANAGED, DEVICE, "staged through host memory; managed memory has no IPC"},
-              {SEGMENTS, DEVICE, "shared by cuda_ipc"},
-              {PRIVATE_POOL, DEVICE, "staged through host memory; its pool"},
-              {POOL, DEVICE, "shared by cuda_ipc"},
-              {PRIVATE_SEGMENTS, DEVICE, "not created as shareable"},
-              {DEVICE, HOST, "needs GPU memory at both ends"}}) {
-            std::string log = route_of(side, from, to);
-
-            EXPECT_TRUE(side.is_first ? contains(log, text) : !contains(log, "cannot be mapped"))
-                << log;
-        }
-    });
-    in_two_processes(
-        with(SHARING, {{"PROTO_INFO", "y"}, {"RNDV_FRAG_MEM_TYPES", "host,cuda"}}), [](Side &side) {
-            EXPECT_EQ(contains(route_of(side, MANAGED, DEVICE), "through device memory"),
-                      side.is_first);
-        });
-}
-
-TEST(GpuRoute, AHandleThatCannotBeOpenedStepsDown)
-{
-    ONLY_ON_THE_DOUBLE("fail on demand");
-    in_two_processes(with(SHARING, {{"PROTO_INFO", "y"}}), [](Side &side) {
-        setenv("CUDA_DOUBLE_FAIL", "cuIpcOpenMemHandle", 1);
-        EXPECT_CONTAINS(route_of(side, DEVICE, DEVICE),
-                        side.is_first ? "shared" : "cannot be mapped here");
-        EXPECT_EQ(contains(route_of(side, DEVICE, DEVICE), "could not map such memory"),
-                  side.is_first);
-    });
-}
-
-TEST(GpuRoute, APoolIsOpenedOnceUnlessTheCacheIsOff)
+TEST(GpuDriver, MemoryThatIsSaidToBeTheHostsIsNotAskedAbout)
 {
     ONLY_ON_THE_DOUBLE("count its calls");
-    for (bool is_cached : {true, false}) {
-        in_two_processes(
-            with(SHARING, {{"CUDA_IPC_CACHE", is_cached ? "y" : "n"}}), [&](Side &side) {
-                Memory pool(DEVICE, pattern(4 * MiB, side.is_first));
-
-                for (size_t at = 0; at < pool.size; at += MiB) {
-                    EXPECT_EQ(wait(side.is_first
-                                       ? ucp_tag_send_nbx(side.ep, pool.data() + at, MiB, 1,
-                                                          Param().get())
-                                       : ucp_tag_recv_nbx(side.peer.worker, pool.data() + at, MiB,
-                                                          1, FULL_MASK, Param().get())),
-                              UCS_OK);
-                }
-                EXPECT_TRUE(pool.text() == pattern(pool.size, 1));
-                EXPECT_EQ(count_of("cuIpcOpenMemHandle"), side.is_first ? 0U : is_cached ? 1U : 4U);
-                side.exchange();
-                wait(side.peer.start_close(std::exchange(side.ep, nullptr),
-                                           UCP_EP_CLOSE_FLAG_FORCE));
-                EXPECT_EQ(count_of("open_ipc_mappings"), 0U);
-            });
-    }
-}
-
-TEST(GpuRoute, FragmentsHaveTheirSize)
-{
-    ONLY_ON_THE_DOUBLE("count its calls");
-    in_two_processes({{"TLS", "tcp"}, {"RNDV_FRAG_SIZE", "host:64K, cuda:4M"}}, [](Side &side) {
-        side.cross(DEVICE, DEVICE, 2 * MiB);
-        EXPECT_EQ(count_of("cuMemcpyAsync"), 32U);
-        EXPECT_LE(count_of("cuMemHostRegister"), 8U);
-    });
-}
-
-TEST(GpuDirect, AnAllocationIsRegisteredWholeAndOnceUnlessToldOtherwise)
-{
-    ONLY_IN_GUEST();
-    for (auto [name, value, count, length] :
-         {std::tuple{"TLS", "rc", 1U, "length=4194305"},
-          {"MEMTYPE_REG_WHOLE_ALLOC_TYPES", "host", 2U, "length=262144"},
-          {"CUDA_COPY_MAX_REG_RATIO", "0.00001", 2U, "length=262144"},
-          {"IB_GPU_DIRECT_RDMA", "n", 0U, "reg_dmabuf_mr"}}) {
-        with_gpu([settings = with({{name, value}}, {{"TLS", "rc"}, {"NET_DEVICES", "rxe0"}}),
-                  times = count, text = length] {
-            Loop loop(settings);
-            Memory pool(DEVICE, pattern(4 * MiB));
-            std::string got(256 * KiB, '\0');
-
-            EXPECT_EQ(
-                occurrences(verbs_of([&] {
-                                for (size_t at : {size_t{0}, MiB, MiB}) {
-                                    void *send = ucp_tag_send_nbx(loop.ep, pool.data() + at,
-                                                                  got.size(), 1, Param().get());
-
-                                    EXPECT_TRUE(receive(loop.worker, got.size(), 1) ==
-                                                pattern(pool.size).substr(at, got.size()));
-                                    EXPECT_EQ(wait(send), UCS_OK);
-                                }
-                            }),
-                            times > 0 ? std::string("reg_dmabuf_mr device=rxe0 ") + text : text),
-                times);
-        });
-    }
-}
-
-TEST(GpuDirect, WithoutDmaBufOrAPeerModuleMemoryIsStaged)
-{
-    ONLY_IN_GUEST();
     with_gpu([] {
-        setenv("CUDA_DOUBLE_DMABUF", "n", 1);
-        Loop loop({{"TLS", "rc"}, {"NET_DEVICES", "rxe0"}, {"IB_GPU_DIRECT_RDMA", "y"}});
+        Param said_to_be_host = Param().with(UCP_OP_ATTR_FIELD_MEMORY_TYPE);
+        Loop loop;
 
-        EXPECT_CONTAINS(log_of([&] { EXPECT_TRUE(loop.moves(DEVICE, DEVICE, MiB)); }),
-                        "neither dma-buf nor a peer memory module");
+        said_to_be_host.memory_type = UCS_MEMORY_TYPE_HOST;
+        EXPECT_EQ(wait(ucp_tag_send_nbx(loop.ep, "host", 4, 1, &said_to_be_host)), UCS_OK);
+        EXPECT_EQ(count_of("cuPointerGetAttributes"), 0U);
+        EXPECT_EQ(wait(ucp_tag_send_nbx(loop.ep, "host", 4, 1, Param().get())), UCS_OK);
+        EXPECT_GT(count_of("cuPointerGetAttributes"), 0U);
+    });
+}
+
+TEST(GpuDriver, AskingForDeviceFragmentsNeedsNone)
+{
+    in_child([] {
+        EXPECT_TRUE(Loop(Settings{{"RNDV_FRAG_MEM_TYPE", "cuda"}}).moves(HOST, HOST));
+        EXPECT_FALSE(driver_is_loaded());
+    });
+}
+
+TEST(GpuDriver, OneThatIsTooOldStillLetsHostMemoryMove)
+{
+    ONLY_ON_THE_DOUBLE("be made old");
+    in_child([] {
+        load_double_without("cuCtxGetId"); // which came with CUDA 12
+        start_gpu();
+        Memory host(HOST, 8);
+        Loop loop;
+
+        EXPECT_TRUE(loop.moves(HOST, HOST));
+        for (Kind kind : {DEVICE, MANAGED}) {
+            Memory memory(kind, 8);
+
+            EXPECT_CONTAINS(
+                log_of([&] { EXPECT_EQ(loop.move(memory, host), UCS_ERR_UNSUPPORTED); }),
+                "CUDA 12 or later");
+        }
     });
 }

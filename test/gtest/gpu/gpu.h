@@ -206,6 +206,7 @@ inline void in_two_processes(const Settings &settings, const std::function<void(
     ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets), 0);
     for (int index : {0, 1}) {
         children[index] = start_child([&] {
+            prctl(PR_SET_PTRACER, getppid()); // so that Yama lets the two take descriptors
             Side side(index, sockets[index], settings);
 
             start_gpu(); // after the worker, which must notice
@@ -220,5 +221,102 @@ inline void in_two_processes(const Settings &settings, const std::function<void(
         close(sockets[index]);
     }
 }
+
+inline Settings with(Settings settings, const Settings &more)
+{
+    settings.insert(more.begin(), more.end());
+    return settings;
+}
+
+// A worker that sends to itself.
+struct Loop : Peer {
+    explicit Loop(const Settings &settings = {})
+        : Peer({settings, DATA_FEATURES | UCP_FEATURE_WAKEUP}), ep(connect(address(), &failure))
+    {
+    }
+
+    ucs_status_t move(Memory &from, Memory &to, const Param &param = {})
+    {
+        void *send = ucp_tag_send_nbx(ep, from.data(), from.size, 1, &param);
+
+        if (UCS_PTR_IS_ERR(send)) {
+            return UCS_PTR_STATUS(send);
+        }
+        ucs_status_t status =
+            wait(ucp_tag_recv_nbx(worker, to.data(), to.size, 1, FULL_MASK, Param().get()));
+        wait(send);
+        return status;
+    }
+
+    bool moves(Kind from_kind, Kind to_kind, size_t size = 3 * MiB)
+    {
+        Memory from(from_kind, pattern(size));
+        Memory to(to_kind, size);
+
+        return move(from, to) == UCS_OK && to.text() == pattern(size);
+    }
+
+    Failure failure;
+    ucp_ep_h ep;
+};
+
+inline void with_gpu(const std::function<void()> &body)
+{
+    in_child([&] {
+        start_gpu();
+        body();
+    });
+}
+
+struct Mapped {
+    // Each side maps its memory, and gets the other's key.
+    Mapped(Side &side, Memory &memory) : context(side.peer.context)
+    {
+        ucp_mem_map_params_t params{};
+        void *packed = nullptr;
+        size_t size = 0;
+
+        params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
+        params.address = memory.data();
+        params.length = memory.size;
+        require(ucp_mem_map(context, &params, &memh));
+        require(ucp_rkey_pack(context, memh, &packed, &size));
+        EXPECT_LT(size, 256U);
+        require(ucp_ep_rkey_unpack(
+            side.ep, side.exchange({static_cast<char *>(packed), size}).data(), &rkey));
+        ucp_rkey_buffer_release(packed);
+        address =
+            std::stoull(side.exchange(std::to_string(reinterpret_cast<uintptr_t>(memory.data()))));
+    }
+    Mapped(const Mapped &) = delete;
+    Mapped &operator=(const Mapped &) = delete;
+    ~Mapped()
+    {
+        ucp_rkey_destroy(rkey);
+        unmap();
+    }
+
+    void unmap()
+    {
+        if (memh != nullptr) {
+            ucp_mem_unmap(context, std::exchange(memh, nullptr));
+        }
+    }
+
+    void *put(Side &side, Memory &from) const
+    {
+        return ucp_put_nbx(side.ep, from.data(), from.size, address, rkey, Param().get());
+    }
+
+    void *get(Side &side, Memory &to) const
+    {
+        return ucp_get_nbx(side.ep, to.data(), to.size, address, rkey, Param().get());
+    }
+
+    ucp_context_h context;
+    ucp_mem_h memh = nullptr;
+    ucp_rkey_h rkey = nullptr;
+    uint64_t address = 0;
+};
 
 #endif

@@ -1,6 +1,8 @@
 // Every service, with each mix of memory at its two ends, between two processes.
 #include "gpu.h"
 
+#include <ucp/api/ucpx.h>
+
 namespace {
 
 std::vector<Path> gpu_paths()
@@ -35,40 +37,6 @@ void for_each_mix(const std::function<void(Kind, Kind, size_t)> &body)
     }
 }
 
-struct Mapped {
-    // The second side maps its memory, and the first gets the key.
-    Mapped(Side &side, Memory &memory) : context(side.peer.context)
-    {
-        ucp_mem_map_params_t params{};
-        void *packed = nullptr;
-        size_t size = 0;
-
-        params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
-        params.address = memory.data();
-        params.length = memory.size;
-        require(ucp_mem_map(context, &params, &memh));
-        require(ucp_rkey_pack(context, memh, &packed, &size));
-        EXPECT_LT(size, 256U);
-        require(ucp_ep_rkey_unpack(
-            side.ep, side.exchange({static_cast<char *>(packed), size}).data(), &rkey));
-        ucp_rkey_buffer_release(packed);
-        address =
-            std::stoull(side.exchange(std::to_string(reinterpret_cast<uintptr_t>(memory.data()))));
-    }
-    Mapped(const Mapped &) = delete;
-    Mapped &operator=(const Mapped &) = delete;
-    ~Mapped()
-    {
-        ucp_rkey_destroy(rkey);
-        ucp_mem_unmap(context, memh);
-    }
-
-    ucp_context_h context;
-    ucp_mem_h memh = nullptr;
-    ucp_rkey_h rkey = nullptr;
-    uint64_t address = 0;
-};
-
 void put_and_get(Side &side, Kind origin, Kind target, size_t size)
 {
     Memory memory(side.is_first ? origin : target, pattern(size, side.is_first));
@@ -77,13 +45,9 @@ void put_and_get(Side &side, Kind origin, Kind target, size_t size)
     if (side.is_first) {
         Memory got(origin, size);
 
-        EXPECT_EQ(wait(ucp_get_nbx(side.ep, got.data(), size, mapped.address, mapped.rkey,
-                                   Param().get())),
-                  UCS_OK);
+        EXPECT_EQ(wait(mapped.get(side, got)), UCS_OK);
         EXPECT_TRUE(got.text() == pattern(size, 0)) << origin << " from " << target << ", " << size;
-        EXPECT_EQ(wait(ucp_put_nbx(side.ep, memory.data(), size, mapped.address, mapped.rkey,
-                                   Param().get())),
-                  UCS_OK);
+        EXPECT_EQ(wait(mapped.put(side, memory)), UCS_OK);
         EXPECT_EQ(wait(ucp_ep_flush_nbx(side.ep, Param().get())), UCS_OK);
     }
     side.exchange();
@@ -181,10 +145,67 @@ TEST_P(GpuTransfer, PutsAndGets)
 {
     run([](Side &side) {
         for_each_mix([&](Kind origin, Kind target, size_t size) {
-            if (size < MiB) {
+            // Under emulation, only the long ones that have routes of their own.
+            if (size < MiB || rdma_devices() == nullptr ||
+                (origin == DEVICE && target != MANAGED)) {
                 put_and_get(side, origin, target, size);
             }
         });
+    });
+}
+
+TEST_P(GpuTransfer, AFenceAndASignalWaitForALongPut)
+{
+    run([](Side &side) {
+        setenv("CUDA_DOUBLE_DELAY_US", side.is_first ? "5000" : "0", 1);
+        const std::string expected = "new" + pattern(MiB + 5).substr(3);
+        Memory memory(DEVICE, pattern(expected.size(), !side.is_first));
+        Memory head(HOST, "new");
+        Memory word(HOST, std::string(8, '\0'));
+        Mapped data(side, memory);
+        Mapped flag(side, word);
+        const ucpx_signal_t signal{UCP_ATOMIC_OP_ADD, 1, flag.address, flag.rkey};
+
+        if (side.is_first) {
+            EXPECT_EQ(wait(ucpx_put_signal_nbx(side.ep, memory.data(), memory.size, data.address,
+                                               data.rkey, &signal, Param().get())),
+                      UCS_OK);
+            side.exchange();
+            void *first = data.put(side, memory);
+            require(ucp_worker_fence(side.peer.worker));
+            EXPECT_EQ(wait(data.put(side, head)), UCS_OK);
+            EXPECT_EQ(wait(first), UCS_OK);
+            EXPECT_EQ(wait(ucp_ep_flush_nbx(side.ep, Param().get())), UCS_OK);
+        } else {
+            progress_until([&] { return word.text() != std::string(8, '\0'); });
+            EXPECT_TRUE(memory.text() == pattern(memory.size));
+            side.exchange();
+        }
+        side.exchange();
+        EXPECT_TRUE(side.is_first || memory.text() == expected);
+    });
+}
+
+TEST_P(GpuTransfer, AnUnmappedRegionRefusesAccess)
+{
+    if (rdma_devices() != nullptr) {
+        GTEST_SKIP() << "an RDMA device answers a revoked key by failing the connection";
+    }
+    run([](Side &side) {
+        Memory memory(DEVICE, pattern(2 * MiB, side.is_first));
+        Mapped mapped(side, memory);
+
+        mapped.unmap();
+        log_of([&] {
+            side.exchange();
+            if (side.is_first) {
+                EXPECT_EQ(wait(mapped.get(side, memory)), UCS_ERR_REJECTED);
+                EXPECT_EQ(wait(mapped.put(side, memory)), UCS_OK);
+                EXPECT_EQ(wait(ucp_ep_flush_nbx(side.ep, Param().get())), UCS_ERR_REJECTED);
+            }
+            side.exchange();
+        });
+        EXPECT_TRUE(memory.text() == pattern(memory.size, side.is_first));
     });
 }
 
@@ -251,6 +272,31 @@ TEST_P(GpuTransfer, AForcedCloseEndsATransferOnlyOnceItsBufferIsFree)
             EXPECT_NE(wait(send), UCS_INPROGRESS);
         } else {
             side.take(memory);
+            progress_until([&] { return side.failure.calls > 0; });
+        }
+    });
+}
+
+TEST_P(GpuTransfer, AForcedCloseEndsPutsAndGetsOnlyOnceTheirBufferIsFree)
+{
+    run([](Side &side) {
+        setenv("CUDA_DOUBLE_DELAY_US", "20000", 1);
+        Memory memory(side.is_first ? DEVICE : HOST, 2 * MiB);
+        Mapped mapped(side, memory);
+
+        if (side.is_first) {
+            void *requests[] = {mapped.get(side, memory), mapped.put(side, memory)};
+
+            progress_for(std::chrono::milliseconds(10));
+            EXPECT_EQ(wait(side.peer.start_close(std::exchange(side.ep, nullptr),
+                                                 UCP_EP_CLOSE_FLAG_FORCE)),
+                      UCS_OK);
+            for (void *request : requests) {
+                ucs_status_t status = wait(request);
+
+                EXPECT_TRUE(status == UCS_OK || status == UCS_ERR_CANCELED) << status;
+            }
+        } else {
             progress_until([&] { return side.failure.calls > 0; });
         }
     });

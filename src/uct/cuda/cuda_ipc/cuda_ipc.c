@@ -7,10 +7,12 @@
 #include <uct/cuda/cuda_driver.h>
 
 #include <assert.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
@@ -39,49 +41,65 @@ uct_process_t uct_this_process(void)
     return (uct_process_t){ucs_boot_id(), (uint32_t)pids.st_ino, getpid()};
 }
 
-static bool are_same(const uct_process_t *a, const uct_process_t *b)
+bool uct_stamp_has_lapsed(const uct_process_t *self, const uct_process_t *owner, uct_stamp_t stamp)
 {
-    return memcmp(a, b, sizeof(*a)) == 0;
+    uint64_t word = 0;
+    struct iovec here = {&word, sizeof(word)};
+    struct iovec there = {(void *)(uintptr_t)stamp.address, sizeof(word)};
+
+    if (owner->host != self->host || owner->pid_namespace != self->pid_namespace) {
+        return false;
+    }
+    return process_vm_readv(owner->pid, &here, 1, &there, 1, 0) >= 0
+               ? word != stamp.value
+               : errno == ESRCH || errno == EFAULT;
 }
 
-static CUresult export_segment(CUdeviceptr pointer, uct_share_t *share)
+static CUresult export_segment(uct_share_t *share)
 {
     CUmemGenericAllocationHandle segment;
-    CUdeviceptr base = 0;
-    size_t size = 0;
-    CUresult result = cuda.cuMemGetAddressRange(&base, &size, pointer);
+    CUresult result = cuda.cuMemRetainAllocationHandle(&segment, (void *)(uintptr_t)share->base);
 
-    share->base = base;
-    share->size = size;
-    if (result == CUDA_SUCCESS && (result = cuda.cuMemRetainAllocationHandle(
-                                       &segment, (void *)(uintptr_t)base)) == CUDA_SUCCESS) {
+    if (result == CUDA_SUCCESS) {
         result = cuda.cuMemExportToShareableHandle(&share->fd, segment, BY_DESCRIPTOR, 0);
         cuda.cuMemRelease(segment);
     }
     return result;
 }
 
-static CUresult export(const uct_memory_t *memory, CUdeviceptr pointer, uct_share_t *share)
+static CUresult export_from_pool(CUmemoryPool pool, uct_share_t *share)
 {
-    CUresult result;
+    CUresult result = cuda.cuMemPoolExportToShareableHandle(&share->fd, pool, BY_DESCRIPTOR, 0);
 
-    if (memory->sharing == UCT_BY_HANDLE) {
-        return cuda.cuIpcGetMemHandle((CUipcMemHandle *)share->handle, memory->base);
-    }
-    if (memory->sharing == UCT_BY_SEGMENT) {
-        return export_segment(pointer, share);
-    }
-    result = cuda.cuMemPoolExportToShareableHandle(&share->fd, memory->pool, BY_DESCRIPTOR, 0);
     if (result == CUDA_SUCCESS &&
         (result = cuda.cuMemPoolExportPointer((CUmemPoolPtrExportData *)share->handle,
-                                              memory->base)) != CUDA_SUCCESS) {
+                                              share->base)) != CUDA_SUCCESS) {
         ucs_close(&share->fd);
     }
     return result;
 }
 
-static const char *obstacle(const uct_memory_t *memory, const uct_process_t *self,
-                            const uct_process_t *peer)
+/* A pointer's own attributes may give the reservation around what is exported. */
+static CUresult export(const uct_memory_t *memory, CUdeviceptr pointer, uct_share_t *share)
+{
+    CUdeviceptr base = 0;
+    size_t size = 0;
+    CUresult result = cuda.cuMemGetAddressRange(&base, &size, pointer);
+
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
+    share->base = base;
+    share->size = size;
+    if (memory->sharing == UCT_BY_HANDLE) {
+        return cuda.cuIpcGetMemHandle((CUipcMemHandle *)share->handle, base);
+    }
+    return memory->sharing == UCT_BY_POOL ? export_from_pool(memory->pool, share)
+                                          : export_segment(share);
+}
+
+const char *uct_gpu_obstacle(const uct_memory_t *memory, const uct_process_t *self,
+                             const uct_process_t *peer)
 {
     if (self->host == 0 || (peer != NULL && peer->host != self->host)) {
         return "the peer is on another host";
@@ -108,14 +126,12 @@ ucs_status_t uct_gpu_share(const uct_process_t *self, const uct_process_t *peer,
     CUresult result;
 
     *share = (uct_share_t){*self, memory.id, memory.base, memory.size, memory.sharing, .fd = -1};
-    if (status != UCS_OK || (peer != NULL && self->host != 0 && are_same(self, peer))) {
+    if (status != UCS_OK ||
+        (peer != NULL && self->host != 0 && uct_processes_are_same(self, peer))) {
         return status;
     }
-    if (obstacle(&memory, self, peer) != NULL) {
-        return ucs_fail(reason, UCS_ERR_UNSUPPORTED, "%s", obstacle(&memory, self, peer));
-    }
-    if (peer != NULL && !uct_sharing_pays(memory.sharing, *length)) {
-        return ucs_fail(reason, UCS_ERR_UNSUPPORTED, "mapping such memory pays only from 1 MiB");
+    if (uct_gpu_obstacle(&memory, self, peer) != NULL) {
+        return ucs_fail(reason, UCS_ERR_UNSUPPORTED, "%s", uct_gpu_obstacle(&memory, self, peer));
     }
     status = cuda_context_of(&memory, &context, reason);
     if (status != UCS_OK) {
@@ -244,8 +260,8 @@ static uct_mapping_t *mapping_at(ucs_list_t *link)
 /* An earlier allocation at the same addresses has been freed, and would be in the way. */
 static bool is_replaced(const uct_share_t *old, const uct_share_t *share)
 {
-    return are_same(&old->owner, &share->owner) && old->base < share->base + share->size &&
-           share->base < old->base + old->size;
+    return uct_processes_are_same(&old->owner, &share->owner) &&
+           old->base < share->base + share->size && share->base < old->base + old->size;
 }
 
 /* Keeps fewer than `limit` idle mappings. False if it has unmapped none. */
@@ -317,7 +333,7 @@ ucs_status_t uct_gpu_borrow(uct_gpu_t *gpu, const uct_share_t *share, uint64_t a
         return ucs_fail(reason, UCS_ERR_UNREACHABLE, "it is on another host");
     }
     /* A process cannot open its own handles, and has no need to. */
-    if (are_same(&share->owner, &gpu->gpus->process)) {
+    if (uct_processes_are_same(&share->owner, &gpu->gpus->process)) {
         *here = (void *)(uintptr_t)address;
         return uct_gpu_query(*here, length, &own, reason) == UCS_OK &&
                        own.type != UCS_MEMORY_TYPE_HOST && own.id == share->id
@@ -361,7 +377,8 @@ void uct_gpus_forget(uct_gpus_t *gpus, const uct_process_t *owner)
 {
     ucs_list_for_each (each, &gpus->all) {
         ucs_list_for_each (link, &ucs_container_of(each, uct_gpu_t, link)->mappings) {
-            if (mapping_at(link)->users == 0 && are_same(&mapping_at(link)->share.owner, owner)) {
+            if (mapping_at(link)->users == 0 &&
+                uct_processes_are_same(&mapping_at(link)->share.owner, owner)) {
                 unmap_from_outside(mapping_at(link));
             }
         }

@@ -1,0 +1,265 @@
+// Which route GPU memory takes, and the settings for that.
+#include "gpu.h"
+
+namespace {
+
+const Settings SHARING = {{"TLS", "sm,cuda"}};
+const Settings SHOWN = with(SHARING, {{"PROTO_INFO", "y"}});
+const Settings ONE_PORT = {{"TLS", "rc"}, {"NET_DEVICES", "rxe0"}};
+
+const std::string SHARED = "shared by cuda_ipc";
+const std::string DIRECT = "direct by GPUDirect RDMA";
+const std::string DEVICE_STAGED = "staged through device memory";
+const std::string HOST_STAGED = "staged through host memory";
+
+std::string route_of(Side &side, Kind from, Kind to, size_t size = 4 * MiB)
+{
+    return log_of([&] { side.cross(from, to, size); });
+}
+
+bool names(const std::string &log, const std::string &route)
+{
+    return contains(log, ": " + route);
+}
+
+double estimate_in(const std::string &log, const std::string &route)
+{
+    const std::string label = "bytes, " + route + ": ";
+
+    return std::stod(log.substr(log.find(label)).substr(label.size()));
+}
+
+} // namespace
+
+TEST(GpuRoute, ProtoInfoNamesEachAndWhyNoBetterOne)
+{
+    in_two_processes(SHOWN, [](Side &side) {
+        for (auto [from, to, text] :
+             {std::tuple{DEVICE, DEVICE, "shared by cuda_ipc"},
+              {MANAGED, DEVICE, "staged through host memory; managed memory has no IPC"},
+              {SEGMENTS, DEVICE, "shared by cuda_ipc"},
+              {PRIVATE_POOL, DEVICE, "staged through host memory; its pool"},
+              {POOL, DEVICE, "shared by cuda_ipc"},
+              {PRIVATE_SEGMENTS, DEVICE, "not created as shareable"},
+              {DEVICE, HOST, "needs GPU memory at both ends"}}) {
+            std::string log = route_of(side, from, to);
+
+            EXPECT_TRUE(side.is_first ? contains(log, text) : !contains(log, "cannot be mapped"))
+                << log;
+        }
+    });
+}
+
+TEST(GpuRoute, ASimplerOneYieldsOnlyToAnEstimateThatIsATenthLower)
+{
+    for (auto [size, lowest, highest] :
+         {std::tuple{256 * KiB, 0.0, 0.9}, {1280 * KiB, 0.9, 1.0}, {4 * MiB, 1.0, 10.0}}) {
+        in_two_processes(SHOWN, [length = size, low = lowest, high = highest](Side &side) {
+            std::string log = route_of(side, POOL, DEVICE, length);
+
+            if (side.is_first) {
+                double ratio = estimate_in(log, HOST_STAGED) / estimate_in(log, SHARED);
+
+                EXPECT_TRUE(low < ratio && ratio < high) << log;
+                EXPECT_PRED2(names, log, ratio < 0.9 ? HOST_STAGED : SHARED);
+            }
+        });
+    }
+}
+
+TEST(GpuRoute, DeviceFragmentsServeWhereTheirEstimateIsBest)
+{
+    for (auto [kind, fragments, route] : {std::tuple{MANAGED, "cuda:4m", DEVICE_STAGED},
+                                          {POOL, "cuda:4m", DEVICE_STAGED},
+                                          {POOL, "cuda:4k", SHARED},
+                                          {MANAGED, "cuda:4k", HOST_STAGED},
+                                          {DEVICE, "cuda:4m", SHARED}}) {
+        in_two_processes(
+            with(SHOWN, {{"RNDV_FRAG_MEM_TYPES", "host,cuda"}, {"RNDV_FRAG_SIZE", fragments}}),
+            [from = kind, expected = route](Side &side) {
+                std::string log = route_of(side, from, DEVICE);
+
+                EXPECT_EQ(names(log, expected), side.is_first) << log;
+            });
+    }
+}
+
+TEST(GpuRoute, PutsAndGetsChooseByTheSameEstimates)
+{
+    for (auto [kind, size, route] : {std::tuple{DEVICE, size_t{8}, SHARED},
+                                     {POOL, size_t{8}, std::string("piece by piece")},
+                                     {POOL, 4 * MiB, SHARED},
+                                     {HOST, 4 * MiB, HOST_STAGED}}) {
+        in_two_processes(SHOWN, [target = kind, length = size, expected = route](Side &side) {
+            Memory memory(side.is_first ? DEVICE : target, length);
+            Mapped mapped(side, memory);
+
+            if (side.is_first) {
+                EXPECT_PRED2(names, log_of([&] { require(wait(mapped.get(side, memory))); }),
+                             expected);
+            }
+            side.exchange();
+        });
+    }
+}
+
+TEST(GpuRoute, ALongPutOrGetWaitsForNoCopy)
+{
+    ONLY_ON_THE_DOUBLE("count its calls");
+    in_two_processes({{"TLS", "tcp"}}, [](Side &side) {
+        Memory memory(side.is_first ? DEVICE : HOST, 10 * MiB);
+        Mapped mapped(side, memory);
+
+        if (side.is_first) {
+            void *put = mapped.put(side, memory);
+
+            EXPECT_EQ(count_of("cuMemcpyAsync"), 8U);
+            EXPECT_EQ(wait(put), UCS_OK);
+            EXPECT_EQ(wait(mapped.get(side, memory)), UCS_OK);
+            EXPECT_EQ(count_of("cuMemcpyAsync"), 20U);
+            EXPECT_EQ(count_of("cuStreamSynchronize"), 0U);
+            EXPECT_EQ(count_of("cuMemHostRegister"), 8U);
+        }
+        side.exchange();
+    });
+}
+
+TEST(GpuRoute, AHandleThatCannotBeOpenedStepsDown)
+{
+    ONLY_ON_THE_DOUBLE("fail on demand");
+    in_two_processes(SHOWN, [](Side &side) {
+        setenv("CUDA_DOUBLE_FAIL", "cuIpcOpenMemHandle", 1);
+        EXPECT_CONTAINS(route_of(side, DEVICE, DEVICE),
+                        side.is_first ? "shared" : "cannot be mapped here");
+        EXPECT_EQ(contains(route_of(side, DEVICE, DEVICE), "could not map such memory"),
+                  side.is_first);
+    });
+}
+
+TEST(GpuRoute, APoolIsOpenedOnceUnlessTheCacheIsOff)
+{
+    ONLY_ON_THE_DOUBLE("count its calls");
+    for (bool is_cached : {true, false}) {
+        in_two_processes(
+            with(SHARING, {{"CUDA_IPC_CACHE", is_cached ? "y" : "n"}}), [&](Side &side) {
+                Memory pool(DEVICE, pattern(4 * MiB, side.is_first));
+
+                for (size_t at = 0; at < pool.size; at += MiB) {
+                    EXPECT_EQ(wait(side.is_first
+                                       ? ucp_tag_send_nbx(side.ep, pool.data() + at, MiB, 1,
+                                                          Param().get())
+                                       : ucp_tag_recv_nbx(side.peer.worker, pool.data() + at, MiB,
+                                                          1, FULL_MASK, Param().get())),
+                              UCS_OK);
+                }
+                EXPECT_TRUE(pool.text() == pattern(pool.size, 1));
+                EXPECT_EQ(count_of("cuIpcOpenMemHandle"), side.is_first ? 0U : is_cached ? 1U : 4U);
+                side.exchange();
+                wait(side.peer.start_close(std::exchange(side.ep, nullptr),
+                                           UCP_EP_CLOSE_FLAG_FORCE));
+                EXPECT_EQ(count_of("open_ipc_mappings"), 0U);
+            });
+    }
+}
+
+TEST(GpuRoute, FragmentsHaveTheirSize)
+{
+    ONLY_ON_THE_DOUBLE("count its calls");
+    in_two_processes({{"TLS", "tcp"}, {"RNDV_FRAG_SIZE", "host:64K, cuda:4M"}}, [](Side &side) {
+        side.cross(DEVICE, DEVICE, 2 * MiB);
+        EXPECT_EQ(count_of("cuMemcpyAsync"), 32U);
+        EXPECT_LE(count_of("cuMemHostRegister"), 8U);
+    });
+    in_two_processes(with(SHARING, {{"FRAG_MEM_TYPE", "cuda"}, {"RNDV_FRAG_SIZE", "cuda:512K"}}),
+                     [](Side &side) {
+                         side.cross(MANAGED, DEVICE, 2 * MiB);
+                         EXPECT_EQ(count_of("cuMemcpyAsync"), 4U);
+                         EXPECT_EQ(count_of("cuMemHostRegister"), 0U);
+                     });
+}
+
+TEST(GpuRoute, PiecesOverTcpHaveTheSegmentSize)
+{
+    ONLY_ON_THE_DOUBLE("count its calls");
+    in_two_processes({{"TLS", "tcp"}, {"TCP_TX_SEG_SIZE", "16k"}, {"RNDV_THRESH", "inf"}},
+                     [](Side &side) {
+                         side.cross(DEVICE, HOST, 256 * KiB);
+                         EXPECT_EQ(count_of("cuMemcpyAsync"), side.is_first ? 16U : 0U);
+                     });
+}
+
+TEST(GpuDirect, AnAllocationIsRegisteredWholeAndOnceUnlessToldOtherwise)
+{
+    ONLY_IN_GUEST();
+    for (auto [name, value, count, length] :
+         {std::tuple{"TLS", "rc", 1U, "length=4194305"},
+          {"MEMTYPE_REG_WHOLE_ALLOC_TYPES", "host", 2U, "length=262144"},
+          {"CUDA_COPY_MAX_REG_RATIO", "0.00001", 2U, "length=262144"},
+          {"IB_GPU_DIRECT_RDMA", "n", 0U, "reg_dmabuf_mr"}}) {
+        with_gpu([settings = with({{name, value}}, ONE_PORT), times = count, text = length] {
+            Loop loop(settings);
+            Memory pool(DEVICE, pattern(4 * MiB));
+            std::string got(256 * KiB, '\0');
+
+            EXPECT_EQ(
+                occurrences(verbs_of([&] {
+                                for (size_t at : {size_t{0}, MiB, MiB}) {
+                                    void *send = ucp_tag_send_nbx(loop.ep, pool.data() + at,
+                                                                  got.size(), 1, Param().get());
+
+                                    EXPECT_TRUE(receive(loop.worker, got.size(), 1) ==
+                                                pattern(pool.size).substr(at, got.size()));
+                                    EXPECT_EQ(wait(send), UCS_OK);
+                                }
+                            }),
+                            times > 0 ? std::string("reg_dmabuf_mr device=rxe0 ") + text : text),
+                times);
+        });
+    }
+}
+
+TEST(GpuDirect, WithoutDmaBufOrAPeerModuleMemoryIsStaged)
+{
+    ONLY_IN_GUEST();
+    with_gpu([] {
+        setenv("CUDA_DOUBLE_DMABUF", "n", 1);
+        Loop loop(with(ONE_PORT, {{"IB_GPU_DIRECT_RDMA", "y"}}));
+
+        EXPECT_CONTAINS(log_of([&] { EXPECT_TRUE(loop.moves(DEVICE, DEVICE, MiB)); }),
+                        "neither dma-buf nor a peer memory module");
+    });
+}
+
+TEST(GpuDirect, WithoutDmaBufAPeerModuleTakesTheMemory)
+{
+    ONLY_IN_GUEST();
+    with_gpu([] {
+        setenv("CUDA_DOUBLE_DMABUF", "n", 1);
+        setenv("VERBS_DOUBLE_PEER_MEMORY", "y", 1);
+        Loop loop(ONE_PORT);
+        std::string verbs = verbs_of([&] { EXPECT_TRUE(loop.moves(DEVICE, DEVICE, MiB)); });
+
+        EXPECT_EQ(occurrences(verbs, "reg_peer_mr"), 2U) << verbs;
+        EXPECT_EQ(count_of("cuMemcpyAsync"), 0U);
+    });
+}
+
+// The receiver stages, so the message goes in several fragments.
+TEST(GpuDirect, MemoryThatCanBeRemappedIsRegisteredOnceForEachMessageThatRepaysIt)
+{
+    ONLY_IN_GUEST();
+    with_gpu([] {
+        Loop loop(with(ONE_PORT, {{"PROTO_INFO", "y"}, {"RNDV_FRAG_SIZE", "2m"}}));
+
+        for (auto [size, route, count] :
+             {std::tuple{256 * KiB, HOST_STAGED, 0U}, {3 * MiB, DIRECT, 1U}}) {
+            std::string verbs;
+            std::string log = log_of([&, length = size] {
+                verbs = verbs_of([&] { EXPECT_TRUE(loop.moves(SEGMENTS, MANAGED, length)); });
+            });
+
+            EXPECT_PRED2(names, log, route);
+            EXPECT_EQ(occurrences(verbs, "reg_dmabuf_mr"), count) << verbs;
+        }
+    });
+}
