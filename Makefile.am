@@ -1,4 +1,4 @@
-AM_CPPFLAGS = -I$(srcdir)/src -D_GNU_SOURCE -DUCS_SYSTEM_CONFIG_DIR='"$(sysconfdir)/ucx"'
+AM_CPPFLAGS = -I$(srcdir)/src $(CUDA_CPPFLAGS) -D_GNU_SOURCE -DUCS_SYSTEM_CONFIG_DIR='"$(sysconfdir)/ucx"'
 # Paired loads of list links would stall on the single stores that wrote them.
 AM_CFLAGS = -std=gnu11 -pthread -fno-semantic-interposition -fno-tree-slp-vectorize $(WARNINGS)
 ACLOCAL_AMFLAGS = -I build-aux
@@ -23,7 +23,8 @@ ucs_sources = \
 	src/ucs/sys/sys.h src/ucs/type/status.c src/ucs/sys/library.c src/ucs/sys/library.h \
 	src/ucs/sys/numa.c src/ucs/sys/numa.h src/ucs/sys/topology.c src/ucs/sys/topology.h \
 	src/ucs/memory/page_watch.c src/ucs/memory/page_watch.h src/ucs/memory/rcache.c \
-	src/ucs/memory/rcache.h
+	src/ucs/memory/rcache.h src/ucs/debug/file.c src/ucs/debug/file.h src/ucs/debug/json.c \
+	src/ucs/debug/json.h src/ucs/sys/thread.h src/ucs/sys/unix_socket.c src/ucs/sys/unix_socket.h
 
 uct_sources = \
 	src/uct/acceptor.c src/uct/acceptor.h src/uct/self/self.c src/uct/sm/sm.h \
@@ -36,7 +37,6 @@ uct_sources = \
 	src/uct/ib/ud/ud_window.h src/uct/gpu.h src/uct/gpu_settings.c
 
 if HAVE_CUDA
-AM_CPPFLAGS += $(CUDA_CPPFLAGS)
 uct_sources += \
 	src/uct/cuda/cuda_driver.c src/uct/cuda/cuda_driver.h src/uct/cuda/cuda_memory.c \
 	src/uct/cuda/cuda_copy/cuda_copy.c src/uct/cuda/cuda_ipc/cuda_ipc.c
@@ -83,16 +83,24 @@ ucp_sources = \
 	src/ucp/proto/pipeline_route.c src/ucp/proto/pipeline_route.h \
 	src/ucp/proto/pipeline_send.c
 
+diag_sources = \
+	src/ucp/diag/askers.c src/ucp/diag/clock.c src/ucp/diag/dump.c src/ucp/diag/dump.h \
+	src/ucp/diag/dump_file.c src/ucp/diag/metrics.c src/ucp/diag/metrics.h \
+	src/ucp/diag/monitor.c src/ucp/diag/nvtx.c src/ucp/diag/nvtx.h src/ucp/diag/pending.c \
+	src/ucp/diag/pending.h src/ucp/diag/recorder.c src/ucp/diag/recorder.h \
+	src/ucp/diag/state.h src/ucp/diag/watchdog.c src/ucp/diag/watchdog.h
+
 # All three layers with every symbol visible, for ucx_info and for the tests of internals.
 noinst_LTLIBRARIES = libtagwire.la
-libtagwire_la_SOURCES = $(public_headers) $(ucs_sources) $(uct_sources) $(ucp_sources)
+libtagwire_la_SOURCES = $(public_headers) $(ucs_sources) $(uct_sources) $(ucp_sources) $(diag_sources)
 
 lib_LTLIBRARIES = libucp.la libucs.la libuct.la libucm.la
 libucp_la_SOURCES =
 libucp_la_LIBADD = libtagwire.la
 libucp_la_LDFLAGS = -Wl,--version-script=$(srcdir)/src/ucp/libucp.map -Wl,-Bsymbolic-functions
 EXTRA_libucp_la_DEPENDENCIES = src/ucp/libucp.map
-libucs_la_SOURCES = src/companions/libucs.c src/ucs/debug/log.c src/ucs/sys/sys.c src/ucs/type/status.c
+libucs_la_SOURCES = src/companions/libucs.c src/ucs/debug/file.c src/ucs/debug/log.c \
+	 src/ucs/sys/sys.c src/ucs/type/status.c
 libucs_la_LDFLAGS = -Wl,--version-script=$(srcdir)/src/companions/libucs.map
 libuct_la_SOURCES = src/companions/libuct.c
 libucm_la_SOURCES = src/companions/libucm.c

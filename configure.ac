@@ -35,12 +35,15 @@ OPTIONAL_PART([numa], [placing queues near their device], [numaif.h])
 AC_ARG_WITH([cuda], [AS_HELP_STRING([--with-cuda=DIR], [the CUDA toolkit, for DIR/include/cuda.h
             (default: CUDA_HOME, or /usr/local/cuda)])], [], [with_cuda=check])
 AS_CASE([$with_cuda], [yes|check], [cuda_home=${CUDA_HOME:-/usr/local/cuda}], [cuda_home=$with_cuda])
-AC_SUBST([CUDA_CPPFLAGS], ["-isystem $cuda_home/include"])
+dnl NVIDIA's Python packages keep NVTX's header in a folder beside cuda.h's.
+AC_SUBST([CUDA_CPPFLAGS], ["-isystem $cuda_home/include -isystem $cuda_home/../nvtx/include"])
 have_cuda=no
 saved_cppflags=$CPPFLAGS
 CPPFLAGS="$CPPFLAGS $CUDA_CPPFLAGS"
 dnl The newest call in use came with CUDA 12.
 AS_IF([test "$with_cuda" != no], [AC_CHECK_DECL([cuCtxGetId], [have_cuda=yes], [], [#include <cuda.h>])])
+have_nvtx=no
+AS_IF([test "$with_cuda" != no], [AC_CHECK_HEADERS([nvtx3/nvToolsExt.h], [have_nvtx=yes])])
 CPPFLAGS=$saved_cppflags
 AS_CASE([$have_cuda$with_cuda], [yes*|nono|nocheck], [], [AC_MSG_ERROR([--with-cuda needs cuda.h of CUDA 12 or later])])
 AM_CONDITIONAL([HAVE_CUDA], [test "$have_cuda" = yes])
@@ -58,5 +61,6 @@ AC_MSG_NOTICE([Tagwire $PACKAGE_VERSION
   transports: self sm tcp
   rc, dc, ud: $have_verbs (they need the headers of rdma-core 35 or later)
   CUDA:       $have_cuda (it needs cuda.h of CUDA 12 or later)
+  NVTX:       $have_nvtx (it needs nvtx3/nvToolsExt.h of the CUDA toolkit)
   libnuma:    $have_numa
   tests:      $have_gtest (they need GoogleTest)])

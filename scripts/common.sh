@@ -39,16 +39,17 @@ quietly() {
     }
 }
 
-# Sets CUDA_HOME to the toolkit or, where none is installed, to NVIDIA's package with its header.
+# Sets CUDA_HOME to the toolkit or, where none is installed, to NVIDIA's packages with its headers.
 need_cuda_header() {
     local packages=$root/build/cuda
 
     export CUDA_HOME=${CUDA_HOME:-/usr/local/cuda}
     [[ ! -f $CUDA_HOME/include/cuda.h ]] || return 0
     CUDA_HOME=$packages/nvidia/cuda_runtime
-    [[ ! -f $CUDA_HOME/include/cuda.h ]] || return 0
+    [[ ! -d $packages/nvidia/nvtx ]] || return 0
     need_python
-    quietly "$root/build/python/bin/pip" install --no-deps --target "$packages" nvidia-cuda-runtime-cu12
+    quietly "$root/build/python/bin/pip" install --no-deps --upgrade --target "$packages" \
+        nvidia-cuda-runtime-cu12 nvidia-nvtx-cu12
 }
 
 # on_cuda_double BUILD_DIRECTORY COMMAND...: with the stand-in as libcuda.so.1.

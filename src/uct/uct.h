@@ -116,6 +116,7 @@ struct uct_iface {
     bool active; /* while false, `progress` has nothing to do and need not be called */
     size_t address_length;
     uint8_t address[UCT_MAX_ADDRESS];
+    uint64_t resends; /* of packets, where the transport does that itself */
 };
 
 struct uct_conn {

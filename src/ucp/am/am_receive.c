@@ -123,6 +123,8 @@ void ucp_am_on_message(ucp_ep_h ep, const uct_message_t *message)
         ucp_reject_message(ep, "a malformed active message");
         return;
     }
+    ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_AM, UCP_TRAFFIC_INLINE, key.word,
+                       message->length);
     length = message->length - key.am.header_length;
     if (!find_handler(worker, key).keeps_data &&
         ((uintptr_t)data & (worker->am_alignment - 1)) == 0) {
@@ -186,6 +188,7 @@ static ucs_status_ptr_t receive_data(ucp_stored_t *stored, void *buffer, size_t 
     if (stored->is_announced) {
         param.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL; /* MPICH relies on its callback */
     }
+    ucp_record_start_if_detailed(receive, 0);
     ucp_stored_receive(stored, receive);
     stored->is_spent = true;
     dispose(stored, UCS_OK);

@@ -59,8 +59,7 @@ static ucs_status_ptr_t post(ucp_ep_h ep, ucp_key_t key, const void *header, con
                              size_t count, const ucp_request_param_t *param)
 {
     ucp_request_t *request;
-    ucs_status_ptr_t refusal = ucp_send_start(ep, UCP_FEATURE_AM, "an active message", buffer,
-                                              count, param, UCP_TO_PACK, &request);
+    ucs_status_ptr_t refusal = ucp_send_start(ep, UCP_OP_AM_SEND, buffer, count, param, &request);
 
     if (request == NULL) {
         return refusal;

@@ -11,9 +11,19 @@ const char *ucpx_get_version_string(void);
 
 /*
  * Hands the process's log lines to `handler` in place of stderr; UCX_LOG_FILE still wins. It runs
- * inside library calls, on any thread, and must not call the library. NULL restores stderr.
+ * inside library calls, on any thread, and must not call the library. NULL restores stderr. The
+ * watchdog does not use it, as a stuck program might never pass its report on.
  */
 void ucpx_set_log_handler(void (*handler)(ucs_log_level_t level, const char *text));
+
+/*
+ * Saves the worker's state and last events for ucx_doctor, replacing the file at once. %h in `path`
+ * is the host and %p the process id; NULL means UCX_DUMP_FILE.
+ */
+ucs_status_t ucpx_worker_dump(ucp_worker_h worker, const char *path);
+
+/* Prints the worker's counters and gauges as JSON: the `metrics` of a dump. */
+void ucpx_worker_print_stats(ucp_worker_h worker, FILE *stream);
 
 /* An update of a 64-bit word at the target. */
 typedef struct ucpx_signal {

@@ -2,6 +2,7 @@
 #include <ucp/core/context.h>
 
 #include <stdlib.h>
+#include <ucp/diag/state.h>
 #include <ucp/proto/credit.h>
 #include <ucp/proto/select.h>
 #include <ucp/wireup/wireup.h>
@@ -11,8 +12,9 @@
 static ucs_status_t add_every_setting(ucs_config_t *config)
 {
     const ucs_setting_t *const *groups[] = {
-        ucs_process_settings, uct_settings,        ucp_select_settings, ucp_credit_settings,
-        ucp_close_settings,   ucs_rcache_settings, uct_gpu_settings};
+        ucs_process_settings,  uct_settings,        ucp_select_settings,  ucp_credit_settings,
+        ucp_close_settings,    ucs_rcache_settings, uct_gpu_settings,     ucp_recorder_settings,
+        ucp_watchdog_settings, ucp_dump_settings,   ucp_monitor_settings, ucp_nvtx_settings};
     ucs_status_t status = UCS_OK;
 
     for (size_t i = 0; status == UCS_OK && i < UCS_ARRAY_LENGTH(groups); i++) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <ucp/api/ucpx.h>
 #include <ucp/core/request.h>
+#include <ucp/diag/nvtx.h>
 #include <ucs/sys/sys.h>
 
 #define UNSUPPORTED_FEATURES (UCP_FEATURE_EXPORTED_MEMH | UCP_FEATURE_DEVICE)
@@ -122,6 +123,7 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
                               ucp_context_h *context_p)
 {
     ucs_status_t status = check_params(params);
+    uint64_t range = 0;
     ucp_context_h context;
 
     if (status != UCS_OK) {
@@ -141,12 +143,15 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
     ucp_regions_init(&context->regions);
     status = adopt_config(context, config);
     if (status == UCS_OK) {
+        context->nvtx_groups = ucp_nvtx_groups(&context->config);
+        range = ucp_nvtx_start(context, UCP_NVTX_INIT, "ucp_init");
         status = load_named_driver(&context->config);
     }
     if (status == UCS_OK) {
         context->gpu = uct_gpu_options_read(&context->config);
         status = open_domains(context);
     }
+    ucp_nvtx_end(range);
     if (status != UCS_OK) {
         ucp_cleanup(context);
         return status;

@@ -14,6 +14,7 @@ struct ucp_context {
     ucs_config_t config;
     uint64_t features;
     uct_gpu_options_t gpu;
+    unsigned nvtx_groups;
     uint64_t id;
     size_t request_size;
     ucp_request_init_callback_t request_init;

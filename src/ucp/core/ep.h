@@ -51,6 +51,9 @@ struct ucp_ep {
     size_t inline_below[UCP_SERVICES]; /* 0 unless open, and for a feature that was not asked for */
     int64_t credit[UCP_SERVICES];      /* eager bytes that may still be sent */
     int64_t unspent[UCP_SERVICES];     /* of the peer's credit, before it is owed more */
+    ucp_lane_t *lane;
+    uint64_t connection; /* names it in dumps, and is the same at both ends */
+    uint64_t messages[UCP_DIRECTIONS];
     ucs_list_t queues[UCP_QUEUES];
     bool has_heard;
     uint8_t turn;                  /* the queues of data take turns at going first */
@@ -93,12 +96,18 @@ struct ucp_ep {
         uct_process_t lender; /* whose memory may be mapped here */
     } gpu;
 
+    struct { /* for the watchdog */
+        uint64_t completions;
+        uint64_t sum;
+        double time;
+    } headway;
+
     ucp_ep_state_t state;
     unsigned flags;
     unsigned references;
     ucs_status_t status; /* what operations fail with, once it is ending */
     uct_conn_t *conn;
-    ucp_lane_t *lane;
+    const ucp_lane_t *failed_lane; /* the first that seemed to reach the peer, and did not */
     ucp_ep_h front; /* at the far end of a loopback connection, the caller's endpoint */
     struct ucp_dial *dial;
     struct ucp_standby *standby;
@@ -171,6 +180,7 @@ static inline void ucp_ep_adopt(ucp_ep_h ep, ucs_list_t *list, ucp_request_t *re
     request->offset = 0;
     request->total = request->buffer.length;
     request->trailer = 0;
+    request->copy.started = 0;
     ucs_list_append(list, &request->ep_link);
 }
 

@@ -5,6 +5,8 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/eventfd.h>
+#include <ucp/diag/nvtx.h>
+#include <ucp/diag/pending.h>
 #include <ucp/wireup/wireup.h>
 #include <ucs/sys/sys.h>
 
@@ -25,10 +27,13 @@ static UCS_NOINLINE unsigned look_at_events(ucp_worker_h worker)
     if (worker->idle_calls >= CALLS_PER_LOOK) {
         sched_yield();
     }
+    if (tick != worker->tick) {
+        worker->tick = tick;
+        worker->diag.progressed_at = ucp_clock_advance(worker);
+    }
     worker->calls = 0;
-    worker->tick = tick;
     /* Another thread may be asleep on the arm that this call undoes. */
-    if (worker->is_armed && worker->lock.enabled) {
+    if (worker->is_armed && worker->thread_mode == UCS_THREAD_MODE_MULTI) {
         eventfd_write(worker->signal.fd, 1);
     }
     worker->is_armed = false;
@@ -146,6 +151,7 @@ static bool arm_transports(ucp_worker_h worker)
     bool is_idle =
         !has_due_work(worker) && (worker->gpus.copy_count == 0 || uct_gpus_arm(&worker->gpus));
 
+    ucp_clock_advance(worker); /* what has been posted is older than the sleep */
     for (unsigned i = 0; is_idle && i < worker->lane_count; i++) {
         is_idle = worker->lanes[i].iface->transport->arm(worker->lanes[i].iface);
     }
@@ -185,11 +191,15 @@ ucs_status_t ucp_worker_wait(ucp_worker_h worker)
 {
     struct pollfd events = {worker->events.fd, POLLIN, 0};
     ucs_status_t status = ucp_worker_arm(worker);
+    uint64_t range;
 
     if (status != UCS_OK) {
         return status == UCS_ERR_BUSY ? UCS_OK : status;
     }
-    return poll(&events, 1, -1) >= 0 || errno == EINTR ? UCS_OK : UCS_ERR_IO_ERROR;
+    range = ucp_nvtx_start(worker->context, UCP_NVTX_WAIT, __func__);
+    status = poll(&events, 1, -1) >= 0 || errno == EINTR ? UCS_OK : UCS_ERR_IO_ERROR;
+    ucp_nvtx_end(range);
+    return status;
 }
 
 ucs_status_t ucp_worker_signal(ucp_worker_h worker)

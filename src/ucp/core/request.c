@@ -1,6 +1,8 @@
 #include <ucp/core/request.h>
 
 #include <stdlib.h>
+#include <ucp/diag/pending.h>
+#include <ucp/diag/recorder.h>
 #include <ucp/proto/rendezvous.h>
 #include <ucp/tag/tag.h>
 
@@ -77,10 +79,14 @@ void ucp_request_detach(ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;
 
+    if (request->flags & UCP_REQUEST_RECORDED) {
+        ucp_record_end(request);
+    }
     ucp_buffer_close(&request->buffer);
     if (ep == NULL) {
         return;
     }
+    ep->headway.completions++;
     ucs_list_remove(&request->entry.link);
     ucs_list_remove(&request->ep_link);
     ucp_request_expect_no_answer(request);
@@ -225,24 +231,6 @@ void ucp_request_cancel(ucp_worker_h worker, void *request)
     ucp_worker_leave(worker);
 }
 
-static void describe(const ucp_request_t *request, char *text, size_t room)
-{
-    static const char *const kinds[] = {"send", "tag receive", "stream receive",
-                                        "active message receive"};
-    const char *state = "waiting for the peer";
-
-    if (request->flags & UCP_REQUEST_FINISHED) {
-        state = ucs_status_string(request->result);
-    } else if (request->flags & UCP_REQUEST_SENDING) {
-        state = "waiting for the transport";
-    } else if (request->flags & UCP_REQUEST_UNMATCHED) {
-        state = "not matched yet";
-    }
-    snprintf(text, room, "%s of %zu bytes%s%s: %s", kinds[request->kind], request->buffer.length,
-             request->ep != NULL ? ", peer " : "", request->ep != NULL ? request->ep->peer : "",
-             state);
-}
-
 ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)
 {
     ucp_request_t *own = ucp_request_of(request);
@@ -252,7 +240,7 @@ ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)
             return ucs_refuse(UCS_ERR_INVALID_PARAM, "ucp_request_query needs the string's size");
         }
         ucp_worker_enter(own->worker);
-        describe(own, attr->debug_string, attr->debug_string_size);
+        ucp_operation_describe(own, attr->debug_string, attr->debug_string_size);
         ucp_worker_leave(own->worker);
     }
     if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_STATUS) {

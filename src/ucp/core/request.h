@@ -34,6 +34,7 @@ enum {
     UCP_REQUEST_FLUSHES = 1 << 12,         /* its answer confirms earlier writes */
     UCP_REQUEST_LENDS = 1 << 13,           /* the peer has a pass for its buffer */
     UCP_REQUEST_TAKES_FRAGMENTS = 1 << 14, /* the peer may answer with FRAGMENT */
+    UCP_REQUEST_RECORDED = 1 << 15,        /* the recorder has its start */
 };
 
 /* Either end of a GPU pipeline. */
@@ -51,7 +52,9 @@ typedef struct ucp_request {
     _Atomic ucs_status_t status; /* what the caller sees */
     ucs_status_t result;
     ucp_request_kind_t kind;
+    ucp_operation_t operation;
     uint16_t flags;
+    double since;
     union {
         ucp_send_nbx_callback_t send;
         ucp_tag_recv_nbx_callback_t tag;
@@ -109,6 +112,10 @@ typedef struct ucp_request {
     uct_loan_t *loan;
     uct_copy_t copy;
     ucp_pipeline_t pipeline;
+    struct { /* with UCP_REQUEST_RECORDED */
+        uint32_t number;
+        uint64_t range;
+    } trace;
 } ucp_request_t;
 
 UCS_INLINE ucp_request_t *ucp_request_of(void *handle)
@@ -168,6 +175,8 @@ UCS_INLINE ucp_request_t *ucp_request_start(ucp_worker_h worker, const ucp_reque
     atomic_init(&request->status, UCS_INPROGRESS);
     request->result = UCS_OK;
     request->kind = kind;
+    request->operation = (ucp_operation_t)kind;
+    request->since = worker->diag.now;
     request->flags = UCP_REQUEST_POSTING;
     request->callback.send = (mask & UCP_OP_ATTR_FIELD_CALLBACK) ? param->cb.send : NULL;
     request->user_data = (mask & UCP_OP_ATTR_FIELD_USER_DATA) ? param->user_data : NULL;
@@ -212,10 +221,11 @@ void ucp_request_detach(ucp_request_t *request);
 /* A tagged receive must have left the posted queues. */
 UCS_INLINE void ucp_request_complete(ucp_request_t *request, ucs_status_t status)
 {
-    if (request->ep != NULL || !ucp_buffer_is_contiguous(&request->buffer)) {
+    request->result = status;
+    if (request->ep != NULL || !ucp_buffer_is_contiguous(&request->buffer) ||
+        (request->flags & UCP_REQUEST_RECORDED)) {
         ucp_request_detach(request);
     }
-    request->result = status;
     request->flags = (request->flags & ~UCP_REQUEST_UNMATCHED) | UCP_REQUEST_FINISHED;
     if (!(request->flags & UCP_REQUEST_POSTING)) {
         ucp_request_notify(request);

@@ -3,6 +3,10 @@
 
 #include <poll.h>
 #include <stdlib.h>
+#include <ucp/diag/dump.h>
+#include <ucp/diag/nvtx.h>
+#include <ucp/diag/recorder.h>
+#include <ucp/diag/watchdog.h>
 #include <ucp/proto/credit.h>
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
@@ -145,11 +149,24 @@ static ucs_status_t set_up(ucp_worker_h worker, const ucp_worker_params_t *param
         }
     }
     status = ucp_worker_wakeup_init(worker, params);
-    return status == UCS_OK ? open_lanes(worker) : status;
+    if (status == UCS_OK) {
+        status = ucp_recorder_init(worker);
+    }
+    if (status == UCS_OK) {
+        status = open_lanes(worker);
+    }
+    if (status != UCS_OK) {
+        return status;
+    }
+    ucp_askers_listen(worker);
+    return ucp_monitor_add(worker);
 }
 
 static void release(ucp_worker_h worker)
 {
+    ucp_monitor_remove(worker);
+    uct_acceptor_close(&worker->diag.askers);
+    ucp_recorder_cleanup(worker);
     for (unsigned i = 0; i < worker->lane_count; i++) {
         worker->lanes[i].iface->transport->close(worker->lanes[i].iface);
     }
@@ -170,6 +187,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
 {
     ucp_worker_h worker = calloc(1, sizeof(*worker));
     ucs_status_t status;
+    uint64_t range;
 
     if (worker == NULL) {
         return ucs_refuse_memory("create a worker");
@@ -196,7 +214,10 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
                  UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_NAME, name, ucp_process_name().text),
                  worker);
     uct_gpus_init(&worker->gpus, &context->config, &worker->events);
+    uct_acceptor_init(&worker->diag.askers, &worker->events, -1, NULL);
+    range = ucp_nvtx_start(context, UCP_NVTX_INIT, __func__);
     status = set_up(worker, params);
+    ucp_nvtx_end(range);
     if (status != UCS_OK) {
         release(worker);
         return status;
@@ -210,6 +231,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
 {
     struct pollfd events = {worker->events.fd, POLLIN, 0};
 
+    ucp_monitor_remove(worker);
     worker->is_closing = true;
     worker->is_armed = false;
     worker->am_handler_count = 0;
@@ -222,7 +244,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
             poll(&events, 1, DRAIN_POLL_MILLISECONDS);
         }
     }
-    ucp_stored_free_all(&worker->tags.arrivals);
+    ucp_tag_drop_unmatched(worker);
     ucp_stored_free_all(&worker->lent);
     ucs_debug("destroyed worker %s", worker->name);
     release(worker);

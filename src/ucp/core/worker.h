@@ -6,6 +6,7 @@
 #define UCP_CORE_WORKER_H
 
 #include <ucp/core/context.h>
+#include <ucp/diag/state.h>
 #include <ucp/proto/select.h>
 #include <ucs/datastruct/hash.h>
 #include <ucs/datastruct/id_table.h>
@@ -17,7 +18,8 @@ enum { UCP_MAX_AM_HEADER = 16 * 1024 };
 /* One transport of a worker. */
 typedef struct {
     uct_iface_t *iface;
-    bool carries_data;      /* false if UCX_TLS leaves it out, and only listeners use it */
+    bool carries_data; /* false if UCX_TLS leaves it out, and only listeners use it */
+    ucp_counters_t counters;
     ucp_path_t paths[2];    /* without and with the one-sided copy */
     ucp_path_t device_path; /* for GPU memory */
     bool is_shown[2];       /* by UCX_PROTO_INFO */
@@ -45,6 +47,7 @@ struct ucp_worker {
     ucs_list_t due_callbacks; /* requests that finished inside their own call */
     ucp_tag_queues_t tags;
     ucs_lock_t lock;
+    ucp_diag_t diag;
     uct_gpus_t gpus;
 
     struct ucp_am_handler *am_handlers;

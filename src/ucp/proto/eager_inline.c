@@ -14,14 +14,20 @@ static double estimate(const ucp_path_t *path, size_t length)
 static ucs_status_t send_whole(ucp_request_t *request)
 {
     uct_conn_t *conn = request->ep->open;
+    ucs_status_t status;
 
     /* An answer needs an id; and a body that may be packed short, its length. */
     if (request->send.is_synchronous || !ucp_buffer_packs_fully(&request->buffer)) {
         return ucp_send_envelope(request, UCP_MSG_EAGER);
     }
-    return ucp_step_result(
+    status =
         conn->transport->send_packed(conn, UCP_HEADER(request->send.service, request->entry.key),
-                                     ucp_send_pack, request, request->total));
+                                     ucp_send_pack, request, request->total);
+    if (status != UCS_ERR_NO_RESOURCE) {
+        ucp_record_message(request->ep, UCP_EVENT_SEND, request->send.service, UCP_TRAFFIC_INLINE,
+                           request->entry.key, request->total);
+    }
+    return ucp_step_result(status);
 }
 
 const ucp_protocol_t ucp_eager_inline = {"inline eager", estimate, .send = send_whole};

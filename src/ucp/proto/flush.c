@@ -62,6 +62,13 @@ static void post_marker(ucp_ep_h ep, ucp_request_t *request,
     ucp_send_push(ep);
 }
 
+static void post_flush(ucp_ep_h ep, ucp_request_t *request)
+{
+    request->operation = UCP_OP_FLUSH;
+    ucp_record_start(request, 0);
+    post_marker(ep, request, step_flush);
+}
+
 static void on_flushed_for_close(void *marker, ucs_status_t status, void *ep)
 {
     (void)marker;
@@ -98,7 +105,7 @@ static ucs_status_ptr_t flush_ep(ucp_ep_h ep, const ucp_request_param_t *param)
     if (request == NULL) {
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
-    post_marker(ep, request, step_flush);
+    post_flush(ep, request);
     return ucp_request_return(request, param);
 }
 
@@ -147,7 +154,7 @@ static ucs_status_ptr_t flush_worker(ucp_worker_h worker, const ucp_request_para
             break;
         }
         whole->flush_parts++;
-        post_marker(ep, part, step_flush);
+        post_flush(ep, part);
     }
     on_part_flushed(NULL, UCS_OK, whole);
     return ucp_request_return(whole, param);

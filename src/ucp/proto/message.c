@@ -37,7 +37,8 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
     if (is_announcement && ucp_buffer_is_contiguous(&request->buffer) &&
         request->ep->open->no_copy_reason == NULL) {
         envelope.address = (uintptr_t)request->buffer.data;
-        envelope.has_pass = ucp_table_find(&ucp_ep_path(request->ep, true)->fetches,
+        envelope.has_pass = request->ep->open->transport->lend != NULL &&
+                            ucp_table_find(&ucp_ep_path(request->ep, true)->fetches,
                                            envelope.length) == &ucp_rendezvous_get &&
                             envelope.length > 0 &&
                             ucp_rendezvous_lend(request, envelope.length, false);
@@ -47,6 +48,7 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
     if (status == UCS_ERR_NO_RESOURCE) {
         ucp_request_expect_no_answer(request); /* the next try may choose another protocol */
     } else {
+        ucp_record_envelope(request->ep, UCP_EVENT_SEND, id, &envelope);
         request->step = step_more;
         request->flags |= UCP_REQUEST_ANNOUNCED | (is_announcement ? UCP_REQUEST_OFFERS_DATA : 0);
     }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <ucp/am/am.h>
+#include <ucp/diag/recorder.h>
 #include <ucp/proto/credit.h>
 #include <ucp/proto/pipeline.h>
 #include <ucp/rma/rma.h>
@@ -143,6 +144,7 @@ static void *on_envelope(ucp_ep_h ep, const uct_message_t *message)
         ucp_reject_message(ep, "a malformed envelope");
         return NULL;
     }
+    ucp_record_envelope(ep, UCP_EVENT_ARRIVE, message->header.id, &envelope);
     notice = (ucp_notice_t){envelope.key,
                             envelope.length,
                             (ucp_service_t)envelope.service,

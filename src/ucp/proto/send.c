@@ -1,6 +1,7 @@
 #include <ucp/proto/send.h>
 
 #include <string.h>
+#include <ucp/diag/pending.h>
 #include <ucp/wireup/wireup.h>
 
 /* Then other endpoints, and what has arrived, get their turn. */
@@ -77,6 +78,11 @@ static void run_queue(ucp_ep_h ep, ucs_list_t *queue)
             !ucs_list_is_empty(&ep->queues[UCP_QUEUE_SENDS])) {
             ucp_ep_schedule(ep); /* a flush may be waiting there */
         }
+        if (request->operation >= UCP_OP_PUT && request->operation <= UCP_OP_ATOMIC &&
+            queue == &ep->queues[UCP_QUEUE_SENDS]) {
+            ucp_count(ep, UCP_EVENT_SEND, UCP_TRAFFIC_PUT + (request->operation - UCP_OP_PUT),
+                      request->buffer.length);
+        }
         if (status == UCS_OK) {
             await_release(request, ep->conn);
         } else if (status != UCP_STEP_DETACHED) {
@@ -130,7 +136,11 @@ static ucs_status_t send_header(ucp_ep_h ep, uct_header_t header, uct_bytes_t pa
 {
     ucs_status_t status = ep->open->transport->send(ep->open, header, payload.data, payload.length);
 
-    ep->rma.written += header.id == UCP_MSG_ATOMIC && status != UCS_ERR_NO_RESOURCE;
+    if (header.id == UCP_MSG_ATOMIC && status != UCS_ERR_NO_RESOURCE) {
+        ep->rma.written++;
+        ucp_count(ep, UCP_EVENT_SEND, UCP_TRAFFIC_ATOMIC,
+                  ((const ucp_atomic_t *)header.data)->access.width);
+    }
     return status;
 }
 
@@ -246,7 +256,8 @@ ucs_status_t ucp_send_piece(ucp_request_t *request, uct_header_t header)
     return request->offset == request->total ? UCS_OK : UCS_INPROGRESS;
 }
 
-ucs_status_ptr_t ucp_send_return_gathered(ucp_ep_h ep, const ucp_request_param_t *param)
+ucs_status_ptr_t ucp_send_return_gathered(ucp_ep_h ep, ucp_service_t service, ucp_key_t key,
+                                          size_t length, const ucp_request_param_t *param)
 {
     ucp_request_t *request;
 
@@ -255,17 +266,31 @@ ucs_status_ptr_t ucp_send_return_gathered(ucp_ep_h ep, const ucp_request_param_t
         return ucp_request_skip(ep->worker, param);
     }
     request = ucp_request_start(ep->worker, param, UCP_REQUEST_SEND);
+    request->operation = UCP_OP_TAG_SEND + service;
+    request->entry.key = key.word;
+    request->buffer.length = length;
     ucp_ep_adopt(ep, &ep->operations, request);
     request->flags |= UCP_REQUEST_SENDING;
     await_release(request, ep->open);
     return ucp_request_return(request, param);
 }
 
-ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, uint64_t feature, const char *call, const void *data,
+ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, ucp_operation_t operation, const void *data,
                                 size_t count, const ucp_request_param_t *param,
-                                ucp_direction_t direction, ucp_request_t **request_p)
+                                ucp_request_t **request_p)
 {
-    ucs_status_t status = ucp_context_require(ep->worker->context, feature, call);
+    static const struct {
+        uint64_t feature;
+        const char *call;
+    } needs[] = {
+        [UCP_OP_TAG_SEND] = {UCP_FEATURE_TAG, "a tagged send"},
+        [UCP_OP_AM_SEND] = {UCP_FEATURE_AM, "an active message"},
+        [UCP_OP_STREAM_SEND] = {UCP_FEATURE_STREAM, "ucp_stream_send_nbx"},
+        [UCP_OP_PUT] = {UCP_FEATURE_RMA, "a put"},
+        [UCP_OP_GET] = {UCP_FEATURE_RMA, "a get"},
+    };
+    ucs_status_t status =
+        ucp_context_require(ep->worker->context, needs[operation].feature, needs[operation].call);
     ucp_request_t *request;
 
     *request_p = NULL;
@@ -276,7 +301,9 @@ ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, uint64_t feature, const char *call,
     if (request == NULL) {
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
-    status = ucp_buffer_open(ep->worker, &request->buffer, data, count, param, direction);
+    request->operation = operation;
+    status = ucp_buffer_open(ep->worker, &request->buffer, data, count, param,
+                             operation == UCP_OP_GET ? UCP_TO_UNPACK : UCP_TO_PACK);
     if (status != UCS_OK) {
         return ucp_request_abort(request, param, status);
     }
@@ -294,6 +321,7 @@ ucs_status_ptr_t ucp_send_finish_call(ucp_request_t *request, const ucp_request_
         return ucp_request_abort(request, param, UCS_ERR_NO_RESOURCE);
     }
     request->flags |= UCP_REQUEST_UNMATCHED;
+    ucp_record_start(request, ucp_operation_tag(request));
     ucp_send_post(request, queue, step);
     return ucp_request_return(request, param);
 }

@@ -5,7 +5,7 @@
 #ifndef UCP_PROTO_SEND_H
 #define UCP_PROTO_SEND_H
 
-#include <ucp/core/ep.h>
+#include <ucp/diag/recorder.h>
 
 /* Queues an adopted request, connects if need be, and sends at once what can be. */
 void ucp_send_post(ucp_request_t *request, ucp_queue_t queue,
@@ -54,9 +54,9 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id);
 ucs_status_t ucp_send_message(ucp_request_t *request);
 
 /* Makes the adopted request of a public send. If that is NULL, returns the call's result. */
-ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, uint64_t feature, const char *call, const void *data,
+ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, ucp_operation_t operation, const void *data,
                                 size_t count, const ucp_request_param_t *param,
-                                ucp_direction_t direction, ucp_request_t **request_p);
+                                ucp_request_t **request_p);
 
 void ucp_send_cancel(ucp_request_t *request);
 
@@ -78,7 +78,8 @@ UCS_INLINE bool ucp_send_is_direct(ucp_ep_h ep, ucp_service_t service, size_t le
 }
 
 /* The result of a public call whose message the transport has gathered, and not yet written. */
-ucs_status_ptr_t ucp_send_return_gathered(ucp_ep_h ep, const ucp_request_param_t *param);
+ucs_status_ptr_t ucp_send_return_gathered(ucp_ep_h ep, ucp_service_t service, ucp_key_t key,
+                                          size_t length, const ucp_request_param_t *param);
 
 /* The hot path of the three services. False if the message needs a request after all. */
 UCS_INLINE bool ucp_send_bytes_directly(ucp_ep_h ep, ucp_service_t service, ucp_key_t key,
@@ -96,8 +97,10 @@ UCS_INLINE bool ucp_send_bytes_directly(ucp_ep_h ep, ucp_service_t service, ucp_
         return false;
     }
     ep->credit[service] -= (int64_t)length;
-    *result = ucs_likely(status == UCS_OK) ? ucp_request_skip(ep->worker, param)
-                                           : ucp_send_return_gathered(ep, param);
+    ucp_record_message(ep, UCP_EVENT_SEND, service, UCP_TRAFFIC_INLINE, key.word, length);
+    *result = ucs_likely(status == UCS_OK)
+                  ? ucp_request_skip(ep->worker, param)
+                  : ucp_send_return_gathered(ep, service, key, length, param);
     return true;
 }
 

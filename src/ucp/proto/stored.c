@@ -17,8 +17,12 @@ ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucs_list_t *list, size_t size, size_t 
         return NULL;
     }
     stored = (ucp_stored_t *)(void *)(memory + padding);
-    *stored = (ucp_stored_t){
-        .worker = ep->worker, .length = size, .size = size, .padding = (uint32_t)padding};
+    *stored = (ucp_stored_t){.worker = ep->worker,
+                             .length = size,
+                             .size = size,
+                             .connection = ep->connection,
+                             .since = ep->worker->diag.now,
+                             .padding = (uint32_t)padding};
     ucs_list_append(list, &stored->link);
     ep->worker->held += size;
     return stored;

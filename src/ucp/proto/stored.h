@@ -33,6 +33,8 @@ typedef struct ucp_recv_desc {
         ucp_request_t *receive; /* that matched while the body was still arriving */
         size_t consumed;        /* of a stream's bytes */
     };
+    uint64_t connection;
+    double since;
     uint32_t padding;    /* in front of it, for the body's alignment */
     ucs_status_t status; /* UCS_INPROGRESS while the body arrives */
     bool is_announced;   /* the data is still at the sender */

@@ -168,6 +168,7 @@ static ucs_status_ptr_t post(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *a
     if (request == NULL) {
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
+    request->operation = UCP_OP_ATOMIC;
     ucp_buffer_wrap(&request->buffer, reply, atomic->access.width);
     ucp_ep_adopt(ep, &ep->operations, request);
     request->rma.atomic = *atomic;

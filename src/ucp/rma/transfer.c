@@ -153,9 +153,8 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
                                           const target_t *target, const ucp_request_param_t *param)
 {
     ucp_request_t *request;
-    ucs_status_ptr_t refusal =
-        ucp_send_start(ep, UCP_FEATURE_RMA, "a put or get", buffer, count, param,
-                       target->way == PUT ? UCP_TO_PACK : UCP_TO_UNPACK, &request);
+    ucs_status_ptr_t refusal = ucp_send_start(ep, target->way == PUT ? UCP_OP_PUT : UCP_OP_GET,
+                                              buffer, count, param, &request);
     ucs_status_t status = UCS_OK;
     char *direct;
 
@@ -175,6 +174,7 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
     }
     direct = ucp_rma_direct(ep, target->rkey, target->address);
     if (direct != NULL) {
+        ucp_record_start_if_detailed(request, 0);
         status = move_directly(&request->buffer, direct, target->way);
         if (status == UCS_OK && target->signal != NULL) {
             send_signal(ep, target->signal_rkey, target->signal, true);
@@ -203,8 +203,8 @@ UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t cou
 
     ucp_worker_enter(worker);
     if (ucp_is_plain(worker, buffer, count, param, &length) && length > 0 && rkey != NULL &&
-        rkey->mapping != NULL && !ep->rma.is_fenced && ep->status == UCS_OK &&
-        (worker->context->features & UCP_FEATURE_RMA) &&
+        rkey->mapping != NULL && !ep->rma.is_fenced && !worker->diag.is_detailed &&
+        ep->status == UCS_OK && (worker->context->features & UCP_FEATURE_RMA) &&
         !ucp_param_has(param, UCP_OP_ATTR_FIELD_REMOTE_DATATYPE | UCP_OP_ATTR_FIELD_REMOTE)) {
         ucs_status_t status = ucp_rkey_check(rkey, address, length, way);
         char *remote = rkey->mapping + (status == UCS_OK ? address - rkey->address : 0);

@@ -18,6 +18,8 @@ static ucs_status_t step(ucp_request_t *request)
     status = ucp_send_piece(request, UCP_NO_HEADER(UCP_MSG_STREAM));
     if (status != UCS_ERR_NO_RESOURCE) {
         *credit -= (int64_t)(request->offset - start);
+        ucp_record_message(request->ep, UCP_EVENT_SEND, UCP_SERVICE_STREAM, UCP_TRAFFIC_INLINE, 0,
+                           request->offset - start);
         request->flags &= ~UCP_REQUEST_UNMATCHED;
     }
     return status;
@@ -31,8 +33,7 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t cou
 
     ucp_worker_enter(ep->worker);
     if (!ucp_send_directly(ep, UCP_SERVICE_STREAM, (ucp_key_t){0}, buffer, count, param, &result)) {
-        result = ucp_send_start(ep, UCP_FEATURE_STREAM, __func__, buffer, count, param, UCP_TO_PACK,
-                                &request);
+        result = ucp_send_start(ep, UCP_OP_STREAM_SEND, buffer, count, param, &request);
         if (request != NULL) {
             result = ucp_send_finish_call(request, param, UCP_QUEUE_STREAM, step);
         }
@@ -80,6 +81,7 @@ void ucp_stream_on_message(ucp_ep_h ep, const uct_message_t *message)
     const char *data = message->data;
     size_t left = message->length;
 
+    ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_STREAM, UCP_TRAFFIC_INLINE, 0, left);
     while (left > 0 && !ucs_list_is_empty(&reader->stream.receives)) {
         ucp_request_t *receive = ucp_request_at(reader->stream.receives.next);
         size_t length = portion(receive, left);
@@ -174,6 +176,7 @@ static ucs_status_ptr_t post_receive(ucp_ep_h ep, void *buffer, size_t count, si
     }
     ucp_ep_adopt(ep, &ep->services, receive);
     receive->flags |= UCP_REQUEST_UNMATCHED;
+    ucp_record_start_if_detailed(receive, 0);
     read_stored(ep, receive);
     if (is_satisfied(receive)) {
         *length = receive->offset;

@@ -1,6 +1,7 @@
 /* Tagged receives and probes, and the messages that arrive for them. */
 #include <ucp/tag/tag.h>
 
+#include <inttypes.h>
 #include <ucp/proto/credit.h>
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
@@ -21,6 +22,8 @@ static UCS_NOINLINE void store_whole(ucp_ep_h ep, ucp_tag_t tag, const uct_messa
 static UCS_NOINLINE void deliver(ucp_ep_h ep, const uct_message_t *message, ucp_tag_t tag,
                                  ucp_request_t *receive)
 {
+    ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, UCP_TRAFFIC_INLINE, tag,
+                       message->length);
     if (receive != NULL) {
         ucp_receive_whole(receive, message->data, message->length);
     } else {
@@ -48,6 +51,7 @@ void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
     receive->receive.info.length = length;
     receive->flags = UCP_REQUEST_FINISHED;
     atomic_store_explicit(&receive->status, UCS_OK, memory_order_release);
+    ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, UCP_TRAFFIC_INLINE, tag, length);
     ucp_credit_spend(ep, UCP_SERVICE_TAG, length);
 }
 
@@ -124,7 +128,7 @@ static bool can_finish_now(const ucp_stored_t *stored)
 UCS_INLINE ucs_status_ptr_t await_message(ucp_worker_h worker, ucp_request_t *receive,
                                           ucp_tag_t tag, ucp_tag_t mask)
 {
-    receive->flags = UCP_REQUEST_UNMATCHED;
+    receive->flags ^= UCP_REQUEST_POSTING | UCP_REQUEST_UNMATCHED;
     ucp_match_post(&worker->tags, receive, tag, mask);
     return receive + 1;
 }
@@ -152,6 +156,7 @@ static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count, uc
     if (ucs_unlikely(status != UCS_OK)) {
         return ucp_request_abort(receive, param, status);
     }
+    ucp_record_start_if_detailed(receive, tag);
     if (stored == NULL) {
         return await_message(worker, receive, tag, mask);
     }
@@ -182,8 +187,9 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
     ucp_request_t *receive;
     size_t length;
 
-    if (ucs_unlikely(worker->lock.enabled || worker->tags.unexpected.count > 0 ||
-                     worker->spare_requests == NULL || ucs_hash_is_full(&worker->tags.exact) ||
+    if (ucs_unlikely(worker->lock.enabled || worker->is_armed || worker->diag.is_detailed ||
+                     worker->tags.unexpected.count > 0 || worker->spare_requests == NULL ||
+                     ucs_hash_is_full(&worker->tags.exact) ||
                      !(worker->context->features & UCP_FEATURE_TAG) ||
                      ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) ||
                      !ucp_is_surely_plain(worker, buffer, count, param, &length))) {
@@ -259,4 +265,22 @@ void ucp_tag_cancel_receives(ucp_worker_h worker)
     for (size_t i = 0; i < UCS_BIT(worker->tags.exact.bits); i++) {
         cancel_all(&worker->tags.exact.buckets[i]);
     }
+}
+
+void ucp_tag_drop_unmatched(ucp_worker_h worker)
+{
+    ucs_list_t *arrivals = &worker->tags.arrivals;
+    size_t bytes = 0;
+
+    ucs_list_for_each (link, arrivals) {
+        bytes += ucp_stored_at(link)->length;
+    }
+    if (!ucs_list_is_empty(arrivals) && !ucs_events_inherited(&worker->events)) {
+        ucs_warn("worker %s ends with %zu tagged message%s (%zu bytes) that no receive matched; "
+                 "the oldest has tag 0x%" PRIx64,
+                 worker->name, worker->tags.unexpected.count,
+                 worker->tags.unexpected.count > 1 ? "s" : "", bytes,
+                 ucp_stored_at(arrivals->next)->entry.key);
+    }
+    ucp_stored_free_all(arrivals);
 }

@@ -5,8 +5,7 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
                                           bool is_synchronous)
 {
     ucp_request_t *request;
-    ucs_status_ptr_t refusal = ucp_send_start(ep, UCP_FEATURE_TAG, "a tagged send", buffer, count,
-                                              param, UCP_TO_PACK, &request);
+    ucs_status_ptr_t refusal = ucp_send_start(ep, UCP_OP_TAG_SEND, buffer, count, param, &request);
 
     if (request == NULL) {
         return refusal;

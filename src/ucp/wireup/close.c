@@ -37,6 +37,7 @@ static void stop(ucp_ep_h ep, ucs_status_t status)
         ep->state = UCP_EP_HALTING;
         ep->open = NULL;
         refuse_operations(ep, status);
+        ucp_record_connection(ep, UCP_EVENT_DISCONNECT);
         ucp_ep_schedule(ep);
     }
 }
@@ -52,19 +53,22 @@ static bool has_callers_operation(ucp_ep_h ep)
 }
 
 /* A peer that has closed, or that nobody has exchanged a word with, may go as it likes. */
-static bool is_worth_an_error(ucp_ep_h ep)
+static bool is_missed(ucp_ep_h ep)
 {
-    if (ep->on_error.cb != NULL && (ep->flags & UCP_EP_HELD)) {
-        return false;
-    }
     return has_callers_operation(ep) || (!(ep->flags & (UCP_EP_CLOSED | UCP_EP_PEER_CLOSED)) &&
                                          (ep->has_heard || (ep->flags & UCP_EP_HELD)));
 }
 
 void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason)
 {
+    bool has_handler = ep->on_error.cb != NULL && (ep->flags & UCP_EP_HELD);
+
     if (ep->state <= UCP_EP_OPEN) {
-        ucs_log(is_worth_an_error(ep) ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DIAG, "%s %s: %s",
+        if (is_missed(ep)) {
+            ucp_record_loss(ep, reason);
+        }
+        ucs_log(is_missed(ep) && !has_handler ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DIAG,
+                "%s %s: %s",
                 ep->state == UCP_EP_OPEN ? "lost the connection to" : "cannot connect to", ep->peer,
                 reason);
         stop(ep, status);
@@ -80,6 +84,9 @@ void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason)
         return;
     }
     ucp_ep_note_failed_attempt(ep, status, reason);
+    if (ep->failed_lane == NULL && !conn->transport->only_introduces) {
+        ep->failed_lane = ep->lane;
+    }
     conn->transport->disconnect(conn);
     ep->conn = NULL;
     ucp_ep_schedule(ep);
@@ -90,6 +97,7 @@ void ucp_on_goodbye(ucp_ep_h ep, const uct_message_t *message)
     (void)message;
     if (has_callers_operation(ep)) {
         ucs_diag("%s went away with operations to it unfinished", ep->peer);
+        ucp_record_loss(ep, "it went away with operations to it unfinished");
     }
     stop(ep, UCS_ERR_CONNECTION_RESET);
 }
@@ -385,6 +393,8 @@ static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
     worker->is_dispatching = true;
+    request->operation = UCP_OP_CLOSE;
+    ucp_record_start(request, 0);
     ep->close_request = request;
     ep->close_result = UCS_OK;
     mark_closed(ep);

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <ucp/diag/recorder.h>
 #include <ucp/stream/stream.h>
 
 typedef struct {
@@ -94,6 +95,7 @@ void ucp_ep_open(ucp_ep_h ep)
     }
     ucp_ep_end_dial(ep, UCS_OK);
     ucp_ep_report_path(ep);
+    ucp_record_connection(ep, UCP_EVENT_CONNECT);
     ucp_pairing_retry_standby(ep);
     if (ucp_ep_is_leaving(ep)) {
         ucp_ep_schedule(ep);
@@ -238,6 +240,7 @@ ucs_status_t ucp_ep_prepare_dial(ucp_ep_h ep, const ucp_address_view_t *peer, uc
     }
     *ep->dial = (ucp_dial_t){try_next_lanes, .status = UCS_ERR_UNREACHABLE, .partner = partner,
                              .peer = *peer};
+    ep->connection = ucp_pairing_connection(ep->worker, partner); /* unless it is paired */
     ep->dial->peer.sections.data = ep->dial->sections;
     ucs_copy(ep->dial->sections, peer->sections.data, peer->sections.length);
     return UCS_OK;

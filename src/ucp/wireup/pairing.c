@@ -31,8 +31,18 @@ ucp_ep_h ucp_pairing_find(ucp_worker_h worker, ucp_pairing_t pairing)
     return NULL;
 }
 
+uint64_t ucp_pairing_connection(ucp_worker_h worker, ucp_pairing_t pairing)
+{
+    if (pairing.peer == UCP_PEER_LISTENER) {
+        return pairing.number;
+    }
+    return pairing.peer == worker->id ? ~worker->id + pairing.number / 2
+                                      : (worker->id ^ pairing.peer) + pairing.number;
+}
+
 void ucp_pairing_add(ucp_ep_h ep, ucp_pairing_t pairing)
 {
+    ep->connection = ucp_pairing_connection(ep->worker, pairing);
     ep->pairing = pairing;
     ep->pairing_entry.key = key_of(pairing);
     ucs_hash_insert(&ep->worker->pairings, &ep->pairing_entry);
@@ -111,6 +121,7 @@ static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t
         drop(offered);
         return;
     }
+    ep->connection = ucp_pairing_connection(worker, offer->pairing);
     if (is_loopback && partner != NULL) {
         ep->front = partner;
         partner->references++;

@@ -41,6 +41,9 @@ typedef struct ucp_dial {
 ucp_ep_h ucp_pairing_find(ucp_worker_h worker, ucp_pairing_t pairing);
 void ucp_pairing_add(ucp_ep_h ep, ucp_pairing_t pairing);
 void ucp_pairing_remove(ucp_ep_h ep);
+
+/* A number that the two paired endpoints share. */
+uint64_t ucp_pairing_connection(ucp_worker_h worker, ucp_pairing_t pairing);
 void ucp_on_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn,
                   uct_bytes_t offer);
 /* Considers again an offer that was put aside, now that the endpoint has opened or failed. */

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
+#include <ucs/debug/file.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
@@ -18,6 +19,7 @@ const char *const ucs_log_level_names[] = {"FATAL", "ERROR", "WARN", "DIAG", "IN
 static _Atomic ucs_log_level_t threshold = UCS_LOG_LEVEL_WARN;
 static _Atomic int output = STDERR_FILENO;
 static _Atomic(ucs_log_handler_t) handler;
+static _Thread_local bool bypasses_handler;
 
 void ucs_log_set_level(ucs_log_level_t level)
 {
@@ -29,22 +31,9 @@ void ucs_log_set_handler(ucs_log_handler_t new_handler)
     handler = new_handler;
 }
 
-static bool expand_file_name(const char *pattern, char path[PATH_MAX])
+void ucs_log_bypass_handler(void)
 {
-    size_t used = 0;
-
-    for (const char *at = pattern; *at != '\0' && used < PATH_MAX; at++) {
-        if (strncmp(at, "%h", 2) == 0) {
-            used += (size_t)snprintf(path + used, PATH_MAX - used, "%s", ucs_host_name());
-            at++;
-        } else if (strncmp(at, "%p", 2) == 0) {
-            used += (size_t)snprintf(path + used, PATH_MAX - used, "%d", getpid());
-            at++;
-        } else {
-            used += (size_t)snprintf(path + used, PATH_MAX - used, "%c", *at);
-        }
-    }
-    return used < PATH_MAX;
+    bypasses_handler = true;
 }
 
 /* One descriptor serves every log file in turn, so a thread that is logging never loses it. */
@@ -74,8 +63,7 @@ ucs_status_t ucs_log_set_file(const char *pattern)
         output = to_stdout ? STDOUT_FILENO : STDERR_FILENO;
         return UCS_OK;
     }
-    errno = ENAMETOOLONG;
-    fd = expand_file_name(pattern, path)
+    fd = ucs_file_expand_name(pattern, path)
              ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)
              : -1;
     if (fd < 0) {
@@ -90,7 +78,7 @@ void ucs_log_write(ucs_log_level_t level, const char *format, va_list arguments)
 {
     char line[PIPE_BUF]; /* one write of this size is not mixed with other processes' lines */
     int saved_errno = errno;
-    ucs_log_handler_t taker = output == STDERR_FILENO ? handler : NULL;
+    ucs_log_handler_t taker = output == STDERR_FILENO && !bypasses_handler ? handler : NULL;
     struct timespec now;
     size_t length;
     size_t text_start;

@@ -30,6 +30,9 @@ void ucs_log_set_level(ucs_log_level_t level);
 typedef void (*ucs_log_handler_t)(ucs_log_level_t level, const char *text);
 void ucs_log_set_handler(ucs_log_handler_t new_handler);
 
+/* For a thread that speaks when the program is stuck, and would never pass a line on. */
+void ucs_log_bypass_handler(void);
+
 /* "stderr", "stdout", or a file to append to, with %h for the host and %p for the process id. */
 ucs_status_t ucs_log_set_file(const char *pattern);
 

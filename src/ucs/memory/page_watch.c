@@ -6,11 +6,11 @@
 #include <linux/userfaultfd.h>
 #include <poll.h>
 #include <sched.h>
-#include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <ucs/sys/sys.h>
+#include <ucs/sys/thread.h>
 #include <unistd.h>
 
 #ifndef UFFD_USER_MODE_ONLY
@@ -105,27 +105,17 @@ static void *read_events(void *argument)
     return NULL;
 }
 
-/* The thread takes none of the program's signals, and its code must outlast a dlclose. */
+/* The thread's code must outlast a dlclose. */
 static bool start_thread(ucs_page_watch_t *watch)
 {
-    sigset_t every;
-    sigset_t before;
     pthread_t thread;
     Dl_info self;
-    int error;
 
     if (dladdr((void *)read_events, &self) != 0) {
         dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
     }
-    sigfillset(&every);
-    pthread_sigmask(SIG_SETMASK, &every, &before);
-    error = pthread_create(&thread, NULL, read_events, watch);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error == 0) {
-        pthread_setname_np(thread, "ucx-page-watch");
-        pthread_detach(thread);
-    }
-    return error == 0;
+    return ucs_thread_start(&thread, "ucx-page-watch", read_events, watch) &&
+           pthread_detach(thread) == 0;
 }
 
 bool ucs_page_watch_start(ucs_page_watch_t *watch)

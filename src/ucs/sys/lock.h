@@ -32,6 +32,25 @@ UCS_INLINE bool ucs_lock_if_idle(ucs_lock_t *lock)
            (lock->waiters == 0 && pthread_mutex_trylock(&lock->mutex) == 0);
 }
 
+/* For an observer, which must not wait for a holder that is stuck. */
+static inline bool ucs_lock_soon(ucs_lock_t *lock)
+{
+    enum { PATIENCE_NANOSECONDS = 200000000, SECOND = 1000000000 };
+    struct timespec deadline;
+    bool is_held;
+
+    if (ucs_lock_if_idle(lock)) {
+        return true;
+    }
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += (deadline.tv_nsec + PATIENCE_NANOSECONDS) / SECOND;
+    deadline.tv_nsec = (deadline.tv_nsec + PATIENCE_NANOSECONDS) % SECOND;
+    lock->waiters++;
+    is_held = pthread_mutex_timedlock(&lock->mutex, &deadline) == 0;
+    lock->waiters--;
+    return is_held;
+}
+
 UCS_INLINE void ucs_unlock(ucs_lock_t *lock)
 {
     if (ucs_unlikely(lock->enabled)) {

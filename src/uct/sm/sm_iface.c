@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <ucs/sys/sys.h>
+#include <ucs/sys/unix_socket.h>
 #include <unistd.h>
 
 void sm_conn_schedule(sm_conn_t *conn)
@@ -187,25 +188,6 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
     return UCS_OK;
 }
 
-/* In a user namespace every unmapped user reads as this one, so being equal to it proves nothing.
- */
-static bool user_is_ambiguous(void)
-{
-    enum { OVERFLOW_UID = 65534 };
-    char mapping[128] = "";
-    FILE *file;
-
-    if (geteuid() != OVERFLOW_UID) {
-        return false;
-    }
-    file = fopen("/proc/self/uid_map", "re");
-    if (file != NULL) {
-        mapping[fread(mapping, 1, sizeof(mapping) - 1, file)] = '\0';
-        fclose(file);
-    }
-    return strstr(mapping, " 4294967295") == NULL; /* the range that maps every user */
-}
-
 static ucs_status_t sm_domain_open(const ucs_config_t *config, uct_domain_t **domain_p,
                                    ucs_reason_t *reason)
 {
@@ -213,7 +195,7 @@ static ucs_status_t sm_domain_open(const ucs_config_t *config, uct_domain_t **do
     static uct_domain_t domain = {&uct_sm_transport, .devices = devices};
 
     (void)config;
-    if (user_is_ambiguous()) {
+    if (ucs_user_is_ambiguous()) {
         return ucs_fail(reason, UCS_ERR_NO_DEVICE,
                         "this user has no id in its namespace, so peers cannot be verified");
     }

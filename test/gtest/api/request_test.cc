@@ -190,7 +190,7 @@ TEST_P(Request, AQuerySaysWhatItWaitsFor)
     void *request = post_receive(Param());
 
     require(ucp_request_query(request, &attr));
-    EXPECT_STREQ(description, "tag receive of 8 bytes: not matched yet");
+    EXPECT_STREQ(description, "tag receive of 8 bytes, tag 0x1: unmatched");
     EXPECT_EQ(attr.status, UCS_INPROGRESS);
     EXPECT_EQ(attr.mem_type, UCS_MEMORY_TYPE_HOST);
     ucp_request_free(request);

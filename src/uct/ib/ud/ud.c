@@ -130,6 +130,7 @@ static void send_what_is_due(ud_conn_t *conn, bool is_late)
     while (window->to_resend != 0 && ib_queue_has_slots(conn->ib.target.rail->datagrams, 1) &&
            ud_window_next_resend(window, &number)) {
         ib_datagram_post(&conn->ib.target, conn->sent[number % UD_WINDOW]);
+        conn->ib.base.iface->resends++;
     }
     if (ud_window_owes_receipt(window, is_late)) {
         struct UCS_S_PACKED {

@@ -1,0 +1,56 @@
+/* Answers ucx_doctor. The dump travels as a file, so an asker that does not read holds up nobody.
+ */
+#include <ucp/diag/dump.h>
+
+#include <sys/mman.h>
+#include <ucs/sys/unix_socket.h>
+#include <unistd.h>
+
+static void answer(ucp_worker_h worker, int socket_fd)
+{
+    int fd = memfd_create("tagwire-dump", MFD_CLOEXEC);
+    FILE *stream = fd >= 0 ? fdopen(fd, "w") : NULL;
+    ucs_reason_t reason;
+
+    if (stream != NULL) {
+        ucp_dump_print(stream, "asked", ucp_dump_worker, worker);
+    }
+    if (stream != NULL && fseek(stream, 0, SEEK_SET) == 0 && !ferror(stream)) {
+        ucs_unix_send_descriptor(socket_fd, "", 1, fd); /* the asker may have given up */
+    } else {
+        ucs_fail_errno(&reason, "cannot answer ucx_doctor");
+        ucs_warn("%s", reason.text);
+    }
+    if (stream != NULL) {
+        fclose(stream);
+    } else if (fd >= 0) {
+        close(fd);
+    }
+}
+
+static void on_asker(uct_acceptor_t *acceptor, int fd)
+{
+    pid_t asker;
+
+    if (ucs_unix_peer_is_this_user(fd, &asker) && !ucs_user_is_ambiguous()) {
+        answer(ucs_container_of(acceptor, struct ucp_worker, diag.askers), fd);
+    } else {
+        ucs_diag("not showing process %d a dump: it runs as another user", asker);
+    }
+    close(fd);
+}
+
+void ucp_askers_listen(ucp_worker_h worker)
+{
+    uct_acceptor_t *askers = &worker->diag.askers;
+    ucs_unix_name_t name = ucs_unix_name("doctor", worker->id);
+    int fd = ucs_unix_socket();
+    ucs_reason_t reason;
+
+    uct_acceptor_init(askers, &worker->events, fd, on_asker);
+    if (fd < 0 || bind(fd, &name.any, name.length) != 0 || !uct_acceptor_listen(askers)) {
+        ucs_fail_errno(&reason, "ucx_doctor will not see this worker");
+        ucs_diag("%s", reason.text);
+        uct_acceptor_close(askers);
+    }
+}

@@ -1,0 +1,306 @@
+#include <ucp/diag/dump.h>
+
+#include <execinfo.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucp/diag/metrics.h>
+#include <ucp/diag/pending.h>
+#include <ucp/diag/recorder.h>
+#include <ucp/proto/stored.h>
+#include <ucp/wireup/address.h>
+#include <ucs/sys/sys.h>
+#include <unistd.h>
+
+enum { DUMP_VERSION = 1, LONGEST_LIST = 10000 };
+
+static double calendar_time(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static bool is_on_this_host(ucp_ep_h ep)
+{
+    ucp_process_name_t own = ucp_process_name();
+
+    if (ep->remote_address.any.sa_family != AF_UNSPEC) {
+        return ucs_sockaddr_same_host(&ep->local_address, &ep->remote_address);
+    }
+    return strncmp(ep->peer, own.text, (size_t)(strrchr(own.text, ':') + 1 - own.text)) == 0;
+}
+
+static const char *no_copy_reason(const uct_conn_t *conn)
+{
+    return conn != NULL && conn->transport->copy != NULL ? conn->no_copy_reason : NULL;
+}
+
+static const char *slow_path_reason(ucp_ep_h ep)
+{
+    if (ep->open != NULL && !ep->open->transport->is_local &&
+        (is_on_this_host(ep) || (ep->failed_lane != NULL && ep->failed_lane < ep->lane))) {
+        return ep->passed_over != NULL ? ep->passed_over
+                                       : "it is on this host, but UCX_TLS leaves out sm here or "
+                                         "there, or the peer could not use it";
+    }
+    return no_copy_reason(ep->open);
+}
+
+static void print_endpoint(ucs_json_t *json, ucp_ep_h ep)
+{
+    static const char *const states[] = {"idle",    "connecting", "open",
+                                         "closing", "closing",    "ended"};
+    const uct_conn_t *conn = ep->conn;
+
+    ucs_json_open(json, NULL, '{');
+    ucs_json_hex(json, "connection", ep->connection);
+    ucs_json_text(json, "name", ep->name);
+    ucs_json_text(json, "peer", ep->peer);
+    ucs_json_text(
+        json, "state",
+        states[ep->state == UCP_EP_OPEN && ucp_ep_is_leaving(ep) ? UCP_EP_HALTING : ep->state]);
+    ucs_json_text(json, "transport", conn != NULL ? conn->transport->name : NULL);
+    ucs_json_text(json, "device", conn != NULL ? conn->device : NULL);
+    ucs_json_text(json, "passed_over", ep->passed_over);
+    ucs_json_text(json, "no_single_copy", no_copy_reason(conn));
+    ucs_json_text(json, "slow_path", slow_path_reason(ep));
+    ucs_json_count(json, "sent", ep->messages[UCP_EVENT_SEND]);
+    ucs_json_count(json, "received", ep->messages[UCP_EVENT_ARRIVE]);
+    ucs_json_close(json, '}');
+}
+
+static void print_losses(ucs_json_t *json, const ucp_diag_t *diag)
+{
+    ucs_json_open(json, "lost", '[');
+    for (uint64_t i = diag->loss_count - ucs_min(diag->loss_count, UCP_KEPT_LOSSES);
+         i < diag->loss_count; i++) {
+        const ucp_loss_t *loss = &diag->losses[i % UCP_KEPT_LOSSES];
+
+        ucs_json_open(json, NULL, '{');
+        ucs_json_hex(json, "connection", loss->connection);
+        ucs_json_text(json, "peer", loss->peer);
+        ucs_json_text(json, "reason", loss->reason.text);
+        ucs_json_seconds(json, "age", diag->now - loss->time);
+        ucs_json_close(json, '}');
+    }
+    ucs_json_close(json, ']');
+}
+
+typedef struct {
+    ucp_ep_h ep;
+    const ucp_request_t *request;
+    size_t position;
+} operation_t;
+
+typedef struct {
+    operation_t *items;
+    size_t count;
+} operations_t;
+
+static void collect(void *visitor, ucp_ep_h ep, ucp_request_t *request)
+{
+    operations_t *operations = visitor;
+
+    operations->items[operations->count] =
+        (operation_t){ep, request, ep != NULL ? operations->count : request->receive.order};
+    operations->count++;
+}
+
+static int compare_ages(const void *first, const void *second)
+{
+    const operation_t *a = first;
+    const operation_t *b = second;
+
+    if (a->request->since != b->request->since) {
+        return a->request->since < b->request->since ? -1 : 1;
+    }
+    return (a->position > b->position) - (a->position < b->position);
+}
+
+static void print_operation(ucs_json_t *json, ucp_ep_h ep, const ucp_request_t *request)
+{
+    ucs_json_open(json, NULL, '{');
+    ucs_json_text(json, "kind", ucp_operation_names[request->operation]);
+    if (ep != NULL) {
+        ucs_json_hex(json, "connection", ep->connection);
+        ucs_json_text(json, "peer", ep->peer);
+    }
+    if (ucp_operation_is_tagged(request->operation)) {
+        ucs_json_hex(json, "tag", ucp_operation_tag(request));
+    }
+    if (ep == NULL) {
+        ucs_json_hex(json, "mask", request->receive.mask);
+    }
+    if (request->flags & UCP_REQUEST_RECORDED) {
+        ucs_json_count(json, "number", request->trace.number);
+    }
+    ucs_json_count(json, "size", request->buffer.length);
+    ucs_json_count(json, "moved", ucp_operation_moved(request));
+    ucs_json_text(json, "step", ucp_step_names[ucp_operation_step(request)]);
+    ucs_json_seconds(json, "age", request->worker->diag.now - request->since);
+    ucs_json_close(json, '}');
+}
+
+/* Without memory to sort them in, there is only their count. */
+static void print_operations(ucs_json_t *json, ucp_worker_h worker)
+{
+    size_t count = ucp_pending_count(worker);
+    operations_t operations = {calloc(count + 1, sizeof(operation_t)), 0};
+
+    if (operations.items != NULL) {
+        ucp_pending_visit(worker, collect, &operations);
+        qsort(operations.items, operations.count, sizeof(operation_t), compare_ages);
+    }
+    ucs_json_count(json, "operation_count", count);
+    ucs_json_open(json, "operations", '[');
+    for (size_t i = 0; i < ucs_min(operations.count, LONGEST_LIST); i++) {
+        print_operation(json, operations.items[i].ep, operations.items[i].request);
+    }
+    ucs_json_close(json, ']');
+    free(operations.items);
+}
+
+static void print_unmatched(ucs_json_t *json, ucp_worker_h worker)
+{
+    size_t listed = 0;
+
+    ucs_json_count(json, "unmatched_count", worker->tags.unexpected.count);
+    ucs_json_open(json, "unmatched", '[');
+    ucs_list_for_each (link, &worker->tags.arrivals) {
+        const ucp_stored_t *stored = ucp_stored_at(link);
+
+        if (listed++ == LONGEST_LIST) {
+            break;
+        }
+        ucs_json_open(json, NULL, '{');
+        ucs_json_hex(json, "connection", stored->connection);
+        ucs_json_hex(json, "tag", stored->entry.key);
+        ucs_json_count(json, "size", stored->length);
+        ucs_json_seconds(json, "age", worker->diag.now - stored->since);
+        ucs_json_flag(json, "sender_waits", stored->source.send_id != UCS_NO_ID);
+        ucs_json_close(json, '}');
+    }
+    ucs_json_close(json, ']');
+}
+
+static void print_event_details(ucs_json_t *json, const ucp_event_t *event)
+{
+    static const char *const services[] = {"tag", "am", "stream"};
+    ucp_key_t key = {event->key};
+
+    if (event->kind <= UCP_EVENT_ARRIVE) {
+        bool is_am = event->subject == UCP_SERVICE_AM;
+
+        ucs_json_text(json, "service", services[event->subject]);
+        ucs_json_text(json, "protocol", ucp_traffic_names[event->traffic]);
+        ucs_json_hex(json, "tag", is_am ? key.am.id : key.word);
+        ucs_json_count(json, "size", event->length - (is_am ? key.am.header_length : 0));
+    } else if (event->kind <= UCP_EVENT_END) {
+        ucs_json_text(json, "kind", ucp_operation_names[event->subject]);
+        ucs_json_hex(json, "tag", key.word);
+        ucs_json_count(json, "size", event->length);
+    }
+    if (event->kind <= UCP_EVENT_END) {
+        ucs_json_count(json, "number", event->number);
+    }
+    if (event->kind == UCP_EVENT_END || event->kind == UCP_EVENT_DISCONNECT) {
+        ucs_json_text(json, "status", ucs_status_string((ucs_status_t)event->status));
+    }
+}
+
+static void print_stack(ucs_json_t *json, void *const *stack)
+{
+    int depth = 0;
+    char **frames;
+
+    while (depth < UCP_STACK_DEPTH && stack[depth] != NULL) {
+        depth++;
+    }
+    frames = backtrace_symbols(stack, depth);
+    ucs_json_open(json, "stack", '[');
+    for (int i = 1; frames != NULL && i < depth; i++) { /* the first is the recorder's own */
+        ucs_json_text(json, NULL, frames[i]);
+    }
+    ucs_json_close(json, ']');
+    free(frames);
+}
+
+static void print_events(ucs_json_t *json, const ucp_recorder_t *recorder)
+{
+    static const char *const kinds[] = {"send", "arrive", "start", "end", "connect", "disconnect"};
+    uint64_t count = recorder->is_on ? ucp_recorder_count(recorder) : 0;
+    double to_calendar = calendar_time() - ucs_now();
+
+    ucs_json_open(json, "events", '[');
+    for (uint64_t i = count - ucs_min(count, recorder->capacity); i < count; i++) {
+        size_t index = i % recorder->capacity;
+        const ucp_event_t *event = &recorder->events[index];
+
+        ucs_json_open(json, NULL, '{');
+        ucs_json_text(json, "event", kinds[event->kind]);
+        ucs_json_seconds(json, "time", recorder->times[index] + to_calendar);
+        if (event->connection != 0) {
+            ucs_json_hex(json, "connection", event->connection);
+        } else {
+            ucs_json_text(json, "connection", NULL);
+        }
+        print_event_details(json, event);
+        if (recorder->stacks != NULL) {
+            print_stack(json, recorder->stacks[index]);
+        }
+        ucs_json_close(json, '}');
+    }
+    ucs_json_close(json, ']');
+}
+
+static void print_state(ucs_json_t *json, ucp_worker_h worker)
+{
+    ucs_json_seconds(json, "since_progress",
+                     ucp_clock_advance(worker) - worker->diag.progressed_at);
+    ucs_json_flag(json, "asleep", ucp_worker_is_asleep(worker));
+    ucs_json_open(json, "endpoints", '[');
+    ucs_list_for_each (link, &worker->eps) {
+        print_endpoint(json, ucs_container_of(link, struct ucp_ep, link));
+    }
+    ucs_json_close(json, ']');
+    print_losses(json, &worker->diag);
+    print_operations(json, worker);
+    print_unmatched(json, worker);
+    print_events(json, &worker->diag.recorder);
+    ucp_metrics_print_json(worker, json, "metrics");
+}
+
+void ucp_dump_worker(ucs_json_t *json, void *worker)
+{
+    ucp_worker_h own = worker;
+    bool is_held = ucs_lock_soon(&own->lock);
+
+    ucs_json_open(json, NULL, '{');
+    ucs_json_text(json, "name", own->name);
+    ucs_json_hex(json, "id", own->id);
+    ucs_json_flag(json, "busy", !is_held);
+    if (is_held) {
+        print_state(json, own);
+        ucs_unlock(&own->lock);
+    }
+    ucs_json_close(json, '}');
+}
+
+void ucp_dump_print(FILE *stream, const char *cause, ucp_dump_fill_t fill, void *source)
+{
+    ucs_json_t json = {stream, false};
+
+    ucs_json_open(&json, NULL, '{');
+    ucs_json_text(&json, "format", "tagwire-dump");
+    ucs_json_count(&json, "version", DUMP_VERSION);
+    ucs_json_text(&json, "host", ucs_host_name());
+    ucs_json_count(&json, "pid", (uint64_t)getpid());
+    ucs_json_seconds(&json, "time", calendar_time());
+    ucs_json_text(&json, "cause", cause);
+    ucs_json_open(&json, "workers", '[');
+    fill(&json, source);
+    ucs_json_close(&json, ']');
+    ucs_json_close(&json, '}');
+    fputc('\n', stream);
+}

@@ -1,0 +1,28 @@
+/* Dumps, in the format of docs/dump-format.md, and the socket on which ucx_doctor asks for one. */
+#ifndef UCP_DIAG_DUMP_H
+#define UCP_DIAG_DUMP_H
+
+#include <ucp/core/worker.h>
+#include <ucs/debug/json.h>
+
+/* Adds workers to a dump, each by ucp_dump_worker. */
+typedef void (*ucp_dump_fill_t)(ucs_json_t *json, void *source);
+
+/* `worker` is a ucp_worker_h. Its lock is waited for briefly, and may be held already. */
+void ucp_dump_worker(ucs_json_t *json, void *worker);
+void ucp_dump_print(FILE *stream, const char *cause, ucp_dump_fill_t fill, void *source);
+
+/* dump_file.c */
+
+const char *ucp_dump_file_name(ucp_worker_h worker);
+
+/* Logs where it went at this level, or why it failed. */
+ucs_status_t ucp_dump_save(const char *pattern, ucs_log_level_t level, const char *cause,
+                           ucp_dump_fill_t fill, void *source);
+
+/* askers.c */
+
+/* A worker that cannot listen goes on without. */
+void ucp_askers_listen(ucp_worker_h worker);
+
+#endif

@@ -1,0 +1,338 @@
+/*
+ * The process's one thread for what must go on while nobody calls progress: the watchdog, the dump
+ * pipe and the metrics file. It lasts while a worker needs it, and such a worker takes its lock.
+ */
+#include <ucp/diag/watchdog.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+#include <ucp/diag/dump.h>
+#include <ucp/diag/metrics.h>
+#include <ucs/debug/file.h>
+#include <ucs/sys/sys.h>
+#include <ucs/sys/thread.h>
+#include <unistd.h>
+
+#define LONGEST_PAUSE_SECONDS 1.0
+#define METRICS_SECONDS 5.0
+enum { CHECKS_PER_TIMEOUT = 8 };
+
+static const ucs_setting_t dump_pipe = {
+    .name = "DUMP_PIPE",
+    .default_text = "",
+    .syntax = &ucs_syntax_text,
+    .help = "A named pipe to make, with %h and %p. Any write to it makes a dump, even while nobody "
+            "calls progress. A process has one, which goes with its last worker.",
+};
+
+static const ucs_setting_t metrics_file = {
+    .name = "METRICS_FILE",
+    .default_text = "",
+    .syntax = &ucs_syntax_text,
+    .help = "A file, with %h and %p, that gets the process's metrics in Prometheus's text format "
+            "every 5 seconds, and when a worker is made or destroyed.",
+};
+
+ucs_setting_group_t ucp_monitor_settings = {&dump_pipe, &metrics_file, NULL};
+
+typedef struct ucp_watched {
+    ucp_metrics_t metrics; /* its link is in the monitor's list */
+    ucp_watchdog_t watchdog;
+} watched_t;
+
+typedef struct {
+    ucs_list_t watched;
+    pthread_t thread;
+    int wake_fd;
+    int pipe_fd;
+    char pipe_path[PATH_MAX];
+    double metrics_due;
+    bool has_warned_of_metrics;
+} monitor_t;
+
+/* Guards both. A worker's lock is taken under it, but never waited for long. */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static monitor_t *current;
+
+static watched_t *watched_at(ucs_list_t *link)
+{
+    return ucs_container_of(link, watched_t, metrics.link);
+}
+
+static const char *text_of(ucp_worker_h worker, const ucs_setting_t *setting)
+{
+    return ucs_config_get(&worker->context->config, setting).text;
+}
+
+/* The oldest worker that has the setting; or NULL. */
+static ucp_worker_h first_with(monitor_t *monitor, const ucs_setting_t *setting)
+{
+    ucs_list_for_each (link, &monitor->watched) {
+        if (*text_of(watched_at(link)->watchdog.worker, setting) != '\0') {
+            return watched_at(link)->watchdog.worker;
+        }
+    }
+    return NULL;
+}
+
+static void dump_every_worker(ucs_json_t *json, void *monitor)
+{
+    ucs_list_for_each (link, &((monitor_t *)monitor)->watched) {
+        ucp_dump_worker(json, watched_at(link)->watchdog.worker);
+    }
+}
+
+static ucs_status_t write_metrics(monitor_t *monitor, ucs_reason_t *reason)
+{
+    ucp_worker_h owner = first_with(monitor, &metrics_file);
+    ucs_status_t status;
+    ucs_file_t file;
+
+    monitor->metrics_due = ucs_now() + METRICS_SECONDS;
+    if (owner == NULL) {
+        return UCS_OK;
+    }
+    ucs_list_for_each (link, &monitor->watched) {
+        ucp_worker_h worker = watched_at(link)->watchdog.worker;
+
+        if (ucs_lock_soon(&worker->lock)) {
+            ucp_metrics_take(worker, &watched_at(link)->metrics);
+            ucs_unlock(&worker->lock);
+        }
+    }
+    status = ucs_file_draft(&file, text_of(owner, &metrics_file),
+                            S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH, reason);
+    if (status == UCS_OK) {
+        ucp_metrics_print_text(&monitor->watched, file.stream);
+        status = ucs_file_publish(&file, reason);
+    }
+    return status;
+}
+
+static void update_metrics(monitor_t *monitor)
+{
+    ucs_reason_t reason;
+    bool has_failed = write_metrics(monitor, &reason) != UCS_OK;
+
+    if (has_failed && !monitor->has_warned_of_metrics) {
+        ucs_warn("UCX_METRICS_FILE: %s", reason.text);
+    }
+    monitor->has_warned_of_metrics = has_failed;
+}
+
+static void check(monitor_t *monitor, ucp_watchdog_t *watchdog)
+{
+    ucp_worker_h worker = watchdog->worker;
+    bool is_held = ucs_lock_soon(&worker->lock);
+    ucs_reason_t report;
+
+    if (ucp_watchdog_check(watchdog, is_held, &report)) {
+        ucs_warn("%s", report.text);
+        if (watchdog->dumps) {
+            ucp_dump_save(ucp_dump_file_name(worker), UCS_LOG_LEVEL_WARN, report.text,
+                          dump_every_worker, monitor);
+        }
+        ucp_watchdog_act(watchdog, is_held);
+    }
+    if (is_held) {
+        ucs_unlock(&worker->lock);
+    }
+}
+
+/* Returns how many seconds may pass until the next. */
+static double do_round(monitor_t *monitor)
+{
+    ucp_worker_h asked = first_with(monitor, &dump_pipe);
+    double pause = LONGEST_PAUSE_SECONDS;
+    char bytes[PIPE_BUF];
+    eventfd_t wakes;
+
+    eventfd_read(monitor->wake_fd, &wakes);
+    ucs_list_for_each (link, &monitor->watched) {
+        double wanted = ucp_watchdog_patience(&watched_at(link)->watchdog) / CHECKS_PER_TIMEOUT;
+
+        check(monitor, &watched_at(link)->watchdog);
+        pause = wanted < pause ? wanted : pause;
+    }
+    if (monitor->pipe_fd >= 0 && read(monitor->pipe_fd, bytes, sizeof(bytes)) > 0 &&
+        asked != NULL) {
+        ucp_dump_save(ucp_dump_file_name(asked), UCS_LOG_LEVEL_WARN, "pipe", dump_every_worker,
+                      monitor);
+    }
+    if (ucs_now() >= monitor->metrics_due) {
+        update_metrics(monitor);
+    }
+    return pause;
+}
+
+static void *run(void *argument)
+{
+    monitor_t *monitor = argument;
+
+    ucs_log_bypass_handler();
+    pthread_mutex_lock(&mutex);
+    while (current == monitor) {
+        int milliseconds = 1 + (int)(do_round(monitor) * 1e3);
+        struct pollfd fds[] = {{monitor->wake_fd, POLLIN, 0}, {monitor->pipe_fd, POLLIN, 0}};
+
+        pthread_mutex_unlock(&mutex);
+        poll(fds, UCS_ARRAY_LENGTH(fds), milliseconds);
+        pthread_mutex_lock(&mutex);
+    }
+    pthread_mutex_unlock(&mutex);
+    return NULL;
+}
+
+/* Being a writer too keeps the pipe from reading as ended after each of the others. */
+static ucs_status_t open_pipe(monitor_t *monitor, const char *pattern, ucs_reason_t *reason)
+{
+    const char *path = monitor->pipe_path;
+    struct stat file;
+
+    if (!ucs_file_expand_name(pattern, monitor->pipe_path) ||
+        (mkfifo(path, S_IRUSR | S_IWUSR) != 0 && errno != EEXIST) || lstat(path, &file) != 0) {
+        return ucs_fail_errno(reason, path);
+    }
+    if (!S_ISFIFO(file.st_mode) || file.st_uid != geteuid()) {
+        return ucs_fail(reason, UCS_ERR_INVALID_PARAM, "%s exists, and is not this user's pipe",
+                        path);
+    }
+    monitor->pipe_fd = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC);
+    return monitor->pipe_fd >= 0 ? UCS_OK : ucs_fail_errno(reason, path);
+}
+
+static void release(monitor_t *monitor)
+{
+    ucs_close(&monitor->wake_fd);
+    ucs_close(&monitor->pipe_fd);
+    free(monitor);
+}
+
+/* No round is under way at a fork, so the child finds no worker locked by a thread that it lacks.
+ */
+static void before_fork(void)
+{
+    pthread_mutex_lock(&mutex);
+}
+
+static void after_fork(void)
+{
+    pthread_mutex_unlock(&mutex);
+}
+
+static void after_fork_in_child(void)
+{
+    if (current != NULL) {
+        ucs_list_for_each (link, &current->watched) {
+            watched_at(link)->watchdog.worker->diag.watched = NULL;
+            free(watched_at(link));
+        }
+        release(current);
+        current = NULL;
+    }
+    after_fork();
+}
+
+static void prepare_for_forks(void)
+{
+    pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
+
+static ucs_status_t start(ucs_reason_t *reason)
+{
+    monitor_t *monitor = calloc(1, sizeof(*monitor));
+    ucs_status_t status;
+
+    if (monitor == NULL) {
+        return ucs_fail_errno(reason, "starting the monitor");
+    }
+    ucs_list_init(&monitor->watched);
+    monitor->pipe_fd = -1;
+    monitor->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (monitor->wake_fd >= 0 && ucs_thread_start(&monitor->thread, "ucx-monitor", run, monitor)) {
+        current = monitor;
+        return UCS_OK;
+    }
+    status = ucs_fail_errno(reason, "starting the monitor's thread (ulimit -u)");
+    release(monitor);
+    return status;
+}
+
+static ucs_status_t admit(watched_t *watched)
+{
+    ucp_worker_h worker = watched->watchdog.worker;
+    ucs_reason_t reason;
+    ucs_status_t status = current != NULL ? UCS_OK : start(&reason);
+
+    if (status != UCS_OK) {
+        free(watched);
+        return ucs_refuse(status, "cannot create a worker: %s", reason.text);
+    }
+    worker->lock.enabled = true;
+    worker->diag.watched = watched;
+    ucs_list_append(&current->watched, &watched->metrics.link);
+    eventfd_write(current->wake_fd, 1);
+    if (current->pipe_fd < 0 && *text_of(worker, &dump_pipe) != '\0' &&
+        (status = open_pipe(current, text_of(worker, &dump_pipe), &reason)) != UCS_OK) {
+        return ucs_refuse(status, "UCX_DUMP_PIPE: %s", reason.text);
+    }
+    update_metrics(current);
+    return UCS_OK;
+}
+
+ucs_status_t ucp_monitor_add(ucp_worker_h worker)
+{
+    static pthread_once_t prepared = PTHREAD_ONCE_INIT;
+    ucp_watchdog_t watchdog;
+    ucs_status_t status;
+    watched_t *watched;
+
+    ucp_watchdog_init(&watchdog, worker);
+    if (isinf(ucp_watchdog_patience(&watchdog)) && *text_of(worker, &dump_pipe) == '\0' &&
+        *text_of(worker, &metrics_file) == '\0') {
+        return UCS_OK;
+    }
+    watched = calloc(1, sizeof(*watched));
+    if (watched == NULL) {
+        return ucs_refuse_memory("create a worker");
+    }
+    watched->watchdog = watchdog;
+    pthread_once(&prepared, prepare_for_forks);
+    pthread_mutex_lock(&mutex);
+    status = admit(watched);
+    pthread_mutex_unlock(&mutex);
+    return status;
+}
+
+void ucp_monitor_remove(ucp_worker_h worker)
+{
+    watched_t *watched = worker->diag.watched;
+    monitor_t *ended = NULL;
+
+    if (watched == NULL) {
+        return;
+    }
+    pthread_mutex_lock(&mutex);
+    update_metrics(current);
+    ucs_list_remove(&watched->metrics.link);
+    free(watched);
+    worker->diag.watched = NULL;
+    if (ucs_list_is_empty(&current->watched)) {
+        ended = current;
+        current = NULL;
+        eventfd_write(ended->wake_fd, 1);
+        if (ended->pipe_fd >= 0) {
+            unlink(ended->pipe_path);
+        }
+    }
+    pthread_mutex_unlock(&mutex);
+    if (ended != NULL) {
+        pthread_join(ended->thread, NULL);
+        release(ended);
+    }
+}

@@ -1,0 +1,138 @@
+#include <ucp/diag/pending.h>
+
+#include <inttypes.h>
+#include <ucp/proto/stored.h>
+
+const char *const ucp_operation_names[] = {
+    "request", "tag receive", "stream receive", "am receive", "tag send", "am send", "stream send",
+    "put",     "get",         "atomic",         "flush",      "close"};
+
+const char *const ucp_step_names[] = {
+    "connecting", "queued",    "out of credit",       "sending", "copying",
+    "unmatched",  "receiving", "awaiting the answer", "draining"};
+
+static void visit_posted(ucs_list_t *receives, ucp_visit_t visit, void *visitor)
+{
+    ucs_list_for_each (link, receives) {
+        visit(visitor, NULL, ucp_request_at(link));
+    }
+}
+
+static void visit_adopted(ucp_ep_h ep, ucs_list_t *requests, ucp_visit_t visit, void *visitor)
+{
+    ucs_list_for_each (link, requests) {
+        ucp_request_t *request = ucs_container_of(link, ucp_request_t, ep_link);
+
+        if (request->operation != UCP_OP_NONE) {
+            visit(visitor, ep, request);
+        } else if (request == ep->arriving &&
+                   ((ucp_stored_t *)request->user_data)->receive != NULL) {
+            visit(visitor, ep, ((ucp_stored_t *)request->user_data)->receive);
+        }
+    }
+}
+
+void ucp_pending_visit(ucp_worker_h worker, ucp_visit_t visit, void *visitor)
+{
+    visit_posted(&worker->tags.masked, visit, visitor);
+    for (size_t i = 0; worker->tags.exact.count > 0 && i < UCS_BIT(worker->tags.exact.bits); i++) {
+        visit_posted(&worker->tags.exact.buckets[i], visit, visitor);
+    }
+    ucs_list_for_each (link, &worker->eps) {
+        ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
+
+        visit_adopted(ep, &ep->operations, visit, visitor);
+        visit_adopted(ep, &ep->services, visit, visitor);
+        if (ep->close_request != NULL) {
+            visit(visitor, ep, ep->close_request);
+        }
+    }
+}
+
+static void add_one(void *count, ucp_ep_h ep, ucp_request_t *request)
+{
+    (void)ep;
+    (void)request;
+    ++*(size_t *)count;
+}
+
+size_t ucp_pending_count(ucp_worker_h worker)
+{
+    size_t count = 0;
+
+    ucp_pending_visit(worker, add_one, &count);
+    return count;
+}
+
+static bool lacks_credit(const ucp_request_t *request)
+{
+    unsigned service = request->operation - UCP_OP_TAG_SEND;
+    ucp_ep_h ep = request->ep;
+    ucp_queue_t queue = service == UCP_SERVICE_STREAM ? UCP_QUEUE_STREAM : UCP_QUEUE_SENDS;
+
+    return service < UCP_SERVICES && ep->credit[service] <= 0 &&
+           ep->queues[queue].next == &request->entry.link &&
+           !(request->flags & UCP_REQUEST_ANNOUNCED);
+}
+
+static ucp_step_t step_while_sending(const ucp_request_t *request)
+{
+    if (!ucs_list_is_linked(&request->entry.link)) {
+        return UCP_STEP_COPYING;
+    }
+    if (lacks_credit(request)) {
+        return UCP_STEP_OUT_OF_CREDIT;
+    }
+    return (request->flags & (UCP_REQUEST_UNMATCHED | UCP_REQUEST_ANNOUNCED)) ==
+                       UCP_REQUEST_UNMATCHED ||
+                   request->operation == UCP_OP_FLUSH
+               ? UCP_STEP_QUEUED
+               : UCP_STEP_SENDING;
+}
+
+ucp_step_t ucp_operation_step(const ucp_request_t *request)
+{
+    if (request->operation == UCP_OP_CLOSE) {
+        return UCP_STEP_DRAINING;
+    }
+    if (request->ep != NULL && request->ep->state < UCP_EP_OPEN) {
+        return UCP_STEP_CONNECTING;
+    }
+    if (request->flags & UCP_REQUEST_SENDING) {
+        return step_while_sending(request);
+    }
+    if (request->flags & UCP_REQUEST_UNMATCHED) {
+        return UCP_STEP_UNMATCHED;
+    }
+    return request->kind == UCP_REQUEST_SEND ? UCP_STEP_AWAITING_ANSWER : UCP_STEP_RECEIVING;
+}
+
+size_t ucp_operation_moved(const ucp_request_t *request)
+{
+    if (request->ep == NULL) {
+        return 0;
+    }
+    return ucs_min(ucs_max(request->offset, request->copy.started), request->buffer.length);
+}
+
+uint64_t ucp_operation_tag(const ucp_request_t *request)
+{
+    if (request->operation == UCP_OP_TAG_RECV && !(request->flags & UCP_REQUEST_UNMATCHED)) {
+        return request->receive.info.sender_tag;
+    }
+    return ucp_operation_is_tagged(request->operation) ? request->entry.key : 0;
+}
+
+void ucp_operation_describe(const ucp_request_t *request, char *text, size_t room)
+{
+    char tag[sizeof(", tag 0x") + 2 * sizeof(ucp_tag_t)] = "";
+
+    if (ucp_operation_is_tagged(request->operation)) {
+        snprintf(tag, sizeof(tag), ", tag 0x%" PRIx64, ucp_operation_tag(request));
+    }
+    snprintf(text, room, "%s of %zu bytes%s%s%s: %s", ucp_operation_names[request->operation],
+             request->buffer.length, tag, request->ep != NULL ? ", peer " : "",
+             request->ep != NULL ? request->ep->peer : "",
+             request->flags & UCP_REQUEST_FINISHED ? ucs_status_string(request->result)
+                                                   : ucp_step_names[ucp_operation_step(request)]);
+}

@@ -1,0 +1,70 @@
+/* The flight recorder and the counters: the hooks that the rest of the library calls. */
+#ifndef UCP_DIAG_RECORDER_H
+#define UCP_DIAG_RECORDER_H
+
+#include <ucp/core/ep.h>
+
+ucs_status_t ucp_recorder_init(ucp_worker_h worker);
+void ucp_recorder_cleanup(ucp_worker_h worker);
+
+/* Of all that have been recorded. Event i is at i modulo the capacity. */
+uint64_t ucp_recorder_count(const ucp_recorder_t *recorder);
+
+/* Gives this time to the events that have none. */
+void ucp_recorder_set_times(ucp_recorder_t *recorder, double now);
+
+void ucp_recorder_pass_limit(ucp_worker_h worker);
+
+UCS_INLINE void ucp_record(ucp_worker_h worker, ucp_event_t event)
+{
+    ucp_recorder_t *recorder = &worker->diag.recorder;
+    ucp_event_t *slot = recorder->next++;
+
+    slot->connection = event.connection;
+    slot->key = event.key;
+    slot->length = event.length;
+    slot->details = event.details;
+    if (ucs_unlikely(slot + 1 == recorder->limit)) {
+        ucp_recorder_pass_limit(worker);
+    }
+}
+
+UCS_INLINE void ucp_count(ucp_ep_h ep, ucp_event_kind_t direction, ucp_traffic_t traffic,
+                          size_t length)
+{
+    ucp_count_t *count = &ep->lane->counters.traffic[direction][traffic];
+
+    count->messages++;
+    count->bytes += length;
+}
+
+/* A message has begun to leave, or to arrive. `length` includes an active message's header. */
+UCS_INLINE void ucp_record_message(ucp_ep_h ep, ucp_event_kind_t direction, ucp_service_t service,
+                                   ucp_traffic_t traffic, uint64_t key, size_t length)
+{
+    ucp_count(ep, direction, traffic, length);
+    ucp_record(ep->worker,
+               (ucp_event_t){ep->connection, key, length,
+                             .number = (uint32_t)ep->messages[direction]++, .kind = direction,
+                             .subject = service, .traffic = traffic});
+}
+
+void ucp_record_envelope(ucp_ep_h ep, ucp_event_kind_t direction, ucp_message_id_t id,
+                         const ucp_envelope_t *envelope);
+
+/* The request's completion then records its end. */
+void ucp_record_start(ucp_request_t *request, uint64_t tag);
+void ucp_record_end(ucp_request_t *request);
+
+/* For operations that are too quick to be recorded unasked. */
+UCS_INLINE void ucp_record_start_if_detailed(ucp_request_t *request, uint64_t tag)
+{
+    if (ucs_unlikely(request->worker->diag.is_detailed)) {
+        ucp_record_start(request, tag);
+    }
+}
+
+void ucp_record_connection(ucp_ep_h ep, ucp_event_kind_t kind);
+void ucp_record_loss(ucp_ep_h ep, const char *reason);
+
+#endif

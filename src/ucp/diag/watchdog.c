@@ -1,0 +1,224 @@
+#include <ucp/diag/watchdog.h>
+
+#include <math.h>
+#include <stdlib.h>
+#include <ucp/diag/pending.h>
+#include <ucp/wireup/wireup.h>
+#include <ucs/sys/sys.h>
+
+enum { WARN, FAIL, ABORT };
+
+static const ucs_setting_t op_timeout = {
+    .name = "OP_TIMEOUT",
+    .default_text = "inf",
+    .syntax = &ucs_syntax_time,
+    .help = "The watchdog reports an operation that has made no headway for this long: a send "
+            "that has not been received, another operation while its endpoint moves nothing, or a "
+            "posted receive while nothing reaches its worker. 0 and inf turn that off.",
+};
+
+static const ucs_setting_t heartbeat_timeout = {
+    .name = "HEARTBEAT_TIMEOUT",
+    .default_text = "inf",
+    .syntax = &ucs_syntax_time,
+    .help = "The watchdog reports a worker that has pending operations, is not asleep, and has not "
+            "been progressed for this long. 0 and inf turn that off.",
+};
+
+static const ucs_setting_t timeout_action = {
+    .name = "TIMEOUT_ACTION",
+    .default_text = "warn",
+    .syntax =
+        &(const ucs_syntax_t){.description = "warn, fail or abort",
+                              .parse = ucs_parse_keyword,
+                              .keywords = (const char *const[]){"warn", "fail", "abort", NULL}},
+    .help = "What the watchdog does after its report: nothing more (warn), fail the endpoints "
+            "concerned with UCS_ERR_ENDPOINT_TIMEOUT, or abort the process. A posted tagged "
+            "receive has no endpoint, and so outlasts fail.",
+};
+
+static const ucs_setting_t dump_on_timeout = {
+    .name = "DUMP_ON_TIMEOUT",
+    .default_text = "y",
+    .syntax = &ucs_syntax_switch,
+    .help = "Write a dump to UCX_DUMP_FILE with each report of the watchdog.",
+};
+
+ucs_setting_group_t ucp_watchdog_settings = {&op_timeout, &heartbeat_timeout, &timeout_action,
+                                             &dump_on_timeout, NULL};
+
+static double read_timeout(const ucs_config_t *config, const ucs_setting_t *setting)
+{
+    double seconds = ucs_config_get(config, setting).seconds;
+
+    return seconds > 0 ? seconds : INFINITY;
+}
+
+void ucp_watchdog_init(ucp_watchdog_t *watchdog, ucp_worker_h worker)
+{
+    const ucs_config_t *config = &worker->context->config;
+
+    *watchdog = (ucp_watchdog_t){worker,
+                                 read_timeout(config, &op_timeout),
+                                 read_timeout(config, &heartbeat_timeout),
+                                 ucs_config_get(config, &timeout_action).keyword,
+                                 ucs_config_get(config, &dump_on_timeout).enabled,
+                                 .excused_at = ucs_now()};
+}
+
+double ucp_watchdog_patience(const ucp_watchdog_t *watchdog)
+{
+    return watchdog->op_timeout < watchdog->heartbeat_timeout ? watchdog->op_timeout
+                                                              : watchdog->heartbeat_timeout;
+}
+
+static uint64_t bytes_moved(ucs_list_t *requests)
+{
+    uint64_t sum = 0;
+
+    ucs_list_for_each (link, requests) {
+        sum += ucp_operation_moved(ucs_container_of(link, ucp_request_t, ep_link));
+    }
+    return sum;
+}
+
+/* Headway is any change in these sums, so the data path need not tell of it. */
+static void note_headway(ucp_watchdog_t *watchdog, double now)
+{
+    uint64_t arrivals = 0;
+
+    ucs_list_for_each (link, &watchdog->worker->eps) {
+        ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
+        uint64_t incoming = ep->messages[UCP_EVENT_ARRIVE] + bytes_moved(&ep->services);
+        uint64_t sum = incoming + ep->messages[UCP_EVENT_SEND] + bytes_moved(&ep->operations) +
+                       ep->headway.completions + (ep->open != NULL ? ep->open->released : 0);
+
+        if (sum != ep->headway.sum) {
+            ep->headway.sum = sum;
+            ep->headway.time = now;
+        }
+        arrivals += incoming;
+    }
+    if (arrivals != watchdog->arrivals) {
+        watchdog->arrivals = arrivals;
+        watchdog->arrived_at = now;
+    }
+}
+
+static double stuck_since(const ucp_watchdog_t *watchdog, ucp_ep_h ep, const ucp_request_t *request)
+{
+    double headway = ep != NULL ? ep->headway.time : watchdog->arrived_at;
+
+    if (request->operation == UCP_OP_TAG_SEND &&
+        ucp_operation_step(request) == UCP_STEP_UNMATCHED) {
+        return request->since;
+    }
+    return headway > request->since ? headway : request->since;
+}
+
+static bool is_stuck(const ucp_watchdog_t *watchdog, ucp_ep_h ep, const ucp_request_t *request)
+{
+    return watchdog->worker->diag.now - stuck_since(watchdog, ep, request) > watchdog->op_timeout;
+}
+
+typedef struct {
+    const ucp_watchdog_t *watchdog;
+    size_t pending;
+    size_t stuck;
+    const ucp_request_t *oldest; /* of the stuck ones that no report has covered */
+} survey_t;
+
+static void survey_operation(void *visitor, ucp_ep_h ep, ucp_request_t *request)
+{
+    survey_t *survey = visitor;
+    const ucp_watchdog_t *watchdog = survey->watchdog;
+    /* What is failed or aborted is always reported; a receive that stays posted, only once. */
+    bool is_new = stuck_since(watchdog, ep, request) >= watchdog->reported_at ||
+                  (watchdog->action == FAIL && ep != NULL && ep->state <= UCP_EP_OPEN);
+
+    survey->pending++;
+    if (is_stuck(watchdog, ep, request)) {
+        survey->stuck++;
+        if (is_new && (survey->oldest == NULL || request->since < survey->oldest->since)) {
+            survey->oldest = request;
+        }
+    }
+}
+
+static bool is_neglected(const ucp_watchdog_t *watchdog, double now)
+{
+    return now - watchdog->excused_at > watchdog->heartbeat_timeout;
+}
+
+static bool check_heartbeat(ucp_watchdog_t *watchdog, double now, const char *what,
+                            ucs_reason_t *report)
+{
+    bool was_reported = watchdog->has_reported_neglect;
+
+    watchdog->has_reported_neglect = is_neglected(watchdog, now);
+    ucs_reason_set(report, "worker %s %s for over UCX_HEARTBEAT_TIMEOUT", watchdog->worker->name,
+                   what);
+    return watchdog->has_reported_neglect && !was_reported;
+}
+
+bool ucp_watchdog_check(ucp_watchdog_t *watchdog, bool is_held, ucs_reason_t *report)
+{
+    ucp_worker_h worker = watchdog->worker;
+    survey_t survey = {.watchdog = watchdog};
+    char operation[256];
+    double now;
+
+    if (!is_held) {
+        return check_heartbeat(watchdog, ucs_now(), "has been inside one call or callback", report);
+    }
+    now = ucp_clock_advance(worker);
+    note_headway(watchdog, now);
+    ucp_pending_visit(worker, survey_operation, &survey);
+    /* Progress itself looks at the clock only now and then. */
+    if (worker->calls != watchdog->calls) {
+        watchdog->calls = worker->calls;
+        worker->diag.progressed_at = now;
+    }
+    if (survey.pending == 0 || ucp_worker_is_asleep(worker)) {
+        watchdog->excused_at = now;
+    } else if (worker->diag.progressed_at > watchdog->excused_at) {
+        watchdog->excused_at = worker->diag.progressed_at;
+    }
+    if (!check_heartbeat(watchdog, now,
+                         "has pending operations, and nobody has called ucp_worker_progress",
+                         report)) {
+        if (survey.oldest == NULL) {
+            return false;
+        }
+        ucp_operation_describe(survey.oldest, operation, sizeof(operation));
+        ucs_reason_set(report,
+                       "worker %s: no headway within UCX_OP_TIMEOUT for a %s (%zu stuck in all)",
+                       worker->name, operation, survey.stuck);
+    }
+    watchdog->reported_at = now;
+    return true;
+}
+
+static void fail_if_stuck(void *visitor, ucp_ep_h ep, ucp_request_t *request)
+{
+    const ucp_watchdog_t *watchdog = visitor;
+
+    if (ep != NULL && (watchdog->has_reported_neglect || is_stuck(watchdog, ep, request))) {
+        ucp_ep_fail(ep, UCS_ERR_ENDPOINT_TIMEOUT,
+                    "the watchdog ended it (UCX_TIMEOUT_ACTION=fail)");
+    }
+}
+
+void ucp_watchdog_act(ucp_watchdog_t *watchdog, bool is_held)
+{
+    if (watchdog->action == ABORT) {
+        ucs_error("aborting, as UCX_TIMEOUT_ACTION says");
+        abort();
+    }
+    if (watchdog->action == FAIL && is_held) {
+        ucp_pending_visit(watchdog->worker, fail_if_stuck, watchdog);
+        if (watchdog->worker->is_armed) {
+            ucp_worker_rearm(watchdog->worker);
+        }
+    }
+}
