@@ -37,7 +37,7 @@ void ucs_log_bypass_handler(void);
 ucs_status_t ucs_log_set_file(const char *pattern);
 
 typedef struct {
-    char text[512];
+    char text[1536]; /* enough to list every IPv6 address of a peer */
 } ucs_reason_t;
 
 void ucs_reason_set(ucs_reason_t *reason, const char *format, ...) UCS_PRINTF(2);
