@@ -2,9 +2,82 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <poll.h>
+#include <stdatomic.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #define PAUSE_SECONDS 0.1
+
+enum {
+    MOST_VISITORS = 512,         /* in a process */
+    DESCRIPTORS_PER_VISITOR = 8, /* so that the program keeps most of its own */
+    ASSURED_VISITORS = 8,        /* at each acceptor, whatever crowds the others */
+    STEPS_PER_EVENT = 64,        /* so that a program that seldom makes progress keeps up */
+    LONGEST_DRAIN = 65536        /* more than a backlog; a flood would never let it end */
+};
+
+/* Descriptors belong to the process, so all its workers share the limit. */
+static atomic_uint process_visitors;
+
+static uct_visitor_t *visitor_at(ucs_list_t *link)
+{
+    return ucs_container_of(link, uct_visitor_t, link);
+}
+
+/* The greeting may have come while we were busy, so it is looked for once more. */
+static uct_hearing_t dismiss(uct_visitor_t *visitor, bool is_crowded_out)
+{
+    const uct_acceptor_ops_t *ops = visitor->acceptor->ops;
+    uct_hearing_t hearing = ops->hear(visitor);
+
+    if (hearing != UCT_VISITOR_WAITS) {
+        return hearing;
+    }
+    ucs_diag("dropping a connection that has not greeted%s",
+             is_crowded_out ? ", to make room for another" : " within UCX_CONNECT_TIMEOUT");
+    ops->drop(visitor, is_crowded_out);
+    return UCT_VISITOR_IS_GONE;
+}
+
+static void on_timeout(ucs_timer_t *timer)
+{
+    dismiss(ucs_container_of(timer, uct_visitor_t, timer), false);
+}
+
+void uct_visitor_wait(uct_visitor_t *visitor, uct_acceptor_t *acceptor, double timeout)
+{
+    visitor->acceptor = acceptor;
+    ucs_list_append(&acceptor->visitors, &visitor->link);
+    acceptor->visitor_count++;
+    process_visitors++;
+    ucs_timer_init(&visitor->timer, on_timeout);
+    ucs_timer_start(acceptor->events, &visitor->timer, timeout);
+}
+
+void uct_visitor_leave(uct_visitor_t *visitor)
+{
+    if (visitor->acceptor != NULL) {
+        ucs_timer_stop(&visitor->timer);
+        ucs_list_remove(&visitor->link);
+        visitor->acceptor->visitor_count--;
+        process_visitors--;
+        visitor->acceptor = NULL;
+    }
+}
+
+static bool is_crowded(const uct_acceptor_t *acceptor)
+{
+    struct rlimit descriptors = {RLIM_INFINITY, RLIM_INFINITY};
+
+    if (acceptor->visitor_count < ASSURED_VISITORS) {
+        return false;
+    }
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    return process_visitors >=
+           ucs_min(MOST_VISITORS, descriptors.rlim_cur / DESCRIPTORS_PER_VISITOR);
+}
 
 static void resume(ucs_timer_t *timer)
 {
@@ -15,41 +88,84 @@ static void resume(ucs_timer_t *timer)
     }
 }
 
-bool uct_acceptor_take(uct_acceptor_t *acceptor)
+static void wait_out_shortage(uct_acceptor_t *acceptor)
 {
-    int fd =
-        TEMP_FAILURE_RETRY(accept4(acceptor->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
     ucs_reason_t reason;
 
-    if (fd >= 0) {
-        acceptor->reported = false;
-        acceptor->on_socket(acceptor, fd);
-        return true;
+    if (!acceptor->reported) {
+        acceptor->reported = true;
+        ucs_fail_errno(&reason, "a peer is kept waiting to connect");
+        ucs_error("%s", reason.text);
     }
-    if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
-        if (!acceptor->reported) {
-            acceptor->reported = true;
-            ucs_fail_errno(&reason, "a peer is kept waiting to connect");
-            ucs_error("%s", reason.text);
-        }
-        ucs_watch_set(acceptor->events, &acceptor->watch, 0);
-        ucs_timer_start(acceptor->events, &acceptor->pause, PAUSE_SECONDS);
-    }
-    return false;
+    ucs_watch_set(acceptor->events, &acceptor->watch, 0);
+    ucs_timer_start(acceptor->events, &acceptor->pause, PAUSE_SECONDS);
 }
 
-/* One at a time: the callback may close the acceptor. */
+/* Takes one socket, or makes room for it. */
+static uct_hearing_t step(uct_acceptor_t *acceptor)
+{
+    if (!is_crowded(acceptor)) {
+        int fd = TEMP_FAILURE_RETRY(
+            accept4(acceptor->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+
+        if (fd >= 0) {
+            acceptor->reported = false;
+            return acceptor->ops->on_socket(acceptor, fd);
+        }
+        if (errno != EMFILE && errno != ENFILE && errno != ENOMEM && errno != ENOBUFS) {
+            return UCT_VISITOR_IS_GONE;
+        }
+        if (acceptor->visitor_count == 0) {
+            wait_out_shortage(acceptor);
+            return UCT_VISITOR_WAITS;
+        }
+    }
+    return dismiss(visitor_at(acceptor->visitors.next), true);
+}
+
+/* accept cannot tell: it reports a shortage even when nobody is there. */
+static bool has_backlog(const uct_acceptor_t *acceptor)
+{
+    struct pollfd socket = {acceptor->watch.fd, POLLIN, 0};
+
+    return TEMP_FAILURE_RETRY(poll(&socket, 1, 0)) > 0;
+}
+
+static bool is_paused(const uct_acceptor_t *acceptor)
+{
+    return acceptor->watch.wanted == 0;
+}
+
 static unsigned on_ready(ucs_watch_t *watch, uint32_t events)
 {
+    uct_acceptor_t *acceptor = ucs_container_of(watch, uct_acceptor_t, watch);
+    unsigned steps = 1;
+
     (void)events;
-    return uct_acceptor_take(ucs_container_of(watch, uct_acceptor_t, watch));
+    while (step(acceptor) != UCT_VISITOR_IS_OFFERED && steps < STEPS_PER_EVENT &&
+           !is_paused(acceptor) && has_backlog(acceptor)) {
+        steps++;
+    }
+    return steps;
+}
+
+void uct_acceptor_drain(uct_acceptor_t *acceptor)
+{
+    ucs_list_for_each (link, &acceptor->visitors) {
+        acceptor->ops->hear(visitor_at(link));
+    }
+    for (unsigned steps = 0; steps < LONGEST_DRAIN && has_backlog(acceptor); steps++) {
+        if (step(acceptor) == UCT_VISITOR_WAITS && is_paused(acceptor)) {
+            break;
+        }
+    }
 }
 
 void uct_acceptor_init(uct_acceptor_t *acceptor, ucs_events_t *events, int fd,
-                       void (*on_socket)(uct_acceptor_t *acceptor, int fd))
+                       const uct_acceptor_ops_t *ops)
 {
-    *acceptor =
-        (uct_acceptor_t){.watch = {fd, 0, on_ready}, .events = events, .on_socket = on_socket};
+    *acceptor = (uct_acceptor_t){.watch = {fd, 0, on_ready}, .events = events, .ops = ops};
+    ucs_list_init(&acceptor->visitors);
     ucs_timer_init(&acceptor->pause, resume);
 }
 
@@ -62,6 +178,9 @@ bool uct_acceptor_listen(uct_acceptor_t *acceptor)
 
 void uct_acceptor_close(uct_acceptor_t *acceptor)
 {
+    ucs_list_for_each (link, &acceptor->visitors) {
+        acceptor->ops->drop(visitor_at(link), false);
+    }
     ucs_timer_stop(&acceptor->pause);
     ucs_watch_close(acceptor->events, &acceptor->watch);
 }

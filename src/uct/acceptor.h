@@ -1,28 +1,64 @@
-/* A listening socket in an event set. It outlasts a shortage of descriptors without spinning. */
+/*
+ * A listening socket in an event set, and its visitors: the accepted sockets whose greeting has not
+ * come. Anybody can be a visitor, so they are limited in time and in number. The acceptor outlasts
+ * a shortage of descriptors without spinning.
+ */
 #ifndef UCT_ACCEPTOR_H
 #define UCT_ACCEPTOR_H
 
 #include <ucs/sys/events.h>
 
-typedef struct uct_acceptor {
+typedef struct uct_acceptor uct_acceptor_t;
+
+/* Part of its owner's connection. Zeroed, it is not waiting. */
+typedef struct {
+    uct_acceptor_t *acceptor;
+    ucs_list_t link;
+    ucs_timer_t timer;
+} uct_visitor_t;
+
+typedef enum {
+    UCT_VISITOR_WAITS,
+    UCT_VISITOR_IS_GONE,
+    UCT_VISITOR_IS_OFFERED /* to the owner, who may have closed the acceptor */
+} uct_hearing_t;
+
+typedef struct {
+    /* Takes a non-blocking socket, and hears it. */
+    uct_hearing_t (*on_socket)(uct_acceptor_t *acceptor, int fd);
+    /* Reads what has come. This and `drop` may be NULL if no visitor ever waits. */
+    uct_hearing_t (*hear)(uct_visitor_t *visitor);
+    /* Disconnects a visitor, which must leave. */
+    void (*drop)(uct_visitor_t *visitor, bool is_crowded_out);
+} uct_acceptor_ops_t;
+
+struct uct_acceptor {
     ucs_watch_t watch;
     ucs_timer_t pause;
     ucs_events_t *events;
+    const uct_acceptor_ops_t *ops;
+    ucs_list_t visitors; /* oldest first */
+    unsigned visitor_count;
     bool reported;
-    /* Takes a non-blocking socket. */
-    void (*on_socket)(struct uct_acceptor *acceptor, int fd);
-} uct_acceptor_t;
+};
 
 /* Takes over `fd`, which may be -1; uct_acceptor_close is valid from here on. */
 void uct_acceptor_init(uct_acceptor_t *acceptor, ucs_events_t *events, int fd,
-                       void (*on_socket)(uct_acceptor_t *acceptor, int fd));
+                       const uct_acceptor_ops_t *ops);
 
 /* Starts listening on the bound socket. On failure errno says why. */
 bool uct_acceptor_listen(uct_acceptor_t *acceptor);
 
-/* Accepts one waiting connection; false if there was none. */
-bool uct_acceptor_take(uct_acceptor_t *acceptor);
+/* Hears every visitor and takes every waiting socket. No callback may close the acceptor. */
+void uct_acceptor_drain(uct_acceptor_t *acceptor);
 
+/* Drops the visitors too. */
 void uct_acceptor_close(uct_acceptor_t *acceptor);
+
+/* Gives the visitor `timeout` seconds to greet. */
+void uct_visitor_wait(uct_visitor_t *visitor, uct_acceptor_t *acceptor, double timeout);
+
+/* Harmless on one that is not waiting. */
+void uct_visitor_leave(uct_visitor_t *visitor);
 
 #endif

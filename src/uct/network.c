@@ -17,16 +17,17 @@ const ucs_setting_t uct_connect_timeout = {
     .default_text = "10s",
     .syntax = &ucs_syntax_time,
     .help = "How long to wait for each of a peer's IP addresses to reply, and for a client to "
-            "greet. A peer that may only be busy gets a warning, and more time.",
+            "greet. The next address is tried alongside after 250 ms. A peer that may only be busy "
+            "gets a warning, and more time.",
 };
 
 const ucs_setting_t uct_keepalive_interval = {
     .name = "KEEPALIVE_INTERVAL",
     .default_text = "20s",
     .syntax = &ucs_syntax_time,
-    .help = "How often an idle connection checks on its peer; 0 and inf turn that off. tcp counts "
-            "in whole seconds, and fails after three checks without an answer. A peer that only "
-            "computes passes them.",
+    .help = "How often a silent connection checks on its peer; 0 and inf turn that off. tcp counts "
+            "in whole seconds, and fails after four intervals without an answer. A peer that only "
+            "computes, or reads slowly, passes the checks.",
 };
 
 static bool matches(const char *pattern, const char *name)

@@ -28,7 +28,7 @@ static void answer(ucp_worker_h worker, int socket_fd)
     }
 }
 
-static void on_asker(uct_acceptor_t *acceptor, int fd)
+static uct_hearing_t on_asker(uct_acceptor_t *acceptor, int fd)
 {
     pid_t asker;
 
@@ -38,7 +38,10 @@ static void on_asker(uct_acceptor_t *acceptor, int fd)
         ucs_diag("not showing process %d a dump: it runs as another user", asker);
     }
     close(fd);
+    return UCT_VISITOR_IS_OFFERED; /* which keeps it to one dump an event */
 }
+
+static const uct_acceptor_ops_t acceptor_ops = {.on_socket = on_asker};
 
 void ucp_askers_listen(ucp_worker_h worker)
 {
@@ -47,7 +50,7 @@ void ucp_askers_listen(ucp_worker_h worker)
     int fd = ucs_unix_socket();
     ucs_reason_t reason;
 
-    uct_acceptor_init(askers, &worker->events, fd, on_asker);
+    uct_acceptor_init(askers, &worker->events, fd, &acceptor_ops);
     if (fd < 0 || bind(fd, &name.any, name.length) != 0 || !uct_acceptor_listen(askers)) {
         ucs_fail_errno(&reason, "ucx_doctor will not see this worker");
         ucs_diag("%s", reason.text);

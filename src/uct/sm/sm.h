@@ -11,9 +11,8 @@
 
 typedef struct {
     uct_iface_t base;
-    ucs_list_t polled;   /* connections that can receive */
-    ucs_list_t busy;     /* connections with more to do than receive */
-    ucs_list_t greeting; /* accepted sockets whose greeting has not come */
+    ucs_list_t polled; /* connections that can receive */
+    ucs_list_t busy;   /* connections with more to do than receive */
     sm_address_t self;
     uct_acceptor_t acceptor;
 } sm_iface_t;
@@ -39,7 +38,7 @@ typedef struct sm_conn {
     bool peer_gone;
     ucs_status_t failure;
     char *failure_reason;
-    ucs_list_t busy_link; /* in the interface's `busy` or `greeting` */
+    ucs_list_t busy_link; /* in the interface's `busy` */
 
     pid_t pid;
     ucs_list_t copies;       /* with bytes that no chunk covers yet */
@@ -56,6 +55,7 @@ typedef struct sm_conn {
     sm_watch_t socket;
     sm_watch_t crossed_socket; /* the peer's own, when both sides connected */
     sm_watch_t process;
+    uct_visitor_t visitor;
 } sm_conn_t;
 
 extern const uct_transport_t uct_sm_transport;

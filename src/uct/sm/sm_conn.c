@@ -10,6 +10,7 @@
 #include <sys/un.h>
 #include <ucs/sys/shm.h>
 #include <ucs/sys/sys.h>
+#include <uct/network.h>
 #include <unistd.h>
 
 #define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC)
@@ -31,6 +32,17 @@ static socklen_t socket_name(uint64_t socket_id, struct sockaddr_un *name)
     return (socklen_t)offsetof(struct sockaddr_un, sun_path) + 1 +
            (socklen_t)snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1,
                                "tagwire-sm-%016" PRIx64, socket_id);
+}
+
+/* The end of an open connection is reported by the socket's end of file, after its messages. */
+static ucs_status_t judge_failed_send(const sm_conn_t *conn, ucs_reason_t *reason)
+{
+    if (errno != EPIPE && errno != ECONNRESET) {
+        return ucs_fail_errno(reason, "passing shared memory");
+    }
+    return conn->base.is_open
+               ? UCS_OK
+               : ucs_fail(reason, UCS_ERR_UNREACHABLE, "the worker hung up before it was greeted");
 }
 
 static ucs_status_t send_segment(sm_conn_t *conn, const void *packet, size_t length,
@@ -55,10 +67,8 @@ static ucs_status_t send_segment(sm_conn_t *conn, const void *packet, size_t len
     status = ucs_shm_map(fd, sizeof(sm_segment_t), &segment, reason);
     if (status == UCS_OK) {
         conn->tx = segment;
-        /* A peer that has gone is reported by the socket's end of file, after its messages. */
-        if (TEMP_FAILURE_RETRY(sendmsg(conn->socket.watch.fd, &message, MSG_NOSIGNAL)) < 0 &&
-            errno != EPIPE && errno != ECONNRESET) {
-            status = ucs_fail_errno(reason, "passing shared memory");
+        if (TEMP_FAILURE_RETRY(sendmsg(conn->socket.watch.fd, &message, MSG_NOSIGNAL)) < 0) {
+            status = judge_failed_send(conn, reason);
         }
     }
     close(fd);
@@ -262,17 +272,18 @@ ucs_status_t sm_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t off
     return UCS_OK;
 }
 
-static unsigned read_greeting(ucs_watch_t *watch, uint32_t events)
+static uct_hearing_t read_greeting(uct_visitor_t *visitor)
 {
-    sm_conn_t *conn = ucs_container_of(watch, sm_watch_t, watch)->conn;
+    sm_conn_t *conn = ucs_container_of(visitor, sm_conn_t, visitor);
+    ucs_watch_t *watch = &conn->socket.watch;
     uct_iface_t *iface = conn->base.iface;
     ssize_t fixed = offsetof(sm_greeting_t, offer);
     sm_greeting_t greeting;
     ssize_t length = receive_packet(conn, watch->fd, &greeting, sizeof(greeting));
 
-    (void)events;
-    if (length < 0 && errno == EAGAIN && ucs_watch_set(iface->params.events, watch, EPOLLIN)) {
-        return 0;
+    if (length < 0 && (errno == EAGAIN || errno == EINTR) &&
+        ucs_watch_set(iface->params.events, watch, EPOLLIN)) {
+        return UCT_VISITOR_WAITS;
     }
     if (conn->failure != UCS_OK) {
         ucs_error("dropping a connection from process %d: %s", conn->pid, conn->failure_reason);
@@ -281,23 +292,37 @@ static unsigned read_greeting(ucs_watch_t *watch, uint32_t events)
         greeting.sender.version != SM_VERSION) {
         ucs_diag("sm: process %d did not greet with this worker's address", conn->pid);
         sm_disconnect(&conn->base);
-        return 1;
+        return UCT_VISITOR_IS_GONE;
     }
     ucs_watch_set(iface->params.events, watch, 0);
-    ucs_list_remove(&conn->busy_link);
+    uct_visitor_leave(visitor);
     watch->ready = on_peer_event;
     conn->base.is_open = true;
     conn->peer_may_sleep = greeting.sender.may_sleep;
     sm_copy_probe(conn, &greeting.sender);
     iface->params.upcalls->on_offer(iface, NULL, &conn->base,
                                     (uct_bytes_t){greeting.offer, (size_t)(length - fixed)});
-    return 1;
+    return UCT_VISITOR_IS_OFFERED;
 }
 
-static void on_socket(uct_acceptor_t *acceptor, int fd)
+static unsigned on_greeting(ucs_watch_t *watch, uint32_t events)
+{
+    (void)events;
+    return read_greeting(&ucs_container_of(watch, sm_watch_t, watch)->conn->visitor) !=
+           UCT_VISITOR_WAITS;
+}
+
+static void drop_visitor(uct_visitor_t *visitor, bool is_crowded_out)
+{
+    (void)is_crowded_out;
+    sm_disconnect(&ucs_container_of(visitor, sm_conn_t, visitor)->base);
+}
+
+static uct_hearing_t on_socket(uct_acceptor_t *acceptor, int fd)
 {
     sm_iface_t *iface = ucs_container_of(acceptor, sm_iface_t, acceptor);
     sm_conn_t *conn = create_conn(&iface->base, fd);
+    uct_hearing_t hearing = UCT_VISITOR_IS_GONE;
 
     if (conn == NULL) {
         ucs_error("dropping a connection: " UCS_OUT_OF_MEMORY);
@@ -305,11 +330,17 @@ static void on_socket(uct_acceptor_t *acceptor, int fd)
         ucs_diag("sm: refusing process %d, which runs as another user", conn->pid);
         sm_disconnect(&conn->base);
     } else {
-        conn->socket.watch.ready = read_greeting;
-        ucs_list_append(&iface->greeting, &conn->busy_link);
-        read_greeting(&conn->socket.watch, 0);
+        conn->socket.watch.ready = on_greeting;
+        hearing = read_greeting(&conn->visitor);
     }
+    if (hearing == UCT_VISITOR_WAITS) {
+        uct_visitor_wait(&conn->visitor, acceptor,
+                         ucs_config_get(iface->base.params.config, &uct_connect_timeout).seconds);
+    }
+    return hearing;
 }
+
+static const uct_acceptor_ops_t acceptor_ops = {on_socket, read_greeting, drop_visitor};
 
 ucs_status_t sm_listen(sm_iface_t *iface, ucs_reason_t *reason)
 {
@@ -317,7 +348,7 @@ ucs_status_t sm_listen(sm_iface_t *iface, ucs_reason_t *reason)
     struct sockaddr_un name;
     socklen_t name_length = socket_name(iface->self.socket_id, &name);
 
-    uct_acceptor_init(&iface->acceptor, iface->base.params.events, fd, on_socket);
+    uct_acceptor_init(&iface->acceptor, iface->base.params.events, fd, &acceptor_ops);
     if (fd < 0 || bind(fd, (struct sockaddr *)&name, name_length) != 0 ||
         !uct_acceptor_listen(&iface->acceptor)) {
         return ucs_fail_errno(reason, "listening on a Unix socket");
@@ -327,13 +358,7 @@ ucs_status_t sm_listen(sm_iface_t *iface, ucs_reason_t *reason)
 
 void sm_collect_offers(uct_iface_t *base)
 {
-    sm_iface_t *iface = sm_iface_of(base);
-
-    ucs_list_for_each (link, &iface->greeting) {
-        read_greeting(&ucs_container_of(link, sm_conn_t, busy_link)->socket.watch, 0);
-    }
-    while (uct_acceptor_take(&iface->acceptor)) {
-    }
+    uct_acceptor_drain(&sm_iface_of(base)->acceptor);
 }
 
 void sm_accept(uct_conn_t *offered, uct_iface_t *iface)
@@ -387,6 +412,7 @@ void sm_disconnect(uct_conn_t *base)
 {
     sm_conn_t *conn = sm_conn_of(base);
 
+    uct_visitor_leave(&conn->visitor);
     stop_watching(conn);
     /* A forked child may hold a copy of the socket, which would keep a plain close from showing. */
     if (!ucs_events_inherited(events_of(conn))) {

@@ -142,9 +142,6 @@ static void sm_close(uct_iface_t *base)
 {
     sm_iface_t *iface = sm_iface_of(base);
 
-    ucs_list_for_each (link, &iface->greeting) {
-        sm_disconnect(&ucs_container_of(link, sm_conn_t, busy_link)->base);
-    }
     uct_acceptor_close(&iface->acceptor);
     free(iface);
 }
@@ -178,7 +175,6 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
     memcpy(iface->base.address, &iface->self, sizeof(iface->self));
     ucs_list_init(&iface->polled);
     ucs_list_init(&iface->busy);
-    ucs_list_init(&iface->greeting);
     status = sm_listen(iface, reason);
     if (status != UCS_OK) {
         sm_close(&iface->base);

@@ -7,19 +7,38 @@
 #include <uct/network.h>
 #include <uct/tcp/tcp_wire.h>
 
-/* An IP address of this host that the settings allow. */
+/* How likely peers are to reach an IP address. It decides where a worker has too many to name. */
+typedef enum { TCP_LIKELY, TCP_POSSIBLE, TCP_UNLIKELY, TCP_PROSPECTS } tcp_prospect_t;
+
+/* An IP address of this host. */
 typedef struct {
     char device[IF_NAMESIZE];
     ucs_sockaddr_t address;
     unsigned rank; /* lower is better */
+    tcp_prospect_t prospect;
 } tcp_source_t;
 
 typedef struct {
     uct_domain_t base;
-    tcp_source_t *sources; /* best first */
-    size_t source_count;
+    tcp_source_t *sources; /* those that the settings allow, best first, and then the others */
+    size_t source_count;   /* of the allowed ones */
+    size_t owned_count;    /* of all */
+    bool takes_any_device;
     const char **devices;
 } tcp_domain_t;
+
+/* An IP address of a peer, with its port. */
+typedef struct {
+    ucs_sockaddr_t address;
+    char failure[100]; /* empty while it may work */
+} tcp_route_t;
+
+typedef struct {
+    tcp_route_t list[TCP_MAX_HOSTS]; /* best first */
+    unsigned count;
+    bool is_certain;    /* each leads to the peer's host */
+    bool may_lack_some; /* the peer's address is full */
+} tcp_routes_t;
 
 /* A listening socket: the worker's own, or a listener's. */
 typedef struct {
@@ -27,7 +46,7 @@ typedef struct {
     uct_acceptor_t acceptor;
     struct tcp_iface *iface;
     uint64_t token;
-    ucs_list_t greeting; /* connections whose greeting has not come */
+    bool has_warned; /* of a peer that runs another library or version */
 } tcp_port_t;
 
 typedef struct tcp_iface {
@@ -41,21 +60,27 @@ typedef struct tcp_iface {
     ucs_list_t dirty; /* connections that progress must write or report */
     bool batch;
     double connect_timeout;
-    double keepalive;
     uint64_t network;
     char *spare_staging;
     char *inbox; /* shared: a connection keeps only an unfinished header between reads */
     size_t inbox_size;
     tcp_port_t port;
+    struct {
+        int interval;       /* in seconds; 0 if it is off */
+        ucs_list_t watched; /* connections that may have unacknowledged bytes */
+        ucs_timer_t timer;
+    } keepalive;
 } tcp_iface_t;
 
 typedef struct tcp_conn {
     uct_conn_t base;
     ucs_watch_t watch;
-    ucs_list_t link;                 /* in `dirty`, or in a port's `greeting` */
-    struct tcp_handshake *handshake; /* until the connection is open */
-    bool running;                    /* open, and neither failed nor halted */
-    bool shut;                       /* our end of file has been queued */
+    ucs_list_t link; /* in `dirty` */
+    ucs_list_t watched_link;
+    struct tcp_dial *dial; /* one of these two, until the connection is open */
+    struct tcp_visit *visit;
+    bool running; /* open, and neither failed nor halted */
+    bool shut;    /* our end of file has been queued */
 
     /* What has been taken and not written: staged bytes, then at most one borrowed payload. */
     char *staging;
@@ -91,13 +116,19 @@ extern const ucs_setting_t tcp_af_prio;
 ucs_status_t tcp_domain_open(const ucs_config_t *config, uct_domain_t **domain_p,
                              ucs_reason_t *reason);
 void tcp_domain_close(uct_domain_t *base);
+/* Among the allowed ones. */
 const tcp_source_t *tcp_domain_find(const tcp_domain_t *domain, const ucs_sockaddr_t *address);
+bool tcp_domain_owns(const tcp_domain_t *domain, const ucs_sockaddr_t *address);
+/* Whether a connection may have this local address, which may be newer than the domain. */
+bool tcp_domain_allows(const tcp_domain_t *domain, const ucs_sockaddr_t *local);
+
+/* tcp_routes.c */
 /* Fills in the hosts, and returns the length of the address. */
-size_t tcp_domain_pack_hosts(const tcp_domain_t *domain, tcp_address_t *address);
-/* Lists the peer's hosts that are worth trying, best first. */
-ucs_status_t tcp_routes_to(const tcp_iface_t *iface, uct_bytes_t packed,
-                           ucs_sockaddr_t routes[TCP_MAX_HOSTS], unsigned *count,
+size_t tcp_pack_hosts(const tcp_domain_t *domain, tcp_address_t *address);
+ucs_status_t tcp_routes_to(const tcp_iface_t *iface, uct_bytes_t packed, tcp_routes_t *routes,
                            ucs_reason_t *reason);
+/* Says why each has failed. */
+void tcp_routes_explain(const tcp_routes_t *routes, ucs_reason_t *reason);
 
 /* tcp_iface.c */
 /* Keeps the interface in progress for a while. */
@@ -106,41 +137,35 @@ void tcp_iface_warm(tcp_iface_t *iface);
 /* tcp_port.c */
 ucs_status_t tcp_port_open(tcp_port_t *port, tcp_iface_t *iface, const ucs_sockaddr_t *address,
                            uint64_t token, ucs_reason_t *reason);
-void tcp_port_close(tcp_port_t *port);
 ucs_status_t tcp_listen(uct_iface_t *iface, const ucs_sockaddr_t *address,
                         uct_listener_t **listener, ucs_reason_t *reason);
 void tcp_unlisten(uct_listener_t *listener);
 void tcp_accept(uct_conn_t *offered, uct_iface_t *iface);
 void tcp_reject(uct_conn_t *offered, ucs_status_t status);
+void tcp_visit_end(struct tcp_visit *visit);
 
 /* tcp_dial.c */
 ucs_status_t tcp_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
                          uct_conn_t **conn_p, ucs_reason_t *reason);
 ucs_status_t tcp_dial(uct_iface_t *iface, const ucs_sockaddr_t *remote, const ucs_sockaddr_t *local,
                       uct_bytes_t offer, uct_conn_t **conn_p, ucs_reason_t *reason);
+/* The socket of the first route, or -1. */
+int tcp_dial_socket(const struct tcp_dial *dial);
+void tcp_dial_end(struct tcp_dial *dial);
 
-/* What either side needs until the connection is open. */
-typedef struct tcp_handshake {
-    tcp_conn_t *conn;
-    ucs_timer_t timer;
-    tcp_greeting_t greeting;
-    size_t received; /* of the greeting, or of the answer */
-    tcp_port_t *port;
-
-    tcp_answer_t answer;
-    ucs_sockaddr_t routes[TCP_MAX_HOSTS];
-    unsigned route_count;
-    unsigned route; /* the one being tried */
-    ucs_sockaddr_t local;
-    bool greeted;
-    bool may_redial;
-    ucs_status_t status;
-    ucs_reason_t tried;
-} tcp_handshake_t;
+/* tcp_keepalive.c */
+void tcp_keepalive_init(tcp_iface_t *iface);
+void tcp_keepalive_tune(const tcp_iface_t *iface, int fd);
+/* Checks an open connection, which is not watched yet, until all that it wrote is acknowledged. */
+void tcp_keepalive_watch(tcp_conn_t *conn);
+bool tcp_keepalive_is_cut(const tcp_iface_t *iface, int fd);
+/* How often to ask that, in seconds. */
+double tcp_keepalive_period(const tcp_iface_t *iface);
 
 /* tcp_conn.c */
-tcp_conn_t *tcp_conn_create(uct_iface_t *iface, void (*timed_out)(ucs_timer_t *timer));
-void tcp_conn_tune_socket(tcp_conn_t *conn, const ucs_sockaddr_t *remote);
+tcp_conn_t *tcp_conn_create(uct_iface_t *iface);
+void tcp_set_option(int fd, int level, int name, int value);
+void tcp_tune_socket(const tcp_iface_t *iface, int fd, const ucs_sockaddr_t *remote);
 /* Ends the handshake, and starts reading frames. */
 void tcp_conn_open(tcp_conn_t *conn);
 void tcp_conn_fail(tcp_conn_t *conn, ucs_status_t status, const char *reason);

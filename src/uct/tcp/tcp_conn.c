@@ -3,22 +3,16 @@
 
 #include <errno.h>
 #include <linux/sockios.h>
-#include <math.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <ucs/sys/sys.h>
 
-enum { LONGEST_KEEPALIVE_SECONDS = 32767 /* the kernel's limit */ };
-
-tcp_conn_t *tcp_conn_create(uct_iface_t *iface, void (*timed_out)(ucs_timer_t *timer))
+tcp_conn_t *tcp_conn_create(uct_iface_t *iface)
 {
     tcp_conn_t *conn = calloc(1, sizeof(*conn));
-    tcp_handshake_t *handshake = calloc(1, sizeof(*handshake));
 
-    if (conn == NULL || handshake == NULL) {
-        free(conn);
-        free(handshake);
+    if (conn == NULL) {
         return NULL;
     }
     conn->base = (uct_conn_t){.transport = &uct_tcp_transport,
@@ -26,40 +20,26 @@ tcp_conn_t *tcp_conn_create(uct_iface_t *iface, void (*timed_out)(ucs_timer_t *t
                               .device = "ip",
                               .no_copy_reason = "tcp has no one-sided copy"};
     conn->watch.fd = -1;
-    conn->handshake = handshake;
     ucs_list_init(&conn->link);
-    handshake->conn = conn;
-    ucs_timer_init(&handshake->timer, timed_out);
+    ucs_list_init(&conn->watched_link);
     return conn;
 }
 
-static void set_option(const tcp_conn_t *conn, int level, int name, int value)
+void tcp_set_option(int fd, int level, int name, int value)
 {
-    setsockopt(conn->watch.fd, level, name, &value, sizeof(value));
+    setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-/*
- * Keep-alive probes are answered by the peer's kernel, so a peer that only computes passes them.
- * TCP_USER_TIMEOUT is left alone: it also ends a connection whose reader is merely slow.
- */
-void tcp_conn_tune_socket(tcp_conn_t *conn, const ucs_sockaddr_t *remote)
+void tcp_tune_socket(const tcp_iface_t *iface, int fd, const ucs_sockaddr_t *remote)
 {
     static const char unpaced[] = "reno";
-    double keepalive = tcp_iface_of(conn->base.iface)->keepalive;
 
-    set_option(conn, IPPROTO_TCP, TCP_NODELAY, 1);
+    tcp_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     if (ucs_sockaddr_is_loopback(remote)) {
         /* Loopback has no congestion, and an algorithm that paces, such as BBR, only slows it. */
-        setsockopt(conn->watch.fd, IPPROTO_TCP, TCP_CONGESTION, unpaced, sizeof(unpaced) - 1);
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, unpaced, sizeof(unpaced) - 1);
     }
-    if (!isinf(keepalive) && keepalive > 0) {
-        int seconds = (int)ucs_clamp((size_t)keepalive, 1, LONGEST_KEEPALIVE_SECONDS);
-
-        set_option(conn, SOL_SOCKET, SO_KEEPALIVE, 1);
-        set_option(conn, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
-        set_option(conn, IPPROTO_TCP, TCP_KEEPINTVL, seconds);
-        set_option(conn, IPPROTO_TCP, TCP_KEEPCNT, UCT_KEEPALIVE_PROBES);
-    }
+    tcp_keepalive_tune(iface, fd);
 }
 
 static unsigned on_ready(ucs_watch_t *watch, uint32_t events)
@@ -76,10 +56,13 @@ static unsigned on_ready(ucs_watch_t *watch, uint32_t events)
 
 static void end_handshake(tcp_conn_t *conn)
 {
-    if (conn->handshake != NULL) {
-        ucs_timer_stop(&conn->handshake->timer);
-        free(conn->handshake);
-        conn->handshake = NULL;
+    if (conn->dial != NULL) {
+        tcp_dial_end(conn->dial);
+        conn->dial = NULL;
+    }
+    if (conn->visit != NULL) {
+        tcp_visit_end(conn->visit);
+        conn->visit = NULL;
     }
 }
 
@@ -99,6 +82,7 @@ void tcp_conn_open(tcp_conn_t *conn)
     iface->open_count++;
     iface->hot = conn;
     tcp_iface_warm(iface);
+    tcp_keepalive_watch(conn);
     if (!ucs_watch_set(iface->base.params.events, &conn->watch, EPOLLIN)) {
         tcp_conn_break(conn, errno);
         ucs_list_append_once(&iface->dirty, &conn->link);
@@ -122,6 +106,7 @@ static void stop(tcp_conn_t *conn)
         tcp_send_discard(conn);
     }
     ucs_list_remove(&conn->link);
+    ucs_list_remove(&conn->watched_link);
     end_handshake(conn);
 }
 
@@ -185,6 +170,9 @@ void tcp_disconnect(uct_conn_t *base)
 
 void tcp_sockaddrs(uct_conn_t *base, ucs_sockaddr_t *local, ucs_sockaddr_t *remote)
 {
-    *local = ucs_sockaddr_local(tcp_conn_of(base)->watch.fd);
-    *remote = ucs_sockaddr_remote(tcp_conn_of(base)->watch.fd);
+    tcp_conn_t *conn = tcp_conn_of(base);
+    int fd = conn->dial != NULL ? tcp_dial_socket(conn->dial) : conn->watch.fd;
+
+    *local = ucs_sockaddr_local(fd);
+    *remote = ucs_sockaddr_remote(fd);
 }

@@ -1,7 +1,9 @@
-/* Which of this host's IP addresses to use, and which of a peer's to try. */
+/* Which of this host's IP addresses to use. */
 #include <uct/tcp/tcp.h>
 
 #include <ifaddrs.h>
+#include <limits.h>
+#include <net/route.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,6 +44,15 @@ static bool is_usable(const struct ifaddrs *entry, ucs_sockaddr_t *address)
            !(address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr));
 }
 
+static tcp_prospect_t prospect_of(const struct ifaddrs *entry)
+{
+    if (!(entry->ifa_flags & IFF_RUNNING) || kind_of(entry) == CONTAINER_BRIDGE) {
+        return TCP_UNLIKELY;
+    }
+    return kind_of(entry) == INFINIBAND ? TCP_LIKELY : TCP_POSSIBLE;
+}
+
+/* False if the settings leave it out. */
 static bool add_source(tcp_domain_t *domain, const ucs_config_t *config,
                        const struct ifaddrs *entry, const ucs_sockaddr_t *address)
 {
@@ -49,20 +60,73 @@ static bool add_source(tcp_domain_t *domain, const ucs_config_t *config,
         uct_position_in(ucs_config_get(config, &uct_net_devices).text, entry->ifa_name, NULL);
     int family = uct_position_in(ucs_config_get(config, &tcp_af_prio).text,
                                  address->any.sa_family == AF_INET ? "inet" : "inet6", NULL);
-    tcp_source_t source = {.address = *address};
-    size_t at = domain->source_count;
+    bool is_allowed = device != UCT_NOT_LISTED && family != UCT_NOT_LISTED;
+    tcp_source_t source = {.address = *address, .rank = UINT_MAX, .prospect = prospect_of(entry)};
+    size_t at = domain->owned_count++;
 
-    if (device == UCT_NOT_LISTED || family == UCT_NOT_LISTED) {
-        return false;
-    }
     snprintf(source.device, sizeof(source.device), "%s", entry->ifa_name);
-    source.rank = ((unsigned)device * DEVICE_KINDS + kind_of(entry)) * 2 + (family > 0);
+    if (is_allowed) {
+        source.rank = ((unsigned)device * DEVICE_KINDS + kind_of(entry)) * 2 + (family > 0);
+        domain->source_count++;
+    }
     for (; at > 0 && domain->sources[at - 1].rank > source.rank; at--) {
         domain->sources[at] = domain->sources[at - 1];
     }
     domain->sources[at] = source;
-    domain->source_count++;
-    return true;
+    return is_allowed;
+}
+
+static void favour_device(tcp_domain_t *domain, const char *device, sa_family_t family)
+{
+    for (size_t i = 0; i < domain->source_count; i++) {
+        tcp_source_t *source = &domain->sources[i];
+
+        if (source->address.any.sa_family == family && strcmp(source->device, device) == 0) {
+            source->prospect = TCP_LIKELY;
+            return;
+        }
+    }
+}
+
+/* A device with a gateway or the default route leads beyond this host. */
+static void favour_routed_devices(tcp_domain_t *domain, sa_family_t family)
+{
+    FILE *table = fopen(family == AF_INET ? "/proc/thread-self/net/route"
+                                          : "/proc/thread-self/net/ipv6_route",
+                        "re");
+    char line[256];
+
+    while (table != NULL && fgets(line, sizeof(line), table) != NULL) {
+        char device[IF_NAMESIZE];
+        unsigned flags;
+        unsigned mask;
+        int fields =
+            family == AF_INET
+                ? sscanf(line, "%15s %*s %*s %x %*s %*s %*s %x", device, &flags, &mask)
+                : sscanf(line, "%*s %x %*s %*s %*s %*s %*s %*s %x %15s", &mask, &flags, device);
+
+        if (fields == 3 && ((flags & RTF_GATEWAY) || mask == 0)) {
+            favour_device(domain, device, family);
+        }
+    }
+    if (table != NULL) {
+        fclose(table);
+    }
+}
+
+/* A device's further addresses seldom reach where its first does not. */
+static void weigh_sources(tcp_domain_t *domain)
+{
+    for (size_t i = 1; i < domain->source_count; i++) {
+        const tcp_source_t *previous = &domain->sources[i - 1];
+
+        if (previous->rank == domain->sources[i].rank &&
+            strcmp(previous->device, domain->sources[i].device) == 0) {
+            domain->sources[i].prospect = TCP_UNLIKELY;
+        }
+    }
+    favour_routed_devices(domain, AF_INET);
+    favour_routed_devices(domain, AF_INET6);
 }
 
 static void list_devices(tcp_domain_t *domain)
@@ -110,7 +174,12 @@ static ucs_status_t find_sources(tcp_domain_t *domain, const ucs_config_t *confi
                         ucs_config_get(config, &tcp_af_prio).text,
                         passed_over.text[0] != '\0' ? passed_over.text : "none");
     }
+    if (domain->source_count > TCP_MOST_OUTER_HOSTS) {
+        weigh_sources(domain);
+    }
     list_devices(domain);
+    domain->takes_any_device =
+        strcasecmp(ucs_config_get(config, &uct_net_devices).text, "all") == 0;
     domain->base = (uct_domain_t){&uct_tcp_transport, .devices = domain->devices};
     return UCS_OK;
 }
@@ -145,100 +214,29 @@ void tcp_domain_close(uct_domain_t *base)
     free(domain);
 }
 
-const tcp_source_t *tcp_domain_find(const tcp_domain_t *domain, const ucs_sockaddr_t *address)
+static const tcp_source_t *find_among(const tcp_source_t *sources, size_t count,
+                                      const ucs_sockaddr_t *address)
 {
-    for (size_t i = 0; domain != NULL && i < domain->source_count; i++) {
-        if (ucs_sockaddr_same_host(&domain->sources[i].address, address)) {
-            return &domain->sources[i];
+    for (size_t i = 0; i < count; i++) {
+        if (ucs_sockaddr_same_host(&sources[i].address, address)) {
+            return &sources[i];
         }
     }
     return NULL;
 }
 
-size_t tcp_domain_pack_hosts(const tcp_domain_t *domain, tcp_address_t *address)
+const tcp_source_t *tcp_domain_find(const tcp_domain_t *domain, const ucs_sockaddr_t *address)
 {
-    enum { KEPT_FOR_LOOPBACK = 2 };
-    size_t count = 0;
-
-    for (size_t i = 0; i < domain->source_count && count < TCP_MAX_HOSTS; i++) {
-        const ucs_sockaddr_t *source = &domain->sources[i].address;
-        tcp_host_t *host = &address->hosts[count];
-
-        if (count >= TCP_MAX_HOSTS - KEPT_FOR_LOOPBACK && !ucs_sockaddr_is_loopback(source)) {
-            continue;
-        }
-        if (source->any.sa_family == AF_INET) {
-            host->ip_version = 4;
-            memcpy(host->bytes, &source->v4.sin_addr, sizeof(source->v4.sin_addr));
-        } else {
-            host->ip_version = 6;
-            memcpy(host->bytes, &source->v6.sin6_addr, sizeof(source->v6.sin6_addr));
-        }
-        count++;
-    }
-    return offsetof(tcp_address_t, hosts) + count * sizeof(tcp_host_t);
+    return domain != NULL ? find_among(domain->sources, domain->source_count, address) : NULL;
 }
 
-static ucs_sockaddr_t route_of(const tcp_host_t *host, uint16_t port)
+bool tcp_domain_owns(const tcp_domain_t *domain, const ucs_sockaddr_t *address)
 {
-    ucs_sockaddr_t route = {.v6 = {.sin6_family = host->ip_version == 4 ? AF_INET : AF_INET6}};
-
-    if (host->ip_version == 4) {
-        memcpy(&route.v4.sin_addr, host->bytes, sizeof(route.v4.sin_addr));
-    } else {
-        memcpy(&route.v6.sin6_addr, host->bytes, sizeof(route.v6.sin6_addr));
-    }
-    ucs_sockaddr_set_port(&route, port);
-    return route;
+    return find_among(domain->sources, domain->owned_count, address) != NULL;
 }
 
-static bool has_source_for(const tcp_domain_t *domain, const ucs_sockaddr_t *route)
+bool tcp_domain_allows(const tcp_domain_t *domain, const ucs_sockaddr_t *local)
 {
-    for (size_t i = 0; i < domain->source_count; i++) {
-        const ucs_sockaddr_t *source = &domain->sources[i].address;
-
-        if (source->any.sa_family == route->any.sa_family &&
-            ucs_sockaddr_is_loopback(source) == ucs_sockaddr_is_loopback(route)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static void add_routes(const tcp_iface_t *iface, const tcp_address_t *peer, bool loopback,
-                       ucs_sockaddr_t routes[TCP_MAX_HOSTS], unsigned *count)
-{
-    for (size_t i = 0; i < TCP_MAX_HOSTS && peer->hosts[i].ip_version != 0; i++) {
-        ucs_sockaddr_t route = route_of(&peer->hosts[i], peer->port);
-
-        if (ucs_sockaddr_is_loopback(&route) == loopback && has_source_for(iface->domain, &route)) {
-            routes[(*count)++] = route;
-        }
-    }
-}
-
-ucs_status_t tcp_routes_to(const tcp_iface_t *iface, uct_bytes_t packed,
-                           ucs_sockaddr_t routes[TCP_MAX_HOSTS], unsigned *count,
-                           ucs_reason_t *reason)
-{
-    tcp_address_t peer = {0};
-
-    memcpy(&peer, packed.data, ucs_min(packed.length, sizeof(peer)));
-    if (peer.version != TCP_WIRE_VERSION) {
-        return ucs_fail(reason, UCS_ERR_UNREACHABLE, "the peer has another version of tcp");
-    }
-    *count = 0;
-    if (peer.network == iface->network) {
-        add_routes(iface, &peer, true, routes, count);
-    }
-    /* Two processes that both lack /proc look alike, wherever they are. */
-    if (*count == 0 || peer.network == 0) {
-        add_routes(iface, &peer, false, routes, count);
-    }
-    if (*count == 0) {
-        return ucs_fail(reason, UCS_ERR_UNREACHABLE,
-                        "no device here leads to any of the peer's; compare UCX_NET_DEVICES and "
-                        "UCX_TCP_AF_PRIO on both sides");
-    }
-    return UCS_OK;
+    return tcp_domain_find(domain, local) != NULL ||
+           (domain->takes_any_device && !tcp_domain_owns(domain, local));
 }

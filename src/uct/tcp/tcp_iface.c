@@ -144,10 +144,9 @@ static bool tcp_arm(uct_iface_t *base)
 
 static ucs_status_t tcp_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *reason)
 {
-    ucs_sockaddr_t routes[TCP_MAX_HOSTS];
-    unsigned count;
+    tcp_routes_t routes;
 
-    return tcp_routes_to(tcp_iface_of(iface), address, routes, &count, reason);
+    return tcp_routes_to(tcp_iface_of(iface), address, &routes, reason);
 }
 
 /* One socket serves every device: dual-stack, if any of them has an IPv6 address. */
@@ -173,7 +172,7 @@ static ucs_status_t open_own_port(tcp_iface_t *iface, ucs_reason_t *reason)
     }
     if (status == UCS_OK) {
         address.port = ucs_sockaddr_port(&iface->port.base.address);
-        iface->base.address_length = tcp_domain_pack_hosts(iface->domain, &address);
+        iface->base.address_length = tcp_pack_hosts(iface->domain, &address);
         memcpy(iface->base.address, &address, iface->base.address_length);
     }
     return status;
@@ -184,8 +183,9 @@ static void tcp_close(uct_iface_t *base)
     tcp_iface_t *iface = tcp_iface_of(base);
 
     if (base->address_length > 0) {
-        tcp_port_close(&iface->port);
+        uct_acceptor_close(&iface->port.acceptor);
     }
+    ucs_timer_stop(&iface->keepalive.timer);
     free(iface->spare_staging);
     free(iface->inbox);
     free(iface);
@@ -212,11 +212,11 @@ static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *par
     iface->epoch = 2; /* even between progress calls, and unlike a new connection's */
     iface->batch = ucs_config_get(config, &batch).enabled;
     iface->connect_timeout = ucs_config_get(config, &uct_connect_timeout).seconds;
-    iface->keepalive = ucs_config_get(config, &uct_keepalive_interval).seconds;
     iface->network = ucs_network_id();
     iface->inbox_size = ucs_config_get(config, &rx_seg_size).size;
     iface->inbox = malloc(TCP_MAX_PREFIX + iface->inbox_size);
     ucs_list_init(&iface->dirty);
+    tcp_keepalive_init(iface);
     if (iface->inbox == NULL) {
         status = ucs_fail_memory(reason);
     } else if (iface->domain != NULL && !params->listeners_only) {

@@ -3,7 +3,31 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
+
+typedef struct tcp_visit {
+    uct_visitor_t visitor;
+    tcp_conn_t *conn;
+    tcp_port_t *port;
+    size_t received;
+    tcp_greeting_t greeting;
+} tcp_visit_t;
+
+/* What begins an OpenUCX client's request and, with no data, the rejection that it understands. */
+typedef struct {
+    uint64_t length;
+    int8_t status;
+    uint8_t padding[7];
+} openucx_header_t;
+
+enum { LONGEST_OPENUCX_REQUEST = 4096 };
+
+void tcp_visit_end(tcp_visit_t *visit)
+{
+    uct_visitor_leave(&visit->visitor);
+    free(visit);
+}
 
 /* An empty socket takes the whole answer; a broken one is noticed by whoever reads it next. */
 static void answer(tcp_conn_t *conn, ucs_status_t status)
@@ -27,123 +51,173 @@ void tcp_accept(uct_conn_t *offered, uct_iface_t *iface)
     ucs_sockaddr_t remote = ucs_sockaddr_remote(conn->watch.fd);
 
     offered->iface = iface;
-    tcp_conn_tune_socket(conn, &remote);
+    tcp_tune_socket(tcp_iface_of(iface), conn->watch.fd, &remote);
     answer(conn, UCS_OK);
     tcp_conn_open(conn);
 }
 
-static void turn_away(tcp_conn_t *conn, ucs_status_t status, const char *why)
+static void report(const tcp_visit_t *visit, ucs_log_level_t level, const char *why)
 {
-    ucs_sockaddr_t remote = ucs_sockaddr_remote(conn->watch.fd);
+    ucs_sockaddr_t remote = ucs_sockaddr_remote(visit->conn->watch.fd);
 
-    ucs_diag("tcp: turning away %s: %s", ucs_sockaddr_text(&remote).text, why);
-    tcp_reject(&conn->base, status);
+    ucs_log(level, "tcp: turning away %s: %s", ucs_sockaddr_text(&remote).text, why);
 }
 
-static void pass_offer(tcp_conn_t *conn)
+static void turn_away(tcp_visit_t *visit, ucs_status_t status, const char *why)
 {
-    tcp_port_t *port = conn->handshake->port;
+    report(visit, UCS_LOG_LEVEL_DIAG, why);
+    tcp_reject(&visit->conn->base, status);
+}
+
+/* A user's mistake deserves a warning; once, so that strangers cannot fill the log. */
+static void report_mismatch(const tcp_visit_t *visit, const char *why)
+{
+    report(visit, visit->port->has_warned ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN, why);
+    visit->port->has_warned = true;
+}
+
+static void turn_away_foreigner(tcp_visit_t *visit)
+{
+    static const openucx_header_t rejection = {.status = UCS_ERR_REJECTED};
+    openucx_header_t request;
+
+    memcpy(&request, &visit->greeting, sizeof(request));
+    if (request.length == 0 || request.length > LONGEST_OPENUCX_REQUEST) {
+        turn_away(visit, UCS_ERR_UNSUPPORTED, "it does not speak Tagwire");
+        return;
+    }
+    report_mismatch(visit, "it seems to run OpenUCX; both ends must run Tagwire");
+    TEMP_FAILURE_RETRY(send(visit->conn->watch.fd, &rejection, sizeof(rejection), MSG_NOSIGNAL));
+    tcp_disconnect(&visit->conn->base);
+}
+
+/* Looks at what precedes the token. False if the visitor has been turned away. */
+static bool check_preamble(tcp_visit_t *visit)
+{
+    if (visit->greeting.magic != TCP_MAGIC) {
+        turn_away_foreigner(visit);
+    } else if (visit->greeting.version != TCP_WIRE_VERSION) {
+        report_mismatch(visit, "it has another version of the wire format");
+        tcp_reject(&visit->conn->base, UCS_ERR_UNSUPPORTED);
+    } else if (visit->greeting.offer_length > UCT_MAX_OFFER) {
+        turn_away(visit, UCS_ERR_UNSUPPORTED, "its greeting is too long");
+    } else {
+        return true;
+    }
+    return false;
+}
+
+static uct_hearing_t pass_offer(tcp_visit_t *visit)
+{
+    tcp_conn_t *conn = visit->conn;
+    tcp_port_t *port = visit->port;
     tcp_iface_t *iface = port->iface;
-    tcp_greeting_t greeting = conn->handshake->greeting; /* the callee may free the original */
+    tcp_greeting_t greeting = visit->greeting;
     ucs_sockaddr_t local = ucs_sockaddr_local(conn->watch.fd);
     bool is_listener = port != &iface->port;
 
     if (greeting.token != port->token) {
-        turn_away(conn, UCS_ERR_NO_ELEM, "it does not hold this worker's address");
-        return;
+        turn_away(visit, UCS_ERR_NO_ELEM, "it does not hold this worker's address");
+        return UCT_VISITOR_IS_GONE;
     }
-    if (!is_listener && tcp_domain_find(iface->domain, &local) == NULL) {
-        turn_away(conn, UCS_ERR_UNREACHABLE, "it came by a device outside UCX_NET_DEVICES");
-        return;
+    if (!is_listener && !tcp_domain_allows(iface->domain, &local)) {
+        turn_away(visit, UCS_ERR_NO_DEVICE, "it came by a device outside UCX_NET_DEVICES");
+        return UCT_VISITOR_IS_GONE;
     }
     ucs_watch_set(iface->base.params.events, &conn->watch, 0);
-    ucs_timer_stop(&conn->handshake->timer);
-    ucs_list_remove(&conn->link);
+    conn->visit = NULL;
+    tcp_visit_end(visit);
     iface->base.params.upcalls->on_offer(&iface->base, is_listener ? &port->base : NULL,
                                          &conn->base,
                                          (uct_bytes_t){greeting.offer, greeting.offer_length});
+    return UCT_VISITOR_IS_OFFERED;
 }
 
 /* The connecting side sends nothing more before our answer, so this cannot read too far. */
-static bool read_greeting(tcp_conn_t *conn)
+static uct_hearing_t read_greeting(uct_visitor_t *visitor)
 {
-    tcp_handshake_t *handshake = conn->handshake;
-    const tcp_greeting_t *greeting = &handshake->greeting;
-    ssize_t got = recv(conn->watch.fd, (char *)&handshake->greeting + handshake->received,
-                       sizeof(*greeting) - handshake->received, 0);
+    tcp_visit_t *visit = ucs_container_of(visitor, tcp_visit_t, visitor);
+    ssize_t got = recv(visit->conn->watch.fd, (char *)&visit->greeting + visit->received,
+                       sizeof(visit->greeting) - visit->received, 0);
 
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) {
-        tcp_disconnect(&conn->base);
-        return true;
+        tcp_disconnect(&visit->conn->base);
+        return UCT_VISITOR_IS_GONE;
     }
-    handshake->received += got > 0 ? (size_t)got : 0;
-    if (handshake->received < offsetof(tcp_greeting_t, token)) {
-        return false;
+    visit->received += got > 0 ? (size_t)got : 0;
+    if (visit->received < offsetof(tcp_greeting_t, token)) {
+        return UCT_VISITOR_WAITS;
     }
-    if (greeting->magic != TCP_MAGIC || greeting->version != TCP_WIRE_VERSION ||
-        greeting->offer_length > UCT_MAX_OFFER) {
-        turn_away(conn, UCS_ERR_UNSUPPORTED, "it does not speak this version of Tagwire");
-        return true;
+    if (!check_preamble(visit)) {
+        return UCT_VISITOR_IS_GONE;
     }
-    if (handshake->received < offsetof(tcp_greeting_t, offer) + greeting->offer_length) {
-        return false;
+    if (visit->received < offsetof(tcp_greeting_t, offer) + visit->greeting.offer_length) {
+        return UCT_VISITOR_WAITS;
     }
-    pass_offer(conn);
-    return true;
+    return pass_offer(visit);
 }
 
 static unsigned on_readable(ucs_watch_t *watch, uint32_t events)
 {
     (void)events;
-    return read_greeting(ucs_container_of(watch, tcp_conn_t, watch));
+    return read_greeting(&ucs_container_of(watch, tcp_conn_t, watch)->visit->visitor) !=
+           UCT_VISITOR_WAITS;
 }
 
-static void on_timeout(ucs_timer_t *timer)
+static void drop(uct_visitor_t *visitor, bool is_crowded_out)
 {
-    tcp_conn_t *conn = ucs_container_of(timer, tcp_handshake_t, timer)->conn;
+    tcp_conn_t *conn = ucs_container_of(visitor, tcp_visit_t, visitor)->conn;
 
-    if (!read_greeting(conn)) {
-        ucs_diag("tcp: dropping a connection that did not greet within UCX_CONNECT_TIMEOUT");
-        tcp_disconnect(&conn->base);
+    if (is_crowded_out) {
+        answer(conn, UCS_ERR_BUSY);
     }
+    tcp_disconnect(&conn->base);
 }
 
-static void on_socket(uct_acceptor_t *acceptor, int fd)
+static uct_hearing_t on_socket(uct_acceptor_t *acceptor, int fd)
 {
     tcp_port_t *port = ucs_container_of(acceptor, tcp_port_t, acceptor);
-    tcp_conn_t *conn = tcp_conn_create(&port->iface->base, on_timeout);
-    ucs_events_t *events = acceptor->events;
-    double timeout = port->iface->connect_timeout;
+    tcp_conn_t *conn = tcp_conn_create(&port->iface->base);
+    tcp_visit_t *visit = calloc(1, sizeof(*visit));
+    uct_hearing_t hearing;
 
-    if (conn == NULL) {
+    if (conn == NULL || visit == NULL) {
         ucs_error("dropping a connection: " UCS_OUT_OF_MEMORY);
+        free(conn);
+        free(visit);
         close(fd);
-        return;
+        return UCT_VISITOR_IS_GONE;
     }
     conn->watch = (ucs_watch_t){fd, 0, on_readable};
-    conn->handshake->port = port;
-    ucs_list_append(&port->greeting, &conn->link);
-    if (!read_greeting(conn)) {
-        ucs_watch_set(events, &conn->watch, EPOLLIN);
-        ucs_timer_start(events, &conn->handshake->timer, timeout);
+    conn->visit = visit;
+    visit->conn = conn;
+    visit->port = port;
+    hearing = read_greeting(&visit->visitor);
+    if (hearing != UCT_VISITOR_WAITS) {
+        return hearing;
     }
+    if (!ucs_watch_set(acceptor->events, &conn->watch, EPOLLIN)) {
+        drop(&visit->visitor, true);
+        return UCT_VISITOR_IS_GONE;
+    }
+    uct_visitor_wait(&visit->visitor, acceptor, port->iface->connect_timeout);
+    return UCT_VISITOR_WAITS;
 }
+
+static const uct_acceptor_ops_t acceptor_ops = {on_socket, read_greeting, drop};
 
 ucs_status_t tcp_port_open(tcp_port_t *port, tcp_iface_t *iface, const ucs_sockaddr_t *address,
                            uint64_t token, ucs_reason_t *reason)
 {
-    static const int on = 1;
-    static const int off = 0;
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     ucs_status_t status;
 
     *port = (tcp_port_t){.iface = iface, .token = token};
-    ucs_list_init(&port->greeting);
-    uct_acceptor_init(&port->acceptor, iface->base.params.events, fd, on_socket);
+    uct_acceptor_init(&port->acceptor, iface->base.params.events, fd, &acceptor_ops);
     if (fd >= 0) {
-        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+        tcp_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
         if (address->any.sa_family == AF_INET6) {
-            setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+            tcp_set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
         }
         if (bind(fd, &address->any, ucs_sockaddr_length(address)) == 0 &&
             uct_acceptor_listen(&port->acceptor)) {
@@ -160,14 +234,6 @@ ucs_status_t tcp_port_open(tcp_port_t *port, tcp_iface_t *iface, const ucs_socka
     }
     uct_acceptor_close(&port->acceptor);
     return status;
-}
-
-void tcp_port_close(tcp_port_t *port)
-{
-    ucs_list_for_each (link, &port->greeting) {
-        tcp_disconnect(&ucs_container_of(link, tcp_conn_t, link)->base);
-    }
-    uct_acceptor_close(&port->acceptor);
 }
 
 ucs_status_t tcp_listen(uct_iface_t *iface, const ucs_sockaddr_t *address,
@@ -192,6 +258,6 @@ void tcp_unlisten(uct_listener_t *listener)
 {
     tcp_port_t *port = ucs_container_of(listener, tcp_port_t, base);
 
-    tcp_port_close(port);
+    uct_acceptor_close(&port->acceptor);
     free(port);
 }

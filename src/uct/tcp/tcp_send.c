@@ -68,6 +68,9 @@ static void write_out(tcp_conn_t *conn)
         tcp_send_discard(conn);
         return;
     }
+    if (ucs_unlikely(!ucs_list_is_linked(&conn->watched_link))) {
+        tcp_keepalive_watch(conn);
+    }
     if (written > 0) {
         size_t of_staged = ucs_min((size_t)written, staged);
 

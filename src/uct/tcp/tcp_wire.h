@@ -7,6 +7,9 @@
 
 enum { TCP_MAGIC = 0x52574754 /* "TGWR" */, TCP_WIRE_VERSION = 1, TCP_MAX_HOSTS = 16 };
 
+/* The other places in an address are kept for loopback. */
+enum { TCP_MOST_OUTER_HOSTS = TCP_MAX_HOSTS - 2 };
+
 typedef struct {
     uint8_t ip_version; /* 4 or 6 */
     uint8_t bytes[16];
@@ -29,6 +32,7 @@ typedef struct {
     char offer[UCT_MAX_OFFER];
 } tcp_greeting_t;
 
+/* UCS_ERR_BUSY: the greeting had not come when room was needed, and may be sent on a new socket. */
 typedef struct {
     uint32_t magic;
     uint16_t version;
