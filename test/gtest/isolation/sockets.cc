@@ -1,0 +1,155 @@
+#include "sockets.h"
+
+#include <netdb.h>
+#include <poll.h>
+
+namespace {
+
+bool has_event(int socket, short event)
+{
+    pollfd wanted{socket, event, 0};
+
+    return checked(poll(&wanted, 1, 0), "poll") > 0;
+}
+
+Descriptor socket_for(const SocketAddress &address)
+{
+    int family = address.storage.ss_family;
+    int type = family == AF_UNIX ? SOCK_SEQPACKET : SOCK_STREAM;
+
+    return Descriptor(checked(socket(family, type | SOCK_CLOEXEC, 0), "socket"));
+}
+
+} // namespace
+
+SocketAddress::SocketAddress(const std::string &host, uint16_t port)
+{
+    addrinfo numeric{AI_NUMERICHOST};
+    addrinfo *found = nullptr;
+
+    if (getaddrinfo(host.c_str(), std::to_string(port).c_str(), &numeric, &found) != 0) {
+        throw std::invalid_argument(host);
+    }
+    length = found->ai_addrlen;
+    memcpy(&storage, found->ai_addr, length);
+    freeaddrinfo(found);
+}
+
+Listening::Listening(Peer &server, const SocketAddress &address) : peer(server)
+{
+    ucp_listener_params_t params{};
+
+    params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
+    params.sockaddr = {address.get(), address.length};
+    params.conn_handler.arg = this;
+    params.conn_handler.cb = [](ucp_conn_request_h request, void *self) {
+        static_cast<Listening *>(self)->requests.push_back(request);
+    };
+    require(ucp_listener_create(peer.worker, &params, &listener));
+}
+
+ucp_ep_h Listening::accept(Failure *failure)
+{
+    ucp_ep_params_t params{};
+
+    progress_until([&] { return !requests.empty(); });
+    params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
+    params.conn_request = requests.front();
+    requests.pop_front();
+    return peer.create_ep(params, failure);
+}
+
+ucp_ep_h dial(Peer &client, const SocketAddress &address, Failure *failure)
+{
+    ucp_ep_params_t params{};
+
+    params.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS;
+    params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
+    params.sockaddr = {address.get(), address.length};
+    return client.create_ep(params, failure);
+}
+
+std::string log_of_failure(const std::function<ucp_ep_h()> &connect, ucs_status_t status)
+{
+    const std::string nothing;
+
+    return log_of([&] { EXPECT_EQ(wait(start_send(connect(), nothing, 1)), status); });
+}
+
+Settings at_known_port(Settings settings)
+{
+    settings["TCP_PORT_RANGE"] = std::to_string(WORKER_PORT);
+    return settings;
+}
+
+SocketAddress sm_address()
+{
+    for (int fd : open_descriptors()) {
+        SocketAddress address;
+        int listens = 0;
+        socklen_t size = sizeof(listens);
+
+        getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size);
+        getsockname(fd, reinterpret_cast<sockaddr *>(&address.storage), &address.length);
+        if (listens != 0 && contains(bytes_of(address.storage), "tagwire-sm-")) {
+            return address;
+        }
+    }
+    throw std::runtime_error("no worker has sm");
+}
+
+Descriptor plain_server(const SocketAddress &address)
+{
+    Descriptor server = socket_for(address);
+
+    checked(bind(server, address.get(), address.length), "bind");
+    checked(listen(server, SOMAXCONN), "listen");
+    return server;
+}
+
+Descriptor plain_client(const SocketAddress &address, const std::string &first_words)
+{
+    Descriptor client = socket_for(address);
+
+    checked(connect(client, address.get(), address.length), "connect");
+    if (!first_words.empty()) {
+        say(client, first_words);
+    }
+    return client;
+}
+
+void say(int socket, const std::string &bytes)
+{
+    checked(send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL), "send");
+}
+
+bool is_readable(int socket)
+{
+    return has_event(socket, POLLIN);
+}
+
+bool is_hung_up(int socket)
+{
+    return has_event(socket, POLLRDHUP);
+}
+
+Descriptor next_client(int server)
+{
+    doze_until([&] { return is_readable(server); });
+    return Descriptor(checked(accept4(server, nullptr, nullptr, SOCK_CLOEXEC), "accept"));
+}
+
+std::string next_bytes(int socket)
+{
+    std::string bytes(4096, '\0');
+
+    doze_until([&] { return is_readable(socket); });
+    bytes.resize(std::max<ssize_t>(0, recv(socket, bytes.data(), bytes.size(), 0)));
+    return bytes;
+}
+
+std::string last_words(int socket)
+{
+    doze_until([&] { return is_hung_up(socket); });
+    return next_bytes(socket);
+}

@@ -1,0 +1,269 @@
+// What is not a peer gets little of a worker's time and descriptors, and none of its messages.
+#include "sockets.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+namespace {
+
+const std::string HALF_A_HEADER = "TGWR";
+
+// While it lasts, the process can open only descriptors below the limit.
+struct DescriptorLimit {
+    explicit DescriptorLimit(rlim_t limit)
+    {
+        getrlimit(RLIMIT_NOFILE, &original);
+        rlimit lowered{limit, original.rlim_max};
+        checked(setrlimit(RLIMIT_NOFILE, &lowered), "setrlimit");
+    }
+    DescriptorLimit(const DescriptorLimit &) = delete;
+    DescriptorLimit &operator=(const DescriptorLimit &) = delete;
+    ~DescriptorLimit() { setrlimit(RLIMIT_NOFILE, &original); }
+
+    rlimit original{};
+};
+
+constexpr int FEW_DESCRIPTORS = 96;
+constexpr int VISITORS_ALLOWED = FEW_DESCRIPTORS / 8;
+
+// Its own descriptors are above the limit, and it fits the shortest default backlog.
+struct Crowd {
+    explicit Crowd(const SocketAddress &address)
+    {
+        while (sockets.size() < 120) {
+            sockets.emplace_back(
+                checked(fcntl(plain_client(address), F_DUPFD_CLOEXEC, FEW_DESCRIPTORS), "dup"));
+        }
+    }
+
+    ptrdiff_t remaining() const
+    {
+        return std::count_if(sockets.begin(), sockets.end(),
+                             [](int socket) { return !is_hung_up(socket); });
+    }
+
+    std::vector<Descriptor> sockets;
+};
+
+// The address with one bit of a transport's part changed, and its checksum made good.
+std::string forged(std::string address, char wire_id, size_t offset)
+{
+    constexpr size_t CHECKSUM_AT = 8;
+    constexpr size_t SUMMED_FROM = 16;
+    constexpr size_t SECTION_HEADER = 3;
+    size_t section = 56;
+    uint32_t sum = 2166136261U;
+
+    while (address.at(section) != wire_id) {
+        section += SECTION_HEADER + static_cast<uint8_t>(address.at(section + 1));
+    }
+    address.at(section + SECTION_HEADER + offset) ^= 1;
+    for (char byte : address.substr(SUMMED_FROM)) {
+        sum = (sum ^ static_cast<uint8_t>(byte)) * 16777619U;
+    }
+    return address.replace(CHECKSUM_AT, sizeof(sum), bytes_of(sum));
+}
+
+// A worker with each kind of port. `kind` says which of them strangers and clients come to.
+struct Target {
+    Target(std::string port_kind, const std::string &timeout)
+        : kind(std::move(port_kind)), server({at_known_port({{"CONNECT_TIMEOUT", timeout}})}),
+          listening(server, {"127.0.0.1", LISTENER_PORT}),
+          port(kind == "sm"
+                   ? sm_address()
+                   : SocketAddress("127.0.0.1", kind == "tcp" ? WORKER_PORT : LISTENER_PORT))
+    {
+    }
+
+    void expect_service()
+    {
+        Peer client(PeerOptions{{{"TLS", kind == "sm" ? "sm" : "tcp"}}});
+        ucp_ep_h ep = kind == "listener" ? dial(client, port) : client.connect(server.address());
+
+        if (kind == "listener") {
+            listening.accept();
+        }
+        EXPECT_TRUE(crosses(ep, server.worker, 100 * KiB));
+        EXPECT_TRUE(listening.requests.empty());
+    }
+
+    std::string kind;
+    Peer server;
+    Listening listening;
+    SocketAddress port;
+};
+
+} // namespace
+
+class Port : public Isolated, public testing::WithParamInterface<std::string> {};
+INSTANTIATE_TEST_SUITE_P(, Port, testing::Values("tcp", "listener", "sm"),
+                         [](const auto &kind) { return kind.param; });
+
+TEST_P(Port, JunkIsDroppedAtOnceAndQuietly)
+{
+    const std::string too_long("TGWR\1\0\xff\xff", 8);
+    Target target(GetParam(), "inf");
+
+    EXPECT_EQ(log_of([&] {
+                  for (const std::string &junk : {std::string("GET / HTTP/1.1\r\n\r\n"), too_long,
+                                                  std::string(64, '\0'), pattern(20 * KiB)}) {
+                      last_words(plain_client(target.port, junk));
+                  }
+                  target.expect_service();
+              }),
+              "");
+}
+
+TEST_P(Port, SilenceAndHalfAGreetingAreDroppedInTime)
+{
+    const std::string promise("TGWR\1\0\x40\0\0\0\0\0\0\0\0\0half", 20);
+    Target target(GetParam(), "50ms");
+    Descriptor strangers[] = {plain_client(target.port), plain_client(target.port, HALF_A_HEADER),
+                              plain_client(target.port, promise)};
+
+    target.expect_service();
+    for (const Descriptor &stranger : strangers) {
+        EXPECT_EQ(last_words(stranger), "");
+    }
+}
+
+TEST_P(Port, ATrickleOfBytesGainsNoTime)
+{
+    Target target(GetParam(), "50ms");
+    Descriptor stranger = plain_client(target.port, std::string("TGWR\1\0\xc0\2", 8));
+
+    doze_until([&] { return send(stranger, "", 1, MSG_NOSIGNAL) < 0 || is_hung_up(stranger); });
+    EXPECT_EQ(last_words(stranger), "");
+    EXPECT_TRUE(target.listening.requests.empty());
+}
+
+TEST_P(Port, ASilentCrowdTakesFewDescriptorsWhileClientsAreServed)
+{
+    Target target(GetParam(), "inf");
+    Crowd crowd(target.port);
+    DescriptorLimit limit(FEW_DESCRIPTORS);
+
+    EXPECT_EQ(log_of([&] { target.expect_service(); }), "");
+    EXPECT_GT(crowd.remaining(), 0);
+    EXPECT_LE(crowd.remaining(), VISITORS_ALLOWED);
+}
+
+TEST_P(Port, StrangersGiveWayWhenDescriptorsRunOut)
+{
+    Target target(GetParam(), "inf");
+    Descriptor stranger = plain_client(target.port);
+    std::vector<Descriptor> the_rest;
+
+    target.expect_service();
+    progress_a_while();
+    Descriptor next = plain_client(target.port, "not a greeting");
+    DescriptorLimit limit(FEW_DESCRIPTORS);
+    do {
+        the_rest.emplace_back(dup(stranger));
+    } while (the_rest.back() >= 0);
+    doze_until([&] { return is_hung_up(next); });
+    EXPECT_TRUE(is_hung_up(stranger));
+}
+
+class Stranger : public Isolated {};
+
+// A lost SYN makes the connection complete, after a second, while its worker computes.
+TEST_F(Stranger, AClientThatIsDroppedBeforeItGreetsCallsAgain)
+{
+    Peer hasty(PeerOptions{{{"TLS", "tcp"}, {"CONNECT_TIMEOUT", "20ms"}}});
+    Peer crowded({at_known_port({{"TLS", "tcp"}, {"CONNECT_TIMEOUT", "inf"}})});
+    Failure failure;
+    Peer client(PeerOptions{{{"TLS", "tcp"}, {"TCP_AF_PRIO", "inet"}}});
+    size_t unconnected = open_descriptors().size();
+
+    here->drop("tcp flags == syn");
+    client.is_paused = true;
+    ucp_ep_h to_hasty = client.connect(hasty.address(), &failure);
+    ucp_ep_h to_crowded = client.connect(crowded.address(), &failure);
+    here->nft("flush ruleset");
+    doze_until([&] {
+        std::vector<int> all = open_descriptors();
+
+        return all.size() == unconnected + 3 && std::any_of(all.begin(), all.end(), [](int fd) {
+                   char byte;
+                   return recv(fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT) == 0 && fd > STDERR_FILENO;
+               });
+    });
+    Crowd crowd({"127.0.0.1", WORKER_PORT});
+    DescriptorLimit limit(FEW_DESCRIPTORS);
+    doze_until([&] { return crowd.remaining() <= VISITORS_ALLOWED; });
+    client.is_paused = false;
+    EXPECT_TRUE(crosses(to_hasty, hasty.worker, 8));
+    EXPECT_TRUE(crosses(to_crowded, crowded.worker, 8));
+    EXPECT_EQ(failure.calls, 0);
+}
+
+TEST_F(Stranger, AWrongTokenDeliversNothing)
+{
+    constexpr size_t SM_TOKEN_AT = 16;
+    constexpr size_t TCP_TOKEN_AT = 8;
+
+    for (auto [transport, wire_id, offset] :
+         {std::tuple{"sm", '\2', SM_TOKEN_AT}, {"tcp", '\3', TCP_TOKEN_AT}}) {
+        const std::string intrusion = "let me in";
+        Failure failure;
+        Peer server(PeerOptions{{{"TLS", transport}}});
+        Peer client(PeerOptions{{{"TLS", transport}}});
+        ucp_tag_recv_info_t info;
+
+        wait(start_send(client.connect(forged(server.address(), wire_id, offset), &failure),
+                        intrusion, 1));
+        progress_until([&] { return failure.calls > 0; });
+        EXPECT_TRUE(crosses(client.connect(server.address()), server.worker, 8));
+        EXPECT_EQ(ucp_tag_probe_nb(server.worker, 0, 0, 0, &info), nullptr) << transport;
+    }
+}
+
+TEST_F(Stranger, SharedMemoryRefusesAnotherUserUnheard)
+{
+    auto change_user = [] { checked(seteuid(54321), "another user"); };
+
+    if (std::string refusal = refusal_of(change_user); !refusal.empty()) {
+        GTEST_SKIP() << "this machine does not allow " << refusal;
+    }
+    Target target("sm", "inf");
+    change_user();
+    Descriptor stranger = plain_client(target.port);
+    checked(seteuid(getuid()), "seteuid");
+
+    EXPECT_EQ(last_words(stranger), "");
+    target.expect_service();
+}
+
+TEST_F(Stranger, ARequestThatTheServerSitsOnOutlastsTheTimeout)
+{
+    Target target("listener", "20ms");
+    Peer client(PeerOptions{{{"CONNECT_TIMEOUT", "20ms"}, {"LOG_LEVEL", "diag"}}});
+    ucp_ep_h ep = dial(client, target.port);
+    std::string log;
+
+    doze_until([&] {
+        log += log_of(progress_a_while);
+        return contains(log, "turning away");
+    });
+    log_of(progress_a_while);
+    EXPECT_CONTAINS(log, "has not answered yet");
+    EXPECT_EQ(target.listening.requests.size(), 1U);
+    target.listening.accept();
+    EXPECT_TRUE(crosses(ep, target.server.worker, 8));
+}
+
+TEST_F(Stranger, AcceptingAClientThatHasLeftFailsThatEndpointAlone)
+{
+    Failure failure;
+    Target target("listener", "inf");
+    auto client = here->start();
+
+    dial(*client, target.port);
+    progress_until([&] { return !target.listening.requests.empty(); });
+    client.reset();
+    target.listening.accept(&failure);
+    progress_until([&] { return failure.calls > 0; });
+    EXPECT_EQ(failure.status, UCS_ERR_CONNECTION_RESET);
+    target.expect_service();
+}
