@@ -48,7 +48,7 @@ CPPFLAGS=$saved_cppflags
 AS_CASE([$have_cuda$with_cuda], [yes*|nono|nocheck], [], [AC_MSG_ERROR([--with-cuda needs cuda.h of CUDA 12 or later])])
 AM_CONDITIONAL([HAVE_CUDA], [test "$have_cuda" = yes])
 
-PKG_CHECK_MODULES([GTEST], [gtest], [have_gtest=yes], [have_gtest=no])
+PKG_CHECK_MODULES([GTEST], [gtest jsoncpp], [have_gtest=yes], [have_gtest=no])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
 
 AC_SUBST([BUILD_FLAGS], ["$CC $CFLAGS"])
@@ -63,4 +63,4 @@ AC_MSG_NOTICE([Tagwire $PACKAGE_VERSION
   CUDA:       $have_cuda (it needs cuda.h of CUDA 12 or later)
   NVTX:       $have_nvtx (it needs nvtx3/nvToolsExt.h of the CUDA toolkit)
   libnuma:    $have_numa
-  tests:      $have_gtest (they need GoogleTest)])
+  tests:      $have_gtest (they need GoogleTest and JsonCpp)])

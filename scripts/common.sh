@@ -78,10 +78,10 @@ build() {
 build_tests() {
     local directory=$root/build/$1
 
-    need_packages libgtest-dev
+    need_packages libgtest-dev libjsoncpp-dev
     need_cuda_header
     # It may have been configured without the parts that the tests demand.
-    if ! grep -qs -- --with-cuda "$directory/config.status"; then
+    if ! grep -qs -- --with-cuda "$directory/config.status" || ! grep -qs jsoncpp "$directory/Makefile"; then
         rm -f "$directory/Makefile"
     fi
     build "$@" --with-verbs --with-numa --with-cuda="$CUDA_HOME"

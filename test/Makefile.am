@@ -15,7 +15,8 @@ test_api_test_SOURCES = test/gtest/api/am_test.cc \
 	test/gtest/api/endpoint_test.cc test/gtest/api/listener_test.cc test/gtest/api/process_test.cc \
 	test/gtest/api/request_test.cc test/gtest/api/rma_test.cc test/gtest/api/settings_test.cc \
 	test/gtest/api/setup_test.cc test/gtest/api/stream_test.cc test/gtest/api/tag_test.cc \
-	test/gtest/api/thread_test.cc test/gtest/api/fabric_test.cc test/gtest/api/verbs_test.cc
+	test/gtest/api/thread_test.cc test/gtest/api/fabric_test.cc test/gtest/api/verbs_test.cc \
+	test/gtest/api/pressure_test.cc 
 test_api_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 
 test_internal_test_SOURCES = test/gtest/internal/transport_test.cc \
@@ -35,3 +36,12 @@ endif
 test_gpu_test_SOURCES = test/gtest/gpu/driver_test.cc test/gtest/gpu/gpu.h \
 	test/gtest/gpu/route_test.cc test/gtest/gpu/transfer_test.cc
 test_gpu_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
+
+if HAVE_GTEST
+check_PROGRAMS += test/diag_test
+endif
+test_diag_test_SOURCES = test/gtest/diag/diag.h test/gtest/diag/dump_test.cc \
+	test/gtest/diag/monitor_test.cc test/gtest/diag/nvtx_test.cc
+test_diag_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
+# The program is its own stand-in for a profiler, so NVTX must find it.
+test_diag_test_LDFLAGS = -export-dynamic

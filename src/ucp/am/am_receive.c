@@ -107,6 +107,8 @@ static void deliver_stored(ucp_ep_h ep, ucp_stored_t *stored)
     stored->is_in_handler = false;
     if (verdict != UCS_INPROGRESS || stored->is_spent) {
         dispose(stored, verdict);
+    } else {
+        ucp_credit_enforce(ep, UCP_SERVICE_AM);
     }
 }
 

@@ -57,9 +57,10 @@ struct ucp_ep {
     ucs_list_t queues[UCP_QUEUES];
     bool has_heard;
     uint8_t turn;                  /* the queues of data take turns at going first */
-    bool is_denied;                /* the peer's budget is spent, so tagged data stays here */
+    bool is_denied[UCP_SERVICES];  /* the peer's budget is spent, so data stays here */
     uint8_t starved;               /* a bit for each service whose credit we hold back */
     int64_t reserve[UCP_SERVICES]; /* the rest of the peer's credit */
+    int64_t frozen[UCP_SERVICES];  /* our own, while it is denied */
     ucs_list_t unreleased;         /* requests, in order of their tickets */
     ucs_list_t operations;         /* unfinished requests that began on this side */
     ucs_list_t services;           /* and those that began with the peer */

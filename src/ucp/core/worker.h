@@ -60,7 +60,8 @@ struct ucp_worker {
     ucs_list_t readable_eps; /* for ucp_stream_worker_poll */
     ucs_list_t rma_eps;      /* that a fence may concern */
     ucs_list_t starved_eps;  /* that are owed credit */
-    size_t held;             /* unexpected payload */
+    size_t held;             /* the cost of stored messages */
+    size_t peak_footprint;
     size_t budget;
     unsigned fragments; /* of GPU pipelines, on their way out */
     bool warned_of_budget;

@@ -187,25 +187,26 @@ static void print_unmatched(ucs_json_t *json, ucp_worker_h worker)
 static void print_event_details(ucs_json_t *json, const ucp_event_t *event)
 {
     static const char *const services[] = {"tag", "am", "stream"};
+    ucp_event_details_t details = ucp_event_details(event);
     ucp_key_t key = {event->key};
 
-    if (event->kind <= UCP_EVENT_ARRIVE) {
-        bool is_am = event->subject == UCP_SERVICE_AM;
+    if (details.kind <= UCP_EVENT_ARRIVE) {
+        bool is_am = details.subject == UCP_SERVICE_AM;
 
-        ucs_json_text(json, "service", services[event->subject]);
-        ucs_json_text(json, "protocol", ucp_traffic_names[event->traffic]);
+        ucs_json_text(json, "service", services[details.subject]);
+        ucs_json_text(json, "protocol", ucp_traffic_names[details.traffic]);
         ucs_json_hex(json, "tag", is_am ? key.am.id : key.word);
         ucs_json_count(json, "size", event->length - (is_am ? key.am.header_length : 0));
-    } else if (event->kind <= UCP_EVENT_END) {
-        ucs_json_text(json, "kind", ucp_operation_names[event->subject]);
+    } else if (details.kind <= UCP_EVENT_END) {
+        ucs_json_text(json, "kind", ucp_operation_names[details.subject]);
         ucs_json_hex(json, "tag", key.word);
         ucs_json_count(json, "size", event->length);
     }
-    if (event->kind <= UCP_EVENT_END) {
-        ucs_json_count(json, "number", event->number);
+    if (details.kind <= UCP_EVENT_END) {
+        ucs_json_count(json, "number", details.number);
     }
-    if (event->kind == UCP_EVENT_END || event->kind == UCP_EVENT_DISCONNECT) {
-        ucs_json_text(json, "status", ucs_status_string((ucs_status_t)event->status));
+    if (details.kind == UCP_EVENT_END || details.kind == UCP_EVENT_DISCONNECT) {
+        ucs_json_text(json, "status", ucs_status_string((ucs_status_t)details.status));
     }
 }
 
@@ -238,7 +239,7 @@ static void print_events(ucs_json_t *json, const ucp_recorder_t *recorder)
         const ucp_event_t *event = &recorder->events[index];
 
         ucs_json_open(json, NULL, '{');
-        ucs_json_text(json, "event", kinds[event->kind]);
+        ucs_json_text(json, "event", kinds[ucp_event_details(event).kind]);
         ucs_json_seconds(json, "time", recorder->times[index] + to_calendar);
         if (event->connection != 0) {
             ucs_json_hex(json, "connection", event->connection);

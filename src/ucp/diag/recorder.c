@@ -99,6 +99,7 @@ void ucp_recorder_pass_limit(ucp_worker_h worker)
 {
     ucp_recorder_t *recorder = &worker->diag.recorder;
     const ucp_event_t *event = recorder->next - 1;
+    ucp_event_kind_t kind = ucp_event_details(event).kind;
 
     if (recorder->has_exact_times) {
         ucp_recorder_set_times(recorder, ucs_now());
@@ -108,9 +109,8 @@ void ucp_recorder_pass_limit(ucp_worker_h worker)
 
         backtrace(memset(stack, 0, sizeof(*recorder->stacks)), UCP_STACK_DEPTH);
     }
-    if (event->kind <= UCP_EVENT_ARRIVE) {
-        ucp_nvtx_mark(worker->context, UCP_NVTX_TAG,
-                      event->kind == UCP_EVENT_SEND ? "send" : "arrive");
+    if (kind <= UCP_EVENT_ARRIVE) {
+        ucp_nvtx_mark(worker->context, UCP_NVTX_TAG, kind == UCP_EVENT_SEND ? "send" : "arrive");
     }
     if (recorder->next == recorder->events + recorder->capacity) {
         recorder->next = recorder->events;
@@ -132,10 +132,9 @@ void ucp_record_envelope(ucp_ep_h ep, ucp_event_kind_t direction, ucp_message_id
 static void record_operation(const ucp_request_t *request, ucp_event_kind_t kind, uint64_t tag,
                              size_t length)
 {
-    ucp_record(request->worker,
-               (ucp_event_t){request->ep != NULL ? request->ep->connection : 0, tag, length,
-                             .number = request->trace.number, .kind = kind,
-                             .subject = request->operation, .status = request->result});
+    ucp_record(request->worker, request->ep != NULL ? request->ep->connection : 0, tag, length,
+               (ucp_event_details_t){kind, request->operation, .status = request->result,
+                                     .number = request->trace.number});
 }
 
 void ucp_record_start(ucp_request_t *request, uint64_t tag)
@@ -167,7 +166,7 @@ void ucp_record_end(ucp_request_t *request)
 
 void ucp_record_connection(ucp_ep_h ep, ucp_event_kind_t kind)
 {
-    ucp_record(ep->worker, (ucp_event_t){ep->connection, .kind = kind, .status = ep->status});
+    ucp_record(ep->worker, ep->connection, 0, 0, (ucp_event_details_t){kind, .status = ep->status});
 }
 
 void ucp_record_loss(ucp_ep_h ep, const char *reason)

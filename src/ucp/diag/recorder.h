@@ -15,18 +15,27 @@ void ucp_recorder_set_times(ucp_recorder_t *recorder, double now);
 
 void ucp_recorder_pass_limit(ucp_worker_h worker);
 
-UCS_INLINE void ucp_record(ucp_worker_h worker, ucp_event_t event)
+UCS_INLINE void ucp_record(ucp_worker_h worker, uint64_t connection, uint64_t key, uint64_t length,
+                           ucp_event_details_t details)
 {
     ucp_recorder_t *recorder = &worker->diag.recorder;
-    ucp_event_t *slot = recorder->next++;
+    ucp_event_t *event = recorder->next++;
 
-    slot->connection = event.connection;
-    slot->key = event.key;
-    slot->length = event.length;
-    slot->details = event.details;
-    if (ucs_unlikely(slot + 1 == recorder->limit)) {
+    *event =
+        (ucp_event_t){connection, key, length,
+                      details.kind | details.subject << 8 | details.traffic << 16 |
+                          (uint64_t)(uint8_t)details.status << 24 | (uint64_t)details.number << 32};
+    if (ucs_unlikely(event + 1 == recorder->limit)) {
         ucp_recorder_pass_limit(worker);
     }
+}
+
+static inline ucp_event_details_t ucp_event_details(const ucp_event_t *event)
+{
+    uint64_t word = event->details;
+
+    return (ucp_event_details_t){(uint8_t)word, (uint8_t)(word >> 8), (uint8_t)(word >> 16),
+                                 (int8_t)(word >> 24), (uint32_t)(word >> 32)};
 }
 
 UCS_INLINE void ucp_count(ucp_ep_h ep, ucp_event_kind_t direction, ucp_traffic_t traffic,
@@ -43,10 +52,9 @@ UCS_INLINE void ucp_record_message(ucp_ep_h ep, ucp_event_kind_t direction, ucp_
                                    ucp_traffic_t traffic, uint64_t key, size_t length)
 {
     ucp_count(ep, direction, traffic, length);
-    ucp_record(ep->worker,
-               (ucp_event_t){ep->connection, key, length,
-                             .number = (uint32_t)ep->messages[direction]++, .kind = direction,
-                             .subject = service, .traffic = traffic});
+    ucp_record(ep->worker, ep->connection, key, length,
+               (ucp_event_details_t){direction, service, traffic, UCS_OK,
+                                     (uint32_t)ep->messages[direction]++});
 }
 
 void ucp_record_envelope(ucp_ep_h ep, ucp_event_kind_t direction, ucp_message_id_t id,

@@ -56,17 +56,16 @@ typedef struct {
     uint64_t connection;
     uint64_t key;
     uint64_t length;
-    union {
-        uint64_t details; /* so that they take one store */
-        struct {
-            uint32_t number;
-            uint8_t kind;
-            uint8_t subject; /* a message's service, or an operation */
-            uint8_t traffic;
-            int8_t status;
-        };
-    };
+    uint64_t details; /* a packed ucp_event_details_t, so that it takes one store */
 } ucp_event_t;
+
+typedef struct {
+    uint8_t kind;
+    uint8_t subject; /* a message's service, or an operation */
+    uint8_t traffic;
+    int8_t status;
+    uint32_t number;
+} ucp_event_details_t;
 
 /* A ring of events. Reaching `limit` is the hot path's one test, for all that is rare. */
 typedef struct {

@@ -5,7 +5,7 @@
 
 #define FIRST_CREDIT (64 * UCS_KIB) /* part of the wire format: both ends start from it */
 #define WIDEST_WINDOW (64 * UCS_MIB)
-#define WINDOWS_PER_BUDGET 4 /* what all peers may have in flight is then a quarter of it */
+#define WINDOWS_PER_BUDGET 4
 
 static const ucs_setting_t max_unexpected = {
     .name = "MAX_UNEXPECTED",
@@ -13,9 +13,9 @@ static const ucs_setting_t max_unexpected = {
     .syntax = &(const ucs_syntax_t){.description = "a size such as 64m or 1g, or inf",
                                     .parse = ucs_parse_size,
                                     .highest = UCS_SIZE_INF},
-    .help = "How much payload a worker stores before it is asked for. Beyond that, tagged data "
-            "waits at its sender and can still be matched, while streams and active messages wait "
-            "until some is released. Each peer may overshoot by its credit and one message.",
+    .help = "How much memory a worker spends on messages before they are asked for. Beyond that, "
+            "tagged data waits at its sender and can still be matched, while streams and active "
+            "messages wait until some is released. What is already on its way is still taken.",
 };
 
 ucs_setting_group_t ucp_credit_settings = {&max_unexpected, NULL};
@@ -57,9 +57,7 @@ static void starve(ucp_ep_h ep, ucp_service_t service)
 
     ep->starved |= UCS_BIT(service);
     ucs_list_append_once(&worker->starved_eps, &ep->starved_link);
-    if (service == UCP_SERVICE_TAG) {
-        send_grant(ep, service, 0);
-    }
+    send_grant(ep, service, 0);
     ucs_log(worker->warned_of_budget ? UCS_LOG_LEVEL_DEBUG : UCS_LOG_LEVEL_WARN,
             "%zu bytes have arrived that nothing has asked for, so %s must wait to send more; "
             "receive or release them, or raise UCX_MAX_UNEXPECTED",
@@ -67,19 +65,32 @@ static void starve(ucp_ep_h ep, ucp_service_t service)
     worker->warned_of_budget = true;
 }
 
+bool ucp_credit_enforce(ucp_ep_h ep, ucp_service_t service)
+{
+    bool is_spent = !may_grant(ep, service);
+
+    if (is_spent && !(ep->starved & UCS_BIT(service))) {
+        starve(ep, service);
+    }
+    return is_spent;
+}
+
+/* What all peers have in flight must fit what is left of the budget, with its bookkeeping. */
+static int64_t window_of(ucp_worker_h worker)
+{
+    size_t room = (worker->budget - ucs_min(worker->held, worker->budget)) / 2;
+
+    return (int64_t)ucs_clamp(ucs_min(room, worker->budget / WINDOWS_PER_BUDGET) /
+                                  ucs_max(1, worker->open_count),
+                              FIRST_CREDIT, WIDEST_WINDOW);
+}
+
 void ucp_credit_top_up(ucp_ep_h ep, ucp_service_t service)
 {
-    ucp_worker_h worker = ep->worker;
-    int64_t half_window =
-        (int64_t)ucs_clamp(worker->budget / WINDOWS_PER_BUDGET / ucs_max(1, worker->open_count),
-                           FIRST_CREDIT, WIDEST_WINDOW) /
-        2;
     int64_t left = ep->unspent[service] + ep->reserve[service];
+    int64_t window = window_of(ep->worker);
 
-    if (!may_grant(ep, service)) {
-        if (!(ep->starved & UCS_BIT(service))) {
-            starve(ep, service);
-        }
+    if (ucp_credit_enforce(ep, service)) {
         return;
     }
     ep->starved &= ~UCS_BIT(service);
@@ -87,9 +98,10 @@ void ucp_credit_top_up(ucp_ep_h ep, ucp_service_t service)
         ucs_list_remove(&ep->starved_link);
     }
     /* The window may have shrunk below what the peer still has; a grant is never 0. */
-    ep->unspent[service] = half_window;
-    ep->reserve[service] = left > half_window ? left : half_window;
-    send_grant(ep, service, ep->unspent[service] + ep->reserve[service] - left);
+    window = window > left ? window : left + 1;
+    ep->unspent[service] = window / 2;
+    ep->reserve[service] = window - window / 2;
+    send_grant(ep, service, window - left);
 }
 
 void ucp_credit_feed_starved(ucp_worker_h worker)
@@ -108,16 +120,17 @@ void ucp_credit_feed_starved(ucp_worker_h worker)
 void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message)
 {
     ucp_grant_t grant;
+    int64_t total;
 
     UCP_READ_HEADER(grant, message);
     if (grant.service >= UCP_SERVICES ||
-        __builtin_add_overflow(ep->credit[grant.service], grant.bytes,
-                               &ep->credit[grant.service])) {
+        __builtin_add_overflow(ep->credit[grant.service] + ep->frozen[grant.service], grant.bytes,
+                               &total)) {
         ucp_reject_message(ep, "a malformed credit");
         return;
     }
-    if (grant.service == UCP_SERVICE_TAG) {
-        ep->is_denied = grant.bytes == 0;
-    }
+    ep->is_denied[grant.service] = grant.bytes == 0;
+    ep->credit[grant.service] = grant.bytes == 0 ? 0 : total;
+    ep->frozen[grant.service] = grant.bytes == 0 ? total : 0;
     ucp_send_resume(ep);
 }

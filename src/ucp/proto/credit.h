@@ -12,6 +12,11 @@ extern ucs_setting_group_t ucp_credit_settings;
 size_t ucp_credit_budget(const ucs_config_t *config);
 void ucp_credit_init(ucp_ep_h ep);
 void ucp_credit_top_up(ucp_ep_h ep, ucp_service_t service);
+
+/* Stops the peer, and is true, if the budget is spent. Short messages fill it long before their
+ * credit ends. */
+bool ucp_credit_enforce(ucp_ep_h ep, ucp_service_t service);
+
 void ucp_credit_feed_starved(ucp_worker_h worker);
 void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message);
 

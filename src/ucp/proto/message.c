@@ -69,11 +69,11 @@ ucs_status_t ucp_send_message(ucp_request_t *request)
     bool is_eager = protocol->send != NULL;
     ucs_status_t status;
 
-    if (is_eager && length > 0 && ep->credit[service] <= 0) {
-        if (service != UCP_SERVICE_TAG || !ep->is_denied) {
-            return UCS_ERR_NO_RESOURCE;
-        }
+    if (ep->is_denied[service] && service == UCP_SERVICE_TAG) {
         is_eager = false;
+    } else if (ep->is_denied[service] ? is_eager || request->trailer > 0
+                                      : is_eager && length > 0 && ep->credit[service] <= 0) {
+        return UCS_ERR_NO_RESOURCE;
     }
     request->total = is_eager ? length : request->trailer;
     status = is_eager ? protocol->send(request) : ucp_send_envelope(request, UCP_MSG_ANNOUNCE);

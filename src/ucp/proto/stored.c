@@ -1,9 +1,31 @@
 #include <ucp/proto/stored.h>
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <ucp/proto/credit.h>
 #include <ucp/proto/rendezvous.h>
 #include <ucp/wireup/wireup.h>
+
+/* Less is not worth the page faults of taking it again. */
+#define WORTH_GIVING_BACK (32 * UCS_MIB)
+enum { EBB = 8 };
+
+/* With the envelopes, which the budget leaves out. */
+static size_t footprint(ucp_worker_h worker)
+{
+    return worker->held + worker->tags.unexpected.count * sizeof(ucp_stored_t);
+}
+
+/* malloc would keep a flood's memory for as long as one later block lies above it. */
+static void give_memory_back(ucp_worker_h worker)
+{
+    if (worker->peak_footprint > WORTH_GIVING_BACK &&
+        footprint(worker) < worker->peak_footprint / EBB && !worker->is_closing) {
+        worker->peak_footprint = footprint(worker);
+        ucs_hash_shrink(&worker->tags.unexpected);
+        malloc_trim(0);
+    }
+}
 
 ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucs_list_t *list, size_t size, size_t alignment)
 {
@@ -19,12 +41,13 @@ ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucs_list_t *list, size_t size, size_t 
     stored = (ucp_stored_t *)(void *)(memory + padding);
     *stored = (ucp_stored_t){.worker = ep->worker,
                              .length = size,
-                             .size = size,
+                             .cost = sizeof(*stored) + slack + size,
                              .connection = ep->connection,
                              .since = ep->worker->diag.now,
                              .padding = (uint32_t)padding};
     ucs_list_append(list, &stored->link);
-    ep->worker->held += size;
+    ep->worker->held += stored->cost;
+    ep->worker->peak_footprint = ucs_max(ep->worker->peak_footprint, footprint(ep->worker));
     return stored;
 }
 
@@ -58,6 +81,10 @@ ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_
     }
     stored->status = UCS_INPROGRESS;
     stored->is_announced = notice->is_announced;
+    if (notice->is_announced) {
+        ep->worker->held -= stored->cost - size;
+        stored->cost = size;
+    }
     return stored;
 }
 
@@ -66,7 +93,7 @@ void ucp_stored_free(ucp_stored_t *stored)
     ucp_worker_h worker = stored->worker;
 
     ucs_list_remove(&stored->link);
-    worker->held -= stored->size;
+    worker->held -= stored->cost;
     if (stored->ep != NULL) {
         ucp_ep_drop_reference(stored->ep);
     }
@@ -74,6 +101,7 @@ void ucp_stored_free(ucp_stored_t *stored)
         free(stored->source.pass);
     }
     free((char *)stored - stored->padding);
+    give_memory_back(worker);
     if (ucs_unlikely(!ucs_list_is_empty(&worker->starved_eps))) {
         ucp_credit_feed_starved(worker);
     }

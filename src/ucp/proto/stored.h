@@ -27,7 +27,7 @@ typedef struct ucp_recv_desc {
     ucp_worker_h worker;
     ucp_ep_h ep;         /* a reference; NULL if the message has no more need of it */
     size_t length;       /* of the data */
-    size_t size;         /* of the body, which counts against the worker's budget */
+    size_t cost;         /* to the worker's budget; a bare envelope has none */
     ucp_source_t source; /* with its own copy of the pass */
     union {
         ucp_request_t *receive; /* that matched while the body was still arriving */

@@ -99,6 +99,7 @@ void ucp_stream_on_message(ucp_ep_h ep, const uct_message_t *message)
         if (stored != NULL) {
             memcpy(ucp_stored_body(stored), data, left);
             reader->stream.unread += left;
+            ucp_credit_enforce(ep, UCP_SERVICE_STREAM);
             ucp_stream_list_if_readable(reader);
         }
     }

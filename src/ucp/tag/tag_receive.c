@@ -16,6 +16,7 @@ static UCS_NOINLINE void store_whole(ucp_ep_h ep, ucp_tag_t tag, const uct_messa
         stored->entry.key = tag;
         ucs_copy(ucp_stored_body(stored), message->data, message->length);
         ucs_hash_insert(&queues->unexpected, &stored->entry);
+        ucp_credit_enforce(ep, UCP_SERVICE_TAG);
     }
 }
 
@@ -78,6 +79,7 @@ void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice)
 
         if (stored != NULL) {
             ucs_hash_insert(&queues->unexpected, &stored->entry);
+            ucp_credit_enforce(ep, UCP_SERVICE_TAG);
         }
     } else if (notice->is_announced) {
         ucp_receive_announced(ep, receive, notice->length, &notice->source);

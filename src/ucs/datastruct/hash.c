@@ -26,20 +26,35 @@ void ucs_hash_cleanup(ucs_hash_t *hash)
     free(hash->buckets);
 }
 
-void ucs_hash_grow(ucs_hash_t *hash)
+static void resize(ucs_hash_t *hash, unsigned bits)
 {
-    ucs_hash_t grown = {create_buckets(hash->bits + 1), hash->bits + 1, hash->count};
+    ucs_hash_t resized = {create_buckets(bits), bits, hash->count};
 
-    if (grown.buckets == NULL) {
+    if (resized.buckets == NULL) {
         return;
     }
     for (size_t i = 0; i < (size_t)1 << hash->bits; i++) {
         ucs_list_for_each (link, &hash->buckets[i]) {
             uint64_t key = ucs_container_of(link, ucs_hash_entry_t, link)->key;
 
-            ucs_list_append(ucs_hash_bucket(&grown, key), link);
+            ucs_list_append(ucs_hash_bucket(&resized, key), link);
         }
     }
     free(hash->buckets);
-    *hash = grown;
+    *hash = resized;
+}
+
+void ucs_hash_grow(ucs_hash_t *hash)
+{
+    resize(hash, hash->bits + 1);
+}
+
+void ucs_hash_shrink(ucs_hash_t *hash)
+{
+    unsigned bits = INITIAL_BITS;
+
+    while (hash->count >> bits != 0) {
+        bits++;
+    }
+    resize(hash, bits);
 }

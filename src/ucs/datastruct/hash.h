@@ -21,6 +21,7 @@ void ucs_hash_cleanup(ucs_hash_t *hash);
 
 /* Without memory the table stays as it is, and only gets slower. */
 void ucs_hash_grow(ucs_hash_t *hash);
+void ucs_hash_shrink(ucs_hash_t *hash);
 
 /* Holds every entry with this key, and may hold others. */
 static inline ucs_list_t *ucs_hash_bucket(const ucs_hash_t *hash, uint64_t key)

@@ -300,4 +300,5 @@ TEST_P(Endpoint, MatchingGoesOnWhenTheBudgetIsSpent)
     }
     progress_a_while();
     EXPECT_EQ(wait(start_send(ep, bytes, 0)), UCS_OK) << "it is eager again";
+    EXPECT_TRUE(receive(receiver->worker, bytes.size(), 0) == bytes);
 }

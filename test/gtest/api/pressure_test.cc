@@ -1,0 +1,206 @@
+// A sender that floods a receiver that asks for nothing.
+#include "fixture.h"
+
+#include <fstream>
+
+namespace {
+
+// What the worker counts against UCX_MAX_UNEXPECTED.
+size_t held_by(const Peer &peer)
+{
+    std::string text =
+        printed_by([&](FILE *stream) { ucp_worker_print_info(peer.worker, stream); });
+
+    return std::stoul(text.substr(text.find("unexpected: ") + strlen("unexpected: ")));
+}
+
+size_t resident_bytes()
+{
+    size_t size = 0;
+    size_t resident = 0;
+
+    std::ifstream("/proc/self/statm") >> size >> resident;
+    return resident * sysconf(_SC_PAGESIZE);
+}
+
+} // namespace
+
+class Flood : public Pair {
+protected:
+    static constexpr size_t BUDGET = MiB;
+    // The least credit, a message, and the headers of the short messages that are on their way.
+    static constexpr size_t ON_ITS_WAY = 256 * KiB;
+
+    void SetUp() override
+    {
+        ONLY_TAGWIRE("UCX_MAX_UNEXPECTED");
+        open({{{"MAX_UNEXPECTED", std::to_string(BUDGET)}, {"LOG_LEVEL", "error"}}});
+        EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    }
+
+    // Sends one at a time, as a blocking program does, until one waits. Returns how many did not.
+    size_t send_until_slowed(const std::function<void *(size_t number)> &send)
+    {
+        for (size_t number = 0;; number++) {
+            slowed = send(number);
+            for (int tries = 0; tries < 3 && is_pending(); tries++) {
+                progress_all();
+            }
+            if (is_pending() && held_by(*receiver) > BUDGET) {
+                progress_a_while();
+                if (is_pending()) {
+                    return number;
+                }
+            }
+            progress_until([&] { return !is_pending() || held_by(*receiver) > BUDGET; });
+            if (is_pending()) {
+                return number;
+            }
+            require(wait(slowed));
+            progress_all();
+            if (held_by(*receiver) > BUDGET + ON_ITS_WAY) {
+                throw std::runtime_error("the receiver has left its budget behind");
+            }
+        }
+    }
+
+    bool is_pending() const
+    {
+        return UCS_PTR_IS_PTR(slowed) && ucp_request_check_status(slowed) == UCS_INPROGRESS;
+    }
+
+    void expect_recovery()
+    {
+        EXPECT_EQ(wait(slowed), UCS_OK);
+        EXPECT_EQ(held_by(*receiver), 0U);
+    }
+
+    void *slowed = nullptr;
+};
+ON_PATHS(Flood, transports());
+
+TEST_P(Flood, TagsOfAnySizeAreSlowedKeepTheirOrderAndLetALaterOneMatch)
+{
+    for (size_t size : {size_t{0}, size_t{8}, KiB}) {
+        std::string bytes;
+        size_t count = send_until_slowed(
+            [&](size_t number) { return start_send(ep, bytes = pattern(size, number), 1); });
+
+        EXPECT_GT(count, BUDGET / (size + 256));
+        EXPECT_TRUE(crosses(ep, receiver->worker, 100, 2));
+        for (size_t number = 0; number <= count; number++) {
+            ASSERT_TRUE(receive(receiver->worker, size, 1) == pattern(size, number));
+        }
+        expect_recovery();
+    }
+}
+
+TEST_P(Flood, AStreamOfAnyWritesIsSlowedAndKeepsItsOrder)
+{
+    for (size_t size : {size_t{1}, KiB}) {
+        std::string bytes;
+        size_t count = send_until_slowed([&](size_t number) {
+            bytes = pattern(size, number);
+            return ucp_stream_send_nbx(ep, bytes.data(), size, Param().get());
+        });
+
+        EXPECT_TRUE(crosses(ep, receiver->worker, 100, 2));
+        for (size_t number = 0; number <= count; number++) {
+            std::string got(size, '\0');
+
+            require(
+                wait(ucp_stream_recv_nbx(back, got.data(), size, nullptr,
+                                         Param().with_flags(UCP_STREAM_RECV_FLAG_WAITALL).get())));
+            ASSERT_TRUE(got == pattern(size, number));
+        }
+        expect_recovery();
+    }
+}
+
+TEST_P(Flood, ActiveMessagesThatAreKeptAreSlowedAndKeepTheirOrder)
+{
+    static std::deque<void *> kept;
+    ucp_am_handler_param_t handler{
+        UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+            UCP_AM_HANDLER_PARAM_FIELD_CB,
+        1, UCP_AM_FLAG_PERSISTENT_DATA,
+        [](void *, const void *, size_t, void *data, size_t, const ucp_am_recv_param_t *) {
+            kept.push_back(data);
+            return UCS_INPROGRESS;
+        }};
+
+    require(ucp_worker_set_am_recv_handler(receiver->worker, &handler));
+    for (size_t size : {size_t{0}, size_t{8}, KiB}) {
+        std::string bytes;
+        size_t count = send_until_slowed([&](size_t number) {
+            bytes = pattern(size, number);
+            return ucp_am_send_nbx(ep, 1, nullptr, 0, bytes.data(), size, Param().get());
+        });
+
+        for (size_t number = 0; number <= count; number++) {
+            progress_until([] { return !kept.empty(); });
+            ASSERT_TRUE(std::string(static_cast<char *>(kept.front()), size) ==
+                        pattern(size, number));
+            ucp_am_data_release(receiver->worker, kept.front());
+            kept.pop_front();
+        }
+        expect_recovery();
+    }
+}
+
+TEST(MillionMessages, StayWithinTheDefaultBudgetAndTheirMemoryIsGivenBack)
+{
+    ONLY_TAGWIRE("UCX_MAX_UNEXPECTED");
+#ifdef __SANITIZE_ADDRESS__
+    GTEST_SKIP() << "the sanitizer's allocator keeps what is freed";
+#endif
+    constexpr size_t MESSAGES = 1000000;
+    constexpr size_t WINDOW = 2000;
+    constexpr size_t ENVELOPE = 192; // with its share of the hash table
+    const std::string bytes = pattern(KiB);
+    Peer receiver(PeerOptions{{{"LOG_LEVEL", "error"}}});
+    std::string address = receiver.address();
+    size_t before = resident_bytes();
+    pid_t flooder = start_child([&] {
+        receiver.is_paused = true;
+        Peer sender({});
+        ucp_ep_h ep = sender.connect(address);
+        std::vector<void *> sends;
+
+        for (size_t tag = 0; tag < MESSAGES; tag++) {
+            sends.push_back(start_send(ep, bytes, tag));
+            progress_all();
+        }
+        for (void *send : sends) {
+            require(wait(send));
+        }
+    });
+
+    await_message(receiver.worker, MESSAGES - 1);
+    size_t held = held_by(receiver);
+    size_t peak = resident_bytes() - before;
+    EXPECT_LE(held, 256 * MiB + 128 * KiB);
+    EXPECT_LE(peak, 256 * MiB + MESSAGES * ENVELOPE);
+    for (size_t first = 0; first < MESSAGES; first += WINDOW) {
+        std::vector<Outcome> outcomes(WINDOW);
+        std::string got(WINDOW * KiB, '\0');
+
+        for (size_t i = 0; i < WINDOW; i++) {
+            outcomes[i].started(ucp_tag_recv_nbx(receiver.worker, &got[i * KiB], KiB, 0, 0,
+                                                 outcomes[i].of_tag_receive().get()));
+        }
+        for (size_t i = 0; i < WINDOW; i++) {
+            require(outcomes[i].is_done() ? outcomes[i].status : wait(outcomes[i]));
+            EXPECT_TRUE(outcomes[i].info.sender_tag == first + i &&
+                        got.compare(i * KiB, KiB, bytes) == 0);
+        }
+        ASSERT_FALSE(HasFailure()) << first;
+    }
+    size_t after = std::max(resident_bytes(), before) - before;
+    EXPECT_LE(after, 32 * MiB);
+    std::cout << "MiB held: " << held / MiB << "; resident at the peak: " << peak / MiB
+              << "; afterwards: " << after / MiB << '\n';
+    int status = -1;
+    progress_until([&] { return waitpid(flooder, &status, WNOHANG) == flooder; });
+    EXPECT_EQ(status, 0);
+}

@@ -1,0 +1,283 @@
+// The watchdog, the dump pipe and the metrics file, which work while nobody calls progress.
+#include "diag.h"
+
+#include <csignal>
+#include <sys/resource.h>
+#include <thread>
+
+class Monitor : public testing::Test, protected InFolder {
+protected:
+    // Only the sender is watched.
+    void open(Settings settings, uint64_t features = DATA_FEATURES)
+    {
+        settings.emplace("DUMP_FILE", "dump");
+        sender = std::make_unique<Peer>(PeerOptions{settings, features});
+        receiver = std::make_unique<Peer>(PeerOptions{{{"LOG_LEVEL", "warn"}}});
+        ep = sender->connect(receiver->address(), &failure);
+        EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    }
+
+    void TearDown() override
+    {
+        log_of([&] {
+            sender.reset();
+            receiver.reset();
+        });
+    }
+
+    static void idle() { std::this_thread::sleep_for(std::chrono::milliseconds(1)); }
+
+    static Json::Value await_dump(const std::function<void()> &step)
+    {
+        repeat_until([] { return fs::exists("dump"); }, step);
+        Json::Value dump = parsed(contents_of("dump"));
+
+        fs::remove("dump");
+        return dump;
+    }
+
+    // Several timeouts, before a test checks that nothing was reported.
+    static void repeat_a_while(const std::function<void()> &step)
+    {
+        auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(400);
+
+        repeat_until([&] { return std::chrono::steady_clock::now() > end; }, step);
+    }
+
+    static ptrdiff_t threads()
+    {
+        return std::distance(fs::directory_iterator("/proc/self/task"), {});
+    }
+
+    void *post_receive()
+    {
+        return ucp_tag_recv_nbx(sender->worker, nullptr, 0, 0xb, FULL_MASK, Param().get());
+    }
+
+    const std::string large = pattern(4 * MiB);
+    std::unique_ptr<Peer> sender;
+    std::unique_ptr<Peer> receiver;
+    ucp_ep_h ep = nullptr;
+    Failure failure;
+};
+
+TEST_F(Monitor, ItsThreadLastsOnlyWhileAWorkerNeedsIt)
+{
+    std::thread([] {}).join(); // a sanitizer starts one of its own with the first
+    repeat_a_while(idle);
+    ptrdiff_t before = threads();
+    Peer unwatched({{{"OP_TIMEOUT", "0"}, {"TIMEOUT_ACTION", "abort"}}});
+
+    EXPECT_EQ(threads(), before);
+    {
+        Peer first(PeerOptions{{{"OP_TIMEOUT", "1m"}}});
+        Peer second(PeerOptions{{{"HEARTBEAT_TIMEOUT", "1m"}}});
+
+        EXPECT_EQ(threads(), before + 1);
+    }
+    repeat_until([&] { return threads() == before; }, idle);
+}
+
+TEST_F(Monitor, AStuckSendGivesOneReportAndADumpThoughItsEndpointIsBusy)
+{
+    open({{"OP_TIMEOUT", "100ms"}});
+    void *send = nullptr;
+    Json::Value dump;
+    auto chat = [&] { EXPECT_TRUE(crosses(ep, receiver->worker, 8)); };
+    std::string log = log_of([&] {
+        send = start_send(ep, large, 0x2a);
+        dump = await_dump(chat);
+        repeat_a_while(chat);
+    });
+
+    EXPECT_CONTAINS(log,
+                    "no headway within UCX_OP_TIMEOUT for a tag send of 4194304 bytes, tag 0x2a");
+    EXPECT_CONTAINS(log, "run: ucx_doctor dump");
+    EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 2) << log;
+    EXPECT_CONTAINS(log, dump["cause"].asString());
+    EXPECT_GE(dump["workers"][0]["operations"][0]["age"].asDouble(), 0.1);
+    EXPECT_TRUE(receive(receiver->worker, large.size(), 0x2a) == large);
+    EXPECT_EQ(wait(send), UCS_OK);
+}
+
+TEST_F(Monitor, ASlowTransferAndAReceiveBesideItAreNotStuck)
+{
+    open({{"OP_TIMEOUT", "1s"}, {"RNDV_THRESH", "inf"}, {"TLS", "posix"}});
+    const std::string huge = pattern(64 * MiB);
+    ucp_ep_h back = receiver->connect(sender->address());
+    void *receive = post_receive();
+    void *send = start_send(ep, huge, 1);
+
+    EXPECT_EQ(log_of([&] {
+                  for (int step = 0; step < 150; step++) {
+                      EXPECT_EQ(wait(start_send(back, "", 2)), UCS_OK);
+                      progress_all();
+                      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+                  }
+              }),
+              "");
+    EXPECT_EQ(ucp_request_check_status(send), UCS_INPROGRESS);
+    EXPECT_EQ(wait(send), UCS_OK);
+    ucp_request_free(receive);
+}
+
+TEST_F(Monitor, FailEndsTheEndpointWakesTheWorkerAndLeavesAReceivePosted)
+{
+    open({{"OP_TIMEOUT", "200ms"}, {"TIMEOUT_ACTION", "fail"}, {"DUMP_ON_TIMEOUT", "n"}},
+         DATA_FEATURES | UCP_FEATURE_WAKEUP);
+    void *receive = post_receive();
+
+    EXPECT_CONTAINS(log_of([&] {
+                        void *send = start_send(ep, large, 1);
+
+                        while (failure.calls == 0) {
+                            require(ucp_worker_wait(sender->worker));
+                            progress_all();
+                        }
+                        EXPECT_EQ(wait(send), UCS_ERR_ENDPOINT_TIMEOUT);
+                    }),
+                    "UCX_OP_TIMEOUT");
+    EXPECT_EQ(failure.status, UCS_ERR_ENDPOINT_TIMEOUT);
+    EXPECT_EQ(ucp_request_check_status(receive), UCS_INPROGRESS);
+    EXPECT_FALSE(fs::exists("dump"));
+    ucp_request_free(receive);
+}
+
+TEST_F(Monitor, AbortComesAfterTheReportAndTheDumpAndPastTheLogHandler)
+{
+    int status = 0;
+    std::string log = log_of([&] {
+        waitpid(start_child([&] {
+                    rlimit no_core{0, 0};
+
+                    setrlimit(RLIMIT_CORE, &no_core);
+                    ucpx_set_log_handler([](ucs_log_level_t, const char *) {});
+                    open({{"OP_TIMEOUT", "50ms"}, {"TIMEOUT_ACTION", "abort"}});
+                    post_receive();
+                    progress_until([] { return false; });
+                }),
+                &status, 0);
+    });
+
+    EXPECT_EQ(WTERMSIG(status), SIGABRT);
+    EXPECT_CONTAINS(log, "tag receive of 0 bytes, tag 0xb: unmatched");
+    EXPECT_CONTAINS(log, "aborting, as UCX_TIMEOUT_ACTION says");
+    EXPECT_EQ(await_dump(idle)["workers"][0]["operations"][0]["tag"], "0xb");
+}
+
+TEST_F(Monitor, OnlyAWorkerWithWorkThatIsNeitherProgressedNorAsleepIsNeglected)
+{
+    open({{"HEARTBEAT_TIMEOUT", "100ms"}}, DATA_FEATURES | UCP_FEATURE_WAKEUP);
+    ucp_ep_h back = receiver->connect(sender->address());
+
+    EXPECT_TRUE(crosses(back, sender->worker, 8));
+    EXPECT_EQ(log_of([] { repeat_a_while(idle); }), "") << "it has no work";
+    progress_until([&] { return ucp_worker_arm(sender->worker) == UCS_OK; });
+    void *receive = post_receive();
+    EXPECT_EQ(log_of([] { repeat_a_while(idle); }), "") << "it is asleep";
+    std::string log = log_of([&] {
+        EXPECT_EQ(start_send(back, "", 0xb), nullptr);
+        EXPECT_GE(await_dump(idle)["workers"][0]["since_progress"].asDouble(), 0.1);
+        repeat_a_while(idle);
+    });
+
+    EXPECT_CONTAINS(log, "nobody has called ucp_worker_progress for over UCX_HEARTBEAT_TIMEOUT");
+    EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 2) << log;
+    EXPECT_EQ(wait(receive), UCS_OK);
+}
+
+TEST_F(Monitor, ACallbackThatDoesNotReturnIsReported)
+{
+    static Json::Value dump;
+
+    open({{"HEARTBEAT_TIMEOUT", "100ms"}});
+    void *send = ucp_tag_send_sync_nb(ep, nullptr, 0, ucp_dt_make_contig(1), 1,
+                                      [](void *, ucs_status_t) { dump = await_dump(idle); });
+
+    EXPECT_CONTAINS(log_of([&] {
+                        receive(receiver->worker, 0, 1);
+                        EXPECT_EQ(wait(send), UCS_OK);
+                    }),
+                    "has been inside one call or callback");
+    EXPECT_EQ(dump["workers"][0]["busy"], true);
+}
+
+TEST_F(Monitor, EachWriteToThePipeDumpsEveryWatchedWorker)
+{
+    const std::string pipe = "pipe-" + std::to_string(getpid());
+
+    open({{"DUMP_PIPE", "pipe-%p"}});
+    log_of([&] {
+        Peer second(PeerOptions{{{"DUMP_PIPE", "pipe-%p"}}});
+
+        for (int i = 0; i < 2; i++) {
+            std::ofstream(pipe) << '\n';
+            Json::Value dump = await_dump(idle);
+
+            EXPECT_EQ(dump["cause"], "pipe");
+            EXPECT_EQ(dump["workers"].size(), 2U);
+        }
+    });
+    EXPECT_TRUE(fs::is_fifo(pipe));
+    sender.reset();
+    EXPECT_FALSE(fs::exists(pipe));
+}
+
+TEST_F(Monitor, AFileInThePipesPlaceIsRefusedAndKept)
+{
+    ucp_context_h context = nullptr;
+    ucp_worker_h worker = nullptr;
+    ucp_worker_params_t params{};
+
+    std::ofstream("notes") << "mine";
+    require(try_init({{"DUMP_PIPE", "notes"}}, {0, UCP_FEATURE_TAG}, &context));
+    EXPECT_CONTAINS(log_of([&] {
+                        EXPECT_EQ(ucp_worker_create(context, &params, &worker),
+                                  UCS_ERR_INVALID_PARAM);
+                    }),
+                    "UCX_DUMP_PIPE: notes exists, and is not this user's pipe");
+    ucp_cleanup(context);
+    EXPECT_EQ(contents_of("notes"), "mine");
+}
+
+TEST_F(Monitor, TheMetricsFileIsKeptUpToDateAndOutlastsTheWorker)
+{
+    const std::string sent = R"(transport="sm",direction="sent",protocol="inline eager"} )";
+
+    open({{"METRICS_FILE", "ucx.prom"}});
+    repeat_until([&] { return contains(contents_of("ucx.prom"), sent + "1\n"); }, idle);
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    sender.reset();
+    EXPECT_CONTAINS(contents_of("ucx.prom"), sent + "2\n");
+    EXPECT_NE(fs::status("ucx.prom").permissions() & fs::perms::others_read, fs::perms::none);
+}
+
+TEST_F(Monitor, AMetricsFileThatCannotBeWrittenGivesOneWarning)
+{
+    std::string log = log_of([&] {
+        open({{"METRICS_FILE", "missing/ucx.prom"}});
+        sender.reset();
+    });
+
+    EXPECT_CONTAINS(log, "UCX_METRICS_FILE: missing/ucx.prom: No such file or directory");
+    EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 1);
+}
+
+TEST_F(Monitor, AForkedChildCleansUpAndHasAMonitorOfItsOwn)
+{
+#ifdef __SANITIZE_THREAD__
+    GTEST_SKIP() << "the sanitizer allows no thread after a fork";
+#endif
+    open({{"OP_TIMEOUT", "1ms"}, {"DUMP_ON_TIMEOUT", "n"}, {"DUMP_PIPE", "pipe-%p"}});
+    in_child([&] {
+        TearDown();
+        open({{"DUMP_PIPE", "pipe-%p"}});
+        log_of([] {
+            std::ofstream("pipe-" + std::to_string(getpid())) << '\n';
+            EXPECT_EQ(await_dump(idle)["workers"].size(), 1U);
+        });
+        TearDown();
+    });
+    EXPECT_TRUE(fs::is_fifo("pipe-" + std::to_string(getpid())));
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+}

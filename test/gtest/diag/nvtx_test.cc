@@ -1,0 +1,101 @@
+// NVTX ranges, as a profiler would get them.
+#include "../api/fixture.h"
+
+#ifdef HAVE_NVTX3_NVTOOLSEXT_H
+#include <nvtx3/nvToolsExt.h>
+
+namespace {
+
+std::vector<std::string> ranges;
+std::string seen;
+ucp_worker_h waiter; // is woken by the start of its range
+
+nvtxRangeId_t start_range(const char *name)
+{
+    seen += std::string("<") + name + ">";
+    ranges.emplace_back(name);
+    if (waiter != nullptr) {
+        ucp_worker_signal(waiter);
+    }
+    return ranges.size() - 1;
+}
+
+void end_range(nvtxRangeId_t range)
+{
+    seen += "</" + ranges.at(range) + ">";
+}
+
+void mark(const char *name)
+{
+    seen += std::string("[") + name + "]";
+}
+
+std::string seen_with(const std::string &groups)
+{
+    setenv("NVTX_INJECTION64_PATH", "", 1); // the program itself
+    seen.clear();
+    Peer peer({{{"NVTX", groups}}, DATA_FEATURES | UCP_FEATURE_WAKEUP});
+    ucp_ep_h ep = peer.connect(peer.address());
+    char byte = 0;
+    ucp_mem_map_params_t params{UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+                                &byte, 1};
+    ucp_mem_h memh = nullptr;
+    ucp_rkey_h rkey = nullptr;
+    void *packed = nullptr;
+    size_t size = 0;
+
+    EXPECT_TRUE(crosses(ep, peer.worker, 8));
+    require(ucp_mem_map(peer.context, &params, &memh));
+    require(ucp_rkey_pack(peer.context, memh, &packed, &size));
+    require(ucp_ep_rkey_unpack(ep, packed, &rkey));
+    require(wait(ucp_put_nbx(ep, "x", 1, reinterpret_cast<uintptr_t>(&byte), rkey, Param().get())));
+    ucp_rkey_destroy(rkey);
+    ucp_rkey_buffer_release(packed);
+    ucp_mem_unmap(peer.context, memh);
+
+    progress_until([&] { return ucp_worker_arm(peer.worker) == UCS_OK; });
+    waiter = peer.worker;
+    if (contains(groups, "wait") || groups == "all" || groups[0] == '^') {
+        require(ucp_worker_wait(peer.worker));
+    }
+    waiter = nullptr;
+    return seen;
+}
+
+} // namespace
+
+// A test double: the entry point of a profiler's injection library.
+extern "C" int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table)
+{
+    const auto *callbacks =
+        static_cast<const NvtxExportTableCallbacks *>(get_table(NVTX_ETID_CALLBACKS));
+    NvtxFunctionTable table = nullptr;
+    unsigned size = 0;
+
+    callbacks->GetModuleFunctionTable(NVTX_CB_MODULE_CORE, &table, &size);
+    *table[NVTX_CBID_CORE_RangeStartA] = reinterpret_cast<NvtxFunctionPointer>(start_range);
+    *table[NVTX_CBID_CORE_RangeEnd] = reinterpret_cast<NvtxFunctionPointer>(end_range);
+    *table[NVTX_CBID_CORE_MarkA] = reinterpret_cast<NvtxFunctionPointer>(mark);
+    return 1;
+}
+
+TEST(Nvtx, EachGroupGivesItsOwnRanges)
+{
+    const std::string init = "<ucp_init></ucp_init><ucp_worker_create></ucp_worker_create>";
+    const std::string tag = "<tag send><tag receive>[send]</tag send>[arrive]</tag receive>";
+    const std::string rma = "<put></put>";
+    const std::string wait = "<ucp_worker_wait></ucp_worker_wait>";
+
+    EXPECT_EQ(seen_with("off"), "");
+    EXPECT_EQ(seen_with("init"), init);
+    EXPECT_EQ(seen_with("tag"), tag);
+    EXPECT_EQ(seen_with("RMA, wait"), rma + wait);
+    EXPECT_EQ(seen_with("^tag"), init + rma + wait);
+    EXPECT_EQ(seen_with("all"), init + tag + rma + wait);
+}
+#else
+TEST(Nvtx, IsBuiltIn)
+{
+    FAIL() << "configure did not find nvtx3/nvToolsExt.h";
+}
+#endif
