@@ -82,7 +82,7 @@ ucp_sources = \
 	src/ucp/rma/gpu_transfer.c src/ucp/core/memory.c src/ucp/core/memory.h \
 	src/ucp/proto/pipeline.c src/ucp/proto/pipeline.h src/ucp/proto/pipeline_receive.c \
 	src/ucp/proto/pipeline_route.c src/ucp/proto/pipeline_route.h \
-	src/ucp/proto/pipeline_send.c
+	src/ucp/proto/pipeline_send.c src/ucp/tag/match.c src/ucp/tag/queues.h
 
 diag_sources = \
 	src/ucp/diag/askers.c src/ucp/diag/clock.c src/ucp/diag/dump.c src/ucp/diag/dump.h \

@@ -69,7 +69,10 @@ typedef struct ucp_request {
             ucp_tag_recv_info_t info;
             ucp_tag_t mask;
             uint64_t order;
-            size_t unit; /* a stream receive ends at a multiple of this */
+            union {
+                size_t *count; /* of the queue that a tagged receive is posted in */
+                size_t unit;   /* a stream receive ends at a multiple of this */
+            };
         } receive;
         struct {
             ucp_service_t service;

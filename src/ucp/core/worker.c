@@ -10,6 +10,7 @@
 #include <ucp/proto/credit.h>
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
+#include <ucp/tag/match.h>
 #include <ucp/tag/tag.h>
 #include <ucp/wireup/address.h>
 #include <ucp/wireup/wireup.h>
@@ -127,8 +128,7 @@ ucs_status_t ucp_worker_listener_lanes(ucp_worker_h worker,
 
 static ucs_status_t set_up(ucp_worker_h worker, const ucp_worker_params_t *params)
 {
-    ucs_hash_t *tables[] = {&worker->tags.exact, &worker->tags.unexpected, &worker->pairings,
-                            &worker->peers};
+
     ucs_reason_t reason;
     ucs_status_t status = ucs_events_init(&worker->events, &reason);
 
@@ -143,10 +143,9 @@ static ucs_status_t set_up(ucp_worker_h worker, const ucp_worker_params_t *param
         return ucs_refuse(UCS_ERR_INVALID_PARAM, "am_alignment %zu is not a power of two up to %zu",
                           worker->am_alignment, LARGEST_AM_ALIGNMENT);
     }
-    for (size_t i = 0; i < UCS_ARRAY_LENGTH(tables); i++) {
-        if (ucs_hash_init(tables[i]) != UCS_OK) {
-            return ucs_refuse_memory("create a worker");
-        }
+    if (ucp_match_init(&worker->tags) != UCS_OK || ucs_hash_init(&worker->pairings) != UCS_OK ||
+        ucs_hash_init(&worker->peers) != UCS_OK) {
+        return ucs_refuse_memory("create a worker");
     }
     status = ucp_worker_wakeup_init(worker, params);
     if (status == UCS_OK) {
@@ -173,8 +172,7 @@ static void release(ucp_worker_h worker)
     uct_gpus_cleanup(&worker->gpus);
     ucp_request_pool_cleanup(worker);
     ucp_wireup_cleanup(worker);
-    ucs_hash_cleanup(&worker->tags.exact);
-    ucs_hash_cleanup(&worker->tags.unexpected);
+    ucp_match_cleanup(&worker->tags);
     ucs_id_table_cleanup(&worker->request_ids);
     ucs_close(&worker->signal.fd);
     ucs_events_cleanup(&worker->events);

@@ -8,6 +8,7 @@
 #include <ucp/core/context.h>
 #include <ucp/diag/state.h>
 #include <ucp/proto/select.h>
+#include <ucp/tag/queues.h>
 #include <ucs/datastruct/hash.h>
 #include <ucs/datastruct/id_table.h>
 #include <ucs/sys/lock.h>
@@ -24,14 +25,6 @@ typedef struct {
     ucp_path_t device_path; /* for GPU memory */
     bool is_shown[2];       /* by UCX_PROTO_INFO */
 } ucp_lane_t;
-
-typedef struct {
-    ucs_hash_t exact;      /* receives with a full mask */
-    ucs_list_t masked;     /* the others */
-    uint64_t posted;       /* numbers both kinds, so that the older one wins */
-    ucs_hash_t unexpected; /* messages by tag */
-    ucs_list_t arrivals;   /* the same messages, oldest first */
-} ucp_tag_queues_t;
 
 struct ucp_worker {
     ucp_context_h context;

@@ -1,7 +1,7 @@
 #include <ucp/diag/pending.h>
 
 #include <inttypes.h>
-#include <ucp/proto/stored.h>
+#include <ucp/tag/match.h>
 
 const char *const ucp_operation_names[] = {
     "request", "tag receive", "stream receive", "am receive", "tag send", "am send", "stream send",
@@ -10,13 +10,6 @@ const char *const ucp_operation_names[] = {
 const char *const ucp_step_names[] = {
     "connecting", "queued",    "out of credit",       "sending", "copying",
     "unmatched",  "receiving", "awaiting the answer", "draining"};
-
-static void visit_posted(ucs_list_t *receives, ucp_visit_t visit, void *visitor)
-{
-    ucs_list_for_each (link, receives) {
-        visit(visitor, NULL, ucp_request_at(link));
-    }
-}
 
 static void visit_adopted(ucp_ep_h ep, ucs_list_t *requests, ucp_visit_t visit, void *visitor)
 {
@@ -34,10 +27,7 @@ static void visit_adopted(ucp_ep_h ep, ucs_list_t *requests, ucp_visit_t visit, 
 
 void ucp_pending_visit(ucp_worker_h worker, ucp_visit_t visit, void *visitor)
 {
-    visit_posted(&worker->tags.masked, visit, visitor);
-    for (size_t i = 0; worker->tags.exact.count > 0 && i < UCS_BIT(worker->tags.exact.bits); i++) {
-        visit_posted(&worker->tags.exact.buckets[i], visit, visitor);
-    }
+    ucp_match_visit_posted(&worker->tags, visit, visitor);
     ucs_list_for_each (link, &worker->eps) {
         ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
 

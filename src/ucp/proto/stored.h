@@ -24,6 +24,7 @@ typedef struct {
 typedef struct ucp_recv_desc {
     _Alignas(max_align_t) ucs_list_t link; /* in the list that owns it */
     ucs_hash_entry_t entry;                /* by its key */
+    struct ucp_index_card *cards;
     ucp_worker_h worker;
     ucp_ep_h ep;         /* a reference; NULL if the message has no more need of it */
     size_t length;       /* of the data */

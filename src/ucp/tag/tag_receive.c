@@ -15,7 +15,7 @@ static UCS_NOINLINE void store_whole(ucp_ep_h ep, ucp_tag_t tag, const uct_messa
     if (stored != NULL) {
         stored->entry.key = tag;
         ucs_copy(ucp_stored_body(stored), message->data, message->length);
-        ucs_hash_insert(&queues->unexpected, &stored->entry);
+        ucp_match_add_message(queues, stored);
         ucp_credit_enforce(ep, UCP_SERVICE_TAG);
     }
 }
@@ -78,7 +78,7 @@ void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice)
         ucp_stored_t *stored = ucp_stored_expect(ep, &queues->arrivals, notice, on_body_stored);
 
         if (stored != NULL) {
-            ucs_hash_insert(&queues->unexpected, &stored->entry);
+            ucp_match_add_message(queues, stored);
             ucp_credit_enforce(ep, UCP_SERVICE_TAG);
         }
     } else if (notice->is_announced) {
@@ -127,14 +127,6 @@ static bool can_finish_now(const ucp_stored_t *stored)
     return stored != NULL && stored->status != UCS_INPROGRESS && !stored->is_announced;
 }
 
-UCS_INLINE ucs_status_ptr_t await_message(ucp_worker_h worker, ucp_request_t *receive,
-                                          ucp_tag_t tag, ucp_tag_t mask)
-{
-    receive->flags ^= UCP_REQUEST_POSTING | UCP_REQUEST_UNMATCHED;
-    ucp_match_post(&worker->tags, receive, tag, mask);
-    return receive + 1;
-}
-
 /* `stored` is the message that the receive has matched, if any. */
 static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
                              ucp_tag_t mask, ucp_stored_t *stored, const ucp_request_param_t *param)
@@ -160,7 +152,9 @@ static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count, uc
     }
     ucp_record_start_if_detailed(receive, tag);
     if (stored == NULL) {
-        return await_message(worker, receive, tag, mask);
+        receive->flags ^= UCP_REQUEST_POSTING | UCP_REQUEST_UNMATCHED;
+        ucp_match_post(&worker->tags, receive, tag, mask);
+        return receive + 1;
     }
     if (ucs_list_is_linked(&stored->entry.link)) {
         ucp_match_claim(worker, stored);
@@ -191,7 +185,7 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
 
     if (ucs_unlikely(worker->lock.enabled || worker->is_armed || worker->diag.is_detailed ||
                      worker->tags.unexpected.count > 0 || worker->spare_requests == NULL ||
-                     ucs_hash_is_full(&worker->tags.exact) ||
+                     !ucp_match_is_simple(&worker->tags, tag_mask) ||
                      !(worker->context->features & UCP_FEATURE_TAG) ||
                      ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) ||
                      !ucp_is_surely_plain(worker, buffer, count, param, &length))) {
@@ -199,7 +193,9 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
     }
     receive = ucp_request_start(worker, param, UCP_REQUEST_TAG_RECV);
     ucp_buffer_wrap(&receive->buffer, buffer, length);
-    return await_message(worker, receive, tag, tag_mask);
+    receive->flags = UCP_REQUEST_UNMATCHED;
+    ucp_match_post_simply(&worker->tags, receive, tag, tag_mask);
+    return receive + 1;
 }
 
 ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,
@@ -250,23 +246,20 @@ ucs_status_t ucp_tag_recv_request_test(void *request, ucp_tag_recv_info_t *info)
 
 void ucp_tag_cancel_receive(ucp_request_t *receive)
 {
-    ucp_match_withdraw(&receive->worker->tags, receive);
+    ucp_match_withdraw(receive);
     ucp_request_complete(receive, UCS_ERR_CANCELED);
 }
 
-static void cancel_all(ucs_list_t *receives)
+static void cancel(void *unused, ucp_ep_h ep, ucp_request_t *receive)
 {
-    ucs_list_for_each (link, receives) {
-        ucp_tag_cancel_receive(ucp_request_at(link));
-    }
+    (void)unused;
+    (void)ep;
+    ucp_tag_cancel_receive(receive);
 }
 
 void ucp_tag_cancel_receives(ucp_worker_h worker)
 {
-    cancel_all(&worker->tags.masked);
-    for (size_t i = 0; i < UCS_BIT(worker->tags.exact.bits); i++) {
-        cancel_all(&worker->tags.exact.buckets[i]);
-    }
+    ucp_match_visit_posted(&worker->tags, cancel, NULL);
 }
 
 void ucp_tag_drop_unmatched(ucp_worker_h worker)
@@ -284,5 +277,7 @@ void ucp_tag_drop_unmatched(ucp_worker_h worker)
                  worker->tags.unexpected.count > 1 ? "s" : "", bytes,
                  ucp_stored_at(arrivals->next)->entry.key);
     }
-    ucp_stored_free_all(arrivals);
+    ucs_list_for_each (link, arrivals) {
+        ucp_match_claim(worker, ucp_stored_at(link));
+    }
 }

@@ -220,7 +220,7 @@ protected:
     static constexpr size_t LONGEST = 40 * KiB;
     static constexpr ucp_tag_t MARKER = 1 << 20; // no other tag has this bit, and every mask does
 
-    ucp_tag_t any_tag() { return random() % 6 | (random() % 2) << 63; }
+    ucp_tag_t any_tag() { return random() % tags | (random() % 2) << 63; }
 
     void send()
     {
@@ -264,6 +264,9 @@ protected:
         posted.pop_front();
     }
 
+    void play(const std::vector<ucp_tag_t> &masks, int phase_length);
+
+    uint64_t tags = 6;
     std::mt19937_64 random;
     std::deque<Message> messages;
     std::deque<Receive> receives;
@@ -272,16 +275,15 @@ protected:
 };
 ON_PATHS(Matching, transports());
 
-TEST_P(Matching, AgreesWithTwoPlainLists)
+void Matching::play(const std::vector<ucp_tag_t> &masks, int phase_length)
 {
-    const ucp_tag_t masks[] = {FULL_MASK, FULL_MASK, FULL_MASK, 0, 1, 6, ucp_tag_t{1} << 63};
     int seed = 1 + testing::UnitTest::GetInstance()->random_seed() * GTEST_FLAG_GET(shuffle);
 
     SCOPED_TRACE("seed " + std::to_string(seed) + "; --gtest_shuffle tries others");
     random.seed(seed);
     for (int step = 0; step < 3000; step++) {
         uint64_t choice = random() % 100;
-        uint64_t share_of_sends = step / 300 % 2 == 0 ? 65 : 15;
+        uint64_t share_of_sends = step / phase_length % 2 == 0 ? 65 : 15;
 
         if (choice < share_of_sends) {
             send();
@@ -307,4 +309,15 @@ TEST_P(Matching, AgreesWithTwoPlainLists)
             ASSERT_EQ(wait(r.expected->send), UCS_OK);
         }
     }
+}
+
+TEST_P(Matching, AgreesWithTwoPlainLists)
+{
+    play({FULL_MASK, FULL_MASK, FULL_MASK, 0, 1, 6, ucp_tag_t{1} << 63}, 300);
+}
+
+TEST_P(Matching, AgreesWhenTheQueuesAreLongAndTheMasksMany)
+{
+    tags = 256;
+    play({FULL_MASK, 0xff, 0xfe, 0xfd, 0xfb, 0xf7, 0xef, 0xdf, 0xbf, 0x7f, 0xfc, 0x3f, 0x7e}, 500);
 }

@@ -1,0 +1,29 @@
+/* A worker's share of tag matching. */
+#ifndef UCP_TAG_QUEUES_H
+#define UCP_TAG_QUEUES_H
+
+#include <ucs/datastruct/hash.h>
+
+/* MPI uses four masks: with and without a source, and with and without a tag. */
+enum { UCP_MAX_MASKS = 8 };
+
+/* Entries by the bits of their tags that the mask keeps. */
+typedef struct {
+    uint64_t mask;
+    ucs_hash_t table;
+} ucp_mask_table_t;
+
+typedef struct {
+    ucs_hash_t exact;  /* receives with a full mask */
+    ucs_list_t masked; /* a few others, and those whose mask has no table */
+    size_t masked_count;
+    uint64_t posted;       /* numbers them all, so that the oldest wins */
+    ucs_hash_t unexpected; /* messages by tag */
+    ucs_list_t arrivals;   /* the same messages, oldest first */
+    unsigned group_count;
+    unsigned index_count;
+    ucp_mask_table_t groups[UCP_MAX_MASKS];  /* the rest of the receives */
+    ucp_mask_table_t indexes[UCP_MAX_MASKS]; /* the messages again, for masks that had to search */
+} ucp_tag_queues_t;
+
+#endif
