@@ -9,7 +9,7 @@ import re
 import socket
 import threading
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
@@ -21,7 +21,7 @@ from ucxx._listener import Listener
 from ucxx.exceptions import UCXError, UCXNoDeviceError
 
 if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+    from _typeshed import ReadableBuffer, StrOrBytesPath
 
 _ctx: ApplicationContext | None = None
 _lock = threading.RLock()
@@ -100,6 +100,16 @@ def get_ucp_context_info() -> str:
 
 def get_ucp_worker_info() -> str:
     return _get_ctx().worker.info
+
+
+def dump(path: "StrOrBytesPath | None" = None) -> None:
+    """Writes what `ucx_doctor` reads, by default to UCX_DUMP_FILE. `%h` and `%p` are expanded."""
+    _get_ctx().worker.dump(path)
+
+
+def get_stats() -> dict[str, dict[str, Any]]:
+    """The metrics by name. Each has `type`, `help`, and `samples` with `labels` and a `value`."""
+    return _get_ctx().worker.get_stats()
 
 
 def get_active_transports() -> set[str]:

@@ -21,6 +21,7 @@ import enum
 import functools
 import ipaddress
 import itertools
+import json
 import logging
 import operator
 import os

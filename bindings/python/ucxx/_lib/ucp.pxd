@@ -113,6 +113,8 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
     ucs_status_t ucp_worker_create(ucp_context *, ucp_worker_params_t *, ucp_worker **)
     void ucp_worker_destroy(ucp_worker *)
     void ucp_worker_print_info(ucp_worker *, FILE *)
+    ucs_status_t ucpx_worker_dump(ucp_worker *, const char *)
+    void ucpx_worker_print_stats(ucp_worker *, FILE *)
     unsigned ucp_worker_progress(ucp_worker *)
     ucs_status_t ucp_worker_get_efd(ucp_worker *, int *)
     ucs_status_t ucp_worker_arm(ucp_worker *)

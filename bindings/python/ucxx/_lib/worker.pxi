@@ -209,6 +209,29 @@ cdef class UCXWorker:
         ucp_worker_print_info(self._handle, printed.stream)
         return printed.finish()
 
+    def dump(self, path=None):
+        cdef bytes encoded = b"" if path is None else os.fsencode(path)
+        cdef const char *name = NULL
+        cdef ucs_status_t status
+
+        if path is not None:
+            if b"\0" in encoded:
+                raise ValueError(f"the path {path!r} has a NUL character")
+            name = encoded
+        self.require_open()
+        self._callers += 1
+        with nogil:
+            status = ucpx_worker_dump(self._handle, name)
+        self._callers -= 1
+        check(status)
+
+    def get_stats(self):
+        self.require_open()
+        cdef _Text printed = _Text()
+        ucpx_worker_print_stats(self._handle, printed.stream)
+        metrics = json.loads(os.fsencode(printed.finish()))
+        return {metric.pop("name"): metric for metric in metrics}
+
     def get_address(self):
         cdef ucp_address_t *address
         cdef size_t length

@@ -1,0 +1,153 @@
+"""Asks running processes for their dumps, all at once."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import socket
+import struct
+import time
+from collections.abc import Callable, Iterable
+
+from ucx_doctor import dump, procfs
+from ucx_doctor.dump import InputError, Process, Silence, Worker
+from ucx_doctor.job import LEAST_NEGLECT_SECONDS
+
+CREDENTIALS = struct.Struct("iII")  # struct ucred: pid, uid, gid
+
+
+class _Line:
+    """The way to one worker, and what it has said."""
+
+    def __init__(self, pid: int, name: bytes, selector: selectors.BaseSelector) -> None:
+        self.pid = pid
+        self.answers: list[Process] = []
+        self.error: str | None = None
+        self.is_waiting = False
+        self._name = name
+        self._selector = selector
+
+    def ask(self) -> None:
+        connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+        try:
+            connection.connect(self._name)
+            peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, CREDENTIALS.size)
+        except BlockingIOError:
+            self.is_waiting = True  # its backlog is full of questions that it has not answered
+        except OSError as error:
+            self.error = f"cannot be asked: {error.strerror}"
+        else:
+            owner = CREDENTIALS.unpack(peer)[0]
+            if owner == self.pid:
+                self.is_waiting = True
+                self._selector.register(connection, selectors.EVENT_READ, self)
+                return
+            self.error = f"has no worker of its own, only the socket of one in process {owner}"
+        connection.close()
+
+    def receive(self, connection: socket.socket) -> None:
+        self._selector.unregister(connection)
+        self.is_waiting = False
+        try:
+            with connection:
+                descriptors = socket.recv_fds(connection, 1, 1)[1]
+            if not descriptors:
+                raise ConnectionResetError
+            os.lseek(descriptors[0], 0, os.SEEK_SET)
+            self.answers += dump.read_file(descriptors[0])
+        except OSError:
+            self.error = procfs.other_user(self.pid) or (
+                "hung up: it has closed its worker, or cannot tell which user is asking"
+            )
+        except InputError as error:
+            self.error = f"sent an answer that {error}"
+
+
+def _listen(selector: selectors.BaseSelector, seconds: float, is_done: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + seconds
+    while not is_done():
+        left = deadline - time.monotonic()
+        for key, _ in selector.select(left):
+            key.data.receive(key.fileobj)
+        if left <= 0:
+            return
+
+
+def _await_answers(selector: selectors.BaseSelector, lines: list[_Line], seconds: float) -> None:
+    able = [line for line in lines if procfs.state(line.pid) != "stopped"]
+    _listen(selector, seconds, lambda: not any(line.is_waiting for line in able))
+
+
+def _has_pending_work(line: _Line) -> bool:
+    workers = (worker for answer in line.answers for worker in answer.workers)
+    return any(worker.operations or worker.unmatched for worker in workers)
+
+
+def _headway(worker: Worker) -> object:
+    return (
+        sum(endpoint.sent + endpoint.received for endpoint in worker.endpoints),
+        sum(operation.moved for operation in worker.operations),
+        [
+            [sample.value for sample in metric.samples]
+            for metric in worker.metrics
+            if metric.type == "counter"
+        ],
+    )
+
+
+def _last_answer(line: _Line) -> Process:
+    before = {worker.id: _headway(worker) for worker in line.answers[0].workers}
+    for worker in line.answers[-1].workers:
+        worker.since_progress = 0  # it answered from a progress call, whatever went before
+        if len(line.answers) > 1:
+            worker.moving = _headway(worker) != before.get(worker.id)
+    return line.answers[-1]
+
+
+def _outcome(pid: int, lines: list[_Line], waited: float) -> list[Process]:
+    state = procfs.state(pid)
+    if state == "gone":
+        raise InputError(procfs.GONE)
+    answers = [_last_answer(line) for line in lines if line.answers]
+    if silent := sum(line.is_waiting and not line.answers for line in lines):
+        host = answers[0].host if answers else socket.gethostname()
+        silence = Silence(silent, waited, state)
+        answers.append(Process(host, procfs.own_pid(pid), time.time(), silence=silence))
+    if not answers:
+        raise InputError(lines[0].error)
+    return answers
+
+
+def gather(pids: Iterable[int], patience: float, twice: bool) -> tuple[list[Process], list[str]]:
+    """Gives dumps and complaints. A second look, `patience` later, shows what has not moved."""
+    processes: list[Process] = []
+    errors = []
+    lines_of: dict[int, list[_Line]] = {}
+    answer_seconds = max(patience, LEAST_NEGLECT_SECONDS)
+    with selectors.DefaultSelector() as selector:
+        for pid in dict.fromkeys(map(procfs.process_of, pids)):
+            try:
+                lines_of[pid] = [_Line(pid, name, selector) for name in procfs.worker_sockets(pid)]
+            except InputError as error:
+                errors.append(f"process {pid} {error}")
+        lines = [line for some in lines_of.values() for line in some]
+        started = time.monotonic()
+        for line in lines:
+            line.ask()
+        _await_answers(selector, lines, answer_seconds)
+        if twice and any(map(_has_pending_work, lines)):
+            answered = [line for line in lines if line.answers]
+            latest = max(line.answers[0].time for line in answered)
+            _listen(selector, min(patience, latest + patience - time.time()), lambda: False)
+            for line in answered:
+                line.ask()
+            _await_answers(selector, answered, answer_seconds)
+        for key in selector.get_map().values():
+            assert isinstance(key.fileobj, socket.socket)
+            key.fileobj.close()
+    for pid, some in lines_of.items():
+        try:
+            processes += _outcome(pid, some, time.monotonic() - started)
+        except InputError as error:
+            errors.append(f"process {pid} {error}")
+    return processes, errors

@@ -1,0 +1,154 @@
+"""The report for a terminal: each process, and then the verdicts, where they stay in sight."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
+
+from ucx_doctor import words
+from ucx_doctor.dump import Endpoint, Operation, Process, Worker
+from ucx_doctor.job import Job
+from ucx_doctor.verdicts import Verdict
+from ucx_doctor.words import LONGEST_LIST, counted, duration
+
+
+def _table(title: str, headings: str, rows: Sequence[Sequence[str]], rest: str) -> Iterator[str]:
+    if not rows:
+        return
+    cells = [headings.split(), *([words.printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    yield f"    {title}"
+    for row in cells:
+        yield "      " + "  ".join(map(str.ljust, row, widths)).rstrip()
+    if rest:
+        yield f"      {rest}"
+
+
+def _rest(count: int, groups: Sequence[str]) -> str:
+    """`groups` has a description of each item in the dump, which may hold fewer than `count`."""
+    if count <= LONGEST_LIST:
+        return ""
+    commonest = collections.Counter(groups[LONGEST_LIST:]).most_common()
+    parts = [f"{number:,} {group}" for group, number in commonest]
+    if count > len(groups):
+        parts.append(f"{count - len(groups):,} not in the dump")
+    return f"... and {count - LONGEST_LIST:,} more: {words.listed(parts)}"
+
+
+def _hex(value: int | None) -> str:
+    return "-" if value is None else f"{value:#x}"
+
+
+def _why(endpoint: Endpoint) -> str:
+    reasons = [endpoint.passed_over and f"passed over {endpoint.passed_over}"]
+    reasons.append(endpoint.no_single_copy and f"no single copy: {endpoint.no_single_copy}")
+    return "; ".join(filter(None, reasons)) or ("the fastest" if endpoint.transport else "-")
+
+
+def _endpoints(job: Job, process: Process, worker: Worker) -> Iterator[str]:
+    awaited = {operation.connection for operation in worker.operations}
+    endpoints = sorted(
+        worker.endpoints, key=lambda each: (each.connection not in awaited, each.state == "idle")
+    )
+    rows = [
+        [
+            job.peer(process, each.connection, each.peer).name,
+            each.name or "-",
+            each.state,
+            "/".join(filter(None, [each.transport, each.device])) or "-",
+            f"{each.sent:,}",
+            f"{each.received:,}",
+            _why(each),
+        ]
+        for each in endpoints[:LONGEST_LIST]
+    ]
+    groups = [" over ".join(filter(None, [each.state, each.transport])) for each in endpoints]
+    headings = "PEER NAME STATE TRANSPORT SENT RECEIVED WHY"
+    return _table("Endpoints", headings, rows, _rest(len(endpoints), groups))
+
+
+def _operations(job: Job, process: Process, worker: Worker) -> Iterator[str]:
+    def row(each: Operation) -> list[str]:
+        peer = job.peer(process, each.connection, each.peer).name if each.peer else "-"
+        size = f"{each.moved:,} of {each.size:,}" if each.moved else f"{each.size:,}"
+        return [
+            duration(each.age),
+            each.kind,
+            peer,
+            _hex(each.tag),
+            _hex(each.mask),
+            size,
+            each.step,
+        ]
+
+    rows = list(map(row, worker.operations[:LONGEST_LIST]))
+    rest = _rest(worker.operation_count, [f"{o.kind} ({o.step})" for o in worker.operations])
+    yield from _table("Pending operations", "AGE KIND PEER TAG MASK BYTES STEP", rows, rest)
+    stacks = {event.number: event.stack for event in worker.events if event.event == "start"}
+    if worker.operations and (stack := stacks.get(worker.operations[0].number)):
+        yield "    The oldest was started from"
+        yield from (f"      {frame}" for frame in stack)
+
+
+def _unmatched(job: Job, process: Process, worker: Worker) -> Iterator[str]:
+    senders = [job.peer(process, message.connection).name for message in worker.unmatched]
+    rows = [
+        [
+            duration(message.age),
+            sender,
+            _hex(message.tag),
+            f"{message.size:,}",
+            "waits" if message.sender_waits else "done",
+        ]
+        for message, sender in zip(worker.unmatched[:LONGEST_LIST], senders)
+    ]
+    rest = _rest(worker.unmatched_count, [f"from {sender}" for sender in senders])
+    return _table("Unmatched messages", "AGE FROM TAG BYTES SENDER", rows, rest)
+
+
+def _process(job: Job, process: Process) -> Iterator[str]:
+    yield f"Process {process.name}"
+    if process.silence is not None:
+        yield f"  {counted(process.silence.workers, 'worker')} did not answer"
+    for worker in process.workers:
+        if worker.busy:
+            state = "held by a call or a callback"
+        elif worker.asleep:
+            state = "asleep"
+        else:
+            state = f"last progress {duration(worker.since_progress)} ago"
+        yield f'  Worker "{worker.name}" ({worker.id}), {state}'
+        yield from _endpoints(job, process, worker)
+        yield from _operations(job, process, worker)
+        yield from _unmatched(job, process, worker)
+    yield ""
+
+
+def _verdicts(verdicts: list[Verdict]) -> Iterator[str]:
+    for kind, run in itertools.groupby(verdicts, key=lambda verdict: verdict.kind):
+        alike = list(run)
+        for verdict in alike[:LONGEST_LIST]:
+            yield f"  * {verdict.summary}"
+            yield from (f"    {line}" for line in verdict.details)
+        if len(alike) > LONGEST_LIST:
+            yield f"  * ... and {len(alike) - LONGEST_LIST:,} more ({kind}); --json has them all."
+
+
+def report(job: Job, verdicts: list[Verdict]) -> str:
+    lines = [line for process in job.processes for line in _process(job, process)]
+    hangs = [verdict for verdict in verdicts if verdict.hang]
+    notes = [verdict for verdict in verdicts if not verdict.hang]
+    if hangs:
+        lines += ["Verdict, likeliest cause first", *_verdicts(hangs)]
+    elif any(worker.moving for _, worker in job.workers):
+        lines.append("No hang found: messages are moving.")
+    elif any(each.age < job.patience for _, worker in job.workers for each in worker.operations):
+        lines.append(
+            f"No hang found. Waits under {duration(job.patience)} are not judged (--wait)."
+        )
+    else:
+        lines.append("No hang found.")
+    if notes:
+        lines += ["Notes", *_verdicts(notes)]
+    return "".join(f"{words.printable(line)}\n" for line in lines)
