@@ -88,6 +88,19 @@ build_tests() {
     quietly make -C "$directory" -j"$(nproc)" check
 }
 
+# Takes the one program out of Debian's package, because installing that would start a server.
+need_promtool() {
+    local folder=$root/build/prometheus
+
+    [[ ! -x $folder/usr/bin/promtool && -z $(command -v promtool) ]] || return 0
+    command -v dpkg-query >/dev/null || return 0
+    update_package_lists
+    mkdir -p "$folder"
+    (cd "$folder" && quietly apt-get download prometheus)
+    dpkg-deb --fsys-tarfile "$folder"/prometheus_*.deb | tar -x -C "$folder" ./usr/bin/promtool
+    rm "$folder"/prometheus_*.deb
+}
+
 need_python() {
     need_packages python3-dev python3-venv
     [[ -x $root/build/python/bin/pip ]] || python3 -m venv "$root/build/python"
