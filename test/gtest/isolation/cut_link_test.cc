@@ -151,10 +151,12 @@ TEST_F(CutLink, IsSeenInEveryStateWhileSlowPeersAreSpared)
     add(spared, "computing, with a full window").open().pause_peer().send(filler);
     add(spared, "computing").open().pause_peer().send(word);
     add(spared, "computing before it accepts").pause_peer().connect().send(word);
+    // It has until the windows are shut to have its last bytes acknowledged.
+    Link &idle = add(doomed, "idle").open();
     Link &full = add(doomed, "full window").open().pause_peer().send(filler);
     doze_until([] { return sockets_with_shut_window() == 3; });
     full.cut();
-    add(doomed, "idle").open().cut();
+    idle.cut();
     add(doomed, "a short message in flight").open().cut().send(word);
     Link &busy = add(doomed, "a long message in flight").open().cut().send(filler);
     Link &down = add(doomed, "own device down").open();
