@@ -11,7 +11,7 @@ from .support import LARGE, doctor, eventually, hangs, report, said
 @pytest.mark.parametrize("size", [8, LARGE])
 def test_a_wrong_tag_is_named_with_the_nearest_posted_one(pair, inputs, size):
     sender, receiver = pair
-    for tag in (0x7700, 0x2B, 0x1FF0):
+    for tag in (0x12A, 0x29, 0x2E):
         receiver.receive(tag)
     sender.send(receiver, 0x2A, size)
     sender.receive(0x99)  # the reply, which makes this look like a cycle
@@ -20,17 +20,17 @@ def test_a_wrong_tag_is_named_with_the_nearest_posted_one(pair, inputs, size):
     assert verdict["kind"] == "unreceived_send"
     assert verdict["processes"] == [receiver.name, sender.name]
     assert f"Nobody receives tag 0x2a ({size:,} bytes)" in verdict["summary"]
-    assert "nearest receive posted there is for tag 0x2b" in said(verdict)
+    assert "nearest receive posted there is for tag 0x29" in said(verdict)
     assert "cycle" not in [other["kind"] for other in others]
 
 
 def test_the_nearest_tag_ignores_the_bits_that_a_mask_leaves_out(pair):
     sender, receiver = pair
     receiver.receive(0xABCD0003)
-    receiver.receive(0x00000004, 0xFFFF)
+    receiver.receive(0x00000002, 0xFFFF)
     sender.send(receiver, 0xABCD0000, LARGE)
     receiver.await_message(0xABCD0000)
-    assert "for tag 0x4 under mask 0xffff" in said(hangs(sender, receiver)[0])
+    assert "for tag 0x2 under mask 0xffff" in said(hangs(sender, receiver)[0])
 
 
 def test_a_receiver_that_was_not_asked_is_not_blamed(pair, inputs):
@@ -198,6 +198,7 @@ def test_a_spent_budget_is_named_at_the_receiver(start, inputs):
     [verdict] = hangs(*inputs(sender, receiver))
     assert (verdict["kind"], verdict["processes"]) == ("budget_spent", [receiver.name, sender.name])
     assert "UCX_MAX_UNEXPECTED" in said(verdict)
+    assert "UCX_MAX_UNEXPECTED, or has stalled" in said(hangs(*inputs(sender))[0])
 
 
 def test_a_spent_budget_explains_a_short_send_that_waits(start):
@@ -218,15 +219,18 @@ def test_tcp_within_a_host_is_noted_as_a_slow_path(start, inputs):
     assert "It uses tcp" in said(verdicts[0]) and "UCX_TLS" in said(verdicts[0])
 
 
-def test_a_busy_job_with_old_waits_is_no_hang(pair):
+def test_a_busy_job_with_old_waits_and_a_silent_bystander_is_no_hang(pair, start):
     first, second = pair
+    bystander = start()
+    bystander.set_progress(False)
     first.receive(0xC0)
     second.receive(0xC0)
     first.send(second, 0xD0, LARGE)
     first.chat(second, 1)
     second.chat(first, 1)
-    result = doctor("--wait", 0.5, first, second)
+    result = doctor("--wait", 0.5, first, second, bystander)
     assert result.returncode == 0
+    assert f"Notes\n  * {bystander.name} is not calling progress" in result.stdout
     assert "No hang found: messages are moving." in result.stdout
 
 

@@ -187,6 +187,10 @@ class Silence:
     seconds: float
     state: str  # "running", "sleeping", "stopped" or "traced"
 
+    @property
+    def is_stopped(self) -> bool:
+        return self.state in ("stopped", "traced")
+
 
 @dataclass(eq=False)
 class Process:

@@ -33,15 +33,25 @@ def _unseen(peers: Iterable[Peer]) -> list[str]:
 
 
 def _nearest(receives: Iterable[Operation], tag: int) -> Operation | None:
-    def distance(receive: Operation) -> tuple[int, int]:
-        bits = receive.differing_bits(tag)
-        return bin(bits).count("1"), bits
+    def distance(receive: Operation) -> int:
+        mask = receive.mask or 0
+        return abs(((receive.tag or 0) & mask) - (tag & mask))
 
     return min(receives, key=distance, default=None)
 
 
 def _posted(worker: Worker) -> list[Operation]:
     return [each for each in worker.operations if each.is_posted_receive and each.tag is not None]
+
+
+def _stall(process: Process, neglected: list[Worker]) -> str:
+    if process.silence is None:
+        if neglected[0].busy:
+            return "is held inside a library call or a callback"
+        return f"had not called progress for {duration(neglected[0].since_progress)}"
+    if process.silence.is_stopped:
+        return "is not calling progress"
+    return f"is not calling progress: no answer in {duration(process.silence.seconds)}"
 
 
 class _Diagnosis:
@@ -128,6 +138,7 @@ class _Diagnosis:
         )
 
     def stalled_processes(self) -> Iterator[Verdict]:
+        is_any_stuck = any(map(self._is_stuck, self.all_waits))
         for process in self.job.processes:
             neglected = [worker for worker in process.workers if worker in self.job.neglected]
             if process.silence is None and not neglected:
@@ -144,28 +155,21 @@ class _Diagnosis:
                 suspects += [w for w in self.open_waits if w.peer and w.peer.is_anonymous]
             held_up, waiting = self._blame(peer, suspects)
             own = self._take(wait for wait in self.waits_of[process] if wait.worker in neglected)
-            who = f"A worker of {process.name}" if tended else process.name
             if process.silence is not None:
-                is_stopped = process.silence.state in ("stopped", "traced")
-                seconds = (
-                    "" if is_stopped else f": no answer in {duration(process.silence.seconds)}"
-                )
-                summary = f"{who} is not calling progress{seconds}."
-                advice = [] if tended else [STATE_ADVICE.get(process.silence.state, "")]
-                # One that computes while the others go on without it holds up nothing.
-                is_suspect = not tended and (
-                    process.silence.state != "running" or not self.job.workers
-                )
-            elif neglected[0].busy:
-                summary = f"{who} is held inside a library call or a callback."
-                advice, is_suspect = [], not tended
+                # Its own waits are unknown. Only answers from others can show that all is well.
+                is_suspect = is_any_stuck or not self.job.workers or process.silence.is_stopped
             else:
-                idle = duration(neglected[0].since_progress)
-                summary = f"{who} had not called progress for {idle}."
-                advice, is_suspect = [], bool(own)
-            details = advice + waiting + words.shortened(list(map(str, own)))
-            names = _names([process.name], held_up)
-            yield Verdict("no_progress", is_suspect or bool(held_up), names, summary, details)
+                is_suspect = neglected[0].busy
+            who = f"A worker of {process.name}" if tended else process.name
+            if process.silence is not None and not tended:
+                waiting.insert(0, STATE_ADVICE.get(process.silence.state, ""))
+            yield Verdict(
+                "no_progress",
+                bool(held_up or own) or (is_suspect and not tended),
+                _names([process.name], held_up),
+                f"{who} {_stall(process, neglected)}.",
+                waiting + words.shortened(list(map(str, own))),
+            )
 
     def spent_budgets(self) -> Iterator[Verdict]:
         for process, worker in self.job.workers:
@@ -224,6 +228,8 @@ class _Diagnosis:
                 f"{duration(nearest.age)} old; the bits that differ are "
                 f"{nearest.differing_bits(message.tag):#x}."
             ]
+            if any(wait.peer is None and nearest in wait.operations for wait in receives):
+                details.append("That receive may be meant for another sender.")
             self._take(wait for wait in receives if wait.operations == [nearest])
         if worker.operation_count > len(worker.operations):
             details.append(f"Only its oldest {len(worker.operations):,} operations were compared.")
@@ -331,15 +337,15 @@ class _Diagnosis:
             operation = wait.oldest
             # One look cannot tell a long transfer from one that has stopped.
             has_stood = wait.worker.moving is False or wait.process.is_from_watchdog
+            details = [f'Its step is "{operation.step}"; {counted(operation.moved, "byte")} moved.']
+            if operation.step == "out of credit":
+                details.append("The receiver has spent its UCX_MAX_UNEXPECTED, or has stalled.")
             yield Verdict(
                 "long_wait",
                 self._is_stuck(wait) and (has_stood or operation.step not in MOVING_STEPS),
                 _names([wait.peer.name] if wait.peer else [], [wait]),
                 str(wait),
-                [
-                    f'Its step is "{operation.step}"; {counted(operation.moved, "byte")} moved.',
-                    *_unseen(wait.candidates),
-                ],
+                details + _unseen(wait.candidates),
             )
 
 
