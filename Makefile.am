@@ -27,7 +27,7 @@ ucs_sources = \
 	src/ucs/debug/json.h src/ucs/sys/thread.h src/ucs/sys/unix_socket.c src/ucs/sys/unix_socket.h
 
 uct_sources = \
-	src/uct/acceptor.c src/uct/acceptor.h src/uct/self/self.c src/uct/sm/sm.h \
+	src/uct/acceptor.c src/uct/acceptor.h src/uct/self/self.c src/uct/sm/sm.h src/uct/sm/sm_idle.c \
 	src/uct/sm/sm_conn.c src/uct/sm/sm_copy.c src/uct/sm/sm_iface.c src/uct/sm/sm_ring.c \
 	src/uct/sm/sm_wire.h src/uct/tcp/tcp.h src/uct/tcp/tcp_conn.c src/uct/tcp/tcp_devices.c \
 	src/uct/tcp/tcp_dial.c src/uct/tcp/tcp_iface.c src/uct/tcp/tcp_port.c \

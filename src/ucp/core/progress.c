@@ -20,15 +20,15 @@ static UCS_NOINLINE unsigned look_at_events(ucp_worker_h worker)
 {
     long tick = ucs_tick();
 
-    if (worker->calls < CALLS_PER_LOOK && tick == worker->tick) {
+    if (worker->calls < CALLS_PER_LOOK && tick == worker->events.tick) {
         return 0;
     }
     /* With more processes than cores, the peer that we wait for needs this one. */
     if (worker->idle_calls >= CALLS_PER_LOOK) {
         sched_yield();
     }
-    if (tick != worker->tick) {
-        worker->tick = tick;
+    if (tick != worker->events.tick) {
+        worker->events.tick = tick;
         worker->diag.progressed_at = ucp_clock_advance(worker);
     }
     worker->calls = 0;

@@ -35,7 +35,7 @@ struct ucp_worker {
     unsigned lane_count;
     unsigned calls;      /* of progress, since the event set was last looked at */
     unsigned idle_calls; /* in a row */
-    long tick;
+
     ucs_list_t due_eps;       /* for ucp_ep_advance */
     ucs_list_t due_callbacks; /* requests that finished inside their own call */
     ucp_tag_queues_t tags;

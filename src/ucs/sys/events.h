@@ -23,6 +23,7 @@ typedef struct ucs_timer {
 
 typedef struct {
     int fd;
+    long tick; /* the ucs_tick at which its owner last looked */
     pid_t owner;
     ucs_watch_t clock;
     double alarm;      /* when the clock is set to ring */

@@ -11,8 +11,14 @@
 
 typedef struct {
     uct_iface_t base;
-    ucs_list_t polled; /* connections that can receive */
+    ucs_list_t polled; /* connections that can receive, and are not `silent` */
     ucs_list_t busy;   /* connections with more to do than receive */
+    bool is_crowded;   /* from here to `rest`: of sm_idle.c */
+    unsigned glances;
+    long tick;
+    ucs_list_t silent;
+    ucs_list_t worn; /* connections whose rings have been used */
+    ucs_timer_t rest;
     sm_address_t self;
     uct_acceptor_t acceptor;
 } sm_iface_t;
@@ -39,6 +45,11 @@ typedef struct sm_conn {
     ucs_status_t failure;
     char *failure_reason;
     ucs_list_t busy_link; /* in the interface's `busy` */
+
+    ucs_list_t worn_link; /* these four: of sm_idle.c */
+    uint32_t wear;
+    uint32_t taken_at_tick;
+    unsigned silent_ticks;
 
     pid_t pid;
     ucs_list_t copies;       /* with bytes that no chunk covers yet */
@@ -88,6 +99,12 @@ void sm_disconnect(uct_conn_t *base);
 bool sm_conn_create_tx(sm_conn_t *conn);
 void sm_conn_wake_peer(sm_conn_t *conn);
 
+/* sm_idle.c */
+void sm_conn_start_polling(sm_conn_t *conn);
+unsigned sm_watch_the_silent(sm_iface_t *iface, bool is_busy);
+void sm_conn_note_wear(sm_conn_t *conn);
+void sm_rest_rings(ucs_timer_t *timer);
+
 /* sm_ring.c */
 ucs_status_t sm_send(uct_conn_t *base, uct_header_t header, const void *payload, size_t length);
 ucs_status_t sm_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pack, void *source,
@@ -95,6 +112,7 @@ ucs_status_t sm_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pa
 void sm_ring_ask_for_help(sm_conn_t *conn, unsigned chunk);
 /* Whether the peer has consumed more since a send was last refused. */
 bool sm_ring_has_new_room(sm_conn_t *conn);
+void sm_ring_return_room(sm_conn_t *conn);
 unsigned sm_ring_receive(sm_conn_t *conn);
 
 /* The acquire pairs with the release in sm_ring.c's `publish`. */

@@ -2,36 +2,19 @@
 #include <uct/sm/sm.h>
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 #include <ucs/sys/shm.h>
 #include <ucs/sys/sys.h>
+#include <ucs/sys/unix_socket.h>
 #include <uct/network.h>
 #include <unistd.h>
-
-#define SOCKET_TYPE (SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC)
-
-typedef union {
-    struct cmsghdr header;
-    char bytes[CMSG_SPACE(sizeof(int))];
-} one_descriptor_t;
 
 static ucs_events_t *events_of(const sm_conn_t *conn)
 {
     return conn->base.iface->params.events;
-}
-
-/* An abstract name leaves no file behind. */
-static socklen_t socket_name(uint64_t socket_id, struct sockaddr_un *name)
-{
-    *name = (struct sockaddr_un){.sun_family = AF_UNIX};
-    return (socklen_t)offsetof(struct sockaddr_un, sun_path) + 1 +
-           (socklen_t)snprintf(name->sun_path + 1, sizeof(name->sun_path) - 1,
-                               "tagwire-sm-%016" PRIx64, socket_id);
 }
 
 /* The end of an open connection is reported by the socket's end of file, after its messages. */
@@ -48,12 +31,6 @@ static ucs_status_t judge_failed_send(const sm_conn_t *conn, ucs_reason_t *reaso
 static ucs_status_t send_segment(sm_conn_t *conn, const void *packet, size_t length,
                                  ucs_reason_t *reason)
 {
-    one_descriptor_t control = {.bytes = {0}};
-    struct iovec bytes = {(void *)packet, length};
-    struct msghdr message = {.msg_iov = &bytes,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof(control)};
     ucs_status_t status;
     void *segment;
     int fd;
@@ -62,12 +39,10 @@ static ucs_status_t send_segment(sm_conn_t *conn, const void *packet, size_t len
     if (status != UCS_OK) {
         return status;
     }
-    control.header = (struct cmsghdr){CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS};
-    memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
     status = ucs_shm_map(fd, sizeof(sm_segment_t), &segment, reason);
     if (status == UCS_OK) {
         conn->tx = segment;
-        if (TEMP_FAILURE_RETRY(sendmsg(conn->socket.watch.fd, &message, MSG_NOSIGNAL)) < 0) {
+        if (!ucs_unix_send_descriptor(conn->socket.watch.fd, packet, length, fd)) {
             status = judge_failed_send(conn, reason);
         }
     }
@@ -103,7 +78,7 @@ void sm_conn_wake_peer(sm_conn_t *conn)
 /* As recv, and maps the segment that came with the packet, if any. */
 static ssize_t receive_packet(sm_conn_t *conn, int socket_fd, void *packet, size_t room)
 {
-    one_descriptor_t control;
+    ucs_one_descriptor_t control;
     struct iovec bytes = {packet, room};
     struct msghdr message = {.msg_iov = &bytes,
                              .msg_iovlen = 1,
@@ -136,14 +111,6 @@ static ssize_t receive_packet(sm_conn_t *conn, int socket_fd, void *packet, size
     return length;
 }
 
-static void start_polling(sm_conn_t *conn)
-{
-    if (conn->rx != NULL && !conn->halted && conn->failure == UCS_OK) {
-        ucs_list_append_once(&sm_iface_of(conn->base.iface)->polled, &conn->polled_link);
-        conn->base.iface->active = true;
-    }
-}
-
 /* False at the end of the file. */
 static bool drain_socket(sm_conn_t *conn, int fd)
 {
@@ -153,7 +120,7 @@ static bool drain_socket(sm_conn_t *conn, int fd)
     do {
         length = receive_packet(conn, fd, &byte, sizeof(byte));
     } while (length > 0);
-    start_polling(conn);
+    sm_conn_start_polling(conn);
     return length < 0 && errno == EAGAIN;
 }
 
@@ -195,20 +162,9 @@ static sm_conn_t *create_conn(uct_iface_t *iface, int fd)
     conn->process = conn->crossed_socket;
     ucs_list_init(&conn->polled_link);
     ucs_list_init(&conn->busy_link);
+    ucs_list_init(&conn->worn_link);
     ucs_list_init(&conn->copies);
     return conn;
-}
-
-static bool is_same_user(sm_conn_t *conn)
-{
-    struct ucred peer;
-    socklen_t size = sizeof(peer);
-
-    if (getsockopt(conn->socket.watch.fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
-        return false;
-    }
-    conn->pid = peer.pid;
-    return peer.uid == geteuid();
 }
 
 /* A forked child can hold the socket open after the peer's death, so watch the process too. */
@@ -230,17 +186,15 @@ static ucs_status_t greet(sm_conn_t *conn, const sm_address_t *peer, uct_bytes_t
                           ucs_reason_t *reason)
 {
     sm_greeting_t greeting = {.token = peer->token, .sender = sm_iface_of(conn->base.iface)->self};
-    struct sockaddr_un name;
-    socklen_t name_length = socket_name(peer->socket_id, &name);
+    ucs_unix_name_t name = ucs_unix_name("sm", peer->socket_id);
 
-    if (TEMP_FAILURE_RETRY(connect(conn->socket.watch.fd, (struct sockaddr *)&name, name_length)) !=
-        0) {
+    if (TEMP_FAILURE_RETRY(connect(conn->socket.watch.fd, &name.any, name.length)) != 0) {
         return ucs_fail(reason, UCS_ERR_UNREACHABLE, "%s",
                         errno == ECONNREFUSED ? "the worker no longer exists"
                         : errno == EAGAIN     ? "its backlog is full; raise net.core.somaxconn"
                                               : strerror(errno));
     }
-    if (!is_same_user(conn)) {
+    if (!ucs_unix_peer_is_this_user(conn->socket.watch.fd, &conn->pid)) {
         return ucs_fail(reason, UCS_ERR_UNREACHABLE, "the peer runs as another user");
     }
     memcpy(greeting.offer, offer.data, offer.length);
@@ -250,7 +204,7 @@ static ucs_status_t greet(sm_conn_t *conn, const sm_address_t *peer, uct_bytes_t
 ucs_status_t sm_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
                         uct_conn_t **conn_p, ucs_reason_t *reason)
 {
-    int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
+    int fd = ucs_unix_socket();
     sm_conn_t *conn = fd >= 0 ? create_conn(iface, fd) : NULL;
     ucs_status_t status;
     sm_address_t peer;
@@ -326,7 +280,7 @@ static uct_hearing_t on_socket(uct_acceptor_t *acceptor, int fd)
 
     if (conn == NULL) {
         ucs_error("dropping a connection: " UCS_OUT_OF_MEMORY);
-    } else if (!is_same_user(conn)) {
+    } else if (!ucs_unix_peer_is_this_user(conn->socket.watch.fd, &conn->pid)) {
         ucs_diag("sm: refusing process %d, which runs as another user", conn->pid);
         sm_disconnect(&conn->base);
     } else {
@@ -344,13 +298,11 @@ static const uct_acceptor_ops_t acceptor_ops = {on_socket, read_greeting, drop_v
 
 ucs_status_t sm_listen(sm_iface_t *iface, ucs_reason_t *reason)
 {
-    int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
-    struct sockaddr_un name;
-    socklen_t name_length = socket_name(iface->self.socket_id, &name);
+    int fd = ucs_unix_socket();
+    ucs_unix_name_t name = ucs_unix_name("sm", iface->self.socket_id);
 
     uct_acceptor_init(&iface->acceptor, iface->base.params.events, fd, &acceptor_ops);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&name, name_length) != 0 ||
-        !uct_acceptor_listen(&iface->acceptor)) {
+    if (fd < 0 || bind(fd, &name.any, name.length) != 0 || !uct_acceptor_listen(&iface->acceptor)) {
         return ucs_fail_errno(reason, "listening on a Unix socket");
     }
     return UCS_OK;
@@ -367,7 +319,7 @@ void sm_accept(uct_conn_t *offered, uct_iface_t *iface)
 
     (void)iface;
     conn->rx->accepted_alone = 1;
-    start_polling(conn);
+    sm_conn_start_polling(conn);
     watch_peer(conn);
 }
 
@@ -383,7 +335,7 @@ bool sm_join(uct_conn_t *base, uct_conn_t *offered)
     conn->rx = other->rx;
     conn->crossed_socket.watch.fd = other->socket.watch.fd;
     free(other);
-    start_polling(conn);
+    sm_conn_start_polling(conn);
     if (!ucs_watch_set(events_of(conn), &conn->crossed_socket.watch, EPOLLIN)) {
         sm_conn_fail(conn, ucs_fail_errno(&reason, "watching the peer"), reason.text);
     }
@@ -421,6 +373,7 @@ void sm_disconnect(uct_conn_t *base)
     ucs_close(&conn->socket.watch.fd);
     ucs_list_remove(&conn->polled_link);
     ucs_list_remove(&conn->busy_link);
+    ucs_list_remove(&conn->worn_link);
     if (conn->tx != NULL) {
         munmap(conn->tx, sizeof(*conn->tx));
     }

@@ -38,7 +38,7 @@ static unsigned serve(sm_conn_t *conn, const uct_upcalls_t *upcalls)
     if (conn->failure != UCS_OK) {
         if (conn->peer_gone && has_unread(conn)) {
             sm_conn_schedule(conn);
-            return 1;
+            return 1 + sm_ring_receive(conn);
         }
         conn->halted = true;
         ucs_list_remove(&conn->polled_link);
@@ -85,6 +85,9 @@ static unsigned sm_progress(uct_iface_t *base)
         if (sm_ring_peek(conn, &control)) {
             work += sm_ring_receive(conn);
         }
+    }
+    if (ucs_unlikely(iface->is_crowded)) {
+        work += sm_watch_the_silent(iface, work > 0);
     }
     if (ucs_unlikely(!ucs_list_is_empty(&iface->busy))) {
         work += serve_busy(iface);
@@ -142,6 +145,7 @@ static void sm_close(uct_iface_t *base)
 {
     sm_iface_t *iface = sm_iface_of(base);
 
+    ucs_timer_stop(&iface->rest);
     uct_acceptor_close(&iface->acceptor);
     free(iface);
 }
@@ -175,6 +179,9 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
     memcpy(iface->base.address, &iface->self, sizeof(iface->self));
     ucs_list_init(&iface->polled);
     ucs_list_init(&iface->busy);
+    ucs_list_init(&iface->silent);
+    ucs_list_init(&iface->worn);
+    ucs_timer_init(&iface->rest, sm_rest_rings);
     status = sm_listen(iface, reason);
     if (status != UCS_OK) {
         sm_close(&iface->base);

@@ -37,7 +37,8 @@ bool sm_ring_has_new_room(sm_conn_t *conn)
     if (conn->tx == NULL) {
         return false;
     }
-    /* Pairs with the release in return_room: the peer has read what we are about to overwrite. */
+    /* Pairs with the release in sm_ring_return_room: the peer has read what we are about to
+     * overwrite. */
     conn->consumed.word = atomic_load_explicit(&conn->tx->consumed, memory_order_acquire);
     return conn->consumed.word != known;
 }
@@ -94,6 +95,13 @@ UCS_INLINE uint32_t ring_end(uint32_t start, size_t length)
     return start + (uint32_t)ucs_align_up(length, UCS_CACHE_LINE);
 }
 
+UCS_INLINE void note_wear(sm_conn_t *conn)
+{
+    if (ucs_unlikely(!ucs_list_is_linked(&conn->worn_link))) {
+        sm_conn_note_wear(conn);
+    }
+}
+
 /* With a NULL `pack`, `source` is the payload itself. */
 UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_pack_t pack,
                                      void *source, size_t length)
@@ -120,6 +128,7 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
     }
     if (kind != SM_INLINE) {
         conn->sent.bytes = ring_end(start, length);
+        note_wear(conn);
     }
     return publish(conn, next_cell(conn), header, kind, length);
 }
@@ -160,7 +169,7 @@ void sm_ring_ask_for_help(sm_conn_t *conn, unsigned chunk)
     }
 }
 
-static void return_room(sm_conn_t *conn)
+void sm_ring_return_room(sm_conn_t *conn)
 {
     conn->returned = conn->taken;
     atomic_store_explicit(&conn->rx->consumed, conn->taken.word, memory_order_release);
@@ -194,6 +203,7 @@ UCS_INLINE bool deliver(sm_conn_t *conn, sm_control_t control)
         }
         message.data = conn->rx->ring + start % SM_RING_BYTES;
         conn->taken.bytes = ring_end(start, control.length);
+        note_wear(conn);
     }
     conn->base.iface->params.upcalls->on_message(&conn->base, &message);
     return true;
@@ -218,7 +228,7 @@ unsigned sm_ring_receive(sm_conn_t *conn)
         conn->taken.cells++;
         if (conn->taken.cells - conn->returned.cells >= SM_CELLS / 4 ||
             conn->taken.bytes - conn->returned.bytes >= SM_RING_BYTES / 4) {
-            return_room(conn);
+            sm_ring_return_room(conn);
         }
         /* That was a long copy: let what it completes be sent before the next. */
         if (control.kind == SM_HELP) {

@@ -1,0 +1,164 @@
+/*
+ * Idle peers cost neither time nor memory. Among many, those that have been silent for a while are
+ * no longer polled by every progress call; and a ring that has rested gives its pages back.
+ */
+#include <uct/sm/sm.h>
+
+#include <sys/mman.h>
+
+enum {
+    FEW_PEERS = 8,          /* polling this many costs less than choosing among them */
+    SILENT_TICKS = 8,       /* of the kernel's clock; some tens of milliseconds */
+    GLANCES_PER_TICK = 1024 /* with fewer, a tick looks at every silent peer */
+};
+
+#define REST_SECONDS 1.0
+
+static sm_conn_t *conn_at(ucs_list_t *link)
+{
+    return ucs_container_of(link, sm_conn_t, polled_link);
+}
+
+static bool has_many(sm_iface_t *iface)
+{
+    unsigned count = 0;
+
+    for (ucs_list_t *link = iface->polled.next; link != &iface->polled && count <= FEW_PEERS;
+         link = link->next) {
+        count++;
+    }
+    return count > FEW_PEERS || !ucs_list_is_empty(&iface->silent);
+}
+
+void sm_conn_start_polling(sm_conn_t *conn)
+{
+    sm_iface_t *iface = sm_iface_of(conn->base.iface);
+
+    if (conn->rx == NULL || conn->halted || conn->failure != UCS_OK) {
+        return;
+    }
+    if (conn->silent_ticks == SILENT_TICKS) {
+        ucs_list_remove(&conn->polled_link);
+    }
+    conn->silent_ticks = 0;
+    ucs_list_append_once(&iface->polled, &conn->polled_link);
+    iface->is_crowded = has_many(iface);
+    iface->base.active = true;
+}
+
+static unsigned glance(sm_conn_t *conn)
+{
+    sm_control_t control;
+
+    if (!sm_ring_peek(conn, &control)) {
+        return 0;
+    }
+    sm_conn_start_polling(conn);
+    return sm_ring_receive(conn);
+}
+
+static void count_silence(sm_iface_t *iface, sm_conn_t *conn)
+{
+    bool is_silent = conn->taken.cells == conn->taken_at_tick && conn->failure == UCS_OK;
+
+    conn->taken_at_tick = conn->taken.cells;
+    conn->silent_ticks = is_silent ? conn->silent_ticks + 1 : 0;
+    if (conn->silent_ticks < SILENT_TICKS) {
+        return;
+    }
+    ucs_list_remove(&conn->polled_link);
+    ucs_list_append(&iface->silent, &conn->polled_link);
+    /* As in sm_arm. Its next message then comes with a wake-up, which starts the polling again. */
+    if (iface->base.params.may_sleep) {
+        conn->rx->receiver_sleeps = 1;
+        atomic_thread_fence(memory_order_seq_cst);
+        if (sm_ring_peek(conn, &(sm_control_t){0})) {
+            sm_conn_start_polling(conn);
+        }
+    }
+}
+
+static unsigned tick(sm_iface_t *iface)
+{
+    unsigned work = 0;
+
+    if (iface->glances < GLANCES_PER_TICK && !iface->base.params.may_sleep) {
+        ucs_list_t unseen;
+
+        /* What a message sets off may start the polling of any other. */
+        ucs_list_move(&unseen, &iface->silent);
+        for (ucs_list_t *link; (link = ucs_list_pop(&unseen)) != NULL;) {
+            ucs_list_append(&iface->silent, link);
+            work += glance(conn_at(link));
+        }
+    }
+    ucs_list_for_each (link, &iface->polled) {
+        count_silence(iface, conn_at(link));
+    }
+    iface->glances = 0;
+    iface->is_crowded = has_many(iface);
+    return work;
+}
+
+unsigned sm_watch_the_silent(sm_iface_t *iface, bool is_busy)
+{
+    long now = iface->base.params.events->tick;
+    ucs_list_t *link;
+
+    if (iface->tick != now) {
+        iface->tick = now;
+        return tick(iface);
+    }
+    if (is_busy || iface->base.params.may_sleep || (link = ucs_list_pop(&iface->silent)) == NULL) {
+        return 0;
+    }
+    iface->glances++;
+    ucs_list_append(&iface->silent, link);
+    return glance(conn_at(link));
+}
+
+/* False while there is more to do. Only the sender knows that no write is under way. */
+static bool rest(sm_conn_t *conn)
+{
+    sm_position_t consumed;
+
+    if (conn->rx != NULL) {
+        sm_ring_return_room(conn);
+    }
+    if (conn->tx == NULL) {
+        return true;
+    }
+    consumed.word = conn->tx->consumed;
+    if (consumed.bytes == conn->sent.bytes) {
+        madvise(conn->tx->ring, sizeof(conn->tx->ring), MADV_REMOVE);
+    }
+    return consumed.bytes == conn->sent.bytes;
+}
+
+void sm_rest_rings(ucs_timer_t *timer)
+{
+    sm_iface_t *iface = ucs_container_of(timer, sm_iface_t, rest);
+
+    ucs_list_for_each (link, &iface->worn) {
+        sm_conn_t *conn = ucs_container_of(link, sm_conn_t, worn_link);
+        uint32_t wear = conn->sent.bytes + conn->taken.bytes;
+
+        if (conn->halted || (wear == conn->wear && rest(conn))) {
+            ucs_list_remove(link);
+        }
+        conn->wear = wear;
+    }
+    if (!ucs_list_is_empty(&iface->worn)) {
+        ucs_timer_start(iface->base.params.events, timer, REST_SECONDS);
+    }
+}
+
+void sm_conn_note_wear(sm_conn_t *conn)
+{
+    sm_iface_t *iface = sm_iface_of(conn->base.iface);
+
+    ucs_list_append(&iface->worn, &conn->worn_link);
+    if (!ucs_list_is_linked(&iface->rest.link)) {
+        ucs_timer_start(iface->base.params.events, &iface->rest, REST_SECONDS);
+    }
+}

@@ -1,0 +1,156 @@
+// A worker with many peers, most of them idle.
+#include "fixture.h"
+
+#include <fstream>
+#include <poll.h>
+#include <thread>
+
+class Crowd : public testing::TestWithParam<Path> {
+protected:
+    static constexpr size_t PEERS = 32;
+
+    void SetUp() override
+    {
+        ONLY_TAGWIRE("what idle peers cost");
+        if (rdma_devices() != nullptr) {
+            GTEST_SKIP() << "the guest has too little memory for so many workers";
+        }
+    }
+
+    void gather(uint64_t features)
+    {
+        hub = std::make_unique<Peer>(PeerOptions{GetParam().settings, features});
+        for (size_t i = 0; i < PEERS; i++) {
+            eps.push_back(
+                peers.emplace_back(PeerOptions{GetParam().settings}).connect(hub->address()));
+            EXPECT_TRUE(crosses(eps.back(), hub->worker, 8));
+        }
+    }
+
+    // More ticks of the kernel's clock than it takes for a peer to count as silent.
+    static void let_them_fall_silent()
+    {
+        for (int tick = 0; tick < 16; tick++) {
+            std::this_thread::sleep_for(std::chrono::milliseconds(10));
+            for (int call = 0; call < 8; call++) {
+                progress_all();
+            }
+        }
+    }
+
+    std::unique_ptr<Peer> hub;
+    std::deque<Peer> peers;
+    std::vector<ucp_ep_h> eps;
+};
+ON_PATHS(Crowd, transports_between_workers());
+
+TEST_P(Crowd, ASilentPeerIsHeardAgainEvenByRareProgress)
+{
+    ucp_tag_recv_info_t info{};
+
+    gather(DATA_FEATURES);
+    let_them_fall_silent();
+    EXPECT_TRUE(crosses(eps[3], hub->worker, MiB));
+    require(wait(start_send(eps[20], "", 1)));
+    for (int call = 0; call < 8; call++) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+        ucp_worker_progress(hub->worker);
+    }
+    EXPECT_NE(ucp_tag_probe_nb(hub->worker, 1, FULL_MASK, 0, &info), nullptr);
+    receive(hub->worker, 0, 1);
+}
+
+TEST_P(Crowd, ASilentPeerWakesASleeperAndItsLastWordsArrive)
+{
+    pollfd events{-1, POLLIN, 0};
+
+    gather(DATA_FEATURES | UCP_FEATURE_WAKEUP);
+    require(ucp_worker_get_efd(hub->worker, &events.fd));
+    for (int round = 0; round < 2; round++) {
+        let_them_fall_silent();
+        progress_until([&] { return ucp_worker_arm(hub->worker) == UCS_OK; });
+        ucs_status_ptr_t sent = start_send(eps[5], "up", 1);
+        EXPECT_EQ(poll(&events, 1, 60000), 1);
+        EXPECT_EQ(receive(hub->worker, 8, 1), "up");
+        EXPECT_EQ(wait(sent), UCS_OK);
+    }
+    EXPECT_EQ(start_send(eps.back(), "last", 1), nullptr);
+    peers.pop_back();
+    EXPECT_EQ(receive(hub->worker, 8, 1), "last");
+}
+
+TEST_P(Crowd, FanInStarvesNoSender)
+{
+    const std::string bytes = pattern(64);
+    std::vector<size_t> received(PEERS);
+    std::vector<std::deque<void *>> windows(PEERS);
+    ucp_tag_recv_info_t info{};
+
+    gather(DATA_FEATURES);
+    for (size_t total = 0; total < 100000; progress_all()) {
+        for (size_t i = 0; i < PEERS; i++) {
+            std::deque<void *> &window = windows[i];
+
+            for (; !window.empty() && (window.front() == nullptr ||
+                                       ucp_request_check_status(window.front()) != UCS_INPROGRESS);
+                 window.pop_front()) {
+                require(wait(window.front()));
+            }
+            while (window.size() < 64) {
+                window.push_back(start_send(eps[i], bytes, i));
+            }
+        }
+        for (; ucp_tag_message_h message = ucp_tag_probe_nb(hub->worker, 0, 0, 1, &info); total++) {
+            char room[64];
+
+            require(wait(
+                ucp_tag_msg_recv_nbx(hub->worker, room, sizeof(room), message, Param().get())));
+            received[info.sender_tag]++;
+        }
+    }
+    auto [fewest, most] = std::minmax_element(received.begin(), received.end());
+    EXPECT_GE(2 * *fewest, *most);
+    log_of([&] {
+        for (std::deque<void *> &window : windows) {
+            std::for_each(window.begin(), window.end(), [](void *send) { require(wait(send)); });
+        }
+        hub.reset();
+    });
+}
+
+class RestingRing : public Pair {
+protected:
+    static size_t kibibytes_in_rings()
+    {
+        std::ifstream maps("/proc/self/smaps");
+        bool is_ring = false;
+        size_t total = 0;
+
+        for (std::string line; std::getline(maps, line);) {
+            if (line.find('-') < line.find(' ')) {
+                is_ring = contains(line, "tagwire-ring");
+            } else if (is_ring && line.rfind("Pss:", 0) == 0) {
+                total += std::stoul(line.substr(strlen("Pss:")));
+            }
+        }
+        return total;
+    }
+};
+ON_PATHS(RestingRing, std::vector<Path>({{"rings", {{"TLS", "posix"}}}}));
+
+TEST_P(RestingRing, GivesItsPagesBackAndWorksAgain)
+{
+    ONLY_TAGWIRE("what idle peers cost");
+    for (int round = 0; round < 2; round++) {
+        EXPECT_TRUE(crosses(ep, receiver->worker, MiB + 100));
+        EXPECT_TRUE(crosses(back, sender->worker, MiB + 100));
+        EXPECT_GE(kibibytes_in_rings(), 512U);
+        if (round == 0) {
+            repeat_until([] { return kibibytes_in_rings() <= 48; },
+                         [] {
+                             std::this_thread::sleep_for(std::chrono::milliseconds(10));
+                             progress_all();
+                         });
+        }
+    }
+}
