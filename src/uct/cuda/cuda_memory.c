@@ -89,8 +89,10 @@ ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *mem
                         address);
     }
     /* Then the program's blocking copies have really ended when they return. */
-    if (!traits.is_synchronous && memory->sharing == UCT_BY_HANDLE) {
+    if (!traits.is_synchronous && memory->sharing == UCT_BY_HANDLE && memory->context != NULL &&
+        cuda_enter(memory->context) == CUDA_SUCCESS) {
         cuda.cuPointerSetAttribute(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, pointer);
+        cuda_leave();
     }
     return UCS_OK;
 }

@@ -132,6 +132,7 @@ static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *add
         free(entry);
         return NULL;
     }
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed entry has left the list */
     ucs_list_append(port->gpu_entries.next, &entry->link);
     return entry;
 }

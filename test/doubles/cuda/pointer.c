@@ -71,7 +71,7 @@ CUresult cuPointerGetAttributes(unsigned int numAttributes, CUpointer_attribute 
 
 CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr ptr)
 {
-    if (!enter(__func__, NEEDS_INIT)) {
+    if (!enter(__func__, NEEDS_CONTEXT)) {
         return refusal;
     }
     struct region *region = region_with(ptr);

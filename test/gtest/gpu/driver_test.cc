@@ -82,6 +82,21 @@ TEST(GpuDriver, EveryMixMovesWithinAProcessFromAThreadWithNoContext)
     });
 }
 
+TEST(GpuDriver, AnAllocationIsMadeToSynchronizeItsBlockingCopiesFromAnyThread)
+{
+    with_gpu([] {
+        Memory from(DEVICE, 8);
+        Memory to(HOST, 8);
+        CUpointer_attribute name = CU_POINTER_ATTRIBUTE_SYNC_MEMOPS;
+        unsigned is_synchronous = 0;
+        void *value = &is_synchronous;
+
+        std::thread([&] { EXPECT_EQ(Loop().move(from, to), UCS_OK); }).join();
+        CU(cuPointerGetAttributes, 1, &name, &value, reinterpret_cast<CUdeviceptr>(from.data()));
+        EXPECT_EQ(is_synchronous, 1U);
+    });
+}
+
 TEST(GpuDriver, AWorkerOutlastsAContextThatIsReset)
 {
     with_gpu([] {

@@ -188,7 +188,7 @@ TEST_P(GpuTransfer, AFenceAndASignalWaitForALongPut)
 
 TEST_P(GpuTransfer, AnUnmappedRegionRefusesAccess)
 {
-    if (rdma_devices() != nullptr) {
+    if (GetParam().name == "rc" || GetParam().name == "dc") {
         GTEST_SKIP() << "an RDMA device answers a revoked key by failing the connection";
     }
     run([](Side &side) {
