@@ -134,20 +134,27 @@ async def echo_peer():
     assert (_cuda_context.existing_context() is None) == (sys.argv[3] == "host")
 
 
+async def echoed(frames, kind="cuda"):
+    """The frames, after a trip through another process. The last goes as an active message."""
+    accepted = asyncio.get_running_loop().create_future()
+    async with ucxx.create_listener(accepted.set_result, ip="127.0.0.1") as listener:
+        command = sys.executable, __file__, "echo_peer", str(listener.port), kind
+        peer = await asyncio.create_subprocess_exec(*command)
+        ep = await accepted
+    await ep.send_multi(frames[:-1])
+    await ep.am_send(frames[-1])
+    back = await ep.recv_multi()
+    await ep.close()
+    assert await peer.wait() == 0
+    return back
+
+
 async def two_processes():
     _cuda_context.ensure_cuda_context()
     sent = [pattern(size) for size in SIZES]
     for kind, read in (("cuda", download), ("host", numpy.ndarray.tobytes)):
-        accepted = asyncio.get_running_loop().create_future()
-        async with ucxx.create_listener(accepted.set_result, ip="127.0.0.1") as listener:
-            command = sys.executable, __file__, "echo_peer", str(listener.port), kind
-            peer = await asyncio.create_subprocess_exec(*command)
-            ep = await accepted
-        await ep.send_multi(map(DeviceArray, sent[:-1]))
-        await ep.am_send(DeviceArray(sent[-1]))
-        assert [read(frame) for frame in await ep.recv_multi()] == sent
-        await ep.close()
-        assert await peer.wait() == 0
+        back = await echoed([DeviceArray(data) for data in sent], kind)
+        assert [read(frame) for frame in back] == sent
 
 
 class Column:
@@ -193,8 +200,8 @@ async def cupy_arrays():
         target = cupy.zeros_like(source)
         await carry(left.send(source), right.recv(target))
         assert bool((target == source).all())
-        (frame,) = await carry(left.send_multi([source]), right.recv_multi())
-        assert bool((cupy.asarray(frame).view("f8") == source).all())
+        for frame in await echoed([source, target]):
+            assert bool((cupy.asarray(frame).view("f8") == source).all())
 
 
 async def torch_tensors():
@@ -206,8 +213,19 @@ async def torch_tensors():
         target = torch.zeros_like(source)
         await carry(left.send(source), right.recv(target))
         assert torch.equal(target, source)
-        frame = await carry(left.am_send(source), right.am_recv())
-        assert torch.equal(torch.as_tensor(frame, device="cuda").view(source.dtype), source)
+        for frame in await echoed([source, target]):
+            assert torch.equal(torch.as_tensor(frame, device="cuda").view(source.dtype), source)
+
+
+async def numba_arrays():
+    from numba import cuda
+
+    left, right = await connect()
+    numbers = numpy.arange(1 << 22)
+    source = cuda.to_device(numbers, stream=cuda.stream())
+    target = cuda.device_array_like(source)
+    await carry(left.send(source), right.recv(target))
+    assert (target.copy_to_host() == numbers).all()
 
 
 if __name__ == "__main__":

@@ -62,19 +62,30 @@ def test_frames_reach_a_process_with_a_context_and_one_without():
 
 
 def test_dask_carries_device_frames():
+    pytest.importorskip("distributed")
     run("dask_comm")
 
 
-@pytest.mark.parametrize(("module", "case"), [("cupy", "cupy_arrays"), ("torch", "torch_tensors")])
-def test_array_libraries(module, case):
+@pytest.mark.parametrize(
+    ("module", "case", "torch_allocator"),
+    [
+        ("cupy", "cupy_arrays", ""),
+        ("numba", "numba_arrays", ""),
+        ("torch", "torch_tensors", "backend:native"),
+        ("torch", "torch_tensors", "expandable_segments:True"),
+        ("torch", "torch_tensors", "backend:cudaMallocAsync"),
+    ],
+)
+def test_array_libraries(module, case, torch_allocator):
     if not IS_REAL:
         pytest.skip(f"{module} needs a real GPU; set TEST_REAL_GPU")
     if importlib.util.find_spec(module) is None:
         pytest.skip(f"{module} is not installed")
-    run(case)
+    run(case, PYTORCH_CUDA_ALLOC_CONF=torch_allocator)
 
 
-async def test_host_traffic_leaves_the_driver_unloaded():
+async def test_host_traffic_leaves_the_driver_unloaded(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pynvml", None)  # NVML may load it
     left, right = await make_pair()
     await left.send_multi([b"host"])
     assert (await right.recv_multi())[0].tobytes() == b"host"
