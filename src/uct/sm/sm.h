@@ -52,6 +52,7 @@ typedef struct sm_conn {
     unsigned silent_ticks;
 
     pid_t pid;
+    long alive_in_tick;      /* the last ucs_tick in which the peer was seen alive */
     ucs_list_t copies;       /* with bytes that no chunk covers yet */
     struct sm_chunk_record { /* our own record of tx->chunks, which the peer cannot alter */
         uct_copy_t *copy;
@@ -79,6 +80,11 @@ static inline sm_conn_t *sm_conn_of(uct_conn_t *conn)
 static inline sm_iface_t *sm_iface_of(uct_iface_t *iface)
 {
     return ucs_container_of(iface, sm_iface_t, base);
+}
+
+static inline const char *sm_conn_failure_text(const sm_conn_t *conn)
+{
+    return conn->failure_reason != NULL ? conn->failure_reason : UCS_OUT_OF_MEMORY;
 }
 
 /* sm_iface.c */

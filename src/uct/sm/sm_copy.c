@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -26,14 +27,37 @@
 static const char refused[] =
     "the kernel refuses process_vm_readv (see kernel.yama.ptrace_scope, or the seccomp profile)";
 
+/*
+ * A dead peer's process id may be another's by the time that we next make progress. Ids take far
+ * longer than the kernel's tick to come round, so one look a tick is enough.
+ */
+static bool pid_is_peers(sm_conn_t *conn)
+{
+    struct pollfd ends[] = {{conn->socket.watch.fd, POLLRDHUP, 0},
+                            {conn->process.watch.fd, POLLIN, 0}};
+    long tick = ucs_tick();
+
+    if (tick != conn->alive_in_tick) {
+        if (conn->peer_gone || TEMP_FAILURE_RETRY(poll(ends, UCS_ARRAY_LENGTH(ends), 0)) > 0) {
+            return false;
+        }
+        conn->alive_in_tick = tick;
+    }
+    return true;
+}
+
 static ucs_status_t move_bytes(sm_conn_t *conn, bool write, void *local, uint64_t remote,
                                size_t length)
 {
     struct iovec here = {local, length};
     struct iovec there = {(void *)(uintptr_t)remote, length};
-    ssize_t moved = write ? process_vm_writev(conn->pid, &here, 1, &there, 1, 0)
-                          : process_vm_readv(conn->pid, &here, 1, &there, 1, 0);
+    ssize_t moved;
 
+    if (!pid_is_peers(conn)) {
+        return UCS_ERR_CONNECTION_RESET;
+    }
+    moved = write ? process_vm_writev(conn->pid, &here, 1, &there, 1, 0)
+                  : process_vm_readv(conn->pid, &here, 1, &there, 1, 0);
     if (moved == (ssize_t)length) {
         return UCS_OK;
     }
