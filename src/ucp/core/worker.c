@@ -104,19 +104,25 @@ ucs_status_t ucp_worker_listener_lanes(ucp_worker_h worker,
     const uct_transport_t *transports[UCT_MAX_TRANSPORTS + 1];
     const char *setting = uct_listener_transports(&worker->context->config, transports);
     ucs_reason_t passed_over = {""};
+    ucs_status_t status = UCS_OK;
     size_t count = 0;
 
     for (size_t i = 0; transports[i] != NULL; i++) {
         ucs_reason_t reason;
 
-        if (ucp_worker_find_lane(worker, transports[i]) != NULL ||
-            open_lane(worker, transports[i], NULL, &reason) == UCS_OK) {
+        status = ucp_worker_find_lane(worker, transports[i]) != NULL
+                     ? UCS_OK
+                     : open_lane(worker, transports[i], NULL, &reason);
+        if (status == UCS_OK) {
             lanes[count++] = ucp_worker_find_lane(worker, transports[i]);
         } else {
             ucs_reason_add(&passed_over, "%s: %s", transports[i]->name, reason.text);
         }
     }
     lanes[count] = NULL;
+    if (ucs_is_shortage(status)) {
+        return ucs_refuse(status, "cannot listen or connect: %s", passed_over.text);
+    }
     if (count > 0) {
         return UCS_OK;
     }

@@ -93,6 +93,9 @@ void ucp_ep_open(ucp_ep_h ep)
     if (ep->dial != NULL && ep->dial->peer.sections.length > 0 && ep->dial->tried.text[0] != '\0') {
         ep->passed_over = strdup(ep->dial->tried.text);
     }
+    if (ep->dial != NULL && ucs_is_shortage(ep->dial->status)) {
+        ucs_warn("using %s for %s; %s", ep->conn->transport->name, ep->peer, ep->dial->tried.text);
+    }
     ucp_ep_end_dial(ep, UCS_OK);
     ucp_ep_report_path(ep);
     ucp_record_connection(ep, UCP_EVENT_CONNECT);
@@ -124,9 +127,12 @@ static void add_attempt(ucs_reason_t *tried, const ucp_lane_t *lane, const char 
     ucs_reason_add(tried, "%s: %s", lane->iface->transport->name, reason);
 }
 
+/* A shortage outranks the reasons of later transports, which may never have been in reach. */
 void ucp_ep_note_failed_attempt(ucp_ep_h ep, ucs_status_t status, const char *reason)
 {
-    ep->dial->status = status;
+    if (!ucs_is_shortage(ep->dial->status)) {
+        ep->dial->status = status;
+    }
     add_attempt(&ep->dial->tried, ep->lane, reason);
 }
 

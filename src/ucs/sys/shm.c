@@ -1,17 +1,27 @@
 #include <ucs/sys/shm.h>
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
 ucs_status_t ucs_shm_create(const char *label, size_t size, int *fd, ucs_reason_t *reason)
 {
+    struct rlimit longest;
     ucs_status_t status;
 
+    /* Growing a file past this limit raises SIGXFSZ, which ends the process. */
+    if (getrlimit(RLIMIT_FSIZE, &longest) == 0 && size > longest.rlim_cur) {
+        *fd = -1;
+        return ucs_fail(reason, UCS_ERR_EXCEEDS_LIMIT,
+                        "shared memory of %zu KiB counts as a file; raise ulimit -f",
+                        size / UCS_KIB);
+    }
     *fd = memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (*fd >= 0 && ftruncate(*fd, (off_t)size) == 0 &&
+    if (*fd >= 0 && TEMP_FAILURE_RETRY(ftruncate(*fd, (off_t)size)) == 0 &&
         fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0) {
         return UCS_OK;
     }

@@ -7,33 +7,36 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static pthread_once_t host_read = PTHREAD_ONCE_INIT;
 static char host_name[HOST_NAME_MAX + 1];
-static uint64_t boot_id;
 
-static void read_host(void)
+static void read_host_name(void)
 {
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-
     gethostname(host_name, sizeof(host_name) - 1);
-    if (file != NULL) {
-        for (int byte = fgetc(file); byte != EOF; byte = fgetc(file)) {
-            boot_id = (boot_id ^ (uint64_t)byte) * 0x100000001b3ULL; /* the FNV prime */
-        }
-        fclose(file);
-    }
 }
 
 const char *ucs_host_name(void)
 {
-    pthread_once(&host_read, read_host);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, read_host_name);
     return host_name;
 }
 
+/* A failure is not kept: it may only be that no descriptor was free. */
 uint64_t ucs_boot_id(void)
 {
-    pthread_once(&host_read, read_host);
-    return boot_id;
+    static _Atomic uint64_t known;
+    uint64_t id = known;
+    FILE *file = id == 0 ? fopen("/proc/sys/kernel/random/boot_id", "re") : NULL;
+
+    if (file != NULL) {
+        for (int byte = fgetc(file); byte != EOF; byte = fgetc(file)) {
+            id = (id ^ (uint64_t)byte) * 0x100000001b3ULL; /* the FNV prime */
+        }
+        fclose(file);
+        known = id;
+    }
+    return id;
 }
 
 uint64_t ucs_network_id(void)

@@ -35,6 +35,7 @@ typedef struct self_conn {
     size_t inbox_bytes;
     ucs_list_t copies;
     bool owes_writable;
+    bool lacks_memory; /* for a message that it was to send */
 } self_conn_t;
 
 extern const uct_transport_t uct_self_transport;
@@ -77,6 +78,7 @@ static ucs_status_t self_send_packed(uct_conn_t *base, uct_header_t header, uct_
 
     if (conn->peer != NULL && conn->peer->inbox_bytes < QUEUE_LIMIT) {
         message = enqueue(conn->peer, header, room);
+        conn->lacks_memory = message == NULL;
     }
     if (message == NULL) {
         conn->owes_writable = true;
@@ -193,6 +195,9 @@ static void serve(self_conn_t *conn, const uct_upcalls_t *upcalls)
     if (conn->peer == NULL) {
         conn->state = SELF_ENDED;
         upcalls->on_failure(&conn->base, UCS_ERR_CONNECTION_RESET, "the other end closed");
+    } else if (conn->lacks_memory) {
+        conn->state = SELF_ENDED;
+        upcalls->on_failure(&conn->base, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);
     } else if (conn->owes_writable) {
         conn->owes_writable = false;
         upcalls->on_writable(&conn->base);

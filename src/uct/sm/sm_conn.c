@@ -189,6 +189,9 @@ static ucs_status_t greet(sm_conn_t *conn, const sm_address_t *peer, uct_bytes_t
     ucs_unix_name_t name = ucs_unix_name("sm", peer->socket_id);
 
     if (TEMP_FAILURE_RETRY(connect(conn->socket.watch.fd, &name.any, name.length)) != 0) {
+        if (errno == ENOMEM || errno == ENOBUFS) {
+            return ucs_fail_errno(reason, "connecting");
+        }
         return ucs_fail(reason, UCS_ERR_UNREACHABLE, "%s",
                         errno == ECONNREFUSED ? "the worker no longer exists"
                         : errno == EAGAIN     ? "its backlog is full; raise net.core.somaxconn"
@@ -235,12 +238,17 @@ static uct_hearing_t read_greeting(uct_visitor_t *visitor)
     sm_greeting_t greeting;
     ssize_t length = receive_packet(conn, watch->fd, &greeting, sizeof(greeting));
 
-    if (length < 0 && (errno == EAGAIN || errno == EINTR) &&
-        ucs_watch_set(iface->params.events, watch, EPOLLIN)) {
-        return UCT_VISITOR_WAITS;
+    if (length < 0 && errno == EAGAIN) {
+        ucs_reason_t reason;
+
+        if (ucs_watch_set(iface->params.events, watch, EPOLLIN)) {
+            return UCT_VISITOR_WAITS;
+        }
+        sm_conn_fail(conn, ucs_fail_errno(&reason, "watching the peer"), reason.text);
     }
     if (conn->failure != UCS_OK) {
-        ucs_error("dropping a connection from process %d: %s", conn->pid, conn->failure_reason);
+        ucs_error("dropping a connection from process %d: %s", conn->pid,
+                  sm_conn_failure_text(conn));
     }
     if (length < fixed || conn->rx == NULL || greeting.token != sm_iface_of(iface)->self.token ||
         greeting.sender.version != SM_VERSION) {

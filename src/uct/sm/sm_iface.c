@@ -42,9 +42,7 @@ static unsigned serve(sm_conn_t *conn, const uct_upcalls_t *upcalls)
         }
         conn->halted = true;
         ucs_list_remove(&conn->polled_link);
-        upcalls->on_failure(&conn->base, conn->failure,
-                            conn->failure_reason != NULL ? conn->failure_reason
-                                                         : UCS_OUT_OF_MEMORY);
+        upcalls->on_failure(&conn->base, conn->failure, sm_conn_failure_text(conn));
         return 1;
     }
     if (conn->blocked && sm_ring_has_new_room(conn)) {

@@ -143,17 +143,15 @@ static void try_greeting(call_t *call)
 {
     tcp_dial_t *dial = call->dial;
 
-    if (!send_greeting(call)) {
+    /* The watch comes first: the peer would pair its endpoint with a call that we then gave up. */
+    if (!ucs_watch_set(events_of(dial), &call->watch, EPOLLIN) || !send_greeting(call)) {
         if (call->greeted_late && (errno == EPIPE || errno == ECONNRESET)) {
             redial(call);
-        } else if (errno != EAGAIN ||
-                   !ucs_watch_set(events_of(dial), &call->watch, EPOLLOUT | EPOLLRDHUP)) {
+        } else if (errno == EAGAIN) {
+            ucs_watch_set(events_of(dial), &call->watch, EPOLLOUT | EPOLLRDHUP);
+        } else {
             give_up_on_errno(call);
         }
-        return;
-    }
-    if (!ucs_watch_set(events_of(dial), &call->watch, EPOLLIN)) {
-        give_up_on_errno(call);
         return;
     }
     call->state = GREETED;
