@@ -19,7 +19,8 @@ ucs_sources = \
 	src/ucs/datastruct/hash.h src/ucs/datastruct/id_table.c src/ucs/datastruct/id_table.h \
 	src/ucs/datastruct/list.h src/ucs/debug/log.c src/ucs/debug/log.h src/ucs/sys/compiler.h \
 	src/ucs/sys/events.c src/ucs/sys/events.h src/ucs/sys/lock.h src/ucs/sys/shm.c \
-	src/ucs/sys/shm.h src/ucs/sys/sockaddr.c src/ucs/sys/sockaddr.h src/ucs/sys/sys.c \
+	src/ucs/sys/shm.h src/ucs/sys/fork.c src/ucs/sys/fork.h src/ucs/sys/process_lock.h \
+	src/ucs/sys/sockaddr.c src/ucs/sys/sockaddr.h src/ucs/sys/sys.c \
 	src/ucs/sys/sys.h src/ucs/type/status.c src/ucs/sys/library.c src/ucs/sys/library.h \
 	src/ucs/sys/numa.c src/ucs/sys/numa.h src/ucs/sys/topology.c src/ucs/sys/topology.h \
 	src/ucs/memory/page_watch.c src/ucs/memory/page_watch.h src/ucs/memory/rcache.c \

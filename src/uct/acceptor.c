@@ -109,6 +109,7 @@ static uct_hearing_t step(uct_acceptor_t *acceptor)
             accept4(acceptor->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 
         if (fd >= 0) {
+            ucs_fork_withhold(fd);
             acceptor->reported = false;
             return acceptor->ops->on_socket(acceptor, fd);
         }
@@ -180,6 +181,10 @@ void uct_acceptor_close(uct_acceptor_t *acceptor)
 {
     ucs_list_for_each (link, &acceptor->visitors) {
         acceptor->ops->drop(visitor_at(link), false);
+    }
+    /* A child that is only now starting still has the socket, and would keep its port. */
+    if (acceptor->watch.fd >= 0 && !ucs_events_inherited(acceptor->events)) {
+        shutdown(acceptor->watch.fd, SHUT_RDWR);
     }
     ucs_timer_stop(&acceptor->pause);
     ucs_watch_close(acceptor->events, &acceptor->watch);

@@ -75,10 +75,25 @@ static UCS_NOINLINE unsigned run_due_work(ucp_worker_h worker)
     return work;
 }
 
+/* What a forked child read from a ring or a completion queue would be lost to its parent. */
+static UCS_NOINLINE unsigned refuse_child(ucp_worker_h worker)
+{
+    if (!worker->warned_of_fork) {
+        worker->warned_of_fork = true;
+        ucs_warn("worker %s is the parent process's, and makes no progress here; a forked child "
+                 "needs a worker of its own",
+                 worker->name);
+    }
+    return 0;
+}
+
 unsigned ucp_worker_progress(ucp_worker_h worker)
 {
     unsigned work = 0;
 
+    if (ucs_unlikely(ucs_events_inherited(&worker->events))) {
+        return refuse_child(worker);
+    }
     if (!ucs_lock_if_idle(&worker->lock)) {
         sched_yield();
         return 0;
@@ -148,8 +163,8 @@ ucs_status_t ucp_worker_wakeup_init(ucp_worker_h worker, const ucp_worker_params
 
 static bool arm_transports(ucp_worker_h worker)
 {
-    bool is_idle =
-        !has_due_work(worker) && (worker->gpus.copy_count == 0 || uct_gpus_arm(&worker->gpus));
+    bool is_idle = !ucs_events_inherited(&worker->events) && !has_due_work(worker) &&
+                   (worker->gpus.copy_count == 0 || uct_gpus_arm(&worker->gpus));
 
     ucp_clock_advance(worker); /* what has been posted is older than the sleep */
     for (unsigned i = 0; is_idle && i < worker->lane_count; i++) {

@@ -59,6 +59,7 @@ struct ucp_worker {
     unsigned fragments; /* of GPU pipelines, on their way out */
     bool warned_of_budget;
     bool warned_of_truncation;
+    bool warned_of_fork;
 
     ucs_list_t eps;
     size_t ep_count;

@@ -67,7 +67,8 @@ void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason)
         if (is_missed(ep)) {
             ucp_record_loss(ep, reason);
         }
-        ucs_log(is_missed(ep) && !has_handler ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DIAG,
+        ucs_log(ucs_is_shortage(status) || (is_missed(ep) && !has_handler) ? UCS_LOG_LEVEL_ERROR
+                                                                           : UCS_LOG_LEVEL_DIAG,
                 "%s %s: %s",
                 ep->state == UCP_EP_OPEN ? "lost the connection to" : "cannot connect to", ep->peer,
                 reason);
@@ -378,6 +379,16 @@ static void mark_closed(ucp_ep_h ep)
     ucp_ep_schedule(ep);
 }
 
+/* A forked child shares the connection with its parent, so it may only let go of its own part. */
+static void abandon(ucp_ep_h ep)
+{
+    if (ep->conn != NULL) {
+        ep->conn->transport->disconnect(ep->conn);
+        ep->conn = NULL;
+    }
+    stop(ep, UCS_ERR_CANCELED);
+}
+
 static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
 {
     ucp_worker_h worker = ep->worker;
@@ -398,7 +409,9 @@ static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
     ep->close_request = request;
     ep->close_result = UCS_OK;
     mark_closed(ep);
-    if (ucp_param_flags(param) & UCP_EP_CLOSE_FLAG_FORCE) {
+    if (ucs_events_inherited(&worker->events)) {
+        abandon(ep);
+    } else if (ucp_param_flags(param) & UCP_EP_CLOSE_FLAG_FORCE) {
         say_once(ep, UCP_EP_GOODBYE_SENT, UCP_MSG_GOODBYE);
         stop(ep, UCS_ERR_CANCELED);
     } else {
@@ -427,17 +440,6 @@ ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
     return result;
 }
 
-/* A forked child shares the connection with its parent, so it may only close its descriptors. */
-static void abandon(ucp_ep_h ep)
-{
-    if (ep->conn != NULL) {
-        ep->conn->transport->disconnect(ep->conn);
-        ep->conn = NULL;
-    }
-    stop(ep, UCS_ERR_CANCELED);
-    ucp_ep_advance(ep);
-}
-
 void ucp_eps_close(ucp_worker_h worker)
 {
     bool is_inherited = ucs_events_inherited(&worker->events);
@@ -449,6 +451,7 @@ void ucp_eps_close(ucp_worker_h worker)
         mark_closed(ep);
         if (is_inherited) {
             abandon(ep);
+            ucp_ep_advance(ep);
         }
     }
 }

@@ -113,6 +113,10 @@ static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t
     bool is_loopback = offer->pairing.peer == UCP_PEER_LOOPBACK;
     ucp_ep_h ep;
 
+    if (ucs_events_inherited(&worker->events)) {
+        drop(offered);
+        return;
+    }
     if (partner != NULL && !is_loopback && offer_to(partner, offered, offer)) {
         return;
     }

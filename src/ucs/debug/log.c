@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
 #include <ucs/debug/file.h>
+#include <ucs/sys/process_lock.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
@@ -39,10 +39,10 @@ void ucs_log_bypass_handler(void)
 /* One descriptor serves every log file in turn, so a thread that is logging never loses it. */
 static void write_to_file(int fd)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static ucs_process_lock_t lock;
     static int file = -1;
 
-    pthread_mutex_lock(&lock);
+    ucs_process_lock(&lock);
     if (file < 0) {
         file = fd;
     } else {
@@ -50,7 +50,7 @@ static void write_to_file(int fd)
         close(fd);
     }
     output = file;
-    pthread_mutex_unlock(&lock);
+    ucs_process_unlock(&lock);
 }
 
 ucs_status_t ucs_log_set_file(const char *pattern)

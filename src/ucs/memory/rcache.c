@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <ucs/sys/process_lock.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
@@ -133,11 +134,11 @@ static void unlock_and_sweep(ucs_rcache_t *cache)
 /* A forked child has its parent's index, but neither its thread nor its watched ranges. */
 static ucs_status_t open_index(index_t **index_p, ucs_reason_t *reason)
 {
-    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    static ucs_process_lock_t lock;
     static index_t *shared;
     ucs_status_t status = UCS_OK;
 
-    pthread_mutex_lock(&mutex);
+    ucs_process_lock(&lock);
     if (shared == NULL || shared->owner != getpid()) {
         index_t *index = calloc(1, sizeof(*index));
 
@@ -152,7 +153,7 @@ static ucs_status_t open_index(index_t **index_p, ucs_reason_t *reason)
         }
     }
     *index_p = status == UCS_OK ? shared : NULL;
-    pthread_mutex_unlock(&mutex);
+    ucs_process_unlock(&lock);
     return status;
 }
 

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <sys/timerfd.h>
 #include <ucs/sys/sys.h>
-#include <unistd.h>
 
 static ucs_timer_t *timer_of(ucs_list_t *link)
 {
@@ -60,8 +59,13 @@ void ucs_timer_start(ucs_events_t *events, ucs_timer_t *timer, double delay)
 
 ucs_status_t ucs_events_init(ucs_events_t *events, ucs_reason_t *reason)
 {
-    *events = (ucs_events_t){.owner = getpid(), .clock = {-1, 0, run_timers}, .alarm = INFINITY};
+    ucs_status_t status = ucs_fork_watch(reason);
+
+    *events = (ucs_events_t){-1, ucs_fork_depth, .clock = {-1, 0, run_timers}, .alarm = INFINITY};
     ucs_list_init(&events->timers);
+    if (status != UCS_OK) {
+        return status;
+    }
     events->fd = epoll_create1(EPOLL_CLOEXEC);
     if (events->fd >= 0) {
         events->clock.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
@@ -76,11 +80,6 @@ void ucs_events_cleanup(ucs_events_t *events)
 {
     ucs_close(&events->clock.fd);
     ucs_close(&events->fd);
-}
-
-bool ucs_events_inherited(const ucs_events_t *events)
-{
-    return events->owner != getpid();
 }
 
 unsigned ucs_events_dispatch(ucs_events_t *events)
@@ -114,6 +113,9 @@ bool ucs_watch_set(ucs_events_t *events, ucs_watch_t *watch, uint32_t wanted)
                 events->batch[i].data.ptr = NULL;
             }
         }
+    }
+    if (operation == EPOLL_CTL_ADD) {
+        ucs_fork_withhold(watch->fd);
     }
     if (!ucs_events_inherited(events) && epoll_ctl(events->fd, operation, watch->fd, &event) != 0 &&
         operation == EPOLL_CTL_ADD) {

@@ -4,7 +4,7 @@
 
 #include <sys/epoll.h>
 #include <ucs/datastruct/list.h>
-#include <ucs/debug/log.h>
+#include <ucs/sys/fork.h>
 
 enum { UCS_EVENTS_BATCH = 32 };
 
@@ -23,8 +23,8 @@ typedef struct ucs_timer {
 
 typedef struct {
     int fd;
+    unsigned fork_depth;
     long tick; /* the ucs_tick at which its owner last looked */
-    pid_t owner;
     ucs_watch_t clock;
     double alarm;      /* when the clock is set to ring */
     ucs_list_t timers; /* soonest first */
@@ -35,13 +35,19 @@ typedef struct {
 ucs_status_t ucs_events_init(ucs_events_t *events, ucs_reason_t *reason);
 void ucs_events_cleanup(ucs_events_t *events);
 
-/* True in a forked child, which shares the set and every socket with its parent. */
-bool ucs_events_inherited(const ucs_events_t *events);
+/* True in a forked child, which shares the set with its parent. */
+static inline bool ucs_events_inherited(const ucs_events_t *events)
+{
+    return events->fork_depth != ucs_fork_depth;
+}
 
 /* Runs what is ready, without waiting. Callbacks may change or free any watch and any timer. */
 unsigned ucs_events_dispatch(ucs_events_t *events);
 
-/* Adds, changes or, with 0, removes a watch. Only adding can fail, and then errno says why. */
+/*
+ * Adds, changes or, with 0, removes a watch. Only adding can fail, and then errno says why. A
+ * socket that has been added is withheld from forked children.
+ */
 bool ucs_watch_set(ucs_events_t *events, ucs_watch_t *watch, uint32_t wanted);
 
 /* Removes the watch and closes its descriptor, if it has one. */

@@ -1,8 +1,8 @@
 #include <ucs/sys/library.h>
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <string.h>
+#include <ucs/sys/process_lock.h>
 
 static ucs_status_t fill_slots(const ucs_library_t *library, ucs_reason_t *reason)
 {
@@ -27,12 +27,12 @@ static ucs_status_t fill_slots(const ucs_library_t *library, ucs_reason_t *reaso
 
 ucs_status_t ucs_library_load(ucs_library_t *library, ucs_reason_t *reason)
 {
-    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    static ucs_process_lock_t lock;
     ucs_status_t status;
 
-    pthread_mutex_lock(&mutex);
+    ucs_process_lock(&lock);
     status = library->is_loaded ? UCS_OK : fill_slots(library, reason);
     library->is_loaded = status == UCS_OK;
-    pthread_mutex_unlock(&mutex);
+    ucs_process_unlock(&lock);
     return status;
 }
