@@ -1,0 +1,160 @@
+#include "call_double.h"
+
+#include <errno.h>
+#include <ifaddrs.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+enum {
+    INTERRUPTIBLE = 1 << 0,
+    BRIEF = 1 << 1, /* the kernel lacks a buffer, which no limit of the process explains */
+};
+
+static struct {
+    enum { AT_REST, COUNTING, SHORT, INTERRUPTING } mode;
+    unsigned long calls_left;
+    bool lasts;
+    unsigned seed;
+    const char *first_failed;
+    const char *preceded;
+    void (*action)(void);
+} plan;
+
+void call_double_run_short(unsigned long n, bool lasts)
+{
+    plan.mode = COUNTING;
+    plan.calls_left = n;
+    plan.lasts = lasts;
+    plan.first_failed = NULL;
+}
+
+void call_double_interrupt(unsigned seed)
+{
+    plan.mode = INTERRUPTING;
+    plan.seed = seed;
+    plan.first_failed = NULL;
+}
+
+void call_double_precede(const char *function, void (*action)(void))
+{
+    plan.preceded = function;
+    plan.action = action;
+}
+
+const char *call_double_rest(void)
+{
+    plan.mode = AT_REST;
+    plan.preceded = NULL;
+    return plan.first_failed;
+}
+
+static int planned_error(int shortage, unsigned traits)
+{
+    switch (plan.mode) {
+    case COUNTING:
+        if (shortage == 0 || --plan.calls_left > 0) {
+            return 0;
+        }
+        plan.mode = plan.lasts ? SHORT : AT_REST;
+        return shortage;
+    case SHORT:
+        return traits & BRIEF ? 0 : shortage;
+    case INTERRUPTING:
+        return (traits & INTERRUPTIBLE) && rand_r(&plan.seed) > RAND_MAX / 2 ? EINTR : 0;
+    default:
+        return 0;
+    }
+}
+
+/* `shortage` is the function's errno at a limit, or 0. */
+static bool fails(const char *function, int shortage, unsigned traits)
+{
+    int error = planned_error(shortage, traits);
+
+    if (plan.preceded != NULL && strcmp(function, plan.preceded) == 0) {
+        plan.preceded = NULL;
+        plan.action();
+    }
+    if (error != 0) {
+        plan.first_failed = plan.first_failed != NULL ? plan.first_failed : function;
+        errno = error;
+    }
+    return error != 0;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses): the linker's names */
+#define WRAP(type, name, parameters, arguments, failure, shortage, traits)         \
+    type __real_##name parameters;                                                 \
+    type __wrap_##name parameters                                                  \
+    {                                                                              \
+        return fails(#name, shortage, traits) ? failure : __real_##name arguments; \
+    }
+
+/* clang-format off */
+WRAP(void *, malloc, (size_t size), (size), NULL, ENOMEM, 0)
+WRAP(void *, calloc, (size_t count, size_t size), (count, size), NULL, ENOMEM, 0)
+WRAP(void *, reallocarray, (void *old, size_t count, size_t size), (old, count, size),
+     NULL, ENOMEM, 0)
+WRAP(void *, aligned_alloc, (size_t alignment, size_t size), (alignment, size), NULL, ENOMEM, 0)
+WRAP(char *, strdup, (const char *text), (text), NULL, ENOMEM, 0)
+WRAP(void *, mmap, (void *at, size_t size, int rights, int flags, int fd, off_t offset),
+     (at, size, rights, flags, fd, offset), MAP_FAILED, ENOMEM, 0)
+WRAP(int, memfd_create, (const char *label, unsigned flags), (label, flags), -1, EMFILE, 0)
+WRAP(int, ftruncate, (int fd, off_t size), (fd, size), -1, 0, INTERRUPTIBLE)
+WRAP(FILE *, fopen, (const char *path, const char *mode), (path, mode), NULL, EMFILE, 0)
+WRAP(int, dup3, (int from, int to, int flags), (from, to, flags), -1, 0, 0)
+WRAP(int, epoll_create1, (int flags), (flags), -1, EMFILE, 0)
+WRAP(int, epoll_ctl, (int set, int operation, int fd, struct epoll_event *event),
+     (set, operation, fd, event), -1, operation == EPOLL_CTL_ADD ? ENOSPC : 0, 0)
+WRAP(int, epoll_wait, (int set, struct epoll_event *events, int room, int timeout),
+     (set, events, room, timeout), -1, 0, INTERRUPTIBLE)
+WRAP(int, poll, (struct pollfd *fds, nfds_t count, int timeout), (fds, count, timeout),
+     -1, 0, INTERRUPTIBLE)
+WRAP(int, eventfd, (unsigned value, int flags), (value, flags), -1, EMFILE, 0)
+WRAP(int, timerfd_create, (int clock, int flags), (clock, flags), -1, EMFILE, 0)
+WRAP(int, getifaddrs, (struct ifaddrs **entries), (entries), -1, EMFILE, 0)
+WRAP(int, socket, (int family, int type, int protocol), (family, type, protocol), -1, EMFILE, 0)
+WRAP(int, bind, (int fd, const struct sockaddr *address, socklen_t length), (fd, address, length),
+     -1, ENOMEM, 0)
+WRAP(int, listen, (int fd, int backlog), (fd, backlog), -1, ENOBUFS, 0)
+WRAP(int, accept4, (int fd, struct sockaddr *address, socklen_t *length, int flags),
+     (fd, address, length, flags), -1, EMFILE, INTERRUPTIBLE)
+WRAP(ssize_t, send, (int fd, const void *bytes, size_t length, int flags),
+     (fd, bytes, length, flags), -1, ENOBUFS, INTERRUPTIBLE | BRIEF)
+WRAP(ssize_t, sendmsg, (int fd, const struct msghdr *message, int flags), (fd, message, flags),
+     -1, ENOBUFS, INTERRUPTIBLE | BRIEF)
+WRAP(ssize_t, recv, (int fd, void *bytes, size_t room, int flags), (fd, bytes, room, flags),
+     -1, 0, INTERRUPTIBLE)
+WRAP(ssize_t, recvmsg, (int fd, struct msghdr *message, int flags), (fd, message, flags),
+     -1, 0, INTERRUPTIBLE)
+WRAP(ssize_t, process_vm_readv,
+     (pid_t pid, const struct iovec *here, unsigned long here_count, const struct iovec *there,
+      unsigned long there_count, unsigned long flags),
+     (pid, here, here_count, there, there_count, flags), -1, ENOMEM, BRIEF)
+WRAP(ssize_t, process_vm_writev,
+     (pid_t pid, const struct iovec *here, unsigned long here_count, const struct iovec *there,
+      unsigned long there_count, unsigned long flags),
+     (pid, here, here_count, there, there_count, flags), -1, ENOMEM, BRIEF)
+/* clang-format on */
+
+int __real_connect(int fd, const struct sockaddr *address, socklen_t length);
+
+/* An interrupted TCP connect goes on in the background, and one on a Unix socket does not. */
+int __wrap_connect(int fd, const struct sockaddr *address, socklen_t length)
+{
+    if (!fails("connect", ENOBUFS, INTERRUPTIBLE)) {
+        return __real_connect(fd, address, length);
+    }
+    if (errno == EINTR && address->sa_family != AF_UNIX &&
+        (__real_connect(fd, address, length) == 0 || errno == EINPROGRESS)) {
+        errno = EINTR;
+    }
+    return -1;
+}
+/* NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses) */

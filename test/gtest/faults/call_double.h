@@ -1,0 +1,25 @@
+/* A test double for the C library, which the linker puts between it and Tagwire. For one thread. */
+#ifndef TEST_FAULTS_CALL_DOUBLE_H
+#define TEST_FAULTS_CALL_DOUBLE_H
+
+#include <stdbool.h>
+#include <ucs/sys/compiler_def.h>
+
+BEGIN_C_DECLS
+
+/* The n-th call from now that takes memory or a descriptor fails; if it `lasts`, so do later ones.
+ */
+void call_double_run_short(unsigned long n, bool lasts);
+
+/* Of the calls that a signal can interrupt, half fail with EINTR. */
+void call_double_interrupt(unsigned seed);
+
+/* Runs the action once, just before the next call of that function. */
+void call_double_precede(const char *function, void (*action)(void));
+
+/* Ends the above. Returns the first function that was made to fail, or NULL. */
+const char *call_double_rest(void);
+
+END_C_DECLS
+
+#endif
