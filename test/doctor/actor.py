@@ -91,6 +91,9 @@ class Program:
     def dump(self, path):
         self.worker.dump(path)
 
+    def hang_up(self, pid):
+        self.endpoints[pid].close()
+
     def close(self):
         self.is_progressing = False
         self.worker.close()

@@ -178,6 +178,17 @@ def test_a_dead_peer_is_the_cause_of_a_receive_that_stays_posted(start, inputs, 
     assert "to receive tag 0x1" in said(verdict)
 
 
+def test_a_peer_that_answers_is_not_called_dead(pair):
+    sender, closer = pair
+    sender.send(closer, 1, LARGE)
+    closer.await_message(1)
+    closer.hang_up(sender)
+    sender.await_loss(closer)
+    eventually(lambda: not hangs(sender, closer))  # the envelope stays, but its send has ended
+    verdict = report(sender, closer)["verdicts"][0]
+    assert (verdict["kind"], verdict["processes"][0]) == ("lost_connection", closer.name)
+
+
 def test_a_peer_that_left_in_good_order_is_not_called_dead(pair):
     waiter, leaver = pair
     waiter.receive(1)

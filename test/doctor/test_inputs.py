@@ -100,6 +100,19 @@ def test_the_kept_dumps_of_version_1_are_read():
     assert "posted there is for tag 0x2b" in said(verdict)
 
 
+def test_dumps_from_different_moments_prove_no_hang(tmp_path):
+    receiver, sender = (json.loads(dump.read_text()) for dump in KEPT_DUMPS)
+    receiver["time"] -= 60
+    receiver["workers"][0] |= {"unmatched": [], "unmatched_count": 0, "operations": []}
+    (tmp_path / "earlier").write_text(json.dumps(receiver))
+    (tmp_path / "later").write_text(json.dumps(sender))
+    verdicts = report(tmp_path / "earlier", tmp_path / "later")["verdicts"]
+    assert [(each["kind"], each["hang"]) for each in verdicts] == [
+        ("unreceived_send", False),
+        ("dumps_apart", False),
+    ]
+
+
 def test_make_install_gives_the_same_tool():
     installed = doctor(*KEPT_DUMPS, command=[need(PREFIX / "bin/ucx_doctor")], cwd="/")
     assert (installed.returncode, installed.stdout) == (1, doctor(*KEPT_DUMPS).stdout)

@@ -115,12 +115,13 @@ class Operation:
 
 
 class Message:
-    def __init__(self, source: Json) -> None:
+    def __init__(self, source: Json, connections: set[int | None]) -> None:
         self.connection = _bits(source, "connection")
         self.tag = _bits(source, "tag") or 0
         self.size = _count(source, "size")
         self.age = _number(source, "age")
-        self.sender_waits = bool(source.get("sender_waits"))
+        # An envelope outlasts its connection, and the send does not.
+        self.sender_waits = bool(source.get("sender_waits")) and self.connection in connections
 
 
 class Event:
@@ -164,7 +165,8 @@ class Worker:
         self.lost = [Loss(item) for item in _list(source, "lost", dict)]
         self.operations = [Operation(item) for item in _list(source, "operations", dict)]
         self.operation_count = max(_count(source, "operation_count"), len(self.operations))
-        self.unmatched = [Message(item) for item in _list(source, "unmatched", dict)]
+        lasting = {each.connection for each in self.endpoints if each.state != "ended"}
+        self.unmatched = [Message(item, lasting) for item in _list(source, "unmatched", dict)]
         self.unmatched_count = max(_count(source, "unmatched_count"), len(self.unmatched))
         self.events = [Event(item) for item in _list(source, "events", dict)]
         self.metrics = [Metric(item) for item in _list(source, "metrics", dict)]
