@@ -111,7 +111,8 @@ static void unpack_section(ucp_ep_h ep, ucp_rkey_h rkey, uct_bytes_t sections)
         return;
     }
     rkey->transport = transport;
-    rkey->mapping = rkey->key.mapping;
+    /* A mapping begins a page, and a word that is aligned there must be so here. */
+    rkey->mapping = rkey->address % sizeof(uint64_t) == 0 ? rkey->key.mapping : NULL;
     if (rkey->mapping != NULL) {
         rkey->stamp =
             (const _Atomic uint64_t *)(void *)(rkey->mapping + rkey->key.mapping_size) - 1;
@@ -164,7 +165,12 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
     }
     own =
         header.context_id == context->id ? ucp_regions_slot(&context->regions, header.slot) : NULL;
-    if (own != NULL && !header.is_on_gpu) {
+    /* Even a key that names this context has come from a peer, so the region has the last word. */
+    if (own != NULL && header.secret != 0 && own->secret == header.secret &&
+        own->memory.type == UCS_MEMORY_TYPE_HOST &&
+        ucp_range_contains((uintptr_t)own->region.address, own->region.length, header.address,
+                           header.length)) {
+        rkey->rights &= own->rights;
         rkey->mapping = (char *)(uintptr_t)header.address;
         rkey->stamp = &own->secret;
     } else {
