@@ -94,7 +94,7 @@ static ssize_t receive_packet(sm_conn_t *conn, int socket_fd, void *packet, size
     if (length < 0 && errno == ECONNRESET) {
         length = TEMP_FAILURE_RETRY(recvmsg(socket_fd, &message, MSG_CMSG_CLOEXEC));
     }
-    if (length > 0 && CMSG_FIRSTHDR(&message) != NULL) {
+    if (length >= 0 && CMSG_FIRSTHDR(&message) != NULL) {
         memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
         if (segment == NULL) {
             status = ucs_shm_map(fd, sizeof(sm_segment_t), &segment, &reason);
