@@ -85,7 +85,7 @@ static int64_t window_of(ucp_worker_h worker)
                               FIRST_CREDIT, WIDEST_WINDOW);
 }
 
-void ucp_credit_top_up(ucp_ep_h ep, ucp_service_t service)
+static void top_up(ucp_ep_h ep, ucp_service_t service)
 {
     int64_t left = ep->unspent[service] + ep->reserve[service];
     int64_t window = window_of(ep->worker);
@@ -104,6 +104,15 @@ void ucp_credit_top_up(ucp_ep_h ep, ucp_service_t service)
     send_grant(ep, service, window - left);
 }
 
+void ucp_credit_renew(ucp_ep_h ep, ucp_service_t service, size_t length)
+{
+    if (length > 0 && ep->unspent[service] + ep->reserve[service] + (int64_t)length <= 0) {
+        ucp_reject_message(ep, "more than its credit allows");
+    } else {
+        top_up(ep, service);
+    }
+}
+
 void ucp_credit_feed_starved(ucp_worker_h worker)
 {
     ucs_list_for_each (link, &worker->starved_eps) {
@@ -111,7 +120,7 @@ void ucp_credit_feed_starved(ucp_worker_h worker)
 
         for (int service = 0; service < UCP_SERVICES; service++) {
             if (ep->starved & UCS_BIT(service)) {
-                ucp_credit_top_up(ep, (ucp_service_t)service);
+                top_up(ep, (ucp_service_t)service);
             }
         }
     }

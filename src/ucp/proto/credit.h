@@ -11,11 +11,13 @@ extern ucs_setting_group_t ucp_credit_settings;
 
 size_t ucp_credit_budget(const ucs_config_t *config);
 void ucp_credit_init(ucp_ep_h ep);
-void ucp_credit_top_up(ucp_ep_h ep, ucp_service_t service);
 
 /* Stops the peer, and is true, if the budget is spent. Short messages fill it long before their
  * credit ends. */
 bool ucp_credit_enforce(ucp_ep_h ep, ucp_service_t service);
+
+/* After a message of this length has used up half of the credit. Fails a peer that had none. */
+void ucp_credit_renew(ucp_ep_h ep, ucp_service_t service, size_t length);
 
 void ucp_credit_feed_starved(ucp_worker_h worker);
 void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message);
@@ -25,7 +27,7 @@ UCS_INLINE void ucp_credit_spend(ucp_ep_h ep, ucp_service_t service, size_t leng
 {
     ep->unspent[service] -= (int64_t)length;
     if (ucs_unlikely(ep->unspent[service] < 0)) {
-        ucp_credit_top_up(ep, service);
+        ucp_credit_renew(ep, service, length);
     }
 }
 

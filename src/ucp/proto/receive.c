@@ -10,6 +10,9 @@
 #include <ucp/tag/tag.h>
 #include <ucp/wireup/wireup.h>
 
+/* More than any address space, and little enough that sums of credit cannot overflow. */
+#define LONGEST_MESSAGE (PTRDIFF_MAX / 2)
+
 /* A message that is collected whole before anything looks at it. */
 typedef struct ucp_gathered {
     uct_message_t message;
@@ -138,7 +141,7 @@ static void *on_envelope(ucp_ep_h ep, const uct_message_t *message)
     uct_pass_t pass;
 
     UCP_READ_HEADER(envelope, message);
-    if (ep->arriving != NULL || envelope.length > PTRDIFF_MAX ||
+    if (ep->arriving != NULL || envelope.length > LONGEST_MESSAGE ||
         envelope.service > UCP_SERVICE_AM ||
         (envelope.has_pass && !ucp_read_payload(&pass, sizeof(pass), message))) {
         ucp_reject_message(ep, "a malformed envelope");
