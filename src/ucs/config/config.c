@@ -22,34 +22,48 @@ static bool has_control_character(const char *text)
     return false;
 }
 
-static ucs_status_t assign(ucs_config_entry_t *entry, const char *given, const char *origin)
+/* Takes the text exactly as it is. */
+static ucs_status_t store(ucs_config_entry_t *entry, const char *exact, const char *origin)
 {
     const ucs_setting_t *setting = entry->setting;
-    char buffer[LONGEST_VALUE + 1];
-    const char *trimmed;
+    char *text = strdup(exact);
     ucs_value_t value;
-    char *text;
 
-    if ((size_t)snprintf(buffer, sizeof(buffer), "%s", given) >= sizeof(buffer)) {
-        return ucs_refuse(UCS_ERR_INVALID_PARAM,
-                          UCS_CONFIG_PREFIX "%s (%s): the value is longer than %d bytes",
-                          setting->name, origin, LONGEST_VALUE);
-    }
-    trimmed = ucs_trim(buffer);
-    text = strdup(*trimmed != '\0' ? trimmed : setting->default_text);
     if (text == NULL) {
-        return ucs_refuse_memory("store a setting");
+        return UCS_ERR_NO_MEMORY;
     }
     if (has_control_character(text) || !setting->syntax->parse(setting->syntax, text, &value)) {
         free(text);
         return ucs_refuse(UCS_ERR_INVALID_PARAM,
-                          "bad value '%s' for " UCS_CONFIG_PREFIX "%s (%s): expected %s", trimmed,
+                          "bad value '%s' for " UCS_CONFIG_PREFIX "%s (%s): expected %s", exact,
                           setting->name, origin, setting->syntax->description);
     }
     free(entry->text);
     entry->text = text;
     entry->value = value;
     return UCS_OK;
+}
+
+/* The limit is on the value itself, so that one that is printed in quotes can be read again. */
+static ucs_status_t assign(ucs_config_entry_t *entry, const char *given, const char *origin)
+{
+    char *copy = strdup(given);
+    const char *trimmed;
+    ucs_status_t status;
+
+    if (copy == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    trimmed = ucs_trim(copy);
+    if (strlen(trimmed) > LONGEST_VALUE) {
+        status = ucs_refuse(UCS_ERR_INVALID_PARAM,
+                            UCS_CONFIG_PREFIX "%s (%s): the value is longer than %d bytes",
+                            entry->setting->name, origin, LONGEST_VALUE);
+    } else {
+        status = store(entry, *trimmed != '\0' ? trimmed : entry->setting->default_text, origin);
+    }
+    free(copy);
+    return status;
 }
 
 static ucs_status_t add_entry(ucs_config_t *config, const ucs_setting_t *setting, const char *text)
@@ -62,7 +76,7 @@ static ucs_status_t add_entry(ucs_config_t *config, const ucs_setting_t *setting
     }
     config->entries = entries;
     entries[config->count] = (ucs_config_entry_t){.setting = setting};
-    return assign(&entries[config->count++], text, "default");
+    return store(&entries[config->count++], text, "default");
 }
 
 ucs_status_t ucs_config_add(ucs_config_t *config, ucs_setting_group_t group)
@@ -178,21 +192,34 @@ static void print_comment(FILE *stream, const char *text)
     }
 }
 
+/* What must go round a value for it to be read back as it is. NULL if nothing would do. */
+static const char *quote_for(const char *text)
+{
+    if (strpbrk(text, "#;") == NULL && !ucs_is_quoted(text)) {
+        return "";
+    }
+    if (strchr(text, '"') == NULL) {
+        return "\"";
+    }
+    return strchr(text, '\'') == NULL ? "'" : NULL;
+}
+
 static void print_entry(const ucs_config_entry_t *entry, FILE *stream, unsigned flags)
 {
     const ucs_setting_t *setting = entry->setting;
     bool commented = (flags & UCS_CONFIG_PRINT_COMMENT_DEFAULT) &&
                      strcmp(entry->text, setting->default_text) == 0;
-    const char *quote = "";
+    const char *quote = quote_for(entry->text);
 
-    /* Unquoted, these would be read back as the start of a comment. */
-    if (strpbrk(entry->text, "#;") != NULL) {
-        quote = strchr(entry->text, '"') != NULL ? "'" : "\"";
-    }
     if (flags & UCS_CONFIG_PRINT_DOC) {
         fputs("#\n", stream);
         print_comment(stream, setting->help);
         fprintf(stream, "#\n# syntax:    %s\n#\n", setting->syntax->description);
+    }
+    if (quote == NULL) {
+        fputs("# No quotes can hold this value, so give it in the environment:\n", stream);
+        commented = true;
+        quote = "";
     }
     fprintf(stream, "%s" UCS_CONFIG_PREFIX "%s=%s%s%s\n", commented ? "# " : "", setting->name,
             quote, entry->text, quote);

@@ -63,6 +63,9 @@ const char *ucs_config_suggest(const ucs_config_t *config, const char *name);
 void ucs_config_print(const ucs_config_t *config, FILE *stream, const char *title, unsigned flags,
                       const char *filter);
 
+/* Takes the values of one ucx.conf, and puts none of them into effect. */
+ucs_status_t ucs_config_read_file(ucs_config_t *config, const char *path);
+
 /*
  * Applies the ucx.conf files, `filename` and the environment, weakest first; then sets up the log
  * and warns of unknown names. The config must hold ucs_process_settings.

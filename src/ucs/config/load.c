@@ -195,6 +195,11 @@ static ucs_status_t load_file(loader_t *loader, const char *path)
     return status;
 }
 
+ucs_status_t ucs_config_read_file(ucs_config_t *config, const char *path)
+{
+    return load_file(&(loader_t){.config = config}, path);
+}
+
 static ucs_status_t load_files(loader_t *loader, const char *filename)
 {
     const char *folders[] = {UCS_SYSTEM_CONFIG_DIR, secure_getenv("HOME"),

@@ -32,16 +32,20 @@ static char *trim_spaces(char *text)
     return text;
 }
 
+bool ucs_is_quoted(const char *text)
+{
+    const char *closing = *text == '"' || *text == '\'' ? strchr(text + 1, *text) : NULL;
+
+    return closing != NULL && closing[1] == '\0';
+}
+
 char *ucs_trim(char *text)
 {
-    char *closing;
-
     text = trim_spaces(text);
-    closing = *text == '"' || *text == '\'' ? strchr(text + 1, *text) : NULL;
-    if (closing == NULL || closing[1] != '\0') {
+    if (!ucs_is_quoted(text)) {
         return text;
     }
-    *closing = '\0';
+    text[strlen(text) - 1] = '\0';
     return trim_spaces(text + 1);
 }
 

@@ -58,6 +58,9 @@ extern const char *const ucs_keywords_auto[];
 /* Cuts spaces, and then a pair of quotes, from both ends. Works in place. */
 char *ucs_trim(char *text);
 
+/* Whether one pair of quotes holds all of the text. */
+bool ucs_is_quoted(const char *text);
+
 /* Walks a comma-separated list: `for (ucs_items_t items = {list}; ucs_items_next(&items);)`. */
 typedef struct {
     const char *rest;
