@@ -22,7 +22,8 @@ test_api_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 
 test_internal_test_SOURCES = test/gtest/internal/transport_test.cc \
 	test/gtest/internal/faulty_peer.c test/gtest/internal/faulty_peer.h \
-	test/gtest/internal/faulty_peer_test.cc test/gtest/internal/rcache_test.cc \
+	test/gtest/internal/faulty_peer_test.cc test/gtest/internal/forged_key_test.cc \
+	test/gtest/internal/config_text_test.cc test/gtest/internal/rcache_test.cc \
 	test/gtest/internal/topology_test.cc test/gtest/internal/ud_window_test.cc
 if HAVE_VERBS
 test_internal_test_SOURCES += test/gtest/internal/ib_route_test.cc

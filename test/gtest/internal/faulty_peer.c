@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 #include <ucp/rma/rma.h>
+#include <ucp/wireup/address.h>
+#include <uct/sm/sm.h>
 
 bool faulty_peer_send(ucp_ep_h ep, unsigned seed)
 {
@@ -40,4 +42,49 @@ void faulty_peer_put(ucp_ep_h ep, ucp_rkey_h rkey, int wrong_field)
     access.slot += wrong_field == 1;
     ep->open->transport->send(ep->open, UCP_HEADER(UCP_MSG_PUT, access), "!", 1);
     ep->rma.written++;
+}
+
+void faulty_peer_begin_message(ucp_ep_h ep, ucp_tag_t tag, uint64_t length)
+{
+    ucp_envelope_t envelope = {{tag}, length, UCS_NO_ID, .service = UCP_SERVICE_TAG};
+
+    ep->open->transport->send(ep->open, UCP_HEADER(UCP_MSG_EAGER, envelope), NULL, 0);
+}
+
+void faulty_peer_send_without_credit(ucp_ep_h ep, bool is_stream)
+{
+    static const char payload[FAULTY_PEER_PIECE];
+    ucp_tag_t tag = 0;
+
+    if (ep->open != NULL) {
+        ep->open->transport->send(
+            ep->open, is_stream ? UCP_NO_HEADER(UCP_MSG_STREAM) : UCP_HEADER(UCP_MSG_TAG, tag),
+            payload, sizeof(payload));
+    }
+}
+
+bool faulty_peer_pass_descriptor(ucp_ep_h ep, int fd, size_t length)
+{
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(fd))];
+    } control = {.header = {CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS}};
+    struct msghdr message = {.msg_iov = &(struct iovec){"", length},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof(control)};
+
+    memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
+    return sendmsg(sm_conn_of(ep->open)->socket.watch.fd, &message, 0) == (ssize_t)length;
+}
+
+void faulty_peer_forge_key(void *packed, faulty_key_field_t field, uint64_t value)
+{
+    enum { SIZE_AT = 3, CHECKSUM_AT = 4, SUMMED_FROM = 8 };
+    uint8_t *key = packed;
+    uint32_t checksum;
+
+    memcpy(key + field, &value, field == FAULTY_KEY_RIGHTS ? sizeof(uint16_t) : sizeof(value));
+    checksum = ucp_checksum(key + SUMMED_FROM, key[SIZE_AT] - SUMMED_FROM);
+    memcpy(key + CHECKSUM_AT, &checksum, sizeof(checksum));
 }

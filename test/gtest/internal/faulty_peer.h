@@ -13,6 +13,29 @@ bool faulty_peer_send(ucp_ep_h ep, unsigned seed);
 /* Sends a put to this key's region, with one of its fields wrong: 0 secret, 1 slot, 2 range. */
 void faulty_peer_put(ucp_ep_h ep, ucp_rkey_h rkey, int wrong_field);
 
+/* Sends the envelope of an eager message, and none of its data. */
+void faulty_peer_begin_message(ucp_ep_h ep, ucp_tag_t tag, uint64_t length);
+
+enum { FAULTY_PEER_PIECE = 512 };
+
+/* Sends a piece to the stream or with tag 0, if there is room, whatever the receiver has granted.
+ */
+void faulty_peer_send_without_credit(ucp_ep_h ep, bool is_stream);
+
+/* Over sm: sends a descriptor that nobody asked for, with a packet of 0 or 1 bytes. */
+bool faulty_peer_pass_descriptor(ucp_ep_h ep, int fd, size_t length);
+
+/* Where each is in a packed key. */
+typedef enum {
+    FAULTY_KEY_RIGHTS = 12,
+    FAULTY_KEY_SECRET = 24,
+    FAULTY_KEY_ADDRESS = 32,
+    FAULTY_KEY_LENGTH = 40
+} faulty_key_field_t;
+
+/* Changes a field of a packed key, and makes its checksum agree. */
+void faulty_peer_forge_key(void *packed, faulty_key_field_t field, uint64_t value);
+
 END_C_DECLS
 
 #endif

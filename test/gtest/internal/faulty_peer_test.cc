@@ -3,6 +3,8 @@
 
 #include "../api/fixture.h"
 
+#include <fcntl.h>
+
 class FaultyPeer : public Pair {};
 ON_PATHS(FaultyPeer, transports_between_workers());
 
@@ -62,4 +64,75 @@ TEST_P(FaultyPeer, TheTargetChecksEveryAccessItself)
     ucp_rkey_destroy(rkey);
     ucp_rkey_buffer_release(packed);
     ucp_mem_unmap(receiver->context, memh);
+}
+
+TEST_P(FaultyPeer, AMessageOfAnImpossibleLengthIsRefused)
+{
+    char small[4];
+    void *receive =
+        ucp_tag_recv_nbx(receiver->worker, small, sizeof(small), 0, FULL_MASK, Param().get());
+
+    ASSERT_TRUE(crosses(ep, receiver->worker, 0));
+    EXPECT_CONTAINS(log_of([&] {
+                        faulty_peer_begin_message(ep, 0, PTRDIFF_MAX);
+                        EXPECT_EQ(wait(ucp_tag_send_sync_nbx(back, "", 0, 2, Param().get())),
+                                  UCS_ERR_IO_ERROR);
+                    }),
+                    "it sent a malformed envelope");
+    ucp_request_cancel(receiver->worker, receive);
+    EXPECT_EQ(wait(receive), UCS_ERR_CANCELED);
+}
+
+TEST_P(FaultyPeer, ASenderThatIgnoresItsCreditIsCutOff)
+{
+    Settings settings = GetParam().settings;
+    settings["MAX_UNEXPECTED"] = "64k";
+    ucp_tag_recv_info_t info;
+
+    for (bool is_stream : {false, true}) {
+        Peer flooder({settings});
+        Peer flooded({settings});
+        Failure failures[2];
+        ucp_ep_h out = flooder.connect(flooded.address(), &failures[0]);
+        ucp_ep_h in = flooded.connect(flooder.address(), &failures[1]);
+        size_t stored = 0;
+
+        ASSERT_TRUE(crosses(out, flooded.worker, 0));
+        log_of([&] {
+            for (int round = 0; round < 100000 && failures[1].calls == 0; round++) {
+                faulty_peer_send_without_credit(out, is_stream);
+                progress_all();
+            }
+        });
+        EXPECT_EQ(failures[1].status, UCS_ERR_IO_ERROR);
+        while (ucp_tag_probe_nb(flooded.worker, 0, 0, 0, &info) != nullptr) {
+            stored += receive(flooded.worker, FAULTY_PEER_PIECE, 0).size();
+        }
+        for (void *data; UCS_PTR_IS_PTR(data = ucp_stream_recv_data_nb(in, &info.length));) {
+            stored += info.length;
+            ucp_stream_data_release(in, data);
+        }
+        EXPECT_GE(stored, 64 * KiB);
+        EXPECT_LE(stored, 256 * KiB);
+    }
+}
+
+TEST(FaultyPeerOverSm, ADescriptorThatNobodyAskedForIsClosed)
+{
+    for (size_t length : {0, 1}) {
+        Peer faulty({Settings{{"TLS", "sm"}}});
+        Peer victim({Settings{{"TLS", "sm"}}});
+        Failure failures[2];
+        ucp_ep_h ep = faulty.connect(victim.address(), &failures[0]);
+        int ends[2];
+        char byte;
+
+        victim.connect(faulty.address(), &failures[1]);
+        ASSERT_TRUE(crosses(ep, victim.worker, 0));
+        ASSERT_EQ(pipe2(ends, O_NONBLOCK), 0);
+        ASSERT_TRUE(faulty_peer_pass_descriptor(ep, ends[1], length));
+        close(ends[1]);
+        progress_until([&] { return read(ends[0], &byte, 1) == 0; });
+        close(ends[0]);
+    }
 }
