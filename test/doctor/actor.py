@@ -11,7 +11,7 @@ STUCK = 60  # seconds; only turns a hang into a failure
 FULL_MASK = 2**64 - 1
 
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["pytest", __name__])
+processes.set_forkserver_preload(["psutil", "pytest", "ucxx"])
 
 
 class Program:
