@@ -159,7 +159,7 @@ class _Diagnosis:
                 # Its own waits are unknown. Only answers from others can show that all is well.
                 is_suspect = is_any_stuck or not self.job.workers or process.silence.is_stopped
             else:
-                is_suspect = neglected[0].busy
+                is_suspect = any(worker.busy or worker.operations for worker in neglected)
             who = f"A worker of {process.name}" if tended else process.name
             if process.silence is not None and not tended:
                 waiting.insert(0, STATE_ADVICE.get(process.silence.state, ""))
@@ -302,7 +302,7 @@ class _Diagnosis:
             if details:
                 details.append("Either no receive there matches, or it is not calling progress.")
             elif not is_blocked:
-                details.append("Its dump lacks the message: a probe took it, or the times differ.")
+                details.append("Its dump lacks the message, so a receive or a probe has taken it.")
             yield Verdict(
                 "unreceived_send",
                 is_blocked and self._is_stuck(wait),

@@ -61,6 +61,7 @@ struct ucp_ep {
     uint8_t starved;               /* a bit for each service whose credit we hold back */
     int64_t reserve[UCP_SERVICES]; /* the rest of the peer's credit */
     int64_t frozen[UCP_SERVICES];  /* our own, while it is denied */
+    int64_t grace[UCP_SERVICES];   /* the part of that which may still be used */
     ucs_list_t unreleased;         /* requests, in order of their tickets */
     ucs_list_t operations;         /* unfinished requests that began on this side */
     ucs_list_t services;           /* and those that began with the peer */
@@ -99,8 +100,8 @@ struct ucp_ep {
 
     struct { /* for the watchdog */
         uint64_t completions;
-        uint64_t sum;
-        double time;
+        ucp_observation_t traffic;
+        ucp_observation_t oldest; /* of `operations` */
     } headway;
 
     ucp_ep_state_t state;

@@ -27,11 +27,12 @@ static UCS_NOINLINE unsigned look_at_events(ucp_worker_h worker)
     if (worker->idle_calls >= CALLS_PER_LOOK) {
         sched_yield();
     }
+    worker->calls = 0;
     if (tick != worker->events.tick) {
         worker->events.tick = tick;
         worker->diag.progressed_at = ucp_clock_advance(worker);
+        worker->calls = CALLS_PER_TICK_CHECK - 1; /* if calls are that rare, each one looks */
     }
-    worker->calls = 0;
     /* Another thread may be asleep on the arm that this call undoes. */
     if (worker->is_armed && worker->thread_mode == UCS_THREAD_MODE_MULTI) {
         eventfd_write(worker->signal.fd, 1);

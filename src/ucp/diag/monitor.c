@@ -20,14 +20,16 @@
 
 #define LONGEST_PAUSE_SECONDS 1.0
 #define METRICS_SECONDS 5.0
+#define SUSPENSION_SECONDS 0.5 /* no pause overruns by this much while the process runs */
 enum { CHECKS_PER_TIMEOUT = 8 };
 
 static const ucs_setting_t dump_pipe = {
     .name = "DUMP_PIPE",
     .default_text = "",
     .syntax = &ucs_syntax_text,
-    .help = "A named pipe to make, with %h and %p. Any write to it makes a dump, even while nobody "
-            "calls progress. A process has one, which goes with its last worker.",
+    .help =
+        "A named pipe to make, with %h and %p. Any write to it makes a dump, even while nobody "
+        "calls progress. A process has one, which is removed when its last worker is destroyed.",
 };
 
 static const ucs_setting_t metrics_file = {
@@ -125,6 +127,13 @@ static void update_metrics(monitor_t *monitor)
     monitor->has_warned_of_metrics = has_failed;
 }
 
+static void remove_pipe(const monitor_t *monitor)
+{
+    if (monitor->pipe_fd >= 0) {
+        unlink(monitor->pipe_path);
+    }
+}
+
 static void check(monitor_t *monitor, ucp_watchdog_t *watchdog)
 {
     ucp_worker_h worker = watchdog->worker;
@@ -137,7 +146,11 @@ static void check(monitor_t *monitor, ucp_watchdog_t *watchdog)
             ucp_dump_save(ucp_dump_file_name(worker), UCS_LOG_LEVEL_WARN, report.text,
                           dump_every_worker, monitor);
         }
-        ucp_watchdog_act(watchdog, is_held);
+        if (ucp_watchdog_act(watchdog, is_held)) {
+            ucs_error("aborting, as UCX_TIMEOUT_ACTION says");
+            remove_pipe(monitor);
+            abort();
+        }
     }
     if (is_held) {
         ucs_unlock(&worker->lock);
@@ -177,12 +190,18 @@ static void *run(void *argument)
     ucs_log_bypass_handler();
     pthread_mutex_lock(&mutex);
     while (current == monitor) {
-        int milliseconds = 1 + (int)(do_round(monitor) * 1e3);
+        double pause = do_round(monitor);
+        double start = ucs_now();
         struct pollfd fds[] = {{monitor->wake_fd, POLLIN, 0}, {monitor->pipe_fd, POLLIN, 0}};
 
         pthread_mutex_unlock(&mutex);
-        poll(fds, UCS_ARRAY_LENGTH(fds), milliseconds);
+        poll(fds, UCS_ARRAY_LENGTH(fds), 1 + (int)(pause * 1e3));
         pthread_mutex_lock(&mutex);
+        if (ucs_now() - start > pause + SUSPENSION_SECONDS) {
+            ucs_list_for_each (link, &monitor->watched) {
+                watched_at(link)->watchdog.resumed_at = ucs_now();
+            }
+        }
     }
     pthread_mutex_unlock(&mutex);
     return NULL;
@@ -191,19 +210,27 @@ static void *run(void *argument)
 /* Being a writer too keeps the pipe from reading as ended after each of the others. */
 static ucs_status_t open_pipe(monitor_t *monitor, const char *pattern, ucs_reason_t *reason)
 {
-    const char *path = monitor->pipe_path;
+    char path[PATH_MAX];
     struct stat file;
+    int writer;
 
-    if (!ucs_file_expand_name(pattern, monitor->pipe_path) ||
-        (mkfifo(path, S_IRUSR | S_IWUSR) != 0 && errno != EEXIST) || lstat(path, &file) != 0) {
-        return ucs_fail_errno(reason, path);
+    if (!ucs_file_expand_name(pattern, path) ||
+        (mkfifo(path, S_IRUSR | S_IWUSR) != 0 && errno != EEXIST) || lstat(path, &file) != 0 ||
+        realpath(path, monitor->pipe_path) == NULL) {
+        return ucs_file_fail(reason, path);
     }
     if (!S_ISFIFO(file.st_mode) || file.st_uid != geteuid()) {
         return ucs_fail(reason, UCS_ERR_INVALID_PARAM, "%s exists, and is not this user's pipe",
                         path);
     }
+    writer = open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC); /* fails unless it has a reader */
+    if (writer >= 0) {
+        close(writer);
+        return ucs_fail(reason, UCS_ERR_BUSY, "another process reads %s; put %%p in the name",
+                        path);
+    }
     monitor->pipe_fd = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC);
-    return monitor->pipe_fd >= 0 ? UCS_OK : ucs_fail_errno(reason, path);
+    return monitor->pipe_fd >= 0 ? UCS_OK : ucs_file_fail(reason, path);
 }
 
 static void release(monitor_t *monitor)
@@ -229,7 +256,10 @@ static void after_fork_in_child(void)
 {
     if (current != NULL) {
         ucs_list_for_each (link, &current->watched) {
-            watched_at(link)->watchdog.worker->diag.watched = NULL;
+            ucp_worker_h worker = watched_at(link)->watchdog.worker;
+
+            worker->diag.watched = NULL;
+            ucs_lock_init(&worker->lock, worker->thread_mode == UCS_THREAD_MODE_MULTI);
             free(watched_at(link));
         }
         release(current);
@@ -326,9 +356,7 @@ void ucp_monitor_remove(ucp_worker_h worker)
         ended = current;
         current = NULL;
         eventfd_write(ended->wake_fd, 1);
-        if (ended->pipe_fd >= 0) {
-            unlink(ended->pipe_path);
-        }
+        remove_pipe(ended);
     }
     pthread_mutex_unlock(&mutex);
     if (ended != NULL) {

@@ -1,6 +1,7 @@
 #include <ucp/diag/pending.h>
 
 #include <inttypes.h>
+#include <ucp/proto/credit.h>
 #include <ucp/tag/match.h>
 
 const char *const ucp_operation_names[] = {
@@ -60,7 +61,7 @@ static bool lacks_credit(const ucp_request_t *request)
     ucp_ep_h ep = request->ep;
     ucp_queue_t queue = service == UCP_SERVICE_STREAM ? UCP_QUEUE_STREAM : UCP_QUEUE_SENDS;
 
-    return service < UCP_SERVICES && ep->credit[service] <= 0 &&
+    return service < UCP_SERVICES && !ucp_credit_allows(ep, service, 1) &&
            ep->queues[queue].next == &request->entry.link &&
            !(request->flags & UCP_REQUEST_ANNOUNCED);
 }

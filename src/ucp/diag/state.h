@@ -83,6 +83,11 @@ typedef struct {
 } ucp_recorder_t;
 
 typedef struct {
+    uint64_t value;
+    double changed_at;
+} ucp_observation_t;
+
+typedef struct {
     uint64_t connection;
     double time;
     char peer[64];

@@ -1,7 +1,7 @@
 #include <ucp/diag/watchdog.h>
 
 #include <math.h>
-#include <stdlib.h>
+
 #include <ucp/diag/pending.h>
 #include <ucp/wireup/wireup.h>
 #include <ucs/sys/sys.h>
@@ -13,7 +13,8 @@ static const ucs_setting_t op_timeout = {
     .default_text = "inf",
     .syntax = &ucs_syntax_time,
     .help = "The watchdog reports an operation that has made no headway for this long: a send "
-            "that has not been received, another operation while its endpoint moves nothing, or a "
+            "that has not been received in its turn, another operation while its endpoint moves "
+            "nothing, or a "
             "posted receive while nothing reaches its worker. 0 and inf turn that off.",
 };
 
@@ -63,7 +64,8 @@ void ucp_watchdog_init(ucp_watchdog_t *watchdog, ucp_worker_h worker)
                                  read_timeout(config, &heartbeat_timeout),
                                  ucs_config_get(config, &timeout_action).keyword,
                                  ucs_config_get(config, &dump_on_timeout).enabled,
-                                 .excused_at = ucs_now()};
+                                 .excused_at = ucs_now(),
+                                 .reported_at = -INFINITY};
 }
 
 double ucp_watchdog_patience(const ucp_watchdog_t *watchdog)
@@ -82,6 +84,24 @@ static uint64_t bytes_moved(ucs_list_t *requests)
     return sum;
 }
 
+static uint64_t oldest_operation(ucp_ep_h ep)
+{
+    const ucp_request_t *request = ucs_container_of(ep->operations.next, ucp_request_t, ep_link);
+
+    if (ucs_list_is_empty(&ep->operations)) {
+        return 0;
+    }
+    /* The next request may have the same memory. */
+    return (uintptr_t)request + (request->flags & UCP_REQUEST_RECORDED ? request->trace.number : 0);
+}
+
+static void observe(ucp_observation_t *observation, uint64_t value, double now)
+{
+    if (value != observation->value) {
+        *observation = (ucp_observation_t){value, now};
+    }
+}
+
 /* Headway is any change in these sums, so the data path need not tell of it. */
 static void note_headway(ucp_watchdog_t *watchdog, double now)
 {
@@ -93,27 +113,28 @@ static void note_headway(ucp_watchdog_t *watchdog, double now)
         uint64_t sum = incoming + ep->messages[UCP_EVENT_SEND] + bytes_moved(&ep->operations) +
                        ep->headway.completions + (ep->open != NULL ? ep->open->released : 0);
 
-        if (sum != ep->headway.sum) {
-            ep->headway.sum = sum;
-            ep->headway.time = now;
-        }
+        observe(&ep->headway.traffic, sum, now);
+        observe(&ep->headway.oldest, oldest_operation(ep), now);
         arrivals += incoming;
     }
-    if (arrivals != watchdog->arrivals) {
-        watchdog->arrivals = arrivals;
-        watchdog->arrived_at = now;
-    }
+    observe(&watchdog->arrivals, arrivals, now);
 }
 
+static double later(double a, double b)
+{
+    return a > b ? a : b;
+}
+
+/* A send that the receiver is still to copy looks unmatched, so only its turn can be timed. */
 static double stuck_since(const ucp_watchdog_t *watchdog, ucp_ep_h ep, const ucp_request_t *request)
 {
-    double headway = ep != NULL ? ep->headway.time : watchdog->arrived_at;
+    const ucp_observation_t *headway = ep != NULL ? &ep->headway.traffic : &watchdog->arrivals;
 
-    if (request->operation == UCP_OP_TAG_SEND &&
+    if (ep != NULL && request->operation == UCP_OP_TAG_SEND &&
         ucp_operation_step(request) == UCP_STEP_UNMATCHED) {
-        return request->since;
+        headway = &ep->headway.oldest;
     }
-    return headway > request->since ? headway : request->since;
+    return later(later(headway->changed_at, request->since), watchdog->resumed_at);
 }
 
 static bool is_stuck(const ucp_watchdog_t *watchdog, ucp_ep_h ep, const ucp_request_t *request)
@@ -128,18 +149,20 @@ typedef struct {
     const ucp_request_t *oldest; /* of the stuck ones that no report has covered */
 } survey_t;
 
+/* Reports are a timeout apart, but no endpoint is failed without one. */
 static void survey_operation(void *visitor, ucp_ep_h ep, ucp_request_t *request)
 {
     survey_t *survey = visitor;
     const ucp_watchdog_t *watchdog = survey->watchdog;
-    /* What is failed or aborted is always reported; a receive that stays posted, only once. */
-    bool is_new = stuck_since(watchdog, ep, request) >= watchdog->reported_at ||
-                  (watchdog->action == FAIL && ep != NULL && ep->state <= UCP_EP_OPEN);
+    bool is_news =
+        (stuck_since(watchdog, ep, request) + watchdog->op_timeout > watchdog->reported_at &&
+         watchdog->worker->diag.now > watchdog->reported_at + watchdog->op_timeout) ||
+        (watchdog->action == FAIL && ep != NULL && ep->state <= UCP_EP_OPEN);
 
     survey->pending++;
     if (is_stuck(watchdog, ep, request)) {
         survey->stuck++;
-        if (is_new && (survey->oldest == NULL || request->since < survey->oldest->since)) {
+        if (is_news && (survey->oldest == NULL || request->since < survey->oldest->since)) {
             survey->oldest = request;
         }
     }
@@ -147,7 +170,7 @@ static void survey_operation(void *visitor, ucp_ep_h ep, ucp_request_t *request)
 
 static bool is_neglected(const ucp_watchdog_t *watchdog, double now)
 {
-    return now - watchdog->excused_at > watchdog->heartbeat_timeout;
+    return now - later(watchdog->excused_at, watchdog->resumed_at) > watchdog->heartbeat_timeout;
 }
 
 static bool check_heartbeat(ucp_watchdog_t *watchdog, double now, const char *what,
@@ -194,8 +217,8 @@ bool ucp_watchdog_check(ucp_watchdog_t *watchdog, bool is_held, ucs_reason_t *re
         ucs_reason_set(report,
                        "worker %s: no headway within UCX_OP_TIMEOUT for a %s (%zu stuck in all)",
                        worker->name, operation, survey.stuck);
+        watchdog->reported_at = now;
     }
-    watchdog->reported_at = now;
     return true;
 }
 
@@ -209,16 +232,13 @@ static void fail_if_stuck(void *visitor, ucp_ep_h ep, ucp_request_t *request)
     }
 }
 
-void ucp_watchdog_act(ucp_watchdog_t *watchdog, bool is_held)
+bool ucp_watchdog_act(ucp_watchdog_t *watchdog, bool is_held)
 {
-    if (watchdog->action == ABORT) {
-        ucs_error("aborting, as UCX_TIMEOUT_ACTION says");
-        abort();
-    }
     if (watchdog->action == FAIL && is_held) {
         ucp_pending_visit(watchdog->worker, fail_if_stuck, watchdog);
         if (watchdog->worker->is_armed) {
             ucp_worker_rearm(watchdog->worker);
         }
     }
+    return watchdog->action == ABORT;
 }

@@ -12,11 +12,11 @@ typedef struct {
     unsigned action;
     bool dumps;
 
-    uint64_t arrivals;
-    double arrived_at;
+    ucp_observation_t arrivals;
     unsigned calls;
     double excused_at;  /* when it was last seen to be progressed, asleep, or without work */
-    double reported_at; /* what had stalled by then is not reported again */
+    double reported_at; /* what was stuck then is not reported again */
+    double resumed_at;  /* the process was suspended until then, which is no fault of its own */
     bool has_reported_neglect;
 } ucp_watchdog_t;
 
@@ -28,8 +28,8 @@ double ucp_watchdog_patience(const ucp_watchdog_t *watchdog);
 /* True, with a report, if something is newly stuck. `is_held` says that the worker is locked. */
 bool ucp_watchdog_check(ucp_watchdog_t *watchdog, bool is_held, ucs_reason_t *report);
 
-/* Does what UCX_TIMEOUT_ACTION says to all that is stuck. */
-void ucp_watchdog_act(ucp_watchdog_t *watchdog, bool is_held);
+/* Does what UCX_TIMEOUT_ACTION says to all that is stuck. True if that is to abort. */
+bool ucp_watchdog_act(ucp_watchdog_t *watchdog, bool is_held);
 
 /* monitor.c */
 

@@ -141,5 +141,6 @@ void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message)
     ep->is_denied[grant.service] = grant.bytes == 0;
     ep->credit[grant.service] = grant.bytes == 0 ? 0 : total;
     ep->frozen[grant.service] = grant.bytes == 0 ? total : 0;
+    ep->grace[grant.service] = total < (int64_t)FIRST_CREDIT ? total : (int64_t)FIRST_CREDIT;
     ucp_send_resume(ep);
 }

@@ -1,11 +1,13 @@
 /*
  * The budget for unexpected payload. A sender starts an eager message only while it has credit,
- * and may overdraw by that one message. The receiver tops it up, unless its budget is spent.
+ * and may overdraw by that one message. The receiver tops it up, unless its budget is spent. It
+ * then denies it, and the sender may use only a little more: enough for a peer that is not the
+ * flood.
  */
 #ifndef UCP_PROTO_CREDIT_H
 #define UCP_PROTO_CREDIT_H
 
-#include <ucp/core/ep.h>
+#include <ucp/proto/stored.h>
 
 extern ucs_setting_group_t ucp_credit_settings;
 
@@ -21,6 +23,23 @@ void ucp_credit_renew(ucp_ep_h ep, ucp_service_t service, size_t length);
 
 void ucp_credit_feed_starved(ucp_worker_h worker);
 void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message);
+
+/* Whether a message may leave this much with the peer. */
+static inline bool ucp_credit_allows(ucp_ep_h ep, ucp_service_t service, size_t length)
+{
+    return ep->is_denied[service] ? ep->grace[service] > 0 : ep->credit[service] > 0 || length == 0;
+}
+
+/* For a message that has left. An announcement takes no credit, but its header is stored. */
+static inline void ucp_credit_use(ucp_ep_h ep, ucp_service_t service, size_t eager, size_t stored)
+{
+    if (ep->is_denied[service]) {
+        ep->frozen[service] -= (int64_t)eager;
+        ep->grace[service] -= (int64_t)(stored + sizeof(ucp_stored_t));
+    } else {
+        ep->credit[service] -= (int64_t)eager;
+    }
+}
 
 /* Counts an eager message from the peer. Call it once the message has been stored, if it is. */
 UCS_INLINE void ucp_credit_spend(ucp_ep_h ep, ucp_service_t service, size_t length)

@@ -1,6 +1,8 @@
 /* A tagged or active message on its way out: its credit, its protocol and its envelope. */
 #include <ucp/proto/rendezvous.h>
 
+#include <ucp/proto/credit.h>
+
 static ucs_status_t step_more(ucp_request_t *request)
 {
     return ucp_send_piece(request, UCP_NO_HEADER(UCP_MSG_MORE));
@@ -69,16 +71,20 @@ ucs_status_t ucp_send_message(ucp_request_t *request)
     bool is_eager = protocol->send != NULL;
     ucs_status_t status;
 
-    if (ep->is_denied[service] && service == UCP_SERVICE_TAG) {
+    if (is_eager && !ucp_credit_allows(ep, service, length)) {
+        if (service != UCP_SERVICE_TAG || !ep->is_denied[service]) {
+            return UCS_ERR_NO_RESOURCE;
+        }
         is_eager = false;
-    } else if (ep->is_denied[service] ? is_eager || request->trailer > 0
-                                      : is_eager && length > 0 && ep->credit[service] <= 0) {
+    } else if (request->trailer > 0 && !ucp_credit_allows(ep, service, 0)) {
         return UCS_ERR_NO_RESOURCE;
     }
     request->total = is_eager ? length : request->trailer;
     status = is_eager ? protocol->send(request) : ucp_send_envelope(request, UCP_MSG_ANNOUNCE);
     if (status >= 0) {
-        ep->credit[service] -= is_eager ? (int64_t)length : 0;
+        if (is_eager || request->trailer > 0) {
+            ucp_credit_use(ep, service, is_eager ? length : 0, request->total);
+        }
         if (request->id == UCS_NO_ID || service != UCP_SERVICE_TAG) {
             request->flags &= ~UCP_REQUEST_UNMATCHED;
         }

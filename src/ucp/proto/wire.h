@@ -92,7 +92,7 @@ typedef struct {
 
 typedef struct {
     uint64_t service;
-    uint64_t bytes; /* 0: the receiver's budget is spent; use no credit until the next grant */
+    uint64_t bytes; /* 0: the receiver's budget is spent, until the next grant */
 } ucp_grant_t;
 
 typedef struct {

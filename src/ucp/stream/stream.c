@@ -8,18 +8,20 @@
 
 static ucs_status_t step(ucp_request_t *request)
 {
-    int64_t *credit = &request->ep->credit[UCP_SERVICE_STREAM];
+
     size_t start = request->offset;
     ucs_status_t status;
 
-    if (*credit <= 0) {
+    if (!ucp_credit_allows(request->ep, UCP_SERVICE_STREAM, 1)) {
         return UCS_ERR_NO_RESOURCE;
     }
     status = ucp_send_piece(request, UCP_NO_HEADER(UCP_MSG_STREAM));
     if (status != UCS_ERR_NO_RESOURCE) {
-        *credit -= (int64_t)(request->offset - start);
+        size_t sent = request->offset - start;
+
+        ucp_credit_use(request->ep, UCP_SERVICE_STREAM, sent, sent);
         ucp_record_message(request->ep, UCP_EVENT_SEND, UCP_SERVICE_STREAM, UCP_TRAFFIC_INLINE, 0,
-                           request->offset - start);
+                           sent);
         request->flags &= ~UCP_REQUEST_UNMATCHED;
     }
     return status;

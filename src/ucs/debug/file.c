@@ -28,6 +28,12 @@ bool ucs_file_expand_name(const char *pattern, char path[PATH_MAX])
     return used < PATH_MAX;
 }
 
+ucs_status_t ucs_file_fail(ucs_reason_t *reason, const char *path)
+{
+    return errno == ENOSPC ? ucs_fail(reason, UCS_ERR_IO_ERROR, "%s: the disk is full", path)
+                           : ucs_fail_errno(reason, path);
+}
+
 ucs_status_t ucs_file_draft(ucs_file_t *file, const char *pattern, mode_t mode,
                             ucs_reason_t *reason)
 {
@@ -45,14 +51,14 @@ ucs_status_t ucs_file_draft(ucs_file_t *file, const char *pattern, mode_t mode,
     snprintf(file->draft, sizeof(file->draft), "%s.XXXXXX", file->path);
     fd = mkostemp(file->draft, O_CLOEXEC);
     if (fd < 0) {
-        return ucs_fail_errno(reason, file->path);
+        return ucs_file_fail(reason, file->path);
     }
     fchmod(fd, mode);
     file->stream = fdopen(fd, "w");
     if (file->stream != NULL) {
         return UCS_OK;
     }
-    status = ucs_fail_errno(reason, file->path);
+    status = ucs_file_fail(reason, file->path);
     close(fd);
     unlink(file->draft);
     return status;
@@ -66,7 +72,7 @@ ucs_status_t ucs_file_publish(ucs_file_t *file, ucs_reason_t *reason)
     if (fclose(file->stream) == 0 && is_whole && rename(file->draft, file->path) == 0) {
         return UCS_OK;
     }
-    status = ucs_fail_errno(reason, file->path);
+    status = ucs_file_fail(reason, file->path);
     unlink(file->draft);
     return status;
 }

@@ -10,6 +10,9 @@
 /* False, with errno set, if the name is too long. */
 bool ucs_file_expand_name(const char *pattern, char path[PATH_MAX]);
 
+/* As ucs_fail_errno, for a call on this file. */
+ucs_status_t ucs_file_fail(ucs_reason_t *reason, const char *path);
+
 /* A file that readers see whole, or not at all. */
 typedef struct {
     FILE *stream;

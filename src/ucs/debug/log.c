@@ -91,7 +91,11 @@ void ucs_log_write(ucs_log_level_t level, const char *format, va_list arguments)
     vsnprintf(line + length, sizeof(line) - length, format, arguments);
     /* Names from users and peers must not break the line or steer a terminal. */
     for (; line[length] != '\0'; length++) {
-        if ((unsigned char)line[length] < ' ') {
+        const unsigned char *at = (const unsigned char *)line + length;
+
+        if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0) { /* the C1 controls */
+            memset(line + length, '?', 2);
+        } else if (at[0] < ' ' || at[0] == 0x7f) {
             line[length] = '?';
         }
     }
@@ -153,7 +157,7 @@ ucs_status_t ucs_fail_errno(ucs_reason_t *reason, const char *action)
     case ENOMEM:
     case ENOBUFS:
         return ucs_fail(reason, UCS_ERR_NO_MEMORY, "%s: " UCS_OUT_OF_MEMORY, action);
-    case ENOSPC: /* of our calls, only epoll_ctl gives it */
+    case ENOSPC: /* from epoll_ctl; files have ucs_file_fail */
         return ucs_fail(reason, UCS_ERR_EXCEEDS_LIMIT,
                         "%s: too many watched descriptors; raise fs.epoll.max_user_watches",
                         action);

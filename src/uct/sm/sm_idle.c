@@ -5,6 +5,7 @@
 #include <uct/sm/sm.h>
 
 #include <sys/mman.h>
+#include <ucs/sys/sys.h>
 
 enum {
     FEW_PEERS = 8,          /* polling this many costs less than choosing among them */
@@ -130,7 +131,9 @@ static bool rest(sm_conn_t *conn)
     }
     consumed.word = conn->tx->consumed;
     if (consumed.bytes == conn->sent.bytes) {
-        madvise(conn->tx->ring, sizeof(conn->tx->ring), MADV_REMOVE);
+        size_t first = ucs_align_up(offsetof(sm_segment_t, ring), ucs_page_size());
+
+        madvise((char *)conn->tx + first, sizeof(*conn->tx) - first, MADV_REMOVE);
     }
     return consumed.bytes == conn->sent.bytes;
 }

@@ -29,7 +29,7 @@ class Flood : public Pair {
 protected:
     static constexpr size_t BUDGET = MiB;
     // The least credit, a message, and the headers of the short messages that are on their way.
-    static constexpr size_t ON_ITS_WAY = 256 * KiB;
+    static constexpr size_t ON_ITS_WAY = 320 * KiB;
 
     void SetUp() override
     {
@@ -93,6 +93,23 @@ TEST_P(Flood, TagsOfAnySizeAreSlowedKeepTheirOrderAndLetALaterOneMatch)
         }
         expect_recovery();
     }
+}
+
+TEST_P(Flood, AQuietPeerBesideItStillSendsEagerly)
+{
+    const std::string bytes = pattern(KiB);
+    ucp_ep_h quiet = sender->connect(receiver->address());
+    size_t count = send_until_slowed([&](size_t) { return start_send(ep, bytes, 1); });
+
+    for (int i = 0; i < 20; i++) {
+        EXPECT_EQ(wait(ucp_tag_send_nbx(quiet, bytes.data(), i % 2 * KiB, 2, Param().get())),
+                  UCS_OK);
+        progress_a_while();
+    }
+    for (size_t i = 0; i <= count + 20; i++) {
+        receive(receiver->worker, KiB, 0, 0);
+    }
+    expect_recovery();
 }
 
 TEST_P(Flood, AStreamOfAnyWritesIsSlowedAndKeepsItsOrder)
@@ -179,7 +196,7 @@ TEST(MillionMessages, StayWithinTheDefaultBudgetAndTheirMemoryIsGivenBack)
     await_message(receiver.worker, MESSAGES - 1);
     size_t held = held_by(receiver);
     size_t peak = resident_bytes() - before;
-    EXPECT_LE(held, 256 * MiB + 128 * KiB);
+    EXPECT_LE(held, 256 * MiB + 320 * KiB);
     EXPECT_LE(peak, 256 * MiB + MESSAGES * ENVELOPE);
     for (size_t first = 0; first < MESSAGES; first += WINDOW) {
         std::vector<Outcome> outcomes(WINDOW);

@@ -313,6 +313,8 @@ TEST_F(DumpFile, NamesStayText)
 
     EXPECT_EQ(dump_of(peer)["name"], "\"\\\n\x1b\xc2\x9b é😀 �����");
     EXPECT_FALSE(contains(contents_of("asked.json"), "\x1b"));
+    EXPECT_CONTAINS(log_of([&] { ucpx_worker_dump(peer.worker, "\x1b\x7f\xc2\x9b/é"); }), " ????"
+                                                                                          "/é: ");
     EXPECT_CONTAINS(contents_of("metrics"), R"({worker="\"\\\n�� é😀 �����",)");
 }
 

@@ -5,6 +5,12 @@
 #include <sys/resource.h>
 #include <thread>
 
+#ifdef __SANITIZE_THREAD__
+#define NOT_UNDER_THREAD_SANITIZER() GTEST_SKIP() << "the sanitizer allows no thread after a fork"
+#else
+#define NOT_UNDER_THREAD_SANITIZER()
+#endif
+
 class Monitor : public testing::Test, protected InFolder {
 protected:
     // Only the sender is watched.
@@ -121,6 +127,53 @@ TEST_F(Monitor, ASlowTransferAndAReceiveBesideItAreNotStuck)
     ucp_request_free(receive);
 }
 
+TEST_F(Monitor, SendsThatAreReceivedInTurnAreNotStuck)
+{
+    std::deque<void *> sends;
+
+    open({{"OP_TIMEOUT", "1s"}, {"TIMEOUT_ACTION", "fail"}});
+    while (sends.size() < 30) {
+        sends.push_back(start_send(ep, large, 1));
+    }
+    for (void *send : sends) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+        receive(receiver->worker, large.size(), 1);
+        ASSERT_EQ(wait(send), UCS_OK);
+    }
+}
+
+TEST_F(Monitor, WhatStallsJustBeforeAReportGetsItsOwn)
+{
+    open({{"OP_TIMEOUT", "600ms"}});
+    log_of([&] {
+        ucp_request_free(post_receive());
+        repeat_a_while(progress_all);
+        void *send = start_send(ep, large, 1);
+
+        EXPECT_CONTAINS(await_dump(progress_all)["cause"].asString(), "tag receive");
+        EXPECT_CONTAINS(await_dump(progress_all)["cause"].asString(), "tag send");
+        ucp_request_cancel(sender->worker, send);
+        EXPECT_EQ(wait(send), UCS_ERR_CANCELED);
+    });
+}
+
+TEST_F(Monitor, ASuspensionIsNoTimeout)
+{
+    pid_t child = start_child([&] {
+        open({{"OP_TIMEOUT", "1s"}, {"HEARTBEAT_TIMEOUT", "1s"}, {"TIMEOUT_ACTION", "abort"}});
+        ucp_request_free(post_receive());
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+        raise(SIGSTOP);
+        repeat_a_while(progress_all);
+        TearDown();
+    });
+
+    waitpid(child, nullptr, WUNTRACED);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1200));
+    kill(child, SIGCONT);
+    join_child(child);
+}
+
 TEST_F(Monitor, FailEndsTheEndpointWakesTheWorkerAndLeavesAReceivePosted)
 {
     open({{"OP_TIMEOUT", "200ms"}, {"TIMEOUT_ACTION", "fail"}, {"DUMP_ON_TIMEOUT", "n"}},
@@ -219,8 +272,25 @@ TEST_F(Monitor, EachWriteToThePipeDumpsEveryWatchedWorker)
         }
     });
     EXPECT_TRUE(fs::is_fifo(pipe));
+    fs::current_path("/");
     sender.reset();
-    EXPECT_FALSE(fs::exists(pipe));
+    EXPECT_FALSE(fs::exists(folder / pipe));
+}
+
+TEST_F(Monitor, TwoProcessesCannotShareAPipe)
+{
+    NOT_UNDER_THREAD_SANITIZER();
+    open({{"DUMP_PIPE", "pipe"}});
+    in_child([] {
+        ucp_context_h context = nullptr;
+        ucp_worker_h worker = nullptr;
+        ucp_worker_params_t params{};
+
+        require(try_init({{"DUMP_PIPE", "pipe"}}, {0, UCP_FEATURE_TAG}, &context));
+        EXPECT_CONTAINS(log_of([&] { ucp_worker_create(context, &params, &worker); }),
+                        "another process reads pipe; put %p in the name");
+    });
+    EXPECT_TRUE(fs::is_fifo("pipe"));
 }
 
 TEST_F(Monitor, AFileInThePipesPlaceIsRefusedAndKept)
@@ -265,9 +335,7 @@ TEST_F(Monitor, AMetricsFileThatCannotBeWrittenGivesOneWarning)
 
 TEST_F(Monitor, AForkedChildCleansUpAndHasAMonitorOfItsOwn)
 {
-#ifdef __SANITIZE_THREAD__
-    GTEST_SKIP() << "the sanitizer allows no thread after a fork";
-#endif
+    NOT_UNDER_THREAD_SANITIZER();
     open({{"OP_TIMEOUT", "1ms"}, {"DUMP_ON_TIMEOUT", "n"}, {"DUMP_PIPE", "pipe-%p"}});
     in_child([&] {
         TearDown();
