@@ -137,6 +137,7 @@ EXTRA_DIST = autogen.sh README.md docs scripts src/ucp/libucp.map src/companions
 
 include test/Makefile.am
 include test/doubles/Makefile.am
+include test/fuzz/Makefile.am
 include test/gtest/isolation/Makefile.am
 include test/gtest/faults/Makefile.am
 include tools/ucx_doctor/Makefile.am
