@@ -112,11 +112,6 @@ library_path = $(libdir)/libucp.so.0
 ucx_info_SOURCES = tools/ucx_info/ucx_info.c
 ucx_info_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY_PATH='"$(library_path)"' -DBUILD_FLAGS='"$(BUILD_FLAGS)"'
 ucx_info_LDADD = libtagwire.la
-ucx_perftest_SOURCES = \
-	tools/ucx_perftest/main.c tools/ucx_perftest/peer.c tools/ucx_perftest/perftest.h \
-	tools/ucx_perftest/report.c tools/ucx_perftest/socket.c tools/ucx_perftest/tests.c \
-	tools/ucx_perftest/memory.c
-ucx_perftest_LDADD = libucp.la libucs.la
 
 noinst_PROGRAMS = examples/hello examples/send_file
 LDADD = libucp.la libucs.la
@@ -141,3 +136,4 @@ include test/fuzz/Makefile.am
 include test/gtest/isolation/Makefile.am
 include test/gtest/faults/Makefile.am
 include tools/ucx_doctor/Makefile.am
+include tools/ucx_perftest/Makefile.am

@@ -1,0 +1,6 @@
+# Included by the top Makefile.am.
+ucx_perftest_SOURCES = \
+	tools/ucx_perftest/main.c tools/ucx_perftest/peer.c tools/ucx_perftest/perftest.h \
+	tools/ucx_perftest/report.c tools/ucx_perftest/socket.c tools/ucx_perftest/tests.c \
+	tools/ucx_perftest/memory.c
+ucx_perftest_LDADD = libucp.la libucs.la
