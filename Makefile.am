@@ -83,7 +83,8 @@ ucp_sources = \
 	src/ucp/rma/gpu_transfer.c src/ucp/core/memory.c src/ucp/core/memory.h \
 	src/ucp/proto/pipeline.c src/ucp/proto/pipeline.h src/ucp/proto/pipeline_receive.c \
 	src/ucp/proto/pipeline_route.c src/ucp/proto/pipeline_route.h \
-	src/ucp/proto/pipeline_send.c src/ucp/tag/match.c src/ucp/tag/queues.h
+	src/ucp/proto/pipeline_send.c src/ucp/tag/match.c src/ucp/tag/queues.h \
+	src/ucp/proto/costs.c src/ucp/proto/costs.h
 
 diag_sources = \
 	src/ucp/diag/askers.c src/ucp/diag/clock.c src/ucp/diag/dump.c src/ucp/diag/dump.h \
