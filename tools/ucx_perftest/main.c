@@ -1,4 +1,4 @@
-/* The command line, and the client's and the server's part in a run. */
+/* The command line, and the measurements that it asks for. */
 #include "perftest.h"
 
 #include <ctype.h>
@@ -10,22 +10,26 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define LONGEST_MESSAGE ((uint64_t)1 << 40)
 #define SECONDS_PER_SIZE 0.25 /* of a local run with no -n */
 #define SECONDS_PER_REPORT 1.0
 
-enum { CHECKED_MESSAGES = 3, DEFAULT_ITERATIONS = 1000000, LOCAL = 256 };
+enum { DEFAULT_ITERATIONS = 1000000 };
+enum { LOCAL = 256, TOUCH, BOTH_WAYS, CALIBRATE };
 
 static const char usage[] =
     "Usage: ucx_perftest [-p PORT] [-c CPU]        the server\n"
     "       ucx_perftest HOST -t TEST [OPTION]...  the client\n"
     "       ucx_perftest --local [OPTION]...       both sides; sweeps sizes unless -s is given\n"
+    "       ucx_perftest --calibrate [HOST]        prints a transport's costs for ucx.conf\n"
     "  -t TEST   see below (with --local: tag_lat)\n"
     "  -s SIZE   bytes in a message; k, m and g may follow, and a list is added up (8)\n"
     "  -n COUNT  iterations (1000000; with --local, a quarter of a second's worth)\n"
     "  -w COUNT  iterations to warm up with (up to 10000, or a tenth of a second's worth)\n"
     "  -O COUNT  operations in flight (64 for the _bw tests, else 1)\n"
     "  -m TYPE   memory: host, cuda or cuda-managed; SEND,RECV names one for each buffer (host)\n"
+    "  -E MODE   how to wait: poll, or sleep until the worker has an event (poll)\n"
+    "  --touch      write each message before its send, and read it after its receive\n"
+    "  --both-ways  send in both directions at once; figures are for each direction\n"
     "  -c CPUS   pin to a CPU; with --local, name two, as in 0,1\n"
     "  -p PORT   the server's TCP port (13337)\n"
     "  -f        print only final results\n"
@@ -41,6 +45,11 @@ typedef struct {
     const char *test;
     bool is_local;
     bool only_final;
+    bool touches;
+    bool goes_both_ways;
+    bool sleeps;
+    bool calibrates;
+    bool shapes_a_test; /* some option does, which a calibration would ignore */
     format_t format;
     int64_t size; /* these four: -1 if not given */
     int64_t iterations;
@@ -89,44 +98,69 @@ static memory_t parse_memory(const char *text)
     fail("-m takes host, cuda or cuda-managed, or two as in cuda,host, and not '%s'", text);
 }
 
-static void parse_option(int letter, options_t *options)
+/* Returns whether to sleep. */
+static bool parse_wait_mode(const char *text)
 {
+    if (strcasecmp(text, "poll") != 0 && strcasecmp(text, "sleep") != 0) {
+        fail("-E takes poll or sleep, and not '%s'", text);
+    }
+    return strcasecmp(text, "sleep") == 0;
+}
+
+static void parse_option(int letter, char *argument, options_t *options)
+{
+    options->shapes_a_test |=
+        letter != 'c' && letter != 'p' && letter != LOCAL && letter != CALIBRATE;
     switch (letter) {
     case 't':
-        options->test = optarg;
+        options->test = argument;
         break;
     case 's':
-        for (options->size = 0; optarg != NULL;) {
-            options->size += parse_number(letter, strsep(&optarg, ","), 0,
+        for (options->size = 0; argument != NULL;) {
+            options->size += parse_number(letter, strsep(&argument, ","), 0,
                                           LONGEST_MESSAGE - (uint64_t)options->size);
         }
         break;
     case 'n':
-        options->iterations = parse_number(letter, optarg, 1, INT64_MAX);
+        options->iterations = parse_number(letter, argument, 1, INT64_MAX);
         break;
     case 'w':
-        options->warm_up = parse_number(letter, optarg, 0, INT64_MAX);
+        options->warm_up = parse_number(letter, argument, 0, INT64_MAX);
         break;
     case 'O':
-        options->window = parse_number(letter, optarg, 1, LONGEST_WINDOW);
+        options->window = parse_number(letter, argument, 1, LONGEST_WINDOW);
         break;
     case 'c':
-        options->cpus[0] = parse_number(letter, strsep(&optarg, ","), 0, CPU_SETSIZE - 1);
-        options->cpus[1] = optarg != NULL ? parse_number(letter, optarg, 0, CPU_SETSIZE - 1) : -1;
+        options->cpus[0] = parse_number(letter, strsep(&argument, ","), 0, CPU_SETSIZE - 1);
+        options->cpus[1] =
+            argument != NULL ? parse_number(letter, argument, 0, CPU_SETSIZE - 1) : -1;
         break;
     case 'm':
-        options->outgoing_memory = parse_memory(strsep(&optarg, ","));
-        options->incoming_memory = optarg != NULL ? parse_memory(optarg) : options->outgoing_memory;
+        options->outgoing_memory = parse_memory(strsep(&argument, ","));
+        options->incoming_memory =
+            argument != NULL ? parse_memory(argument) : options->outgoing_memory;
         break;
     case 'p':
         snprintf(options->port, sizeof(options->port), "%d",
-                 (uint16_t)parse_number(letter, optarg, 0, UINT16_MAX));
+                 (uint16_t)parse_number(letter, argument, 0, UINT16_MAX));
         break;
     case 'f':
         options->only_final = true;
         break;
     case 'v':
         options->format = FORMAT_CSV;
+        break;
+    case 'E':
+        options->sleeps = parse_wait_mode(argument);
+        break;
+    case TOUCH:
+        options->touches = true;
+        break;
+    case BOTH_WAYS:
+        options->goes_both_ways = true;
+        break;
+    case CALIBRATE:
+        options->calibrates = true;
         break;
     case LOCAL:
         options->is_local = true;
@@ -153,12 +187,9 @@ static void pin(int64_t cpu)
 static plan_t make_plan(options_t *options)
 {
     const char *name = options->test == NULL && options->is_local ? tests[0].name : options->test;
-    uint32_t test = 0;
+    uint32_t test = test_named(name != NULL ? name : "");
 
-    while (name != NULL && tests[test].name != NULL && strcmp(tests[test].name, name) != 0) {
-        test++;
-    }
-    if (name == NULL || tests[test].name == NULL) {
+    if (tests[test].name == NULL) {
         fail("-t needs one of the tests that -h lists");
     }
     if (options->size < 0 && (!options->is_local || (tests[test].features & UCP_FEATURE_AMO64))) {
@@ -181,44 +212,15 @@ static plan_t make_plan(options_t *options)
                         : swept_sizes[sizeof(swept_sizes) / sizeof(*swept_sizes) - 1],
                     options->window > 0 ? (uint64_t)options->window : tests[test].default_window,
                     options->outgoing_memory,
-                    options->incoming_memory};
-}
-
-static void run(peer_t *peer, job_t job, samples_t *samples)
-{
-    peer_agree(peer, &job, sizeof(job));
-    tests[peer->plan.test].run(peer, &tests[peer->plan.test], &job, samples);
-}
-
-/* Returns the seconds that an iteration took in the end. */
-static double warm_up(peer_t *peer, uint64_t size, int64_t wanted, samples_t *samples)
-{
-    uint64_t left = wanted >= 0 ? (uint64_t)wanted : 10000;
-    double start = now();
-    double pace;
-
-    run(peer, (job_t){size, CHECKED_MESSAGES, true}, samples);
-    pace = (now() - start) / CHECKED_MESSAGES;
-    for (uint64_t count = peer->plan.window; left > 0 && (wanted >= 0 || now() - start < 0.1);
-         count *= 2) {
-        double since = now();
-
-        count = count < left ? count : left;
-        run(peer, (job_t){size, count, false}, samples);
-        pace = (now() - since) / (double)count;
-        left -= count;
-    }
-    return pace;
-}
-
-static uint64_t windows_in(const peer_t *peer, double seconds, double pace)
-{
-    return ((uint64_t)(seconds / pace) / peer->plan.window + 1) * peer->plan.window;
+                    options->incoming_memory,
+                    .touches = options->touches,
+                    .goes_both_ways = options->goes_both_ways,
+                    .sleeps = options->sleeps};
 }
 
 static void measure(peer_t *peer, const options_t *options, uint64_t size, samples_t *samples)
 {
-    double pace = warm_up(peer, size, options->warm_up, samples);
+    double pace = lead_warm_up(peer, size, options->warm_up, samples);
     uint64_t batch = windows_in(peer, SECONDS_PER_REPORT, pace);
     uint64_t total =
         options->is_local ? windows_in(peer, SECONDS_PER_SIZE, pace) : DEFAULT_ITERATIONS;
@@ -234,7 +236,7 @@ static void measure(peer_t *peer, const options_t *options, uint64_t size, sampl
     while (done.iterations < total) {
         uint64_t count = batch < total - done.iterations ? batch : total - done.iterations;
 
-        run(peer, (job_t){size, count, false}, samples);
+        lead_job(peer, (job_t){size, count, false}, samples);
         done.iterations += count;
         if (done.iterations == total || !options->only_final) {
             report_row(options->format, done.iterations == total ? "Final:" : "so far:", &done,
@@ -247,8 +249,11 @@ static void lead(peer_t *peer, const options_t *options)
 {
     static samples_t samples;
 
-    peer_agree(peer, &peer->plan, sizeof(peer->plan));
-    peer_open(peer);
+    if (options->calibrates) {
+        calibrate(peer->socket);
+        return;
+    }
+    lead_open(peer);
     report_heading(options->format);
     if (options->size >= 0) {
         measure(peer, options, (uint64_t)options->size, &samples);
@@ -256,34 +261,7 @@ static void lead(peer_t *peer, const options_t *options)
     for (size_t i = 0; options->size < 0 && i < sizeof(swept_sizes) / sizeof(*swept_sizes); i++) {
         measure(peer, options, swept_sizes[i], &samples);
     }
-    peer_agree(peer, &(job_t){0}, sizeof(job_t));
-    peer_close(peer);
-}
-
-static void serve(int socket)
-{
-    peer_t peer = {.socket = socket};
-    uint32_t test_count = 0;
-    job_t job;
-
-    while (tests[test_count].name != NULL) {
-        test_count++;
-    }
-    peer_agree(&peer, &peer.plan, sizeof(peer.plan));
-    if (peer.plan.version != PLAN_VERSION || peer.plan.test >= test_count ||
-        peer.plan.longest > LONGEST_MESSAGE || peer.plan.window - 1 >= LONGEST_WINDOW ||
-        peer.plan.outgoing_memory >= MEMORY_COUNT || peer.plan.incoming_memory >= MEMORY_COUNT) {
-        fail("the client is not this ucx_perftest");
-    }
-    peer_open(&peer);
-    for (peer_agree(&peer, &job, sizeof(job)); job.iterations > 0;
-         peer_agree(&peer, &job, sizeof(job))) {
-        if (job.size > peer.plan.longest) {
-            fail("the client asked for more than it planned");
-        }
-        tests[peer.plan.test].run(&peer, &tests[peer.plan.test], &job, NULL);
-    }
-    peer_close(&peer);
+    lead_close(peer);
 }
 
 static int run_both_sides(peer_t *peer, const options_t *options)
@@ -308,8 +286,12 @@ static int run_both_sides(peer_t *peer, const options_t *options)
 
 int main(int argc, char **argv)
 {
-    static const struct option long_options[] = {
-        {"local", no_argument, NULL, LOCAL}, {"help", no_argument, NULL, 'h'}, {0}};
+    static const struct option long_options[] = {{"local", no_argument, NULL, LOCAL},
+                                                 {"touch", no_argument, NULL, TOUCH},
+                                                 {"both-ways", no_argument, NULL, BOTH_WAYS},
+                                                 {"calibrate", no_argument, NULL, CALIBRATE},
+                                                 {"help", no_argument, NULL, 'h'},
+                                                 {0}};
     options_t options = {.port = "13337",
                          .size = -1,
                          .iterations = -1,
@@ -319,22 +301,31 @@ int main(int argc, char **argv)
     peer_t peer = {.is_client = true};
 
     for (int letter;
-         (letter = getopt_long(argc, argv, "t:s:n:w:O:m:c:p:fvh", long_options, NULL)) != -1;) {
-        parse_option(letter, &options);
+         (letter = getopt_long(argc, argv, "t:s:n:w:O:m:E:c:p:fvh", long_options, NULL)) != -1;) {
+        parse_option(letter, optarg, &options);
     }
     if (argc - optind > !options.is_local) {
         fail("give one host, or --local; see -h");
     }
     options.host = argv[optind];
-    if (options.is_local) {
+    if (options.calibrates) {
+        options.is_local = options.host == NULL;
+        if (options.shapes_a_test) {
+            fail("--calibrate takes only a host, -c and -p");
+        }
+    } else if (options.is_local || options.host != NULL) {
         peer.plan = make_plan(&options);
+        if (variant_objection(&peer.plan) != NULL) {
+            fail("%s", variant_objection(&peer.plan));
+        }
+    }
+    if (options.is_local) {
         return run_both_sides(&peer, &options);
     }
     pin(options.cpus[0]);
     if (options.host == NULL) {
         serve(socket_accept(options.port));
     } else {
-        peer.plan = make_plan(&options);
         peer.socket = socket_connect(options.host, options.port);
         lead(&peer, &options);
     }

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 enum { SPINS_PER_CHECK = 1 << 18, LONGEST_BLOB = 1 << 16 };
 
@@ -38,11 +37,27 @@ double now(void)
     return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
+static void sleep_until_event(peer_t *peer)
+{
+    struct pollfd events[] = {{peer->socket, POLLRDHUP, 0}, {peer->wakeup_fd, POLLIN, 0}};
+    ucs_status_t status = ucp_worker_arm(peer->worker);
+
+    if (status == UCS_ERR_BUSY) {
+        return;
+    }
+    require(status, "arming the worker");
+    if (poll(events, 2, -1) > 0 && events[0].revents != 0) {
+        fail("the other side has ended");
+    }
+}
+
 void peer_progress(peer_t *peer)
 {
     struct pollfd socket = {peer->socket, POLLRDHUP, 0};
 
-    ucp_worker_progress(peer->worker);
+    if (ucp_worker_progress(peer->worker) == 0 && peer->plan.sleeps) {
+        sleep_until_event(peer);
+    }
     if (++peer->spins % SPINS_PER_CHECK == 0 && poll(&socket, 1, 0) > 0) {
         fail("the other side has ended");
     }
@@ -166,9 +181,10 @@ static void share_region(peer_t *peer, size_t size)
 
 static void open_buffers(peer_t *peer, bool is_shared)
 {
-    size_t size = peer->plan.longest + sizeof(uint64_t);
+    size_t size =
+        peer->plan.longest * (peer->plan.touches ? peer->plan.window : 1) + sizeof(uint64_t);
 
-    peer->requests = allocate(peer->plan.window * sizeof(void *));
+    peer->requests = allocate(2 * peer->plan.window * sizeof(void *));
     peer->scratch = allocate(size);
     peer->outgoing = memory_allocate(peer->plan.outgoing_memory, size);
     if (is_shared) {
@@ -180,11 +196,42 @@ static void open_buffers(peer_t *peer, bool is_shared)
     memory_copy(peer->plan.incoming_memory, peer->incoming, memset(peer->scratch, 0, size), size);
 }
 
+static void open_context(peer_t *peer, uint64_t features)
+{
+    static const struct {
+        const char *threshold;
+        const char *scheme;
+    } forced[PROTOCOL_COUNT] = {[PROTOCOL_EAGER] = {"inf", "auto"},
+                                [PROTOCOL_GET] = {"0", "get_zcopy"},
+                                [PROTOCOL_PUT] = {"0", "put_zcopy"}};
+    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = features};
+    protocol_t protocol = peer->plan.protocol;
+    ucp_config_t *config;
+
+    require(ucp_config_read(NULL, NULL, &config), "reading the settings");
+    if (protocol != PROTOCOL_ANY) {
+        require(ucp_config_modify(config, "RNDV_THRESH", forced[protocol].threshold),
+                "forcing a protocol");
+        require(ucp_config_modify(config, "RNDV_SCHEME", forced[protocol].scheme),
+                "forcing a protocol");
+    }
+    require(ucp_init(&params, config, &peer->context), "creating a context");
+    ucp_config_release(config);
+}
+
+ucp_transport_entry_t peer_transport(const peer_t *peer)
+{
+    ucp_transport_entry_t first = {"an unknown transport", ""};
+    ucp_ep_attr_t attr = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
+                          .transports = {&first, 1, sizeof(first)}};
+
+    ucp_ep_query(peer->ep, &attr);
+    return first;
+}
+
 void peer_open(peer_t *peer)
 {
     uint64_t features = tests[peer->plan.test].features;
-    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                           .features = features | UCP_FEATURE_TAG};
     long resident;
     double start;
 
@@ -192,11 +239,14 @@ void peer_open(peer_t *peer)
     memory_open(peer->plan.incoming_memory);
     resident = resident_bytes();
     start = now();
-    require(ucp_init(&params, NULL, &peer->context), "creating a context");
+    open_context(peer, features | UCP_FEATURE_TAG | (peer->plan.sleeps ? UCP_FEATURE_WAKEUP : 0));
     require(ucp_worker_create(peer->context, &(ucp_worker_params_t){0}, &peer->worker),
             "creating a worker");
+    if (peer->plan.sleeps) {
+        require(ucp_worker_get_efd(peer->worker, &peer->wakeup_fd), "getting a descriptor");
+    }
     connect_workers(peer);
-    if (peer->is_client) {
+    if (peer->is_client && !peer->plan.is_calibration) {
         double seconds = now() - start;
 
         report_setup(peer, seconds, resident_bytes() - resident);
@@ -217,10 +267,10 @@ void peer_close(peer_t *peer)
     }
     peer_wait(peer, ucp_ep_close_nbx(peer->ep, &(ucp_request_param_t){0}));
     free(exchange(peer, "", 1));
+    peer->ep = NULL;
     ucp_worker_destroy(peer->worker);
     ucp_cleanup(peer->context);
     free(peer->requests);
     free(peer->scratch);
     memory_free(peer->plan.outgoing_memory, peer->outgoing);
-    close(peer->socket);
 }

@@ -1,6 +1,7 @@
 /*
  * ucx_perftest uses the public API alone, so the same binary measures any library that has it.
  * The client leads: over a plain socket it sends a plan, and then one job after another.
+ * A calibration is several plans in a row.
  */
 #ifndef PERFTEST_H
 #define PERFTEST_H
@@ -8,7 +9,18 @@
 #include <stdbool.h>
 #include <ucp/api/ucp.h>
 
-enum { PLAN_VERSION = 2, LONGEST_WINDOW = 65536, SAMPLE_CAPACITY = 65536 };
+#define LONGEST_MESSAGE ((uint64_t)1 << 40)
+#define LONGEST_TOUCHED_WINDOW ((uint64_t)1 << 30) /* bytes, of all its messages */
+
+enum { PLAN_VERSION = 3, LONGEST_WINDOW = 65536, SAMPLE_CAPACITY = 65536 };
+
+typedef enum {
+    PROTOCOL_ANY,
+    PROTOCOL_EAGER,
+    PROTOCOL_GET,
+    PROTOCOL_PUT,
+    PROTOCOL_COUNT
+} protocol_t;
 
 typedef enum { MEMORY_HOST, MEMORY_CUDA, MEMORY_CUDA_MANAGED, MEMORY_COUNT } memory_t;
 
@@ -19,6 +31,11 @@ typedef struct {
     uint64_t window;
     uint32_t outgoing_memory; /* these two: a memory_t, on both sides alike */
     uint32_t incoming_memory;
+    uint32_t protocol; /* a protocol_t */
+    uint8_t touches;   /* each message is written before it is sent, and read once it has come */
+    uint8_t goes_both_ways;
+    uint8_t sleeps;
+    uint8_t is_calibration; /* a byte follows the run, and says whether another plan does */
 } plan_t;
 
 typedef struct {
@@ -51,6 +68,7 @@ typedef struct {
     uint64_t rounds;  /* so far, on both sides alike */
     uint64_t arrived; /* active messages that have not been waited for */
     uint64_t spins;
+    int wakeup_fd; /* if the plan sleeps */
 } peer_t;
 
 typedef struct test {
@@ -67,7 +85,32 @@ typedef struct test {
 /* tests.c: ended by an entry with no name */
 extern const test_t tests[];
 void tests_prepare(peer_t *peer);
+uint32_t test_named(const char *name); /* or that last entry's index */
 bool test_needs_host_memory(const test_t *test);
+bool test_polls_memory(const test_t *test);
+bool test_floods(const test_t *test);
+void send_ack(peer_t *peer);
+void await_ack(peer_t *peer);
+
+/* An iteration of a ping-pong has two legs, and its time is that of one. */
+void record(samples_t *samples, double *since, uint64_t iterations, int legs);
+
+/* variants.c: runs the plan's test, in the loops that its options need */
+void run_job(peer_t *peer, const job_t *job, samples_t *samples);
+/* Why a plan's options do not suit its test, or NULL. */
+const char *variant_objection(const plan_t *plan);
+
+/* session.c */
+void lead_open(peer_t *peer);
+void lead_job(peer_t *peer, job_t job, samples_t *samples);
+/* Returns the seconds that an iteration took in the end. If `wanted` is negative, it chooses. */
+double lead_warm_up(peer_t *peer, uint64_t size, int64_t wanted, samples_t *samples);
+uint64_t windows_in(const peer_t *peer, double seconds, double pace);
+void lead_close(peer_t *peer);
+void serve(int socket);
+
+/* calibrate.c */
+void calibrate(int socket);
 
 /* memory.c */
 typedef struct {
@@ -93,6 +136,7 @@ void peer_open(peer_t *peer);
 /* The client sends its value, and the server receives it. */
 void peer_agree(peer_t *peer, void *value, size_t size);
 void peer_close(peer_t *peer);
+ucp_transport_entry_t peer_transport(const peer_t *peer);
 void peer_progress(peer_t *peer);
 void peer_wait(peer_t *peer, ucs_status_ptr_t request);
 
@@ -106,6 +150,8 @@ void report_setup(const peer_t *peer, double seconds, long resident);
 void report_copies(size_t size, copy_rates_t rates);
 void report_heading(format_t format);
 void report_row(format_t format, const char *stage, const job_t *done, samples_t *samples);
+void report_flush(void);
+double samples_median(const samples_t *samples);
 long resident_bytes(void);
 
 #endif

@@ -20,13 +20,10 @@ long resident_bytes(void)
 
 void report_setup(const peer_t *peer, double seconds, long resident)
 {
-    ucp_transport_entry_t first = {"an unknown transport", ""};
-    ucp_ep_attr_t attr = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
-                          .transports = {&first, 1, sizeof(first)}};
+    ucp_transport_entry_t first = peer_transport(peer);
     Dl_info library = {.dli_fname = "unknown"};
 
     dladdr(ucp_get_version_string(), &library);
-    ucp_ep_query(peer->ep, &attr);
     printf("# %s over %s/%s\n", tests[peer->plan.test].name, first.transport_name,
            first.device_name);
     printf("# library: %s\n", library.dli_fname);
@@ -55,20 +52,42 @@ static int by_value(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
+/* The result lasts until the next call. */
+static const double *sort(const samples_t *samples, size_t *count)
+{
+    static double sorted[SAMPLE_CAPACITY];
+
+    *count = samples->count < SAMPLE_CAPACITY ? samples->count : SAMPLE_CAPACITY;
+    memcpy(sorted, samples->values, *count * sizeof(*sorted));
+    qsort(sorted, *count, sizeof(*sorted), by_value);
+    return sorted;
+}
+
+double samples_median(const samples_t *samples)
+{
+    size_t count;
+    const double *sorted = sort(samples, &count);
+
+    return sorted[count / 2];
+}
+
 void report_row(format_t format, const char *stage, const job_t *done, samples_t *samples)
 {
-    size_t count = samples->count < SAMPLE_CAPACITY ? samples->count : SAMPLE_CAPACITY;
-    static double sorted[SAMPLE_CAPACITY];
+    size_t count;
+    const double *sorted = sort(samples, &count);
     double mean = samples->sum / (double)done->iterations;
 
-    memcpy(sorted, samples->values, count * sizeof(*sorted));
-    qsort(sorted, count, sizeof(*sorted), by_value);
     printf(format == FORMAT_CSV ? "%s,%" PRIu64 ",%" PRIu64 ",%.4f,%.4f,%.4f,%.4f,%.2f,%.0f\n"
                                 : "%-9s %10" PRIu64 " %11" PRIu64
                                   " %10.3f %10.3f %10.3f %10.3f %10.1f %11.0f\n",
            stage, done->size, done->iterations, sorted[count / 2] * 1e6,
            sorted[count * 9 / 10] * 1e6, sorted[count * 99 / 100] * 1e6, mean * 1e6,
            (double)done->size / mean / 1e6, 1 / mean);
+    report_flush();
+}
+
+void report_flush(void)
+{
     if (fflush(stdout) != 0 || ferror(stdout)) {
         fail("cannot write the results");
     }

@@ -170,8 +170,7 @@ static void check(peer_t *peer, uint64_t round, const job_t *job, const unsigned
     }
 }
 
-/* An iteration of a ping-pong has two legs, and its time is that of one. */
-static void record(samples_t *samples, double *since, uint64_t iterations, int legs)
+void record(samples_t *samples, double *since, uint64_t iterations, int legs)
 {
     double time = now();
 
@@ -181,12 +180,12 @@ static void record(samples_t *samples, double *since, uint64_t iterations, int l
     *since = time;
 }
 
-static void send_ack(peer_t *peer)
+void send_ack(peer_t *peer)
 {
     peer_wait(peer, ucp_tag_send_nbx(peer->ep, NULL, 0, ACK_TAG, &plain));
 }
 
-static void await_ack(peer_t *peer)
+void await_ack(peer_t *peer)
 {
     peer_wait(peer, ucp_tag_recv_nbx(peer->worker, NULL, 0, ACK_TAG, ~(ucp_tag_t)0, &plain));
 }
@@ -334,6 +333,26 @@ static void count_up(peer_t *peer, const test_t *test, const job_t *job, samples
 bool test_needs_host_memory(const test_t *test)
 {
     return test->run == put_ping_pong || test->run == count_up;
+}
+
+bool test_polls_memory(const test_t *test)
+{
+    return test->run == put_ping_pong;
+}
+
+bool test_floods(const test_t *test)
+{
+    return test->run == flood;
+}
+
+uint32_t test_named(const char *name)
+{
+    uint32_t test = 0;
+
+    while (tests[test].name != NULL && strcmp(tests[test].name, name) != 0) {
+        test++;
+    }
+    return test;
 }
 
 const test_t tests[] = {

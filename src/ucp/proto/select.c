@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <ucp/proto/costs.h>
 #include <uct/gpu.h>
 
 #define FIXED_RNDV_THRESH (64 * UCS_KIB)
@@ -227,7 +228,7 @@ static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_pr
 
 static ucp_path_t path_of_messages(const uct_iface_t *iface)
 {
-    ucp_path_t path = {iface->costs, .zcopy_from = SIZE_MAX, .put_copy_from = SIZE_MAX,
+    ucp_path_t path = {ucp_costs_of(iface), .zcopy_from = SIZE_MAX, .put_copy_from = SIZE_MAX,
                        .get_copy_from = SIZE_MAX};
 
     path.costs.max_send =
@@ -245,7 +246,7 @@ void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy)
         path->zcopy_from = ucs_max(1, unless_auto(zcopy, iface->costs.zcopy_from));
     }
     if (can_copy) {
-        path->put_copy_from = unless_auto(zcopy, copy_break_even(&iface->costs));
+        path->put_copy_from = unless_auto(zcopy, copy_break_even(&path->costs));
         path->get_copy_from = unless_auto(zcopy, 0); /* as a message it would wait for the target */
     }
     fill_tables(path, iface, can_copy ? NULL : &ucp_rendezvous_stream);
