@@ -1,0 +1,1 @@
+"""What scripts/compare runs: a module for each kind of comparison."""
