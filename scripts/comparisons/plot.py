@@ -9,6 +9,7 @@ from .session import KIB, MIB
 
 WIDTH, LEFT, RIGHT, TOP, BOTTOM = 760, 170, 720, 64, 50
 ROW_HEIGHT, GROUP_GAP = 21, 12
+MOST_TICKS = 10
 OURS, THEIRS, LIMIT, GRID = "#0b62c4", "#c2570c", "#222222", "#dddddd"
 
 
@@ -62,10 +63,10 @@ def draw(points: Sequence[Point]) -> str:
         marks.append(text(end + 8, y, f"{point.ratio:.2f}", colour=OURS))
     top, bottom = TOP - 14, y + 14
     axes = []
-    for power in range(lowest, highest + 1):
+    for power in range(lowest, highest + 1, (highest - lowest) // MOST_TICKS + 1):
         x = x_of(2.0**power)
         axes.append(line(x, top, x, bottom, GRID, 1))
-        axes.append(text(x, bottom + 10, f"{2.0**power:g}", "middle"))
+        axes.append(text(x, bottom + 10, f"{2.0**power:.4g}", "middle"))
     caption = "Speed as a multiple of OpenUCX's (logarithmic)"
     height = bottom + BOTTOM
     parts = [
