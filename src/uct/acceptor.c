@@ -143,6 +143,7 @@ static unsigned on_ready(ucs_watch_t *watch, uint32_t events)
     unsigned steps = 1;
 
     (void)events;
+    acceptor->events->has_more = true;
     while (step(acceptor) != UCT_VISITOR_IS_OFFERED && steps < STEPS_PER_EVENT &&
            !is_paused(acceptor) && has_backlog(acceptor)) {
         steps++;

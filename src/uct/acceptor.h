@@ -19,8 +19,8 @@ typedef struct {
 
 typedef enum {
     UCT_VISITOR_WAITS,
-    UCT_VISITOR_IS_GONE,
-    UCT_VISITOR_IS_OFFERED /* to the owner, who may have closed the acceptor */
+    UCT_VISITOR_IS_GONE,   /* dropped, or taken by the worker */
+    UCT_VISITOR_IS_OFFERED /* to the program, who may have closed the acceptor */
 } uct_hearing_t;
 
 typedef struct {

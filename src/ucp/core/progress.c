@@ -19,6 +19,7 @@ enum { CALLS_PER_TICK_CHECK = 4 };
 static UCS_NOINLINE unsigned look_at_events(ucp_worker_h worker)
 {
     long tick = ucs_tick();
+    unsigned work;
 
     if (worker->calls < CALLS_PER_LOOK && tick == worker->events.tick) {
         return 0;
@@ -38,7 +39,11 @@ static UCS_NOINLINE unsigned look_at_events(ucp_worker_h worker)
         eventfd_write(worker->signal.fd, 1);
     }
     worker->is_armed = false;
-    return ucs_events_dispatch(&worker->events);
+    work = ucs_events_dispatch(&worker->events);
+    if (worker->events.has_more) {
+        ucp_worker_look_soon(worker);
+    }
+    return work;
 }
 
 void ucp_worker_look_soon(ucp_worker_h worker)

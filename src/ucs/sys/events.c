@@ -87,6 +87,7 @@ unsigned ucs_events_dispatch(ucs_events_t *events)
     unsigned work = 0;
 
     events->batch_size = epoll_wait(events->fd, events->batch, UCS_EVENTS_BATCH, 0);
+    events->has_more = events->batch_size == UCS_EVENTS_BATCH;
     for (int i = 0; i < events->batch_size; i++) {
         ucs_watch_t *watch = events->batch[i].data.ptr;
 

@@ -264,7 +264,7 @@ static uct_hearing_t read_greeting(uct_visitor_t *visitor)
     sm_copy_probe(conn, &greeting.sender);
     iface->params.upcalls->on_offer(iface, NULL, &conn->base,
                                     (uct_bytes_t){greeting.offer, (size_t)(length - fixed)});
-    return UCT_VISITOR_IS_OFFERED;
+    return UCT_VISITOR_IS_GONE;
 }
 
 static unsigned on_greeting(ucs_watch_t *watch, uint32_t events)

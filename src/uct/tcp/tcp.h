@@ -53,7 +53,8 @@ typedef struct tcp_iface {
     uct_iface_t base;
     const tcp_domain_t *domain; /* NULL if no device is allowed, and only listeners are wanted */
     struct tcp_conn *hot;       /* read directly, ahead of the event set */
-    unsigned heat;              /* idle progress calls until the interface goes quiet */
+    bool is_contended; /* several have traffic, so the event set alone gives each its turn */
+    unsigned heat;     /* idle progress calls until the interface goes quiet */
     unsigned open_count;
     unsigned stalled_count;
     uint64_t epoch;   /* changes with each progress call */

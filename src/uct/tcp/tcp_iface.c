@@ -113,12 +113,16 @@ static unsigned tcp_progress(uct_iface_t *base)
     if (!ucs_list_is_empty(&iface->dirty)) {
         work += write_dirty(iface);
     }
-    if (iface->hot != NULL) {
+    if (iface->hot != NULL && !iface->is_contended) {
         work += tcp_receive(iface->hot);
     }
-    if ((iface->open_count > (iface->hot != NULL) || iface->stalled_count > 0) &&
-        (work == 0 || iface->epoch % BUSY_CALLS_PER_DISPATCH == 1)) {
-        work += ucs_events_dispatch(base->params.events);
+    if (iface->is_contended ||
+        ((iface->open_count > (iface->hot != NULL) || iface->stalled_count > 0) &&
+         (work == 0 || iface->epoch % BUSY_CALLS_PER_DISPATCH == 1))) {
+        unsigned dispatched = ucs_events_dispatch(base->params.events);
+
+        iface->is_contended = dispatched > 1 && iface->open_count > 1;
+        work += dispatched;
     }
     /* Replies must not wait for a progress call that may never come. */
     if (!ucs_list_is_empty(&iface->dirty)) {

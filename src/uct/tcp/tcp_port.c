@@ -130,7 +130,7 @@ static uct_hearing_t pass_offer(tcp_visit_t *visit)
     iface->base.params.upcalls->on_offer(&iface->base, is_listener ? &port->base : NULL,
                                          &conn->base,
                                          (uct_bytes_t){greeting.offer, greeting.offer_length});
-    return UCT_VISITOR_IS_OFFERED;
+    return is_listener ? UCT_VISITOR_IS_OFFERED : UCT_VISITOR_IS_GONE;
 }
 
 /* The connecting side sends nothing more before our answer, so this cannot read too far. */

@@ -10,6 +10,7 @@
 /* For a payload this long, a second system call costs less than a copy from the inbox. */
 #define LONG_PAYLOAD (32 * UCS_KIB)
 #define SHORT_READ ((size_t)512)
+#define CONTENDED_READ (16 * UCS_KIB) /* hundreds of short messages, while other peers wait */
 
 enum { READS_PER_CALL = 4 };
 
@@ -94,13 +95,16 @@ unsigned tcp_receive(tcp_conn_t *conn)
 {
     tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
     char *inbox = iface->inbox + TCP_MAX_PREFIX;
+    size_t turn =
+        iface->is_contended ? ucs_min(iface->inbox_size, CONTENDED_READ) : iface->inbox_size;
     unsigned reads = 0;
     bool filled = true;
 
-    while (filled && reads < READS_PER_CALL) {
+    /* An inbox of short messages is turn enough for one peer. */
+    while (reads == 0 || (filled && conn->expects_long && reads < READS_PER_CALL)) {
         size_t in_place = conn->destination != NULL ? conn->owed : 0;
         bool discarding = conn->owed > in_place;
-        size_t room = conn->expects_long && !discarding ? SHORT_READ : iface->inbox_size;
+        size_t room = conn->expects_long && !discarding ? SHORT_READ : turn;
         ssize_t got = read_some(conn, inbox, room);
         size_t paid;
         char *start;
