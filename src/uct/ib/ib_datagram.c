@@ -125,9 +125,11 @@ ucs_status_t ib_target_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_t
         path->tried_at = ucs_now();
     }
     if (path == NULL || path->handle == NULL) {
+        ucs_status_t status;
+
         errno = path != NULL ? path->error : ENOMEM;
-        ib_fail_errno(reason, rail->port->name, "finding a path to the peer");
-        return UCS_ERR_UNREACHABLE;
+        status = ib_fail_errno(reason, rail->port->name, "finding a path to the peer");
+        return ucs_is_shortage(status) ? status : UCS_ERR_UNREACHABLE;
     }
     *target = (ib_target_t){rail, path->handle, peer->qp_number};
     return UCS_OK;

@@ -16,6 +16,24 @@ static bool host_has_devices(void)
     return has_any;
 }
 
+static void add_port(const ib_port_t *port, struct ibv_device *device, const ucs_config_t *config,
+                     ucs_reason_t *passed_over)
+{
+    ib_ports_t *all = port->all;
+    ucs_reason_t reason;
+    ucs_status_t status;
+
+    all->ports[all->count] = *port;
+    status = ib_port_open(&all->ports[all->count], device, config, &reason);
+    if (status == UCS_OK) {
+        all->count++;
+    } else {
+        ucs_log(ucs_is_shortage(status) ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DIAG, "not using %s",
+                reason.text);
+        ucs_reason_add(passed_over, "%s", reason.text);
+    }
+}
+
 /* A port's number is unknown until its device is open, which NET_DEVICES may be meant to avoid. */
 static void add_ports(ib_ports_t *all, struct ibv_device *device, const ucs_config_t *config,
                       ucs_reason_t *passed_over)
@@ -30,22 +48,15 @@ static void add_ports(ib_ports_t *all, struct ibv_device *device, const ucs_conf
         ib_port_t port = {.all = all,
                           .index = (uint8_t)all->count,
                           .number = (uint8_t)strtoul(basename(found.gl_pathv[i]), NULL, 10)};
-        ucs_reason_t reason = {"UCX_NET_DEVICES leaves it out"};
 
         snprintf(port.name, sizeof(port.name), "%s:%u", device->name, port.number);
         if (uct_position_in(wanted, port.name, device->name) == UCT_NOT_LISTED) {
-            ucs_reason_add(passed_over, "%s: %s", port.name, reason.text);
+            ucs_reason_add(passed_over, "%s: UCX_NET_DEVICES leaves it out", port.name);
         } else if (all->count == UCT_MAX_DEVICES) {
             ucs_diag("not using %s: a context takes %d RDMA ports; choose with UCX_NET_DEVICES",
                      port.name, UCT_MAX_DEVICES);
         } else {
-            all->ports[all->count] = port;
-            if (ib_port_open(&all->ports[all->count], device, config, &reason) == UCS_OK) {
-                all->count++;
-            } else {
-                ucs_diag("not using %s", reason.text);
-                ucs_reason_add(passed_over, "%s", reason.text);
-            }
+            add_port(&port, device, config, passed_over);
         }
     }
     globfree(&found);

@@ -108,9 +108,10 @@ ucs_status_t ib_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *rea
     return find_routes(ib_iface_of(iface), address, &handshake, reason);
 }
 
-/* Tries at most `wanted` routes; of each rail, one. False if no route is left. */
-static bool ping(ib_handshake_t *handshake, unsigned wanted, ucs_reason_t *reason)
+/* Tries at most `wanted` routes; of each rail, one. Fails if no route is left. */
+static ucs_status_t ping(ib_handshake_t *handshake, unsigned wanted, ucs_reason_t *reason)
 {
+    ucs_status_t status = UCS_ERR_UNREACHABLE;
     bool has_route = false;
 
     for (unsigned i = 0; i < handshake->route_count; i++) {
@@ -118,8 +119,8 @@ static bool ping(ib_handshake_t *handshake, unsigned wanted, ucs_reason_t *reaso
 
         if (route->target.rail != NULL && wanted > 0 &&
             route->turn == handshake->round % route->turns) {
-            if (ib_target_find(route->target.rail, &route->peer, &route->target, reason) ==
-                UCS_OK) {
+            status = ib_target_find(route->target.rail, &route->peer, &route->target, reason);
+            if (status == UCS_OK) {
                 handshake->signal.route = (uint8_t)i;
                 send_short(&route->target, &handshake->signal, IB_PING);
                 wanted--;
@@ -129,7 +130,7 @@ static bool ping(ib_handshake_t *handshake, unsigned wanted, ucs_reason_t *reaso
         }
         has_route |= route->target.rail != NULL;
     }
-    return has_route;
+    return has_route ? UCS_OK : status;
 }
 
 static void enter(ib_conn_t *conn, ib_state_t state)
@@ -146,6 +147,7 @@ ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t off
 {
     ib_handshake_t *handshake = calloc(1, sizeof(*handshake));
     ib_conn_t *conn = handshake != NULL ? ib_conn_create(ib_iface_of(iface), ucs_random()) : NULL;
+    ucs_status_t status;
 
     if (conn == NULL) {
         free(handshake);
@@ -160,9 +162,10 @@ ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t off
     handshake->signal.trait = conn->kind->trait;
     handshake->length = LONG_SIGNAL + offer.length;
     memcpy(handshake->signal.offer, offer.data, offer.length);
-    if (!ping(handshake, 1, reason)) {
+    status = ping(handshake, 1, reason);
+    if (status != UCS_OK) {
         ib_disconnect(&conn->base);
-        return UCS_ERR_UNREACHABLE;
+        return status;
     }
     enter(conn, IB_PINGING);
     *conn_p = &conn->base;
@@ -362,7 +365,8 @@ static void on_hello(ib_iface_t *iface, const ib_target_t *target, const ib_sign
     ib_conn_t *conn = handshake != NULL ? ib_conn_create(iface, hello->frame.connection) : NULL;
 
     if (conn == NULL) {
-        free(handshake); /* it will come again */
+        free(handshake);
+        ucs_error("a peer is kept waiting to connect: " UCS_OUT_OF_MEMORY); /* it greets again */
         return;
     }
     handshake->length = LONG_SIGNAL;
@@ -386,6 +390,7 @@ static void answer_newcomer(ib_rail_t *rail, ib_signal_t *signal, size_t length)
     ib_frame_type_t type = signal->frame.type;
     ib_iface_t *iface = NULL;
     ucs_reason_t reason;
+    ucs_status_t status;
     ib_target_t target;
 
     for (unsigned i = 0; i < hub->references && signal->token == hub->token; i++) {
@@ -395,8 +400,10 @@ static void answer_newcomer(ib_rail_t *rail, ib_signal_t *signal, size_t length)
         (iface == NULL && rail->paths.count >= MAX_PATHS_FOR_STRANGERS)) {
         return;
     }
-    if (ib_target_find(rail, &signal->sender, &target, &reason) != UCS_OK) {
-        ucs_diag("cannot answer a peer: %s", reason.text);
+    status = ib_target_find(rail, &signal->sender, &target, &reason);
+    if (status != UCS_OK) {
+        ucs_log(ucs_is_shortage(status) && iface != NULL ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DIAG,
+                "cannot answer a peer: %s", reason.text);
     } else if (iface != NULL && type == IB_HELLO && length >= LONG_SIGNAL) {
         on_hello(iface, &target, signal, length);
     } else {
@@ -449,14 +456,15 @@ double ib_handshake_tick(ib_conn_t *conn, double now)
 {
     ib_handshake_t *handshake = conn->handshake;
     ucs_reason_t reason = {"another worker is at its address now"};
+    ucs_status_t status;
 
     if (conn->state == IB_PINGING && handshake->proven < handshake->route_count) {
         greet(conn);
     } else if (now >= handshake->next_try) {
         if (conn->state != IB_PINGING) {
             ib_datagram_send(&conn->target, &handshake->signal, handshake->length);
-        } else if (!ping(handshake, UCT_MAX_DEVICES, &reason)) {
-            ib_conn_fail(conn, UCS_ERR_UNREACHABLE, reason.text);
+        } else if ((status = ping(handshake, UCT_MAX_DEVICES, &reason)) != UCS_OK) {
+            ib_conn_fail(conn, status, reason.text);
         }
         handshake->round++;
         judge_silence(conn);

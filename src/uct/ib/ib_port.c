@@ -26,11 +26,12 @@ static ucs_status_t find_gid(ib_port_t *port, ucs_reason_t *reason)
                         ? verbs._ibv_query_gid_table(port->context, table, room, 0, sizeof(*table))
                         : -ENOMEM;
     const struct ibv_gid_entry *chosen = NULL;
+    ucs_status_t status = UCS_ERR_NO_DEVICE;
     ucs_reason_t why;
 
     if (count < 0) {
         errno = (int)-count;
-        ucs_fail_errno(&why, "reading its GIDs");
+        status = ucs_fail_errno(&why, "reading its GIDs");
     } else {
         chosen = ib_choose_gid(&port->all->options, port->number, table, (size_t)count, &why);
     }
@@ -41,8 +42,7 @@ static ucs_status_t find_gid(ib_port_t *port, ucs_reason_t *reason)
                                 (chosen->gid_type == IBV_GID_TYPE_ROCE_V2 ? IB_IS_ROCE_2 : 0);
     }
     free(table);
-    return chosen != NULL ? UCS_OK
-                          : ucs_fail(reason, UCS_ERR_NO_DEVICE, "%s: %s", port->name, why.text);
+    return chosen != NULL ? UCS_OK : ucs_fail(reason, status, "%s: %s", port->name, why.text);
 }
 
 /* Two limited members of a partition cannot talk to each other, so a full membership is better. */
@@ -74,8 +74,8 @@ static ucs_status_t find_pkey(ib_port_t *port, ucs_reason_t *reason)
 
 static ucs_status_t describe(ib_port_t *port, struct ibv_device *device, ucs_reason_t *reason)
 {
-
     const struct ibv_port_attr *attr = &port->attr;
+    ucs_status_t status;
     bool has_rc;
 
     if ((errno = verbs.ibv_query_device(port->context, &port->limits)) != 0 ||
@@ -100,7 +100,8 @@ static ucs_status_t describe(ib_port_t *port, struct ibv_device *device, ucs_rea
                                                (attr->flags & IBV_QPF_GRH_REQUIRED)
                                            ? IB_NEEDS_GRH
                                            : 0)};
-    return find_gid(port, reason) == UCS_OK ? find_pkey(port, reason) : UCS_ERR_NO_DEVICE;
+    status = find_gid(port, reason);
+    return status == UCS_OK ? find_pkey(port, reason) : status;
 }
 
 ucs_status_t ib_port_open(ib_port_t *port, struct ibv_device *device, const ucs_config_t *config,

@@ -127,9 +127,9 @@ static void on_timeout(ucs_timer_t *timer)
         ucs_warn("the listener at %s has not answered over rdmacm yet: is its worker calling "
                  "ucp_worker_progress? Still waiting",
                  party->conn.peer_name);
-    } else if (poll(&(struct pollfd){party->watch.fd, POLLIN, 0}, 1, 0) > 0) {
+    } else if (poll(&(struct pollfd){party->watch.fd, POLLIN, 0}, 1, 0) != 0) {
         ucs_timer_start(party->conn.iface->params.events, timer,
-                        SCOUT_SECONDS); /* it is we who were busy */
+                        SCOUT_SECONDS); /* it is we who were busy, or interrupted */
     } else {
         fail(party, UCS_ERR_NOT_CONNECTED, "no RDMA device answers at that address");
     }
@@ -455,6 +455,9 @@ static ucs_status_t cm_dial(uct_iface_t *iface, const ucs_sockaddr_t *remote,
 
     if (offer.length > sizeof(party->knock.offer)) {
         return ucs_fail(reason, UCS_ERR_NOT_CONNECTED, "the offer is too long for it");
+    }
+    if (ucs_sockaddr_is_loopback(remote)) {
+        return ucs_fail(reason, UCS_ERR_NOT_CONNECTED, "no RDMA device has that address");
     }
     create_bound(iface, source, on_client_event, &party, reason);
     if (party == NULL) {
