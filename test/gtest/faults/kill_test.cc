@@ -176,7 +176,7 @@ protected:
         if (party.ep != nullptr && party.stage < Party::CLOSE) {
             progress_until_death_is_seen([&] { return party.failure.calls > 0; });
             check_ending(party);
-            longest = std::max(longest, party.failure_time - report->kill_time.load());
+            delays.emplace_back(party.failure_time - report->kill_time.load());
         }
         party.give_up();
         progress_until([&] {
@@ -186,8 +186,21 @@ protected:
         kills[report->stage]++;
     }
 
+    void print_figures()
+    {
+        printf("%s: killed in set-up %u, eager %u, rendezvous %u, RMA %u, close %u, after it %u\n",
+               GetParam().name.c_str(), kills[Party::SET_UP], kills[Party::EAGER],
+               kills[Party::RENDEZVOUS], kills[Party::RMA],
+               kills[Party::PARTING] + kills[Party::CLOSE], kills[Party::ENDED]);
+        std::sort(delays.begin(), delays.end());
+        if (!delays.empty()) {
+            printf("    from a kill to the handler: median %.1f ms, longest %.1f ms, of %zu\n",
+                   delays[delays.size() / 2].count(), delays.back().count(), delays.size());
+        }
+    }
+
     Report *report = nullptr;
-    Clock::duration longest{};
+    std::vector<std::chrono::duration<double, std::milli>> delays; // from a kill to the handler
     std::array<unsigned, Party::ENDED + 1> kills{};
 };
 ON_PATHS(RandomKill, conversation_paths(transports_between_workers()));
@@ -217,11 +230,7 @@ TEST_P(RandomKill, EndsThatEndpointsRequestsOnceAndNoOthers)
     EXPECT_EQ(bystanders_failure.calls, 0);
     peer->close_all();
     if (getenv("TEST_KILL_ROUNDS") != nullptr) {
-        printf("%s: at most %.1f ms from a kill to the handler; killed in set-up %u, eager %u, "
-               "rendezvous %u, RMA %u, close %u, after it %u\n",
-               GetParam().name.c_str(), std::chrono::duration<double, std::milli>(longest).count(),
-               kills[Party::SET_UP], kills[Party::EAGER], kills[Party::RENDEZVOUS],
-               kills[Party::RMA], kills[Party::PARTING] + kills[Party::CLOSE], kills[Party::ENDED]);
+        print_figures();
     }
 }
 

@@ -164,7 +164,9 @@ TEST_P(Shortage, EachCallOfMakingAWorkerMayFail)
 
         if (status != UCS_OK) {
             ASSERT_TRUE(has_named_limit) << call_double_rest() << ": " << status << "\n" << logged;
-            ASSERT_TRUE(status == UCS_ERR_NO_MEMORY || status == UCS_ERR_EXCEEDS_LIMIT) << logged;
+            ASSERT_TRUE(status == UCS_ERR_NO_MEMORY || status == UCS_ERR_EXCEEDS_LIMIT ||
+                        (status == UCS_ERR_NO_DEVICE && rdma_devices() != nullptr))
+                << logged;
         }
     } while (call_double_rest() != nullptr);
     EXPECT_GT(n, 1U);

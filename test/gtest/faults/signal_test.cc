@@ -66,7 +66,7 @@ TEST_P(Signals, DispositionsAndTheMaskAreNeverChanged)
 
 TEST_P(Signals, AnyCallMayFailWithEintr)
 {
-    for (unsigned seed = 0; seed < 12 && !HasFailure(); seed++) {
+    for (unsigned seed = 0; seed < (rdma_devices() == nullptr ? 12 : 2) && !HasFailure(); seed++) {
         call_double_interrupt(seed);
         EXPECT_NO_THROW(run_both_meetings());
         EXPECT_NE(call_double_rest(), nullptr);

@@ -28,6 +28,17 @@ protected:
         return PLUGIN(ucp_init_version)(UCP_API_MAJOR, UCP_API_MINOR, &params, nullptr, context);
     }
 
+    void finish(ucp_worker_h worker, ucs_status_ptr_t request)
+    {
+        if (UCS_PTR_IS_PTR(request)) {
+            progress_until([&] {
+                PLUGIN(ucp_worker_progress)(worker);
+                return PLUGIN(ucp_request_check_status)(request) != UCS_INPROGRESS;
+            });
+            PLUGIN(ucp_request_free)(request);
+        }
+    }
+
     // The library sends a message to a worker of this program's, and cleans up.
     void use()
     {
@@ -49,12 +60,10 @@ protected:
         void *send = PLUGIN(ucp_tag_send_sync_nbx)(ep, sent.data(), sent.size(), 1, Param().get());
         received.started(ucp_tag_recv_nbx(own.worker, got.data(), got.size(), 1, FULL_MASK,
                                           received.of_tag_receive().get()));
-        progress_until([&] {
-            PLUGIN(ucp_worker_progress)(worker);
-            return received.is_done() && PLUGIN(ucp_request_check_status)(send) != UCS_INPROGRESS;
-        });
+        finish(worker, send);
+        finish(worker, PLUGIN(ucp_ep_close_nbx)(ep, Param().get()));
+        EXPECT_EQ(wait(received), UCS_OK);
         EXPECT_TRUE(got == sent);
-        PLUGIN(ucp_request_free)(send);
         PLUGIN(ucp_worker_destroy)(worker);
         PLUGIN(ucp_cleanup)(context);
     }
