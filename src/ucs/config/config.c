@@ -30,7 +30,7 @@ static ucs_status_t store(ucs_config_entry_t *entry, const char *exact, const ch
     ucs_value_t value;
 
     if (text == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return ucs_refuse_memory("store a setting");
     }
     if (has_control_character(text) || !setting->syntax->parse(setting->syntax, text, &value)) {
         free(text);
@@ -52,7 +52,7 @@ static ucs_status_t assign(ucs_config_entry_t *entry, const char *given, const c
     ucs_status_t status;
 
     if (copy == NULL) {
-        return UCS_ERR_NO_MEMORY;
+        return ucs_refuse_memory("store a setting");
     }
     trimmed = ucs_trim(copy);
     if (strlen(trimmed) > LONGEST_VALUE) {

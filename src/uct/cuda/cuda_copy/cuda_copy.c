@@ -138,7 +138,7 @@ static ucs_status_t add(uct_gpus_t *gpus, uct_gpu_t wanted, uct_gpu_t **gpu_p, u
     gpu = malloc(sizeof(*gpu));
     if (gpu == NULL) {
         cuda_leave();
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+        return ucs_fail_memory(reason);
     }
     *gpu = wanted;
     for (int way = 0; way < UCT_WAYS; way++) {

@@ -286,7 +286,7 @@ static ucs_status_t map(uct_gpu_t *gpu, const uct_share_t *share, uct_mapping_t 
     uct_mapping_t *mapping = malloc(sizeof(*mapping));
     ucs_status_t status = mapping != NULL
                               ? cuda_check(cuda_enter(gpu->context), "using the context", reason)
-                              : ucs_fail(reason, UCS_ERR_NO_MEMORY, "out of memory");
+                              : ucs_fail_memory(reason);
 
     if (status == UCS_OK) {
         *mapping = (uct_mapping_t){.gpu = gpu, .share = *share};
