@@ -11,7 +11,7 @@
 
 enum { PATH_MASK = 3, LEAVES_DAMAGE = 1 << 2 };
 enum { SIZE_AT = 3, CHECKSUM_AT = 4, SUMMED_FROM = 8, SECTIONS_FROM = 48, LONGEST_KEY = UINT8_MAX };
-enum { SIDES = 3, REGION_BYTES = 4096, MOST_ROUNDS = 100 };
+enum { SIDES = 3, REGION_BYTES = 4096, MOST_ROUNDS = 10000 };
 
 extern const uct_transport_t uct_sm_transport;
 

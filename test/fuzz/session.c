@@ -79,14 +79,18 @@ void tap_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn, u
 
 void *tap_message(uct_conn_t *conn, const uct_message_t *message)
 {
+    static const uct_pass_t pass;
     ucp_envelope_t envelope;
     uct_message_t changed;
 
-    /* Then the data moves by the messages of the GPU pipeline, though nobody has a GPU. */
+    /* As if from GPU memory that a device has registered, so that the pipeline moves the data. */
     if (seed.feigns_gpus && message->header.id == UCP_MSG_ANNOUNCE) {
         memcpy(&envelope, message->header.data, sizeof(envelope));
         envelope.is_on_gpu = true;
-        changed = *message;
+        envelope.has_pass = message->length == 0;
+        changed = envelope.has_pass
+                      ? (uct_message_t){message->header, &pass, sizeof(pass), sizeof(pass)}
+                      : *message;
         changed.header.data = &envelope;
         message = &changed;
     }
@@ -98,7 +102,7 @@ void *tap_message(uct_conn_t *conn, const uct_message_t *message)
 
 /* A line of a script: who acts, the action, and its argument. A script ends with zeros. */
 typedef struct {
-    enum { END, VICTIM, PEER, BOTH } who;
+    enum { END, VICTIM, PEER, BOTH, ALONE = 4 | VICTIM /* the peer makes no progress */ } who;
     program_action_t action;
     uint8_t argument;
 } line_t;
@@ -113,7 +117,10 @@ static void play(program_t *victim, program_t *peer, line_t line)
         program_act(peer, line.action, line.argument);
     }
     for (int idle = 0; idle < 2;) {
-        idle = program_settle(victim) + program_settle(peer) > 0 ? 0 : idle + 1;
+        bool has_worked = program_settle(victim);
+
+        has_worked |= line.who != ALONE && program_settle(peer);
+        idle = has_worked ? 0 : idle + 1;
     }
 }
 
@@ -177,6 +184,11 @@ static void record_seeds(void)
          {BOTH, PROGRAM_GET, OWN},
          {BOTH, PROGRAM_ATOMIC, 1},
          {BOTH, PROGRAM_FLUSH, 0}},
+        {{ALONE, PROGRAM_STREAM_SEND, 0},
+         {ALONE, PROGRAM_WAIT, 1},
+         {ALONE, PROGRAM_WAIT, 3},
+         {ALONE, PROGRAM_WAIT, 4},
+         {VICTIM, PROGRAM_FLUSH, 0}},
         {{VICTIM, PROGRAM_ARM, 0},
          {BOTH, PROGRAM_TAG_SEND, 0},
          {VICTIM, PROGRAM_WAIT, 1},

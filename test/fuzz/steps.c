@@ -3,6 +3,8 @@
 
 enum { LONGEST_CHANGED = 1100, MOST_REPEATS = 300 };
 
+typedef enum { BYTES, MORE_BYTES, FIELD, KIND, ACTION, COPY, REPEAT, REMOVE, ANYWHERE } change_t;
+
 const char step_mark[3] = {'\xa5', '|', '\x5a'};
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
@@ -23,16 +25,16 @@ static size_t below(size_t limit, unsigned *seed)
     return (size_t)rand_r(seed) % limit;
 }
 
-/* The options, which come before the first mark, count as a step. */
-static uct_bytes_t any_step(const uint8_t *data, size_t size, unsigned *seed)
+/* The options, before the first mark, count as a step, and are taken if none is long enough. */
+static uct_bytes_t any_step(const uint8_t *data, size_t size, size_t shortest, unsigned *seed)
 {
     uct_bytes_t input = {data, size};
     uct_bytes_t chosen = step_next(&input);
 
-    for (size_t count = 2; input.length > 0; count++) {
+    for (size_t count = chosen.length >= shortest; input.length > 0;) {
         uct_bytes_t step = step_next(&input);
 
-        chosen = below(count, seed) == 0 ? step : chosen;
+        chosen = step.length >= shortest && below(++count, seed) == 0 ? step : chosen;
     }
     return chosen;
 }
@@ -78,11 +80,13 @@ static void change_field(uint8_t *step, size_t length, unsigned *seed)
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed)
 {
-    enum { BYTES, MORE_BYTES, FIELD, KIND, ACTION, COPY, REPEAT, REMOVE, ANYWHERE, CHANGES };
-    uct_bytes_t step = any_step(data, size, &seed);
+    static const change_t changes[] = {BYTES,  MORE_BYTES, FIELD, FIELD,  FIELD,  FIELD,   KIND,
+                                       ACTION, ACTION,     COPY,  REPEAT, REMOVE, ANYWHERE};
+    change_t change = changes[below(UCS_ARRAY_LENGTH(changes), &seed)];
+    size_t shortest = change == FIELD ? session_transport.header_at + sizeof(uint64_t) : 0;
+    uct_bytes_t step = any_step(data, size, shortest, &seed);
     uint8_t bytes[LONGEST_CHANGED] = {0};
     uct_bytes_t copy = {bytes, ucs_clamp(step.length, 1, sizeof(bytes))};
-    size_t change = below(CHANGES, &seed);
 
     memcpy(bytes, step.data, ucs_min(step.length, sizeof(bytes)));
     switch (change) {
@@ -103,7 +107,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned
         bytes[2] = (uint8_t)below(bytes[1] == PROGRAM_CANCEL ? 4 : UINT8_MAX, &seed);
         return insert_after(data, size, room, step, (uct_bytes_t){bytes, 3});
     case COPY:
-        return insert_after(data, size, room, any_step(data, size, &seed), copy);
+        return insert_after(data, size, room, any_step(data, size, 0, &seed), copy);
     case REPEAT:
         for (size_t count = 1 + below(below(8, &seed) ? 4 : MOST_REPEATS, &seed); count-- > 0;) {
             size = insert_after(data, size, room, step, copy);
@@ -125,6 +129,6 @@ size_t LLVMFuzzerCustomCrossOver(const uint8_t *first, size_t first_size, const 
     size_t size = ucs_min(first_size, room);
 
     memcpy(out, first, size);
-    return insert_after(out, size, room, any_step(out, size, &seed),
-                        any_step(second, second_size, &seed));
+    return insert_after(out, size, room, any_step(out, size, 0, &seed),
+                        any_step(second, second_size, 0, &seed));
 }

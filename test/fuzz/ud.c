@@ -9,15 +9,26 @@
 #include <uct/ib/ib.h>
 #include <uct/ib/ud/ud_window.h>
 
-enum { DATAGRAM = 1, LONGEST_RECORDED = 96, SHORT_SIGNAL = offsetof(ib_signal_t, dc_key) };
+enum { DATAGRAM = 1, DELAYED = 3 /* until after the next */ };
+enum { LONGEST_RECORDED = 96, SHORT_SIGNAL = offsetof(ib_signal_t, dc_key) };
 
 typedef struct {
     ib_frame_t frame;
     ud_numbers_t numbers;
 } packet_t;
 
+typedef struct {
+    uint16_t length;
+    unsigned port;
+    union {
+        packet_t packet;
+        char bytes[DEVICE_DOUBLE_MTU];
+    };
+} datagram_t;
+
 static ib_hub_t *hub;
-static packet_t newest; /* that the worker has sent */
+static datagram_t delayed; /* of no length if there is none */
+static packet_t newest;    /* that the worker has sent */
 static uint32_t next_number;
 static bool has_sent;
 
@@ -37,6 +48,7 @@ static void watch_worker(uint32_t qp_number, uct_bytes_t datagram)
 static void begin(ucp_worker_h victim)
 {
     hub = ib_iface_of(ucp_worker_find_lane(victim, &uct_ud_transport)->iface)->hub;
+    delayed.length = 0;
     next_number = 0;
     has_sent = false;
     device_double_tap = watch_worker;
@@ -55,21 +67,31 @@ static void repair(packet_t *packet)
     }
 }
 
+static void deliver(datagram_t *datagram)
+{
+    if (datagram->length > 0) {
+        device_double_deliver(datagram->port, (uct_bytes_t){datagram->bytes, datagram->length});
+    }
+    datagram->length = 0;
+}
+
 static void send_step(unsigned kind, uct_bytes_t bytes)
 {
-    union {
-        packet_t packet;
-        char bytes[DEVICE_DOUBLE_MTU];
-    } datagram;
-    uint16_t length;
+    datagram_t datagram;
 
-    fuzz_take(&bytes, &length, sizeof(length));
-    fuzz_take(&bytes, &datagram, sizeof(datagram));
+    fuzz_take(&bytes, &datagram.length, sizeof(datagram.length));
+    fuzz_take(&bytes, datagram.bytes, sizeof(datagram.bytes));
+    datagram.length %= sizeof(datagram.bytes) + 1;
+    datagram.port = (kind >> STEP_OWN_SHIFT) % DEVICE_DOUBLE_PORTS;
     if (kind & STEP_REPAIRED) {
         repair(&datagram.packet);
     }
-    device_double_deliver((kind >> STEP_OWN_SHIFT) % DEVICE_DOUBLE_PORTS,
-                          (uct_bytes_t){&datagram, length % (sizeof(datagram) + 1)});
+    if ((kind & STEP_WAY_MASK) == DELAYED && delayed.length == 0) {
+        delayed = datagram;
+    } else {
+        deliver(&datagram);
+        deliver(&delayed);
+    }
 }
 
 /* Nothing else tells of a peer's end on ud. */
@@ -84,6 +106,19 @@ static void hang_up(void)
     device_double_tap = NULL;
 }
 
+/* The double loses nothing, so no real receipt shows a hole: here, two of the last three are held.
+ */
+static void record_hole(ib_frame_t frame)
+{
+    packet_t packet = {frame, .numbers.acknowledged = 3};
+    uint64_t held = 6;
+    uint16_t length = sizeof(packet) + sizeof(held);
+
+    session_record(DATAGRAM | STEP_REPAIRED, &length, sizeof(length));
+    session_record_more(&packet, sizeof(packet));
+    session_record_more(&held, sizeof(held));
+}
+
 static void record_datagram(uint32_t qp_number, uct_bytes_t datagram)
 {
     uint16_t length = (uint16_t)datagram.length;
@@ -93,6 +128,9 @@ static void record_datagram(uint32_t qp_number, uct_bytes_t datagram)
         return;
     }
     fuzz_take(&datagram, &packet, sizeof(packet));
+    if (packet.frame.type == IB_RECEIPT) {
+        record_hole(packet.frame);
+    }
     if (packet.frame.type < IB_PING) {
         packet.numbers = (ud_numbers_t){0, 0};
         datagram.length = length > LONGEST_RECORDED ? packet.frame.header_length : datagram.length;
