@@ -81,7 +81,8 @@ ucp_sources = \
 	src/ucp/wireup/listener.c src/ucp/wireup/pairing.c src/ucp/wireup/wireup.h \
 	src/ucp/wireup/witness.c src/ucp/rma/device_atomic.c src/ucp/rma/export.c \
 	src/ucp/rma/gpu_transfer.c src/ucp/core/memory.c src/ucp/core/memory.h \
-	src/ucp/proto/pipeline.c src/ucp/proto/pipeline.h src/ucp/proto/pipeline_receive.c \
+	src/ucp/proto/pipeline.c src/ucp/proto/pipeline.h src/ucp/proto/pipeline_halt.c \
+	src/ucp/proto/pipeline_receive.c \
 	src/ucp/proto/pipeline_route.c src/ucp/proto/pipeline_route.h \
 	src/ucp/proto/pipeline_send.c src/ucp/tag/match.c src/ucp/tag/queues.h \
 	src/ucp/proto/costs.c src/ucp/proto/costs.h

@@ -27,6 +27,8 @@ enum {
     UCP_EP_FINAL = 1 << 7, /* closing this end ends the connection */
     UCP_EP_GOODBYE_SENT = 1 << 8,
     UCP_EP_RETIRED = 1 << 9,
+    UCP_EP_HALTED_SENT = 1 << 10,
+    UCP_EP_PEER_HALTED = 1 << 11, /* or gone: its GPU reads nothing of ours any more */
 };
 
 /* Each keeps its order. A blocked one does not hold up the others. */
@@ -95,6 +97,7 @@ struct ucp_ep {
         unsigned received; /* and that we have not */
         uint32_t refused;  /* a bit for each uct_sharing_t that could not be mapped here */
         uint32_t last_route;
+        double waiting_since; /* for the peer to halt: 0 until then, INFINITY once warned of */
         uct_process_t lender; /* whose memory may be mapped here */
     } gpu;
 

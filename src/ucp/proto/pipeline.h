@@ -4,7 +4,7 @@
  *
  * A fragment that is not shared is a rendezvous of its own, between two internal requests. Where a
  * route is refused, those step down to messages as any rendezvous does. Any other failure of a
- * fragment fails its endpoint, whose end waits for the GPU's copies and then completes the whole.
+ * fragment fails its endpoint, whose end waits for both GPUs' copies and then completes the whole.
  */
 #ifndef UCP_PROTO_PIPELINE_H
 #define UCP_PROTO_PIPELINE_H
@@ -62,6 +62,16 @@ static inline uint32_t ucp_sharing_bit(uint32_t sharing)
 /* pipeline_send.c */
 void ucp_on_pull(ucp_ep_h ep, const uct_message_t *message);
 void ucp_on_taken(ucp_ep_h ep, const uct_message_t *message);
+/* The process that may be reading a fragment that it has not answered; NULL if there is none. */
+const uct_process_t *ucp_ep_find_reader(ucp_ep_h ep);
+
+/* pipeline_halt.c */
+/*
+ * For a halting endpoint whose own copies have ended. True once the peer's GPU can no longer read
+ * a fragment that was shared with it; until then, call it again.
+ */
+bool ucp_ep_recall_shares(ucp_ep_h ep);
+void ucp_on_halted(ucp_ep_h ep, const uct_message_t *message);
 
 /* pipeline_receive.c */
 void ucp_pipeline_fetch(ucp_request_t *receive);

@@ -213,3 +213,16 @@ void ucp_on_taken(ucp_ep_h ep, const uct_message_t *message)
     (void)message;
     ucp_ep_note_taken(ep);
 }
+
+const uct_process_t *ucp_ep_find_reader(ucp_ep_h ep)
+{
+    ucs_list_for_each (link, &ep->operations) {
+        const ucp_request_t *part = ucs_container_of(link, ucp_request_t, ep_link);
+        const ucp_fragment_t *fragment = part->user_data;
+
+        if (part->callback.send == on_part_done && part->id != UCS_NO_ID && fragment->is_shared) {
+            return &fragment->whole->pipeline.receiver;
+        }
+    }
+    return NULL;
+}

@@ -244,6 +244,7 @@ static const struct {
     [UCP_MSG_PULL] = {sizeof(ucp_pull_t), ucp_on_pull, NULL},
     [UCP_MSG_FRAGMENT] = {sizeof(ucp_fragment_header_t), ucp_on_fragment, NULL},
     [UCP_MSG_TAKEN] = {0, ucp_on_taken, NULL},
+    [UCP_MSG_HALTED] = {0, ucp_on_halted, NULL},
 };
 
 static UCS_NOINLINE void *dispatch(ucp_ep_h ep, const uct_message_t *message)
@@ -252,6 +253,9 @@ static UCS_NOINLINE void *dispatch(ucp_ep_h ep, const uct_message_t *message)
 
     if (ucs_unlikely(ep->open == NULL)) {
         if (ep->state != UCP_EP_CONNECTING) {
+            if (id == UCP_MSG_HALTED) {
+                ucp_on_halted(ep, message);
+            }
             return NULL;
         }
         ucp_ep_open(ep); /* the message has overtaken on_writable */

@@ -139,5 +139,7 @@ ucp_request_t *ucp_request_copied(uct_copy_t *copy, ucs_status_t status)
     ucp_request_t *request = ucs_container_of(copy, ucp_request_t, copy);
 
     request->flags &= ~UCP_REQUEST_SENDING;
-    return status == UCS_OK || status == UCS_ERR_UNSUPPORTED ? request : NULL;
+    return status == UCS_OK || (status == UCS_ERR_UNSUPPORTED && request->ep->open != NULL)
+               ? request
+               : NULL;
 }

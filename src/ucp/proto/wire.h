@@ -37,6 +37,7 @@ typedef enum {
     UCP_MSG_PULL,     /* ucp_pull_t; a uct_process_t, to ask for shares: send it in fragments */
     UCP_MSG_FRAGMENT, /* ucp_fragment_header_t; a share, or else a pass */
     UCP_MSG_TAKEN,    /* a fragment has reached its buffer, so another may come */
+    UCP_MSG_HALTED,   /* this end has stopped, and its GPU has finished with what was shared */
     UCP_MSG_COUNT
 } ucp_message_id_t;
 

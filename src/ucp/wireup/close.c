@@ -6,6 +6,7 @@
 #include <ucp/wireup/wireup.h>
 
 #include <stdlib.h>
+#include <ucp/proto/pipeline.h>
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
 #include <ucp/stream/stream.h>
@@ -81,6 +82,7 @@ void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason)
     ucp_ep_h ep = conn->owner;
 
     if (ep->state != UCP_EP_CONNECTING) {
+        ep->flags |= UCP_EP_PEER_HALTED;
         ucp_ep_fail(ep, status, reason);
         return;
     }
@@ -267,15 +269,22 @@ static void halt(ucp_ep_h ep)
 {
     uct_conn_t *conn = ep->conn;
 
+    /* The transport halts last, since the peer takes that to mean that our GPU has finished. */
+    if (!ucs_events_inherited(&ep->worker->events)) {
+        if (ep->gpu.copies > 0) {
+            return; /* the last to end schedules it */
+        }
+        if (ep->gpu.sent > 0 && !ucp_ep_recall_shares(ep)) {
+            poll_soon(ep);
+            return;
+        }
+    }
     if (conn != NULL && !conn->is_open) {
         conn->transport->disconnect(conn);
         ep->conn = NULL;
     } else if (conn != NULL && !conn->transport->halt(conn)) {
         poll_soon(ep);
         return;
-    }
-    if (ep->gpu.copies > 0 && !ucs_events_inherited(&ep->worker->events)) {
-        return; /* the last to end schedules it */
     }
     ucp_ep_end_dial(ep, ep->flags & UCP_EP_CLOSED ? UCS_OK : UCS_ERR_UNREACHABLE);
     ep->state = UCP_EP_DRAINING;

@@ -258,22 +258,56 @@ TEST_P(GpuTransfer, ACompletedSendArrivesThoughItsSenderLeavesAtOnce)
 TEST_P(GpuTransfer, AForcedCloseEndsATransferOnlyOnceItsBufferIsFree)
 {
     run([](Side &side) {
-        setenv("CUDA_DOUBLE_DELAY_US", "20000", 1); // it aborts if memory is freed under a copy
-        Memory memory(DEVICE, 2 * MiB);
+        Memory memory(DEVICE, std::string(2 * MiB, side.is_first ? 'a' : '.'));
 
+        // The double aborts if memory is freed under a copy.
+        setenv("CUDA_DOUBLE_DELAY_US", side.is_first ? "20000" : "200000", 1);
         side.exchange();
         if (side.is_first) {
             void *send = ucp_tag_send_nbx(side.ep, memory.data(), memory.size, 1, Param().get());
 
-            progress_for(std::chrono::milliseconds(10));
-            EXPECT_EQ(wait(side.peer.start_close(std::exchange(side.ep, nullptr),
-                                                 UCP_EP_CLOSE_FLAG_FORCE)),
-                      UCS_OK);
+            progress_for(std::chrono::milliseconds(50));
+            void *close =
+                side.peer.start_close(std::exchange(side.ep, nullptr), UCP_EP_CLOSE_FLAG_FORCE);
+
             EXPECT_NE(wait(send), UCS_INPROGRESS);
+            unsetenv("CUDA_DOUBLE_DELAY_US");
+            memory.fill(std::string(memory.size, 'b'));
+            EXPECT_EQ(wait(close), UCS_OK);
         } else {
             side.take(memory);
+            EXPECT_FALSE(contains(memory.text(), "b")) << "it was read after its send had ended";
             progress_until([&] { return side.failure.calls > 0; });
         }
+    });
+}
+
+TEST_P(GpuTransfer, EndsThatBothCloseByForceDoNotWaitForEachOther)
+{
+    run([](Side &side) {
+        Memory from(DEVICE, std::string(2 * MiB, 'a'));
+        Memory to(DEVICE, std::string(from.size, '.'));
+
+        setenv("CUDA_DOUBLE_DELAY_US", "200000", 1);
+        void *receive =
+            ucp_tag_recv_nbx(side.peer.worker, to.data(), to.size, 1, FULL_MASK, Param().get());
+        side.exchange();
+        void *send = ucp_tag_send_nbx(side.ep, from.data(), from.size, 1, Param().get());
+        progress_for(std::chrono::milliseconds(50));
+        void *close =
+            side.peer.start_close(std::exchange(side.ep, nullptr), UCP_EP_CLOSE_FLAG_FORCE);
+
+        EXPECT_NE(wait(send), UCS_INPROGRESS);
+        unsetenv("CUDA_DOUBLE_DELAY_US");
+        from.fill(std::string(from.size, 'b'));
+        ucs_status_t status = wait(close);
+
+        EXPECT_TRUE(status == UCS_OK || status == UCS_ERR_CONNECTION_RESET) << status;
+        if (UCS_PTR_IS_PTR(receive)) {
+            ucp_request_cancel(side.peer.worker, receive);
+        }
+        wait(receive);
+        EXPECT_FALSE(contains(to.text(), "b"));
     });
 }
 
