@@ -13,8 +13,7 @@ static void finish(ucp_fragment_t *fragment, ucs_status_t status)
     send = ucp_fragment_end(fragment, status);
     /* Until this, the receiver cannot know that the buffer has stayed as it was. */
     if (send != NULL && send->pipeline.unfinished == 0 && send->offset == send->total) {
-        ucp_send_done(send->ep, send->peer_id, UCS_OK, 0);
-        ucp_request_complete(send, UCS_OK);
+        ucp_rendezvous_confirm(send);
     }
 }
 

@@ -151,8 +151,9 @@ private:
 
 // One of two processes, with a worker and an endpoint to the other's.
 struct Side {
-    Side(int index, int channel, const Settings &settings)
-        : is_first(index == 0), peer({settings, DATA_FEATURES | UCP_FEATURE_WAKEUP})
+    Side(int index, int socket, const Settings &settings)
+        : is_first(index == 0), channel(socket),
+          peer({settings, DATA_FEATURES | UCP_FEATURE_WAKEUP})
     {
         std::string address = peer.address();
 
@@ -193,6 +194,7 @@ struct Side {
     }
 
     const bool is_first;
+    const int channel; // to the other, for what must not need progress
     Failure failure;
     Peer peer;
     ucp_ep_h ep = nullptr;

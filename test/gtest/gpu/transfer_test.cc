@@ -1,6 +1,7 @@
 // Every service, with each mix of memory at its two ends, between two processes.
 #include "gpu.h"
 
+#include <poll.h>
 #include <ucp/api/ucpx.h>
 
 namespace {
@@ -252,6 +253,32 @@ TEST_P(GpuTransfer, ACompletedSendArrivesThoughItsSenderLeavesAtOnce)
         setenv("CUDA_DOUBLE_DELAY_US", side.is_first ? "0" : "20000", 1);
         side.cross(HOST, DEVICE, 256 * KiB);
         side.ep = nullptr;
+    });
+}
+
+TEST_P(GpuTransfer, CompletedSendsArriveThoughTheirSenderBlocksElsewhere)
+{
+    run([](Side &side) {
+        constexpr int COUNT = 8; // so that tcp gathers their last messages
+        Memory memory(side.is_first ? HOST : DEVICE, pattern(COUNT * 256 * KiB, side.is_first));
+        const size_t size = memory.size / COUNT;
+        std::vector<void *> requests;
+        char word = 0;
+
+        side.exchange();
+        for (size_t at = 0; at < memory.size; at += size) {
+            requests.push_back(
+                side.is_first
+                    ? ucp_tag_send_nbx(side.ep, memory.data() + at, size, 1, Param().get())
+                    : ucp_tag_recv_nbx(side.peer.worker, memory.data() + at, size, 1, FULL_MASK,
+                                       Param().get()));
+        }
+        for (void *request : requests) {
+            EXPECT_EQ(wait(request), UCS_OK);
+        }
+        EXPECT_TRUE(memory.text() == pattern(memory.size, 1));
+        pollfd other{side.channel, POLLIN, 0};
+        EXPECT_EQ(side.is_first ? poll(&other, 1, 30000) : write(side.channel, &word, 1), 1);
     });
 }
 
