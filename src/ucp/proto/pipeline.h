@@ -14,6 +14,8 @@
 
 enum { UCP_FRAGMENTS_PER_EP = 8 };
 
+#define UCP_NO_STAGING "no staging fragment could be allocated"
+
 typedef struct {
     uct_gpu_copy_t copy;
     ucp_ep_h ep;
@@ -22,6 +24,7 @@ typedef struct {
     uct_staging_t *staging;
     uct_mapping_t *mapping;
     bool is_shared;
+    bool is_in_pieces; /* at the sender: only messages may take its bytes */
     uct_share_t share;
 } ucp_fragment_t;
 

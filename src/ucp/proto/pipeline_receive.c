@@ -142,7 +142,7 @@ void ucp_on_fragment(ucp_ep_h ep, const uct_message_t *message)
         take_shared(fragment, &share);
     } else if (receive->pipeline.longest != SIZE_MAX &&
                (fragment->staging = uct_staging_take(receive->buffer.gpu, false)) == NULL) {
-        finish(fragment, UCS_ERR_NO_MEMORY);
+        fetch_part(fragment, 0, NULL); /* piece by piece, into the buffer itself */
     } else {
         fetch_part(fragment, header.address,
                    ucp_read_payload(&pass, sizeof(pass), message) ? &pass : NULL);

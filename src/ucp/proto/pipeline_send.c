@@ -53,9 +53,11 @@ static void announce(ucp_fragment_t *fragment)
     part->flags |= UCP_REQUEST_OFFERS_DATA;
     part->total = 0;
     part->copy.pass = (uct_pass_t){0};
-    fragment->header.address =
-        (uintptr_t)(fragment->staging != NULL ? fragment->staging->bytes : part->buffer.data);
-    if (!fragment->is_shared) {
+    if (!fragment->is_in_pieces) {
+        fragment->header.address =
+            (uintptr_t)(fragment->staging != NULL ? fragment->staging->bytes : part->buffer.data);
+    }
+    if (!fragment->is_shared && !fragment->is_in_pieces) {
         ucp_rendezvous_lend(part, part->buffer.length, false);
     }
     ucp_send_post(part, UCP_QUEUE_REPLIES, step_announce);
@@ -138,10 +140,11 @@ static bool take_route(ucp_fragment_t *fragment, ucp_route_t route, ucs_reason_t
         return fragment->is_shared;
     }
     fragment->header.length = ucs_min(fragment->header.length, send->pipeline.longest);
-    return route == UCP_ROUTE_DIRECT || ucp_fragment_take_staging(fragment, false);
+    fragment->is_in_pieces = route == UCP_ROUTE_PIECES;
+    return route != UCP_ROUTE_HOST_STAGED || ucp_fragment_take_staging(fragment, false);
 }
 
-static ucs_status_t choose_route(ucp_fragment_t *fragment)
+static void choose_route(ucp_fragment_t *fragment)
 {
     ucp_routing_t routing;
     ucp_route_t route;
@@ -151,14 +154,14 @@ static ucs_status_t choose_route(ucp_fragment_t *fragment)
     ucp_routing_offer_direct(&routing);
     while (!take_route(fragment, route = ucp_routing_choose(&routing, false), &routing.why)) {
         if (route == UCP_ROUTE_HOST_STAGED) {
-            return UCS_ERR_NO_MEMORY;
+            ucs_reason_add(&routing.why, UCP_NO_STAGING);
+            ucp_routing_offer(&routing, UCP_ROUTE_PIECES, false);
         }
         ucp_routing_withdraw(&routing, route);
     }
     if (fragment->header.offset == 0) {
         ucp_routing_report(&routing, route);
     }
-    return UCS_OK;
 }
 
 static ucs_status_t step(ucp_request_t *send)
@@ -171,14 +174,14 @@ static ucs_status_t step(ucp_request_t *send)
     }
     fragment->header.receive_id = send->peer_id;
     if (ucp_buffer_is_on_device(&send->buffer)) {
-        status = choose_route(fragment);
+        choose_route(fragment);
     } else {
         fragment->header.length = ucs_min(fragment->header.length, send->pipeline.longest);
     }
     send->offset += fragment->header.length;
     if (fragment->staging != NULL) {
         status = ucp_fragment_copy_out(fragment);
-    } else if (status == UCS_OK) {
+    } else {
         announce(fragment);
     }
     if (status != UCS_OK) {

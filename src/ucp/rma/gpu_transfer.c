@@ -62,6 +62,9 @@ ucp_route_t ucp_gpu_transfer_route(ucp_request_t *request, bool may_overtake, bo
     ucp_routing_t routing;
     ucp_route_t route;
 
+    if (request->flags & UCP_REQUEST_INTERNAL) {
+        return UCP_ROUTE_PIECES; /* it is a fragment for which there was no staging */
+    }
     ucp_routing_init(&routing, request);
     ucp_routing_offer(&routing, UCP_ROUTE_PIECES, false);
     if (may_overtake && region != NULL && gpus->options.may_share &&
@@ -82,20 +85,24 @@ ucp_route_t ucp_gpu_transfer_route(ucp_request_t *request, bool may_overtake, bo
     return route;
 }
 
-/* The target's refusal fails only the access. */
+static bool has_ended(const ucp_request_t *whole)
+{
+    return whole->pipeline.unfinished == 0 && whole->offset == whole->total;
+}
+
+/* A failure is the access's alone. */
 static void finish(ucp_fragment_t *fragment, ucs_status_t status)
 {
-    bool is_refusal = status == UCS_ERR_REJECTED || status == UCS_ERR_INVALID_ADDR;
     ucp_ep_h ep = fragment->ep;
-    ucp_request_t *whole = ucp_fragment_end(fragment, is_refusal ? UCS_OK : status);
+    ucp_request_t *whole = ucp_fragment_end(fragment, UCS_OK);
 
     ep->worker->fragments--;
     if (whole == NULL) {
         return;
     }
     ucp_ep_note_taken(ep);
-    whole->result = is_refusal ? status : whole->result;
-    if (whole->pipeline.unfinished == 0 && whole->offset == whole->total) {
+    whole->result = whole->result == UCS_OK ? status : whole->result;
+    if (has_ended(whole)) {
         ucp_transfer_finish(whole, ep->rma.written == ep->rma.flushed);
     }
 }
@@ -106,6 +113,7 @@ static void on_part_done(void *part, ucs_status_t status, void *user_data)
 
     (void)part;
     if (status != UCS_OK || fragment->ep->open == NULL || fragment->whole->copy.is_put ||
+        fragment->staging == NULL ||
         (status = ucp_fragment_copy_in(fragment, UCT_TO_DEVICE, fragment->staging->bytes)) !=
             UCS_OK) {
         finish(fragment, status);
@@ -146,17 +154,27 @@ static void on_staging_copied(uct_gpu_copy_t *copy, ucs_status_t status)
 ucs_status_t ucp_gpu_transfer_stage(ucp_request_t *whole)
 {
     ucp_fragment_t *fragment = ucp_fragment_begin(whole, on_staging_copied);
+    ucp_ep_h ep = whole->ep;
     ucs_status_t status;
 
     if (fragment == NULL) {
         return UCS_ERR_NO_RESOURCE;
     }
-    status = ucp_fragment_take_staging(fragment, false) ? UCS_OK : UCS_ERR_NO_MEMORY;
+    if (!ucp_fragment_take_staging(fragment, false)) {
+        ucp_ep_report_route(ep, "piece by piece", UCP_NO_STAGING);
+    }
     whole->offset += fragment->header.length;
-    if (status == UCS_OK && !whole->copy.is_put) {
+    whole->pipeline
+        .unfinished++; /* the fragment may end at once, but its queue still has the whole */
+    if (fragment->staging == NULL || !whole->copy.is_put) {
         start_part(fragment);
-    } else if (status != UCS_OK || (status = ucp_fragment_copy_out(fragment)) != UCS_OK) {
+    } else if ((status = ucp_fragment_copy_out(fragment)) != UCS_OK) {
         finish(fragment, status);
+    }
+    whole->pipeline.unfinished--;
+    if (has_ended(whole)) {
+        ucp_transfer_signal(whole, ep->rma.written == ep->rma.flushed);
+        return UCS_OK;
     }
     return whole->offset < whole->total ? UCS_INPROGRESS : UCP_STEP_DETACHED;
 }

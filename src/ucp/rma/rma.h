@@ -97,6 +97,8 @@ void ucp_device_atomic_send(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *at
 ucs_status_t ucp_transfer_start(ucp_request_t *request);
 /* Ends one whose bytes have moved, or failed to. They have not landed if messages carry them. */
 void ucp_transfer_finish(ucp_request_t *request, bool has_landed);
+/* Only the part of that which sends its signal, if it has one and has not failed. */
+void ucp_transfer_signal(ucp_request_t *request, bool has_landed);
 
 /* gpu_transfer.c */
 /* With UCP_ROUTE_SHARED, the copy has started. */

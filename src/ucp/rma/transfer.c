@@ -56,13 +56,18 @@ static ucs_status_t step_get(ucp_request_t *request)
     return status;
 }
 
-void ucp_transfer_finish(ucp_request_t *request, bool has_landed)
+void ucp_transfer_signal(ucp_request_t *request, bool has_landed)
 {
-    request->flags &= ~UCP_REQUEST_SENDING;
     if (request->rma.signal_rkey != NULL && request->result == UCS_OK &&
         request->ep->open != NULL) {
         send_signal(request->ep, request->rma.signal_rkey, &request->rma.atomic, has_landed);
     }
+}
+
+void ucp_transfer_finish(ucp_request_t *request, bool has_landed)
+{
+    request->flags &= ~UCP_REQUEST_SENDING;
+    ucp_transfer_signal(request, has_landed);
     ucp_request_settle(request);
 }
 

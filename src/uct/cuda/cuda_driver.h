@@ -50,6 +50,7 @@ struct uct_gpu {
     unsigned event_count;
     CUevent events[CUDA_SPARE_EVENTS];
     ucs_list_t staging[2];
+    bool warned_of_staging;
     ucs_list_t mappings; /* the last used first */
 };
 

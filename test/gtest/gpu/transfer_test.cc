@@ -210,6 +210,66 @@ TEST_P(GpuTransfer, AnUnmappedRegionRefusesAccess)
     });
 }
 
+TEST_P(GpuTransfer, WithoutStagingEverythingGoesPieceByPiece)
+{
+    ONLY_ON_THE_DOUBLE("fail on demand");
+    run([](Side &side) {
+        setenv("CUDA_DOUBLE_FAIL", "cuMemHostRegister", 1);
+        std::string log = log_of([&] {
+            for (auto [from, to] : {std::pair{DEVICE, HOST}, {HOST, DEVICE}, {MANAGED, MANAGED}}) {
+                side.cross(from, to, MiB + 5, from + to);
+                put_and_get(side, from, to, MiB + 5);
+            }
+            Memory memory(MANAGED, pattern(200 * KiB, side.is_first));
+            Memory word(HOST, std::string(8, '\0'));
+            Mapped data(side, memory);
+            Mapped flag(side, word);
+            const ucpx_signal_t signal{UCP_ATOMIC_OP_ADD, 1, flag.address, flag.rkey};
+
+            if (side.is_first) {
+                require(wait(ucpx_put_signal_nbx(side.ep, memory.data(), memory.size, data.address,
+                                                 data.rkey, &signal, Param().get())));
+            } else {
+                progress_until([&] { return word.text() != std::string(8, '\0'); });
+            }
+            EXPECT_TRUE(memory.text() == pattern(memory.size, 1));
+            side.exchange();
+        });
+
+        EXPECT_TRUE(!side.is_first || occurrences(log, "takes a slower route") == 1) << log;
+        EXPECT_EQ(side.failure.calls, 0);
+    });
+}
+
+TEST(GpuAccess, AFailedCopyAtEitherEndFailsOnlyTheAccess)
+{
+    ONLY_ON_THE_DOUBLE("fail on demand");
+    for (bool is_at_origin : {false, true}) {
+        in_two_processes({{"TLS", "tcp"}}, [&](Side &side) {
+            Memory memory(DEVICE, 2 * MiB);
+            Mapped mapped(side, memory);
+
+            log_of([&] {
+                if (side.is_first == is_at_origin) {
+                    setenv("CUDA_DOUBLE_FAIL", "cuMemcpyAsync", 1);
+                }
+                side.exchange();
+                if (side.is_first) {
+                    EXPECT_EQ(wait(mapped.get(side, memory)), UCS_ERR_IO_ERROR);
+                    EXPECT_EQ(wait(mapped.put(side, memory)),
+                              is_at_origin ? UCS_ERR_IO_ERROR : UCS_OK);
+                    EXPECT_EQ(wait(ucp_ep_flush_nbx(side.ep, Param().get())),
+                              is_at_origin ? UCS_OK : UCS_ERR_IO_ERROR);
+                }
+                side.exchange();
+            });
+            unsetenv("CUDA_DOUBLE_FAIL");
+            put_and_get(side, DEVICE, DEVICE, MiB);
+            EXPECT_EQ(side.failure.calls, 0);
+        });
+    }
+}
+
 TEST_P(GpuTransfer, ScatteredMemoryAndATruncatedReceive)
 {
     run([](Side &side) {

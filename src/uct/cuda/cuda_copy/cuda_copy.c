@@ -360,7 +360,9 @@ uct_staging_t *uct_staging_take(uct_gpu_t *gpu, bool is_on_device)
         ucs_reason_t reason;
 
         cuda_check(result, "allocating a staging fragment (UCX_RNDV_FRAG_SIZE)", &reason);
-        ucs_log(is_on_device ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR, "%s", reason.text);
+        ucs_log(is_on_device || gpu->warned_of_staging ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
+                "GPU memory takes a slower route: %s", reason.text);
+        gpu->warned_of_staging |= !is_on_device;
         free(staging);
         return NULL;
     }
