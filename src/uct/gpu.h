@@ -56,6 +56,7 @@ typedef struct {
     bool may_copy; /* these two: by UCX_TLS */
     bool may_share;
     bool keeps_mappings;
+    bool keeps_registrations;
     bool is_urgent;
     bool stages_on_device;
     bool trusts_regions;
@@ -136,6 +137,8 @@ ucs_status_t uct_gpu_allocate(ucs_memory_type_t type, size_t size, void **addres
 void uct_gpu_free(void *address);
 /* A dma-buf descriptor for whole pages, or -1. */
 int uct_gpu_export_pages(const uct_memory_t *memory, uintptr_t start, size_t size);
+/* How many shares these bytes take: one, but for virtual memory, whose segments count as equal. */
+size_t uct_gpu_count_shares(const uct_memory_t *memory, const void *address, size_t length);
 size_t uct_gpu_capacity(const uct_memory_t *memory);
 /* The PCI address of the calling thread's GPU. False if it has none. */
 bool uct_gpu_find_current(char *bus_id, size_t room);

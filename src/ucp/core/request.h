@@ -41,7 +41,8 @@ enum {
 typedef struct {
     size_t unfinished; /* fragments */
     size_t longest;    /* fragment that is not shared; SIZE_MAX unless the receiver stages */
-    uint64_t refused;  /* these two: at the sender, from the receiver's request */
+    uint32_t refused;  /* these three: at the sender, from the receiver's request */
+    bool drops_mappings;
     uct_process_t receiver;
 } ucp_pipeline_t;
 

@@ -21,7 +21,7 @@ void ucp_pipeline_fetch(ucp_request_t *receive)
     bool is_staged = is_on_device && !takes_directly(receive);
     ucp_pull_t pull = {receive->peer_id, .length = receive->total,
                        .longest = is_staged ? gpus->options.staging_size[false] : SIZE_MAX,
-                       .refused = ep->gpu.refused};
+                       .refused = ep->gpu.refused, .drops_mappings = !gpus->options.keeps_mappings};
 
     if (ucp_request_expect_answer(receive) != UCS_OK) {
         ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);

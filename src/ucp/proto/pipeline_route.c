@@ -62,24 +62,25 @@ void ucp_routing_init(ucp_routing_t *routing, ucp_request_t *request)
     for (ucp_route_t route = 0; route < UCP_ROUTES; route++) {
         ucp_routing_withdraw(routing, route);
     }
-    ucp_routing_offer(routing, UCP_ROUTE_HOST_STAGED, false);
+    ucp_routing_offer(routing, UCP_ROUTE_HOST_STAGED, 0);
 }
 
-void ucp_routing_offer(ucp_routing_t *routing, ucp_route_t route, bool needs_set_up)
+void ucp_routing_offer(ucp_routing_t *routing, ucp_route_t route, size_t set_ups)
 {
     routing->times[route] =
         routes[route].estimate(&routing->request->ep->lane->device_path, routing->length) +
-        (needs_set_up ? SET_UP_TIME : 0);
+        (double)set_ups * SET_UP_TIME;
 }
 
 void ucp_routing_offer_direct(ucp_routing_t *routing)
 {
     const ucp_request_t *request = routing->request;
+    bool is_kept = request->worker->gpus.options.keeps_registrations &&
+                   uct_sharing_lasts(routing->memory.sharing);
 
     if (request->ep->open->transport->lend != NULL) {
         ucp_routing_offer(routing, UCP_ROUTE_DIRECT,
-                          !uct_sharing_lasts(routing->memory.sharing) &&
-                              !(request->flags & UCP_REQUEST_LENDS));
+                          !is_kept && !(request->flags & UCP_REQUEST_LENDS));
     }
 }
 

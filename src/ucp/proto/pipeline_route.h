@@ -25,8 +25,8 @@ typedef struct {
 
 /* Offers host staging, which every path has. */
 void ucp_routing_init(ucp_routing_t *routing, ucp_request_t *request);
-/* `needs_set_up`: the memory would be mapped or registered for this transfer alone. */
-void ucp_routing_offer(ucp_routing_t *routing, ucp_route_t route, bool needs_set_up);
+/* `set_ups`: how often memory would be mapped or registered for this transfer alone. */
+void ucp_routing_offer(ucp_routing_t *routing, ucp_route_t route, size_t set_ups);
 void ucp_routing_offer_direct(ucp_routing_t *routing);
 void ucp_routing_withdraw(ucp_routing_t *routing, ucp_route_t route);
 /* The best on offer. With UCP_ROUTE_DIRECT, the request has lent its buffer. */

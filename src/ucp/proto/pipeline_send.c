@@ -77,9 +77,12 @@ static void on_staged(uct_gpu_copy_t *copy, ucs_status_t status)
 
 static void offer_sharing(ucp_routing_t *routing)
 {
-    const ucp_pipeline_t *pipeline = &routing->request->pipeline;
-    const uct_gpus_t *gpus = &routing->request->worker->gpus;
+    const ucp_request_t *send = routing->request;
+    const ucp_pipeline_t *pipeline = &send->pipeline;
+    const uct_gpus_t *gpus = &send->worker->gpus;
     bool is_own = uct_processes_are_same(&gpus->process, &pipeline->receiver);
+    bool maps_anew = !is_own && pipeline->drops_mappings;
+    size_t fragment = gpus->options.staging_size[true];
     const char *obstacle =
         is_own ? NULL : uct_gpu_obstacle(&routing->memory, &gpus->process, &pipeline->receiver);
 
@@ -93,13 +96,18 @@ static void offer_sharing(ucp_routing_t *routing)
     }
     if (obstacle != NULL) {
         ucs_reason_add(&routing->why, "%s", obstacle);
-    } else {
+    } else if (maps_anew || (!is_own && !uct_sharing_lasts(routing->memory.sharing))) {
         ucp_routing_offer(routing, UCP_ROUTE_SHARED,
-                          !is_own && !uct_sharing_lasts(routing->memory.sharing));
+                          uct_gpu_count_shares(&routing->memory,
+                                               (const char *)send->buffer.data + send->offset,
+                                               routing->length));
+    } else {
+        ucp_routing_offer(routing, UCP_ROUTE_SHARED, 0);
     }
     if (gpus->options.stages_on_device && pipeline->receiver.host == gpus->process.host &&
         !(pipeline->refused & ucp_sharing_bit(UCT_BY_HANDLE))) {
-        ucp_routing_offer(routing, UCP_ROUTE_DEVICE_STAGED, false);
+        ucp_routing_offer(routing, UCP_ROUTE_DEVICE_STAGED,
+                          maps_anew ? (routing->length + fragment - 1) / fragment : 0);
     }
 }
 
@@ -155,7 +163,7 @@ static void choose_route(ucp_fragment_t *fragment)
     while (!take_route(fragment, route = ucp_routing_choose(&routing, false), &routing.why)) {
         if (route == UCP_ROUTE_HOST_STAGED) {
             ucs_reason_add(&routing.why, UCP_NO_STAGING);
-            ucp_routing_offer(&routing, UCP_ROUTE_PIECES, false);
+            ucp_routing_offer(&routing, UCP_ROUTE_PIECES, 0);
         }
         ucp_routing_withdraw(&routing, route);
     }
@@ -205,7 +213,9 @@ void ucp_on_pull(ucp_ep_h ep, const uct_message_t *message)
         ucp_rendezvous_send_data(send);
         return;
     }
-    send->pipeline = (ucp_pipeline_t){.longest = pull.longest, .refused = pull.refused};
+    send->pipeline = (ucp_pipeline_t){.longest = pull.longest,
+                                      .refused = pull.refused,
+                                      .drops_mappings = pull.drops_mappings != 0};
     ucp_read_payload(&send->pipeline.receiver, sizeof(uct_process_t), message);
     ucp_send_post(send, UCP_QUEUE_FRAGMENTS, step);
 }

@@ -72,8 +72,9 @@ typedef struct {
     uint64_t send_id;
     uint64_t receive_id;
     uint64_t length;
-    uint64_t longest; /* fragment that is not shared */
-    uint64_t refused; /* a bit for each uct_sharing_t that the receiver cannot map */
+    uint64_t longest;        /* fragment that is not shared */
+    uint32_t refused;        /* a bit for each uct_sharing_t that the receiver cannot map */
+    uint32_t drops_mappings; /* the receiver keeps none from one fragment to the next */
 } ucp_pull_t;
 
 /* It is answered as an announcement is; the whole, by DONE from the sender after the last. */

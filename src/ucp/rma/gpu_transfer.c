@@ -66,12 +66,13 @@ ucp_route_t ucp_gpu_transfer_route(ucp_request_t *request, bool may_overtake, bo
         return UCP_ROUTE_PIECES; /* it is a fragment for which there was no staging */
     }
     ucp_routing_init(&routing, request);
-    ucp_routing_offer(&routing, UCP_ROUTE_PIECES, false);
+    ucp_routing_offer(&routing, UCP_ROUTE_PIECES, 0);
     if (may_overtake && region != NULL && gpus->options.may_share &&
         !(ep->gpu.refused & ucp_sharing_bit(region->share.sharing))) {
-        ucp_routing_offer(&routing, UCP_ROUTE_SHARED,
-                          !uct_sharing_lasts(region->share.sharing) &&
-                              !uct_processes_are_same(&region->share.owner, &gpus->process));
+        ucp_routing_offer(
+            &routing, UCP_ROUTE_SHARED,
+            !(gpus->options.keeps_mappings && uct_sharing_lasts(region->share.sharing)) &&
+                !uct_processes_are_same(&region->share.owner, &gpus->process));
     }
     if (may_copy) {
         ucp_routing_offer_direct(&routing);

@@ -172,7 +172,7 @@ ucs_status_t ucs_rcache_init(ucs_rcache_t *cache, const ucs_config_t *config, uc
     ucs_reason_t refusal;
 
     cache->index = NULL;
-    cache->is_wanted = wanted != UCS_CHOICE_NO;
+    cache->is_wanted = ucs_rcache_is_wanted(config);
     cache->max_size = size != UCS_SIZE_AUTO ? size : automatic_size();
     cache->size = 0;
     ucs_list_init(&cache->idle);
@@ -292,4 +292,9 @@ void ucs_rcache_put(ucs_rcache_entry_t *entry, bool may_keep)
         ucs_list_append(entry->is_indexed ? &cache->idle : &cache->dead, &entry->link);
     }
     unlock_and_sweep(cache);
+}
+
+bool ucs_rcache_is_wanted(const ucs_config_t *config)
+{
+    return ucs_config_get(config, &enable).choice != UCS_CHOICE_NO;
 }

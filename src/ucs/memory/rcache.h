@@ -33,6 +33,8 @@ typedef struct {
 
 extern ucs_setting_group_t ucs_rcache_settings;
 
+bool ucs_rcache_is_wanted(const ucs_config_t *config);
+
 /* `pin` and `unpin` are set already. Fails only if the settings demand a cache. */
 ucs_status_t ucs_rcache_init(ucs_rcache_t *cache, const ucs_config_t *config, ucs_reason_t *reason);
 

@@ -32,6 +32,7 @@ ucs_status_t uct_gpu_allocate(ucs_memory_type_t type, size_t size, void **addres
                               ucs_reason_t *reason) UNREACHED
 void uct_gpu_free(void *address) UNREACHED
 int uct_gpu_export_pages(const uct_memory_t *memory, uintptr_t start, size_t size) UNREACHED
+size_t uct_gpu_count_shares(const uct_memory_t *memory, const void *address, size_t length) UNREACHED
 size_t uct_gpu_capacity(const uct_memory_t *memory) UNREACHED
 ucs_status_t uct_gpus_find(uct_gpus_t *gpus, const uct_memory_t *memory, uct_gpu_t **gpu_p,
                            ucs_reason_t *reason) UNREACHED

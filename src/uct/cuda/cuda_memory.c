@@ -173,6 +173,19 @@ int uct_gpu_export_pages(const uct_memory_t *memory, uintptr_t start, size_t siz
     return result == CUDA_SUCCESS ? fd : -1;
 }
 
+size_t uct_gpu_count_shares(const uct_memory_t *memory, const void *address, size_t length)
+{
+    CUresult result = CUDA_ERROR_INVALID_CONTEXT;
+    CUdeviceptr base = 0;
+    size_t size = 0;
+
+    if (memory->sharing == UCT_BY_SEGMENT && enter_context_of(memory)) {
+        result = cuda.cuMemGetAddressRange(&base, &size, (uintptr_t)address);
+        cuda_leave();
+    }
+    return result == CUDA_SUCCESS ? ((uintptr_t)address - base + length + size - 1) / size : 1;
+}
+
 size_t uct_gpu_capacity(const uct_memory_t *memory)
 {
     CUdevice device;

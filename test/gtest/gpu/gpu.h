@@ -200,7 +200,14 @@ struct Side {
     ucp_ep_h ep = nullptr;
 };
 
-inline void in_two_processes(const Settings &settings, const std::function<void(Side &)> &body)
+inline Settings with(Settings settings, const Settings &more)
+{
+    settings.insert(more.begin(), more.end());
+    return settings;
+}
+
+inline void in_two_processes(const Settings &settings, const std::function<void(Side &)> &body,
+                             const Settings &for_the_second = {})
 {
     int sockets[2];
     pid_t children[2];
@@ -209,7 +216,8 @@ inline void in_two_processes(const Settings &settings, const std::function<void(
     for (int index : {0, 1}) {
         children[index] = start_child([&] {
             prctl(PR_SET_PTRACER, getppid()); // so that Yama lets the two take descriptors
-            Side side(index, sockets[index], settings);
+            Side side(index, sockets[index],
+                      index == 0 ? settings : with(settings, for_the_second));
 
             start_gpu(); // after the worker, which must notice
             body(side);
@@ -222,12 +230,6 @@ inline void in_two_processes(const Settings &settings, const std::function<void(
         join_child(children[index]);
         close(sockets[index]);
     }
-}
-
-inline Settings with(Settings settings, const Settings &more)
-{
-    settings.insert(more.begin(), more.end());
-    return settings;
 }
 
 // A worker that sends to itself.

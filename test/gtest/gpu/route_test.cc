@@ -67,6 +67,38 @@ TEST(GpuRoute, ASimplerOneYieldsOnlyToAnEstimateThatIsATenthLower)
     }
 }
 
+TEST(GpuRoute, AnEstimateCountsEachMappingThatTheReceiverMakes)
+{
+    const double set_up = 200;
+    const double copy = 94; // of 8 MiB
+
+    for (auto [kind, is_cached, mappings] :
+         {std::tuple{DEVICE, true, 0}, {DEVICE, false, 1}, {POOL, true, 1}, {SEGMENTS, true, 4}}) {
+        in_two_processes(
+            SHOWN,
+            [from = kind, count = mappings, set_up, copy](Side &side) {
+                std::string log = route_of(side, from, DEVICE, 8 * MiB);
+
+                if (side.is_first) {
+                    EXPECT_NEAR(estimate_in(log, SHARED), copy + count * set_up, set_up / 4) << log;
+                }
+            },
+            {{"CUDA_IPC_CACHE", is_cached ? "y" : "n"}});
+    }
+}
+
+TEST(GpuRoute, AShortGetDoesNotMapWhatWouldNotStayMapped)
+{
+    in_two_processes(with(SHOWN, {{"CUDA_IPC_CACHE", "n"}}), [](Side &side) {
+        Memory memory(DEVICE, 8);
+        Mapped mapped(side, memory);
+
+        EXPECT_PRED2(names, log_of([&] { require(wait(mapped.get(side, memory))); }),
+                     "piece by piece");
+        side.exchange();
+    });
+}
+
 TEST(GpuRoute, DeviceFragmentsServeWhereTheirEstimateIsBest)
 {
     for (auto [kind, fragments, route] : {std::tuple{MANAGED, "cuda:4m", DEVICE_STAGED},
@@ -142,13 +174,14 @@ TEST(GpuRoute, APoolIsOpenedOnceUnlessTheCacheIsOff)
     for (bool is_cached : {true, false}) {
         in_two_processes(
             with(SHARING, {{"CUDA_IPC_CACHE", is_cached ? "y" : "n"}}), [&](Side &side) {
-                Memory pool(DEVICE, pattern(4 * MiB, side.is_first));
+                const size_t size = 2 * MiB; // long enough to repay a mapping
+                Memory pool(DEVICE, pattern(4 * size, side.is_first));
 
-                for (size_t at = 0; at < pool.size; at += MiB) {
+                for (size_t at = 0; at < pool.size; at += size) {
                     EXPECT_EQ(wait(side.is_first
-                                       ? ucp_tag_send_nbx(side.ep, pool.data() + at, MiB, 1,
+                                       ? ucp_tag_send_nbx(side.ep, pool.data() + at, size, 1,
                                                           Param().get())
-                                       : ucp_tag_recv_nbx(side.peer.worker, pool.data() + at, MiB,
+                                       : ucp_tag_recv_nbx(side.peer.worker, pool.data() + at, size,
                                                           1, FULL_MASK, Param().get())),
                               UCS_OK);
                 }
