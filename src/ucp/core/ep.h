@@ -92,13 +92,13 @@ struct ucp_ep {
     } rma;
 
     struct {
-        unsigned copies;   /* that a GPU is making */
-        unsigned sent;     /* fragments that the peer has not taken yet */
-        unsigned received; /* and that we have not */
-        uint32_t refused;  /* a bit for each uct_sharing_t that could not be mapped here */
-        uint32_t last_route;
-        double waiting_since; /* for the peer to halt: 0 until then, INFINITY once warned of */
-        uct_process_t lender; /* whose memory may be mapped here */
+        unsigned copies;        /* that a GPU is making */
+        unsigned sent;          /* fragments that the peer has not taken yet */
+        unsigned received;      /* and that we have not */
+        uint32_t refused;       /* a bit for each uct_sharing_t that could not be mapped here */
+        uint32_t last_route[2]; /* that was reported: of our own operations, and of receives */
+        double waiting_since;   /* for the peer to halt: 0 until then, INFINITY once warned of */
+        uct_process_t lender;   /* whose memory may be mapped here */
     } gpu;
 
     struct { /* for the watchdog */

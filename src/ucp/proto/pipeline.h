@@ -14,6 +14,7 @@
 
 enum { UCP_FRAGMENTS_PER_EP = 8 };
 
+#define UCP_NO_CUDA_IPC "cuda_ipc needs GPU memory at both ends, and a place in both UCX_TLS"
 #define UCP_NO_STAGING "no staging fragment could be allocated"
 
 typedef struct {

@@ -7,10 +7,13 @@
 static bool takes_directly(ucp_request_t *receive)
 {
     ucp_routing_t routing;
+    ucp_route_t route;
 
     ucp_routing_init(&routing, receive);
     ucp_routing_offer_direct(&routing);
-    return ucp_routing_choose(&routing, true) == UCP_ROUTE_DIRECT;
+    route = ucp_routing_choose(&routing, true);
+    ucp_routing_report(&routing, route);
+    return route == UCP_ROUTE_DIRECT;
 }
 
 void ucp_pipeline_fetch(ucp_request_t *receive)

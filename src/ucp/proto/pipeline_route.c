@@ -116,24 +116,31 @@ static ucs_log_level_t report_level(ucp_ep_h ep)
                                                              : UCS_LOG_LEVEL_DIAG;
 }
 
-bool ucp_ep_report_route(ucp_ep_h ep, const char *route, const char *why)
+/* A receiver chooses only for the fragments that its sender does not share. */
+static bool report(ucp_ep_h ep, bool is_receive, const char *route, const char *why)
 {
     uint32_t sum = ucp_checksum(route, strlen(route)) ^ ucp_checksum(why, strlen(why));
 
-    if (sum == ep->gpu.last_route) {
+    if (sum == ep->gpu.last_route[is_receive]) {
         return false;
     }
-    ep->gpu.last_route = sum;
-    ucs_log(report_level(ep), "# GPU memory with %s: %s%s%s", ep->peer, route,
-            *why != '\0' ? "; " : "", why);
+    ep->gpu.last_route[is_receive] = sum;
+    ucs_log(report_level(ep), "# GPU memory with %s: %s%s%s%s", ep->peer,
+            is_receive ? "what is not shared arrives " : "", route, *why != '\0' ? "; " : "", why);
     return true;
+}
+
+void ucp_ep_report_route(ucp_ep_h ep, const char *route, const char *why)
+{
+    report(ep, false, route, why);
 }
 
 void ucp_routing_report(const ucp_routing_t *routing, ucp_route_t route)
 {
     ucp_ep_h ep = routing->request->ep;
 
-    if (!ucp_ep_report_route(ep, routes[route].name, routing->why.text)) {
+    if (!report(ep, routing->request->kind != UCP_REQUEST_SEND, routes[route].name,
+                routing->why.text)) {
         return;
     }
     for (ucp_route_t each = 0; each < UCP_ROUTES; each++) {

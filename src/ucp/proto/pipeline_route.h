@@ -33,8 +33,8 @@ void ucp_routing_withdraw(ucp_routing_t *routing, ucp_route_t route);
 ucp_route_t ucp_routing_choose(ucp_routing_t *routing, bool is_written);
 void ucp_routing_report(const ucp_routing_t *routing, ucp_route_t route);
 
-/* Logs how GPU memory goes, and why not by a better route, when that is news. True if it was. */
-bool ucp_ep_report_route(ucp_ep_h ep, const char *route, const char *why);
+/* Logs how GPU memory goes, and why not by a better route, when that is news. */
+void ucp_ep_report_route(ucp_ep_h ep, const char *route, const char *why);
 
 /* One-way seconds, without a handshake. */
 double ucp_host_staged_time(const ucp_path_t *path, size_t length);

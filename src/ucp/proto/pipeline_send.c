@@ -87,8 +87,7 @@ static void offer_sharing(ucp_routing_t *routing)
         is_own ? NULL : uct_gpu_obstacle(&routing->memory, &gpus->process, &pipeline->receiver);
 
     if (!gpus->options.may_share || pipeline->receiver.host == 0) {
-        ucs_reason_add(&routing->why,
-                       "cuda_ipc needs GPU memory at both ends, and a place in both UCX_TLS");
+        ucs_reason_add(&routing->why, UCP_NO_CUDA_IPC);
         return;
     }
     if (obstacle == NULL && (pipeline->refused & ucp_sharing_bit(routing->memory.sharing))) {

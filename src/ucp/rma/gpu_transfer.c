@@ -54,10 +54,32 @@ static bool start_shared_copy(ucp_request_t *request)
     return false;
 }
 
+/* Why the region cannot be mapped for this access; NULL if an attempt must tell. */
+static const char *obstacle_to_sharing(const ucp_request_t *request, bool may_overtake)
+{
+    const ucp_region_share_t *region = request->rma.rkey->share;
+    const uct_gpus_t *gpus = &request->worker->gpus;
+
+    if (!request->rma.rkey->is_on_gpu || !gpus->options.may_share) {
+        return UCP_NO_CUDA_IPC;
+    }
+    if (region == NULL) {
+        return "the key has no IPC handle; the target says why with UCX_LOG_LEVEL=diag, unless its "
+               "UCX_TLS lacks cuda_ipc";
+    }
+    if (region->share.owner.host != gpus->process.host) {
+        return "the peer is on another host";
+    }
+    if (request->ep->gpu.refused & ucp_sharing_bit(region->share.sharing)) {
+        return "such memory could not be mapped here before";
+    }
+    return may_overtake ? NULL : "cuda_ipc would overtake the messages before a fence";
+}
+
 ucp_route_t ucp_gpu_transfer_route(ucp_request_t *request, bool may_overtake, bool may_copy)
 {
-    ucp_ep_h ep = request->ep;
-    const uct_gpus_t *gpus = &ep->worker->gpus;
+    const char *obstacle = obstacle_to_sharing(request, may_overtake);
+    const uct_gpus_t *gpus = &request->worker->gpus;
     const ucp_region_share_t *region = request->rma.rkey->share;
     ucp_routing_t routing;
     ucp_route_t route;
@@ -67,8 +89,9 @@ ucp_route_t ucp_gpu_transfer_route(ucp_request_t *request, bool may_overtake, bo
     }
     ucp_routing_init(&routing, request);
     ucp_routing_offer(&routing, UCP_ROUTE_PIECES, 0);
-    if (may_overtake && region != NULL && gpus->options.may_share &&
-        !(ep->gpu.refused & ucp_sharing_bit(region->share.sharing))) {
+    if (obstacle != NULL) {
+        ucs_reason_add(&routing.why, "%s", obstacle);
+    } else {
         ucp_routing_offer(
             &routing, UCP_ROUTE_SHARED,
             !(gpus->options.keeps_mappings && uct_sharing_lasts(region->share.sharing)) &&
@@ -79,6 +102,7 @@ ucp_route_t ucp_gpu_transfer_route(ucp_request_t *request, bool may_overtake, bo
     }
     while ((route = ucp_routing_choose(&routing, !request->copy.is_put)) == UCP_ROUTE_SHARED &&
            !start_shared_copy(request)) {
+        ucs_reason_add(&routing.why, "the region is gone, or cannot be mapped here");
         ucp_routing_withdraw(&routing, route);
     }
     ucp_routing_report(&routing, route);

@@ -50,6 +50,32 @@ TEST(GpuRoute, ProtoInfoNamesEachAndWhyNoBetterOne)
     });
 }
 
+TEST(GpuRoute, ProtoInfoNamesTheReceiversChoiceOnce)
+{
+    in_two_processes(SHOWN, [](Side &side) {
+        std::string log = route_of(side, HOST, DEVICE);
+
+        log += route_of(side, HOST, DEVICE);
+        EXPECT_EQ(occurrences(log, "arrives " + HOST_STAGED), side.is_first ? 0U : 1U) << log;
+    });
+}
+
+TEST(GpuRoute, ProtoInfoSaysWhyAnAccessIsNotShared)
+{
+    in_two_processes(SHOWN, [](Side &side) {
+        for (auto [kind, why] : {std::pair{HOST, "needs GPU memory at both ends"},
+                                 {MANAGED, "the key has no IPC handle"}}) {
+            Memory memory(side.is_first ? DEVICE : kind, MiB);
+            Mapped mapped(side, memory);
+
+            if (side.is_first) {
+                EXPECT_CONTAINS(log_of([&] { require(wait(mapped.get(side, memory))); }), why);
+            }
+            side.exchange();
+        }
+    });
+}
+
 TEST(GpuRoute, ASimplerOneYieldsOnlyToAnEstimateThatIsATenthLower)
 {
     for (auto [size, lowest, highest] :
