@@ -11,7 +11,16 @@ from pathlib import Path
 import numpy
 import pytest
 import ucxx
-from gpu_support import SIZES, DeviceArray, DeviceTensor, RMMDouble, download, new_stream, pattern
+from gpu_support import (
+    SIZES,
+    DeviceArray,
+    DeviceTensor,
+    RMMDouble,
+    TorchTensorDouble,
+    download,
+    new_stream,
+    pattern,
+)
 from ucxx import _cuda_context
 from ucxx._lib.arr import Array
 
@@ -122,6 +131,14 @@ async def contexts():
     gc.collect()
     with pytest.raises(ucxx.exceptions.UCXIOError, match="cuMemGetAddressRange"):
         _cuda_context.call("cuMemGetAddressRange_v2", None, None, pointer)
+
+
+async def tensor_of_another_context():
+    left, right = await connect()
+    tensor, host = TorchTensorDouble(b"abc"), bytearray(3)
+    _cuda_context.call("cuCtxSetCurrent", None)
+    await carry(left.send(tensor), right.recv(host))
+    assert host == b"abc" and _cuda_context._current_context() is None
 
 
 async def echo_peer():

@@ -3,7 +3,7 @@
 import ctypes
 
 import numpy
-from ucxx._cuda_context import call
+from ucxx._cuda_context import _current_context, call
 
 SIZES = (0, 1, 4096, 100_003, 3 << 20)
 NON_BLOCKING = 1
@@ -71,6 +71,20 @@ class DeviceTensor:
         ctypes.c_uint64.from_address(tensor).value = self.array.pointer.value
         ctypes.c_int32.from_address(tensor + 8).value = 2
         return capsule
+
+
+class TorchTensorDouble(DeviceTensor):
+    """Has both protocols, as PyTorch's tensors do, and exports only in its own context."""
+
+    def __init__(self, data):
+        super().__init__(data)
+        self.context = _current_context()
+        self.__cuda_array_interface__ = self.array.__cuda_array_interface__ | {"version": 2}
+
+    def __dlpack__(self, *, stream):
+        if _current_context() != self.context:
+            raise BufferError("the tensor is not on the current device")
+        return super().__dlpack__(stream=stream)
 
 
 class RMMDouble:

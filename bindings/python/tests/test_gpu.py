@@ -57,6 +57,10 @@ def test_contexts_are_made_only_on_request_and_work_from_any_thread():
     run("contexts")
 
 
+def test_a_tensor_is_exported_in_its_own_context():
+    run("tensor_of_another_context")
+
+
 def test_frames_reach_a_process_with_a_context_and_one_without():
     run("two_processes")
 

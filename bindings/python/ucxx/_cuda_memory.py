@@ -18,6 +18,11 @@ from ucxx.exceptions import UCXError
 LEGACY_STREAM = 1
 
 
+def context_for(pointer: int | None) -> contextlib.AbstractContextManager[None]:
+    """Makes the memory's context current. An empty array has no pointer, and so none."""
+    return inside(context_of(pointer)) if pointer else contextlib.nullcontext()
+
+
 def synchronize(pointer: int, stream: int) -> None:
     """A default stream is taken to be that of the memory's context."""
     with inside(context_of(pointer)):

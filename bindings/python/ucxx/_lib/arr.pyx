@@ -71,7 +71,9 @@ cdef class Array:
         if interface is not None:
             # Before version 3 it names no stream, whereas DLPack can order the producer's work.
             if interface.get("version", 0) < 3 and hasattr(obj, "__dlpack__"):
-                self._open_dlpack()
+                # PyTorch exports only a tensor of the thread's current device.
+                with _cuda_memory.context_for(interface["data"][0]):
+                    self._open_dlpack()
             else:
                 self._open_cuda_interface(interface)
         elif PyObject_CheckBuffer(obj):
