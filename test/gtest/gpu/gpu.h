@@ -193,8 +193,21 @@ struct Side {
         EXPECT_TRUE(memory.text() == pattern(size, seed)) << from << " to " << to << ", " << size;
     }
 
+    // Returns once the other has come this far too. Only `is_progressing` lets messages move.
+    void meet(bool is_progressing = false) const
+    {
+        char word = 0;
+
+        EXPECT_EQ(write(channel, &word, 1), 1);
+        if (is_progressing) {
+            progress_until([&] { return recv(channel, &word, 1, MSG_DONTWAIT) == 1; });
+        } else {
+            EXPECT_EQ(read(channel, &word, 1), 1);
+        }
+    }
+
     const bool is_first;
-    const int channel; // to the other, for what must not need progress
+    const int channel;
     Failure failure;
     Peer peer;
     ucp_ep_h ep = nullptr;

@@ -1,7 +1,6 @@
 // Every service, with each mix of memory at its two ends, between two processes.
 #include "gpu.h"
 
-#include <poll.h>
 #include <ucp/api/ucpx.h>
 
 namespace {
@@ -53,6 +52,22 @@ void put_and_get(Side &side, Kind origin, Kind target, size_t size)
     }
     side.exchange();
     EXPECT_TRUE(memory.text() == pattern(size, 1)) << origin << " to " << target << ", " << size;
+}
+
+// Gives each side's request, once the receiver's GPU has begun to copy and before it has answered.
+void *start_shared_message(Side &side, Memory &memory)
+{
+    side.exchange();
+    void *request = side.is_first
+                        ? ucp_tag_send_nbx(side.ep, memory.data(), memory.size, 1, Param().get())
+                        : ucp_tag_recv_nbx(side.peer.worker, memory.data(), memory.size, 1,
+                                           FULL_MASK, Param().get());
+
+    if (!side.is_first) {
+        progress_until([] { return count_of("cuMemcpyAsync") > 0; });
+    }
+    side.meet(side.is_first);
+    return request;
 }
 
 } // namespace
@@ -316,32 +331,6 @@ TEST_P(GpuTransfer, ACompletedSendArrivesThoughItsSenderLeavesAtOnce)
     });
 }
 
-TEST_P(GpuTransfer, CompletedSendsArriveThoughTheirSenderBlocksElsewhere)
-{
-    run([](Side &side) {
-        constexpr int COUNT = 8; // so that tcp gathers their last messages
-        Memory memory(side.is_first ? HOST : DEVICE, pattern(COUNT * 256 * KiB, side.is_first));
-        const size_t size = memory.size / COUNT;
-        std::vector<void *> requests;
-        char word = 0;
-
-        side.exchange();
-        for (size_t at = 0; at < memory.size; at += size) {
-            requests.push_back(
-                side.is_first
-                    ? ucp_tag_send_nbx(side.ep, memory.data() + at, size, 1, Param().get())
-                    : ucp_tag_recv_nbx(side.peer.worker, memory.data() + at, size, 1, FULL_MASK,
-                                       Param().get()));
-        }
-        for (void *request : requests) {
-            EXPECT_EQ(wait(request), UCS_OK);
-        }
-        EXPECT_TRUE(memory.text() == pattern(memory.size, 1));
-        pollfd other{side.channel, POLLIN, 0};
-        EXPECT_EQ(side.is_first ? poll(&other, 1, 30000) : write(side.channel, &word, 1), 1);
-    });
-}
-
 TEST_P(GpuTransfer, AForcedCloseEndsATransferOnlyOnceItsBufferIsFree)
 {
     run([](Side &side) {
@@ -420,5 +409,94 @@ TEST_P(GpuTransfer, AForcedCloseEndsPutsAndGetsOnlyOnceTheirBufferIsFree)
         } else {
             progress_until([&] { return side.failure.calls > 0; });
         }
+    });
+}
+
+TEST(GpuSend, AForcedCloseWaitsForTheReceiversCopyUntilThatProcessExits)
+{
+    ONLY_ON_THE_DOUBLE("make a copy slow");
+    for (const char *transports : {"sm,cuda", "tcp,cuda"}) {
+        in_two_processes({{"TLS", transports}}, [](Side &side) {
+            Memory memory(DEVICE, 2 * MiB);
+
+            setenv("CUDA_DOUBLE_DELAY_US", "60000000", 1);
+            void *request = start_shared_message(side, memory);
+
+            if (!side.is_first) {
+                side.meet();
+                _exit(0);
+            }
+            void *close =
+                side.peer.start_close(std::exchange(side.ep, nullptr), UCP_EP_CLOSE_FLAG_FORCE);
+
+            progress_a_while();
+            EXPECT_EQ(ucp_request_check_status(request), UCS_INPROGRESS);
+            side.meet();
+            EXPECT_EQ(wait(request), UCS_ERR_CANCELED);
+            EXPECT_EQ(wait(close), UCS_OK);
+        });
+    }
+}
+
+// Otherwise a sender that went on to block elsewhere would hang its receiver.
+TEST(GpuSend, ItCompletesOnlyOnceItsLastMessageHasLeft)
+{
+    ONLY_ON_THE_DOUBLE("make a copy slow");
+    in_two_processes({{"TLS", "sm,cuda"}}, [](Side &side) {
+        Memory memory(DEVICE, 2 * MiB);
+        const std::string nothing;
+        void *queued = nullptr;
+
+        setenv("CUDA_DOUBLE_DELAY_US", "200000", 1);
+        void *request = start_shared_message(side, memory);
+
+        side.meet();
+        if (!side.is_first) {
+            CU(cuCtxSynchronize);
+            progress_a_while(); // which answers the fragment
+        }
+        side.meet();
+        if (side.is_first) {
+            while ((queued = start_send(side.ep, nothing, 2)) ==
+                   nullptr) { // until the ring is full
+            }
+            progress_a_while();
+            EXPECT_EQ(ucp_request_check_status(request), UCS_INPROGRESS);
+        }
+        side.meet();
+        EXPECT_EQ(wait(request), UCS_OK);
+        EXPECT_EQ(wait(queued), UCS_OK);
+        side.exchange();
+        for (ucp_tag_recv_info_t info;
+             ucp_tag_probe_nb(side.peer.worker, 2, FULL_MASK, 0, &info) != nullptr;) {
+            receive(side.peer.worker, 1, 2);
+        }
+    });
+}
+
+TEST(GpuSend, ItDoesNotWaitForEverForAWorkerOfItsOwnProcess)
+{
+    ONLY_ON_THE_DOUBLE("make a copy slow");
+    with_gpu([] {
+        Memory from(DEVICE, 2 * MiB);
+        Memory to(DEVICE, from.size);
+        Peer sender(PeerOptions{{{"TLS", "sm,cuda"}}});
+        Peer receiver(PeerOptions{{{"TLS", "sm,cuda"}}});
+        Failure failure;
+        ucp_ep_h ep = sender.connect(receiver.address(), &failure);
+
+        setenv("CUDA_DOUBLE_DELAY_US", "200000", 1);
+        void *send = ucp_tag_send_nbx(ep, from.data(), from.size, 1, Param().get());
+        void *receive =
+            ucp_tag_recv_nbx(receiver.worker, to.data(), to.size, 1, FULL_MASK, Param().get());
+
+        progress_until([] { return count_of("cuMemcpyAsync") > 0; });
+        receiver.is_paused = true;
+        EXPECT_CONTAINS(
+            log_of([&] { require(wait(sender.start_close(ep, UCP_EP_CLOSE_FLAG_FORCE))); }),
+            "another worker of this process");
+        EXPECT_EQ(wait(send), UCS_ERR_CANCELED);
+        receiver.is_paused = false;
+        EXPECT_EQ(wait(receive), UCS_ERR_CONNECTION_RESET);
     });
 }
