@@ -119,7 +119,7 @@ Party::Party(Peer &own_peer, uint32_t own_topic) : peer(own_peer), topic(own_top
 
 Party::~Party()
 {
-    set_handler(nullptr);
+    EXPECT_NO_THROW(set_handler(nullptr));
     for (Region &region : regions) {
         EXPECT_EQ(ucp_mem_unmap(peer.context, region.memh), UCS_OK);
     }

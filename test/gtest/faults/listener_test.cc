@@ -91,7 +91,7 @@ TEST_P(BusyListener, EndsAtAnyMomentAndItsPortIsFreeAtOnce)
         dial(crowd);
         take_steps(*sender, *receiver, steps, CALLS_TO_CONNECT);
         door.reset();
-        Door(*receiver, address.sin_port);
+        EXPECT_NO_THROW(Door(*receiver, address.sin_port));
         settle();
         door = std::make_unique<Door>(*receiver, address.sin_port);
     }
