@@ -125,8 +125,7 @@ void ucp_am_on_message(ucp_ep_h ep, const uct_message_t *message)
         ucp_reject_message(ep, "a malformed active message");
         return;
     }
-    ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_AM, UCP_TRAFFIC_INLINE, key.word,
-                       message->length);
+    ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_AM, key.word, message->length);
     length = message->length - key.am.header_length;
     if (!find_handler(worker, key).keeps_data &&
         ((uintptr_t)data & (worker->am_alignment - 1)) == 0) {

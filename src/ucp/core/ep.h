@@ -56,6 +56,7 @@ struct ucp_ep {
     ucp_lane_t *lane;
     uint64_t connection; /* names it in dumps, and is the same at both ends */
     uint64_t messages[UCP_DIRECTIONS];
+
     ucs_list_t queues[UCP_QUEUES];
     bool has_heard;
     uint8_t turn;                  /* the queues of data take turns at going first */
@@ -106,6 +107,10 @@ struct ucp_ep {
         ucp_observation_t traffic;
         ucp_observation_t oldest; /* of `operations` */
     } headway;
+
+    uint64_t counted[UCP_DIRECTIONS]; /* of `messages`, by the lane */
+    uint64_t
+        uncounted_credit[UCP_DIRECTIONS]; /* all that was granted, less the lane's eager bytes */
 
     ucp_ep_state_t state;
     unsigned flags;

@@ -13,9 +13,11 @@ typedef struct {
     _Alignas(UCS_CACHE_LINE) char requests[];
 } block_t;
 
+/* An odd number of lines, or a window of requests would crowd into a few of the cache's sets. */
 static size_t stride_of(ucp_context_h context)
 {
-    return ucs_align_up(sizeof(ucp_request_t) + context->request_size, UCS_CACHE_LINE);
+    return ucs_align_up(sizeof(ucp_request_t) + context->request_size, UCS_CACHE_LINE) |
+           UCS_CACHE_LINE;
 }
 
 static ucp_request_t *request_in(ucp_context_h context, block_t *block, size_t index)
@@ -146,10 +148,14 @@ ucs_status_ptr_t ucp_request_abort(ucp_request_t *request, const ucp_request_par
 ucs_status_ptr_t ucp_request_refuse(ucp_worker_h worker, const ucp_request_param_t *param,
                                     ucs_status_t status)
 {
+    ucp_request_t *request;
+
     if (!ucp_param_has(param, UCP_OP_ATTR_FIELD_REQUEST)) {
         return UCS_STATUS_PTR(status);
     }
-    return ucp_request_abort(ucp_request_start(worker, param, UCP_REQUEST_TAG_RECV), param, status);
+    request = ucp_request_start(worker, param, UCP_REQUEST_TAG_RECV);
+    request->receive.info = (ucp_tag_recv_info_t){0, 0};
+    return ucp_request_abort(request, param, status);
 }
 
 ucs_status_ptr_t ucp_request_return_done(ucp_worker_h worker, const ucp_request_param_t *param)

@@ -168,8 +168,9 @@ UCS_INLINE ucp_request_t *ucp_request_start(ucp_worker_h worker, const ucp_reque
                                             ucp_request_kind_t kind)
 {
     uint32_t mask = param->op_attr_mask; /* read once: any store below might have changed it */
-    ucp_request_t *request = (mask & UCP_OP_ATTR_FIELD_REQUEST) ? ucp_request_of(param->request)
-                                                                : ucp_request_take_spare(worker);
+    ucp_request_t *request = ucs_unlikely(mask & UCP_OP_ATTR_FIELD_REQUEST)
+                                 ? ucp_request_of(param->request)
+                                 : ucp_request_take_spare(worker);
 
     if (ucs_unlikely(request == NULL)) {
         return NULL;
@@ -186,7 +187,8 @@ UCS_INLINE ucp_request_t *ucp_request_start(ucp_worker_h worker, const ucp_reque
     request->user_data = (mask & UCP_OP_ATTR_FIELD_USER_DATA) ? param->user_data : NULL;
     request->ep = NULL;
     ucp_buffer_wrap(&request->buffer, NULL, 0);
-    if (kind != UCP_REQUEST_SEND) {
+    /* A tagged receive gets it from its match, or from its end without one. */
+    if (kind != UCP_REQUEST_SEND && kind != UCP_REQUEST_TAG_RECV) {
         request->receive.info = (ucp_tag_recv_info_t){0, 0};
     }
     return request;

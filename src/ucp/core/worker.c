@@ -226,6 +226,8 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
         release(worker);
         return status;
     }
+    worker->posts_plainly =
+        !worker->lock.enabled && !worker->diag.is_detailed && (context->features & UCP_FEATURE_TAG);
     ucs_debug("created worker %s", worker->name);
     *worker_p = worker;
     return UCS_OK;

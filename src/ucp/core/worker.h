@@ -31,6 +31,7 @@ struct ucp_worker {
     struct ucp_request *spare_requests;
     bool is_dispatching; /* a transport may be on the stack, so no connection may be ended */
     bool is_armed;
+    bool posts_plainly; /* a tagged receive needs no lock, no details recorded, and no refusal */
     bool is_closing;
     unsigned lane_count;
     unsigned calls;      /* of progress, since the event set was last looked at */

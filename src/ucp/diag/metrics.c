@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <ucp/api/ucpx.h>
 #include <ucp/diag/pending.h>
+#include <ucp/diag/recorder.h>
 
 enum {
     MESSAGES,
@@ -103,6 +104,7 @@ void ucp_metrics_take(ucp_worker_h worker, ucp_metrics_t *metrics)
     ucs_list_for_each (link, &worker->eps) {
         ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
 
+        ucp_collect_counts(ep);
         if (ep->open != NULL) {
             gauges.lanes[ep->lane - worker->lanes][CONNECTIONS]++;
             gauges.worker[STARVED] += ep->starved != 0;

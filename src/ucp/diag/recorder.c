@@ -5,10 +5,16 @@
 #include <string.h>
 #include <ucp/diag/nvtx.h>
 #include <ucp/diag/pending.h>
+#include <ucp/proto/credit.h>
 #include <ucs/sys/sys.h>
 
-/* A recorder that is off still writes, which costs less than a test in the hot path. */
+/* A recorder that is off still writes the rarer events, which spares each of them a test. */
 enum { UNREAD_CAPACITY = 64 };
+
+/* Recording every message would cost about 7% of the highest rates. Both are for one tick of the
+ * clock.
+ */
+enum { SWAMPING_EVENTS = 2048, SWAMPING_LAPS = 4 };
 
 static const ucs_setting_t buffer_size = {
     .name = "TRACE_BUFFER_SIZE",
@@ -17,7 +23,8 @@ static const ucs_setting_t buffer_size = {
                                     .parse = ucs_parse_size,
                                     .highest = 16 * UCS_MIB},
     .help = "How many of its last events a worker keeps for dumps and ucx_doctor. Each takes 40 "
-            "bytes. 0 keeps none.",
+            "bytes. 0 keeps none. Once 2048 events, and 4 times this many, have come within one "
+            "tick of the kernel's clock, short messages are left out until the next.",
 };
 
 static const ucs_setting_t trace_stack = {
@@ -93,6 +100,7 @@ void ucp_recorder_set_times(ucp_recorder_t *recorder, double now)
         recorder->times[index] = now;
     }
     recorder->timed = count;
+    recorder->is_swamped = false;
 }
 
 void ucp_recorder_pass_limit(ucp_worker_h worker)
@@ -115,6 +123,10 @@ void ucp_recorder_pass_limit(ucp_worker_h worker)
     if (recorder->next == recorder->events + recorder->capacity) {
         recorder->next = recorder->events;
         recorder->laps++;
+        recorder->is_swamped =
+            !worker->diag.is_detailed &&
+            (!recorder->is_on || ucp_recorder_count(recorder) - recorder->timed >=
+                                     ucs_max(SWAMPING_EVENTS, SWAMPING_LAPS * recorder->capacity));
     }
     set_limit(&worker->diag);
 }
@@ -123,10 +135,31 @@ void ucp_record_envelope(ucp_ep_h ep, ucp_event_kind_t direction, ucp_message_id
                          const ucp_envelope_t *envelope)
 {
     size_t trailer = envelope->service == UCP_SERVICE_AM ? envelope->key.am.header_length : 0;
+    ucp_traffic_t traffic = id == UCP_MSG_ANNOUNCE ? UCP_TRAFFIC_RENDEZVOUS : UCP_TRAFFIC_STREAMED;
 
-    ucp_record_message(ep, direction, (ucp_service_t)envelope->service,
-                       id == UCP_MSG_ANNOUNCE ? UCP_TRAFFIC_RENDEZVOUS : UCP_TRAFFIC_STREAMED,
-                       envelope->key.word, envelope->length + trailer);
+    ucp_count(ep, direction, traffic, envelope->length + trailer);
+    ep->counted[direction]++;
+    ep->uncounted_credit[direction] -= id == UCP_MSG_EAGER ? envelope->length + trailer : 0;
+    ucp_record(ep->worker, ep->connection, envelope->key.word, envelope->length + trailer,
+               (ucp_event_details_t){direction, (uint8_t)envelope->service, traffic, UCS_OK,
+                                     (uint32_t)ep->messages[direction]++});
+}
+
+void ucp_collect_counts(ucp_ep_h ep)
+{
+    for (int direction = 0; ep->lane != NULL && direction < UCP_DIRECTIONS; direction++) {
+        ucp_count_t *count = &ep->lane->counters.traffic[direction][UCP_TRAFFIC_INLINE];
+        uint64_t spent = ep->uncounted_credit[direction] - ucp_credit_left(ep, direction);
+
+        count->messages += ep->messages[direction] - ep->counted[direction];
+
+        ep->counted[direction] = ep->messages[direction];
+        /* An envelope that was refused has been counted without being paid for. */
+        if (spent <= INT64_MAX) {
+            count->bytes += spent;
+            ep->uncounted_credit[direction] -= spent;
+        }
+    }
 }
 
 static void record_operation(const ucp_request_t *request, ucp_event_kind_t kind, uint64_t tag,
@@ -166,6 +199,7 @@ void ucp_record_end(ucp_request_t *request)
 
 void ucp_record_connection(ucp_ep_h ep, ucp_event_kind_t kind)
 {
+    ucp_collect_counts(ep);
     ucp_record(ep->worker, ep->connection, 0, 0, (ucp_event_details_t){kind, .status = ep->status});
 }
 

@@ -15,8 +15,16 @@ void ucp_recorder_set_times(ucp_recorder_t *recorder, double now);
 
 void ucp_recorder_pass_limit(ucp_worker_h worker);
 
-UCS_INLINE void ucp_record(ucp_worker_h worker, uint64_t connection, uint64_t key, uint64_t length,
-                           ucp_event_details_t details)
+UCS_INLINE void ucp_recorder_check_limit(ucp_worker_h worker)
+{
+    if (ucs_unlikely(worker->diag.recorder.next == worker->diag.recorder.limit)) {
+        ucp_recorder_pass_limit(worker);
+    }
+}
+
+/* True at the limit, which must be passed before the next event. */
+UCS_INLINE bool ucp_note(ucp_worker_h worker, uint64_t connection, uint64_t key, uint64_t length,
+                         ucp_event_details_t details)
 {
     ucp_recorder_t *recorder = &worker->diag.recorder;
     ucp_event_t *event = recorder->next++;
@@ -25,7 +33,13 @@ UCS_INLINE void ucp_record(ucp_worker_h worker, uint64_t connection, uint64_t ke
         (ucp_event_t){connection, key, length,
                       details.kind | details.subject << 8 | details.traffic << 16 |
                           (uint64_t)(uint8_t)details.status << 24 | (uint64_t)details.number << 32};
-    if (ucs_unlikely(event + 1 == recorder->limit)) {
+    return event + 1 == recorder->limit;
+}
+
+UCS_INLINE void ucp_record(ucp_worker_h worker, uint64_t connection, uint64_t key, uint64_t length,
+                           ucp_event_details_t details)
+{
+    if (ucs_unlikely(ucp_note(worker, connection, key, length, details))) {
         ucp_recorder_pass_limit(worker);
     }
 }
@@ -47,15 +61,27 @@ UCS_INLINE void ucp_count(ucp_ep_h ep, ucp_event_kind_t direction, ucp_traffic_t
     count->bytes += length;
 }
 
-/* A message has begun to leave, or to arrive. `length` includes an active message's header. */
-UCS_INLINE void ucp_record_message(ucp_ep_h ep, ucp_event_kind_t direction, ucp_service_t service,
-                                   ucp_traffic_t traffic, uint64_t key, size_t length)
+/* As ucp_note, for a message in one piece. `length` includes an active message's header. */
+UCS_INLINE bool ucp_note_message(ucp_worker_h worker, ucp_ep_h ep, ucp_event_kind_t direction,
+                                 ucp_service_t service, uint64_t key, size_t length)
 {
-    ucp_count(ep, direction, traffic, length);
-    ucp_record(ep->worker, ep->connection, key, length,
-               (ucp_event_details_t){direction, service, traffic, UCS_OK,
-                                     (uint32_t)ep->messages[direction]++});
+    uint32_t number = (uint32_t)ep->messages[direction]++;
+
+    return ucs_unlikely(!worker->diag.recorder.is_swamped) &&
+           ucp_note(worker, ep->connection, key, length,
+                    (ucp_event_details_t){direction, service, UCP_TRAFFIC_INLINE, UCS_OK, number});
 }
+
+UCS_INLINE void ucp_record_message(ucp_ep_h ep, ucp_event_kind_t direction, ucp_service_t service,
+                                   uint64_t key, size_t length)
+{
+    if (ucs_unlikely(ucp_note_message(ep->worker, ep, direction, service, key, length))) {
+        ucp_recorder_pass_limit(ep->worker);
+    }
+}
+
+/* Adds the endpoint's inline messages to its lane's counters. Their bytes are the credit spent. */
+void ucp_collect_counts(ucp_ep_h ep);
 
 void ucp_record_envelope(ucp_ep_h ep, ucp_event_kind_t direction, ucp_message_id_t id,
                          const ucp_envelope_t *envelope);

@@ -71,6 +71,7 @@ typedef struct {
 typedef struct {
     ucp_event_t *next;
     ucp_event_t *limit;
+    bool is_swamped; /* inline messages are only counted, until the clock next advances */
     ucp_event_t *events;
     size_t capacity;
     uint64_t laps;

@@ -31,7 +31,21 @@ void ucp_credit_init(ucp_ep_h ep)
         ep->credit[service] = FIRST_CREDIT;
         ep->unspent[service] = FIRST_CREDIT / 2;
         ep->reserve[service] = FIRST_CREDIT / 2;
+        ep->uncounted_credit[UCP_EVENT_SEND] += FIRST_CREDIT;
+        ep->uncounted_credit[UCP_EVENT_ARRIVE] += FIRST_CREDIT;
     }
+}
+
+uint64_t ucp_credit_left(ucp_ep_h ep, ucp_event_kind_t direction)
+{
+    uint64_t left = 0;
+
+    for (int service = 0; service < UCP_SERVICES; service++) {
+        left +=
+            (uint64_t)(direction == UCP_EVENT_SEND ? ep->credit[service] + ep->frozen[service]
+                                                   : ep->unspent[service] + ep->reserve[service]);
+    }
+    return left;
 }
 
 /* What others have stored must not stop a stream or a handler that keeps nothing itself. */
@@ -48,6 +62,7 @@ static void send_grant(ucp_ep_h ep, ucp_service_t service, int64_t bytes)
 {
     ucp_grant_t grant = {service, (uint64_t)bytes};
 
+    ep->uncounted_credit[UCP_EVENT_ARRIVE] += grant.bytes;
     ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CREDIT, grant));
 }
 
@@ -138,6 +153,7 @@ void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message)
         ucp_reject_message(ep, "a malformed credit");
         return;
     }
+    ep->uncounted_credit[UCP_EVENT_SEND] += grant.bytes;
     ep->is_denied[grant.service] = grant.bytes == 0;
     ep->credit[grant.service] = grant.bytes == 0 ? 0 : total;
     ep->frozen[grant.service] = grant.bytes == 0 ? total : 0;

@@ -14,6 +14,9 @@ extern ucs_setting_group_t ucp_credit_settings;
 size_t ucp_credit_budget(const ucs_config_t *config);
 void ucp_credit_init(ucp_ep_h ep);
 
+/* Of all services together: ours to send with, or the peer's. */
+uint64_t ucp_credit_left(ucp_ep_h ep, ucp_event_kind_t direction);
+
 /* Stops the peer, and is true, if the budget is spent. Short messages fill it long before their
  * credit ends. */
 bool ucp_credit_enforce(ucp_ep_h ep, ucp_service_t service);

@@ -24,8 +24,8 @@ static ucs_status_t send_whole(ucp_request_t *request)
         conn->transport->send_packed(conn, UCP_HEADER(request->send.service, request->entry.key),
                                      ucp_send_pack, request, request->total);
     if (status != UCS_ERR_NO_RESOURCE) {
-        ucp_record_message(request->ep, UCP_EVENT_SEND, request->send.service, UCP_TRAFFIC_INLINE,
-                           request->entry.key, request->total);
+        ucp_record_message(request->ep, UCP_EVENT_SEND, request->send.service, request->entry.key,
+                           request->total);
     }
     return ucp_step_result(status);
 }

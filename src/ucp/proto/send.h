@@ -97,7 +97,7 @@ UCS_INLINE bool ucp_send_bytes_directly(ucp_ep_h ep, ucp_service_t service, ucp_
         return false;
     }
     ep->credit[service] -= (int64_t)length;
-    ucp_record_message(ep, UCP_EVENT_SEND, service, UCP_TRAFFIC_INLINE, key.word, length);
+    ucp_record_message(ep, UCP_EVENT_SEND, service, key.word, length);
     *result = ucs_likely(status == UCS_OK)
                   ? ucp_request_skip(ep->worker, param)
                   : ucp_send_return_gathered(ep, service, key, length, param);

@@ -20,8 +20,7 @@ static ucs_status_t step(ucp_request_t *request)
         size_t sent = request->offset - start;
 
         ucp_credit_use(request->ep, UCP_SERVICE_STREAM, sent, sent);
-        ucp_record_message(request->ep, UCP_EVENT_SEND, UCP_SERVICE_STREAM, UCP_TRAFFIC_INLINE, 0,
-                           sent);
+        ucp_record_message(request->ep, UCP_EVENT_SEND, UCP_SERVICE_STREAM, 0, sent);
         request->flags &= ~UCP_REQUEST_UNMATCHED;
     }
     return status;
@@ -83,7 +82,7 @@ void ucp_stream_on_message(ucp_ep_h ep, const uct_message_t *message)
     const char *data = message->data;
     size_t left = message->length;
 
-    ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_STREAM, UCP_TRAFFIC_INLINE, 0, left);
+    ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_STREAM, 0, left);
     while (left > 0 && !ucs_list_is_empty(&reader->stream.receives)) {
         ucp_request_t *receive = ucp_request_at(reader->stream.receives.next);
         size_t length = portion(receive, left);

@@ -18,14 +18,14 @@ void ucp_match_cleanup(ucp_tag_queues_t *queues);
 /* Whether ucp_match_post_simply will do. */
 UCS_INLINE bool ucp_match_is_simple(const ucp_tag_queues_t *queues, ucp_tag_t mask)
 {
-    return mask == UCP_FULL_MASK ? !ucs_hash_is_full(&queues->exact)
-                                 : queues->masked_count < UCP_SHORT_QUEUE;
+    return ucs_likely(mask == UCP_FULL_MASK) ? !ucs_hash_is_full(&queues->exact)
+                                             : queues->masked_count < UCP_SHORT_QUEUE;
 }
 
 UCS_INLINE void ucp_match_post_simply(ucp_tag_queues_t *queues, ucp_request_t *receive,
                                       ucp_tag_t tag, ucp_tag_t mask)
 {
-    bool is_exact = mask == UCP_FULL_MASK;
+    bool is_exact = ucs_likely(mask == UCP_FULL_MASK);
 
     receive->entry.key = tag & mask;
     receive->receive.mask = mask;
@@ -56,6 +56,21 @@ UCS_INLINE ucp_request_t *ucp_match_older(ucp_request_t *oldest, ucs_hash_entry_
     return oldest == NULL || (other != NULL && other->receive.order < oldest->receive.order)
                ? other
                : oldest;
+}
+
+/* The oldest receive that matches, if it takes no search to know; else NULL. */
+UCS_INLINE ucp_request_t *ucp_match_obvious_receive(ucp_tag_queues_t *queues, ucp_tag_t tag)
+{
+    bool is_exact = queues->masked_count == 0;
+    ucs_list_t *queue =
+        ucs_likely(is_exact) ? ucs_hash_bucket(&queues->exact, tag) : &queues->masked;
+    ucp_request_t *first = ucp_request_at(queue->next);
+
+    return queue->next != queue && queues->group_count == 0 &&
+                   (is_exact || queues->exact.count == 0) &&
+                   first->entry.key == (tag & first->receive.mask)
+               ? first
+               : NULL;
 }
 
 /* Removes and returns the oldest receive that matches, or NULL. */

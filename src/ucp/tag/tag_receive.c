@@ -20,11 +20,11 @@ static UCS_NOINLINE void store_whole(ucp_ep_h ep, ucp_tag_t tag, const uct_messa
     }
 }
 
-static UCS_NOINLINE void deliver(ucp_ep_h ep, const uct_message_t *message, ucp_tag_t tag,
-                                 ucp_request_t *receive)
+static UCS_NOINLINE void deliver(ucp_ep_h ep, const uct_message_t *message, ucp_tag_t tag)
 {
-    ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, UCP_TRAFFIC_INLINE, tag,
-                       message->length);
+    ucp_request_t *receive = ucp_match_take_receive(&ep->worker->tags, tag);
+
+    ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, tag, message->length);
     if (receive != NULL) {
         ucp_receive_whole(receive, message->data, message->length);
     } else {
@@ -33,27 +33,42 @@ static UCS_NOINLINE void deliver(ucp_ep_h ep, const uct_message_t *message, ucp_
     ucp_credit_spend(ep, UCP_SERVICE_TAG, message->length);
 }
 
-/* A short message for a plain receive with no callback calls nothing. */
+static UCS_NOINLINE void catch_up(ucp_ep_h ep, size_t length)
+{
+    ucp_recorder_check_limit(ep->worker);
+    if (ep->unspent[UCP_SERVICE_TAG] < 0) {
+        ucp_credit_renew(ep, UCP_SERVICE_TAG, length);
+    }
+}
+
+/* A short message for a plain receive with no callback calls nothing, and so saves no registers. */
 void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
 {
+    ucp_worker_h worker = ep->worker;
     size_t length = message->length;
     ucp_request_t *receive;
     ucp_tag_t tag;
+    bool is_at_limit;
 
     UCP_READ_HEADER(tag, message);
-    receive = ucp_match_take_receive(&ep->worker->tags, tag);
-    if (receive == NULL || length > ucs_min(receive->buffer.length, UCS_CACHE_LINE) ||
-        !ucp_buffer_is_contiguous(&receive->buffer) || receive->flags != UCP_REQUEST_UNMATCHED ||
-        receive->callback.tag != NULL) {
-        deliver(ep, message, tag, receive);
+    receive = ucp_match_obvious_receive(&worker->tags, tag);
+    if (ucs_unlikely(receive == NULL || length > ucs_min(receive->buffer.length, UCS_CACHE_LINE) ||
+                     !ucp_buffer_is_contiguous(&receive->buffer) ||
+                     receive->flags != UCP_REQUEST_UNMATCHED || receive->callback.tag != NULL)) {
+        deliver(ep, message, tag);
         return;
     }
+    --*receive->receive.count;
+    ucs_list_unlink(&receive->entry.link);
     ucs_copy_short(receive->buffer.data, message->data, length);
-    receive->receive.info.length = length;
+    receive->receive.info = (ucp_tag_recv_info_t){tag, length};
     receive->flags = UCP_REQUEST_FINISHED;
     atomic_store_explicit(&receive->status, UCS_OK, memory_order_release);
-    ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, UCP_TRAFFIC_INLINE, tag, length);
-    ucp_credit_spend(ep, UCP_SERVICE_TAG, length);
+    is_at_limit = ucp_note_message(worker, ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, tag, length);
+    ep->unspent[UCP_SERVICE_TAG] -= (int64_t)length;
+    if (ucs_unlikely(is_at_limit || ep->unspent[UCP_SERVICE_TAG] < 0)) {
+        catch_up(ep, length);
+    }
 }
 
 /* A message that was cut off stays matchable, so that its receive fails instead of waiting. */
@@ -145,6 +160,7 @@ static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count, uc
     if (ucs_unlikely(receive == NULL)) {
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
+    receive->receive.info = (ucp_tag_recv_info_t){0, 0};
     status =
         ucp_buffer_open(receive->worker, &receive->buffer, buffer, count, param, UCP_TO_UNPACK);
     if (ucs_unlikely(status != UCS_OK)) {
@@ -183,10 +199,9 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
     ucp_request_t *receive;
     size_t length;
 
-    if (ucs_unlikely(worker->lock.enabled || worker->is_armed || worker->diag.is_detailed ||
+    if (ucs_unlikely(!worker->posts_plainly || worker->is_armed ||
                      worker->tags.unexpected.count > 0 || worker->spare_requests == NULL ||
                      !ucp_match_is_simple(&worker->tags, tag_mask) ||
-                     !(worker->context->features & UCP_FEATURE_TAG) ||
                      ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) ||
                      !ucp_is_surely_plain(worker, buffer, count, param, &length))) {
         return match_or_post(worker, buffer, count, tag, tag_mask, param);
@@ -247,6 +262,7 @@ ucs_status_t ucp_tag_recv_request_test(void *request, ucp_tag_recv_info_t *info)
 void ucp_tag_cancel_receive(ucp_request_t *receive)
 {
     ucp_match_withdraw(receive);
+    receive->receive.info = (ucp_tag_recv_info_t){0, 0};
     ucp_request_complete(receive, UCS_ERR_CANCELED);
 }
 

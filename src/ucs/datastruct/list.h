@@ -43,11 +43,20 @@ static inline void ucs_list_append_once(ucs_list_t *list, ucs_list_t *link)
     }
 }
 
+/* For a link that is not looked at again before it is initialised or appended. */
+static inline void ucs_list_unlink(const ucs_list_t *link)
+{
+    ucs_list_t *prev = link->prev;
+    ucs_list_t *next = link->next;
+
+    prev->next = next;
+    next->prev = prev;
+}
+
 /* Harmless on a link that is in no list. */
 static inline void ucs_list_remove(ucs_list_t *link)
 {
-    link->prev->next = link->next;
-    link->next->prev = link->prev;
+    ucs_list_unlink(link);
     ucs_list_init(link);
 }
 

@@ -226,12 +226,12 @@ unsigned sm_ring_receive(sm_conn_t *conn)
         }
         count++;
         conn->taken.cells++;
-        if (conn->taken.cells - conn->returned.cells >= SM_CELLS / 4 ||
-            conn->taken.bytes - conn->returned.bytes >= SM_RING_BYTES / 4) {
+        if (ucs_unlikely(conn->taken.cells - conn->returned.cells >= SM_CELLS / 4 ||
+                         conn->taken.bytes - conn->returned.bytes >= SM_RING_BYTES / 4)) {
             sm_ring_return_room(conn);
         }
         /* That was a long copy: let what it completes be sent before the next. */
-        if (control.kind == SM_HELP) {
+        if (ucs_unlikely(control.kind == SM_HELP)) {
             break;
         }
     }

@@ -202,8 +202,36 @@ TEST_P(Dump, EachSendHasItsArrivalAndItsCount)
 
         EXPECT_EQ(stat(*peer, "messages_total", labels), 9U);
         EXPECT_EQ(stat(*peer, "connections"), 1U);
+        labels["protocol"] = "inline eager";
+        EXPECT_EQ(stat(*peer, "bytes_total", labels), 4 * 8 + 2 * header.size() + 3);
         labels["protocol"] = "rendezvous";
         EXPECT_EQ(stat(*peer, "bytes_total", labels), 2 * large.size() + header.size());
+    }
+}
+
+TEST_P(Dump, CountsAreExactThroughAFloodAndOutlastItsConnection)
+{
+    constexpr size_t MESSAGES = 50000;
+    std::vector<void *> requests;
+
+    open({{{"MAX_UNEXPECTED", "1m"}, {"LOG_LEVEL", "error"}, {"TRACE_BUFFER_SIZE", "4"}}});
+    for (size_t i = 0; i < MESSAGES; i++) {
+        requests.push_back(ucp_tag_send_nbx(ep, large.data(), 10, 1, Param().get()));
+    }
+    progress_until([&] { return stat(*receiver, "slowed_peers") == 1; });
+    for (size_t i = 0; i < MESSAGES; i++) {
+        requests.push_back(post(1));
+    }
+    for (void *request : requests) {
+        ASSERT_EQ(wait(request), UCS_OK);
+    }
+    sender->close_all();
+    receiver->close_all();
+    progress_until(
+        [&] { return stat(*sender, "connections") + stat(*receiver, "connections") == 0; });
+    for (const auto &peer : {sender, receiver}) {
+        EXPECT_EQ(stat(*peer, "messages_total"), MESSAGES);
+        EXPECT_EQ(stat(*peer, "bytes_total"), 10 * MESSAGES);
     }
 }
 
