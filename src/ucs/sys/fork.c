@@ -33,9 +33,15 @@ static void on_child(void)
     int inert = open("/", O_PATH | O_CLOEXEC);
 
     ucs_fork_depth++;
-    for (int fd = 0; inert >= 0 && fd < descriptors_end; fd++) {
-        if (inodes[fd] != 0 && inodes[fd] == socket_inode(fd)) {
+    for (int fd = 0; fd < descriptors_end; fd++) {
+        if (inodes[fd] == 0 || inodes[fd] != socket_inode(fd)) {
+            continue;
+        }
+        if (inert >= 0) {
             dup3(inert, fd, O_CLOEXEC);
+        } else { /* every number is taken, so the one that we free is the one that we get */
+            close(fd);
+            open("/", O_PATH | O_CLOEXEC);
         }
     }
     if (inert >= 0) {

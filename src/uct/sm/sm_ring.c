@@ -14,6 +14,9 @@ enum { RECEIVE_BATCH = 32 };
  */
 enum { BURST = 2, WRITE_AHEAD = 12, READ_AHEAD = 4 };
 
+/* Then a send waits for a progress call, or the sender might never read that it must slow down. */
+enum { LONGEST_MONOLOGUE = 4096 };
+
 static UCS_NOINLINE ucs_status_t wake_if_asleep(sm_conn_t *conn, _Atomic uint32_t *sleeps)
 {
     /* Pairs with the fence in sm_arm: either the peer sees our news, or we see its flag. */
@@ -47,6 +50,10 @@ static UCS_NOINLINE bool find_room(sm_conn_t *conn, uint32_t ring_end)
 {
     if (conn->tx == NULL) {
         return sm_conn_create_tx(conn);
+    }
+    if (conn->sent.cells - conn->sent_before_receive > LONGEST_MONOLOGUE) {
+        conn->sent_before_receive = conn->sent.cells;
+        conn->blocked = true;
     }
     /* While blocked, only progress looks for room, or the on_writable that is owed would be lost.
      */

@@ -95,6 +95,28 @@ TEST_P(Flood, TagsOfAnySizeAreSlowedKeepTheirOrderAndLetALaterOneMatch)
     }
 }
 
+TEST_P(Flood, ASenderThatMakesProgressOnlyWhenASendWaitsIsSlowedToo)
+{
+    size_t count = 0;
+
+    for (; held_by(*receiver) < 8 * BUDGET; count++) {
+        slowed = start_send(ep, "", 1);
+        ucp_worker_progress(receiver->worker);
+        for (int call = 0; call < 5000 && is_pending(); call++) {
+            progress_all();
+        }
+        if (is_pending() && held_by(*receiver) > BUDGET) {
+            break;
+        }
+        require(wait(slowed));
+    }
+    ASSERT_TRUE(is_pending());
+    for (size_t i = 0; i <= count; i++) {
+        receive(receiver->worker, 0, 1);
+    }
+    expect_recovery();
+}
+
 TEST_P(Flood, AQuietPeerBesideItStillSendsEagerly)
 {
     const std::string bytes = pattern(KiB);
