@@ -89,7 +89,7 @@ ucp_step_t ucp_operation_step(const ucp_request_t *request)
     if (request->ep != NULL && request->ep->state < UCP_EP_OPEN) {
         return UCP_STEP_CONNECTING;
     }
-    if (request->flags & UCP_REQUEST_SENDING) {
+    if (request->ep != NULL && (request->flags & UCP_REQUEST_SENDING)) {
         return step_while_sending(request);
     }
     if (request->flags & UCP_REQUEST_UNMATCHED) {
