@@ -28,6 +28,7 @@ def test_a_process_is_shown_oldest_first_and_long_lists_are_summarised(pair):
     first, second = pair
     first.receive(0xAB00, 0xFF00, 64)
     first.send(second, 0x2A, LARGE)
+    doctor("--wait", 0, first)  # moves its clock on, as what is posted within a tick has one age
     for tag in range(100):
         second.send(first, tag)
         first.receive(0x1000 + tag)
