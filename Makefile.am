@@ -106,6 +106,7 @@ EXTRA_libucp_la_DEPENDENCIES = src/ucp/libucp.map
 libucs_la_SOURCES = src/companions/libucs.c src/ucs/debug/file.c src/ucs/debug/log.c \
 	 src/ucs/sys/sys.c src/ucs/type/status.c
 libucs_la_LDFLAGS = -Wl,--version-script=$(srcdir)/src/companions/libucs.map
+EXTRA_libucs_la_DEPENDENCIES = src/companions/libucs.map
 libuct_la_SOURCES = src/companions/libuct.c
 libucm_la_SOURCES = src/companions/libucm.c
 
@@ -119,7 +120,9 @@ noinst_PROGRAMS = examples/hello examples/send_file
 LDADD = libucp.la libucs.la
 
 pkgconfigdir = $(libdir)/pkgconfig
-pkgconfig_DATA = ucx.pc
+pkgconfig_DATA = ucx.pc ucx-ucs.pc ucx-uct.pc
+
+dist_man_MANS = man/ucx_doctor.1 man/ucx_info.1 man/ucx_perftest.1
 
 install-data-local:
 	for header in $(public_headers); do \
@@ -130,8 +133,17 @@ install-data-local:
 uninstall-local:
 	for header in $(public_headers); do rm -f "$(DESTDIR)$(includedir)/$${header#src/}"; done
 
-EXTRA_DIST = autogen.sh README.md docs scripts src/ucp/libucp.map src/companions/libucs.map
+EXTRA_DIST = \
+	.clang-format .clang-tidy MANIFEST.in README.md autogen.sh bindings docs pyproject.toml \
+	scripts setup.py src/companions/libucs.map src/ucp/libucp.map
+CLEANFILES =
 
+# What Python has left in the folders that are copied whole.
+dist-hook:
+	find "$(distdir)" \( -name __pycache__ -o -name '*.egg-info' -o -name '*.so' \
+		-o -path '*/_lib/ucx_info' \) -prune -exec rm -rf {} +
+
+include cmake/Makefile.am
 include test/Makefile.am
 include test/doubles/Makefile.am
 include test/fuzz/Makefile.am

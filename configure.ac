@@ -1,8 +1,16 @@
 AC_INIT([tagwire], [0.1.0])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([build-aux])
-AM_INIT_AUTOMAKE([foreign subdir-objects -Wall])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall])
+AM_MAINTAINER_MODE([enable])
 AM_SILENT_RULES([yes])
+
+dnl What pkg-config and CMake report: the version of the API, and not Tagwire's own.
+AC_SUBST([API_VERSION], [1.22.0])
+
+dnl Libtool would split such a folder's name, and fail only at the end of the build.
+AS_CASE(["$prefix$exec_prefix$libdir"], [*" "*],
+        [AC_MSG_ERROR([libtool cannot install in a folder whose path has a space])])
 
 : "${CFLAGS=-O2 -g}" "${CXXFLAGS=-O0 -g}" "${AR_FLAGS=cr}"
 AC_PROG_CC
@@ -20,8 +28,10 @@ AC_SEARCH_LIBS([dlopen], [dl])
 
 dnl OPTIONAL_PART(NAME, WHAT, HEADERS): the libraries themselves are opened at run time.
 AC_DEFUN([OPTIONAL_PART], [
-AC_ARG_WITH([$1], [AS_HELP_STRING([--without-$1], [build without $2])], [], [with_$1=check])
+AC_ARG_WITH([$1], [AS_HELP_STRING([--with-$1@<:@=DIR@:>@],
+            [$2, with headers in DIR/include (default: if they are found)])], [], [with_$1=check])
 have_$1=no
+AS_CASE([$with_$1], [yes|no|check], [], [CPPFLAGS="$CPPFLAGS -I$with_$1/include"; with_$1=yes])
 AS_IF([test "$with_$1" != no], [have_$1=yes; AC_CHECK_HEADERS([$3], [], [have_$1=no])])
 AS_IF([test "$with_$1$have_$1" = yesno], [AC_MSG_ERROR([--with-$1 needs $3])])])
 
@@ -29,30 +39,33 @@ OPTIONAL_PART([verbs], [the RDMA transports], [infiniband/verbs.h infiniband/mlx
 dnl The newest call in use came with rdma-core 35.
 AS_IF([test "$have_verbs" = yes],
       [AC_CHECK_DECL([ibv_is_fork_initialized], [], [have_verbs=no], [#include <infiniband/verbs.h>])])
+AS_IF([test "$with_verbs$have_verbs" = yesno], [AC_MSG_ERROR([--with-verbs needs rdma-core 35 or later])])
 AM_CONDITIONAL([HAVE_VERBS], [test "$have_verbs" = yes])
 OPTIONAL_PART([numa], [placing queues near their device], [numaif.h])
 
 AC_ARG_WITH([cuda], [AS_HELP_STRING([--with-cuda=DIR], [the CUDA toolkit, for DIR/include/cuda.h
             (default: CUDA_HOME, or /usr/local/cuda)])], [], [with_cuda=check])
 AS_CASE([$with_cuda], [yes|check], [cuda_home=${CUDA_HOME:-/usr/local/cuda}], [cuda_home=$with_cuda])
-dnl NVIDIA's Python packages keep NVTX's header in a folder beside cuda.h's.
-AC_SUBST([CUDA_CPPFLAGS], ["-isystem $cuda_home/include -isystem $cuda_home/../nvtx/include"])
 have_cuda=no
-saved_cppflags=$CPPFLAGS
-CPPFLAGS="$CPPFLAGS $CUDA_CPPFLAGS"
-dnl The newest call in use came with CUDA 12.
-AS_IF([test "$with_cuda" != no], [AC_CHECK_DECL([cuCtxGetId], [have_cuda=yes], [], [#include <cuda.h>])])
 have_nvtx=no
-AS_IF([test "$with_cuda" != no], [AC_CHECK_HEADERS([nvtx3/nvToolsExt.h], [have_nvtx=yes])])
-CPPFLAGS=$saved_cppflags
+AS_IF([test "$with_cuda" != no], [
+    dnl NVIDIA's Python packages keep NVTX's header in a folder beside cuda.h's.
+    CUDA_CPPFLAGS="-isystem $cuda_home/include -isystem $cuda_home/../nvtx/include"
+    saved_cppflags=$CPPFLAGS
+    CPPFLAGS="$CPPFLAGS $CUDA_CPPFLAGS"
+    dnl The newest call in use came with CUDA 12.
+    AC_CHECK_DECL([cuCtxGetId], [have_cuda=yes], [], [#include <cuda.h>])
+    AC_CHECK_HEADERS([nvtx3/nvToolsExt.h], [have_nvtx=yes])
+    CPPFLAGS=$saved_cppflags])
 AS_CASE([$have_cuda$with_cuda], [yes*|nono|nocheck], [], [AC_MSG_ERROR([--with-cuda needs cuda.h of CUDA 12 or later])])
+AC_SUBST([CUDA_CPPFLAGS])
 AM_CONDITIONAL([HAVE_CUDA], [test "$have_cuda" = yes])
 
 PKG_CHECK_MODULES([GTEST], [gtest jsoncpp], [have_gtest=yes], [have_gtest=no])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
 
 AC_SUBST([BUILD_FLAGS], ["$CC $CFLAGS"])
-AC_CONFIG_FILES([Makefile ucx.pc])
+AC_CONFIG_FILES([Makefile ucx.pc ucx-ucs.pc ucx-uct.pc])
 AC_OUTPUT
 
 AC_MSG_NOTICE([Tagwire $PACKAGE_VERSION

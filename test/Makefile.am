@@ -6,6 +6,8 @@ check_LIBRARIES = test/libfixture.a
 check_PROGRAMS += test/api_test test/internal_test
 endif
 
+EXTRA_DIST += test/abi test/bench test/clients test/doctor test/guest test/install test/tools
+
 AM_CXXFLAGS = -std=gnu++17 -pthread $(WARNINGS) -Wno-missing-field-initializers $(GTEST_CFLAGS)
 
 test_libfixture_a_SOURCES = test/gtest/main.cc test/gtest/support.h \

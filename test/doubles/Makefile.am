@@ -1,4 +1,6 @@
 # Included by the top Makefile.am. The doubles are for tests alone, and are never installed.
+EXTRA_DIST += test/doubles/.clang-format
+
 if HAVE_VERBS
 check_LTLIBRARIES += test/libverbs_double.la
 test_libverbs_double_la_SOURCES = \

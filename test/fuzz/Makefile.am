@@ -1,6 +1,7 @@
 # Included by the top Makefile.am. Only test/fuzz/run builds these, since they need clang.
 EXTRA_PROGRAMS = test/fuzz/address test/fuzz/key test/fuzz/settings test/fuzz/sm test/fuzz/tcp \
 	test/fuzz/ud
+EXTRA_DIST += test/fuzz/dictionary test/fuzz/run
 
 fuzz_support = test/fuzz/support.c test/fuzz/support.h
 fuzz_session = $(fuzz_support) test/fuzz/program.c test/fuzz/program.h test/fuzz/session.c \

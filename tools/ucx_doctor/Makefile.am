@@ -8,7 +8,7 @@ dist_doctor_DATA = \
 	tools/ucx_doctor/words.py
 
 bin_SCRIPTS = ucx_doctor
-CLEANFILES = ucx_doctor
+CLEANFILES += ucx_doctor
 EXTRA_DIST += tools/ucx_doctor/ucx_doctor.in
 
 ucx_doctor: tools/ucx_doctor/ucx_doctor.in Makefile
