@@ -59,6 +59,14 @@ on_cuda_double() {
     TEST_CUDA_DOUBLE=$double LD_LIBRARY_PATH=$double${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} "${@:2}"
 }
 
+need_configure() {
+    if [[ -f $root/config.status ]]; then
+        echo "./configure has been run in $root itself; run 'make distclean' there first" >&2
+        return 1
+    fi
+    [[ -x $root/configure ]] || quietly "$root/autogen.sh"
+}
+
 # build NAME [CONFIGURE ARGUMENT]...: builds in build/NAME, and installs in build/NAME/prefix.
 build() {
     local directory=$root/build/$1
@@ -66,7 +74,7 @@ build() {
     shift
     need_packages "${build_packages[@]}"
     echo "Building in ${directory#"$root"/}" >&2
-    [[ -x $root/configure ]] || quietly "$root/autogen.sh"
+    need_configure
     mkdir -p "$directory"
     if [[ ! -f $directory/Makefile ]]; then
         (cd "$directory" && quietly ../../configure --prefix="$directory/prefix" "$@")

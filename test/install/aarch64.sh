@@ -1,0 +1,26 @@
+# shellcheck shell=bash disable=SC2154 # run sources this after support.sh
+# A cross-build for aarch64, with the core tests under qemu-user.
+
+triplet=aarch64-linux-gnu
+
+# Debian has GoogleTest built only for the host, but has its source too.
+cross_build_gtest() {
+    local gtest=/usr/src/googletest/googletest
+
+    [[ -f gtest.o ]] ||
+        "$triplet-g++" -std=gnu++17 -I$gtest -I$gtest/include -c $gtest/src/gtest-all.cc -o gtest.o
+    gtest_variables=(GTEST_CFLAGS="-isystem $gtest/include" GTEST_LIBS="$work/gtest.o")
+}
+
+check_aarch64() {
+    local emulator=(qemu-aarch64 -L "/usr/$triplet" -E "LD_LIBRARY_PATH=$work/aarch64/prefix/lib")
+
+    need_packages "gcc-$triplet" "g++-$triplet" libc6-dev-arm64-cross googletest qemu-user
+    need_cuda_header
+    cross_build_gtest
+    build_tarball aarch64 --host="$triplet" "${gtest_variables[@]}" CXXFLAGS=-O0
+    quietly make -C aarch64 "$jobs" test/api_test test/internal_test
+    expect_hello "${emulator[@]}" aarch64/examples/.libs/hello
+    "${emulator[@]}" aarch64/test/internal_test --gtest_brief=1
+    "${emulator[@]}" aarch64/test/.libs/api_test --gtest_brief=1
+}
