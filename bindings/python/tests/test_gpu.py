@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 import ucxx
 from conftest import STUCK, make_pair
+from ucxx import _cuda_context
 
 HERE = Path(__file__).resolve().parent
 IS_REAL = bool(os.environ.get("TEST_REAL_GPU"))
@@ -94,6 +95,12 @@ async def test_host_traffic_leaves_the_driver_unloaded(monkeypatch):
     await left.send_multi([b"host"])
     assert (await right.recv_multi())[0].tobytes() == b"host"
     assert "libcuda" not in Path("/proc/self/maps").read_text()
+
+
+def test_a_missing_driver_is_named(monkeypatch):
+    monkeypatch.setattr(_cuda_context, "LIBRARY", "libabsent.so.1")
+    with pytest.raises(ucxx.exceptions.UCXNoDeviceError, match="needs the NVIDIA driver"):
+        _cuda_context.ensure_cuda_context()
 
 
 def test_gpu_settings_have_pythons_defaults_unless_set(monkeypatch):

@@ -146,6 +146,22 @@ async def test_a_cancelled_tasks_message_goes_to_a_receive_that_is_already_waiti
     assert await second == 4 and got == b"only"
 
 
+async def test_a_cancelled_tasks_message_is_probed_and_cut_like_any_other(pair):
+    client, server = await pair()
+    tasks = [asyncio.create_task(server.recv(bytearray(6))) for _ in range(2)]
+    await asyncio.sleep(0)
+    send_without_yielding(client, b"probed", b"longer")
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+    got = bytearray(6)
+    assert server.tag_probe().length == 6
+    assert await server.recv_with_handle(got, server.tag_probe(remove=True)) == 6
+    assert got == b"probed"
+    with pytest.raises(exceptions.UCXMessageTruncatedError, match="6 bytes was cut to 2"):
+        await server.recv(bytearray(2))
+
+
 async def test_a_timeout_withdraws_a_send_that_nobody_receives(pair):
     client, server = await pair()
     with pytest.raises(TimeoutError):

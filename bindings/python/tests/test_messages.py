@@ -1,5 +1,7 @@
 import array
 import asyncio
+import dataclasses
+import enum
 import gc
 import mmap
 import pickle
@@ -170,6 +172,22 @@ async def test_tags_are_private_unless_forced(pair):
     assert got == b"hi"
     with pytest.raises(TypeError, match="cannot be a tag"):
         await client.send(b"", tag=object())
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    colour: enum.Enum
+    time: float
+
+
+async def test_equal_values_are_one_tag(pair):
+    client, server = await pair()
+    red, blue = enum.Enum("Colour", "RED BLUE")
+    for step in (Step(blue, 0.5), Step(red, 2), Step(red, 0.5)):
+        await client.send(repr(step).encode(), tag=step, force_tag=True)
+    got = bytearray(100)
+    length = await ucxx.recv(got, Step(red, 0.5))
+    assert got[:length] == repr(Step(red, 0.5)).encode()
 
 
 async def test_a_removed_message_is_received_by_its_handle(pair):

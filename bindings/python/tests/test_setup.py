@@ -1,4 +1,4 @@
-"""Settings, logging, the synchronous layer, and what the package carries."""
+"""Settings, logging, and what the package carries."""
 
 import logging
 import os
@@ -11,7 +11,6 @@ import ucxx
 from conftest import STUCK, make_pair
 from ucxx import exceptions
 from ucxx._lib import libucxx
-from ucxx._lib.arr import Array
 
 
 def output_of(*command):
@@ -41,7 +40,7 @@ def test_the_users_settings_beat_pythons_defaults(monkeypatch, tmp_path):
         ucxx.reset()
 
 
-def test_bad_settings_name_their_cause(monkeypatch):
+def test_bad_settings_name_their_cause():
     for options, cause in (
         ({"TSL": "sm"}, "did you mean TLS"),
         ({"SEG_SIZE": "20kk"}, "'20kk' for UCX_SEG_SIZE"),
@@ -50,9 +49,32 @@ def test_bad_settings_name_their_cause(monkeypatch):
             ucxx.init(options)
     with pytest.raises(exceptions.UCXConfigError, match="thread-polling"):
         ucxx.init(progress_mode="fast")
-    monkeypatch.setenv("UCXPY_MAX_FRAMES", "many")
-    with pytest.raises(exceptions.UCXConfigError, match="UCXPY_MAX_FRAMES"):
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("UCXPY_MAX_FRAMES", "many"),
+        ("UCXPY_MAX_MESSAGE_SIZE", "-1"),
+        ("UCXPY_CONNECT_TIMEOUT", "nan"),
+        ("UCXPY_CONNECT_TIMEOUT", "-1"),
+    ],
+)
+def test_a_bad_variable_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(exceptions.UCXConfigError, match=f"'{value}' for {name}"):
         ucxx.init()
+
+
+def test_variables_may_have_quotes_spaces_and_units(monkeypatch):
+    monkeypatch.setenv("UCXPY_CONNECT_TIMEOUT", "30s")
+    monkeypatch.setenv("UCXPY_IFNAME", ' "lo" ')
+    assert ucxx.core._get_ctx().connect_timeout == 30 and ucxx.get_address() == "127.0.0.1"
+
+
+def test_the_log_level_variable_sends_the_log_to_stderr(python):
+    process = python("import ucxx; ucxx.init()", UCXPY_LOG_LEVEL="Warning", UCX_TSL="sm")
+    assert "UCXPY WARNING ignoring 1 unknown setting" in process.communicate(timeout=STUCK)[1]
 
 
 async def test_the_librarys_log_reaches_logging(caplog, capfd):
@@ -67,33 +89,6 @@ def test_addresses_of_devices():
     assert ucxx.get_address() == "127.0.0.1"
     with pytest.raises(exceptions.UCXNoDeviceError, match="absent0"):
         ucxx.get_address("absent0")
-
-
-def test_the_synchronous_layer_works_alone():
-    worker = libucxx.UCXWorker(libucxx.UCXContext({}, (libucxx.Feature.TAG, libucxx.Feature.AM)))
-    clients = []
-    listener = libucxx.UCXListener.create(worker, 0, clients.append, ip="127.0.0.1")
-    ep = libucxx.UCXEndpoint.create(worker, "127.0.0.1", listener.port)
-    while not clients:
-        worker.progress()
-    accepted = listener.create_endpoint_from_conn_request(clients[0], True)
-    got = Array(bytearray(3))
-    requests = [
-        ep.tag_send(Array(b"tag"), libucxx.UCXXTag(1)),
-        accepted.tag_recv(got, libucxx.UCXXTag(1)),
-        accepted.am_send(b"am"),
-        ep.am_recv(),
-    ]
-    while not all(request.completed for request in requests):
-        worker.progress()
-    assert got.obj == b"tag" and bytes(requests[-1].recv_buffer) == b"am"
-    with pytest.raises(exceptions.UCXInvalidParamError, match="UCP_FEATURE_STREAM"):
-        ep.stream_send(b"").check_error()
-    unmatched = worker.tag_recv(got, 2)
-    worker.close()
-    with pytest.raises(exceptions.UCXCanceledError):
-        unmatched.check_error()
-    assert not ep.alive and listener.closed
 
 
 def test_the_library_shares_no_symbol_with_another_ucx():

@@ -3,10 +3,10 @@
 import logging
 
 from ucxx import core, exceptions, types
-from ucxx._context import from_environment
 from ucxx._endpoint import Endpoint
 from ucxx._lib import libucxx
 from ucxx._listener import Listener
+from ucxx._settings import from_environment
 from ucxx.core import (
     continuous_ucx_progress,
     create_endpoint,

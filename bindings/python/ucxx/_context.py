@@ -1,69 +1,20 @@
-"""The process's context, worker and driver, and the settings that they start from."""
+"""The process's context, worker and driver."""
 
 import asyncio
 import collections
-import os
 import weakref
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+from collections.abc import Mapping
 
-from ucxx import _bar1, _tags
+from ucxx import _tags
 from ucxx._driver import Driver
 from ucxx._endpoint import Endpoint
 from ucxx._lib import libucxx
 from ucxx._listener import Listener
 from ucxx._mailbox import Mailbox
-from ucxx.exceptions import UCXConfigError
+from ucxx._settings import from_environment, parse_count, parse_seconds
 
-# Where Python's defaults differ from the C library's.
-DEFAULT_OPTIONS = {
-    "MEMTYPE_CACHE": "n",
-    "RNDV_THRESH": "8192",
-    "RNDV_FRAG_MEM_TYPE": "cuda",
-    "MAX_RNDV_RAILS": "1",
-}
-OTHER_NAMES = {"RNDV_FRAG_MEM_TYPE": ("RNDV_FRAG_MEM_TYPES", "FRAG_MEM_TYPE")}
 DEFAULT_MAX_FRAMES = 1 << 20
 DEFAULT_CONNECT_TIMEOUT = 5.0
-
-Value = TypeVar("Value")
-
-
-def from_environment(
-    given: Value | None, name: str, parse: Callable[[str], Value], default: Value
-) -> Value:
-    text = os.environ.get(name, "").strip().strip("\"'")
-    if given is not None or not text:
-        return default if given is None else given
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise UCXConfigError(f"bad value {text!r} for {name}: {error}") from None
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) >> 63:
-        raise ValueError("expected a plain number")
-    return int(text)
-
-
-def effective_options(
-    options: Mapping[str, object], env_takes_precedence: bool
-) -> dict[str, object]:
-    changed = libucxx.UCXConfig().get(only_changed=True)
-    whole = {"CUDA_COPY_MAX_REG_RATIO": "1.0"} if _bar1.covers_every_gpu() else {}
-    defaults = {
-        name: value
-        for name, value in (DEFAULT_OPTIONS | whole).items()
-        if name not in changed
-        and not any(f"UCX_{known}" in os.environ for known in (name, *OTHER_NAMES.get(name, ())))
-    }
-    given = {
-        name.upper(): value
-        for name, value in options.items()
-        if not (env_takes_precedence and f"UCX_{name.upper()}" in os.environ)
-    }
-    return defaults | given
 
 
 class ApplicationContext:
@@ -79,15 +30,18 @@ class ApplicationContext:
             progress_mode, "UCXPY_PROGRESS_MODE", str.lower, "blocking"
         )
         self.connect_timeout = from_environment(
-            connect_timeout, "UCXPY_CONNECT_TIMEOUT", float, DEFAULT_CONNECT_TIMEOUT
+            connect_timeout, "UCXPY_CONNECT_TIMEOUT", parse_seconds, DEFAULT_CONNECT_TIMEOUT
         )
         self.max_frames = from_environment(
-            max_frames, "UCXPY_MAX_FRAMES", _count, DEFAULT_MAX_FRAMES
+            max_frames, "UCXPY_MAX_FRAMES", parse_count, DEFAULT_MAX_FRAMES
         )
         self.context = libucxx.UCXContext(options)
         self.worker = libucxx.UCXWorker(self.context)
         self.worker.max_message_size = from_environment(
-            max_message_size, "UCXPY_MAX_MESSAGE_SIZE", _count, libucxx.DEFAULT_MAX_MESSAGE_SIZE
+            max_message_size,
+            "UCXPY_MAX_MESSAGE_SIZE",
+            parse_count,
+            libucxx.DEFAULT_MAX_MESSAGE_SIZE,
         )
         self.driver = Driver(self.worker, self.progress_mode)
         self.mailbox = Mailbox(self.worker, self.driver)

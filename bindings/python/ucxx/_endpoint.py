@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ucxx import _frames, _tags
 from ucxx._lib.arr import Array
 from ucxx._lib.libucxx import UCXEndpoint, UCXRequest
-from ucxx._mailbox import ProbeResult
+from ucxx._mailbox import ProbeResult, after_matching
 from ucxx.exceptions import UCXCloseError, UCXError, UCXIOError
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ class Endpoint:
         array = Array(buffer)
         request = await self._mailbox.receive(self._ep, array, tag)
         head = memoryview(buffer)[: request.length]
-        self._mailbox.hold((tag,), request)
+        self._mailbox.hold(after_matching(tag), request)
         try:
             incoming = self._unfinished.pop(request, None) or _frames.Incoming(
                 self._ep, head, self._ctx.max_frames, self._ctx.worker.max_message_size
@@ -161,7 +161,7 @@ class Endpoint:
                 self.abort()  # the rest of the message would hold up its sender for ever
             raise
         finally:
-            self._mailbox.let_go((tag,), request)
+            self._mailbox.let_go(after_matching(tag), request)
         self._count_receive()
         return frames
 

@@ -21,9 +21,10 @@ from ucxx.exceptions import UCXIOError, over_limit
 MAGIC = b"TWF1"  # the digit is the format's version
 HEAD = struct.Struct("<4sIQQ")  # magic, frames, packed bytes, the tag of the rest
 HEAD_ROOM = 8000  # below the default rendezvous threshold
-SMALL = 4096
+LONGEST_PACKED = 4096
 ALIGNMENT = 8
 ON_DEVICE = 1 << 63
+SIZES_DISAGREE = "the peer sent frames that do not agree with their sizes"
 
 Allocator = Callable[[int], Any]
 
@@ -33,10 +34,10 @@ def post(endpoint: UCXEndpoint, arrays: Sequence[Array], tag: int, key: int) -> 
     parts = [struct.pack(f"<{len(sizes)}Q", *sizes)]
     rest: list[object] = []
     for array, size in zip(arrays, sizes, strict=True):
-        if size <= SMALL:
+        if size <= LONGEST_PACKED:
             parts += array.read(size), bytes(-size % ALIGNMENT)
         else:
-            array.read(0)  # refuses an unfit buffer before anything is sent
+            array.require_sendable()
             rest.append(array)
     packed = b"".join(parts)
     fits = HEAD.size + len(packed) <= HEAD_ROOM
@@ -60,7 +61,7 @@ class Incoming:
     ) -> None:
         if len(head) < HEAD.size or head[: len(MAGIC)] != MAGIC:
             raise UCXIOError("the message did not come from this version's send_multi or send_obj")
-        _, self._count, packed_size, self.rest_tag = HEAD.unpack_from(head)
+        _, self._count, packed_size, self._rest_tag = HEAD.unpack_from(head)
         if self._count > max_frames:
             raise over_limit(self._count, "frames", max_frames, "max_frames")
         if packed_size - 2 * ALIGNMENT * self._count > max_size:
@@ -76,7 +77,7 @@ class Incoming:
 
     def _expect(self, allocate: Allocator, size: int) -> Any:
         buffer = allocate(size)
-        self._parts.append((self._endpoint.tag_recv(buffer, self.rest_tag), size))
+        self._parts.append((self._endpoint.tag_recv(buffer, self._rest_tag), size))
         return buffer
 
     def _unpack(self, allocate: Allocator) -> list[Any]:
@@ -95,7 +96,7 @@ class Incoming:
             if size >= ON_DEVICE:
                 frames.append(self._expect(allocate_for_device, size - ON_DEVICE))
                 continue
-            if size > SMALL:
+            if size > LONGEST_PACKED:
                 frames.append(self._expect(allocate, size))
                 continue
             frames.append(self._packed[start : start + size])
@@ -104,7 +105,7 @@ class Incoming:
                 small, frames[-1] = frames[-1], allocate(size)
                 Array(frames[-1]).write(small)
         if start != len(self._packed):
-            raise UCXIOError("the peer sent frames that do not agree with their sizes")
+            raise UCXIOError(SIZES_DISAGREE)
         return frames
 
     async def finish(self, driver: Driver, allocate: Allocator) -> list[Any]:
@@ -113,7 +114,7 @@ class Incoming:
                 await driver.wait(request)
                 request.check_error()
                 if request.length != size:
-                    raise UCXIOError("the peer sent frames that do not agree with their sizes")
+                    raise UCXIOError(SIZES_DISAGREE)
             if self._frames is not None:
                 return self._frames
             self._frames = self._unpack(allocate)

@@ -13,6 +13,11 @@ from ucxx.exceptions import UCXMessageTruncatedError
 from ucxx.types import Tag
 
 
+def after_matching(tag: int) -> Hashable:
+    """The key of receives that have their message, and so cannot be withdrawn like the others."""
+    return (tag,)
+
+
 class _Leftover:
     """A message that a cancelled task had matched. It may still be arriving in its buffer."""
 
@@ -74,7 +79,7 @@ class Mailbox:
     def put_back(self, request: UCXRequest, array: Array, tag: int) -> None:
         """Keeps the request's message, if it has matched one, for the next receive on this tag."""
         if request.cancel():
-            self._call_next(tag)
+            self._recall_a_receive(tag)
             return
         leftover = _Leftover(request, array)
 
@@ -90,9 +95,9 @@ class Mailbox:
         bisect.insort(
             self._leftovers.setdefault(tag, []), leftover, key=lambda item: item.request.number
         )
-        self._call_next(tag)
+        self._recall_a_receive(tag)
 
-    def _call_next(self, tag: int) -> None:
+    def _recall_a_receive(self, tag: int) -> None:
         """A receive that is already waiting is withdrawn, and so looks at the leftovers again."""
         if tag in self._leftovers:
             any(waiting.cancel() for waiting in list(self._holders.get(tag, ())))
@@ -110,15 +115,15 @@ class Mailbox:
                 leftover.data()
 
     async def _deliver(self, leftover: _Leftover, array: Array, tag: int) -> UCXRequest:
-        self.hold((tag,), leftover.request)
+        self.hold(after_matching(tag), leftover.request)
         try:
-            array.write(b"")  # refuses an unfit buffer
+            array.require_fillable()
             await self._driver.wait(leftover.request)
         except (asyncio.CancelledError, ValueError):
             self._keep(leftover, tag)
             raise
         finally:
-            self.let_go((tag,), leftover.request)
+            self.let_go(after_matching(tag), leftover.request)
         leftover.request.check_error()
         array.write(leftover.data())
         if leftover.request.length > array.nbytes:
@@ -138,7 +143,7 @@ class Mailbox:
         if (
             post is None
             and self._holders
-            and (self.is_being_put_back(tag) or self.is_being_put_back((tag,)))
+            and (self.is_being_put_back(tag) or self.is_being_put_back(after_matching(tag)))
         ):
             await asyncio.sleep(0)
         if post is None and self._arriving:
@@ -177,7 +182,7 @@ class Mailbox:
         handle = probed.handle
         if handle is None or probed.sender_tag is None:
             raise ValueError("the probe removed no message, or that has been received already")
-        array.write(b"")
+        array.require_fillable()
         probed.handle = None
         if isinstance(handle, _Leftover):
             return await self._deliver(handle, array, probed.sender_tag.value)

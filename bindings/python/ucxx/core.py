@@ -3,22 +3,20 @@
 import asyncio
 import atexit
 import gc
-import ipaddress
 import os
 import re
-import socket
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import psutil
-
 from ucxx import _listener, _tags
-from ucxx._context import ApplicationContext, effective_options
+from ucxx._context import ApplicationContext
+from ucxx._devices import get_address as get_address
 from ucxx._endpoint import Endpoint, as_array
 from ucxx._lib import libucxx
 from ucxx._listener import Listener
-from ucxx.exceptions import UCXError, UCXNoDeviceError
+from ucxx._settings import effective_options
+from ucxx.exceptions import UCXError
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, StrOrBytesPath
@@ -132,34 +130,6 @@ def continuous_ucx_progress(event_loop: asyncio.AbstractEventLoop | None = None)
 
 def stop_notifier_thread() -> None:
     """For programs that call it. Futures are resolved by whoever makes progress."""
-
-
-def get_address(ifname: str | None = None, use_ipv6: bool = False) -> str:
-    """An IP address of `ifname`, of UCXPY_IFNAME, or else of the best device that is up."""
-    ifname = ifname or os.environ.get("UCXPY_IFNAME", "").strip() or None
-    family = socket.AF_INET6 if use_ipv6 else socket.AF_INET
-    up = {name for name, state in psutil.net_if_stats().items() if state.isup}
-    found = [
-        (name, ipaddress.ip_address(entry.address))
-        for name, entries in psutil.net_if_addrs().items()
-        for entry in entries
-        if entry.family == family and (name == ifname if ifname else name in up)
-    ]
-    if not found:
-        raise UCXNoDeviceError(
-            f"{ifname or 'this host'} has no {'IPv6' if use_ipv6 else 'IPv4'} address; "
-            f"the devices are {', '.join(sorted(up))}"
-        )
-    _, best = min(
-        found,
-        key=lambda item: (
-            item[1].is_link_local,
-            item[1].is_loopback,
-            item[0].startswith(("docker", "br-", "virbr", "veth")),
-            not item[0].startswith("ib"),
-        ),
-    )
-    return str(best)
 
 
 def get_worker_address() -> libucxx.UCXAddress:

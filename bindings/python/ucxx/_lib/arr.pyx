@@ -1,5 +1,6 @@
 """A view of any object's memory, which keeps that memory where it is."""
 
+cimport cython
 from cpython.buffer cimport (
     PyBUF_STRIDES, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_CheckBuffer, PyObject_GetBuffer
 )
@@ -59,8 +60,11 @@ cdef int move(void *target, void *source, size_t length, void *on_device) except
 
 
 cdef object HOST_TYPES = frozenset((bytes, bytearray, memoryview, numpy.ndarray))
+cdef str ONLY_POINTERS = "an array of Python objects holds only pointers; pickle it"
 
 
+# The cycle collector would clear a memoryview while this still holds its buffer.
+@cython.no_gc
 cdef class Array:
     def __cinit__(self, obj):
         self.obj = obj
@@ -79,7 +83,7 @@ cdef class Array:
         elif PyObject_CheckBuffer(obj):
             if type(obj) is not bytes and type(obj) is not bytearray:
                 if getattr(getattr(obj, "dtype", None), "hasobject", False):
-                    raise TypeError("an array of Python objects holds only pointers; pickle it")
+                    raise TypeError(ONLY_POINTERS)
             PyObject_GetBuffer(obj, &self._view, PyBUF_STRIDES)
         elif hasattr(obj, "__dlpack__"):
             self._open_dlpack()
@@ -114,7 +118,7 @@ cdef class Array:
         stream = interface.get("stream")
 
         if element.hasobject:
-            raise TypeError("an array of Python objects holds only pointers; pickle it")
+            raise TypeError(ONLY_POINTERS)
         if interface.get("mask") is not None:
             raise UCXUnsupportedError("a masked array is two buffers; send each by itself")
         if stream == 0:
@@ -185,6 +189,12 @@ cdef class Array:
         if self.readonly:
             raise ValueError(f"cannot receive into a read-only {type(self.obj).__name__}")
         return self.bytes_to_send()
+
+    def require_sendable(self):
+        self.bytes_to_send()
+
+    def require_fillable(self):
+        self.bytes_to_fill()
 
     def read(self, size_t length):
         """A copy of the first bytes."""

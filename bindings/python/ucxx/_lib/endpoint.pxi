@@ -1,30 +1,6 @@
 # Endpoints. Each has an error handler, because detecting failures costs nothing.
 
 
-cdef bytes pack_socket_address(str host, port):
-    if not 0 <= port <= 0xFFFF:
-        raise ValueError(f"{port} is not a port")
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        address = ipaddress.ip_address(socket.gethostbyname(host))
-    if address.version == 4:
-        return struct.pack("H", socket.AF_INET) + struct.pack("!H4s8x", port, address.packed)
-    scope = socket.getaddrinfo(host, port, socket.AF_INET6)[0][4][3] if address.scope_id else 0
-    big_endian_part = struct.pack("!H4x16s", port, address.packed)
-    return struct.pack("H22sI", socket.AF_INET6, big_endian_part, scope)
-
-
-cdef object unpack_socket_address(sockaddr_storage *address):
-    cdef bytes raw = (<char *>address)[:sizeof(sockaddr_storage)]
-    family, = struct.unpack_from("H", raw)
-
-    if family == socket.AF_UNSPEC:
-        return None
-    host = socket.inet_ntop(family, raw[4:8] if family == socket.AF_INET else raw[8:24])
-    return host, int.from_bytes(raw[2:4], "big")
-
-
 @cython.no_gc_clear
 cdef class UCXEndpoint:
     cdef object __weakref__

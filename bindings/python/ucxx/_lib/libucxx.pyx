@@ -139,6 +139,8 @@ def _after_fork():
 
 
 include "context.pxi"
+include "address.pxi"
+include "tag.pxi"
 include "request.pxi"
 include "worker.pxi"
 include "endpoint.pxi"

@@ -1,39 +1,4 @@
-# Tags and requests.
-
-cdef uint64_t FULL_MASK = <uint64_t>-1
-
-
-cdef class UCXXTag:
-    cdef readonly uint64_t value
-
-    def __cinit__(self, uint64_t tag):
-        self.value = tag
-
-    def __index__(self):
-        return self.value
-
-    def __hash__(self):
-        return hash(self.value)
-
-    def __eq__(self, other):
-        return type(other) is type(self) and other.value == self.value
-
-    def __reduce__(self):
-        return type(self), (self.value,)
-
-    def __repr__(self):
-        return f"{type(self).__name__}({self.value:#x})"
-
-
-cdef class UCXXTagMask(UCXXTag):
-    pass
-
-
-UCXXTagMaskFull = UCXXTagMask(FULL_MASK)
-
-
-cdef inline uint64_t number_of(tag) except? 0:
-    return (<UCXXTag>tag).value if isinstance(tag, UCXXTag) else tag
+# Requests.
 
 
 cdef inline Array as_array(buffer):
@@ -248,20 +213,3 @@ def future_of(UCXRequest request):
 
     request.add_done_callback(wake)
     return future
-
-
-@cython.final
-cdef class TagProbeResult:
-    cdef UCXWorker _worker
-    cdef ucp_recv_desc *_message
-    cdef readonly bint matched
-    cdef readonly object sender_tag
-    cdef readonly object length
-
-    @property
-    def handle(self):
-        """Of a message that the probe removed and that has not been received; else None."""
-        return <uintptr_t>self._message or None
-
-    def __bool__(self):
-        return self.matched

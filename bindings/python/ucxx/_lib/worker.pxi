@@ -1,55 +1,12 @@
-# The worker and its address.
+# The worker.
 
 # The longest that one call makes progress for, so that other tasks get their turn.
 cdef double TIME_SLICE = 1e-3
-# The library reads the length from the address itself, so a cut one is padded.
-cdef size_t ADDRESS_ROOM = 1024
 
+DEFAULT_MAX_MESSAGE_SIZE = 64 << 30
 
-cdef class UCXAddress:
-    cdef bytes _bytes
-    cdef bytes _padded
-    cdef readonly uint64_t worker_uid
-
-    def __cinit__(self, buffer):
-        cdef ucp_worker_address_attr_t attr
-
-        self._bytes = bytes(memoryview(buffer))
-        self._padded = self._bytes.ljust(ADDRESS_ROOM, b"\xff")
-        attr.field_mask = UCP_WORKER_ADDRESS_ATTR_FIELD_UID
-        check(ucp_worker_address_query(<ucp_address_t *><char *>self._padded, &attr))
-        self.worker_uid = attr.worker_uid
-
-    @classmethod
-    def create_from_buffer(cls, buffer):
-        return cls(buffer)
-
-    @classmethod
-    def create_from_worker(cls, UCXWorker worker not None):
-        return worker.get_address()
-
-    def __getbuffer__(self, Py_buffer *view, int flags):
-        PyBuffer_FillInfo(view, self, <char *>self._bytes, len(self._bytes), True, flags)
-
-    def __reduce__(self):
-        return UCXAddress, (self._bytes,)
-
-    def __bytes__(self):
-        return self._bytes
-
-    def __hash__(self):
-        return hash(self._bytes)
-
-    def __eq__(self, other):
-        return isinstance(other, UCXAddress) and self._bytes == bytes(other)
-
-    @property
-    def length(self):
-        return len(self._bytes)
-
-    @property
-    def address(self):
-        return <uintptr_t><char *>self._bytes
+# The library points at unfinished requests, so the cycle collector must never see them as garbage.
+cdef dict all_requests = {}
 
 
 @cython.no_gc_clear
@@ -330,9 +287,3 @@ cdef class UCXWorker:
             request.finish(UCS_ERR_CANCELED, 0, 0)
         if endpoint is not None:
             request.add_done_callback(endpoint._match_active_messages)
-
-
-DEFAULT_MAX_MESSAGE_SIZE = 64 << 30
-
-# The library points at unfinished requests, so the cycle collector must never see them as garbage.
-cdef dict all_requests = {}
