@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import errno
+import inspect
 import logging
-from collections.abc import Awaitable, Callable
+import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from distributed.comm.addressing import parse_host_port, unparse_host_port
@@ -21,6 +23,15 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 CUDA_FIRST = ("cuda", "dask", "pickle")
+NO_TIMEOUT = float("inf")  # Dask times its own connects, and means its handshakes to have none
+
+
+def _is_on_device(frame: object) -> bool:
+    return hasattr(frame, "__cuda_array_interface__")
+
+
+def _contiguous(frame: object) -> object:
+    return frame.tobytes() if isinstance(frame, memoryview) and not frame.contiguous else frame
 
 
 class UCXX(Comm):
@@ -57,9 +68,11 @@ class UCXX(Comm):
             serializers=self._serializers if serializers is None else serializers,
             on_error=on_error,
             context=context,
+            # Only compressors need shards, and the reader would have to copy them together.
+            frame_split_size=None if context.get("compression") else sys.maxsize,
         )
         try:
-            await self.ep.send_multi(frames)
+            await self.ep.send_multi(map(_contiguous, frames))
         except self._failure as error:
             self.abort()
             raise CommClosedError(f"in {self!r}: {error}") from error
@@ -72,10 +85,7 @@ class UCXX(Comm):
             self.abort()
             raise CommClosedError(f"in {self!r}: {error}") from error
         return await from_frames(
-            [
-                frame if hasattr(frame, "__cuda_array_interface__") else frame.data
-                for frame in frames
-            ],
+            [frame if _is_on_device(frame) else frame.data for frame in frames],
             deserialize=self.deserialize,
             deserializers=deserializers,
             allow_offload=self.allow_offload,
@@ -88,7 +98,11 @@ class UCXX(Comm):
         self.ep.abort()
 
     def closed(self) -> bool:
-        return self.ep.closed
+        """Not while there is something left to read, as Dask's servers stop reading on this."""
+        try:
+            return self.ep.closed and not self.ep.tag_probe()
+        except self._failure:  # this end has closed
+            return True
 
 
 class UCXXConnector(Connector):
@@ -101,7 +115,7 @@ class UCXXConnector(Connector):
         _refuse_encryption(connection_args)
         initialise()
         try:
-            ep = await ucxx.create_endpoint(*parse_host_port(address), connect_timeout=float("inf"))
+            ep = await ucxx.create_endpoint(*parse_host_port(address), connect_timeout=NO_TIMEOUT)
         except ucxx.exceptions.UCXError as error:
             raise CommClosedError(f"cannot connect to {self.prefix}{address}: {error}") from error
         return UCXX(ep, self.prefix, deserialize)
@@ -112,7 +126,7 @@ class UCXXListener(BaseListener):
         self,
         prefix: str,
         address: str,
-        comm_handler: Callable[[UCXX], Awaitable[None]],
+        comm_handler: Callable[[UCXX], object],
         deserialize: bool = True,
         allow_offload: bool = True,
         default_host: str | None = None,
@@ -122,7 +136,8 @@ class UCXXListener(BaseListener):
         super().__init__()
         _refuse_encryption(connection_args)
         self.prefix = prefix
-        self.ip, self.port = parse_host_port(address, default_port)
+        host, self.port = parse_host_port(address, default_port)
+        self.ip = host or "0.0.0.0"
         self._comm_handler = comm_handler
         self._deserialize = deserialize
         self._allow_offload = allow_offload
@@ -130,6 +145,9 @@ class UCXXListener(BaseListener):
         self._listener: ucxx.Listener | None = None
 
     async def _serve(self, ep: ucxx.Endpoint) -> None:
+        if self._listener is None:  # it has stopped while this client was greeting
+            ep.abort()
+            return
         comm = UCXX(ep, self.prefix, self._deserialize)
         comm.allow_offload = self._allow_offload
         try:
@@ -137,7 +155,8 @@ class UCXXListener(BaseListener):
         except CommClosedError:
             logger.info("%s closed before the handshake had finished", comm.peer_address)
             return
-        await self._comm_handler(comm)
+        if inspect.isawaitable(handling := self._comm_handler(comm)):
+            await handling
 
     async def start(self) -> None:
         import ucxx
@@ -145,18 +164,21 @@ class UCXXListener(BaseListener):
         initialise()
         try:
             self._listener = ucxx.create_listener(
-                self._serve, self.port, connect_timeout=float("inf"), ip=self.ip or "0.0.0.0"
+                self._serve, self.port, connect_timeout=NO_TIMEOUT, ip=self.ip
             )
         except ucxx.exceptions.UCXBusyError as error:
             raise OSError(errno.EADDRINUSE, str(error)) from error  # Dask then tries its next port
-        self.port = self._listener.port
+        except ucxx.exceptions.UCXError as error:
+            raise OSError(str(error)) from error
+        self.ip, self.port = self._listener.ip, self._listener.port
 
     def stop(self) -> None:
         if self._listener is not None:
             self._listener.close()
+            self._listener = None
 
     def get_host_port(self) -> tuple[str, int]:
-        return self.ip or "0.0.0.0", self.port
+        return self.ip, self.port
 
     @property
     def bound_address(self) -> tuple[str, int]:
@@ -188,7 +210,7 @@ class UCXXBackend(Backend):
     def get_listener(
         self,
         loc: str,
-        handle_comm: Callable[[UCXX], Awaitable[None]],
+        handle_comm: Callable[[UCXX], object],
         deserialize: bool,
         **connection_args: Any,
     ) -> UCXXListener:

@@ -12,6 +12,7 @@ from dask.utils import parse_bytes
 
 logger = logging.getLogger(__name__)
 
+SECTIONS = ("distributed-ucxx", "distributed.comm.ucx")  # the first that has a key wins
 TRANSPORTS = {
     "tcp": "tcp",
     "infiniband": "rc",
@@ -19,13 +20,14 @@ TRANSPORTS = {
     "cuda-copy": "cuda_copy",
     "nvlink": "cuda_copy,cuda_ipc",
 }
+DASKS_POOL_SIZE = "distributed.rmm.pool-size"
 
 _lock = threading.Lock()
 
 
 def setting(key: str) -> Any:
-    value = dask.config.get(f"distributed-ucxx.{key}", None)
-    return dask.config.get(f"distributed.comm.ucx.{key}", None) if value is None else value
+    values = (dask.config.get(f"{section}.{key}", None) for section in SECTIONS)
+    return next((value for value in values if value is not None), None)
 
 
 def library_options() -> dict[str, object]:
@@ -35,7 +37,9 @@ def library_options() -> dict[str, object]:
         options["TLS"] = ",".join(dict.fromkeys(",".join([*chosen, "tcp"]).split(",")))
         options["SOCKADDR_TLS_PRIORITY"] = "rdmacm,tcp" if setting("rdmacm") else "tcp"
     for key, value in (setting("environment") or {}).items():
-        options[key.upper().replace("-", "_").removeprefix("UCX_")] = value
+        if value is not None:
+            name = key.upper().replace("-", "_").removeprefix("UCX_")
+            options[name] = ",".join(map(str, value)) if isinstance(value, list) else value
     return {name: value for name, value in options.items() if f"UCX_{name}" not in os.environ}
 
 
@@ -50,6 +54,7 @@ def initialise() -> None:
     """Leaves ucxx as it is if the program has initialised it."""
     import ucxx
     from ucxx._cuda_context import ensure_cuda_context
+    from ucxx._settings import is_setting
 
     atexit.unregister(ucxx.core._shut_down)
     with _lock:
@@ -57,12 +62,12 @@ def initialise() -> None:
             return
         if setting("create-cuda-context"):
             ensure_cuda_context()
-        if pool_size := setting("rmm.pool-size"):
+        if pool_size := setting("rmm.pool-size") or dask.config.get(DASKS_POOL_SIZE, None):
             import rmm
 
             rmm.reinitialize(pool_allocator=True, initial_pool_size=parse_bytes(pool_size))
         options = library_options()
         # Clusters carry settings for OpenUCX, which the environment would only warn of too.
-        if unknown := sorted(options.keys() - ucxx.get_config().keys()):
+        if unknown := sorted(name for name in options if not is_setting(name)):
             logger.warning("ignoring unknown settings: UCX_%s", ", UCX_".join(unknown))
         ucxx.init({name: value for name, value in options.items() if name not in unknown})

@@ -1,4 +1,5 @@
-import asyncio
+"""Real clusters."""
+
 import json
 import os
 import signal
@@ -7,44 +8,9 @@ import sys
 import time
 from pathlib import Path
 
-import dask
 import numpy
-import pytest
-import ucxx
 from conftest import STUCK
 from distributed import Client, LocalCluster, wait
-from distributed.comm import CommClosedError, connect, listen
-from distributed.protocol import to_serialize
-
-
-@pytest.mark.parametrize("scheme", ["ucx", "ucxx"])
-async def test_a_comm_carries_messages_and_notices_its_end(scheme):
-    async def echo_once(comm):
-        await comm.write({"back": to_serialize((await comm.read())["there"])})
-        await comm.close()
-
-    async with listen(f"{scheme}://127.0.0.1:0", echo_once) as listener:
-        comm = await connect(listener.contact_address)
-        assert comm.peer_address == listener.contact_address and comm.same_host
-        await comm.write({"there": to_serialize(numpy.arange(1_000_000))})
-        back = (await comm.read())["back"]
-        assert numpy.array_equal(back, numpy.arange(1_000_000)) and back.flags.writeable
-        with pytest.raises(CommClosedError):
-            await comm.read()
-        assert comm.closed()
-    with pytest.raises(OSError, match="Timed out"):
-        await connect(listener.contact_address, timeout=0.05)
-
-
-@pytest.mark.parametrize("section", ["distributed-ucxx", "distributed.comm.ucx"])
-async def test_dasks_settings_reach_the_library(section, caplog):
-    settings = {"tcp": True, "nvlink": True, "environment": {"rndv-thresh": "1m", "ib-sl-typo": 1}}
-    with dask.config.set({f"{section}.{key}": value for key, value in settings.items()}):
-        async with listen("ucx://127.0.0.1:0", lambda comm: asyncio.sleep(0)):
-            assert (
-                ucxx.get_config().items()
-                >= {"TLS": "tcp,cuda_copy,cuda_ipc", "RNDV_THRESH": "1m"}.items()
-            )
 
 
 def test_a_cluster_shuffles_rechunks_and_ends_with_no_traceback():
