@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -51,6 +52,33 @@ def test_a_process_that_only_inherited_a_socket_is_not_taken_for_its_owner():
         listener.listen()
         with subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[listener.fileno()]) as cat:
             assert f"only the socket of one in process {os.getpid()}" in complaint(cat.pid)
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"), [(None, "hung up"), (os.devnull, "sent an answer that is empty")]
+)
+def test_a_worker_that_gives_no_dump_is_explained(answer, message):
+    def answer_as_a_double():
+        with listener.accept()[0] as line, open(answer or os.devnull) as file:
+            if answer is not None:
+                socket.send_fds(line, [b"."], [file.fileno()])
+
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(f"\0tagwire-doctor-{os.urandom(8).hex()}")
+        listener.listen()
+        threading.Thread(target=answer_as_a_double, daemon=True).start()
+        assert message in complaint(os.getpid())
+
+
+def test_a_number_that_is_a_process_and_a_file_must_be_told_apart(start, tmp_path):
+    actor = start()
+    (tmp_path / str(actor)).write_bytes(KEPT_DUMPS[0].read_bytes())
+    assert f"write '{actor},' for one, ./{actor} for the other" in complaint(actor, cwd=tmp_path)
+    assert f"Process {actor.name}" in doctor(f"{actor},", cwd=tmp_path).stdout
+
+
+def test_a_wait_must_be_seconds():
+    assert "expected seconds up to 86400, not '5m'" in complaint("--wait=5m", *KEPT_DUMPS)
 
 
 def test_another_network_namespace_is_named(start):
@@ -137,6 +165,9 @@ def test_a_dump_saved_by_an_editor_or_a_later_release_reads_the_same(tmp_path):
         (lambda dump: dump[: len(dump) // 2], "is cut short"),
         (lambda dump: dump.replace(b'"version": 1', b'"version": 2'), "has version 2"),
         (lambda dump: dump.replace(b'"peer"', b'"other"'), '"peer" is missing'),
+        (lambda dump: dump.replace(b'"pid": ', b'"pid": "", "x": '), '"pid" has the wrong type'),
+        (lambda dump: dump.replace(b'"workers": [', b'"workers": [1, '), 'item of "workers"'),
+        (lambda dump: dump.replace(b"tagwire_bytes", b"two words"), "cannot name a metric"),
         (lambda dump: dump.replace(b'"age": ', b'"age": NaN, "x": '), '"age" is not a number'),
     ],
 )

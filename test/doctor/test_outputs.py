@@ -115,3 +115,18 @@ def test_a_forgotten_trace_name_does_not_cost_a_dump(tmp_path):
     result = doctor("--trace", *dumps)
     assert result.returncode == 2 and "has not overwritten it" in result.stderr
     assert (tmp_path / KEPT_DUMPS[0].name).read_bytes() == KEPT_DUMPS[0].read_bytes()
+
+
+def test_a_trace_that_cannot_be_written_leaves_the_verdict(tmp_path):
+    result = doctor("--trace", tmp_path / "absent" / "trace", *KEPT_DUMPS)
+    assert result.returncode == 2 and "cannot be written: No such file" in result.stderr
+    assert "Nobody receives tag 0x2a" in result.stdout
+
+
+def test_a_worker_that_was_held_when_it_was_dumped_is_the_cause(tmp_path):
+    receiver = json.loads(KEPT_DUMPS[0].read_text())
+    receiver["workers"] = [{"name": "held", "id": "0x1", "busy": True}]
+    (tmp_path / "held").write_text(json.dumps(receiver))
+    result = doctor(tmp_path / "held", KEPT_DUMPS[1])
+    assert result.returncode == 1 and "held by a call or a callback" in result.stdout
+    assert "first\n  * node1:27231 is held inside a library call or a callback" in result.stdout

@@ -11,9 +11,11 @@ import signal
 import sys
 from pathlib import Path
 
-from ucx_doctor import dump, hangs, live, perfetto, procfs, prometheus, text, words
-from ucx_doctor.dump import InputError, Process
+from ucx_doctor import dump, hangs, live, perfetto, procfs, prometheus, reader, text, words
+from ucx_doctor.dump import Process
 from ucx_doctor.job import Job
+from ucx_doctor.reader import InputError
+from ucx_doctor.verdicts import Verdict
 
 HEALTHY, HUNG, BAD_INPUT = range(3)
 DEFAULT_WAIT = 2.0
@@ -63,9 +65,11 @@ def _gather(options: argparse.Namespace) -> tuple[list[Process], list[str]]:
             if PIDS.fullmatch(name) and not os.path.isfile(name):
                 pids += map(int, re.findall(r"\d+", name))
             elif name.isdecimal() and procfs.state(int(name)) != "gone":
-                raise InputError(f"is both a process and a file; write {name}, or ./{name}")
+                raise InputError(
+                    f"is both a process and a file; write '{name},' for one, ./{name} for the other"
+                )
             else:
-                dumps += dump.read_file(name)
+                dumps += reader.read_file(name)
         except InputError as error:
             errors.append(f"{name} {error}")
     answers, complaints = live.gather(pids, options.wait, twice=not options.prometheus)
@@ -75,7 +79,7 @@ def _gather(options: argparse.Namespace) -> tuple[list[Process], list[str]]:
 def _write_trace(job: Job, path: str) -> list[str]:
     if os.path.isfile(path):
         try:
-            dump.read_file(path)
+            reader.read_file(path)
             return [f"{path} is a dump, so --trace has not overwritten it"]
         except InputError:
             pass
@@ -84,6 +88,17 @@ def _write_trace(job: Job, path: str) -> list[str]:
     except OSError as error:
         return [f"{path} cannot be written: {error.strerror}"]
     return []
+
+
+def _json_report(job: Job, verdicts: list[Verdict], errors: list[str]) -> str:
+    report = {
+        "format": dump.REPORT_FORMAT,
+        "version": dump.VERSION,
+        "verdicts": list(map(vars, verdicts)),
+        "errors": errors,
+        "dumps": [process.to_json() for process in job.processes],
+    }
+    return json.dumps(report) + "\n"
 
 
 def main() -> int:
@@ -102,14 +117,7 @@ def main() -> int:
         errors += [f"{each.name} is not calling progress" for each in dumps if not each.workers]
         output = prometheus.exposition(job)
     elif options.json:
-        report = {
-            "format": dump.REPORT_FORMAT,
-            "version": dump.VERSION,
-            "verdicts": list(map(vars, found)),
-            "errors": errors,
-            "dumps": [process.to_json() for process in job.processes],
-        }
-        output = json.dumps(report) + "\n"
+        output = _json_report(job, found, errors)
     else:
         output = text.report(job, found) if dumps else ""
     encoding = "utf-8" if options.prometheus else sys.stdout.encoding

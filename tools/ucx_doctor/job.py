@@ -85,6 +85,13 @@ class Job:
         found = ends or self._named.get(name, [])
         return Peer(found[0].name, found[0]) if len(found) == 1 else Peer(name)
 
+    def is_connected(self, process: Process, peer: Peer) -> bool:
+        return any(
+            each.state == "open" and self.peer(process, each.connection, each.peer) == peer
+            for worker in process.workers
+            for each in worker.endpoints
+        )
+
     def _is_moving(self, worker: Worker) -> bool:
         if worker.moving is not None:
             return worker.moving

@@ -9,15 +9,16 @@ import struct
 import time
 from collections.abc import Callable, Iterable
 
-from ucx_doctor import dump, procfs
-from ucx_doctor.dump import InputError, Process, Silence, Worker
+from ucx_doctor import procfs, reader
+from ucx_doctor.dump import Process, Silence, Worker
 from ucx_doctor.job import LEAST_NEGLECT_SECONDS
+from ucx_doctor.reader import InputError
 
 CREDENTIALS = struct.Struct("iII")  # struct ucred: pid, uid, gid
 
 
-class _Line:
-    """The way to one worker, and what it has said."""
+class _Inquiry:
+    """The questions to one worker, and its answers."""
 
     def __init__(self, pid: int, name: bytes, selector: selectors.BaseSelector) -> None:
         self.pid = pid
@@ -54,7 +55,7 @@ class _Line:
             if not descriptors:
                 raise ConnectionResetError
             os.lseek(descriptors[0], 0, os.SEEK_SET)
-            self.answers += dump.read_file(descriptors[0])
+            self.answers += reader.read_file(descriptors[0])
         except OSError:
             self.error = procfs.other_user(self.pid) or (
                 "hung up: it has closed its worker, or cannot tell which user is asking"
@@ -73,13 +74,15 @@ def _listen(selector: selectors.BaseSelector, seconds: float, is_done: Callable[
             return
 
 
-def _await_answers(selector: selectors.BaseSelector, lines: list[_Line], seconds: float) -> None:
-    able = [line for line in lines if procfs.state(line.pid) != "stopped"]
-    _listen(selector, seconds, lambda: not any(line.is_waiting for line in able))
+def _await_answers(
+    selector: selectors.BaseSelector, inquiries: list[_Inquiry], seconds: float
+) -> None:
+    able = [inquiry for inquiry in inquiries if procfs.state(inquiry.pid) != "stopped"]
+    _listen(selector, seconds, lambda: not any(inquiry.is_waiting for inquiry in able))
 
 
-def _has_pending_work(line: _Line) -> bool:
-    workers = (worker for answer in line.answers for worker in answer.workers)
+def _has_pending_work(inquiry: _Inquiry) -> bool:
+    workers = (worker for answer in inquiry.answers for worker in answer.workers)
     return any(worker.operations or worker.unmatched for worker in workers)
 
 
@@ -95,26 +98,26 @@ def _headway(worker: Worker) -> object:
     )
 
 
-def _last_answer(line: _Line) -> Process:
-    before = {worker.id: _headway(worker) for worker in line.answers[0].workers}
-    for worker in line.answers[-1].workers:
+def _last_answer(inquiry: _Inquiry) -> Process:
+    before = {worker.id: _headway(worker) for worker in inquiry.answers[0].workers}
+    for worker in inquiry.answers[-1].workers:
         worker.since_progress = 0  # it answered from a progress call, whatever went before
-        if len(line.answers) > 1:
+        if len(inquiry.answers) > 1:
             worker.moving = _headway(worker) != before.get(worker.id)
-    return line.answers[-1]
+    return inquiry.answers[-1]
 
 
-def _outcome(pid: int, lines: list[_Line], waited: float) -> list[Process]:
+def _outcome(pid: int, inquiries: list[_Inquiry], waited: float) -> list[Process]:
     state = procfs.state(pid)
     if state == "gone":
         raise InputError(procfs.GONE)
-    answers = [_last_answer(line) for line in lines if line.answers]
-    if silent := sum(line.is_waiting and not line.answers for line in lines):
+    answers = [_last_answer(inquiry) for inquiry in inquiries if inquiry.answers]
+    if silent := sum(inquiry.is_waiting and not inquiry.answers for inquiry in inquiries):
         host = answers[0].host if answers else socket.gethostname()
         silence = Silence(silent, waited, state)
         answers.append(Process(host, procfs.own_pid(pid), time.time(), silence=silence))
     if not answers:
-        raise InputError(lines[0].error)
+        raise InputError(inquiries[0].error)
     return answers
 
 
@@ -122,30 +125,32 @@ def gather(pids: Iterable[int], patience: float, twice: bool) -> tuple[list[Proc
     """Gives dumps and complaints. A second look, `patience` later, shows what has not moved."""
     processes: list[Process] = []
     errors = []
-    lines_of: dict[int, list[_Line]] = {}
+    inquiries_of: dict[int, list[_Inquiry]] = {}
     answer_seconds = max(patience, LEAST_NEGLECT_SECONDS)
     with selectors.DefaultSelector() as selector:
         for pid in dict.fromkeys(map(procfs.process_of, pids)):
             try:
-                lines_of[pid] = [_Line(pid, name, selector) for name in procfs.worker_sockets(pid)]
+                inquiries_of[pid] = [
+                    _Inquiry(pid, name, selector) for name in procfs.worker_sockets(pid)
+                ]
             except InputError as error:
                 errors.append(f"process {pid} {error}")
-        lines = [line for some in lines_of.values() for line in some]
+        inquiries = [inquiry for some in inquiries_of.values() for inquiry in some]
         started = time.monotonic()
-        for line in lines:
-            line.ask()
-        _await_answers(selector, lines, answer_seconds)
-        if twice and any(map(_has_pending_work, lines)):
-            answered = [line for line in lines if line.answers]
-            latest = max(line.answers[0].time for line in answered)
+        for inquiry in inquiries:
+            inquiry.ask()
+        _await_answers(selector, inquiries, answer_seconds)
+        if twice and any(map(_has_pending_work, inquiries)):
+            answered = [inquiry for inquiry in inquiries if inquiry.answers]
+            latest = max(inquiry.answers[0].time for inquiry in answered)
             _listen(selector, min(patience, latest + patience - time.time()), lambda: False)
-            for line in answered:
-                line.ask()
+            for inquiry in answered:
+                inquiry.ask()
             _await_answers(selector, answered, answer_seconds)
         for key in selector.get_map().values():
             assert isinstance(key.fileobj, socket.socket)
             key.fileobj.close()
-    for pid, some in lines_of.items():
+    for pid, some in inquiries_of.items():
         try:
             processes += _outcome(pid, some, time.monotonic() - started)
         except InputError as error:

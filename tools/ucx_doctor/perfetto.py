@@ -6,8 +6,9 @@ import collections
 from collections.abc import Iterator
 
 from ucx_doctor import words
-from ucx_doctor.dump import Event, Json, Worker
+from ucx_doctor.dump import Event, Worker
 from ucx_doctor.job import Job
+from ucx_doctor.members import Json
 
 MICROSECONDS = 1e6
 WIDTH = 0.1  # microseconds: an event is an instant, but an arrow needs a slice to hold on to

@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from ucx_doctor.dump import InputError
+from ucx_doctor.reader import InputError
 
 # A row of /proc/net/unix for a listener (flags) of type SOCK_SEQPACKET: its inode and its name.
 LISTENER = re.compile(rb" 00010000 0005 \w+ +(\d+) @(tagwire-doctor-[0-9a-f]{16})$", re.MULTILINE)
