@@ -17,7 +17,8 @@ ucs_sources = \
 	src/ucs/config/config.c src/ucs/config/config.h src/ucs/config/load.c \
 	src/ucs/config/syntax.c src/ucs/config/syntax.h src/ucs/datastruct/hash.c \
 	src/ucs/datastruct/hash.h src/ucs/datastruct/id_table.c src/ucs/datastruct/id_table.h \
-	src/ucs/datastruct/list.h src/ucs/debug/log.c src/ucs/debug/log.h src/ucs/sys/compiler.h \
+	src/ucs/datastruct/list.h src/ucs/debug/log.c src/ucs/debug/log.h src/ucs/sys/compiler.h src/ucs/sys/cpu.h \
+	 \
 	src/ucs/sys/events.c src/ucs/sys/events.h src/ucs/sys/lock.h src/ucs/sys/shm.c \
 	src/ucs/sys/shm.h src/ucs/sys/fork.c src/ucs/sys/fork.h src/ucs/sys/process_lock.h \
 	src/ucs/sys/sockaddr.c src/ucs/sys/sockaddr.h src/ucs/sys/sys.c \
@@ -65,7 +66,8 @@ ucp_sources = \
 	src/ucp/compat/compat_core.c src/ucp/compat/compat_messages.c \
 	src/ucp/compat/compat_rma.c src/ucp/core/config.c src/ucp/core/context.c \
 	src/ucp/core/context.h src/ucp/core/datatype.c src/ucp/core/datatype.h src/ucp/core/ep.c \
-	src/ucp/core/ep.h src/ucp/core/progress.c src/ucp/core/request.c src/ucp/core/request.h \
+	src/ucp/core/ep.h src/ucp/core/progress.c src/ucp/core/wakeup.c \
+	src/ucp/core/request.c src/ucp/core/request.h \
 	src/ucp/core/worker.c src/ucp/core/worker.h src/ucp/proto/credit.c \
 	src/ucp/proto/credit.h src/ucp/proto/eager_inline.c src/ucp/proto/eager_streamed.c \
 	src/ucp/proto/flush.c src/ucp/proto/message.c src/ucp/proto/receive.c \

@@ -76,10 +76,11 @@ typedef struct {
 
 /* What the cost model knows of a transport, in seconds and bytes. */
 typedef struct {
-    double latency;       /* of the shortest message, one way */
-    double overhead;      /* for each further message */
-    double bandwidth;     /* of payloads sent as messages */
-    double copy_overhead; /* these three: of `copy` */
+    double latency;        /* of the shortest message, one way */
+    double overhead;       /* for each further message */
+    double bandwidth;      /* of payloads sent as messages */
+    double near_bandwidth; /* the same, on a connection that `is_near`; 0 if none ever is */
+    double copy_overhead;  /* these three: of `copy` */
     double get_bandwidth;
     double put_bandwidth;
     size_t max_send;        /* payload of send and send_packed */
@@ -127,6 +128,7 @@ struct uct_conn {
     uint64_t posted;
     uint64_t released;
     bool is_open; /* sends are taken, so the connection can no longer be swapped for another */
+    bool is_near; /* at the last look, the peer's CPU shared a cache with ours */
     bool needs_awake_peer; /* to open: a dead one is as silent as one that computes */
     bool is_unproven;      /* it has not answered at all yet, and keeps nothing of this attempt */
     unsigned loans;        /* that the owner has taken, and not reclaimed */
@@ -225,6 +227,8 @@ struct uct_transport {
     unsigned (*progress)(uct_iface_t *iface);
     /* True if there is nothing to do, and the event set will become ready when there is. */
     bool (*arm)(uct_iface_t *iface);
+    /* Where that shows in memory: whether there is something to do. It changes nothing. */
+    bool (*peek)(uct_iface_t *iface);
 
     /* Checks, with no system call, that an address is well-formed and may be in reach. */
     ucs_status_t (*probe)(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *reason);

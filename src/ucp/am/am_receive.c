@@ -50,35 +50,37 @@ ucs_status_t ucp_worker_set_am_recv_handler(ucp_worker_h worker,
                            flags & UCP_AM_FLAG_PERSISTENT_DATA});
 }
 
-static ucp_am_handler_t find_handler(ucp_worker_h worker, ucp_key_t key)
+/* Valid until a handler is set, which a handler may do. */
+static const ucp_am_handler_t *find_handler(ucp_worker_h worker, ucp_key_t key)
 {
-    return key.am.id < worker->am_handler_count ? worker->am_handlers[key.am.id]
-                                                : (ucp_am_handler_t){0};
+    static const ucp_am_handler_t none;
+
+    return key.am.id < worker->am_handler_count ? &worker->am_handlers[key.am.id] : &none;
 }
 
-static ucs_status_t call_handler(ucp_ep_h ep, ucp_key_t key, const void *header, void *data,
-                                 size_t length, uint64_t attributes)
+UCS_INLINE ucs_status_t call_handler(ucp_ep_h ep, ucp_key_t key, const void *header, void *data,
+                                     size_t length, uint64_t attributes)
 {
-    ucp_am_handler_t handler = find_handler(ep->worker, key);
+    const ucp_am_handler_t *handler = find_handler(ep->worker, key);
     ucp_am_recv_param_t param = {attributes, NULL};
 
-    if (key.am.wants_reply && (handler.callback != NULL || handler.old_callback != NULL)) {
+    if (key.am.wants_reply && (handler->callback != NULL || handler->old_callback != NULL)) {
         param.recv_attr |= UCP_AM_RECV_ATTR_FIELD_REPLY_EP;
         param.reply_ep = ucp_ep_front(ep)->flags & UCP_EP_HELD ? ucp_ep_front(ep) : ep;
         param.reply_ep->flags |= UCP_EP_LENT;
     }
-    if (handler.callback != NULL) {
-        return handler.callback(handler.arg, key.am.header_length > 0 ? header : NULL,
-                                key.am.header_length, data, length, &param);
+    if (handler->callback != NULL) {
+        return handler->callback(handler->arg, key.am.header_length > 0 ? header : NULL,
+                                 key.am.header_length, data, length, &param);
     }
-    if (handler.old_callback != NULL && !(attributes & UCP_AM_RECV_ATTR_FLAG_RNDV)) {
-        return handler.old_callback(handler.arg, data, length, param.reply_ep,
-                                    attributes != 0 ? UCP_CB_PARAM_FLAG_DATA : 0);
+    if (handler->old_callback != NULL && !(attributes & UCP_AM_RECV_ATTR_FLAG_RNDV)) {
+        return handler->old_callback(handler->arg, data, length, param.reply_ep,
+                                     attributes != 0 ? UCP_CB_PARAM_FLAG_DATA : 0);
     }
     if (!ep->worker->is_closing) {
         ucs_warn("dropping an active message from %s: id %u has %s", ep->peer, key.am.id,
-                 handler.old_callback == NULL ? "no handler"
-                                              : "an old-style handler, which cannot fetch data");
+                 handler->old_callback == NULL ? "no handler"
+                                               : "an old-style handler, which cannot fetch data");
     }
     return UCS_ERR_NO_ELEM;
 }
@@ -94,7 +96,7 @@ static void dispose(ucp_stored_t *stored, ucs_status_t verdict)
     }
 }
 
-static void deliver_stored(ucp_ep_h ep, ucp_stored_t *stored)
+static UCS_NOINLINE void deliver_stored(ucp_ep_h ep, ucp_stored_t *stored)
 {
     char *body = ucp_stored_body(stored);
     ucs_status_t verdict;
@@ -127,7 +129,7 @@ void ucp_am_on_message(ucp_ep_h ep, const uct_message_t *message)
     }
     ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_AM, key.word, message->length);
     length = message->length - key.am.header_length;
-    if (!find_handler(worker, key).keeps_data &&
+    if (!find_handler(worker, key)->keeps_data &&
         ((uintptr_t)data & (worker->am_alignment - 1)) == 0) {
         if (call_handler(ep, key, data + length, data, length, 0) == UCS_INPROGRESS && length > 0) {
             ucs_warn("the handler of active message %u tried to keep data that is gone; check for "

@@ -22,8 +22,9 @@ static ucs_status_t check(unsigned id, const void *header, size_t header_length,
     return UCS_OK;
 }
 
-static bool send_directly(ucp_ep_h ep, ucp_key_t key, const void *header, const void *buffer,
-                          size_t count, const ucp_request_param_t *param, ucs_status_ptr_t *result)
+UCS_INLINE bool send_directly(ucp_ep_h ep, ucp_key_t key, const void *header, const void *buffer,
+                              size_t count, const ucp_request_param_t *param,
+                              ucs_status_ptr_t *result)
 {
     char joined[JOINED_BYTES];
     size_t length;
@@ -55,8 +56,9 @@ static const ucp_protocol_t *forced_protocol(const ucp_request_t *request, uint3
                : &ucp_eager_streamed;
 }
 
-static ucs_status_ptr_t post(ucp_ep_h ep, ucp_key_t key, const void *header, const void *buffer,
-                             size_t count, const ucp_request_param_t *param)
+static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, ucp_key_t key, const void *header,
+                                          const void *buffer, size_t count,
+                                          const ucp_request_param_t *param)
 {
     ucp_request_t *request;
     ucs_status_ptr_t refusal = ucp_send_start(ep, UCP_OP_AM_SEND, buffer, count, param, &request);
@@ -94,7 +96,8 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
         return ucp_request_refuse(ep->worker, param, status);
     }
     ucp_worker_enter(ep->worker);
-    if (!ucp_is_host(ep->worker, header, header_length, UCS_MEMORY_TYPE_UNKNOWN)) {
+    if (header_length > 0 &&
+        !ucp_is_host(ep->worker, header, header_length, UCS_MEMORY_TYPE_UNKNOWN)) {
         result = ucp_request_refuse(
             ep->worker, param,
             ucs_refuse(UCS_ERR_INVALID_PARAM, "an active message's header must be in host memory"));

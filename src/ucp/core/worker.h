@@ -74,9 +74,21 @@ struct ucp_worker {
     ucs_thread_mode_t thread_mode;
     char name[UCP_ENTITY_NAME_MAX];
     ucs_watch_t signal;
+    struct {
+        bool is_allowed;
+        uint8_t pause;      /* how many arms go without, after it has been in vain */
+        uint8_t skips_left; /* of those */
+    } linger;
     ucs_events_t events;
     ucp_lane_t lanes[UCT_MAX_TRANSPORTS];
 };
+
+extern ucs_setting_group_t ucp_wakeup_settings;
+
+UCS_INLINE bool ucp_worker_has_due_work(ucp_worker_h worker)
+{
+    return !ucs_list_is_empty(&worker->due_eps) || !ucs_list_is_empty(&worker->due_callbacks);
+}
 
 /* Has the next progress call look at the event set. */
 void ucp_worker_look_soon(ucp_worker_h worker);

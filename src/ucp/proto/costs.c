@@ -47,6 +47,9 @@ static bool apply(const char *text, uct_costs_t *costs)
         }
         seen |= 1U << figure;
     }
+    if (seen & 1U << BANDWIDTH) {
+        costs->near_bandwidth = 0; /* the stated figure holds for every peer */
+    }
     return seen != 0 && !items.excluded && !items.too_long;
 }
 

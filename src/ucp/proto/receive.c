@@ -280,10 +280,14 @@ void *ucp_on_message(uct_conn_t *conn, const uct_message_t *message)
     ucp_ep_h ep = conn->owner;
 
     /* Side by side, the header's two tests would become one load that stalls on two stores. */
-    if (ucs_likely(message->header.id == UCP_MSG_TAG && message->at_hand == message->length &&
+    if (ucs_likely(message->header.id <= UCP_MSG_AM && message->at_hand == message->length &&
                    ep->open != NULL && ep->has_heard &&
                    message->header.length == sizeof(ucp_key_t))) {
-        ucp_tag_on_message(ep, message);
+        if (ucs_likely(message->header.id == UCP_MSG_TAG)) {
+            ucp_tag_on_message(ep, message);
+        } else {
+            ucp_am_on_message(ep, message);
+        }
         return NULL;
     }
     return dispatch(ep, message);

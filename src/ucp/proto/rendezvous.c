@@ -44,6 +44,7 @@ void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
 {
     ucp_ep_h ep = receive->ep;
     const ucp_protocol_t *protocol;
+    const ucp_path_t *path;
 
     if (ep->open == NULL) {
         ucp_request_complete(receive, ep->status);
@@ -54,7 +55,9 @@ void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
         ucp_request_complete(receive, receive->result);
         return;
     }
-    protocol = ucp_table_find(&path_for(receive, source)->fetches, receive->total);
+    path = path_for(receive, source);
+    protocol =
+        ucp_table_find(ep->open->is_near ? &path->near_fetches : &path->fetches, receive->total);
     ucs_trace("receiving %zu bytes from %s by %s", receive->total, ep->peer, protocol->name);
     receive->peer_id = source->send_id;
     receive->copy.remote = source->address;
@@ -116,6 +119,19 @@ void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message)
     } else {
         ucp_rendezvous_send_data(send);
     }
+}
+
+static ucs_status_t step_confirm(ucp_request_t *request)
+{
+    uct_conn_t *conn = request->ep->open;
+    ucp_done_t done = {request->peer_id, UCS_OK, 0};
+
+    return ucp_step_result(conn->transport->send(conn, UCP_HEADER(UCP_MSG_DONE, done), NULL, 0));
+}
+
+void ucp_rendezvous_confirm(ucp_request_t *request)
+{
+    ucp_send_post(request, UCP_QUEUE_CONTROL, step_confirm);
 }
 
 void ucp_request_copy(ucp_request_t *request, uct_copy_t copy)

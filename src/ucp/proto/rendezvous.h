@@ -28,8 +28,9 @@ ucp_request_t *ucp_rendezvous_take_answer(ucp_ep_h ep, uint64_t send_id, uint64_
 /* The sender's answers to that. */
 void ucp_rendezvous_send_data(ucp_request_t *send);
 void ucp_rendezvous_write(ucp_request_t *send, uint64_t address, const uct_pass_t *pass);
-/* Tells the receiver that its data has moved. The send completes once that has left. */
-void ucp_rendezvous_confirm(ucp_request_t *send);
+/* Tells the peer that the data has moved, and completes only once that has left: the caller may
+ * make no progress afterwards. */
+void ucp_rendezvous_confirm(ucp_request_t *request);
 
 /* Hands the first `total` bytes of the request's buffer to the transport's copy. */
 void ucp_request_copy(ucp_request_t *request, uct_copy_t copy);

@@ -19,8 +19,7 @@ static void on_copied(uct_copy_t *copy, ucs_status_t status)
     if (receive != NULL && status != UCS_OK) {
         ucp_rendezvous_stream.fetch(receive);
     } else if (receive != NULL) {
-        ucp_send_done(receive->ep, receive->peer_id, UCS_OK, 0);
-        ucp_request_settle(receive);
+        ucp_rendezvous_confirm(receive);
     }
 }
 

@@ -17,19 +17,6 @@ static void fetch(ucp_request_t *receive)
     ucp_rendezvous_clear(receive, (uintptr_t)receive->buffer.data);
 }
 
-static ucs_status_t step_confirm(ucp_request_t *send)
-{
-    uct_conn_t *conn = send->ep->open;
-    ucp_done_t done = {send->peer_id, UCS_OK, 0};
-
-    return ucp_step_result(conn->transport->send(conn, UCP_HEADER(UCP_MSG_DONE, done), NULL, 0));
-}
-
-void ucp_rendezvous_confirm(ucp_request_t *send)
-{
-    ucp_send_post(send, UCP_QUEUE_CONTROL, step_confirm);
-}
-
 static void on_copied(uct_copy_t *copy, ucs_status_t status)
 {
     ucp_request_t *send = ucp_request_copied(copy, status);

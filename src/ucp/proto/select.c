@@ -6,8 +6,11 @@
 #include <uct/gpu.h>
 
 #define FIXED_RNDV_THRESH (64 * UCS_KIB)
-#define EARLY_COPY_BANDWIDTH 5e9 /* into fresh memory, and out again */
+/* An early message is copied to the heap and out again. A long one gets fresh pages for that. */
 #define EARLY_SHARE 0.5
+#define EARLY_COPY_BANDWIDTH 12e9
+#define FRESH_PAGES_FROM (128 * UCS_KIB)
+#define FRESH_COPY_BANDWIDTH 5e9
 #define DEVICE_COPY_TIME 10e-6 /* of a short copy that is waited for */
 
 /* Simplest first. */
@@ -126,7 +129,8 @@ double ucp_path_transfer_time(const ucp_path_t *path, size_t length, size_t piec
 
 double ucp_early_arrival_time(size_t length)
 {
-    return EARLY_SHARE * (double)length / EARLY_COPY_BANDWIDTH;
+    return EARLY_SHARE * (double)length /
+           (length < FRESH_PAGES_FROM ? EARLY_COPY_BANDWIDTH : FRESH_COPY_BANDWIDTH);
 }
 
 typedef struct {
@@ -213,6 +217,7 @@ static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_pr
     rules_t rules = {
         path, ucs_config_get(config, &rndv_thresh).pair[iface->transport->is_local ? INTRA : INTER],
         schemes[ucs_config_get(config, &rndv_scheme).keyword]};
+    ucp_path_t near = *path;
 
     if (!ucs_config_get(config, &proto_enable).enabled) {
         rules.rendezvous_from = unless_auto(rules.rendezvous_from, FIXED_RNDV_THRESH);
@@ -224,6 +229,10 @@ static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_pr
     fill_table(&path->sends, &rules);
     rules.rendezvous_from = 0;
     fill_table(&path->fetches, &rules);
+    near.costs.bandwidth =
+        near.costs.near_bandwidth > 0 ? near.costs.near_bandwidth : near.costs.bandwidth;
+    rules.path = &near;
+    fill_table(&path->near_fetches, &rules);
 }
 
 static ucp_path_t path_of_messages(const uct_iface_t *iface)

@@ -198,6 +198,16 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
     return ucp_send_finish_call(request, param, UCP_QUEUE_SENDS, ucp_transfer_start);
 }
 
+/* A word goes as one store. memmove would make two, and a peer that polls it may come between. */
+UCS_INLINE void move_bytes(void *to, const void *from, size_t length)
+{
+    if (length == sizeof(uint64_t)) {
+        memmove(to, from, sizeof(uint64_t));
+    } else {
+        memmove(to, from, length);
+    }
+}
+
 UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t count, way_t way,
                                      uint64_t address, ucp_rkey_h rkey,
                                      const ucp_request_param_t *param)
@@ -206,6 +216,10 @@ UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t cou
     ucs_status_ptr_t result;
     size_t length;
 
+    /* The line travels during the checks. A prefetch of a wrong address does no harm. */
+    if (way == PUT && rkey != NULL && rkey->mapping != NULL) {
+        ucs_prefetch_to_write((void *)((uintptr_t)rkey->mapping + (address - rkey->address)));
+    }
     ucp_worker_enter(worker);
     if (ucp_is_plain(worker, buffer, count, param, &length) && length > 0 && rkey != NULL &&
         rkey->mapping != NULL && !ep->rma.is_fenced && !worker->diag.is_detailed &&
@@ -215,7 +229,10 @@ UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t cou
         char *remote = rkey->mapping + (status == UCS_OK ? address - rkey->address : 0);
 
         if (status == UCS_OK) {
-            memmove(way == PUT ? remote : (void *)buffer, way == PUT ? buffer : remote, length);
+            move_bytes(way == PUT ? remote : (void *)buffer, way == PUT ? buffer : remote, length);
+        }
+        if (way == PUT) {
+            worker->idle_calls = 0; /* an answer may come as a put, which progress does not see */
         }
         result = status == UCS_OK ? ucp_request_skip(worker, param)
                                   : ucp_request_refuse(worker, param, status);

@@ -93,7 +93,7 @@ void ucp_match_visit_posted(ucp_tag_queues_t *queues,
     for (unsigned i = 0; i <= queues->group_count; i++) {
         ucs_hash_t *table = i < queues->group_count ? &queues->groups[i].table : &queues->exact;
 
-        visit_lists(table->buckets, table->count > 0 ? UCS_BIT(table->bits) : 0, visit, visitor);
+        visit_lists(table->buckets, table->count > 0 ? table->bucket_count : 0, visit, visitor);
     }
 }
 

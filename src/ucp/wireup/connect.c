@@ -13,7 +13,7 @@ typedef struct {
 
 void ucp_wireup_cleanup(ucp_worker_h worker)
 {
-    for (size_t i = 0; worker->peers.count > 0 && i < UCS_BIT(worker->peers.bits); i++) {
+    for (size_t i = 0; worker->peers.count > 0 && i < worker->peers.bucket_count; i++) {
         ucs_list_for_each (link, &worker->peers.buckets[i]) {
             free(ucs_container_of(link, peer_t, entry.link));
         }

@@ -2,22 +2,22 @@
 
 #include <stdlib.h>
 
-enum { INITIAL_BITS = 7 };
+enum { FEWEST_BUCKETS = 128 };
 
-static ucs_list_t *create_buckets(unsigned bits)
+/* Without memory, its `buckets` are NULL. */
+static ucs_hash_t empty_table(size_t bucket_count)
 {
-    size_t count = (size_t)1 << bits;
-    ucs_list_t *buckets = calloc(count, sizeof(*buckets));
+    ucs_list_t *buckets = calloc(bucket_count, sizeof(*buckets));
 
-    for (size_t i = 0; buckets != NULL && i < count; i++) {
+    for (size_t i = 0; buckets != NULL && i < bucket_count; i++) {
         ucs_list_init(&buckets[i]);
     }
-    return buckets;
+    return (ucs_hash_t){buckets, bucket_count, (unsigned)__builtin_clzll(bucket_count - 1), 0};
 }
 
 ucs_status_t ucs_hash_init(ucs_hash_t *hash)
 {
-    *hash = (ucs_hash_t){.buckets = create_buckets(INITIAL_BITS), .bits = INITIAL_BITS};
+    *hash = empty_table(FEWEST_BUCKETS);
     return hash->buckets != NULL ? UCS_OK : UCS_ERR_NO_MEMORY;
 }
 
@@ -26,14 +26,14 @@ void ucs_hash_cleanup(ucs_hash_t *hash)
     free(hash->buckets);
 }
 
-static void resize(ucs_hash_t *hash, unsigned bits)
+static void resize(ucs_hash_t *hash, size_t bucket_count)
 {
-    ucs_hash_t resized = {create_buckets(bits), bits, hash->count};
+    ucs_hash_t resized = empty_table(bucket_count);
 
     if (resized.buckets == NULL) {
         return;
     }
-    for (size_t i = 0; i < (size_t)1 << hash->bits; i++) {
+    for (size_t i = 0; i < hash->bucket_count; i++) {
         ucs_list_for_each (link, &hash->buckets[i]) {
             uint64_t key = ucs_container_of(link, ucs_hash_entry_t, link)->key;
 
@@ -41,20 +41,21 @@ static void resize(ucs_hash_t *hash, unsigned bits)
         }
     }
     free(hash->buckets);
+    resized.count = hash->count;
     *hash = resized;
 }
 
 void ucs_hash_grow(ucs_hash_t *hash)
 {
-    resize(hash, hash->bits + 1);
+    resize(hash, 2 * hash->bucket_count);
 }
 
 void ucs_hash_shrink(ucs_hash_t *hash)
 {
-    unsigned bits = INITIAL_BITS;
+    size_t bucket_count = FEWEST_BUCKETS;
 
-    while (hash->count >> bits != 0) {
-        bits++;
+    while (hash->count >= bucket_count) {
+        bucket_count *= 2;
     }
-    resize(hash, bits);
+    resize(hash, bucket_count);
 }

@@ -12,7 +12,8 @@ typedef struct {
 
 typedef struct {
     ucs_list_t *buckets;
-    unsigned bits;
+    size_t bucket_count; /* a power of two */
+    unsigned shift;      /* that leaves a bucket's number of a 64-bit hash */
     size_t count;
 } ucs_hash_t;
 
@@ -27,12 +28,12 @@ void ucs_hash_shrink(ucs_hash_t *hash);
 static inline ucs_list_t *ucs_hash_bucket(const ucs_hash_t *hash, uint64_t key)
 {
     /* Fibonacci hashing; the fold lets keys that differ only in their top bits spread too. */
-    return &hash->buckets[((key ^ (key >> 32)) * 0x9e3779b97f4a7c15ULL) >> (64 - hash->bits)];
+    return &hash->buckets[((key ^ (key >> 32)) * 0x9e3779b97f4a7c15ULL) >> hash->shift];
 }
 
 static inline bool ucs_hash_is_full(const ucs_hash_t *hash)
 {
-    return (hash->count >> hash->bits) != 0;
+    return hash->count >= hash->bucket_count;
 }
 
 static inline void ucs_hash_insert(ucs_hash_t *hash, ucs_hash_entry_t *entry)

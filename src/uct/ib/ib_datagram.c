@@ -81,7 +81,7 @@ ucs_status_t ib_datagrams_open(ib_rail_t *rail, ucs_reason_t *reason)
 
 void ib_paths_cleanup(ib_rail_t *rail)
 {
-    for (size_t i = 0; rail->paths.count > 0 && i < UCS_BIT(rail->paths.bits); i++) {
+    for (size_t i = 0; rail->paths.count > 0 && i < rail->paths.bucket_count; i++) {
         ucs_list_for_each (link, &rail->paths.buckets[i]) {
             path_t *path = ucs_container_of(link, path_t, entry.link);
 

@@ -19,6 +19,7 @@ typedef struct {
     ucs_list_t silent;
     ucs_list_t worn; /* connections whose rings have been used */
     ucs_timer_t rest;
+    bool memory_beats_far_cache;
     sm_address_t self;
     uct_acceptor_t acceptor;
 } sm_iface_t;
@@ -38,6 +39,9 @@ typedef struct sm_conn {
     sm_position_t sent;
     sm_position_t consumed;       /* the last that was read of tx->consumed */
     uint32_t sent_before_receive; /* cells, when the peer was last heard from */
+    uint16_t last_length; /* of the last payload, if it went to the ring through the cache */
+    bool seemed_far;      /* at the last reading */
+    bool prefers_memory;  /* to the cache, for the payloads that it sends */
     bool peer_may_sleep;
     bool blocked; /* a send was refused */
     bool halted;
@@ -119,14 +123,21 @@ void sm_ring_ask_for_help(sm_conn_t *conn, unsigned chunk);
 /* Whether the peer has consumed more since a send was last refused. */
 bool sm_ring_has_new_room(sm_conn_t *conn);
 void sm_ring_return_room(sm_conn_t *conn);
-unsigned sm_ring_receive(sm_conn_t *conn);
+/* `control` is what sm_ring_peek has just found. */
+unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control);
 
 /* The acquire pairs with the release in sm_ring.c's `publish`. */
+static inline bool sm_cell_peek(const sm_cell_t *cell, uint32_t taken, sm_control_t *control)
+{
+    control->word = atomic_load_explicit(&cell->control, memory_order_acquire);
+    return control->number == (uint16_t)(taken + 1);
+}
+
 static inline bool sm_ring_peek(const sm_conn_t *conn, sm_control_t *control)
 {
-    control->word = atomic_load_explicit(&conn->rx->cells[conn->taken.cells % SM_CELLS].control,
-                                         memory_order_acquire);
-    return control->number == (uint16_t)(conn->taken.cells + 1);
+    uint32_t taken = conn->taken.cells;
+
+    return sm_cell_peek(&conn->rx->cells[taken % SM_CELLS], taken, control);
 }
 
 /* sm_copy.c */

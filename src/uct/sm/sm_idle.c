@@ -55,7 +55,7 @@ static unsigned glance(sm_conn_t *conn)
         return 0;
     }
     sm_conn_start_polling(conn);
-    return sm_ring_receive(conn);
+    return sm_ring_receive(conn, control);
 }
 
 static void count_silence(sm_iface_t *iface, sm_conn_t *conn)

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <ucs/sys/cpu.h>
 #include <ucs/sys/sys.h>
 #include <ucs/sys/unix_socket.h>
 #include <unistd.h>
@@ -24,21 +25,16 @@ void sm_conn_fail(sm_conn_t *conn, ucs_status_t status, const char *reason)
     }
 }
 
-static bool has_unread(const sm_conn_t *conn)
-{
-    sm_control_t control;
-
-    return ucs_list_is_linked(&conn->polled_link) && sm_ring_peek(conn, &control);
-}
-
 static unsigned serve(sm_conn_t *conn, const uct_upcalls_t *upcalls)
 {
+    sm_control_t control;
     unsigned work = 0;
 
     if (conn->failure != UCS_OK) {
-        if (conn->peer_gone && has_unread(conn)) {
+        if (conn->peer_gone && ucs_list_is_linked(&conn->polled_link) &&
+            sm_ring_peek(conn, &control)) {
             sm_conn_schedule(conn);
-            return 1 + sm_ring_receive(conn);
+            return 1 + sm_ring_receive(conn, control);
         }
         conn->halted = true;
         ucs_list_remove(&conn->polled_link);
@@ -81,7 +77,7 @@ static unsigned sm_progress(uct_iface_t *base)
         sm_control_t control;
 
         if (sm_ring_peek(conn, &control)) {
-            work += sm_ring_receive(conn);
+            work += sm_ring_receive(conn, control);
         }
     }
     if (ucs_unlikely(iface->is_crowded)) {
@@ -93,20 +89,37 @@ static unsigned sm_progress(uct_iface_t *base)
     return work;
 }
 
-static bool sm_arm(uct_iface_t *base)
+static bool sm_peek(uct_iface_t *base)
 {
     sm_iface_t *iface = sm_iface_of(base);
 
     ucs_list_for_each (link, &iface->busy) {
         sm_conn_t *conn = ucs_container_of(link, sm_conn_t, busy_link);
 
-        if (conn->failure != UCS_OK || sm_copy_is_busy(conn)) {
-            return false;
+        if (conn->failure != UCS_OK || sm_copy_is_busy(conn) ||
+            conn->tx->consumed != conn->consumed.word) {
+            return true;
         }
-        conn->tx->sender_sleeps = 1;
-        if (conn->tx->consumed != conn->consumed.word) {
-            return false;
+    }
+    ucs_list_for_each (link, &iface->polled) {
+        if (sm_ring_peek(ucs_container_of(link, sm_conn_t, polled_link), &(sm_control_t){0})) {
+            return true;
         }
+    }
+    return false;
+}
+
+static bool sm_arm(uct_iface_t *base)
+{
+    sm_iface_t *iface = sm_iface_of(base);
+
+    if (sm_peek(base)) {
+        return false;
+    }
+    ucs_list_for_each (link, &iface->busy) {
+        sm_segment_t *tx = ucs_container_of(link, sm_conn_t, busy_link)->tx;
+
+        atomic_store_explicit(&tx->sender_sleeps, 1, memory_order_relaxed);
     }
     ucs_list_for_each (link, &iface->polled) {
         sm_segment_t *rx = ucs_container_of(link, sm_conn_t, polled_link)->rx;
@@ -115,12 +128,7 @@ static bool sm_arm(uct_iface_t *base)
     }
     /* Pairs with the fence in wake_if_asleep. */
     atomic_thread_fence(memory_order_seq_cst);
-    ucs_list_for_each (link, &iface->polled) {
-        if (has_unread(ucs_container_of(link, sm_conn_t, polled_link))) {
-            return false;
-        }
-    }
-    return true;
+    return !sm_peek(base);
 }
 
 static ucs_status_t sm_probe(uct_iface_t *base, uct_bytes_t address, ucs_reason_t *reason)
@@ -153,9 +161,10 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
 {
     static const uct_costs_t costs = {.latency = 0.25e-6,
                                       .overhead = 0.03e-6,
-                                      .bandwidth = 6e9,
-                                      .copy_overhead = 2.5e-6,
-                                      .get_bandwidth = 15e9,
+                                      .bandwidth = 12e9,
+                                      .near_bandwidth = 18e9,
+                                      .copy_overhead = 2.8e-6,
+                                      .get_bandwidth = 22e9,
                                       .put_bandwidth = 8e9,
                                       .max_send = SM_MAX_PAYLOAD,
                                       .pipeline_piece = 2 * UCS_KIB};
@@ -175,6 +184,7 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
                                  .may_sleep = params->may_sleep,
                                  .may_copy = params->may_copy};
     memcpy(iface->base.address, &iface->self, sizeof(iface->self));
+    iface->memory_beats_far_cache = ucs_memory_beats_far_cache();
     ucs_list_init(&iface->polled);
     ucs_list_init(&iface->busy);
     ucs_list_init(&iface->silent);
@@ -216,6 +226,7 @@ const uct_transport_t uct_sm_transport = {
     .close = sm_close,
     .progress = sm_progress,
     .arm = sm_arm,
+    .peek = sm_peek,
     .probe = sm_probe,
     .connect = sm_connect,
     .collect_offers = sm_collect_offers,
@@ -229,5 +240,4 @@ const uct_transport_t uct_sm_transport = {
     .key_pack = sm_key_pack,
     .key_unpack = sm_key_unpack,
     .key_release = sm_key_release,
-
 };

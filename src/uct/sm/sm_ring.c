@@ -5,14 +5,27 @@
  */
 #include <uct/sm/sm.h>
 
+#include <ucs/sys/cpu.h>
+#include <ucs/sys/sys.h>
+
 /* Few enough that one busy peer starves no other. */
 enum { RECEIVE_BATCH = 32 };
 
 /*
- * In a burst each side fetches cells ahead, or it would wait for their cache lines one by one. In
- * a ping-pong neither does: that would take away the line that the other is about to poll.
+ * Most of a message's time goes to cache lines that move between cores, so each side fetches them
+ * before it needs them. In a burst it fetches cells ahead. In a dialogue that would take away the
+ * line that the other side is about to poll.
  */
-enum { BURST = 2, WRITE_AHEAD = 12, READ_AHEAD = 4 };
+enum { BURST = 2, WRITE_AHEAD = 16, READ_AHEAD = 4 };
+
+/* Bytes of the ring that are fetched early: after a send, before an answer, and on arrival. */
+enum { CLAIMED_AFTER_SEND = 4096, CLAIMED_FOR_ANSWER = 256, READ_ON_ARRIVAL = 1024 };
+
+/* A line takes about half of this through a shared cache, and twice this from another die. */
+#define NEAR_READ_SECONDS 60e-9
+
+/* A shorter payload does not repay the fence after a copy past the cache. */
+enum { SHORTEST_THROUGH_MEMORY = 2048 };
 
 /* Then a send waits for a progress call, or the sender might never read that it must slow down. */
 enum { LONGEST_MONOLOGUE = 4096 };
@@ -46,6 +59,30 @@ bool sm_ring_has_new_room(sm_conn_t *conn)
     return conn->consumed.word != known;
 }
 
+/*
+ * The peer wrote that word last, so the time to read it tells how far its CPU is. The system's own
+ * topology would not: a hypervisor moves CPUs behind its back.
+ */
+static bool has_new_room_timed(sm_conn_t *conn)
+{
+    double before_clock = ucs_now();
+    double before_read = ucs_now();
+    bool has_new_room = sm_ring_has_new_room(conn);
+
+    if (has_new_room) {
+        bool seems_far = ucs_now() - before_read > before_read - before_clock + NEAR_READ_SECONDS;
+
+        /* One reading may have been interrupted. */
+        if (seems_far == conn->seemed_far) {
+            conn->base.is_near = !seems_far;
+            conn->prefers_memory =
+                seems_far && sm_iface_of(conn->base.iface)->memory_beats_far_cache;
+        }
+        conn->seemed_far = seems_far;
+    }
+    return has_new_room;
+}
+
 static UCS_NOINLINE bool find_room(sm_conn_t *conn, uint32_t ring_end)
 {
     if (conn->tx == NULL) {
@@ -57,7 +94,7 @@ static UCS_NOINLINE bool find_room(sm_conn_t *conn, uint32_t ring_end)
     }
     /* While blocked, only progress looks for room, or the on_writable that is owed would be lost.
      */
-    if (!conn->blocked && sm_ring_has_new_room(conn) && fits(conn, ring_end)) {
+    if (!conn->blocked && has_new_room_timed(conn) && fits(conn, ring_end)) {
         return true;
     }
     conn->blocked = true;
@@ -109,6 +146,17 @@ UCS_INLINE void note_wear(sm_conn_t *conn)
     }
 }
 
+/* For the next payload, which is taken to be as long as the last. */
+UCS_INLINE void claim_ring(const sm_conn_t *conn, size_t most)
+{
+    size_t room = SM_RING_BYTES - (conn->sent.bytes - conn->consumed.bytes);
+    size_t length = ucs_min(ucs_min(conn->last_length, most), room);
+
+    for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
+        ucs_prefetch_to_write(conn->tx->ring + (conn->sent.bytes + at) % SM_RING_BYTES);
+    }
+}
+
 /* With a NULL `pack`, `source` is the payload itself. */
 UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_pack_t pack,
                                      void *source, size_t length)
@@ -116,6 +164,7 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
     sm_cell_kind_t kind = SM_INLINE;
     uint32_t start = conn->sent.bytes;
     uint32_t end = start;
+    bool skips_cache = conn->prefers_memory && length >= SHORTEST_THROUGH_MEMORY && pack == NULL;
     char *to;
 
     if (header.length + length > SM_CELL_BYTES) {
@@ -130,14 +179,19 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
                            : conn->tx->ring + start % SM_RING_BYTES;
     if (pack != NULL) {
         length = pack(source, to, length);
+    } else if (skips_cache) {
+        ucs_copy_past_cache(to, source, length);
     } else {
         ucs_copy(to, source, length);
     }
+    publish(conn, next_cell(conn), header, kind, length);
     if (kind != SM_INLINE) {
+        conn->last_length = skips_cache ? 0 : (uint16_t)length;
         conn->sent.bytes = ring_end(start, length);
+        claim_ring(conn, CLAIMED_AFTER_SEND);
         note_wear(conn);
     }
-    return publish(conn, next_cell(conn), header, kind, length);
+    return UCS_OK;
 }
 
 static UCS_NOINLINE ucs_status_t send_bytes(sm_conn_t *conn, uct_header_t header,
@@ -158,6 +212,7 @@ ucs_status_t sm_send(uct_conn_t *base, uct_header_t header, const void *payload,
     }
     cell = next_cell(conn);
     ucs_copy_short(cell->bytes + header.length, payload, length);
+    conn->last_length = 0;
     return publish(conn, cell, header, SM_INLINE, length);
 }
 
@@ -171,7 +226,7 @@ ucs_status_t sm_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pa
 void sm_ring_ask_for_help(sm_conn_t *conn, unsigned chunk)
 {
     if (fits(conn, conn->sent.bytes) ||
-        (!conn->blocked && sm_ring_has_new_room(conn) && fits(conn, conn->sent.bytes))) {
+        (!conn->blocked && has_new_room_timed(conn) && fits(conn, conn->sent.bytes))) {
         publish(conn, next_cell(conn), (uct_header_t){.id = chunk}, SM_HELP, 0);
     }
 }
@@ -185,62 +240,82 @@ void sm_ring_return_room(sm_conn_t *conn)
     }
 }
 
-/* False if the cell describes something that does not fit the segment. */
-UCS_INLINE bool deliver(sm_conn_t *conn, sm_control_t control)
+UCS_INLINE void hand_over(sm_conn_t *conn, sm_control_t control, const sm_cell_t *cell,
+                          const char *payload)
 {
-    const char *cell = conn->rx->cells[conn->taken.cells % SM_CELLS].bytes;
-    uct_message_t message = {{cell, control.header_length, control.id},
-                             cell + control.header_length,
-                             control.length,
-                             control.length};
+    uct_message_t message = {
+        {cell->bytes, control.header_length, control.id}, payload, control.length, control.length};
 
-    if (ucs_likely(control.kind == SM_INLINE)) {
-        if (ucs_unlikely(control.header_length + control.length > SM_CELL_BYTES)) {
-            return false;
-        }
-    } else if (control.kind == SM_HELP) {
-        sm_copy_help(conn, control.id % SM_CHUNKS);
-        return true;
-    } else {
-        uint32_t start = ring_start(conn->taken.bytes, control.kind);
-
-        if (control.header_length > SM_CELL_BYTES ||
-            start % SM_RING_BYTES + control.length > SM_RING_BYTES) {
-            return false;
-        }
-        message.data = conn->rx->ring + start % SM_RING_BYTES;
-        conn->taken.bytes = ring_end(start, control.length);
-        note_wear(conn);
-    }
     conn->base.iface->params.upcalls->on_message(&conn->base, &message);
+}
+
+UCS_INLINE bool is_inline(sm_control_t control)
+{
+    return control.kind == SM_INLINE && control.header_length + control.length <= SM_CELL_BYTES;
+}
+
+/* Any other cell. False if the batch should end with it. */
+static UCS_NOINLINE bool take_long(sm_conn_t *conn, sm_control_t control, const sm_cell_t *cell)
+{
+    uint32_t start = ring_start(conn->taken.bytes, control.kind);
+
+    if (control.kind == SM_HELP) {
+        sm_copy_help(conn, control.id % SM_CHUNKS);
+        return false; /* that was a long copy: let what it completes be sent before the next */
+    }
+    if (control.kind == SM_INLINE || control.header_length > SM_CELL_BYTES ||
+        start % SM_RING_BYTES + control.length > SM_RING_BYTES) {
+        ucs_list_remove(&conn->polled_link);
+        sm_conn_fail(conn, UCS_ERR_IO_ERROR, "the peer wrote a malformed cell");
+        return false;
+    }
+    conn->taken.bytes = ring_end(start, control.length);
+    note_wear(conn);
+    hand_over(conn, control, cell, conn->rx->ring + start % SM_RING_BYTES);
+    if (conn->taken.bytes - conn->returned.bytes >= SM_RING_BYTES / 4) {
+        sm_ring_return_room(conn);
+    }
     return true;
 }
 
-unsigned sm_ring_receive(sm_conn_t *conn)
+/* The answer's lines then travel while the message is matched, copied and acted on. */
+UCS_INLINE void prepare_to_answer(sm_conn_t *conn, sm_control_t control)
 {
-    unsigned count = 0;
-    sm_control_t control;
+    size_t length = control.kind == SM_RING ? ucs_min(control.length, READ_ON_ARRIVAL) : 0;
 
-    conn->sent_before_receive = conn->sent.cells;
-    while (count < RECEIVE_BATCH && sm_ring_peek(conn, &control)) {
-        if (count > 0) {
-            __builtin_prefetch(&conn->rx->cells[(conn->taken.cells + READ_AHEAD) % SM_CELLS]);
-        }
-        if (ucs_unlikely(!deliver(conn, control))) {
-            ucs_list_remove(&conn->polled_link);
-            sm_conn_fail(conn, UCS_ERR_IO_ERROR, "the peer wrote a malformed cell");
-            break;
-        }
-        count++;
-        conn->taken.cells++;
-        if (ucs_unlikely(conn->taken.cells - conn->returned.cells >= SM_CELLS / 4 ||
-                         conn->taken.bytes - conn->returned.bytes >= SM_RING_BYTES / 4)) {
-            sm_ring_return_room(conn);
-        }
-        /* That was a long copy: let what it completes be sent before the next. */
-        if (ucs_unlikely(control.kind == SM_HELP)) {
-            break;
-        }
+    claim_ring(conn, CLAIMED_FOR_ANSWER);
+    ucs_prefetch_to_write(next_cell(conn));
+    for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
+        __builtin_prefetch(conn->rx->ring + (conn->taken.bytes + at) % SM_RING_BYTES);
     }
-    return count;
+}
+
+unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
+{
+    uint32_t sent_since = conn->sent.cells - conn->sent_before_receive;
+    const sm_cell_t *cell = &conn->rx->cells[conn->taken.cells % SM_CELLS];
+    uint32_t first = conn->taken.cells;
+    /* It ends with the cells, at the latest. */
+    const sm_cell_t *end = cell + ucs_min(RECEIVE_BATCH, SM_CELLS - first % SM_CELLS);
+
+    if (sent_since > 0 && sent_since <= BURST) {
+        prepare_to_answer(conn, control);
+    }
+    conn->sent_before_receive = conn->sent.cells;
+    for (;;) {
+        conn->taken.cells++;
+        if (ucs_likely(is_inline(control))) {
+            hand_over(conn, control, cell, cell->bytes + control.header_length);
+        } else if (!take_long(conn, control, cell)) {
+            break;
+        }
+        if (++cell == end || !sm_cell_peek(cell, conn->taken.cells, &control)) {
+            break;
+        }
+        __builtin_prefetch(cell + READ_AHEAD);
+    }
+    if (ucs_unlikely(conn->taken.cells - conn->returned.cells >= SM_CELLS / 4)) {
+        sm_ring_return_room(conn);
+    }
+    return conn->taken.cells - first;
 }

@@ -89,8 +89,9 @@ typedef struct tcp_conn {
     size_t staged_to;
     const char *borrowed;
     size_t borrowed_length;
-    uint64_t written_in; /* the epoch of the last write */
-    bool stalled;        /* the socket is full */
+    uint64_t sent_in; /* the epoch of the last send */
+    unsigned sent_in_a_row;
+    bool stalled; /* the socket is full */
     int write_error;
 
     char *destination; /* of the payload bytes still owed; NULL drops them */

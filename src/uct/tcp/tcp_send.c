@@ -1,6 +1,6 @@
 /*
- * Sending. The first message after a progress call is written at once. Those that follow it are
- * gathered, and written together by the next progress call or when the staging buffer is full.
+ * Sending. The first message after a progress call is written at once, unless the last ones were a
+ * burst. Others are gathered, and written together by the next progress call or a full buffer.
  * `posted` and `released` count the bytes taken and the bytes written.
  */
 #include <uct/tcp/tcp.h>
@@ -8,6 +8,9 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* After this many sends in a row, the next send probably begins another burst. */
+enum { LONG_BURST = 8 };
 
 static size_t staging_size(const tcp_iface_t *iface)
 {
@@ -51,7 +54,6 @@ static void mark_dirty(tcp_conn_t *conn)
 
 static void write_out(tcp_conn_t *conn)
 {
-    tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
     size_t staged = conn->staged_to - conn->staged_from;
     struct iovec parts[] = {{conn->staging + conn->staged_from, staged},
                             {(void *)conn->borrowed, conn->borrowed_length}};
@@ -61,8 +63,7 @@ static void write_out(tcp_conn_t *conn)
             : sendmsg(conn->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2},
                       MSG_NOSIGNAL);
 
-    conn->written_in = iface->epoch;
-    tcp_iface_warm(iface);
+    tcp_iface_warm(tcp_iface_of(conn->base.iface));
     if (written < 0 && errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM) {
         tcp_conn_break(conn, errno);
         tcp_send_discard(conn);
@@ -112,6 +113,16 @@ static char *reserve(tcp_conn_t *conn, uct_header_t header, size_t length)
     return conn->staging + conn->staged_to + prefix;
 }
 
+static bool expects_company(tcp_conn_t *conn, uint64_t epoch)
+{
+    bool is_first = conn->sent_in != epoch;
+    bool follows_burst = conn->sent_in_a_row >= LONG_BURST;
+
+    conn->sent_in = epoch;
+    conn->sent_in_a_row = is_first ? 1 : conn->sent_in_a_row + 1;
+    return !is_first || follows_burst;
+}
+
 static ucs_status_t commit(tcp_conn_t *conn, uct_header_t header, size_t copied, size_t borrowed)
 {
     tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
@@ -130,7 +141,7 @@ static ucs_status_t commit(tcp_conn_t *conn, uct_header_t header, size_t copied,
     conn->staged_to += staged;
     conn->borrowed_length = borrowed;
     conn->base.posted += staged + borrowed;
-    if (borrowed > 0 || !iface->batch || conn->written_in != iface->epoch) {
+    if (!expects_company(conn, iface->epoch) || borrowed > 0 || !iface->batch) {
         write_out(conn);
         return conn->base.released == conn->base.posted ? UCS_OK : UCS_INPROGRESS;
     }
