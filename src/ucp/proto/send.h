@@ -86,7 +86,8 @@ UCS_INLINE bool ucp_send_bytes_directly(ucp_ep_h ep, ucp_service_t service, ucp_
                                         const void *data, size_t length,
                                         const ucp_request_param_t *param, ucs_status_ptr_t *result)
 {
-    uct_header_t header = {&key, service == UCP_SERVICE_STREAM ? 0 : sizeof(key), service};
+    uint64_t word = key.word; /* stored whole, or the transport's load of it would stall */
+    uct_header_t header = {&word, service == UCP_SERVICE_STREAM ? 0 : sizeof(key), service};
     ucs_status_t status;
 
     if (!ucp_send_is_direct(ep, service, length)) {

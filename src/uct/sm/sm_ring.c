@@ -107,22 +107,32 @@ UCS_INLINE sm_cell_t *next_cell(sm_conn_t *conn)
     return &conn->tx->cells[conn->sent.cells % SM_CELLS];
 }
 
+/* The first messages of a burst would otherwise each wait for their line. */
+static UCS_NOINLINE ucs_status_t begin_burst(sm_conn_t *conn)
+{
+    for (uint32_t ahead = 1; ahead <= WRITE_AHEAD; ahead++) {
+        ucs_prefetch_to_write(&conn->tx->cells[(conn->sent.cells + ahead) % SM_CELLS]);
+    }
+    return conn->peer_may_sleep ? wake_if_asleep(conn, &conn->tx->receiver_sleeps) : UCS_OK;
+}
+
 UCS_INLINE ucs_status_t publish(sm_conn_t *conn, sm_cell_t *cell, uct_header_t header,
                                 sm_cell_kind_t kind, size_t length)
 {
-    sm_cell_t *cells = conn->tx->cells;
-    uint32_t number = ++conn->sent.cells;
-    bool is_burst = number - conn->sent_before_receive > BURST;
-    sm_control_t control = {.number = (uint16_t)number,
+    sm_control_t control = {.number = (uint16_t)++conn->sent.cells,
                             .id = (uint8_t)header.id,
                             .header_length = (uint8_t)header.length,
                             .length = (uint16_t)length,
                             .kind = kind};
+    uint32_t in_a_row;
 
     ucs_copy_short(cell->bytes, header.data, header.length);
     atomic_store_explicit(&cell->control, control.word, memory_order_release);
-    if (is_burst) {
-        ucs_prefetch_to_write(&cells[(number + WRITE_AHEAD) % SM_CELLS]);
+    in_a_row = conn->sent.cells - conn->sent_before_receive;
+    if (in_a_row > BURST) {
+        ucs_prefetch_to_write(&conn->tx->cells[(conn->sent.cells + WRITE_AHEAD) % SM_CELLS]);
+    } else if (in_a_row == BURST) {
+        return begin_burst(conn);
     }
     return ucs_unlikely(conn->peer_may_sleep) ? wake_if_asleep(conn, &conn->tx->receiver_sleeps)
                                               : UCS_OK;
