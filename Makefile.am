@@ -118,7 +118,7 @@ ucx_info_SOURCES = tools/ucx_info/ucx_info.c
 ucx_info_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY_PATH='"$(library_path)"' -DBUILD_FLAGS='"$(BUILD_FLAGS)"'
 ucx_info_LDADD = libtagwire.la
 
-noinst_PROGRAMS = examples/hello examples/send_file
+noinst_PROGRAMS = examples/hello examples/send_file examples/services
 LDADD = libucp.la libucs.la
 
 pkgconfigdir = $(libdir)/pkgconfig
@@ -138,6 +138,7 @@ uninstall-local:
 EXTRA_DIST = \
 	.clang-format .clang-tidy MANIFEST.in README.md autogen.sh bindings docs pyproject.toml \
 	scripts setup.py src/companions/libucs.map src/ucp/libucp.map
+EXTRA_DIST += examples/mpi test/manual
 CLEANFILES =
 
 # What Python has left in the folders that are copied whole.
