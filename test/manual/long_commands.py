@@ -59,7 +59,7 @@ def _venv(*words):
 CHECKS = {
     r"scripts/compare\b": _compare,
     r"scripts/|test/|\.ci/|\./autogen\.sh": _script,
-    r"\./configure\b": _configure,
+    r"[./]+configure\b": _configure,
     r"make\b": _make,
     r"pip\b": _pip,
     r"python3 -m venv |\. ": _venv,

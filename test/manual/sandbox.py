@@ -35,8 +35,8 @@ class Sandbox:
             pytest.skip("nothing is built in build/release")
         self._home = home
         (home / "tagwire").symlink_to(PREFIX)
-        for name in ("README.md", "examples", "bindings"):
-            (home / name).symlink_to(ROOT / name)
+        for name in ("README.md", "examples", "bindings", "examples/hello.c"):
+            (home / Path(name).name).symlink_to(ROOT / name)
         folders = PREFIX / "bin", Path(sys.executable).parent, os.environ["PATH"], "/usr/sbin"
         self._environment = MPI_ON_ONE_HOST | {
             "HOME": str(home),

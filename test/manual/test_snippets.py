@@ -10,10 +10,11 @@ from .pages import PAGES, ROOT, snippets
 from .sandbox import HOST, Sandbox
 
 SNIPPETS = [snippet for page in PAGES for snippet in snippets(page)]
+LANGUAGES = ("sh", "python", "c", "cmake")
 EXAMPLES = sorted((ROOT / "examples").rglob("*.c"))
 
 # What a snippet may run. The sandbox shares the host's files, so think before adding to these.
-OWN_PROGRAMS = r"\./\w+|ucx_(info|perftest|doctor)|python|export|for|done|echo|sleep"
+OWN_PROGRAMS = r"\./\w+|ucx_(info|perftest|doctor)|python|cd|mkdir|export|for|done|echo|sleep"
 OTHER_PROGRAMS = r"cc|mpi(cc|exec|run)\.(mpich|openmpi)"
 
 START_SERVER = "exec {server}< <(ucx_perftest); read -u $server"  # its first line: it listens
@@ -63,7 +64,7 @@ def assert_shown(snippet, output):
 
 
 def test_no_block_is_left_unchecked():
-    assert [str(each) for each in SNIPPETS if each.language not in ("sh", "python", "c")] == []
+    assert [str(each) for each in SNIPPETS if each.language not in LANGUAGES] == []
 
 
 @of_language("sh")
@@ -95,6 +96,15 @@ def test_c_is_from_an_example(snippet):
     parts = [" ".join(part.split()) for part in snippet.text.split("\n...\n")]
     in_order = ".*".join(map(re.escape, parts))
     assert any(re.search(in_order, " ".join(path.read_text().split())) for path in EXAMPLES)
+
+
+@of_language("cmake")
+def test_cmake_builds_hello(snippet, sandbox, tmp_path):
+    sandbox.need("cmake")
+    head = "cmake_minimum_required(VERSION 3.13)\nproject(hello C)\nadd_executable(hello hello.c)\n"
+    (tmp_path / "CMakeLists.txt").write_text(head + snippet.text)
+    output = sandbox.run("cmake -DCMAKE_PREFIX_PATH=$HOME/tagwire .; make; ./hello")
+    assert "received: hello" in output
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
