@@ -65,9 +65,10 @@ ucs_status_t ucp_send_message(ucp_request_t *request)
     const ucp_path_t *path = ucp_buffer_is_on_device(&request->buffer)
                                  ? &ep->lane->device_path
                                  : ucp_ep_path(ep, ucp_buffer_is_contiguous(&request->buffer));
-    const ucp_protocol_t *protocol = request->send.protocol != NULL
-                                         ? request->send.protocol
-                                         : ucp_table_find(&path->sends, length);
+    const ucp_protocol_t *protocol =
+        request->send.protocol != NULL
+            ? request->send.protocol
+            : ucp_table_find(ep->open->is_near ? &path->near_sends : &path->sends, length);
     bool is_eager = protocol->send != NULL;
     ucs_status_t status;
 

@@ -44,7 +44,6 @@ void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
 {
     ucp_ep_h ep = receive->ep;
     const ucp_protocol_t *protocol;
-    const ucp_path_t *path;
 
     if (ep->open == NULL) {
         ucp_request_complete(receive, ep->status);
@@ -55,9 +54,7 @@ void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
         ucp_request_complete(receive, receive->result);
         return;
     }
-    path = path_for(receive, source);
-    protocol =
-        ucp_table_find(ep->open->is_near ? &path->near_fetches : &path->fetches, receive->total);
+    protocol = ucp_table_find(&path_for(receive, source)->fetches, receive->total);
     ucs_trace("receiving %zu bytes from %s by %s", receive->total, ep->peer, protocol->name);
     receive->peer_id = source->send_id;
     receive->copy.remote = source->address;

@@ -6,17 +6,17 @@
 #include <uct/gpu.h>
 
 #define FIXED_RNDV_THRESH (64 * UCS_KIB)
-/* An early message is copied to the heap and out again. A long one gets fresh pages for that. */
+/* An early message is copied once more, by way of the heap. A long one gets fresh pages there. */
 #define EARLY_SHARE 0.5
-#define EARLY_COPY_BANDWIDTH 12e9
+#define EARLY_COPY_BANDWIDTH 25e9
 #define FRESH_PAGES_FROM (128 * UCS_KIB)
 #define FRESH_COPY_BANDWIDTH 5e9
 #define DEVICE_COPY_TIME 10e-6 /* of a short copy that is waited for */
 
-/* Simplest first. */
-static const ucp_protocol_t *const protocols[] = {&ucp_eager_inline,      &ucp_eager_streamed,
-                                                  &ucp_rendezvous_stream, &ucp_rendezvous_get,
-                                                  &ucp_rendezvous_put,    &ucp_rendezvous_pipeline};
+/* Simplest first. A get comes before a stream, because it does not wait for a busy sender. */
+static const ucp_protocol_t *const protocols[] = {&ucp_eager_inline,   &ucp_eager_streamed,
+                                                  &ucp_rendezvous_get, &ucp_rendezvous_stream,
+                                                  &ucp_rendezvous_put, &ucp_rendezvous_pipeline};
 
 enum { INTRA, INTER };
 
@@ -210,6 +210,18 @@ static size_t unless_auto(size_t setting, size_t automatic)
     return setting != UCS_SIZE_AUTO ? setting : automatic;
 }
 
+/* The receiver does not adapt, so eager's rival is the get that it makes of long messages. */
+static void fill_near_sends(ucp_path_t *path, rules_t rules)
+{
+    ucp_path_t near = *path;
+
+    if (path->can_copy && path->costs.near_bandwidth > 0 && rules.scheme == NULL) {
+        near.costs.bandwidth = path->costs.near_bandwidth;
+        rules = (rules_t){&near, rules.rendezvous_from, &ucp_rendezvous_get};
+    }
+    fill_table(&path->near_sends, &rules);
+}
+
 /* `direct` stands for any scheme but messages, where only one such can work. */
 static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_protocol_t *direct)
 {
@@ -217,7 +229,6 @@ static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_pr
     rules_t rules = {
         path, ucs_config_get(config, &rndv_thresh).pair[iface->transport->is_local ? INTRA : INTER],
         schemes[ucs_config_get(config, &rndv_scheme).keyword]};
-    ucp_path_t near = *path;
 
     if (!ucs_config_get(config, &proto_enable).enabled) {
         rules.rendezvous_from = unless_auto(rules.rendezvous_from, FIXED_RNDV_THRESH);
@@ -227,12 +238,9 @@ static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_pr
         rules.scheme = direct;
     }
     fill_table(&path->sends, &rules);
+    fill_near_sends(path, rules);
     rules.rendezvous_from = 0;
     fill_table(&path->fetches, &rules);
-    near.costs.bandwidth =
-        near.costs.near_bandwidth > 0 ? near.costs.near_bandwidth : near.costs.bandwidth;
-    rules.path = &near;
-    fill_table(&path->near_fetches, &rules);
 }
 
 static ucp_path_t path_of_messages(const uct_iface_t *iface)
@@ -272,6 +280,16 @@ void ucp_path_init_for_devices(ucp_path_t *path, const uct_iface_t *iface)
     fill_tables(path, iface, &ucp_rendezvous_pipeline);
 }
 
+static size_t longest_eager(const ucp_table_t *table)
+{
+    size_t longest = 0;
+
+    for (size_t i = 0; longest != SIZE_MAX && table->ranges[i].protocol->send != NULL; i++) {
+        longest = table->ranges[i].longest;
+    }
+    return longest;
+}
+
 void ucp_path_print(const ucp_path_t *path, FILE *stream)
 {
     size_t start = 0;
@@ -285,5 +303,9 @@ void ucp_path_print(const ucp_path_t *path, FILE *stream)
         }
         fprintf(stream, "# %12zu..%-10s %s\n", start, end, path->sends.ranges[i].protocol->name);
         start = longest + 1;
+    }
+    if (longest_eager(&path->near_sends) > longest_eager(&path->sends)) {
+        fprintf(stream, "# eager up to %zu while the two CPUs share a cache\n",
+                longest_eager(&path->near_sends));
     }
 }

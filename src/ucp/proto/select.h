@@ -39,10 +39,8 @@ typedef struct ucp_path {
     size_t put_copy_from;    /* the lengths from which one-sided access uses the copy */
     size_t get_copy_from;
     ucp_table_t sends;
-    ucp_table_t fetches; /* for a rendezvous, whatever made the sender choose one */
-    /* Only the receiver adapts to a near peer, so that which sends wait for a match never varies.
-     */
-    ucp_table_t near_fetches;
+    ucp_table_t near_sends; /* while the connection `is_near` */
+    ucp_table_t fetches;    /* for a rendezvous, whatever made the sender choose one */
 } ucp_path_t;
 
 extern ucs_setting_group_t ucp_select_settings;

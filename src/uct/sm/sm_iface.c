@@ -161,8 +161,8 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
 {
     static const uct_costs_t costs = {.latency = 0.25e-6,
                                       .overhead = 0.03e-6,
-                                      .bandwidth = 12e9,
-                                      .near_bandwidth = 18e9,
+                                      .bandwidth = 10e9,
+                                      .near_bandwidth = 20e9,
                                       .copy_overhead = 2.8e-6,
                                       .get_bandwidth = 22e9,
                                       .put_bandwidth = 8e9,

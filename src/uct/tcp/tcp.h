@@ -34,7 +34,7 @@ typedef struct {
 } tcp_route_t;
 
 typedef struct {
-    tcp_route_t list[TCP_MAX_HOSTS]; /* best first */
+    tcp_route_t *list; /* best first */
     unsigned count;
     bool is_certain;    /* each leads to the peer's host */
     bool may_lack_some; /* the peer's address is full */
@@ -127,6 +127,7 @@ bool tcp_domain_allows(const tcp_domain_t *domain, const ucs_sockaddr_t *local);
 /* tcp_routes.c */
 /* Fills in the hosts, and returns the length of the address. */
 size_t tcp_pack_hosts(const tcp_domain_t *domain, tcp_address_t *address);
+/* `routes->list` needs room for TCP_MAX_HOSTS. */
 ucs_status_t tcp_routes_to(const tcp_iface_t *iface, uct_bytes_t packed, tcp_routes_t *routes,
                            ucs_reason_t *reason);
 /* Says why each has failed. */

@@ -46,7 +46,7 @@ typedef struct tcp_dial {
     bool has_warned;
     tcp_routes_t routes;
     call_t *calls_end;
-    call_t calls[TCP_MAX_HOSTS]; /* one a route; to a listener, a second for the test */
+    call_t calls[]; /* one a route, and one for a listener's test; the routes follow */
 } tcp_dial_t;
 
 static unsigned on_ready(ucs_watch_t *watch, uint32_t events);
@@ -425,10 +425,14 @@ int tcp_dial_socket(const tcp_dial_t *dial)
     return dial->calls[0].watch.fd;
 }
 
-static tcp_dial_t *create_dial(uct_iface_t *iface, uint64_t token, uct_bytes_t offer)
+/* Sized to its routes: after a thousand at once, the heap keeps what they took. */
+static tcp_dial_t *create_dial(uct_iface_t *iface, uint64_t token, uct_bytes_t offer,
+                               tcp_routes_t routes)
 {
+    size_t call_count = routes.count + 1;
+    size_t list_size = routes.count * sizeof(tcp_route_t);
     tcp_conn_t *conn = tcp_conn_create(iface);
-    tcp_dial_t *dial = calloc(1, sizeof(*dial));
+    tcp_dial_t *dial = calloc(1, sizeof(*dial) + call_count * sizeof(call_t) + list_size);
 
     if (conn == NULL || dial == NULL) {
         free(conn);
@@ -437,6 +441,8 @@ static tcp_dial_t *create_dial(uct_iface_t *iface, uint64_t token, uct_bytes_t o
     }
     conn->dial = dial;
     dial->conn = conn;
+    dial->routes = routes;
+    dial->routes.list = memcpy(dial->calls + call_count, routes.list, list_size);
     dial->calls_end = dial->calls;
     dial->iface = tcp_iface_of(iface);
     dial->status = UCS_ERR_UNREACHABLE;
@@ -467,27 +473,26 @@ static ucs_status_t start(tcp_dial_t *dial, uct_conn_t **conn_p, ucs_reason_t *r
 ucs_status_t tcp_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
                          uct_conn_t **conn_p, ucs_reason_t *reason)
 {
+    tcp_route_t list[TCP_MAX_HOSTS] = {0};
+    tcp_routes_t routes = {.list = list};
     tcp_dial_t *dial;
     uint64_t token;
 
     memcpy(&token, (const char *)address.data + offsetof(tcp_address_t, token), sizeof(token));
-    dial = create_dial(iface, token, offer);
-    if (dial == NULL) {
-        return ucs_fail_memory(reason);
-    }
-    tcp_routes_to(dial->iface, address, &dial->routes, reason);
-    return start(dial, conn_p, reason);
+    tcp_routes_to(tcp_iface_of(iface), address, &routes, reason);
+    dial = create_dial(iface, token, offer, routes);
+    return dial != NULL ? start(dial, conn_p, reason) : ucs_fail_memory(reason);
 }
 
 ucs_status_t tcp_dial(uct_iface_t *iface, const ucs_sockaddr_t *remote, const ucs_sockaddr_t *local,
                       uct_bytes_t offer, uct_conn_t **conn_p, ucs_reason_t *reason)
 {
-    tcp_dial_t *dial = create_dial(iface, 0, offer);
+    tcp_route_t route = {.address = *remote};
+    tcp_dial_t *dial = create_dial(iface, 0, offer, (tcp_routes_t){.list = &route, .count = 1});
 
     if (dial == NULL) {
         return ucs_fail_memory(reason);
     }
-    dial->routes.list[dial->routes.count++].address = *remote;
     if (local != NULL) {
         dial->local = *local;
     }

@@ -148,7 +148,8 @@ static bool tcp_arm(uct_iface_t *base)
 
 static ucs_status_t tcp_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *reason)
 {
-    tcp_routes_t routes;
+    tcp_route_t list[TCP_MAX_HOSTS];
+    tcp_routes_t routes = {.list = list};
 
     return tcp_routes_to(tcp_iface_of(iface), address, &routes, reason);
 }

@@ -9,9 +9,11 @@
 
 class Threads : public Pair {
 protected:
-    void SetUp() override
+    void SetUp() override { open_shared({}); }
+
+    void open_shared(const Settings &settings)
     {
-        PeerOptions options{{}, DATA_FEATURES | UCP_FEATURE_WAKEUP};
+        PeerOptions options{settings, DATA_FEATURES | UCP_FEATURE_WAKEUP};
 
         if (GetParam().name == "self") {
             ONLY_TAGWIRE("self works with UCP_FEATURE_WAKEUP");
@@ -196,26 +198,39 @@ TEST_P(Threads, AWorkerJoinsTheCallersEpollSet)
     close(options.worker.event_fd);
 }
 
-class Sleepers : public Threads {};
+class Sleepers : public Threads {
+protected:
+    void take_turns()
+    {
+        run(2, [&](int side) {
+            ucp_worker_h worker = (side == 0 ? sender : receiver)->worker;
+
+            for (int i = 0; i < 1500; i++) {
+                // Mostly short, where the race is; the longest fill the ring, so that senders sleep
+                // too.
+                std::string sent = pattern(i % 50 < 2 ? SIZES[i / 50 % SIZES.size()] : 8, i);
+                std::string got(sent.size(), '\0');
+                bool sends = i % 2 == side;
+                void *request = sends ? start_send(side == 0 ? ep : back, sent, 1)
+                                      : ucp_tag_recv_nbx(worker, got.data(), got.size(), 1,
+                                                         FULL_MASK, Param().get());
+
+                ASSERT_EQ(finish(request, [&] { nap(worker); }), UCS_OK);
+                ASSERT_TRUE(sends || got == sent);
+            }
+        });
+    }
+};
 ON_PATHS(Sleepers, transports_between_workers());
 
 TEST_P(Sleepers, NoWakeUpIsLost)
 {
-    run(2, [&](int side) {
-        ucp_worker_h worker = (side == 0 ? sender : receiver)->worker;
+    take_turns();
+}
 
-        for (int i = 0; i < 1500; i++) {
-            // Mostly short, where the race is; the longest fill the ring, so that senders sleep
-            // too.
-            std::string sent = pattern(i % 50 < 2 ? SIZES[i / 50 % SIZES.size()] : 8, i);
-            std::string got(sent.size(), '\0');
-            bool sends = i % 2 == side;
-            void *request = sends ? start_send(side == 0 ? ep : back, sent, 1)
-                                  : ucp_tag_recv_nbx(worker, got.data(), got.size(), 1, FULL_MASK,
-                                                     Param().get());
-
-            ASSERT_EQ(finish(request, [&] { nap(worker); }), UCS_OK);
-            ASSERT_TRUE(sends || got == sent);
-        }
-    });
+TEST_P(Sleepers, NoWakeUpIsLostWhenEveryWaitIsASleep)
+{
+    ONLY_TAGWIRE("UCX_WAKEUP_LINGER");
+    open_shared({{"WAKEUP_LINGER", "n"}});
+    take_turns();
 }
