@@ -10,10 +10,27 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.sdist import sdist
 
 ROOT = Path(__file__).resolve().parent
 SOURCES = "bindings/python/ucxx/_lib"
-TOOLS = ("autoreconf", "automake", "libtoolize", "pkg-config", "make", "cc")
+IS_SDIST = (ROOT / "PKG-INFO").exists()
+
+
+def require(tools: list[str], packages: str) -> None:
+    missing = [tool for tool in tools if shutil.which(tool) is None]
+    if missing:
+        raise SystemExit(
+            f"Building Tagwire needs {', '.join(missing)}. On Debian: apt install {packages}"
+        )
+
+
+def generate_configure() -> None:
+    require(
+        ["autoreconf", "automake", "libtoolize", "pkg-config"],
+        "autoconf automake libtool pkg-config",
+    )
+    subprocess.run([ROOT / "autogen.sh"], check=True)
 
 
 def cuda_options() -> list[str]:
@@ -25,37 +42,51 @@ def cuda_options() -> list[str]:
     return [f"--with-cuda={home}" for home in packages if (home / "include/cuda.h").exists()][:1]
 
 
+def unconfigured_source(scratch: Path) -> Path:
+    """A tree in which ./configure has run cannot also be built from another folder."""
+    if not (ROOT / "config.status").exists():
+        return ROOT
+    subprocess.run(["make", "distdir", f"distdir={scratch}"], cwd=ROOT, check=True)
+    return scratch
+
+
 def build_library(directory: Path) -> None:
-    missing = [tool for tool in TOOLS if shutil.which(tool) is None]
-    if missing:
-        raise SystemExit(
-            f"Building Tagwire needs {', '.join(missing)}. "
-            "On Debian: apt install autoconf automake libtool pkg-config make gcc python3-dev"
-        )
+    require(["make"], "make gcc python3-dev")
     directory.mkdir(parents=True, exist_ok=True)
     if not (ROOT / "configure").exists():
-        subprocess.run([ROOT / "autogen.sh"], check=True)
-    options = ["--sysconfdir=/etc", *cuda_options()]
+        generate_configure()
+    configure = unconfigured_source(directory.with_name("source")) / "configure"
+    command = [os.path.relpath(configure, directory), "--sysconfdir=/etc", *cuda_options()]
+    if IS_SDIST:
+        # Unpacking may have shuffled the files' times, which would make make call the autotools.
+        command.append("--disable-maintainer-mode")
     # An isolated build has NVIDIA's package in a new folder each time.
-    last_options = directory / "configure-options"
-    if not last_options.exists() or last_options.read_text() != repr(options):
-        configure = os.path.relpath(ROOT / "configure", directory)
-        if (directory / "Makefile").exists():
-            shutil.rmtree(directory)
-            directory.mkdir()
-        subprocess.run([configure, *options], cwd=directory, check=True)
-        last_options.write_text(repr(options))
+    last_command = directory / "configure-command"
+    if not last_command.exists() or last_command.read_text() != repr(command):
+        shutil.rmtree(directory)
+        directory.mkdir()
+        subprocess.run(command, cwd=directory, check=True)
+        last_command.write_text(repr(command))
+    jobs = f"-j{len(os.sched_getaffinity(0))}"
     variables = ["includedir=include", "library_path=built into the ucxx package"]
     targets = ["ucx_info", "install-data-local"]
-    subprocess.run(["make", f"-j{os.cpu_count()}", *variables, *targets], cwd=directory, check=True)
+    subprocess.run(["make", jobs, *variables, *targets], cwd=directory, check=True)
 
 
 def git_commit() -> str:
-    if shutil.which("git") is None:
+    """Empty for an archive, even one that was unpacked inside another repository."""
+    if shutil.which("git") is None or not (ROOT / ".git").exists():
         return ""
     return subprocess.run(
-        ["git", "rev-parse", "HEAD"], capture_output=True, text=True
+        ["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True
     ).stdout.strip()
+
+
+class SdistWithConfigure(sdist):
+    def run(self) -> None:
+        if not IS_SDIST:
+            generate_configure()
+        super().run()
 
 
 class BuildWithLibrary(build_ext):
@@ -82,5 +113,5 @@ setup(
         include_path=["bindings/python"],
         language_level=3,
     ),
-    cmdclass={"build_ext": BuildWithLibrary},
+    cmdclass={"build_ext": BuildWithLibrary, "sdist": SdistWithConfigure},
 )
