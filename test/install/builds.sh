@@ -86,5 +86,5 @@ check_distcheck() {
     (cd checkout && find . -type f | sort) >in-checkout
     (cd "$source_folder" && find . -type f | sort) >in-tarball
     diff /dev/null <(comm -23 in-checkout in-tarball) || fail "the tarball lacks those files"
-    quietly make -C dist "$jobs" distcheck DISTCHECK_CONFIGURE_FLAGS='CFLAGS=-O0 CXXFLAGS=-O0'
+    quietly make -C dist "$jobs" distcheck
 }
