@@ -30,7 +30,8 @@ ucs_sources = \
 
 uct_sources = \
 	src/uct/acceptor.c src/uct/acceptor.h src/uct/self/self.c src/uct/sm/sm.h src/uct/sm/sm_idle.c \
-	src/uct/sm/sm_conn.c src/uct/sm/sm_copy.c src/uct/sm/sm_iface.c src/uct/sm/sm_ring.c \
+	src/uct/sm/sm_conn.c src/uct/sm/sm_copy.c src/uct/sm/sm_iface.c src/uct/sm/sm_receive.c \
+	src/uct/sm/sm_ring.h src/uct/sm/sm_send.c \
 	src/uct/sm/sm_wire.h src/uct/tcp/tcp.h src/uct/tcp/tcp_conn.c src/uct/tcp/tcp_devices.c \
 	src/uct/tcp/tcp_dial.c src/uct/tcp/tcp_iface.c src/uct/tcp/tcp_port.c \
 	src/uct/tcp/tcp_keepalive.c src/uct/tcp/tcp_routes.c \

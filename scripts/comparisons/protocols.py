@@ -23,7 +23,11 @@ POSSIBLE = {"sm": list(FORCED), "tcp": ["Eager", "Stream"]}
 def picked(case: Case) -> str:
     output = run([TAGWIRE / "bin" / "ucx_info", "-e", "-u", "t"], {"UCX_TLS": case.transport})
     ranges: list[tuple[str, str]] = re.findall(r"^# +\d+\.\.(\d+|inf) +(.+)$", output, re.MULTILINE)
-    return next(name for longest, name in ranges if case.size <= float(longest))
+    name = next(name for longest, name in ranges if case.size <= float(longest))
+    near = re.search(r"^# eager up to (\d+) ", output, re.MULTILINE)
+    if near and case.size <= int(near[1]) and not name.endswith("eager"):
+        return f"eager if near, else {name}"
+    return name
 
 
 def choices(session: Session) -> None:

@@ -105,7 +105,10 @@ ucs_status_t ucp_worker_fence(ucp_worker_h worker);
 /* A descriptor to poll for reading after ucp_worker_arm. Needs UCP_FEATURE_WAKEUP. */
 ucs_status_t ucp_worker_get_efd(ucp_worker_h worker, int *fd);
 
-/* UCS_OK: the next event makes the descriptor readable. UCS_ERR_BUSY: call progress instead. */
+/*
+ * UCS_OK: the next event makes the descriptor readable. UCS_ERR_BUSY: call progress instead. It may
+ * first watch for an event for some microseconds; see UCX_WAKEUP_LINGER.
+ */
 ucs_status_t ucp_worker_arm(ucp_worker_h worker);
 
 /* Sleeps until progress may have something to do. */

@@ -115,18 +115,20 @@ unsigned sm_watch_the_silent(sm_iface_t *iface, bool is_busy);
 void sm_conn_note_wear(sm_conn_t *conn);
 void sm_rest_rings(ucs_timer_t *timer);
 
-/* sm_ring.c */
+/* sm_send.c */
 ucs_status_t sm_send(uct_conn_t *base, uct_header_t header, const void *payload, size_t length);
 ucs_status_t sm_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pack, void *source,
                             size_t room);
 void sm_ring_ask_for_help(sm_conn_t *conn, unsigned chunk);
 /* Whether the peer has consumed more since a send was last refused. */
 bool sm_ring_has_new_room(sm_conn_t *conn);
+
+/* sm_receive.c */
 void sm_ring_return_room(sm_conn_t *conn);
 /* `control` is what sm_ring_peek has just found. */
 unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control);
 
-/* The acquire pairs with the release in sm_ring.c's `publish`. */
+/* The acquire pairs with the release in sm_send.c's `publish`. */
 static inline bool sm_cell_peek(const sm_cell_t *cell, uint32_t taken, sm_control_t *control)
 {
     control->word = atomic_load_explicit(&cell->control, memory_order_acquire);

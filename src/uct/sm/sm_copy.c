@@ -22,6 +22,7 @@
 
 #define LONGEST_CHUNK (512 * UCS_KIB) /* the system call's own cost is then a few percent */
 #define SHORTEST_CHUNK (16 * UCS_KIB) /* below this that cost outweighs a second core */
+#define HEAD_START (4 * UCS_KIB)      /* what we read while the call for help travels */
 #define STALL_SECONDS 5.0
 
 static const char refused[] =
@@ -150,21 +151,21 @@ static void put_some(sm_conn_t *conn, uct_copy_t *copy)
 }
 
 /* An even number of chunks, so that each core keeps to its own parts of a buffer that is reused. */
-static size_t chunk_length(const uct_copy_t *copy)
+static size_t chunk_length(const sm_conn_t *conn, const uct_copy_t *copy)
 {
     size_t pairs = (copy->length + 2 * LONGEST_CHUNK - 1) / (2 * LONGEST_CHUNK);
     size_t even = copy->length >= 2 * SHORTEST_CHUNK
                       ? ucs_align_up((copy->length + 2 * pairs - 1) / (2 * pairs), 4096)
                       : copy->length;
 
-    return ucs_min(even, copy->length - copy->started);
+    return ucs_min(even + (conn->open_chunks == 0 ? HEAD_START : 0), copy->length - copy->started);
 }
 
 static void offer_chunk(sm_conn_t *conn, uct_copy_t *copy)
 {
     unsigned index = conn->next_chunk;
     sm_chunk_t *shared = &conn->tx->chunks[index];
-    size_t length = chunk_length(copy);
+    size_t length = chunk_length(conn, copy);
     /* Every second one; with nothing else open we take this one ourselves, at once. */
     bool is_for_peer =
         conn->open_chunks > 0 && !conn->chunks[(index + SM_CHUNKS - 1) % SM_CHUNKS].is_for_peer;

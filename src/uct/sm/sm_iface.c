@@ -126,7 +126,7 @@ static bool sm_arm(uct_iface_t *base)
 
         atomic_store_explicit(&rx->receiver_sleeps, 1, memory_order_relaxed);
     }
-    /* Pairs with the fence in wake_if_asleep. */
+    /* Pairs with the fence in sm_wake_if_asleep. */
     atomic_thread_fence(memory_order_seq_cst);
     return !sm_peek(base);
 }

@@ -1,36 +1,21 @@
-/*
- * Messages through a segment: one cell each, with longer payloads in the byte ring. There is one
- * writer, so no locked instruction is needed. The receiver never writes a cell; it returns room a
- * quarter at a time, on a cache line of its own.
- */
-#include <uct/sm/sm.h>
+/* The writing side of a segment. */
+#include <uct/sm/sm_ring.h>
 
 #include <ucs/sys/cpu.h>
 #include <ucs/sys/sys.h>
 
-/* Few enough that one busy peer starves no other. */
-enum { RECEIVE_BATCH = 32 };
-
-/*
- * Most of a message's time goes to cache lines that move between cores, so each side fetches them
- * before it needs them. In a burst it fetches cells ahead. In a dialogue that would take away the
- * line that the other side is about to poll.
- */
-enum { BURST = 2, WRITE_AHEAD = 16, READ_AHEAD = 4 };
-
-/* Bytes of the ring that are fetched early: after a send, before an answer, and on arrival. */
-enum { CLAIMED_AFTER_SEND = 4096, CLAIMED_FOR_ANSWER = 256, READ_ON_ARRIVAL = 1024 };
+enum { WRITE_AHEAD = 16 /* cells */, CLAIMED_AFTER_SEND = 4096 /* bytes */ };
 
 /* A line takes about half of this through a shared cache, and twice this from another die. */
 #define NEAR_READ_SECONDS 60e-9
 
 /* A shorter payload does not repay the fence after a copy past the cache. */
-enum { SHORTEST_THROUGH_MEMORY = 2048 };
+enum { SHORTEST_THROUGH_MEMORY = 1024 };
 
 /* Then a send waits for a progress call, or the sender might never read that it must slow down. */
 enum { LONGEST_MONOLOGUE = 4096 };
 
-static UCS_NOINLINE ucs_status_t wake_if_asleep(sm_conn_t *conn, _Atomic uint32_t *sleeps)
+UCS_NOINLINE ucs_status_t sm_wake_if_asleep(sm_conn_t *conn, _Atomic uint32_t *sleeps)
 {
     /* Pairs with the fence in sm_arm: either the peer sees our news, or we see its flag. */
     atomic_thread_fence(memory_order_seq_cst);
@@ -102,18 +87,13 @@ static UCS_NOINLINE bool find_room(sm_conn_t *conn, uint32_t ring_end)
     return false;
 }
 
-UCS_INLINE sm_cell_t *next_cell(sm_conn_t *conn)
-{
-    return &conn->tx->cells[conn->sent.cells % SM_CELLS];
-}
-
 /* The first messages of a burst would otherwise each wait for their line. */
 static UCS_NOINLINE ucs_status_t begin_burst(sm_conn_t *conn)
 {
     for (uint32_t ahead = 1; ahead <= WRITE_AHEAD; ahead++) {
         ucs_prefetch_to_write(&conn->tx->cells[(conn->sent.cells + ahead) % SM_CELLS]);
     }
-    return conn->peer_may_sleep ? wake_if_asleep(conn, &conn->tx->receiver_sleeps) : UCS_OK;
+    return conn->peer_may_sleep ? sm_wake_if_asleep(conn, &conn->tx->receiver_sleeps) : UCS_OK;
 }
 
 UCS_INLINE ucs_status_t publish(sm_conn_t *conn, sm_cell_t *cell, uct_header_t header,
@@ -129,42 +109,13 @@ UCS_INLINE ucs_status_t publish(sm_conn_t *conn, sm_cell_t *cell, uct_header_t h
     ucs_copy_short(cell->bytes, header.data, header.length);
     atomic_store_explicit(&cell->control, control.word, memory_order_release);
     in_a_row = conn->sent.cells - conn->sent_before_receive;
-    if (in_a_row > BURST) {
+    if (in_a_row > SM_BURST) {
         ucs_prefetch_to_write(&conn->tx->cells[(conn->sent.cells + WRITE_AHEAD) % SM_CELLS]);
-    } else if (in_a_row == BURST) {
+    } else if (in_a_row == SM_BURST) {
         return begin_burst(conn);
     }
-    return ucs_unlikely(conn->peer_may_sleep) ? wake_if_asleep(conn, &conn->tx->receiver_sleeps)
+    return ucs_unlikely(conn->peer_may_sleep) ? sm_wake_if_asleep(conn, &conn->tx->receiver_sleeps)
                                               : UCS_OK;
-}
-
-/* Where a payload starts and ends in the ring; sender and receiver count alike. */
-UCS_INLINE uint32_t ring_start(uint32_t position, sm_cell_kind_t kind)
-{
-    return kind == SM_RING_RESTART ? (uint32_t)ucs_align_up(position, SM_RING_BYTES) : position;
-}
-
-UCS_INLINE uint32_t ring_end(uint32_t start, size_t length)
-{
-    return start + (uint32_t)ucs_align_up(length, UCS_CACHE_LINE);
-}
-
-UCS_INLINE void note_wear(sm_conn_t *conn)
-{
-    if (ucs_unlikely(!ucs_list_is_linked(&conn->worn_link))) {
-        sm_conn_note_wear(conn);
-    }
-}
-
-/* For the next payload, which is taken to be as long as the last. */
-UCS_INLINE void claim_ring(const sm_conn_t *conn, size_t most)
-{
-    size_t room = SM_RING_BYTES - (conn->sent.bytes - conn->consumed.bytes);
-    size_t length = ucs_min(ucs_min(conn->last_length, most), room);
-
-    for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
-        ucs_prefetch_to_write(conn->tx->ring + (conn->sent.bytes + at) % SM_RING_BYTES);
-    }
 }
 
 /* With a NULL `pack`, `source` is the payload itself. */
@@ -179,13 +130,13 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
 
     if (header.length + length > SM_CELL_BYTES) {
         kind = start % SM_RING_BYTES + length > SM_RING_BYTES ? SM_RING_RESTART : SM_RING;
-        start = ring_start(start, kind);
-        end = ring_end(start, length);
+        start = sm_ring_start(start, kind);
+        end = sm_ring_end(start, length);
     }
     if (ucs_unlikely(conn->tx == NULL || !fits(conn, end)) && !find_room(conn, end)) {
         return UCS_ERR_NO_RESOURCE;
     }
-    to = kind == SM_INLINE ? next_cell(conn)->bytes + header.length
+    to = kind == SM_INLINE ? sm_next_cell(conn)->bytes + header.length
                            : conn->tx->ring + start % SM_RING_BYTES;
     if (pack != NULL) {
         length = pack(source, to, length);
@@ -194,12 +145,12 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
     } else {
         ucs_copy(to, source, length);
     }
-    publish(conn, next_cell(conn), header, kind, length);
+    publish(conn, sm_next_cell(conn), header, kind, length);
     if (kind != SM_INLINE) {
         conn->last_length = skips_cache ? 0 : (uint16_t)length;
-        conn->sent.bytes = ring_end(start, length);
-        claim_ring(conn, CLAIMED_AFTER_SEND);
-        note_wear(conn);
+        conn->sent.bytes = sm_ring_end(start, length);
+        sm_ring_claim(conn, CLAIMED_AFTER_SEND);
+        sm_ring_wear(conn);
     }
     return UCS_OK;
 }
@@ -220,7 +171,7 @@ ucs_status_t sm_send(uct_conn_t *base, uct_header_t header, const void *payload,
         conn->sent.cells - conn->consumed.cells >= SM_CELLS) {
         return send_bytes(conn, header, payload, length);
     }
-    cell = next_cell(conn);
+    cell = sm_next_cell(conn);
     ucs_copy_short(cell->bytes + header.length, payload, length);
     conn->last_length = 0;
     return publish(conn, cell, header, SM_INLINE, length);
@@ -237,95 +188,6 @@ void sm_ring_ask_for_help(sm_conn_t *conn, unsigned chunk)
 {
     if (fits(conn, conn->sent.bytes) ||
         (!conn->blocked && has_new_room_timed(conn) && fits(conn, conn->sent.bytes))) {
-        publish(conn, next_cell(conn), (uct_header_t){.id = chunk}, SM_HELP, 0);
+        publish(conn, sm_next_cell(conn), (uct_header_t){.id = chunk}, SM_HELP, 0);
     }
-}
-
-void sm_ring_return_room(sm_conn_t *conn)
-{
-    conn->returned = conn->taken;
-    atomic_store_explicit(&conn->rx->consumed, conn->taken.word, memory_order_release);
-    if (conn->peer_may_sleep) {
-        wake_if_asleep(conn, &conn->rx->sender_sleeps);
-    }
-}
-
-UCS_INLINE void hand_over(sm_conn_t *conn, sm_control_t control, const sm_cell_t *cell,
-                          const char *payload)
-{
-    uct_message_t message = {
-        {cell->bytes, control.header_length, control.id}, payload, control.length, control.length};
-
-    conn->base.iface->params.upcalls->on_message(&conn->base, &message);
-}
-
-UCS_INLINE bool is_inline(sm_control_t control)
-{
-    return control.kind == SM_INLINE && control.header_length + control.length <= SM_CELL_BYTES;
-}
-
-/* Any other cell. False if the batch should end with it. */
-static UCS_NOINLINE bool take_long(sm_conn_t *conn, sm_control_t control, const sm_cell_t *cell)
-{
-    uint32_t start = ring_start(conn->taken.bytes, control.kind);
-
-    if (control.kind == SM_HELP) {
-        sm_copy_help(conn, control.id % SM_CHUNKS);
-        return false; /* that was a long copy: let what it completes be sent before the next */
-    }
-    if (control.kind == SM_INLINE || control.header_length > SM_CELL_BYTES ||
-        start % SM_RING_BYTES + control.length > SM_RING_BYTES) {
-        ucs_list_remove(&conn->polled_link);
-        sm_conn_fail(conn, UCS_ERR_IO_ERROR, "the peer wrote a malformed cell");
-        return false;
-    }
-    conn->taken.bytes = ring_end(start, control.length);
-    note_wear(conn);
-    hand_over(conn, control, cell, conn->rx->ring + start % SM_RING_BYTES);
-    if (conn->taken.bytes - conn->returned.bytes >= SM_RING_BYTES / 4) {
-        sm_ring_return_room(conn);
-    }
-    return true;
-}
-
-/* The answer's lines then travel while the message is matched, copied and acted on. */
-UCS_INLINE void prepare_to_answer(sm_conn_t *conn, sm_control_t control)
-{
-    size_t length = control.kind == SM_RING ? ucs_min(control.length, READ_ON_ARRIVAL) : 0;
-
-    claim_ring(conn, CLAIMED_FOR_ANSWER);
-    ucs_prefetch_to_write(next_cell(conn));
-    for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
-        __builtin_prefetch(conn->rx->ring + (conn->taken.bytes + at) % SM_RING_BYTES);
-    }
-}
-
-unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
-{
-    uint32_t sent_since = conn->sent.cells - conn->sent_before_receive;
-    const sm_cell_t *cell = &conn->rx->cells[conn->taken.cells % SM_CELLS];
-    uint32_t first = conn->taken.cells;
-    /* It ends with the cells, at the latest. */
-    const sm_cell_t *end = cell + ucs_min(RECEIVE_BATCH, SM_CELLS - first % SM_CELLS);
-
-    if (sent_since > 0 && sent_since <= BURST) {
-        prepare_to_answer(conn, control);
-    }
-    conn->sent_before_receive = conn->sent.cells;
-    for (;;) {
-        conn->taken.cells++;
-        if (ucs_likely(is_inline(control))) {
-            hand_over(conn, control, cell, cell->bytes + control.header_length);
-        } else if (!take_long(conn, control, cell)) {
-            break;
-        }
-        if (++cell == end || !sm_cell_peek(cell, conn->taken.cells, &control)) {
-            break;
-        }
-        __builtin_prefetch(cell + READ_AHEAD);
-    }
-    if (ucs_unlikely(conn->taken.cells - conn->returned.cells >= SM_CELLS / 4)) {
-        sm_ring_return_room(conn);
-    }
-    return conn->taken.cells - first;
 }

@@ -1,0 +1,55 @@
+/*
+ * Messages through a segment: one cell each, with longer payloads in the byte ring. There is one
+ * writer, so no locked instruction is needed. The receiver never writes a cell; it returns room a
+ * quarter at a time, on a cache line of its own.
+ *
+ * Most of a message's time goes to cache lines that move between cores, so each side fetches them
+ * before it needs them. In a burst it fetches cells ahead. In a dialogue that would take away the
+ * line that the other side is about to poll.
+ */
+#ifndef UCT_SM_SM_RING_H
+#define UCT_SM_SM_RING_H
+
+#include <uct/sm/sm.h>
+
+/* More sends in a row than this are a burst; up to this, a turn in a dialogue. */
+enum { SM_BURST = 2 };
+
+/* Gives UCS_OK, so that a send can end with it. */
+ucs_status_t sm_wake_if_asleep(sm_conn_t *conn, _Atomic uint32_t *sleeps);
+
+UCS_INLINE sm_cell_t *sm_next_cell(sm_conn_t *conn)
+{
+    return &conn->tx->cells[conn->sent.cells % SM_CELLS];
+}
+
+/* Where a payload starts and ends in the ring; sender and receiver count alike. */
+UCS_INLINE uint32_t sm_ring_start(uint32_t position, sm_cell_kind_t kind)
+{
+    return kind == SM_RING_RESTART ? (uint32_t)ucs_align_up(position, SM_RING_BYTES) : position;
+}
+
+UCS_INLINE uint32_t sm_ring_end(uint32_t start, size_t length)
+{
+    return start + (uint32_t)ucs_align_up(length, UCS_CACHE_LINE);
+}
+
+UCS_INLINE void sm_ring_wear(sm_conn_t *conn)
+{
+    if (ucs_unlikely(!ucs_list_is_linked(&conn->worn_link))) {
+        sm_conn_note_wear(conn);
+    }
+}
+
+/* For the next payload, which is taken to be as long as the last. */
+UCS_INLINE void sm_ring_claim(const sm_conn_t *conn, size_t most)
+{
+    size_t room = SM_RING_BYTES - (conn->sent.bytes - conn->consumed.bytes);
+    size_t length = ucs_min(ucs_min(conn->last_length, most), room);
+
+    for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
+        ucs_prefetch_to_write(conn->tx->ring + (conn->sent.bytes + at) % SM_RING_BYTES);
+    }
+}
+
+#endif
