@@ -7,10 +7,10 @@
 
 #define FIXED_RNDV_THRESH (64 * UCS_KIB)
 /* An early message is copied once more, by way of the heap. A long one gets fresh pages there. */
-#define EARLY_SHARE 0.5
+#define EARLY_SHARE 0.25
 #define EARLY_COPY_BANDWIDTH 25e9
 #define FRESH_PAGES_FROM (128 * UCS_KIB)
-#define FRESH_COPY_BANDWIDTH 5e9
+#define FRESH_COPY_BANDWIDTH 2.5e9
 #define DEVICE_COPY_TIME 10e-6 /* of a short copy that is waited for */
 
 /* Simplest first. A get comes before a stream, because it does not wait for a busy sender. */

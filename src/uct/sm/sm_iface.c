@@ -161,7 +161,7 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
 {
     static const uct_costs_t costs = {.latency = 0.25e-6,
                                       .overhead = 0.03e-6,
-                                      .bandwidth = 10e9,
+                                      .bandwidth = 9e9,
                                       .near_bandwidth = 20e9,
                                       .copy_overhead = 2.8e-6,
                                       .get_bandwidth = 22e9,
