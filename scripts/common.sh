@@ -9,8 +9,13 @@ build_packages=(autoconf automake g++ gcc libtool make pkg-config libibverbs-dev
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
 
+# For a step that changes what scripts share, since they may run side by side.
+alone() {
+    flock --close "$root/scripts/common.sh" "$@"
+}
+
 update_package_lists() {
-    "${as_root[@]}" apt-get update -qq
+    alone "${as_root[@]}" apt-get update -qq
 }
 
 # Installs the Debian packages that are missing. Elsewhere, installing them is up to the user.
@@ -25,7 +30,7 @@ need_packages() {
     ((${#missing[@]} > 0)) || return 0
     echo "Installing ${missing[*]}" >&2
     update_package_lists
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    alone "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
@@ -48,7 +53,7 @@ need_cuda_header() {
     CUDA_HOME=$packages/nvidia/cuda_runtime
     [[ ! -d $packages/nvidia/nvtx ]] || return 0
     need_python
-    quietly "$root/build/python/bin/pip" install --no-deps --upgrade --target "$packages" \
+    quietly alone "$root/build/python/bin/pip" install --no-deps --upgrade --target "$packages" \
         nvidia-cuda-runtime-cu12 nvidia-nvtx-cu12
 }
 
@@ -111,13 +116,13 @@ need_promtool() {
 
 need_python() {
     need_packages python3-dev python3-venv
-    [[ -x $root/build/python/bin/pip ]] || python3 -m venv "$root/build/python"
+    [[ -x $root/build/python/bin/pip ]] || alone python3 -m venv "$root/build/python"
 }
 
 # Makes build/python, an environment with what the bindings' tests and linters need.
 need_python_tools() {
     need_python
-    quietly "$root/build/python/bin/pip" install -r "$root/bindings/python/tests/requirements.txt"
+    quietly alone "$root/build/python/bin/pip" install -r "$root/bindings/python/tests/requirements.txt"
 }
 
 # Installs the package there, as a user would.
@@ -125,5 +130,5 @@ build_python() {
     need_packages "${build_packages[@]}"
     need_python_tools
     echo "Building the Python package in build/python" >&2
-    quietly "$root/build/python/bin/pip" install "$root"
+    quietly alone "$root/build/python/bin/pip" install "$root"
 }
