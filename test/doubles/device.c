@@ -5,9 +5,15 @@
  *   VERBS_DOUBLE_DC=y           offers DC
  *   VERBS_DOUBLE_MAX_MSG=bytes  lowers max_msg_sz; a queue pair takes it on when it enters INIT
  *   VERBS_DOUBLE_PEER_MEMORY=y  takes GPU memory by its address, as with a peer memory module
+ *   VERBS_DOUBLE_QUIRK=name     behaves in one way as some card does:
+ *       little-inline           refuses more than 96 inline bytes, and leaves errno 0
+ *       no-inline               grants no inline bytes, whatever is asked for
+ *       many-ports              reports 255 ports, as a switch does
+ *       few-dc-reads            refuses a DCI more than 4 reads at once
+ *       fatal-port-error        dies when its link goes down, and then completes nothing
  *   VERBS_DOUBLE_TRACE=file     logs address handles, transitions, registrations, DCIs and DCTs
  *
- * This file takes over each context, and covers ports and address handles.
+ * This file takes over each context, and covers devices, ports and address handles.
  */
 #include "objects.h"
 
@@ -53,6 +59,35 @@ INTERPOSED int ibv_query_port(struct ibv_context *context, uint8_t port_num,
         lower_max_message((struct ibv_port_attr *)port_attr);
     }
     return error;
+}
+
+INTERPOSED int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
+{
+    int error = real.query_device(context, device_attr);
+
+    if (error == 0 && has_quirk("many-ports")) {
+        device_attr->phys_port_cnt = UINT8_MAX;
+    }
+    return error;
+}
+
+static int poll_nothing(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
+{
+    (void)cq;
+    (void)num_entries;
+    (void)wc;
+    return 0;
+}
+
+INTERPOSED int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+    int result = real.get_async_event(context, event);
+
+    if (result == 0 && event->event_type == IBV_EVENT_PORT_ERR && has_quirk("fatal-port-error")) {
+        event->event_type = IBV_EVENT_DEVICE_FATAL;
+        context->ops.poll_cq = poll_nothing;
+    }
+    return result;
 }
 
 /* Its ibv_wr_* calls would pass the ledger by. */

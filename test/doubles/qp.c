@@ -1,8 +1,11 @@
 /* The life of a queue pair. It reports just the capacities that were asked for. */
 #include "dc.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+enum { LITTLE_INLINE = 96, FEW_DC_READS = 4 };
 
 static struct table queue_pairs;
 
@@ -58,9 +61,16 @@ struct qp_record *qp_record_create(struct ibv_qp *qp, const struct ibv_qp_cap *c
 INTERPOSED struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
     struct ibv_qp_init_attr granted = *qp_init_attr;
-    struct ibv_qp *qp = real.create_qp(pd, &granted);
 
+    if (has_quirk("little-inline") && granted.cap.max_inline_data > LITTLE_INLINE) {
+        errno = 0;
+        return NULL;
+    }
+    struct ibv_qp *qp = real.create_qp(pd, &granted);
     if (qp != NULL) {
+        if (has_quirk("no-inline")) {
+            qp_init_attr->cap.max_inline_data = 0;
+        }
         qp_record_create(qp, &qp_init_attr->cap, NULL);
     }
     return qp;
@@ -118,7 +128,10 @@ INTERPOSED int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int at
 
     pthread_mutex_lock(&record->posting);
     trace_modify(qp, attr, attr_mask);
-    if (record->dc != NULL) {
+    if (record->dc != NULL && (attr_mask & IBV_QP_MAX_QP_RD_ATOMIC) &&
+        attr->max_rd_atomic > FEW_DC_READS && has_quirk("few-dc-reads")) {
+        error = EINVAL;
+    } else if (record->dc != NULL) {
         dc_modify(record->dc, attr, attr_mask);
     } else {
         error = real.modify_qp(qp, attr, attr_mask);

@@ -37,6 +37,13 @@ void trace(const char *format, ...)
     fclose(file);
 }
 
+bool has_quirk(const char *name)
+{
+    const char *setting = getenv("VERBS_DOUBLE_QUIRK");
+
+    return setting != NULL && strcmp(setting, name) == 0;
+}
+
 void lock_books(void)
 {
     pthread_mutex_lock(&books);

@@ -14,6 +14,9 @@
 /* Appends one line to the file that VERBS_DOUBLE_TRACE names, if any. */
 void trace(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Whether VERBS_DOUBLE_QUIRK names this one. */
+bool has_quirk(const char *name);
+
 /* Guards the books of all objects. It is recursive, and never held while waiting for a peer. */
 void lock_books(void);
 void unlock_books(void);

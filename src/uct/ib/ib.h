@@ -136,6 +136,8 @@ void ib_conn_deliver(ib_conn_t *conn, const ib_frame_t *frame, const char *bytes
 void ib_lane_close(ib_lane_t *lane);
 /* Has the connection scheduled when its rail has room and buffers again. */
 void ib_lane_wait(ib_lane_t *lane);
+/* Fails the connection if its messages took one. */
+void ib_lanes_leave_lost_rails(ib_conn_t *conn);
 void ib_disconnect(uct_conn_t *base);
 
 /* ib_handshake.c */

@@ -101,6 +101,11 @@ void ib_inbox_init(ib_inbox_t *inbox, ib_rail_t *rail, size_t size, size_t limit
                      .limit = ucs_clamp(lockable.rlim_cur / 4 / size, BUFFERS_PER_SLAB, limit)};
 }
 
+static size_t wanted_in(const ib_inbox_t *inbox)
+{
+    return inbox->is_flushing ? 0 : ucs_min(inbox->demand + SPARE_RECEIVES, inbox->limit);
+}
+
 static void on_received(ib_work_t *work, const struct ibv_wc *completion)
 {
     ib_buffer_t *buffer = ucs_container_of(work, ib_buffer_t, work);
@@ -114,8 +119,10 @@ static void on_received(ib_work_t *work, const struct ibv_wc *completion)
                     completion->byte_len - skipped);
     }
     ib_buffer_drop(buffer);
-    if (inbox->posted + REFILL_BATCH <= ucs_min(inbox->demand + SPARE_RECEIVES, inbox->limit)) {
+    if (inbox->posted + REFILL_BATCH <= wanted_in(inbox)) {
         ib_inbox_refill(inbox);
+    } else if (ucs_unlikely(inbox->is_flushing)) {
+        ib_datagrams_recover(inbox->pool.rail);
     }
 }
 
@@ -150,7 +157,7 @@ static size_t post_receives(ib_inbox_t *inbox, size_t wanted)
 
 void ib_inbox_refill(ib_inbox_t *inbox)
 {
-    size_t wanted = ucs_min(inbox->demand + SPARE_RECEIVES, inbox->limit);
+    size_t wanted = wanted_in(inbox);
 
     while (inbox->posted < wanted &&
            post_receives(inbox, ucs_min(wanted - inbox->posted, REFILL_BATCH)) > 0) {

@@ -120,6 +120,23 @@ void ib_lane_close(ib_lane_t *lane)
     }
 }
 
+/* An offered connection is silent, so it fails only after it is accepted. */
+void ib_lanes_leave_lost_rails(ib_conn_t *conn)
+{
+    const ib_rail_t *first = conn->lanes->rail;
+
+    for (ib_lane_t *lane = conn->lanes + 1; lane < conn->lanes + IB_MAX_LANES; lane++) {
+        if (lane->rail != NULL && lane->rail->is_lost && !lane->has_failed) {
+            lane->has_failed = true;
+            ib_conn_schedule(conn);
+        }
+    }
+    if (first != NULL && first->is_lost && conn->state != IB_OFFERED) {
+        conn->is_peer_gone |= first->port->is_dead; /* nothing reaches memory through that */
+        ib_conn_fail(conn, UCS_ERR_IO_ERROR, "the RDMA device here has failed, or was removed");
+    }
+}
+
 void ib_disconnect(uct_conn_t *base)
 {
     ib_conn_t *conn = ib_conn_of(base);

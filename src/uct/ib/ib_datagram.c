@@ -16,40 +16,70 @@ typedef struct {
     uint16_t lid;
 } path_t;
 
-static bool make_ready_to_send(struct ibv_qp *qp, int mask)
+static bool start(const ib_queue_t *queue)
 {
-    return ib_qp_change(qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_RTS}, mask);
+    const ib_port_t *port = queue->rail->port;
+
+    return ib_qp_change(queue->qp,
+                        (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT,
+                                             .qkey = IB_QKEY,
+                                             .pkey_index = port->pkey_index,
+                                             .port_num = port->number},
+                        IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) &&
+           ib_qp_enter(queue->qp, IBV_QPS_RTR) &&
+           ib_qp_change(queue->qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_RTS}, IBV_QP_SQ_PSN);
 }
 
-/* A failed send is a lost datagram, but it stops the send queue until that is started again. */
+/* A reset keeps the queue pair's number, and so the rail's address. */
+void ib_datagrams_recover(ib_rail_t *rail)
+{
+    ib_queue_t *queue = rail->datagrams;
+
+    if (!queue->is_broken || queue->is_dead || ib_queue_length(queue) > 0 ||
+        rail->datagram_inbox.posted > 0) {
+        return;
+    }
+    if (!ib_qp_enter(queue->qp, IBV_QPS_RESET) || !start(queue)) {
+        ib_queue_abandon(queue);
+        return;
+    }
+    queue->is_broken = false;
+    rail->datagram_inbox.is_flushing = false;
+    ib_inbox_refill(&rail->datagram_inbox);
+}
+
+/*
+ * A failed send is a lost datagram. But it stops the send queue on some devices and the whole queue
+ * pair on others, and only a reset starts both again.
+ */
 static void on_request(ib_queue_t *queue, const ib_load_t *load, enum ibv_wc_status status)
 {
     (void)load;
-    if (status != IBV_WC_WR_FLUSH_ERR) {
-        ucs_log(make_ready_to_send(queue->qp, 0) ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
-                "%s could not send a datagram: %s", queue->rail->port->name,
-                verbs.ibv_wc_status_str(status));
+    if (!queue->is_broken) {
+        ucs_diag("%s could not send a datagram: %s", queue->rail->port->name,
+                 verbs.ibv_wc_status_str(status));
     }
+    queue->rail->datagram_inbox.is_flushing = true;
+    queue->unsignalled = 0; /* what follows a failure is flushed, and so needs no seal */
+    ib_queue_break(queue);
 }
 
 static void on_room(ib_queue_t *queue)
 {
-    (void)queue; /* the rail wakes whoever waits */
+    ib_datagrams_recover(queue->rail);
 }
 
-static struct ibv_qp *create(ib_rail_t *rail, struct ibv_qp_cap limits)
+static struct ibv_qp *create(ib_rail_t *rail, struct ibv_qp_init_attr *attr)
 {
-    struct ibv_qp_init_attr attr = {
-        .send_cq = rail->cq, .recv_cq = rail->cq, .cap = limits, .qp_type = IBV_QPT_UD};
-
-    attr.cap.max_recv_wr = IB_MAX_DATAGRAM_RECEIVES;
-    attr.cap.max_recv_sge = 1;
-    return verbs.ibv_create_qp(rail->port->pd, &attr);
+    attr->qp_type = IBV_QPT_UD;
+    attr->cap.max_recv_wr = IB_MAX_DATAGRAM_RECEIVES;
+    attr->cap.max_recv_sge = 1;
+    return verbs.ibv_create_qp(rail->port->pd, attr);
 }
 
 ucs_status_t ib_datagrams_open(ib_rail_t *rail, ucs_reason_t *reason)
 {
-    static const ib_queue_type_t type = {on_request, on_room, .signal_period = 32,
+    static const ib_queue_type_t type = {create, on_request, on_room, .signal_period = 32,
                                          .depth = IB_DATAGRAM_DEPTH};
     ib_port_t *port = rail->port;
     size_t mtu = ib_mtu_bytes(port->address.mtu);
@@ -57,16 +87,8 @@ ucs_status_t ib_datagrams_open(ib_rail_t *rail, ucs_reason_t *reason)
 
     rail->datagram_pool = (ib_pool_t){rail, .size = mtu};
     ib_inbox_init(&rail->datagram_inbox, rail, IB_GRH_BYTES + mtu, IB_MAX_DATAGRAM_RECEIVES);
-    rail->datagrams = ib_queue_create(rail, &type, create);
-    if (rail->datagrams == NULL ||
-        !ib_qp_change(rail->datagrams->qp,
-                      (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT,
-                                           .qkey = IB_QKEY,
-                                           .pkey_index = port->pkey_index,
-                                           .port_num = port->number},
-                      IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) ||
-        !ib_qp_change(rail->datagrams->qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_RTR}, 0) ||
-        !make_ready_to_send(rail->datagrams->qp, IBV_QP_SQ_PSN)) {
+    rail->datagrams = ib_queue_create(rail, &type);
+    if (rail->datagrams == NULL || !start(rail->datagrams)) {
         return ib_fail_errno(reason, port->name, "creating a datagram queue pair");
     }
     rail->datagrams->room = &rail->datagram_room;

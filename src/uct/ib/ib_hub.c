@@ -50,9 +50,13 @@ void ib_conn_start_ticking(ib_conn_t *conn)
 
 void ib_hub_check_peers(ib_hub_t *hub)
 {
+    for (unsigned i = 0; i < hub->rail_count; i++) {
+        ib_rail_check_device(&hub->rails[i]);
+    }
     ucs_list_for_each (link, &hub->conns) {
         ib_conn_t *conn = ucs_container_of(link, ib_conn_t, link);
 
+        ib_lanes_leave_lost_rails(conn);
         if (conn->state == IB_RUNNING) {
             conn->kind->check_peer(conn);
         }

@@ -7,6 +7,9 @@
 
 enum { PKEY_FULL_MEMBER = 0x8000, PKEY_PARTITION = 0x7fff };
 
+/* The query takes no larger buffer, which the whole tables of a device's ports can exceed. */
+enum { MAX_GIDS = UINT16_MAX / sizeof(struct ibv_gid_entry) };
+
 static double bandwidth_of(const struct ibv_port_attr *attr)
 {
     static const double lane_gigabits[] = {2, 4, 8, 10, 13.6, 25, 50, 100}; /* SDR to NDR */
@@ -20,11 +23,10 @@ static double bandwidth_of(const struct ibv_port_attr *attr)
 
 static ucs_status_t find_gid(ib_port_t *port, ucs_reason_t *reason)
 {
-    size_t room = (size_t)port->attr.gid_tbl_len * port->limits.phys_port_cnt;
-    struct ibv_gid_entry *table = calloc(room, sizeof(*table));
-    ssize_t count = table != NULL
-                        ? verbs._ibv_query_gid_table(port->context, table, room, 0, sizeof(*table))
-                        : -ENOMEM;
+    struct ibv_gid_entry *table = calloc(MAX_GIDS, sizeof(*table));
+    ssize_t count = table != NULL ? verbs._ibv_query_gid_table(port->context, table, MAX_GIDS, 0,
+                                                               sizeof(*table))
+                                  : -ENOMEM;
     const struct ibv_gid_entry *chosen = NULL;
     ucs_status_t status = UCS_ERR_NO_DEVICE;
     ucs_reason_t why;
@@ -115,7 +117,10 @@ ucs_status_t ib_port_open(ib_port_t *port, struct ibv_device *device, const ucs_
     }
     port->context = verbs.ibv_open_device(device);
     if (port->context == NULL) {
-        return ib_fail_errno(reason, port->name, "opening it");
+        ucs_reason_t why; /* EPERM is a container's rule here, and not ulimit -l */
+
+        status = ucs_fail_errno(&why, "opening it");
+        return ucs_fail(reason, status, "%s: %s", port->name, why.text);
     }
     fcntl(port->context->async_fd, F_SETFL, O_NONBLOCK);
     status = describe(port, device, reason);
@@ -167,6 +172,9 @@ bool ib_port_read_events(ib_port_t *port)
         ucs_log_level_t level = gravity_of(port, &event);
 
         ucs_log(level, "%s reports: %s", port->name, verbs.ibv_event_type_str(event.event_type));
+        if (event.event_type == IBV_EVENT_DEVICE_FATAL) {
+            port->is_dead = true;
+        }
         is_harmful |= level != UCS_LOG_LEVEL_DEBUG;
         verbs.ibv_ack_async_event(&event);
     }

@@ -18,6 +18,7 @@ typedef struct {
     ib_port_address_t address; /* with no queue pair, and each transport that the port can do */
     ucs_place_t place;
     ucs_rcache_t cache;
+    _Atomic bool is_dead; /* the device has failed, or has been removed */
     _Atomic bool has_warned_of_pinning;
     _Atomic bool refuses_gpus;
     _Atomic bool has_taken_gpus;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <ucs/sys/numa.h>
 
-enum { WANTED_INLINE = 128, MAX_PIECES = 2 };
+enum { WANTED_INLINE = 128, INLINE_STEP = 32, MAX_PIECES = 2 };
 
 /* Callbacks may post, so each slot is free before they hear of it. */
 static void complete_up_to(ib_queue_t *queue, const struct ib_slot *last, enum ibv_wc_status status)
@@ -39,27 +39,40 @@ static void on_completion(ib_work_t *work, const struct ibv_wc *completion)
     }
 }
 
-ib_queue_t *ib_queue_create(ib_rail_t *rail, const ib_queue_type_t *type,
-                            struct ibv_qp *(*create)(ib_rail_t *rail, struct ibv_qp_cap limits))
+/*
+ * No query tells the inline limit. Broadcom's driver refuses too much without setting errno, and
+ * Omni-Path's grants none without refusing.
+ */
+static struct ibv_qp *create_qp(ib_rail_t *rail, const ib_queue_type_t *type, unsigned *max_inline)
+{
+    for (int wanted = WANTED_INLINE; wanted >= 0; wanted -= INLINE_STEP) {
+        struct ibv_qp_init_attr attr = {
+            .send_cq = rail->cq,
+            .recv_cq = rail->cq,
+            .cap = {type->depth, .max_send_sge = MAX_PIECES, .max_inline_data = (uint32_t)wanted}};
+        struct ibv_qp *qp = type->create(rail, &attr);
+
+        if (qp != NULL) {
+            *max_inline = (unsigned)ucs_min((size_t)wanted, attr.cap.max_inline_data);
+            return qp;
+        }
+    }
+    return NULL;
+}
+
+ib_queue_t *ib_queue_create(ib_rail_t *rail, const ib_queue_type_t *type)
 {
     ib_queue_t *queue = malloc(sizeof(*queue) + type->depth * sizeof(*queue->slots));
-    struct ibv_qp_cap limits = {type->depth, .max_send_sge = MAX_PIECES,
-                                .max_inline_data = WANTED_INLINE};
     bool is_placed = ucs_numa_prefer(rail->port->place.node);
-    struct ibv_qp *qp = NULL;
+    unsigned max_inline = 0;
+    struct ibv_qp *qp = queue != NULL ? create_qp(rail, type, &max_inline) : NULL;
 
-    /* No query tells the inline limit. */
-    while (queue != NULL && (qp = create(rail, limits)) == NULL && errno == EINVAL &&
-           limits.max_inline_data > 0) {
-        limits.max_inline_data -= WANTED_INLINE / 4;
-    }
     ucs_numa_restore(is_placed);
     if (qp == NULL) {
         free(queue);
         return NULL;
     }
-    *queue =
-        (ib_queue_t){qp, rail, type, .room = &rail->room, .max_inline = limits.max_inline_data};
+    *queue = (ib_queue_t){qp, rail, type, .room = &rail->room, .max_inline = max_inline};
     for (unsigned i = 0; i < type->depth; i++) {
         queue->slots[i] = (struct ib_slot){{on_completion}, .queue = queue};
     }
@@ -76,9 +89,9 @@ void ib_queue_destroy(ib_queue_t *queue)
     free(queue);
 }
 
-static void give_up(ib_queue_t *queue)
+void ib_queue_abandon(ib_queue_t *queue)
 {
-    ib_qp_change(queue->qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, 0);
+    ib_qp_enter(queue->qp, IBV_QPS_ERR);
     queue->is_broken = true;
     queue->is_dead = true;
     queue->rail->has_dead_queue = true;
@@ -103,7 +116,7 @@ void ib_queue_post(ib_queue_t *queue, struct ibv_send_wr *request, ib_load_t loa
     if (ucs_unlikely(queue->is_dead ||
                      (queue->type->post != NULL ? queue->type->post(queue, request)
                                                 : ibv_post_send(queue->qp, request, &refused)))) {
-        give_up(queue);
+        ib_queue_abandon(queue);
     }
     slot->load = load;
     queue->posted++;
@@ -112,13 +125,17 @@ void ib_queue_post(ib_queue_t *queue, struct ibv_send_wr *request, ib_load_t loa
     queue->unsignalled = is_signalled ? 0 : queue->unsignalled + 1;
 }
 
-/* A write of no bytes needs no key, and the peer's device answers it alone. */
-void ib_queue_seal(ib_queue_t *queue)
+void ib_queue_post_check(ib_queue_t *queue)
 {
     struct ibv_send_wr nothing = {.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
 
+    ib_queue_post(queue, &nothing, (ib_load_t){0});
+}
+
+void ib_queue_seal(ib_queue_t *queue)
+{
     if (queue->unsignalled > 0) {
-        ib_queue_post(queue, &nothing, (ib_load_t){0});
+        ib_queue_post_check(queue);
     }
 }
 
@@ -128,10 +145,10 @@ void ib_queue_break(ib_queue_t *queue)
         return;
     }
     queue->is_broken = true;
-    if (ib_qp_change(queue->qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, 0)) {
+    if (ib_qp_enter(queue->qp, IBV_QPS_ERR)) {
         ib_queue_seal(queue);
     } else {
-        give_up(queue);
+        ib_queue_abandon(queue);
     }
 }
 

@@ -48,6 +48,21 @@ void ib_rail_retire(ib_queue_t *queue)
     ucs_list_append(&rail->cooling, &queue->idle_link);
 }
 
+/* A device that has failed still takes requests, and completes none of them. */
+void ib_rail_check_device(ib_rail_t *rail)
+{
+    if (rail->is_lost || !(rail->port->is_dead || rail->datagrams->is_dead)) {
+        return;
+    }
+    ucs_log(rail->port->is_dead ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
+            "going without %s, which takes no more requests", rail->port->name);
+    rail->is_lost = true;
+    rail->address.traits = 0; /* so no new connection takes it */
+    ucs_list_for_each (link, &rail->queues) {
+        ib_queue_abandon(ucs_container_of(link, ib_queue_t, link));
+    }
+}
+
 static unsigned on_notified(ucs_watch_t *watch, uint32_t events)
 {
     ib_rail_t *rail = ucs_container_of(watch, ib_rail_t, completions);

@@ -51,6 +51,7 @@ typedef struct {
     size_t posted;
     size_t demand;
     size_t limit;
+    bool is_flushing; /* its queue pair would only hand a new receive back */
 } ib_inbox_t;
 
 ucs_status_t ib_pool_grow(ib_pool_t *pool, ucs_reason_t *reason);
@@ -92,6 +93,8 @@ typedef struct {
 } ib_load_t;
 
 typedef struct {
+    /* Completes the attributes. As with ibv_create_qp, they then hold the limits that it got. */
+    struct ibv_qp *(*create)(ib_rail_t *rail, struct ibv_qp_init_attr *attr);
     /* For each request that failed, and each that has a copy. */
     void (*on_request)(ib_queue_t *queue, const ib_load_t *load, enum ibv_wc_status status);
     void (*on_room)(ib_queue_t *queue); /* after those that have completed together */
@@ -113,10 +116,10 @@ struct ib_queue {
     unsigned posted;
     unsigned completed;
     unsigned unsignalled; /* at its end; while there are any, room for one more is set aside */
-    unsigned max_inline;
-    size_t bytes;   /* on their way */
-    bool is_broken; /* the queue pair is in the error state */
-    bool is_dead;   /* it does not even report its requests as flushed */
+    unsigned max_inline;  /* may be 0 */
+    size_t bytes;         /* on their way */
+    bool is_broken;       /* the queue pair is in the error state */
+    bool is_dead;         /* it does not even report its requests as flushed */
     double cool_at;
     ucs_list_t link;
     ucs_list_t idle_link;
@@ -127,9 +130,7 @@ struct ib_queue {
     } slots[];
 };
 
-/* `create` makes the queue pair with these limits; the inline size is lowered until it can. */
-ib_queue_t *ib_queue_create(ib_rail_t *rail, const ib_queue_type_t *type,
-                            struct ibv_qp *(*create)(ib_rail_t *rail, struct ibv_qp_cap limits));
+ib_queue_t *ib_queue_create(ib_rail_t *rail, const ib_queue_type_t *type);
 void ib_queue_destroy(ib_queue_t *queue);
 
 static inline unsigned ib_queue_length(const ib_queue_t *queue)
@@ -144,10 +145,14 @@ static inline bool ib_queue_has_slots(const ib_queue_t *queue, unsigned count)
 
 /* There must be a slot, and room. A refusal comes back as a failed completion. */
 void ib_queue_post(ib_queue_t *queue, struct ibv_send_wr *request, ib_load_t load);
+/* A write of no bytes, which needs no key, and which the peer's device answers alone. */
+void ib_queue_post_check(ib_queue_t *queue);
 /* Sees to it that all that has been posted will be heard of. */
 void ib_queue_seal(ib_queue_t *queue);
 /* Stops the queue pair in both directions. What is posted completes with an error. */
 void ib_queue_break(ib_queue_t *queue);
+/* The same where the device may never say so: the rail's progress completes them itself. */
+void ib_queue_abandon(ib_queue_t *queue);
 void ib_queue_fail_if_dead(ib_queue_t *queue);
 
 /* ib_rail.c */
@@ -157,6 +162,7 @@ struct ib_rail {
     bool is_notifying;
     bool has_early; /* arming has read a completion */
     bool has_dead_queue;
+    bool is_lost;   /* its device has failed */
     unsigned users; /* connections whose messages come here */
     int room;       /* for requests on connected queues */
     int datagram_room;
@@ -195,6 +201,8 @@ ucs_status_t ib_rail_open(ib_rail_t *rail, ucs_reason_t *reason);
 void ib_rail_close(ib_rail_t *rail);
 unsigned ib_rail_poll(ib_rail_t *rail);
 bool ib_rail_arm(ib_rail_t *rail);
+/* Sets `is_lost` once that is so, and fails all that is posted. */
+void ib_rail_check_device(ib_rail_t *rail);
 /* Destroys a broken and empty queue, in a while. */
 void ib_rail_retire(ib_queue_t *queue);
 /* Has progress poll the rail, until it is quiet again. */
@@ -202,6 +210,8 @@ void ib_rail_wake(ib_rail_t *rail);
 
 /* ib_datagram.c */
 ucs_status_t ib_datagrams_open(ib_rail_t *rail, ucs_reason_t *reason);
+/* Starts a queue pair that an error has stopped again, once it has handed back all it held. */
+void ib_datagrams_recover(ib_rail_t *rail);
 void ib_paths_cleanup(ib_rail_t *rail);
 /* On RoCE the first path to a port waits for the kernel to find its neighbour. */
 ucs_status_t ib_target_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_target_t *target,

@@ -37,3 +37,8 @@ bool ib_qp_change(struct ibv_qp *qp, struct ibv_qp_attr attr, int mask)
     errno = verbs.ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask);
     return errno == 0;
 }
+
+bool ib_qp_enter(struct ibv_qp *qp, enum ibv_qp_state state)
+{
+    return ib_qp_change(qp, (struct ibv_qp_attr){.qp_state = state}, 0);
+}

@@ -30,5 +30,6 @@ ucs_status_t ib_fail_errno(ucs_reason_t *reason, const char *device, const char 
 
 /* False, with errno set, if the change is refused. */
 bool ib_qp_change(struct ibv_qp *qp, struct ibv_qp_attr attr, int mask);
+bool ib_qp_enter(struct ibv_qp *qp, enum ibv_qp_state state);
 
 #endif

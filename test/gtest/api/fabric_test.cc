@@ -60,6 +60,65 @@ TEST_P(Fabric, KeepAliveFindsACutLink)
     EXPECT_EQ(back_failure.status, UCS_ERR_ENDPOINT_TIMEOUT);
 }
 
+// Soft-RoCE fails a send for which it has no route, and stops the whole queue pair.
+TEST_P(Fabric, ADatagramThatCannotLeaveIsOnlyLost)
+{
+    open_apart({{"LOG_LEVEL", "diag"}});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    void *send = nullptr;
+    std::string log = log_of([&] {
+        {
+            DownLink link;
+
+            send = start_send(sender->connect(receiver->address()), "late", 1);
+            progress_for(50ms);
+        }
+        EXPECT_EQ(receive(receiver->worker, 4, 1), "late");
+        EXPECT_EQ(wait(send), UCS_OK);
+    });
+    EXPECT_CONTAINS(log, "rxe0:1 could not send a datagram");
+}
+
+TEST_P(Fabric, ADeviceThatDiesEndsItsRequestsAndIsNotTriedAgain)
+{
+    DoubleSetting quirk("VERBS_DOUBLE_QUIRK", "fatal-port-error");
+    const std::string bytes = pattern(100 * KiB);
+
+    open_apart({{"RNDV_THRESH", "1k"}});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    void *unmatched = start_send(ep, bytes, 1);
+    std::string log = log_of([&] {
+        DownLink link;
+
+        EXPECT_EQ(wait(unmatched), UCS_ERR_IO_ERROR);
+        EXPECT_THROW(sender->connect(receiver->address()), std::runtime_error);
+        progress_until([&] { return failure.calls > 0 && back_failure.calls > 0; });
+    });
+    EXPECT_EQ(failure.status, UCS_ERR_IO_ERROR);
+    EXPECT_CONTAINS(log, "rxe0:1 reports: local catastrophic error");
+}
+
+// More messages than rc has credits, so that receipts must come back.
+TEST_P(Fabric, ACardsOwnLimitsAreKept)
+{
+    const std::map<std::string, std::vector<std::string>> quirks = {
+        {"rc", {"little-inline", "no-inline", "many-ports"}},
+        {"ud", {"no-inline"}},
+        {"dc", {"few-dc-reads"}}};
+
+    for (const std::string &name : quirks.at(GetParam().name)) {
+        DoubleSetting quirk("VERBS_DOUBLE_QUIRK", name);
+
+        SCOPED_TRACE(name);
+        open({{{"NET_DEVICES", "rxe0"}}});
+        for (size_t size = 0; size < 140; size++) {
+            ASSERT_TRUE(crosses(ep, receiver->worker, size));
+        }
+        EXPECT_TRUE(crosses(ep, receiver->worker, 100 * KiB));
+        TearDown();
+    }
+}
+
 TEST_P(Fabric, OneThatDoesNotConnectStepsDownToTcp)
 {
     open_apart({});
@@ -180,12 +239,12 @@ TEST_P(Rails, ACompletedSendOutlastsAnOutageAndAWorkerWithABufferOnLoan)
 
 TEST_P(Rails, ACopyIsSplitAtThePortsLongestMessage)
 {
-    setenv("VERBS_DOUBLE_MAX_MSG", "20000", 1); // the double aborts on a longer one
+    DoubleSetting longest("VERBS_DOUBLE_MAX_MSG", "20000"); // the double aborts on a longer one
+
     for (const char *scheme : {"get_zcopy", "put_zcopy"}) {
         open({{{"RNDV_SCHEME", scheme}}});
         EXPECT_TRUE(crosses(ep, receiver->worker, MiB + 1));
     }
-    unsetenv("VERBS_DOUBLE_MAX_MSG");
 }
 
 // The third device is on a link to nowhere, and the peer has none like it.

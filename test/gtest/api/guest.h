@@ -32,6 +32,32 @@ struct BadLink {
     }
 };
 
+// Takes the link between the two devices down, which both report.
+struct DownLink {
+    DownLink() { shell("ip link set rail0 down"); }
+    DownLink(const DownLink &) = delete;
+    DownLink &operator=(const DownLink &) = delete;
+    ~DownLink()
+    {
+        shell("ip link set rail0 up && until grep -q ACTIVE "
+              "/sys/class/infiniband/rxe0/ports/1/state && "
+              "grep -q ACTIVE /sys/class/infiniband/rxe1/ports/1/state; do :; done");
+    }
+};
+
+// Sets a variable of the verbs double for as long as it lives.
+struct DoubleSetting {
+    DoubleSetting(const char *variable, const std::string &value) : name(variable)
+    {
+        setenv(name, value.c_str(), 1);
+    }
+    DoubleSetting(const DoubleSetting &) = delete;
+    DoubleSetting &operator=(const DoubleSetting &) = delete;
+    ~DoubleSetting() { unsetenv(name); }
+
+    const char *name;
+};
+
 inline uint64_t counter_of(const std::string &device, const std::string &name)
 {
     uint64_t count = 0;
@@ -46,9 +72,8 @@ inline std::string verbs_of(const std::function<void()> &action)
     std::string path = std::filesystem::temp_directory_path() / "verbs";
 
     std::ofstream emptied(path);
-    setenv("VERBS_DOUBLE_TRACE", path.c_str(), 1);
+    DoubleSetting trace("VERBS_DOUBLE_TRACE", path);
     action();
-    unsetenv("VERBS_DOUBLE_TRACE");
     std::ifstream file(path);
     return {std::istreambuf_iterator<char>(file), {}};
 }

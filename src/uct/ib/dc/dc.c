@@ -89,13 +89,24 @@ static struct ibv_qp_attr receiving_attr(const ib_port_t *port)
                                 .min_rnr_timer = RC_RNR_TIMER};
 }
 
+/* A card may allow dc fewer reads at once than rc, and only a recent libmlx5 says how many. */
+static bool start_sending(struct ibv_qp *qp, const ib_port_t *port)
+{
+    unsigned max_reads = ib_max_reads(port);
+
+    while (max_reads > 0 && !rc_start_sending(qp, port, 0, max_reads)) {
+        max_reads /= 2;
+    }
+    return max_reads > 0;
+}
+
 static bool start_initiator(const ib_queue_t *queue)
 {
     const ib_port_t *port = queue->rail->port;
 
     return ib_qp_change(queue->qp, rc_access_attr(port), IBV_QP_PKEY_INDEX | IBV_QP_PORT) &&
            ib_qp_change(queue->qp, receiving_attr(port), IBV_QP_PATH_MTU | IBV_QP_AV) &&
-           rc_start_sending(queue->qp, port, 0, ib_max_reads(port));
+           start_sending(queue->qp, port);
 }
 
 static void assign(ib_queue_t *queue, ib_lane_t *lane)
@@ -116,9 +127,7 @@ static void pass_on(ib_queue_t *queue)
 
     queue->lane = NULL;
     if (queue->is_broken && !queue->is_dead) {
-        queue->is_broken =
-            !ib_qp_change(queue->qp, (struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, 0) ||
-            !start_initiator(queue);
+        queue->is_broken = !ib_qp_enter(queue->qp, IBV_QPS_RESET) || !start_initiator(queue);
     }
     if (queue->is_broken) {
         pool->count--;
@@ -152,39 +161,42 @@ static void on_room(ib_queue_t *queue)
     }
 }
 
-static struct ibv_qp *create_qp(ib_rail_t *rail, struct ibv_qp_init_attr_ex attr,
+static struct ibv_qp *create_qp(ib_rail_t *rail, struct ibv_qp_init_attr_ex *attr,
                                 struct mlx5dv_dc_init_attr role)
 {
     struct mlx5dv_qp_init_attr dc = {MLX5DV_QP_INIT_ATTR_MASK_DC, .dc_init_attr = role};
 
-    attr.send_cq = rail->cq;
-    attr.recv_cq = rail->cq;
-    attr.qp_type = IBV_QPT_DRIVER;
-    attr.comp_mask |= IBV_QP_INIT_ATTR_PD;
-    attr.pd = rail->port->pd;
-    return mlx5.mlx5dv_create_qp(rail->port->context, &attr, &dc);
+    attr->send_cq = rail->cq;
+    attr->recv_cq = rail->cq;
+    attr->qp_type = IBV_QPT_DRIVER;
+    attr->comp_mask |= IBV_QP_INIT_ATTR_PD;
+    attr->pd = rail->port->pd;
+    return mlx5.mlx5dv_create_qp(rail->port->context, attr, &dc);
 }
 
-static struct ibv_qp *create_initiator(ib_rail_t *rail, struct ibv_qp_cap limits)
+static struct ibv_qp *create_initiator(ib_rail_t *rail, struct ibv_qp_init_attr *attr)
 {
     uint64_t atomics = rail->port->limits.atomic_cap != IBV_ATOMIC_NONE
                            ? IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
                            : 0;
+    struct ibv_qp_init_attr_ex extended = {.cap = attr->cap,
+                                           .comp_mask = IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                                           .send_ops_flags = IBV_QP_EX_WITH_SEND |
+                                                             IBV_QP_EX_WITH_RDMA_WRITE |
+                                                             IBV_QP_EX_WITH_RDMA_READ | atomics};
+    struct ibv_qp *qp =
+        create_qp(rail, &extended, (struct mlx5dv_dc_init_attr){.dc_type = MLX5DV_DCTYPE_DCI});
 
-    return create_qp(rail,
-                     (struct ibv_qp_init_attr_ex){
-                         .cap = limits,
-                         .comp_mask = IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-                         .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE |
-                                           IBV_QP_EX_WITH_RDMA_READ | atomics},
-                     (struct mlx5dv_dc_init_attr){.dc_type = MLX5DV_DCTYPE_DCI});
+    attr->cap = extended.cap;
+    return qp;
 }
 
 /* Every request signals, since only its completion lets the initiator go. */
 static ucs_status_t add_initiator(ib_rail_t *rail, ucs_reason_t *reason)
 {
-    static const ib_queue_type_t type = {rc_on_request, on_room, post, 1, RC_DEPTH};
-    ib_queue_t *queue = ib_queue_create(rail, &type, create_initiator);
+    static const ib_queue_type_t type = {create_initiator,   rc_on_request,    on_room, post,
+                                         .signal_period = 1, .depth = RC_DEPTH};
+    ib_queue_t *queue = ib_queue_create(rail, &type);
     ucs_status_t status;
 
     if (queue != NULL && start_initiator(queue)) {
@@ -240,7 +252,7 @@ static ucs_status_t open_pool(ib_rail_t *rail, ucs_reason_t *reason)
     }
     ucs_list_init(&pool->idle);
     ucs_list_init(&pool->line);
-    pool->target = create_qp(rail, (struct ibv_qp_init_attr_ex){.srq = rail->segment_inbox.shared},
+    pool->target = create_qp(rail, &(struct ibv_qp_init_attr_ex){.srq = rail->segment_inbox.shared},
                              (struct mlx5dv_dc_init_attr){.dc_type = MLX5DV_DCTYPE_DCT,
                                                           .dct_access_key = rail->hub->dc_key});
     if (pool->target == NULL ||

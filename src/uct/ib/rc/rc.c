@@ -17,20 +17,16 @@ static void on_room(ib_queue_t *queue)
     }
 }
 
-static struct ibv_qp *create(ib_rail_t *rail, struct ibv_qp_cap limits)
+static struct ibv_qp *create(ib_rail_t *rail, struct ibv_qp_init_attr *attr)
 {
-    struct ibv_qp_init_attr attr = {.send_cq = rail->cq,
-                                    .recv_cq = rail->cq,
-                                    .srq = rail->segment_inbox.shared,
-                                    .cap = limits,
-                                    .qp_type = IBV_QPT_RC};
-
-    return verbs.ibv_create_qp(rail->port->pd, &attr);
+    attr->qp_type = IBV_QPT_RC;
+    attr->srq = rail->segment_inbox.shared;
+    return verbs.ibv_create_qp(rail->port->pd, attr);
 }
 
 static ucs_status_t open_lane(ib_lane_t *lane, uint32_t *qp_number, ucs_reason_t *reason)
 {
-    static const ib_queue_type_t type = {rc_on_request, on_room, .signal_period = 32,
+    static const ib_queue_type_t type = {create, rc_on_request, on_room, .signal_period = 32,
                                          .depth = RC_DEPTH};
     const ib_port_t *port = lane->rail->port;
     ucs_status_t status = rc_lane_open_inbox(lane, reason);
@@ -38,7 +34,7 @@ static ucs_status_t open_lane(ib_lane_t *lane, uint32_t *qp_number, ucs_reason_t
     if (status != UCS_OK) {
         return status;
     }
-    lane->queue = ib_queue_create(lane->rail, &type, create);
+    lane->queue = ib_queue_create(lane->rail, &type);
     if (lane->queue == NULL ||
         !ib_qp_change(lane->queue->qp, rc_access_attr(port),
                       IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)) {

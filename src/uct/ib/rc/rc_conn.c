@@ -16,15 +16,13 @@ void rc_init(ib_conn_t *ib)
     ucs_list_init(&conn->copies);
 }
 
-/* A write of no bytes needs no key, and the peer's device answers it alone. */
 static void post_check(rc_conn_t *conn)
 {
-    struct ibv_send_wr nothing = {.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
     ib_lane_t *lane = conn->ib.lanes;
 
     if (conn->owes_check && rc_lane_has_room(lane, 1)) {
         conn->owes_check = false;
-        ib_queue_post(lane->queue, &nothing, (ib_load_t){0});
+        ib_queue_post_check(lane->queue);
     }
 }
 

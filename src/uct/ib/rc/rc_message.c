@@ -47,7 +47,7 @@ UCS_INLINE void post_inline(rc_conn_t *conn, ib_frame_type_t type, uct_header_t 
 }
 
 /* With its prefix written. NULL if the message must wait. */
-static ib_buffer_t *begin_segment(rc_conn_t *conn, uct_header_t header)
+static ib_buffer_t *begin_segment(rc_conn_t *conn, ib_frame_type_t type, uct_header_t header)
 {
     ib_buffer_t *buffer = ib_buffer_take(&conn->ib.lanes->rail->segment_pool);
 
@@ -56,7 +56,7 @@ static ib_buffer_t *begin_segment(rc_conn_t *conn, uct_header_t header)
         ib_lane_wait(conn->ib.lanes);
         return NULL;
     }
-    buffer->length = write_prefix(conn, (prefix_t *)(void *)buffer->bytes, IB_MESSAGE, header);
+    buffer->length = write_prefix(conn, (prefix_t *)(void *)buffer->bytes, type, header);
     return buffer;
 }
 
@@ -78,19 +78,16 @@ static ucs_status_t post_segment(rc_conn_t *conn, ib_buffer_t *buffer, size_t pa
     return UCS_OK;
 }
 
-ucs_status_t rc_send(uct_conn_t *base, uct_header_t header, const void *payload, size_t length)
+UCS_INLINE ucs_status_t send_frame(rc_conn_t *conn, ib_frame_type_t type, uct_header_t header,
+                                   const void *payload, size_t length)
 {
-    rc_conn_t *conn = rc_conn_of(ib_conn_of(base));
     ib_buffer_t *buffer;
 
-    if (!may_send(conn)) {
-        return UCS_ERR_NO_RESOURCE;
-    }
     if (sizeof(ib_frame_t) + header.length + length <= conn->ib.lanes->queue->max_inline) {
-        post_inline(conn, IB_MESSAGE, header, payload, length);
+        post_inline(conn, type, header, payload, length);
         return UCS_OK;
     }
-    buffer = begin_segment(conn, header);
+    buffer = begin_segment(conn, type, header);
     if (buffer == NULL) {
         return UCS_ERR_NO_RESOURCE;
     }
@@ -98,11 +95,19 @@ ucs_status_t rc_send(uct_conn_t *base, uct_header_t header, const void *payload,
     return post_segment(conn, buffer, length);
 }
 
+ucs_status_t rc_send(uct_conn_t *base, uct_header_t header, const void *payload, size_t length)
+{
+    rc_conn_t *conn = rc_conn_of(ib_conn_of(base));
+
+    return may_send(conn) ? send_frame(conn, IB_MESSAGE, header, payload, length)
+                          : UCS_ERR_NO_RESOURCE;
+}
+
 ucs_status_t rc_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pack, void *source,
                             size_t room)
 {
     rc_conn_t *conn = rc_conn_of(ib_conn_of(base));
-    ib_buffer_t *buffer = may_send(conn) ? begin_segment(conn, header) : NULL;
+    ib_buffer_t *buffer = may_send(conn) ? begin_segment(conn, IB_MESSAGE, header) : NULL;
 
     return buffer != NULL
                ? post_segment(conn, buffer, pack(source, buffer->bytes + buffer->length, room))
@@ -113,7 +118,7 @@ void rc_return_credits(rc_conn_t *conn)
 {
     if (conn->owed >= RC_CREDITS / 2 && conn->ib.state == IB_RUNNING &&
         rc_lane_has_room(conn->ib.lanes, 1)) {
-        post_inline(conn, IB_RECEIPT, (uct_header_t){0}, NULL, 0);
+        send_frame(conn, IB_RECEIPT, (uct_header_t){0}, NULL, 0);
     }
 }
 

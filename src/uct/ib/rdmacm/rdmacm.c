@@ -299,6 +299,11 @@ static unsigned on_listener_event(ucs_watch_t *watch, uint32_t events)
         ucs_warn("the listener on %s: %s", ucs_sockaddr_text(&listening->listener.address).text,
                  cm.rdma_event_str(event.event));
     }
+    /* librdmacm keeps the device open for its ids, and its removal may be waiting for that. */
+    if (event.event == RDMA_CM_EVENT_DEVICE_REMOVAL && event.id == listening->id) {
+        cm.rdma_destroy_id(listening->id);
+        listening->id = NULL;
+    }
     return 1;
 }
 
@@ -394,6 +399,10 @@ static ucs_status_t take_step(party_t *party, const struct rdma_cm_event *event,
                             "the route uses a port that is not in use");
         }
         return check_step(cm.rdma_connect(event->id, &lookup), reason);
+    case RDMA_CM_EVENT_ADDR_CHANGE: /* only a hint, as when a bond fails over */
+        return UCS_OK;
+    case RDMA_CM_EVENT_DEVICE_REMOVAL:
+        return ucs_fail(reason, UCS_ERR_NOT_CONNECTED, "the RDMA device here was removed");
     case RDMA_CM_EVENT_ESTABLISHED:
         return read_verdict(verdict, reason);
     default:
