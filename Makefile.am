@@ -57,6 +57,9 @@ uct_sources += \
 	src/uct/ib/ib_verbs.h src/uct/ib/ib_wire.h src/uct/ib/dc/dc.c src/uct/ib/rc/rc.c \
 	src/uct/ib/rc/rc.h src/uct/ib/rc/rc_conn.c src/uct/ib/rc/rc_copy.c \
 	src/uct/ib/rc/rc_lane.c src/uct/ib/rc/rc_message.c src/uct/ib/rdmacm/rdmacm.c \
+	src/uct/ib/rdmacm/rdmacm.h src/uct/ib/rdmacm/rdmacm_client.c \
+	src/uct/ib/rdmacm/rdmacm_server.c src/uct/ib/rdmacm/rdmacm_socket.c \
+	src/uct/ib/ib_lanes.c src/uct/ib/ib_ping.c src/uct/ib/ib_ping.h \
 	src/uct/ib/ud/ud.c src/uct/ib/ib_gpu.c
 else
 uct_sources += src/uct/ib/ib_absent.c

@@ -35,8 +35,7 @@ static const ucs_setting_t max_size = {
     .default_text = "auto",
     .syntax = &ucs_syntax_threshold,
     .help = "How much memory stays registered, divided among the devices. With auto, an eighth of "
-            "the host's "
-            "memory, or half of ulimit -l if that is less.",
+            "the host's memory, or half of ulimit -l if that is less.",
 };
 
 ucs_setting_group_t ucs_rcache_settings = {&enable, &max_size, NULL};
@@ -172,7 +171,6 @@ ucs_status_t ucs_rcache_init(ucs_rcache_t *cache, const ucs_config_t *config, uc
     ucs_reason_t refusal;
 
     cache->index = NULL;
-    cache->is_wanted = ucs_rcache_is_wanted(config);
     cache->max_size = size != UCS_SIZE_AUTO ? size : automatic_size();
     cache->size = 0;
     ucs_list_init(&cache->idle);

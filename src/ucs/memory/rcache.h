@@ -14,7 +14,6 @@ typedef struct ucs_rcache {
     void *(*pin)(struct ucs_rcache *cache, ucs_range_t pages, unsigned rights);
     void (*unpin)(void *handle);
     struct ucs_rcache_index *index; /* NULL if nothing is kept */
-    bool is_wanted;                 /* by the settings */
     size_t max_size;
     size_t size;     /* of the entries in the index */
     ucs_list_t idle; /* those that nobody uses, oldest first */

@@ -16,9 +16,9 @@ typedef struct ib_conn ib_conn_t;
 typedef struct ib_lane {
     ib_rail_t *rail; /* NULL if the lane is not in use */
     ib_conn_t *conn;
-    ib_queue_t *queue;  /* rc's own, or the initiator that dc holds for now */
-    ib_target_t target; /* on dc */
-    unsigned streak;    /* requests since it got its initiator */
+    ib_queue_t *queue;         /* rc's own, or the initiator that dc holds for now */
+    ib_target_t target;        /* on dc */
+    unsigned requests_in_turn; /* since it got its initiator */
     bool has_failed;
     uint32_t first_packet;
     ib_lane_address_t peer;
@@ -53,12 +53,12 @@ typedef struct ib_hub {
     unsigned rail_count;
     ucs_list_t due;
     ucs_hash_t by_id;
-    uct_iface_t *driver; /* the interface whose progress serves all three */
+    uct_iface_t *polled_iface; /* its progress serves all three */
     ucs_events_t *events;
     const ib_options_t *options;
     uint64_t token;
     uint64_t dc_key;
-    unsigned references;
+    unsigned iface_count;
     ucs_list_t conns;
     ucs_list_t ticking;
     bool is_tick_near;
@@ -133,15 +133,25 @@ void ib_conn_fail(ib_conn_t *conn, ucs_status_t status, const char *why);
 void ib_on_frame(ib_rail_t *rail, const ib_frame_t *frame, size_t length);
 /* Passes on a message, whose header and payload are these bytes. */
 void ib_conn_deliver(ib_conn_t *conn, const ib_frame_t *frame, const char *bytes, size_t length);
-void ib_lane_close(ib_lane_t *lane);
-/* Has the connection scheduled when its rail has room and buffers again. */
-void ib_lane_wait(ib_lane_t *lane);
-/* Fails the connection if its messages took one. */
-void ib_lanes_leave_lost_rails(ib_conn_t *conn);
 void ib_disconnect(uct_conn_t *base);
 
-/* ib_handshake.c */
+/* ib_lanes.c */
+/*
+ * On the target's rail and on spare ones, and fills in their addresses. With the peer's, they are
+ * connected too. This and the next give false if the connection has failed.
+ */
+bool ib_lanes_open(ib_conn_t *conn, ib_lane_address_t *own, const ib_lane_address_t *peers);
+bool ib_lanes_connect(ib_conn_t *conn, const ib_lane_address_t *peers);
+void ib_lanes_close(ib_conn_t *conn);
+/* Fails the connection if its messages took one. */
+void ib_lanes_leave_lost_rails(ib_conn_t *conn);
+/* Has the connection scheduled when its rail has room and buffers again. */
+void ib_lane_wait(ib_lane_t *lane);
+
+/* ib_ping.c */
 ucs_status_t ib_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *reason);
+
+/* ib_handshake.c */
 ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
                         uct_conn_t **conn_p, ucs_reason_t *reason);
 void ib_accept(uct_conn_t *offered, uct_iface_t *iface);

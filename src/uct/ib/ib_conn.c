@@ -1,4 +1,4 @@
-/* The life of a connection, apart from its handshake and its data. */
+/* The life of a connection, apart from its handshake, its lanes and its data. */
 #include <uct/ib/ib.h>
 
 #include <stdlib.h>
@@ -34,7 +34,7 @@ ib_conn_t *ib_conn_create(ib_iface_t *iface, uint64_t id)
 void ib_conn_schedule(ib_conn_t *conn)
 {
     ucs_list_append_once(&conn->hub->due, &conn->due_link);
-    conn->hub->driver->active = true;
+    conn->hub->polled_iface->active = true;
 }
 
 void ib_conn_fail(ib_conn_t *conn, ucs_status_t status, const char *why)
@@ -103,49 +103,13 @@ void ib_conn_deliver(ib_conn_t *conn, const ib_frame_t *frame, const char *bytes
     }
 }
 
-void ib_lane_wait(ib_lane_t *lane)
-{
-    ucs_list_append_once(&lane->rail->waiters, &lane->wait_link);
-    ib_rail_wake(lane->rail);
-}
-
-void ib_lane_close(ib_lane_t *lane)
-{
-    if (lane->rail != NULL) {
-        ucs_list_remove(&lane->wait_link);
-        lane->conn->kind->close_lane(lane);
-        lane->rail->users -= lane == lane->conn->lanes;
-        ib_rail_wake(lane->rail);
-        lane->rail = NULL;
-    }
-}
-
-/* An offered connection is silent, so it fails only after it is accepted. */
-void ib_lanes_leave_lost_rails(ib_conn_t *conn)
-{
-    const ib_rail_t *first = conn->lanes->rail;
-
-    for (ib_lane_t *lane = conn->lanes + 1; lane < conn->lanes + IB_MAX_LANES; lane++) {
-        if (lane->rail != NULL && lane->rail->is_lost && !lane->has_failed) {
-            lane->has_failed = true;
-            ib_conn_schedule(conn);
-        }
-    }
-    if (first != NULL && first->is_lost && conn->state != IB_OFFERED) {
-        conn->is_peer_gone |= first->port->is_dead; /* nothing reaches memory through that */
-        ib_conn_fail(conn, UCS_ERR_IO_ERROR, "the RDMA device here has failed, or was removed");
-    }
-}
-
 void ib_disconnect(uct_conn_t *base)
 {
     ib_conn_t *conn = ib_conn_of(base);
 
     if (!ucs_events_inherited(conn->hub->events)) {
         conn->kind->stop(conn);
-        for (unsigned i = 0; i < IB_MAX_LANES; i++) {
-            ib_lane_close(&conn->lanes[i]);
-        }
+        ib_lanes_close(conn);
         ib_conn_signal(conn, IB_RESET);
     }
     for (unsigned i = 0; i < IB_MAX_LANES; i++) {

@@ -190,3 +190,11 @@ bool ib_datagram_send(const ib_target_t *target, const void *bytes, size_t lengt
     }
     return buffer != NULL;
 }
+
+void ib_datagram_send_signal(const ib_target_t *target, ib_signal_t *signal, ib_frame_type_t type)
+{
+    signal->frame.type = (uint8_t)type;
+    signal->version = IB_WIRE_VERSION;
+    signal->sender = target->rail->address;
+    ib_datagram_send(target, signal, IB_SHORT_SIGNAL);
+}

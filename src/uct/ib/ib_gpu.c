@@ -108,7 +108,7 @@ static void drop_freed_and_oldest(ib_port_t *port)
 static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *address, size_t length)
 {
     const uct_gpu_options_t *options = &port->all->gpu;
-    bool is_kept = uct_sharing_lasts(memory->sharing) && port->cache.is_wanted;
+    bool is_kept = uct_sharing_lasts(memory->sharing) && options->keeps_registrations;
     bool is_whole =
         is_kept && options->registers_whole &&
         (double)memory->size <= options->max_whole_share * (double)uct_gpu_capacity(memory);

@@ -2,135 +2,33 @@
  * Connecting, by the signals of ib_wire.h. Each side sends its last one again until the next
  * comes. Only the peer's progress answers, so silence may mean no more than that it computes.
  */
-#include <uct/ib/ib.h>
+#include <uct/ib/ib_ping.h>
 
-#include <math.h>
 #include <stdlib.h>
 #include <ucs/sys/sys.h>
 
 #define FIRST_RETRY_SECONDS 0.02
 #define LONGEST_RETRY_SECONDS 0.5
 
-enum {
-    SHORT_SIGNAL = offsetof(ib_signal_t, dc_key),
-    LONG_SIGNAL = offsetof(ib_signal_t, offer),
-    PACKET_NUMBER_MASK = 0xffffff,
-
-    MAX_PATHS_FOR_STRANGERS = 4096,
-};
-
-typedef struct {
-    ib_target_t target; /* with no path until it is first needed; with no rail if there is none */
-    ib_port_address_t peer;
-    uint8_t turn; /* among the routes of its rail, which are equally likely */
-    uint8_t turns;
-} route_t;
+enum { MAX_PATHS_FOR_STRANGERS = 4096 };
 
 typedef struct ib_handshake {
     ib_signal_t signal; /* that is being sent */
     size_t length;
-    route_t routes[UCT_MAX_DEVICES * UCT_MAX_DEVICES]; /* best first */
-    unsigned route_count;
-    unsigned round;
-    unsigned proven; /* the best route that has answered; else `route_count` */
+    ib_routes_t routes;
     double next_try;
     double interval;
     double silence; /* without the time in which this process made no progress */
     bool has_warned;
 } ib_handshake_t;
 
-static void send_short(const ib_target_t *target, ib_signal_t *signal, ib_frame_type_t type)
-{
-    signal->frame.type = (uint8_t)type;
-    signal->version = IB_WIRE_VERSION;
-    signal->sender = target->rail->address;
-    ib_datagram_send(target, signal, SHORT_SIGNAL);
-}
-
 void ib_conn_signal(ib_conn_t *conn, ib_frame_type_t type)
 {
     ib_signal_t signal = {.frame.connection = ib_peer_id(conn)};
 
     if (conn->target.rail != NULL) {
-        send_short(&conn->target, &signal, type);
+        ib_datagram_send_signal(&conn->target, &signal, type);
     }
-}
-
-static ucs_status_t find_routes(const ib_iface_t *iface, uct_bytes_t packed,
-                                ib_handshake_t *handshake, ucs_reason_t *reason)
-{
-    ib_hub_t *hub = iface->hub;
-    ib_address_t peer = {0};
-    unsigned traits = 0;
-
-    memcpy(&peer, packed.data, ucs_min(packed.length, sizeof(peer)));
-    if (peer.version != IB_WIRE_VERSION) {
-        return ucs_fail(reason, UCS_ERR_UNREACHABLE, "the peer has another version of it");
-    }
-    handshake->signal.token = peer.token;
-    handshake->route_count = 0;
-    for (unsigned i = 0; i < hub->rail_count; i++) {
-        route_t *routes = &handshake->routes[handshake->route_count];
-        unsigned best = 1;
-        uint8_t count = 0;
-
-        for (unsigned j = 0; j < UCT_MAX_DEVICES; j++) {
-            ib_port_address_t port = peer.ports[j];
-            unsigned affinity = ib_affinity(&hub->rails[i].address, &port, iface->kind->trait);
-
-            traits |= port.traits;
-            if (affinity >= best) {
-                count = affinity > best ? 0 : count;
-                best = affinity;
-                routes[count] = (route_t){{.rail = &hub->rails[i]}, port, .turn = count};
-                count++;
-            }
-        }
-        for (unsigned j = 0; j < count; j++) {
-            routes[j].turns = count;
-        }
-        handshake->route_count += count;
-    }
-    if (handshake->route_count > 0) {
-        return UCS_OK;
-    }
-    return ucs_fail(reason, UCS_ERR_UNREACHABLE, "%s",
-                    traits & iface->kind->trait
-                        ? "no port here has the link layer, subnet, address family and MTU of one "
-                          "of the peer's"
-                        : "the peer's address leaves it out (UCX_TLS?)");
-}
-
-ucs_status_t ib_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *reason)
-{
-    ib_handshake_t handshake;
-
-    return find_routes(ib_iface_of(iface), address, &handshake, reason);
-}
-
-/* Tries at most `wanted` routes; of each rail, one. Fails if no route is left. */
-static ucs_status_t ping(ib_handshake_t *handshake, unsigned wanted, ucs_reason_t *reason)
-{
-    ucs_status_t status = UCS_ERR_UNREACHABLE;
-    bool has_route = false;
-
-    for (unsigned i = 0; i < handshake->route_count; i++) {
-        route_t *route = &handshake->routes[i];
-
-        if (route->target.rail != NULL && wanted > 0 &&
-            route->turn == handshake->round % route->turns) {
-            status = ib_target_find(route->target.rail, &route->peer, &route->target, reason);
-            if (status == UCS_OK) {
-                handshake->signal.route = (uint8_t)i;
-                send_short(&route->target, &handshake->signal, IB_PING);
-                wanted--;
-            } else {
-                route->target.rail = NULL;
-            }
-        }
-        has_route |= route->target.rail != NULL;
-    }
-    return has_route ? UCS_OK : status;
 }
 
 static void enter(ib_conn_t *conn, ib_state_t state)
@@ -156,13 +54,13 @@ ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t off
     conn->handshake = handshake;
     conn->base.needs_awake_peer = true;
     conn->base.is_unproven = true;
-    find_routes(ib_iface_of(iface), address, handshake, reason);
-    handshake->proven = handshake->route_count;
+    ib_routes_find(&handshake->routes, ib_iface_of(iface), address, reason);
+    handshake->signal.token = handshake->routes.peer_token;
     handshake->signal.frame.connection = ib_peer_id(conn);
     handshake->signal.trait = conn->kind->trait;
-    handshake->length = LONG_SIGNAL + offer.length;
+    handshake->length = IB_LONG_SIGNAL + offer.length;
     memcpy(handshake->signal.offer, offer.data, offer.length);
-    status = ping(handshake, 1, reason);
+    status = ib_routes_ping(&handshake->routes, &handshake->signal, 1, reason);
     if (status != UCS_OK) {
         ib_disconnect(&conn->base);
         return status;
@@ -170,98 +68,6 @@ ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t off
     enter(conn, IB_PINGING);
     *conn_p = &conn->base;
     return UCS_OK;
-}
-
-static ucs_status_t open_lane(ib_conn_t *conn, unsigned index, ib_rail_t *rail,
-                              ucs_reason_t *reason)
-{
-    ib_lane_t *lane = &conn->lanes[index];
-    ib_lane_address_t own = {rail->address, (uint32_t)ucs_random() & PACKET_NUMBER_MASK,
-                             rail->port->index, (uint16_t)ib_max_reads(rail->port)};
-    ucs_status_t status;
-
-    lane->rail = rail;
-    lane->first_packet = own.first_packet;
-    rail->users += index == 0;
-    ib_rail_wake(rail);
-    status = conn->kind->open_lane(lane, &own.port.qp_number, reason);
-    if (status == UCS_OK) {
-        conn->handshake->signal.lanes[index] = own;
-    }
-    return status;
-}
-
-static ucs_status_t connect_lane(ib_lane_t *lane, const ib_lane_address_t *peer,
-                                 ucs_reason_t *reason)
-{
-    const ib_kind_t *kind = lane->conn->kind;
-
-    if (ib_affinity(&lane->rail->address, &peer->port, kind->trait) == 0 ||
-        peer->device >= UCT_MAX_DEVICES) {
-        return ucs_fail(reason, UCS_ERR_UNREACHABLE, "the peer has no port for %s",
-                        lane->rail->port->name);
-    }
-    lane->peer = *peer;
-    return kind->connect_lane != NULL ? kind->connect_lane(lane, reason) : UCS_OK;
-}
-
-/* Only the first lane is needed. False if the connection has failed. */
-static bool check_lane(ib_conn_t *conn, unsigned index, ucs_status_t status, const char *why)
-{
-    if (status != UCS_OK && index == 0) {
-        ib_conn_fail(conn, status, why);
-    } else if (status != UCS_OK) {
-        ucs_diag("%s: going without a further rail: %s", conn->base.transport->name, why);
-        conn->handshake->signal.lanes[index].port.traits = 0;
-        ib_lane_close(&conn->lanes[index]);
-    }
-    return conn->state != IB_FAILED;
-}
-
-/* The rail for a further lane: the best for the peer's port or, without one, the nearest. */
-static ib_rail_t *spare_rail(ib_conn_t *conn, unsigned index, const ib_port_address_t *peer)
-{
-    ib_hub_t *hub = conn->hub;
-    ib_rail_t *found = NULL;
-    unsigned best = 0;
-
-    for (unsigned i = 0; i < hub->rail_count && index < hub->options->max_rails; i++) {
-        ib_rail_t *rail = &hub->rails[i];
-        unsigned affinity = peer != NULL ? ib_affinity(&rail->address, peer, conn->kind->trait)
-                                         : (rail->address.traits & conn->kind->trait) != 0;
-        bool is_free =
-            ucs_place_keeps_up(&rail->port->place, conn->target.rail->port->place.bandwidth);
-
-        for (unsigned j = 0; j < index; j++) {
-            is_free &= conn->lanes[j].rail != rail;
-        }
-        if (is_free && affinity > best) {
-            best = affinity;
-            found = rail;
-        }
-    }
-    return found;
-}
-
-/* With the peer's HELLO, the lanes are connected too. */
-static bool open_lanes(ib_conn_t *conn, const ib_signal_t *hello)
-{
-    conn->base.device = conn->target.rail->port->name;
-    for (unsigned i = 0; i < conn->kind->max_lanes; i++) {
-        ib_rail_t *rail = i == 0
-                              ? conn->target.rail
-                              : spare_rail(conn, i, hello != NULL ? &hello->lanes[i].port : NULL);
-        ucs_reason_t reason;
-        ucs_status_t status = rail != NULL ? open_lane(conn, i, rail, &reason) : UCS_OK;
-
-        if (rail != NULL && status == UCS_OK && hello != NULL) {
-            status = connect_lane(&conn->lanes[i], &hello->lanes[i], &reason);
-        }
-        if (!check_lane(conn, i, status, reason.text)) {
-            return false;
-        }
-    }
-    return true;
 }
 
 static void send_long(ib_conn_t *conn, ib_frame_type_t type, ib_state_t state)
@@ -278,9 +84,11 @@ static void send_long(ib_conn_t *conn, ib_frame_type_t type, ib_state_t state)
 
 static void greet(ib_conn_t *conn)
 {
+    ib_handshake_t *handshake = conn->handshake;
+
     conn->base.is_unproven = false;
-    conn->target = conn->handshake->routes[conn->handshake->proven].target;
-    if (open_lanes(conn, NULL)) {
+    conn->target = handshake->routes.all[handshake->routes.proven].target;
+    if (ib_lanes_open(conn, handshake->signal.lanes, NULL)) {
         send_long(conn, IB_HELLO, IB_GREETING);
     }
 }
@@ -288,15 +96,13 @@ static void greet(ib_conn_t *conn)
 /* An answer on a lesser route waits for the next tick, in case a better one follows. */
 static void on_pong(ib_conn_t *conn, unsigned route)
 {
-    ib_handshake_t *handshake = conn->handshake;
-
-    if (route < handshake->proven && handshake->routes[route].target.path != NULL &&
-        handshake->routes[route].target.rail != NULL) {
-        handshake->proven = route;
-        ib_conn_start_ticking(conn);
+    if (!ib_routes_prove(&conn->handshake->routes, route)) {
+        return;
     }
-    if (handshake->proven == 0) {
+    if (route == 0) {
         greet(conn);
+    } else {
+        ib_conn_start_ticking(conn);
     }
 }
 
@@ -326,27 +132,18 @@ void ib_handshake_finish(ib_conn_t *conn)
 static void on_welcome(ib_conn_t *conn, const ib_signal_t *welcome)
 {
     conn->peer_dc_key = welcome->dc_key;
-    for (unsigned i = 0; i < IB_MAX_LANES; i++) {
-        ucs_reason_t reason;
-
-        if (conn->lanes[i].rail != NULL &&
-            !check_lane(conn, i, connect_lane(&conn->lanes[i], &welcome->lanes[i], &reason),
-                        reason.text)) {
-            return;
-        }
+    if (!ib_lanes_connect(conn, welcome->lanes)) {
+        return;
     }
     ib_conn_signal(conn, IB_READY);
     ib_handshake_finish(conn);
     ib_conn_notify(conn); /* at once: the owner may still take it for one that it can swap */
 }
 
-/* On another fabric with the same numbers, a PING may reach a stranger. */
 static void on_reset(ib_conn_t *conn, unsigned route)
 {
     if (conn->state == IB_PINGING) {
-        if (route < conn->handshake->route_count && route != conn->handshake->proven) {
-            conn->handshake->routes[route].target = (ib_target_t){0};
-        }
+        ib_routes_drop(&conn->handshake->routes, route);
         return;
     }
     conn->is_peer_gone = true;
@@ -369,19 +166,19 @@ static void on_hello(ib_iface_t *iface, const ib_target_t *target, const ib_sign
         ucs_error("a peer is kept waiting to connect: " UCS_OUT_OF_MEMORY); /* it greets again */
         return;
     }
-    handshake->length = LONG_SIGNAL;
+    handshake->length = IB_LONG_SIGNAL;
     conn->peer_dc_key = hello->dc_key;
     conn->handshake = handshake;
     conn->target = *target;
     conn->state = IB_OFFERED;
-    if (!open_lanes(conn, hello)) {
+    if (!ib_lanes_open(conn, handshake->signal.lanes, hello->lanes)) {
         ucs_warn("turning down a connection over %s: %s", conn->base.transport->name,
                  conn->why != NULL ? conn->why : UCS_OUT_OF_MEMORY);
         ib_disconnect(&conn->base);
         return;
     }
     iface->base.params.upcalls->on_offer(&iface->base, NULL, &conn->base,
-                                         (uct_bytes_t){hello->offer, length - LONG_SIGNAL});
+                                         (uct_bytes_t){hello->offer, length - IB_LONG_SIGNAL});
 }
 
 static void answer_newcomer(ib_rail_t *rail, ib_signal_t *signal, size_t length)
@@ -393,7 +190,7 @@ static void answer_newcomer(ib_rail_t *rail, ib_signal_t *signal, size_t length)
     ucs_status_t status;
     ib_target_t target;
 
-    for (unsigned i = 0; i < hub->references && signal->token == hub->token; i++) {
+    for (unsigned i = 0; i < hub->iface_count && signal->token == hub->token; i++) {
         iface = hub->ifaces[i].kind->trait == signal->trait ? &hub->ifaces[i] : iface;
     }
     if (type == IB_PONG || type == IB_RESET ||
@@ -404,11 +201,12 @@ static void answer_newcomer(ib_rail_t *rail, ib_signal_t *signal, size_t length)
     if (status != UCS_OK) {
         ucs_log(ucs_is_shortage(status) && iface != NULL ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DIAG,
                 "cannot answer a peer: %s", reason.text);
-    } else if (iface != NULL && type == IB_HELLO && length >= LONG_SIGNAL) {
+    } else if (iface != NULL && type == IB_HELLO && length >= IB_LONG_SIGNAL) {
         on_hello(iface, &target, signal, length);
     } else {
         signal->frame.connection ^= 1;
-        send_short(&target, signal, iface != NULL && type == IB_PING ? IB_PONG : IB_RESET);
+        ib_datagram_send_signal(&target, signal,
+                                iface != NULL && type == IB_PING ? IB_PONG : IB_RESET);
     }
 }
 
@@ -417,7 +215,7 @@ void ib_on_signal(ib_rail_t *rail, ib_conn_t *conn, const ib_frame_t *frame, siz
     ib_signal_t signal = {0};
 
     memcpy(&signal, frame, ucs_min(length, sizeof(signal)));
-    if (length < SHORT_SIGNAL || length > sizeof(signal) || signal.version != IB_WIRE_VERSION) {
+    if (length < IB_SHORT_SIGNAL || length > sizeof(signal) || signal.version != IB_WIRE_VERSION) {
         return;
     }
     if (conn == NULL) {
@@ -458,15 +256,16 @@ double ib_handshake_tick(ib_conn_t *conn, double now)
     ucs_reason_t reason = {"another worker is at its address now"};
     ucs_status_t status;
 
-    if (conn->state == IB_PINGING && handshake->proven < handshake->route_count) {
+    if (conn->state == IB_PINGING && handshake->routes.proven < handshake->routes.count) {
         greet(conn);
     } else if (now >= handshake->next_try) {
         if (conn->state != IB_PINGING) {
             ib_datagram_send(&conn->target, &handshake->signal, handshake->length);
-        } else if ((status = ping(handshake, UCT_MAX_DEVICES, &reason)) != UCS_OK) {
+        } else if ((status = ib_routes_ping(&handshake->routes, &handshake->signal, UCT_MAX_DEVICES,
+                                            &reason)) != UCS_OK) {
             ib_conn_fail(conn, status, reason.text);
         }
-        handshake->round++;
+        handshake->routes.round++;
         judge_silence(conn);
         handshake->silence += handshake->interval;
         handshake->interval = handshake->interval < LONGEST_RETRY_SECONDS / 2

@@ -102,7 +102,7 @@ bool ib_arm(uct_iface_t *iface)
     ib_hub_t *hub = ib_iface_of(iface)->hub;
     bool is_idle = ucs_list_is_empty(&hub->due);
 
-    for (unsigned i = 0; is_idle && iface == hub->driver && i < hub->rail_count; i++) {
+    for (unsigned i = 0; is_idle && iface == hub->polled_iface && i < hub->rail_count; i++) {
         is_idle = ib_rail_arm(&hub->rails[i]);
     }
     return is_idle;
@@ -163,7 +163,7 @@ static ucs_status_t open_hub(ib_ports_t *all, ucs_events_t *events, ib_hub_t **h
         free(hub);
         return ucs_fail_memory(reason);
     }
-    hub->driver = &hub->ifaces[0].base;
+    hub->polled_iface = &hub->ifaces[0].base;
     hub->events = events;
     hub->options = &all->options;
     hub->token = ucs_random();
@@ -209,7 +209,7 @@ static void write_addresses(ib_hub_t *hub)
     for (unsigned i = 0; i < hub->rail_count; i++) {
         address.ports[i] = hub->rails[i].address;
     }
-    for (unsigned i = 0; i < hub->references; i++) {
+    for (unsigned i = 0; i < hub->iface_count; i++) {
         uct_iface_t *iface = &hub->ifaces[i].base;
 
         iface->address_length =
@@ -230,7 +230,7 @@ ucs_status_t ib_iface_open(uct_domain_t *domain, const uct_iface_params_t *param
     if (status != UCS_OK) {
         return status;
     }
-    iface = &hub->ifaces[hub->references++];
+    iface = &hub->ifaces[hub->iface_count++];
     *iface =
         (ib_iface_t){{kind->transport, *params, costs_of(hub, kind), .active = false}, hub, kind};
     for (unsigned i = 0; i < hub->rail_count; i++) {
@@ -245,7 +245,7 @@ void ib_iface_close(uct_iface_t *iface)
 {
     ib_hub_t *hub = ib_iface_of(iface)->hub;
 
-    if (--hub->references == 0) {
+    if (--hub->iface_count == 0) {
         close_hub(hub);
     }
 }

@@ -18,7 +18,7 @@ enum {
 void ib_rail_wake(ib_rail_t *rail)
 {
     rail->is_polled = true;
-    rail->hub->driver->active = true;
+    rail->hub->polled_iface->active = true;
 }
 
 static void on_cooled(ucs_timer_t *timer)

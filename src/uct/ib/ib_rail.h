@@ -220,5 +220,7 @@ ucs_status_t ib_target_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_t
 void ib_datagram_post(const ib_target_t *target, ib_buffer_t *buffer);
 /* False if there is no room for it now. */
 bool ib_datagram_send(const ib_target_t *target, const void *bytes, size_t length);
+/* Fills in the type, version and sender, and sends the short form. */
+void ib_datagram_send_signal(const ib_target_t *target, ib_signal_t *signal, ib_frame_type_t type);
 
 #endif

@@ -83,10 +83,37 @@ typedef struct {
     char offer[UCT_MAX_OFFER];
 } ib_signal_t;
 
+enum {
+    IB_SHORT_SIGNAL = offsetof(ib_signal_t, dc_key),
+    IB_LONG_SIGNAL = offsetof(ib_signal_t, offer)
+};
+
+enum {
+    IB_LOOKUP_MAGIC = 0x5754, /* "TW" */
+    IB_LOOKUP_BYTES = 180,    /* the most that rdmacm carries */
+    IB_ONE_PORT_ADDRESS = offsetof(ib_address_t, ports) + sizeof(ib_port_address_t),
+};
+
+/* What a client sends to an rdmacm listener. */
+typedef struct {
+    uint16_t magic;
+    uint8_t version;
+    uint8_t offer_length;
+    char address[IB_ONE_PORT_ADDRESS];
+    char offer[IB_LOOKUP_BYTES - IB_ONE_PORT_ADDRESS - sizeof(uint32_t)];
+} ib_lookup_t;
+
+/* Always a refusal, or the end of the request: a server that accepts connects back. */
+typedef struct {
+    uint16_t magic;
+    int16_t status;
+} ib_lookup_reply_t;
+
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structures are sent as they are");
 static_assert(sizeof(ib_address_t) == 12 + 24 * UCT_MAX_DEVICES, "no padding travels");
 static_assert(sizeof(ib_address_t) <= UCT_MAX_ADDRESS, "the address fits");
-static_assert(offsetof(ib_signal_t, offer) == 184, "no padding travels");
+static_assert(IB_LONG_SIGNAL == 184, "no padding travels");
 static_assert(sizeof(ib_signal_t) <= IB_SMALLEST_MTU, "a signal is one datagram");
+static_assert(sizeof(ib_lookup_t) == IB_LOOKUP_BYTES, "no padding travels");
 
 #endif

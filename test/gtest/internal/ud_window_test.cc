@@ -11,8 +11,10 @@ extern "C" {
 
 namespace {
 
+// The numbers wrap around soon after this.
+constexpr uint32_t FIRST_NUMBER = 0xfffffe00;
+
 struct Packet {
-    uint64_t epoch;
     ud_numbers_t numbers;
     bool is_receipt;
     uint64_t content; // a receipt's mask, or the count of messages before this one
@@ -26,14 +28,14 @@ struct Weather {
 
 // Uses its window as the transport does.
 struct Side {
-    explicit Side(uint64_t epoch) { ud_window_init(&window, epoch); }
+    Side() { ud_window_init(&window, FIRST_NUMBER); }
 
     bool send()
     {
         if (ud_window_in_flight(&window) == UD_WINDOW) {
             return false;
         }
-        Packet packet{window.epoch, ud_window_send(&window), false, sent_count++};
+        Packet packet{ud_window_send(&window), false, sent_count++};
         outbox.push_back(sent[packet.numbers.number % UD_WINDOW] = packet);
         return true;
     }
@@ -42,10 +44,9 @@ struct Side {
     {
         uint32_t number = packet.numbers.number;
 
-        ud_window_acknowledge(&window, packet.epoch, packet.numbers.acknowledged,
+        ud_window_acknowledge(&window, packet.numbers.acknowledged,
                               packet.is_receipt ? packet.content : 0);
-        ud_verdict_t verdict =
-            packet.is_receipt ? UD_DROP : ud_window_receive(&window, packet.epoch, number);
+        ud_verdict_t verdict = packet.is_receipt ? UD_DROP : ud_window_receive(&window, number);
         if (verdict == UD_HOLD) {
             EXPECT_TRUE(held.emplace(number % UD_WINDOW, packet.content).second);
         } else if (verdict == UD_DELIVER) {
@@ -71,7 +72,7 @@ struct Side {
             outbox.push_back(sent[number % UD_WINDOW]);
         }
         if (ud_window_owes_receipt(&window, is_late)) {
-            outbox.push_back({window.epoch, ud_window_receipt(&window), true, window.held});
+            outbox.push_back({ud_window_receipt(&window), true, window.held});
         }
     }
 
@@ -91,8 +92,6 @@ struct Side {
     std::vector<uint64_t> delivered;
 };
 
-// The numbers wrap around soon after this.
-constexpr uint64_t EPOCH = 0x1234fffffe00;
 constexpr double STEP = 1e-3;
 
 // Returns how many packets were sent again.
@@ -101,7 +100,7 @@ size_t exchange_messages(const Weather &weather, unsigned seed, uint64_t count)
     std::mt19937 random(seed);
     std::uniform_real_distribution<double> chance;
     std::multimap<double, std::pair<int, Packet>> network;
-    Side sides[] = {Side(EPOCH), Side(EPOCH)};
+    Side sides[2];
     auto is_done = [&](const Side &side) {
         return side.sent_count == count && ud_window_in_flight(&side.window) == 0;
     };
@@ -166,8 +165,8 @@ TEST(UdWindow, LittleMoreThanWhatWasLostIsSentAgain)
 
 TEST(UdWindow, AHoleIsFilledWithNoTimeout)
 {
-    Side here(EPOCH);
-    Side there(EPOCH);
+    Side here;
+    Side there;
 
     for (int i = 0; i < 5; i++) {
         here.send();
@@ -182,8 +181,8 @@ TEST(UdWindow, AHoleIsFilledWithNoTimeout)
 
 TEST(UdWindow, ALostTailTakesOneTimeout)
 {
-    Side here(EPOCH);
-    Side there(EPOCH);
+    Side here;
+    Side there;
 
     while (here.send()) {
     }
@@ -197,23 +196,10 @@ TEST(UdWindow, ALostTailTakesOneTimeout)
     EXPECT_EQ(there.delivered.size(), size_t{UD_WINDOW});
 }
 
-TEST(UdWindow, PacketsOfAnotherEpochChangeNothing)
-{
-    Side earlier(EPOCH + (1ULL << 40));
-    Side here(EPOCH);
-
-    here.send();
-    earlier.send();
-    earlier.outbox[0].numbers.acknowledged++;
-    earlier.pass_to(here);
-    EXPECT_TRUE(here.delivered.empty());
-    EXPECT_EQ(ud_window_in_flight(&here.window), 1U);
-}
-
 TEST(UdWindow, SilenceLeavesOutTheTimeInWhichNobodyTicked)
 {
-    Side here(EPOCH);
-    Side there(EPOCH);
+    Side here;
+    Side there;
 
     EXPECT_TRUE(std::isinf(ud_window_tick(&here.window, 1)));
     here.send();

@@ -61,7 +61,7 @@ static int post(ib_queue_t *queue, struct ibv_send_wr *request)
     ib_lane_t *lane = queue->lane;
     struct ibv_data_buf pieces[2];
 
-    lane->streak++;
+    lane->requests_in_turn++;
     ibv_wr_start(qp);
     qp->wr_id = request->wr_id;
     qp->wr_flags = request->send_flags;
@@ -114,7 +114,7 @@ static void assign(ib_queue_t *queue, ib_lane_t *lane)
     ucs_list_remove(&lane->wait_link);
     queue->lane = lane;
     lane->queue = queue;
-    lane->streak = 0;
+    lane->requests_in_turn = 0;
 }
 
 /* An initiator that cannot be recovered is left to the rail's end, and the next lane makes another.
@@ -218,7 +218,7 @@ bool dc_lane_acquire(ib_lane_t *lane)
     ucs_status_t status;
 
     if (lane->queue != NULL) {
-        return lane->streak < REQUESTS_PER_TURN || ucs_list_is_empty(&pool->line);
+        return lane->requests_in_turn < REQUESTS_PER_TURN || ucs_list_is_empty(&pool->line);
     }
     if (ucs_list_is_empty(&pool->idle) && pool->count < lane->rail->hub->options->max_initiators &&
         (status = add_initiator(lane->rail, &reason)) != UCS_OK && pool->count == 0) {

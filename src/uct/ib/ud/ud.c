@@ -37,15 +37,11 @@ static ud_conn_t *ud_conn_of(ib_conn_t *conn)
     return ucs_container_of(conn, ud_conn_t, ib);
 }
 
-static uint64_t epoch_of(uint64_t connection)
-{
-    return connection >> 1;
-}
-
+/* The ids of the two ends differ only in the lowest bit. */
 static void init(ib_conn_t *conn)
 {
     conn->base.no_copy_reason = "ud has no one-sided copy";
-    ud_window_init(&ud_conn_of(conn)->window, epoch_of(conn->entry.key));
+    ud_window_init(&ud_conn_of(conn)->window, (uint32_t)(conn->entry.key >> 1));
 }
 
 static ucs_status_t open_lane(ib_lane_t *lane, uint32_t *qp_number, ucs_reason_t *reason)
@@ -177,8 +173,7 @@ static void hold(ud_conn_t *conn, const ud_packet_t *packet, size_t length)
 static void take(ud_conn_t *conn, const ud_packet_t *packet, size_t length)
 {
     uint32_t number = packet->numbers.number;
-    ud_verdict_t verdict =
-        ud_window_receive(&conn->window, epoch_of(packet->frame.connection), number);
+    ud_verdict_t verdict = ud_window_receive(&conn->window, number);
 
     ib_conn_start_ticking(&conn->ib);
     if (verdict == UD_HOLD) {
@@ -209,8 +204,7 @@ static void on_frame(ib_conn_t *ib, const ib_frame_t *frame, size_t length)
     if (is_receipt) {
         memcpy(&peer_holds, packet + 1, sizeof(peer_holds));
     }
-    ud_window_acknowledge(&conn->window, epoch_of(frame->connection), packet->numbers.acknowledged,
-                          peer_holds);
+    ud_window_acknowledge(&conn->window, packet->numbers.acknowledged, peer_holds);
     free_sent(conn, oldest, conn->window.oldest);
     if (oldest != conn->window.oldest) {
         ib_conn_start_ticking(ib);

@@ -17,12 +17,10 @@ static uint64_t shifted(uint64_t mask, uint32_t count)
     return count < UD_WINDOW ? mask >> count : 0;
 }
 
-void ud_window_init(ud_window_t *window, uint64_t epoch)
+void ud_window_init(ud_window_t *window, uint32_t first)
 {
-    uint32_t first = (uint32_t)epoch;
-
-    *window = (ud_window_t){
-        epoch, first, first, .timeout = UD_FIRST_TIMEOUT, .expected = first, .reported = first};
+    *window = (ud_window_t){first, first, .timeout = UD_FIRST_TIMEOUT, .expected = first,
+                            .reported = first};
 }
 
 ud_numbers_t ud_window_receipt(ud_window_t *window)
@@ -32,14 +30,10 @@ ud_numbers_t ud_window_receipt(ud_window_t *window)
     return (ud_numbers_t){0, window->expected};
 }
 
-void ud_window_acknowledge(ud_window_t *window, uint64_t epoch, uint32_t acknowledged,
-                           uint64_t peer_holds)
+void ud_window_acknowledge(ud_window_t *window, uint32_t acknowledged, uint64_t peer_holds)
 {
     uint32_t gained = acknowledged - window->oldest;
 
-    if (epoch != window->epoch) {
-        return;
-    }
     window->silence = 0;
     if (window->timeout > UD_FIRST_TIMEOUT) {
         window->timeout = UD_FIRST_TIMEOUT;
@@ -70,13 +64,10 @@ static void pass_one(ud_window_t *window)
     window->held >>= 1;
 }
 
-ud_verdict_t ud_window_receive(ud_window_t *window, uint64_t epoch, uint32_t number)
+ud_verdict_t ud_window_receive(ud_window_t *window, uint32_t number)
 {
     uint32_t ahead = number - window->expected;
 
-    if (epoch != window->epoch) {
-        return UD_DROP;
-    }
     window->is_receipt_urgent |= ahead != 0 || window->held != 0;
     if (ahead == 0) {
         pass_one(window);

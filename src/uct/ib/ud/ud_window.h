@@ -24,7 +24,6 @@ typedef struct {
 } ud_numbers_t;
 
 typedef struct {
-    uint64_t epoch; /* sets this connection's packets apart from those of any other */
     uint32_t next;
     uint32_t oldest;    /* that is not acknowledged */
     uint64_t to_resend; /* these three: bit i is packet `oldest` + i */
@@ -42,8 +41,8 @@ typedef struct {
 
 typedef enum { UD_DELIVER, UD_HOLD, UD_DROP } ud_verdict_t;
 
-/* Both ends give the same epoch. */
-void ud_window_init(ud_window_t *window, uint64_t epoch);
+/* Both ends give the same first number. */
+void ud_window_init(ud_window_t *window, uint32_t first);
 
 static inline uint32_t ud_window_in_flight(const ud_window_t *window)
 {
@@ -68,11 +67,10 @@ static inline bool ud_window_owes_receipt(const ud_window_t *window, bool is_lat
 }
 
 /* Takes any packet's acknowledgement. The packets that `oldest` moves past may be freed. */
-void ud_window_acknowledge(ud_window_t *window, uint64_t epoch, uint32_t acknowledged,
-                           uint64_t peer_holds);
+void ud_window_acknowledge(ud_window_t *window, uint32_t acknowledged, uint64_t peer_holds);
 
 /* What to do with a packet that is not a receipt. */
-ud_verdict_t ud_window_receive(ud_window_t *window, uint64_t epoch, uint32_t number);
+ud_verdict_t ud_window_receive(ud_window_t *window, uint32_t number);
 
 /* After a delivery: true, with its number, if a held packet is next. */
 bool ud_window_release(ud_window_t *window, uint32_t *number);
