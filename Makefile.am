@@ -38,12 +38,14 @@ uct_sources = \
 	src/uct/tcp/tcp_receive.c src/uct/tcp/tcp_send.c src/uct/tcp/tcp_wire.h \
 	src/uct/network.c src/uct/network.h src/uct/transports.c src/uct/uct.h \
 	src/uct/ib/ib_settings.c src/uct/ib/ib_settings.h src/uct/ib/ud/ud_window.c \
-	src/uct/ib/ud/ud_window.h src/uct/gpu.h src/uct/gpu_settings.c
+	src/uct/ib/ud/ud_window.h src/uct/gpu.h src/uct/gpu_process.c src/uct/gpu_settings.c
 
 if HAVE_CUDA
 uct_sources += \
 	src/uct/cuda/cuda_driver.c src/uct/cuda/cuda_driver.h src/uct/cuda/cuda_memory.c \
-	src/uct/cuda/cuda_copy/cuda_copy.c src/uct/cuda/cuda_ipc/cuda_ipc.c
+	src/uct/cuda/cuda_context.c src/uct/cuda/cuda_copy/cuda_copy.c \
+	src/uct/cuda/cuda_copy/cuda_staging.c src/uct/cuda/cuda_ipc/cuda_export.c \
+	src/uct/cuda/cuda_ipc/cuda_import.c
 else
 uct_sources += src/uct/cuda/cuda_absent.c
 endif

@@ -57,9 +57,9 @@ typedef struct {
     bool may_share;
     bool keeps_mappings;
     bool keeps_registrations;
-    bool is_urgent;
+    bool has_high_priority;
     bool stages_on_device;
-    bool trusts_regions;
+    bool trusts_regions; /* to say what memory a buffer in one is */
     bool registers_whole;
     double max_whole_share;
     ucs_choice_t direct_rdma;
@@ -109,6 +109,11 @@ uct_gpu_options_t uct_gpu_options_read(const ucs_config_t *config);
 /* UCX_CUDA_PATH; empty if it is not set. */
 const char *uct_gpu_driver_folder(const ucs_config_t *config);
 
+/* gpu_process.c */
+uct_process_t uct_this_process(void);
+/* False also where this process has no right to read the owner's word. */
+bool uct_stamp_has_lapsed(const uct_process_t *self, const uct_process_t *owner, uct_stamp_t stamp);
+
 /* cuda_driver.c */
 /* Loads the driver from this folder or, if that is empty, from the usual places. */
 ucs_status_t uct_gpu_load(const char *folder, ucs_reason_t *reason);
@@ -143,11 +148,13 @@ size_t uct_gpu_capacity(const uct_memory_t *memory);
 /* The PCI address of the calling thread's GPU. False if it has none. */
 bool uct_gpu_find_current(char *bus_id, size_t room);
 
-/* cuda_copy.c */
+/* cuda_context.c */
 void uct_gpus_init(uct_gpus_t *gpus, const ucs_config_t *config, ucs_events_t *events);
 void uct_gpus_cleanup(uct_gpus_t *gpus);
 ucs_status_t uct_gpus_find(uct_gpus_t *gpus, const uct_memory_t *memory, uct_gpu_t **gpu_p,
                            ucs_reason_t *reason);
+
+/* cuda_copy.c */
 unsigned uct_gpus_progress(uct_gpus_t *gpus);
 bool uct_gpus_arm(uct_gpus_t *gpus);
 /* Waits for the copy, which takes about ten microseconds if it is short. */
@@ -155,6 +162,8 @@ ucs_status_t uct_gpu_copy_now(uct_gpu_t *gpu, void *to, const void *from, size_t
 /* Unless it fails, `done` runs once, from progress. */
 ucs_status_t uct_gpu_start_copy(uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t way, void *to,
                                 const void *from, size_t length);
+
+/* cuda_staging.c */
 /* Pinned host memory, or device memory. NULL if there is none. */
 uct_staging_t *uct_staging_take(uct_gpu_t *gpu, bool is_on_device);
 
@@ -163,10 +172,7 @@ static inline void uct_staging_return(uct_staging_t *staging)
     ucs_list_append(staging->home->next, &staging->link);
 }
 
-/* cuda_ipc.c */
-uct_process_t uct_this_process(void);
-/* False also where this process has no right to read the owner's word. */
-bool uct_stamp_has_lapsed(const uct_process_t *self, const uct_process_t *owner, uct_stamp_t stamp);
+/* cuda_export.c */
 /* Why another process cannot map the memory; NULL if an attempt must tell. `peer` as below. */
 const char *uct_gpu_obstacle(const uct_memory_t *memory, const uct_process_t *self,
                              const uct_process_t *peer);
@@ -174,6 +180,8 @@ const char *uct_gpu_obstacle(const uct_memory_t *memory, const uct_process_t *se
 ucs_status_t uct_gpu_share(const uct_process_t *self, const uct_process_t *peer,
                            const void *address, size_t *length, uct_share_t *share,
                            ucs_reason_t *reason);
+
+/* cuda_import.c */
 /* Gives where the owner's bytes are here, until `uct_mapping_return`. */
 ucs_status_t uct_gpu_borrow(uct_gpu_t *gpu, const uct_share_t *share, uint64_t address,
                             size_t length, void **here, uct_mapping_t **mapping_p,

@@ -129,7 +129,7 @@ uct_gpu_options_t uct_gpu_options_read(const ucs_config_t *config)
         .may_share = uct_transport_allowance(&cuda_ipc, config) == UCT_ALLOWED,
         .keeps_mappings = ucs_config_get(config, &ipc_cache).choice != UCS_CHOICE_NO,
         .keeps_registrations = ucs_rcache_is_wanted(config),
-        .is_urgent = ucs_config_get(config, &high_priority).enabled,
+        .has_high_priority = ucs_config_get(config, &high_priority).enabled,
         .stages_on_device = names_cuda(config, &frag_mem_type),
         .trusts_regions = ucs_config_get(config, &memtype_cache).choice != UCS_CHOICE_NO,
         .registers_whole = names_cuda(config, &whole_types),

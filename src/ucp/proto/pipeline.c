@@ -85,6 +85,17 @@ ucs_status_t ucp_fragment_copy_in(ucp_fragment_t *fragment, uct_way_t way, const
                               place_in_whole(fragment), from, fragment->header.length);
 }
 
+ucs_status_t ucp_fragment_unstage(ucp_fragment_t *fragment, ucs_status_t part_status)
+{
+    ucs_status_t status;
+
+    if (part_status != UCS_OK || fragment->staging == NULL || fragment->ep->open == NULL) {
+        return part_status;
+    }
+    status = ucp_fragment_copy_in(fragment, UCT_TO_DEVICE, fragment->staging->bytes);
+    return status == UCS_OK ? UCS_INPROGRESS : status;
+}
+
 ucp_request_t *ucp_fragment_end(ucp_fragment_t *fragment, ucs_status_t status)
 {
     ucp_ep_h ep = fragment->ep;

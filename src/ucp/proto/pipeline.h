@@ -41,6 +41,11 @@ ucp_fragment_t *ucp_fragment_begin(ucp_request_t *whole,
 void ucp_ep_note_taken(ucp_ep_h ep);
 /* Shortens the fragment to fit. False if there is none. */
 bool ucp_fragment_take_staging(ucp_fragment_t *fragment, bool is_on_device);
+/*
+ * For a part that has brought the fragment's bytes here. UCS_INPROGRESS if they are now being
+ * copied out of its staging; otherwise, how the fragment ends.
+ */
+ucs_status_t ucp_fragment_unstage(ucp_fragment_t *fragment, ucs_status_t part_status);
 /* These start its copy: from the whole's buffer into the staging, and into the whole's buffer. */
 ucs_status_t ucp_fragment_copy_out(ucp_fragment_t *fragment);
 ucs_status_t ucp_fragment_copy_in(ucp_fragment_t *fragment, uct_way_t way, const void *from);
@@ -57,6 +62,12 @@ void ucp_ep_note_copied(ucp_ep_h ep);
 /* As uct_gpu_borrow. After a refusal, the endpoint no longer asks for shares. */
 bool ucp_ep_borrow(ucp_ep_h ep, uct_gpu_t *gpu, const uct_share_t *share, uct_bytes_t remote,
                    void **here, uct_mapping_t **mapping_p);
+
+/* At the end that drives it. */
+static inline bool ucp_pipeline_has_ended(const ucp_request_t *whole)
+{
+    return whole->pipeline.unfinished == 0 && whole->offset == whole->total;
+}
 
 static inline uint32_t ucp_sharing_bit(uint32_t sharing)
 {

@@ -75,14 +75,11 @@ static void on_copied(uct_gpu_copy_t *copy, ucs_status_t status)
     finish(fragment, status);
 }
 
-static void on_part_done(void *part, ucs_status_t status, void *user_data)
+static void on_part_done(void *part, ucs_status_t status, void *fragment)
 {
-    ucp_fragment_t *fragment = user_data;
-
     (void)part;
-    if (status != UCS_OK || fragment->staging == NULL || fragment->ep->open == NULL ||
-        (status = ucp_fragment_copy_in(fragment, UCT_TO_DEVICE, fragment->staging->bytes)) !=
-            UCS_OK) {
+    status = ucp_fragment_unstage(fragment, status);
+    if (status != UCS_INPROGRESS) {
         finish(fragment, status);
     }
 }

@@ -12,7 +12,7 @@ static void finish(ucp_fragment_t *fragment, ucs_status_t status)
     ucs_close(&fragment->share.fd);
     send = ucp_fragment_end(fragment, status);
     /* Until this, the receiver cannot know that the buffer has stayed as it was. */
-    if (send != NULL && send->pipeline.unfinished == 0 && send->offset == send->total) {
+    if (send != NULL && ucp_pipeline_has_ended(send)) {
         ucp_rendezvous_confirm(send);
     }
 }

@@ -110,11 +110,6 @@ ucp_route_t ucp_gpu_transfer_route(ucp_request_t *request, bool may_overtake, bo
     return route;
 }
 
-static bool has_ended(const ucp_request_t *whole)
-{
-    return whole->pipeline.unfinished == 0 && whole->offset == whole->total;
-}
-
 /* A failure is the access's alone. */
 static void finish(ucp_fragment_t *fragment, ucs_status_t status)
 {
@@ -127,20 +122,22 @@ static void finish(ucp_fragment_t *fragment, ucs_status_t status)
     }
     ucp_ep_note_taken(ep);
     whole->result = whole->result == UCS_OK ? status : whole->result;
-    if (has_ended(whole)) {
+    if (ucp_pipeline_has_ended(whole)) {
         ucp_transfer_finish(whole, ep->rma.written == ep->rma.flushed);
     }
 }
 
-static void on_part_done(void *part, ucs_status_t status, void *user_data)
+static void on_put_done(void *part, ucs_status_t status, void *fragment)
 {
-    ucp_fragment_t *fragment = user_data;
-
     (void)part;
-    if (status != UCS_OK || fragment->ep->open == NULL || fragment->whole->copy.is_put ||
-        fragment->staging == NULL ||
-        (status = ucp_fragment_copy_in(fragment, UCT_TO_DEVICE, fragment->staging->bytes)) !=
-            UCS_OK) {
+    finish(fragment, status);
+}
+
+static void on_get_done(void *part, ucs_status_t status, void *fragment)
+{
+    (void)part;
+    status = ucp_fragment_unstage(fragment, status);
+    if (status != UCS_INPROGRESS) {
         finish(fragment, status);
     }
 }
@@ -148,8 +145,8 @@ static void on_part_done(void *part, ucs_status_t status, void *user_data)
 static void start_part(ucp_fragment_t *fragment)
 {
     const ucp_request_t *whole = fragment->whole;
-    ucp_request_t *part =
-        ucp_fragment_start_part(fragment, &fragment->ep->operations, on_part_done);
+    ucp_request_t *part = ucp_fragment_start_part(fragment, &fragment->ep->operations,
+                                                  whole->copy.is_put ? on_put_done : on_get_done);
 
     if (part == NULL) {
         finish(fragment, UCS_ERR_NO_MEMORY);
@@ -189,15 +186,15 @@ ucs_status_t ucp_gpu_transfer_stage(ucp_request_t *whole)
         ucp_ep_report_route(ep, "piece by piece", UCP_NO_STAGING);
     }
     whole->offset += fragment->header.length;
-    whole->pipeline
-        .unfinished++; /* the fragment may end at once, but its queue still has the whole */
+    /* The fragment may end at once, but its queue still has the whole. */
+    whole->pipeline.unfinished++;
     if (fragment->staging == NULL || !whole->copy.is_put) {
         start_part(fragment);
     } else if ((status = ucp_fragment_copy_out(fragment)) != UCS_OK) {
         finish(fragment, status);
     }
     whole->pipeline.unfinished--;
-    if (has_ended(whole)) {
+    if (ucp_pipeline_has_ended(whole)) {
         ucp_transfer_signal(whole, ep->rma.written == ep->rma.flushed);
         return UCS_OK;
     }

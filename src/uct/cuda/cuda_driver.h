@@ -36,6 +36,8 @@ enum { CUDA_NOW = UCT_WAYS, CUDA_WAKER, CUDA_STREAMS };
 
 enum { CUDA_SPARE_EVENTS = 64 };
 
+#define CUDA_BY_DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+
 struct uct_gpu {
     ucs_list_t link;
     uct_gpus_t *gpus;
@@ -54,6 +56,11 @@ struct uct_gpu {
     ucs_list_t mappings; /* the last used first */
 };
 
+static inline uct_gpu_t *cuda_gpu_at(ucs_list_t *link)
+{
+    return ucs_container_of(link, uct_gpu_t, link);
+}
+
 /* UCS_OK for CUDA_SUCCESS. */
 ucs_status_t cuda_check(CUresult result, const char *action, ucs_reason_t *reason);
 
@@ -66,16 +73,17 @@ static inline bool cuda_is_too_old(void)
     return cuda.cuMemPoolDestroy == NULL;
 }
 
-/* These also keep our calls from spoiling a graph that another thread captures. They do not nest.
- */
+/* These do not nest. They also keep our calls from spoiling another thread's graph capture. */
 CUresult cuda_enter(CUcontext context);
+ucs_status_t cuda_enter_context_of(const uct_memory_t *memory, ucs_reason_t *reason);
 void cuda_leave(void);
 CUresult cuda_query_event(CUevent event);
 
 /* As cuda_enter, unless the program has destroyed the context, which leaves its handle dangling. */
 bool cuda_enter_if_alive(const uct_gpu_t *gpu);
 
-/* With a context that is gone, only frees our own records. */
+/* With a context that is gone, these only free our own records. */
+void cuda_staging_cleanup(uct_gpu_t *gpu, bool is_alive);
 void cuda_mappings_cleanup(uct_gpu_t *gpu, bool is_alive);
 
 #endif

@@ -43,8 +43,7 @@ static uct_sharing_t sharing_of(const uct_memory_t *memory, const traits_t *trai
     if (memory->pool != NULL) {
         return UCT_BY_POOL; /* only an attempt tells whether the pool allows it */
     }
-    return traits->handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? UCT_BY_SEGMENT
-                                                                           : UCT_PRIVATE;
+    return traits->handle_types & CUDA_BY_DESCRIPTOR ? UCT_BY_SEGMENT : UCT_PRIVATE;
 }
 
 ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *memory,
@@ -123,13 +122,12 @@ ucs_status_t cuda_context_of(const uct_memory_t *memory, CUcontext *context, ucs
     return UCS_OK;
 }
 
-static bool enter_context_of(const uct_memory_t *memory)
+ucs_status_t cuda_enter_context_of(const uct_memory_t *memory, ucs_reason_t *reason)
 {
-    ucs_reason_t reason;
     CUcontext context;
+    ucs_status_t status = cuda_context_of(memory, &context, reason);
 
-    return cuda_context_of(memory, &context, &reason) == UCS_OK &&
-           cuda_enter(context) == CUDA_SUCCESS;
+    return status == UCS_OK ? cuda_check(cuda_enter(context), "using its context", reason) : status;
 }
 
 ucs_status_t uct_gpu_allocate(ucs_memory_type_t type, size_t size, void **address,
@@ -154,7 +152,7 @@ void uct_gpu_free(void *address)
     ucs_reason_t reason;
 
     if (uct_gpu_query(address, 1, &memory, &reason) == UCS_OK && memory.context != NULL &&
-        enter_context_of(&memory)) {
+        cuda_enter_context_of(&memory, &reason) == UCS_OK) {
         cuda.cuMemFree((uintptr_t)address);
         cuda_leave();
     }
@@ -163,9 +161,10 @@ void uct_gpu_free(void *address)
 int uct_gpu_export_pages(const uct_memory_t *memory, uintptr_t start, size_t size)
 {
     CUresult result = CUDA_ERROR_INVALID_CONTEXT;
+    ucs_reason_t reason;
     int fd;
 
-    if (enter_context_of(memory)) {
+    if (cuda_enter_context_of(memory, &reason) == UCS_OK) {
         result = cuda.cuMemGetHandleForAddressRange(&fd, start, size,
                                                     CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
         cuda_leave();
@@ -178,8 +177,9 @@ size_t uct_gpu_count_shares(const uct_memory_t *memory, const void *address, siz
     CUresult result = CUDA_ERROR_INVALID_CONTEXT;
     CUdeviceptr base = 0;
     size_t size = 0;
+    ucs_reason_t reason;
 
-    if (memory->sharing == UCT_BY_SEGMENT && enter_context_of(memory)) {
+    if (memory->sharing == UCT_BY_SEGMENT && cuda_enter_context_of(memory, &reason) == UCS_OK) {
         result = cuda.cuMemGetAddressRange(&base, &size, (uintptr_t)address);
         cuda_leave();
     }

@@ -59,7 +59,7 @@ int open_backing(struct backing_name name)
 
 CUresult export_backing(int fd, void *os_handle)
 {
-    int exported = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    int exported = dup(fd); /* the driver does not promise close-on-exec */
 
     if (exported < 0) {
         return CUDA_ERROR_OUT_OF_MEMORY;

@@ -152,7 +152,9 @@ TEST(GpuDriver, ACopyThatFailsGivesAnErrorAndLeavesNothing)
 {
     ONLY_ON_THE_DOUBLE("fail on demand");
     with_gpu([] {
-        for (const char *call : {"cuMemcpyAsync", "cuEventRecord", "cuStreamCreateWithPriority"}) {
+        for (const char *call :
+             {"cuCtxGetId", "cuMemHostAlloc", "cuStreamCreateWithPriority", "cuEventCreate",
+              "cuMemcpyAsync", "cuEventRecord", "cuEventQuery"}) {
             Memory from(DEVICE, 3 * MiB);
             Memory to(HOST, from.size);
             unsigned long before = count_of("live_objects");

@@ -229,13 +229,17 @@ inline void in_two_processes(const Settings &settings, const std::function<void(
     for (int index : {0, 1}) {
         children[index] = start_child([&] {
             prctl(PR_SET_PTRACER, getppid()); // so that Yama lets the two take descriptors
-            Side side(index, sockets[index],
-                      index == 0 ? settings : with(settings, for_the_second));
+            auto side = std::make_unique<Side>(
+                index, sockets[index], index == 0 ? settings : with(settings, for_the_second));
 
             start_gpu(); // after the worker, which must notice
-            body(side);
-            if (side.failure.calls == 0 && side.ep != nullptr) {
-                side.exchange();
+            body(*side);
+            if (side->failure.calls == 0 && side->ep != nullptr) {
+                side->exchange();
+            }
+            side.reset();
+            if (getenv("TEST_REAL_GPU") == nullptr) {
+                EXPECT_EQ(count_of("live_objects"), 0U);
             }
         });
     }

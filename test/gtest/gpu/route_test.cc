@@ -1,6 +1,8 @@
 // Which route GPU memory takes, and the settings for that.
 #include "gpu.h"
 
+#include <fcntl.h>
+
 namespace {
 
 const Settings SHARING = {{"TLS", "sm,cuda"}};
@@ -191,6 +193,58 @@ TEST(GpuRoute, AHandleThatCannotBeOpenedStepsDown)
                         side.is_first ? "shared" : "cannot be mapped here");
         EXPECT_EQ(contains(route_of(side, DEVICE, DEVICE), "could not map such memory"),
                   side.is_first);
+    });
+}
+
+TEST(GpuRoute, AMessageArrivesWhicheverCallThatSharesItFails)
+{
+    ONLY_ON_THE_DOUBLE("fail on demand");
+    for (auto [kind, call] : {std::pair{DEVICE, "cuMemGetAddressRange"},
+                              {DEVICE, "cuIpcGetMemHandle"},
+                              {SEGMENTS, "cuMemRetainAllocationHandle"},
+                              {SEGMENTS, "cuMemExportToShareableHandle"},
+                              {SEGMENTS, "cuMemImportFromShareableHandle"},
+                              {SEGMENTS, "cuMemAddressReserve"},
+                              {SEGMENTS, "cuMemMap"},
+                              {SEGMENTS, "cuMemSetAccess"},
+                              {POOL, "cuMemPoolExportPointer"},
+                              {POOL, "cuMemPoolImportFromShareableHandle"},
+                              {POOL, "cuMemPoolSetAccess"},
+                              {POOL, "cuMemPoolImportPointer"}}) {
+        SCOPED_TRACE(call);
+        in_two_processes(SHARING, [source = kind, failing = call](Side &side) {
+            const std::string bytes = pattern(2 * MiB - 1); // one segment, which repays a mapping
+            Memory memory(side.is_first ? source : DEVICE,
+                          side.is_first ? bytes : std::string(bytes.size(), '.'));
+            unsigned long before = count_of(failing);
+
+            setenv("CUDA_DOUBLE_FAIL", failing, 1);
+            EXPECT_EQ(side.is_first ? side.send(memory) : side.take(memory), UCS_OK);
+            unsetenv("CUDA_DOUBLE_FAIL");
+            EXPECT_TRUE(memory.text() == bytes);
+            bool has_failed = count_of(failing) > before;
+            EXPECT_TRUE(side.exchange(has_failed ? "failed" : "") == "failed" || has_failed);
+        });
+    }
+}
+
+TEST(GpuRoute, ASharedRegionsDescriptorIsNotInherited)
+{
+    auto count_inheritable = [] {
+        int count = 0;
+
+        for (int fd = 0; fd < FD_SETSIZE; fd++) {
+            count += fcntl(fd, F_GETFD) == 0;
+        }
+        return count;
+    };
+
+    in_two_processes(SHARING, [&](Side &side) {
+        Memory memory(side.is_first ? SEGMENTS : POOL, 8);
+        int before = count_inheritable();
+        Mapped mapped(side, memory);
+
+        EXPECT_EQ(count_inheritable(), before);
     });
 }
 

@@ -1,19 +1,10 @@
-/* cuda_copy: a worker's streams and staging fragments in each context whose memory it has met. */
+/* cuda_copy: copies on a worker's streams, and waking a sleeper at their end. */
 #include <uct/cuda/cuda_driver.h>
 
-#include <dlfcn.h>
-#include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
-#include <ucs/sys/sys.h>
 
 /* A context that has failed runs no host function, so a sleeper also looks this often. */
 #define FAILURE_CHECK_SECONDS 0.5
-
-static uct_gpu_t *gpu_at(ucs_list_t *link)
-{
-    return ucs_container_of(link, uct_gpu_t, link);
-}
 
 static ucs_status_t report(CUresult result, const char *action)
 {
@@ -21,165 +12,6 @@ static ucs_status_t report(CUresult result, const char *action)
     ucs_status_t status = cuda_check(result, action, &reason);
 
     return status == UCS_OK ? UCS_OK : ucs_refuse(status, "%s", reason.text);
-}
-
-static unsigned on_wakeup(ucs_watch_t *watch, uint32_t events)
-{
-    eventfd_t count;
-
-    (void)events;
-    eventfd_read(watch->fd, &count);
-    return 0;
-}
-
-static void on_timer(ucs_timer_t *timer)
-{
-    (void)timer; /* the progress call that runs this goes on to look at the copies */
-}
-
-void uct_gpus_init(uct_gpus_t *gpus, const ucs_config_t *config, ucs_events_t *events)
-{
-    *gpus = (uct_gpus_t){
-        .options = uct_gpu_options_read(config), .events = events, .wakeup = {-1, 0, on_wakeup}};
-    ucs_timer_init(&gpus->timer, on_timer);
-    ucs_list_init(&gpus->all);
-    uct_gpus_look_for_driver(gpus);
-}
-
-static void free_staging(uct_staging_t *staging, bool is_on_device, bool is_alive)
-{
-    if (is_alive && is_on_device) {
-        cuda.cuMemFree((uintptr_t)staging->bytes);
-    } else if (is_alive) {
-        cuda.cuMemHostUnregister(staging->bytes);
-    }
-    if (!is_on_device) {
-        munmap(staging->bytes, staging->size);
-    }
-    free(staging);
-}
-
-/* The context is current, if it is alive. */
-static void destroy(uct_gpu_t *gpu, bool is_alive)
-{
-    for (int i = 0; is_alive && i < CUDA_STREAMS && gpu->streams[i] != NULL; i++) {
-        cuda.cuStreamSynchronize(gpu->streams[i]); /* a host function may yet use our descriptor */
-        cuda.cuStreamDestroy(gpu->streams[i]);
-    }
-    while (is_alive && gpu->event_count > 0) {
-        cuda.cuEventDestroy(gpu->events[--gpu->event_count]);
-    }
-    for (int is_on_device = 0; is_on_device < 2; is_on_device++) {
-        ucs_list_for_each (link, &gpu->staging[is_on_device]) {
-            free_staging(ucs_container_of(link, uct_staging_t, link), is_on_device, is_alive);
-        }
-    }
-    cuda_mappings_cleanup(gpu, is_alive);
-    if (is_alive && gpu->anchor != NULL) {
-        cuda.cuMemFreeHost(gpu->anchor);
-    }
-    free(gpu);
-}
-
-bool cuda_enter_if_alive(const uct_gpu_t *gpu)
-{
-    uct_memory_t anchor;
-    ucs_reason_t reason;
-
-    return uct_gpu_query(gpu->anchor, 1, &anchor, &reason) == UCS_OK && anchor.size > 0 &&
-           anchor.id == gpu->anchor_id && cuda_enter(gpu->context) == CUDA_SUCCESS;
-}
-
-void uct_gpus_cleanup(uct_gpus_t *gpus)
-{
-    ucs_list_for_each (link, &gpus->all) {
-        bool is_alive = !ucs_events_inherited(gpus->events) && cuda_enter_if_alive(gpu_at(link));
-
-        destroy(gpu_at(link), is_alive);
-        if (is_alive) {
-            cuda_leave();
-        }
-    }
-    ucs_timer_stop(&gpus->timer);
-    ucs_watch_close(gpus->events, &gpus->wakeup);
-    if (gpus->newest_library != NULL) {
-        dlclose(gpus->newest_library);
-    }
-}
-
-/* The streams do not wait for the program's default stream, nor it for them. */
-static ucs_status_t set_up(uct_gpu_t *gpu, ucs_reason_t *reason)
-{
-    CUresult result = cuda.cuMemHostAlloc(&gpu->anchor, 1, 0);
-    uct_memory_t anchor = {0};
-    int priority = 0;
-    int lowest;
-
-    if (result == CUDA_SUCCESS && gpu->gpus->options.is_urgent) {
-        result = cuda.cuCtxGetStreamPriorityRange(&lowest, &priority);
-    }
-    for (int i = 0; result == CUDA_SUCCESS && i < CUDA_STREAMS; i++) {
-        result =
-            cuda.cuStreamCreateWithPriority(&gpu->streams[i], CU_STREAM_NON_BLOCKING, priority);
-    }
-    uct_gpu_query(gpu->anchor, 1, &anchor, reason);
-    gpu->anchor_id = anchor.id;
-    return cuda_check(result, "creating streams", reason);
-}
-
-static ucs_status_t add(uct_gpus_t *gpus, uct_gpu_t wanted, uct_gpu_t **gpu_p, ucs_reason_t *reason)
-{
-    ucs_status_t status = cuda_check(cuda_enter(wanted.context), "using its context", reason);
-    uct_gpu_t *gpu;
-
-    if (status != UCS_OK) {
-        return status;
-    }
-    gpu = malloc(sizeof(*gpu));
-    if (gpu == NULL) {
-        cuda_leave();
-        return ucs_fail_memory(reason);
-    }
-    *gpu = wanted;
-    for (int way = 0; way < UCT_WAYS; way++) {
-        ucs_list_init(&gpu->copies[way]);
-    }
-    ucs_list_init(&gpu->staging[false]);
-    ucs_list_init(&gpu->staging[true]);
-    ucs_list_init(&gpu->mappings);
-    status = set_up(gpu, reason);
-    if (status == UCS_OK) {
-        ucs_list_append(gpus->all.next, &gpu->link);
-        *gpu_p = gpu;
-    } else {
-        destroy(gpu, true);
-    }
-    cuda_leave();
-    return status;
-}
-
-ucs_status_t uct_gpus_find(uct_gpus_t *gpus, const uct_memory_t *memory, uct_gpu_t **gpu_p,
-                           ucs_reason_t *reason)
-{
-    unsigned long long id;
-    CUcontext context;
-    ucs_status_t status = gpus->options.may_copy ? cuda_context_of(memory, &context, reason)
-                                                 : ucs_fail(reason, UCS_ERR_UNSUPPORTED,
-                                                            "UCX_TLS rules out cuda_copy");
-
-    if (status != UCS_OK || (status = cuda_check(cuda.cuCtxGetId(context, &id), "using its context",
-                                                 reason)) != UCS_OK) {
-        return status;
-    }
-    ucs_list_for_each (link, &gpus->all) {
-        if (gpu_at(link)->id == id) {
-            *gpu_p = gpu_at(link);
-            return UCS_OK;
-        }
-    }
-    return add(gpus,
-               (uct_gpu_t){.gpus = gpus, .context = context, .id = id, .device = memory->device},
-               gpu_p, reason);
 }
 
 ucs_status_t uct_gpu_copy_now(uct_gpu_t *gpu, void *to, const void *from, size_t length)
@@ -252,7 +84,7 @@ unsigned uct_gpus_progress(uct_gpus_t *gpus)
     unsigned work = 0;
 
     ucs_list_for_each (link, &gpus->all) {
-        uct_gpu_t *gpu = gpu_at(link);
+        uct_gpu_t *gpu = cuda_gpu_at(link);
 
         for (int way = 0; way < UCT_WAYS; way++) {
             uct_gpu_copy_t *copy = oldest_of(gpu, way);
@@ -300,7 +132,7 @@ bool uct_gpus_arm(uct_gpus_t *gpus)
     }
     may_sleep = gpus->wakeup.fd >= 0 && ucs_watch_set(gpus->events, &gpus->wakeup, EPOLLIN);
     ucs_list_for_each (link, &gpus->all) {
-        uct_gpu_t *gpu = gpu_at(link);
+        uct_gpu_t *gpu = cuda_gpu_at(link);
 
         for (int way = 0; may_sleep && way < UCT_WAYS; way++) {
             uct_gpu_copy_t *copy = oldest_of(gpu, way);
@@ -314,57 +146,4 @@ bool uct_gpus_arm(uct_gpus_t *gpus)
     }
     ucs_timer_start(gpus->events, &gpus->timer, FAILURE_CHECK_SECONDS);
     return may_sleep;
-}
-
-/* Host fragments are ordinary pages, which a registration cache and the single copy can take. */
-static CUresult allocate_staging(uct_staging_t *staging, bool is_on_device)
-{
-    CUdeviceptr pointer = 0;
-    CUresult result;
-
-    if (is_on_device) {
-        result = cuda.cuMemAlloc(&pointer, staging->size);
-        staging->bytes = (void *)(uintptr_t)pointer;
-        return result;
-    }
-    staging->bytes =
-        mmap(NULL, staging->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (staging->bytes == MAP_FAILED) {
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    result = cuda.cuMemHostRegister(staging->bytes, staging->size, 0);
-    if (result != CUDA_SUCCESS) {
-        munmap(staging->bytes, staging->size);
-    }
-    return result;
-}
-
-uct_staging_t *uct_staging_take(uct_gpu_t *gpu, bool is_on_device)
-{
-    ucs_list_t *spare = ucs_list_pop(&gpu->staging[is_on_device]);
-    uct_staging_t *staging;
-    CUresult result;
-
-    if (spare != NULL) {
-        return ucs_container_of(spare, uct_staging_t, link);
-    }
-    staging = malloc(sizeof(*staging));
-    result = staging != NULL ? cuda_enter(gpu->context) : CUDA_ERROR_OUT_OF_MEMORY;
-    if (result == CUDA_SUCCESS) {
-        *staging = (uct_staging_t){.size = gpu->gpus->options.staging_size[is_on_device],
-                                   .home = &gpu->staging[is_on_device]};
-        result = allocate_staging(staging, is_on_device);
-        cuda_leave();
-    }
-    if (result != CUDA_SUCCESS) {
-        ucs_reason_t reason;
-
-        cuda_check(result, "allocating a staging fragment (UCX_RNDV_FRAG_SIZE)", &reason);
-        ucs_log(is_on_device || gpu->warned_of_staging ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
-                "GPU memory takes a slower route: %s", reason.text);
-        gpu->warned_of_staging |= !is_on_device;
-        free(staging);
-        return NULL;
-    }
-    return staging;
 }

@@ -6,19 +6,13 @@
  */
 #include <uct/cuda/cuda_driver.h>
 
-#include <assert.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
 enum { MAX_MAPPINGS = 64 };
-
-#define BY_DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
 struct uct_mapping {
     ucs_list_t link;
@@ -28,131 +22,6 @@ struct uct_mapping {
     CUmemoryPool pool;
     unsigned users;
 };
-
-static_assert(sizeof(uct_share_t) == 112, "no padding travels");
-static_assert(sizeof(CUipcMemHandle) == sizeof(((uct_share_t *)0)->handle), "a handle fits");
-static_assert(sizeof(CUmemPoolPtrExportData) == sizeof(CUipcMemHandle), "so does a pool's");
-
-uct_process_t uct_this_process(void)
-{
-    struct stat pids = {0};
-
-    stat("/proc/self/ns/pid", &pids);
-    return (uct_process_t){ucs_boot_id(), (uint32_t)pids.st_ino, getpid()};
-}
-
-bool uct_stamp_has_lapsed(const uct_process_t *self, const uct_process_t *owner, uct_stamp_t stamp)
-{
-    uint64_t word = 0;
-    struct iovec here = {&word, sizeof(word)};
-    struct iovec there = {(void *)(uintptr_t)stamp.address, sizeof(word)};
-
-    if (owner->host != self->host || owner->pid_namespace != self->pid_namespace) {
-        return false;
-    }
-    return process_vm_readv(owner->pid, &here, 1, &there, 1, 0) >= 0
-               ? word != stamp.value
-               : errno == ESRCH || errno == EFAULT;
-}
-
-static CUresult export_segment(uct_share_t *share)
-{
-    CUmemGenericAllocationHandle segment;
-    CUresult result = cuda.cuMemRetainAllocationHandle(&segment, (void *)(uintptr_t)share->base);
-
-    if (result == CUDA_SUCCESS) {
-        result = cuda.cuMemExportToShareableHandle(&share->fd, segment, BY_DESCRIPTOR, 0);
-        cuda.cuMemRelease(segment);
-    }
-    return result;
-}
-
-static CUresult export_from_pool(CUmemoryPool pool, uct_share_t *share)
-{
-    CUresult result = cuda.cuMemPoolExportToShareableHandle(&share->fd, pool, BY_DESCRIPTOR, 0);
-
-    if (result == CUDA_SUCCESS &&
-        (result = cuda.cuMemPoolExportPointer((CUmemPoolPtrExportData *)share->handle,
-                                              share->base)) != CUDA_SUCCESS) {
-        ucs_close(&share->fd);
-    }
-    return result;
-}
-
-/* A pointer's own attributes may give the reservation around what is exported. */
-static CUresult export(const uct_memory_t *memory, CUdeviceptr pointer, uct_share_t *share)
-{
-    CUdeviceptr base = 0;
-    size_t size = 0;
-    CUresult result = cuda.cuMemGetAddressRange(&base, &size, pointer);
-
-    if (result != CUDA_SUCCESS) {
-        return result;
-    }
-    share->base = base;
-    share->size = size;
-    if (memory->sharing == UCT_BY_HANDLE) {
-        return cuda.cuIpcGetMemHandle((CUipcMemHandle *)share->handle, base);
-    }
-    return memory->sharing == UCT_BY_POOL ? export_from_pool(memory->pool, share)
-                                          : export_segment(share);
-}
-
-const char *uct_gpu_obstacle(const uct_memory_t *memory, const uct_process_t *self,
-                             const uct_process_t *peer)
-{
-    if (self->host == 0 || (peer != NULL && peer->host != self->host)) {
-        return "the peer is on another host";
-    }
-    if (memory->sharing == UCT_PRIVATE) {
-        return memory->type == UCS_MEMORY_TYPE_CUDA_MANAGED
-                   ? "managed memory has no IPC handle"
-                   : "this memory has no IPC handle, and was not created as shareable";
-    }
-    return memory->sharing != UCT_BY_HANDLE && peer != NULL &&
-                   peer->pid_namespace != self->pid_namespace
-               ? "its handle is a descriptor, and the peer is in another PID namespace"
-               : NULL;
-}
-
-ucs_status_t uct_gpu_share(const uct_process_t *self, const uct_process_t *peer,
-                           const void *address, size_t *length, uct_share_t *share,
-                           ucs_reason_t *reason)
-{
-    CUdeviceptr pointer = (uintptr_t)address;
-    uct_memory_t memory;
-    CUcontext context;
-    ucs_status_t status = uct_gpu_query(address, *length, &memory, reason);
-    CUresult result;
-
-    *share = (uct_share_t){*self, memory.id, memory.base, memory.size, memory.sharing, .fd = -1};
-    if (status != UCS_OK ||
-        (peer != NULL && self->host != 0 && uct_processes_are_same(self, peer))) {
-        return status;
-    }
-    if (uct_gpu_obstacle(&memory, self, peer) != NULL) {
-        return ucs_fail(reason, UCS_ERR_UNSUPPORTED, "%s", uct_gpu_obstacle(&memory, self, peer));
-    }
-    status = cuda_context_of(&memory, &context, reason);
-    if (status != UCS_OK) {
-        return status;
-    }
-    result = cuda_enter(context);
-    if (result == CUDA_SUCCESS) {
-        result = export(&memory, pointer, share);
-        cuda_leave();
-    }
-    if (result == CUDA_SUCCESS) {
-        *length = ucs_min(*length, share->base + share->size - pointer);
-    } else {
-        share->fd = -1;
-    }
-    return cuda_check(result,
-                      memory.sharing == UCT_BY_POOL
-                          ? "its pool was not created as shareable, as cudaMallocAsync's own is not"
-                          : "getting its IPC handle",
-                      reason);
-}
 
 static CUmemAccessDesc access_for(const uct_gpu_t *gpu)
 {
@@ -166,7 +35,7 @@ static CUresult import_segment(uct_mapping_t *mapping, void *descriptor)
     CUmemAccessDesc access = access_for(mapping->gpu);
     size_t size = mapping->share.size;
     CUmemGenericAllocationHandle segment;
-    CUresult result = cuda.cuMemImportFromShareableHandle(&segment, descriptor, BY_DESCRIPTOR);
+    CUresult result = cuda.cuMemImportFromShareableHandle(&segment, descriptor, CUDA_BY_DESCRIPTOR);
 
     if (result != CUDA_SUCCESS) {
         return result;
@@ -190,7 +59,7 @@ static CUresult import_from_pool(uct_mapping_t *mapping, void *descriptor)
 {
     CUmemAccessDesc access = access_for(mapping->gpu);
     CUresult result =
-        cuda.cuMemPoolImportFromShareableHandle(&mapping->pool, descriptor, BY_DESCRIPTOR, 0);
+        cuda.cuMemPoolImportFromShareableHandle(&mapping->pool, descriptor, CUDA_BY_DESCRIPTOR, 0);
 
     if (result != CUDA_SUCCESS) {
         return result;
@@ -376,7 +245,7 @@ void uct_mapping_return(uct_mapping_t *mapping)
 void uct_gpus_forget(uct_gpus_t *gpus, const uct_process_t *owner)
 {
     ucs_list_for_each (each, &gpus->all) {
-        ucs_list_for_each (link, &ucs_container_of(each, uct_gpu_t, link)->mappings) {
+        ucs_list_for_each (link, &cuda_gpu_at(each)->mappings) {
             if (mapping_at(link)->users == 0 &&
                 uct_processes_are_same(&mapping_at(link)->share.owner, owner)) {
                 unmap_from_outside(mapping_at(link));
