@@ -8,6 +8,10 @@ using namespace std::chrono_literals;
 class Fabric : public GuestPair {};
 ON_PATHS(Fabric, (std::vector<Path>{rdma_path("rc"), rdma_path("ud"), rdma_path("dc")}));
 
+// What all three do by the same code, before a connection has lanes.
+class Pinging : public GuestPair {};
+ON_PATHS(Pinging, (std::vector<Path>{rdma_path("rc")}));
+
 class Rails : public GuestPair {};
 ON_PATHS(Rails, (std::vector<Path>{rdma_path("rc"), rdma_path("dc")}));
 
@@ -61,7 +65,7 @@ TEST_P(Fabric, KeepAliveFindsACutLink)
 }
 
 // Soft-RoCE fails a send for which it has no route, and stops the whole queue pair.
-TEST_P(Fabric, ADatagramThatCannotLeaveIsOnlyLost)
+TEST_P(Pinging, ADatagramThatCannotLeaveIsOnlyLost)
 {
     open_apart({{"LOG_LEVEL", "diag"}});
     EXPECT_TRUE(crosses(ep, receiver->worker, 8));
@@ -75,6 +79,7 @@ TEST_P(Fabric, ADatagramThatCannotLeaveIsOnlyLost)
         }
         EXPECT_EQ(receive(receiver->worker, 4, 1), "late");
         EXPECT_EQ(wait(send), UCS_OK);
+        TearDown();
     });
     EXPECT_CONTAINS(log, "rxe0:1 could not send a datagram");
 }
@@ -119,7 +124,7 @@ TEST_P(Fabric, ACardsOwnLimitsAreKept)
     }
 }
 
-TEST_P(Fabric, OneThatDoesNotConnectStepsDownToTcp)
+TEST_P(Pinging, AFabricThatDoesNotConnectStepsDownToTcp)
 {
     open_apart({});
     EXPECT_TRUE(crosses(ep, receiver->worker, 8)); // the kernel now knows its neighbours
@@ -133,7 +138,7 @@ TEST_P(Fabric, OneThatDoesNotConnectStepsDownToTcp)
     EXPECT_EQ(transport_of(ep), "tcp");
 }
 
-TEST_P(Fabric, APeerThatComputesWhileItIsCalledStaysOnIt)
+TEST_P(Pinging, APeerThatComputesWhileItIsCalledStaysOnIt)
 {
     open({{{"TLS", GetParam().name + ",tcp"}, {"NET_DEVICES", "rxe*,lo"}}});
     receiver->is_paused = true;
@@ -144,7 +149,7 @@ TEST_P(Fabric, APeerThatComputesWhileItIsCalledStaysOnIt)
     EXPECT_CONTAINS(transport_of(ep), GetParam().name);
 }
 
-TEST_P(Fabric, AWorkerThatIsGoneIsFoundOutOverTcpOrElseWarnedOf)
+TEST_P(Pinging, AWorkerThatIsGoneIsFoundOutOverTcpOrElseWarnedOf)
 {
     Settings settings = {
         {"TLS", GetParam().name + ",tcp"}, {"NET_DEVICES", "rxe*,lo"}, {"CONNECT_TIMEOUT", "50ms"}};
