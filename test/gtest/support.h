@@ -40,16 +40,22 @@ inline void require(ucs_status_t status)
     }
 }
 
-// Bytes that differ with their position and with the seed.
+// Bytes that differ with their position and with the seed. Tests are built without optimization,
+// and many spend most of their time here, so its loop makes no calls.
 inline std::string pattern(size_t length, uint64_t seed = 0)
 {
     std::string bytes(length, '\0');
+    char *to = bytes.data();
 
     for (size_t i = 0; i < length; i += sizeof(uint64_t)) {
         uint64_t word = (i + 1 + (seed << 20)) * 0x9e3779b97f4a7c15ULL;
 
         word ^= word >> 29;
-        memcpy(&bytes[i], &word, std::min(sizeof(word), length - i));
+        if (length - i >= sizeof(word)) {
+            __builtin_memcpy(to + i, &word, sizeof(word));
+        } else {
+            memcpy(to + i, &word, length - i);
+        }
     }
     return bytes;
 }
