@@ -31,7 +31,7 @@ ucs_sources = \
 uct_sources = \
 	src/uct/acceptor.c src/uct/acceptor.h src/uct/self/self.c src/uct/sm/sm.h src/uct/sm/sm_idle.c \
 	src/uct/sm/sm_conn.c src/uct/sm/sm_copy.c src/uct/sm/sm_iface.c src/uct/sm/sm_receive.c \
-	src/uct/sm/sm_ring.h src/uct/sm/sm_send.c \
+	src/uct/sm/sm_key.c src/uct/sm/sm_ring.h src/uct/sm/sm_send.c \
 	src/uct/sm/sm_wire.h src/uct/tcp/tcp.h src/uct/tcp/tcp_conn.c src/uct/tcp/tcp_devices.c \
 	src/uct/tcp/tcp_dial.c src/uct/tcp/tcp_iface.c src/uct/tcp/tcp_port.c \
 	src/uct/tcp/tcp_keepalive.c src/uct/tcp/tcp_routes.c \
@@ -80,7 +80,9 @@ ucp_sources = \
 	src/ucp/proto/receive.h src/ucp/proto/rendezvous.c src/ucp/proto/rendezvous.h \
 	src/ucp/proto/rendezvous_get.c src/ucp/proto/rendezvous_put.c \
 	src/ucp/proto/rendezvous_stream.c src/ucp/proto/select.c src/ucp/proto/select.h \
-	src/ucp/proto/send.c src/ucp/proto/send.h src/ucp/proto/stored.c src/ucp/proto/stored.h \
+	src/ucp/proto/send.c src/ucp/proto/send.h src/ucp/proto/send_call.c \
+	src/ucp/proto/send_control.c src/ucp/proto/send_piece.c \
+	src/ucp/proto/stored.c src/ucp/proto/stored.h \
 	src/ucp/proto/wire.h src/ucp/rma/atomic.c src/ucp/rma/region.c src/ucp/rma/region.h \
 	src/ucp/rma/rkey.c src/ucp/rma/rma.h src/ucp/rma/target.c src/ucp/rma/transfer.c \
 	src/ucp/stream/stream.c src/ucp/stream/stream.h src/ucp/tag/match.h src/ucp/tag/tag.h \

@@ -6,15 +6,17 @@
 #include <sys/eventfd.h>
 #include <ucp/diag/nvtx.h>
 #include <ucp/diag/pending.h>
+#include <ucs/sys/cpu.h>
 #include <ucs/sys/sys.h>
 
 /* Longer than a peer takes to wake, so that two sleepers can get back to answering at once. */
 #define LINGER_SECONDS 50e-6
 
-enum {
-    PEEKS_PER_POLL = 128, /* a poll is a system call, during which a message would wait */
-    LONGEST_PAUSE = 63    /* so a worker with sparse traffic loses under a microsecond an arm */
-};
+/* A poll is a system call, during which a message in memory would wait. */
+#define SECONDS_BETWEEN_POLLS 1e-6
+
+/* So that a worker with sparse traffic loses under a microsecond an arm. */
+enum { LONGEST_PAUSE = 63 };
 
 static const ucs_setting_t wakeup_linger = {
     .name = "WAKEUP_LINGER",
@@ -64,60 +66,71 @@ static bool has_events(ucp_worker_h worker)
     return poll(&(struct pollfd){worker->events.fd, POLLIN, 0}, 1, 0) != 0;
 }
 
-/* Of the worker's own work, and of the transports whose news only the event set can show. */
-static bool arm_the_unseen(ucp_worker_h worker)
-{
-    bool is_idle = !ucs_events_inherited(&worker->events) && !ucp_worker_has_due_work(worker) &&
-                   (worker->gpus.copy_count == 0 || uct_gpus_arm(&worker->gpus));
+/* Those that can be peeked at come last: once armed, they cost their peers a system call. */
+typedef enum { UNPEEKABLE, PEEKABLE } lanes_t;
 
-    ucp_clock_advance(worker); /* what has been posted is older than the sleep */
-    for (unsigned i = 0; is_idle && i < worker->lane_count; i++) {
-        uct_iface_t *iface = worker->lanes[i].iface;
-
-        is_idle = iface->transport->peek != NULL || iface->transport->arm(iface);
-    }
-    return is_idle;
-}
-
-/* These come last, because from here on their peers pay a system call for a message. */
-static bool arm_the_rest(ucp_worker_h worker)
+static bool arm_lanes(ucp_worker_h worker, lanes_t which)
 {
     bool is_idle = true;
 
     for (unsigned i = 0; is_idle && i < worker->lane_count; i++) {
         uct_iface_t *iface = worker->lanes[i].iface;
 
-        is_idle = iface->transport->peek == NULL || iface->transport->arm(iface);
+        if ((iface->transport->peek != NULL) == (which == PEEKABLE)) {
+            is_idle = iface->transport->arm(iface);
+        }
     }
     return is_idle;
 }
 
-typedef enum { NO_NEWS, NEWS_IN_MEMORY, NEWS_IN_EVENTS } news_t;
+static bool arm_all_but_peekable(ucp_worker_h worker)
+{
+    ucp_clock_advance(worker); /* what has been posted is older than the sleep */
+    return !ucs_events_inherited(&worker->events) && !ucp_worker_has_due_work(worker) &&
+           (worker->gpus.copy_count == 0 || uct_gpus_arm(&worker->gpus)) &&
+           arm_lanes(worker, UNPEEKABLE);
+}
 
-static news_t look_for_news(ucp_worker_h worker)
+static bool peek_lanes(ucp_worker_h worker)
 {
     for (unsigned i = 0; i < worker->lane_count; i++) {
         uct_iface_t *iface = worker->lanes[i].iface;
 
-        for (int left = iface->active && iface->transport->peek != NULL ? PEEKS_PER_POLL : 0;
-             left > 0; left--) {
-            if (iface->transport->peek(iface)) {
-                return NEWS_IN_MEMORY;
+        if (iface->active && iface->transport->peek != NULL && iface->transport->peek(iface)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+typedef enum { NO_NEWS, NEWS_IN_MEMORY, NEWS_IN_EVENTS } news_t;
+
+static news_t watch_for_news(ucp_worker_h worker)
+{
+    double start = ucs_now();
+    double polled_at = start;
+    double now = start;
+
+    while (now - start < LINGER_SECONDS && worker->lock.waiters == 0) {
+        if (peek_lanes(worker)) {
+            return NEWS_IN_MEMORY;
+        }
+        now = ucs_now();
+        if (now - polled_at >= SECONDS_BETWEEN_POLLS) {
+            polled_at = now;
+            if (has_events(worker)) {
+                return NEWS_IN_EVENTS;
             }
         }
     }
-    return has_events(worker) ? NEWS_IN_EVENTS : NO_NEWS;
+    return NO_NEWS;
 }
 
 /* A sleep and a wake-up cost as much as a hundred short messages, so it pays to wait a little. */
 static news_t linger(ucp_worker_h worker)
 {
-    double deadline = ucs_now() + LINGER_SECONDS;
-    news_t news;
+    news_t news = watch_for_news(worker);
 
-    do {
-        news = look_for_news(worker);
-    } while (news == NO_NEWS && worker->lock.waiters == 0 && ucs_now() < deadline);
     worker->linger.pause = news != NO_NEWS
                                ? worker->linger.pause / 2
                                : (uint8_t)ucs_min(2 * worker->linger.pause + 1, LONGEST_PAUSE);
@@ -136,7 +149,7 @@ static bool is_time_to_linger(ucp_worker_h worker)
 
 static bool arm(ucp_worker_h worker)
 {
-    bool is_idle = arm_the_unseen(worker);
+    bool is_idle = arm_all_but_peekable(worker);
     news_t news = is_idle && is_time_to_linger(worker) ? linger(worker) : NO_NEWS;
     eventfd_t signals;
 
@@ -144,7 +157,7 @@ static bool arm(ucp_worker_h worker)
         return false;
     }
     ucp_worker_look_soon(worker);
-    if (!is_idle || (news == NO_NEWS && !arm_the_rest(worker))) {
+    if (!is_idle || (news == NO_NEWS && !arm_lanes(worker, PEEKABLE))) {
         return false;
     }
     if (news == NEWS_IN_EVENTS || has_events(worker)) {
@@ -156,7 +169,7 @@ static bool arm(ucp_worker_h worker)
 
 void ucp_worker_rearm(ucp_worker_h worker)
 {
-    if (!arm_the_unseen(worker) || !arm_the_rest(worker)) {
+    if (!arm_all_but_peekable(worker) || !arm_lanes(worker, PEEKABLE)) {
         worker->is_armed = false;
         eventfd_write(worker->signal.fd, 1);
     }
@@ -215,9 +228,5 @@ void ucp_worker_wait_mem(ucp_worker_h worker, void *address)
 {
     (void)worker;
     (void)address;
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
+    ucs_cpu_relax();
 }

@@ -22,6 +22,8 @@ void ucp_send_push(ucp_ep_h ep);
 
 /* Sends what waits. May run callbacks, so the worker must be dispatching. */
 void ucp_send_resume(ucp_ep_h ep);
+/* For a request that has sent its last message. */
+void ucp_send_await_release(ucp_request_t *request, const uct_conn_t *conn);
 /* Only completes what the transport has let go of. */
 void ucp_send_collect_released(ucp_ep_h ep);
 

@@ -198,11 +198,13 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
     return ucp_send_finish_call(request, param, UCP_QUEUE_SENDS, ucp_transfer_start);
 }
 
-/* A word goes as one store. memmove would make two, and a peer that polls it may come between. */
-UCS_INLINE void move_bytes(void *to, const void *from, size_t length)
+/* A word takes one store. The C library makes two, and a peer that polls may come between them. */
+UCS_INLINE void copy_mapped(void *to, const void *from, size_t length)
 {
     if (length == sizeof(uint64_t)) {
         memmove(to, from, sizeof(uint64_t));
+    } else if (length == sizeof(uint32_t)) {
+        memmove(to, from, sizeof(uint32_t));
     } else {
         memmove(to, from, length);
     }
@@ -229,7 +231,7 @@ UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t cou
         char *remote = rkey->mapping + (status == UCS_OK ? address - rkey->address : 0);
 
         if (status == UCS_OK) {
-            move_bytes(way == PUT ? remote : (void *)buffer, way == PUT ? buffer : remote, length);
+            copy_mapped(way == PUT ? remote : (void *)buffer, way == PUT ? buffer : remote, length);
         }
         if (way == PUT) {
             worker->idle_calls = 0; /* an answer may come as a put, which progress does not see */

@@ -5,6 +5,16 @@
 #include <string.h>
 #include <ucs/sys/compiler.h>
 
+/* For a loop that spins. */
+static inline void ucs_cpu_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 #ifdef __x86_64__
 #include <cpuid.h>
 #include <emmintrin.h>

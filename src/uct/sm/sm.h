@@ -149,13 +149,15 @@ unsigned sm_copy_progress(sm_conn_t *conn);
 void sm_copy_help(sm_conn_t *conn, unsigned index);
 /* Fails every copy. False while the peer may still write to this process's memory. */
 bool sm_copy_abandon(sm_conn_t *conn);
-size_t sm_key_pack(const uct_region_t *region, void *to);
-ucs_status_t sm_key_unpack(uct_conn_t *base, uct_bytes_t packed, size_t length, uct_key_t *key);
-void sm_key_release(uct_key_t *key);
 
 static inline bool sm_copy_is_busy(const sm_conn_t *conn)
 {
     return conn->open_chunks > 0 || !ucs_list_is_empty(&conn->copies);
 }
+
+/* sm_key.c */
+size_t sm_key_pack(const uct_region_t *region, void *to);
+ucs_status_t sm_key_unpack(uct_conn_t *base, uct_bytes_t packed, size_t length, uct_key_t *key);
+void sm_key_release(uct_key_t *key);
 
 #endif

@@ -1,5 +1,5 @@
 /*
- * The single copy between two address spaces, and the keys of regions.
+ * The single copy between two address spaces.
  *
  * A get is cut into chunks that either side may claim: the getter reads them with
  * process_vm_readv while the peer, if it is making progress, writes others with
@@ -9,14 +9,9 @@
 #include <uct/sm/sm.h>
 
 #include <errno.h>
-#include <fcntl.h>
 #include <math.h>
 #include <poll.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/uio.h>
-#include <ucs/sys/shm.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
@@ -157,8 +152,9 @@ static size_t chunk_length(const sm_conn_t *conn, const uct_copy_t *copy)
     size_t even = copy->length >= 2 * SHORTEST_CHUNK
                       ? ucs_align_up((copy->length + 2 * pairs - 1) / (2 * pairs), 4096)
                       : copy->length;
+    size_t wanted = even + (conn->open_chunks == 0 ? HEAD_START : 0);
 
-    return ucs_min(even + (conn->open_chunks == 0 ? HEAD_START : 0), copy->length - copy->started);
+    return ucs_min(ucs_min(wanted, LONGEST_CHUNK), copy->length - copy->started);
 }
 
 static void offer_chunk(sm_conn_t *conn, uct_copy_t *copy)
@@ -295,15 +291,17 @@ void sm_copy_help(sm_conn_t *conn, unsigned index)
 {
     sm_chunk_t *chunk = &conn->rx->chunks[index];
     uint32_t offered = SM_CHUNK_OFFERED;
-    ucs_status_t status;
+    size_t length;
 
     if (conn->base.no_copy_reason != NULL || conn->peer_gone ||
         !atomic_compare_exchange_strong(&chunk->state, &offered, SM_CHUNK_TAKEN)) {
         return;
     }
-    status = move_bytes(conn, true, (void *)(uintptr_t)chunk->from, chunk->to,
-                        ucs_min(chunk->length, LONGEST_CHUNK));
-    chunk->state = status == UCS_OK ? SM_CHUNK_WRITTEN : SM_CHUNK_REFUSED;
+    length = chunk->length;
+    chunk->state = length <= LONGEST_CHUNK && move_bytes(conn, true, (void *)(uintptr_t)chunk->from,
+                                                         chunk->to, length) == UCS_OK
+                       ? SM_CHUNK_WRITTEN
+                       : SM_CHUNK_REFUSED;
 }
 
 bool sm_copy_abandon(sm_conn_t *conn)
@@ -325,62 +323,4 @@ bool sm_copy_abandon(sm_conn_t *conn)
         return false;
     }
     return true;
-}
-
-size_t sm_key_pack(const uct_region_t *region, void *to)
-{
-    sm_key_t key = {.stamp_address = (uintptr_t)region->stamp, .stamp = *region->stamp};
-    struct stat file;
-
-    if (region->fd >= 0 && fstat(region->fd, &file) == 0) {
-        key.file_size = region->file_size;
-        key.inode = file.st_ino;
-        key.fd = region->fd;
-    }
-    memcpy(to, &key, sizeof(key));
-    return sizeof(key);
-}
-
-/* Going through /proc needs no help from the peer, and no right to trace it. */
-static void map_region(const sm_conn_t *conn, const sm_key_t *packed, uct_key_t *key)
-{
-    ucs_reason_t reason = {"its file is not visible in /proc"};
-    struct stat file;
-    char path[64];
-    int fd = -1;
-
-    snprintf(path, sizeof(path), "/proc/%d/fd/%d", conn->pid, (int)packed->fd);
-    /* The descriptor may have been reused for a device, where even an open has effects. */
-    if (stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_ino == packed->inode) {
-        fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-    }
-    if (fd >= 0 && ucs_shm_map(fd, packed->file_size, &key->mapping, &reason) == UCS_OK) {
-        key->mapping_size = packed->file_size;
-    } else {
-        ucs_diag("not mapping a region of process %d: %s", conn->pid, reason.text);
-    }
-    ucs_close(&fd);
-}
-
-ucs_status_t sm_key_unpack(uct_conn_t *base, uct_bytes_t packed, size_t length, uct_key_t *key)
-{
-    sm_key_t fields;
-
-    if (packed.length != sizeof(fields)) {
-        return UCS_ERR_INVALID_PARAM;
-    }
-    memcpy(&fields, packed.data, sizeof(fields));
-    *key = (uct_key_t){.stamp = {fields.stamp_address, fields.stamp}};
-    if (fields.file_size > length && fields.file_size - length >= sizeof(fields.stamp) &&
-        fields.file_size % sizeof(fields.stamp) == 0) {
-        map_region(sm_conn_of(base), &fields, key);
-    }
-    return UCS_OK;
-}
-
-void sm_key_release(uct_key_t *key)
-{
-    if (key->mapping != NULL) {
-        munmap(key->mapping, key->mapping_size);
-    }
 }

@@ -12,7 +12,7 @@
 
 #include <uct/sm/sm.h>
 
-/* More sends in a row than this are a burst; up to this, a turn in a dialogue. */
+/* So many sends in a row may still be one turn of a dialogue, or may be how a burst begins. */
 enum { SM_BURST = 2 };
 
 /* Gives UCS_OK, so that a send can end with it. */

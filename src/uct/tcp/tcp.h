@@ -91,6 +91,7 @@ typedef struct tcp_conn {
     size_t borrowed_length;
     uint64_t sent_in; /* the epoch of the last send */
     unsigned sent_in_a_row;
+    long burst_tick;
     bool stalled; /* the socket is full */
     int write_error;
 

@@ -36,7 +36,8 @@ static const ucs_setting_t batch = {
     .default_text = "y",
     .syntax = &ucs_syntax_switch,
     .help = "Gather sends that follow each other with no progress call in between, and write "
-            "them together. They complete in the next progress call.",
+            "them together. They complete in the next progress call. So does a send that comes "
+            "within milliseconds of a burst.",
 };
 
 static bool parse_port(const char **text, size_t *port)

@@ -1,6 +1,6 @@
 /*
- * Sending. The first message after a progress call is written at once, unless the last ones were a
- * burst. Others are gathered, and written together by the next progress call or a full buffer.
+ * Sending. The first message after a progress call is written at once, unless a burst has just
+ * ended. Others are gathered, and written together by the next progress call or a full buffer.
  * `posted` and `released` count the bytes taken and the bytes written.
  */
 #include <uct/tcp/tcp.h>
@@ -8,8 +8,9 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <ucs/sys/sys.h>
 
-/* After this many sends in a row, the next send probably begins another burst. */
+/* After this many sends in a row, a send in the same clock tick probably begins another burst. */
 enum { LONG_BURST = 8 };
 
 static size_t staging_size(const tcp_iface_t *iface)
@@ -116,10 +117,14 @@ static char *reserve(tcp_conn_t *conn, uct_header_t header, size_t length)
 static bool expects_company(tcp_conn_t *conn, uint64_t epoch)
 {
     bool is_first = conn->sent_in != epoch;
-    bool follows_burst = conn->sent_in_a_row >= LONG_BURST;
+    bool follows_burst =
+        is_first && conn->sent_in_a_row >= LONG_BURST && conn->burst_tick == ucs_tick();
 
     conn->sent_in = epoch;
     conn->sent_in_a_row = is_first ? 1 : conn->sent_in_a_row + 1;
+    if (conn->sent_in_a_row == LONG_BURST) {
+        conn->burst_tick = ucs_tick();
+    }
     return !is_first || follows_burst;
 }
 

@@ -1,6 +1,8 @@
 // Where the library adapts to the traffic or to the machine, and what must hold all the same.
 #include "fixture.h"
 
+#include <ctime>
+
 class PaceOverSm : public Pair {
 protected:
     void SetUp() override
@@ -72,28 +74,51 @@ TEST_P(PaceOverSm, ASendEndsThoughItsReceiverStopsOnceItHasTheData)
     }
 }
 
-TEST(PaceOverTcp, OnlyTheSendThatFollowsABurstWaitsForCompany)
+class PaceOverTcp : public Pair {
+protected:
+    void SetUp() override
+    {
+        ONLY_TAGWIRE("gathered sends");
+        open({});
+        ASSERT_TRUE(crosses(ep, receiver->worker, 0));
+    }
+
+    // Whether the first of them waited for company.
+    bool send_in_a_row(size_t count)
+    {
+        std::vector<void *> sends(count);
+        std::string nothing;
+
+        for (void *&send : sends) {
+            send = start_send(ep, nothing, 1);
+        }
+        for (void *send : sends) {
+            EXPECT_EQ(wait(send), UCS_OK);
+            receive(receiver->worker, 0, 1);
+        }
+        progress_all();
+        return UCS_PTR_IS_PTR(sends[0]);
+    }
+
+    static long tick()
+    {
+        timespec now{};
+
+        clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+        return now.tv_nsec;
+    }
+};
+ON_PATHS(PaceOverTcp, (std::vector<Path>{{"tcp", {{"TLS", "tcp"}}}}));
+
+TEST_P(PaceOverTcp, OnlyTheSendRightAfterABurstWaitsForCompany)
 {
-    ONLY_TAGWIRE("gathered sends");
-    Peer here(PeerOptions{{{"TLS", "tcp"}}});
-    Peer there(PeerOptions{{{"TLS", "tcp"}}});
-    ucp_ep_h ep = here.connect(there.address());
-    std::vector<void *> burst(20);
-    std::string nothing;
+    repeat_until([&] { return send_in_a_row(1); }, [&] { send_in_a_row(8); });
+    EXPECT_FALSE(send_in_a_row(1));
+}
 
-    ASSERT_TRUE(crosses(ep, there.worker, 0));
-    for (void *&send : burst) {
-        send = start_send(ep, nothing, 1);
-    }
-    for (void *send : burst) {
-        EXPECT_EQ(wait(send), UCS_OK);
-        receive(there.worker, 0, 1);
-    }
-    for (bool is_gathered : {true, false}) {
-        void *send = start_send(ep, nothing, 1);
-
-        EXPECT_EQ(UCS_PTR_IS_PTR(send), is_gathered);
-        EXPECT_EQ(wait(send), UCS_OK);
-        receive(there.worker, 0, 1);
-    }
+TEST_P(PaceOverTcp, ABurstIsSoonForgotten)
+{
+    send_in_a_row(8);
+    repeat_until([then = tick()] { return tick() != then; }, [] {});
+    EXPECT_FALSE(send_in_a_row(1));
 }

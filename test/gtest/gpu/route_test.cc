@@ -80,18 +80,21 @@ TEST(GpuRoute, ProtoInfoSaysWhyAnAccessIsNotShared)
 
 TEST(GpuRoute, ASimplerOneYieldsOnlyToAnEstimateThatIsATenthLower)
 {
+    const Settings costs = {{"SM_COSTS", "bandwidth:5.6g,copy_overhead:2.5us,get_bandwidth:14g"}};
+
     for (auto [size, lowest, highest] :
          {std::tuple{256 * KiB, 0.0, 0.9}, {1280 * KiB, 0.9, 1.0}, {4 * MiB, 1.0, 10.0}}) {
-        in_two_processes(SHOWN, [length = size, low = lowest, high = highest](Side &side) {
-            std::string log = route_of(side, POOL, DEVICE, length);
+        in_two_processes(
+            with(SHOWN, costs), [length = size, low = lowest, high = highest](Side &side) {
+                std::string log = route_of(side, POOL, DEVICE, length);
 
-            if (side.is_first) {
-                double ratio = estimate_in(log, HOST_STAGED) / estimate_in(log, SHARED);
+                if (side.is_first) {
+                    double ratio = estimate_in(log, HOST_STAGED) / estimate_in(log, SHARED);
 
-                EXPECT_TRUE(low < ratio && ratio < high) << log;
-                EXPECT_PRED2(names, log, ratio < 0.9 ? HOST_STAGED : SHARED);
-            }
-        });
+                    EXPECT_TRUE(low < ratio && ratio < high) << log;
+                    EXPECT_PRED2(names, log, ratio < 0.9 ? HOST_STAGED : SHARED);
+                }
+            });
     }
 }
 

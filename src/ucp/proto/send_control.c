@@ -1,0 +1,74 @@
+/* Control messages, which need a request only if they must wait. */
+#include <ucp/proto/send.h>
+
+#include <ucp/wireup/wireup.h>
+
+/* An atomic counts as written only once it has left, or a flush ahead of it would confirm it. */
+static ucs_status_t send_header(ucp_ep_h ep, uct_header_t header, uct_bytes_t payload)
+{
+    ucs_status_t status = ep->open->transport->send(ep->open, header, payload.data, payload.length);
+
+    if (header.id == UCP_MSG_ATOMIC && status != UCS_ERR_NO_RESOURCE) {
+        ep->rma.written++;
+        ucp_count(ep, UCP_EVENT_SEND, UCP_TRAFFIC_ATOMIC,
+                  ((const ucp_atomic_t *)header.data)->access.width);
+    }
+    return status;
+}
+
+static ucs_status_t step_control(ucp_request_t *request)
+{
+    uct_bytes_t payload = {request->control.bytes + request->control.header.length,
+                           request->control.payload_length};
+
+    return ucp_step_result(send_header(request->ep, request->control.header, payload));
+}
+
+void ucp_send_push(ucp_ep_h ep)
+{
+    if (ep->open != NULL && ep->open->transport->push != NULL) {
+        ep->open->transport->push(ep->open);
+    }
+}
+
+void ucp_send_control_with(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header, uct_bytes_t payload)
+{
+    ucp_request_t *request;
+
+    if (ep->state > UCP_EP_OPEN) {
+        return;
+    }
+    if (ep->open != NULL && ucs_list_is_empty(&ep->queues[queue])) {
+        ucs_status_t status = send_header(ep, header, payload);
+
+        if (status == UCS_INPROGRESS && !ep->worker->is_dispatching) {
+            ucp_send_push(ep);
+        }
+        if (status != UCS_ERR_NO_RESOURCE) {
+            return;
+        }
+    }
+    request = ucp_request_start_internal(ep->worker, NULL, NULL);
+    if (request == NULL) {
+        ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);
+        return;
+    }
+    ucs_copy(request->control.bytes, header.data, header.length);
+    ucs_copy(request->control.bytes + header.length, payload.data, payload.length);
+    request->control.payload_length = payload.length;
+    request->control.header = (uct_header_t){request->control.bytes, header.length, header.id};
+    ucp_ep_adopt(ep, &ep->operations, request);
+    ucp_send_post(request, queue, step_control);
+}
+
+void ucp_send_control(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header)
+{
+    ucp_send_control_with(ep, queue, header, (uct_bytes_t){NULL, 0});
+}
+
+void ucp_send_done(ucp_ep_h ep, uint64_t id, ucs_status_t status, uint64_t value)
+{
+    ucp_done_t done = {id, status, value};
+
+    ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_DONE, done));
+}
