@@ -2,6 +2,7 @@
 # A cross-build for aarch64, with the core tests under qemu-user.
 
 triplet=aarch64-linux-gnu
+too_long='*Gibibytes*:MillionMessages.*'
 
 # Debian has GoogleTest built only for the host, but has its source too.
 cross_build_gtest() {
@@ -22,5 +23,6 @@ check_aarch64() {
     quietly make -C aarch64 "$jobs" test/api_test test/internal_test
     expect_hello "${emulator[@]}" aarch64/examples/.libs/hello
     "${emulator[@]}" aarch64/test/internal_test --gtest_brief=1
-    "${emulator[@]}" aarch64/test/.libs/api_test --gtest_brief=1
+    echo "Left out, since emulation can outlast their deadlines: $too_long"
+    "${emulator[@]}" aarch64/test/.libs/api_test --gtest_brief=1 --gtest_filter="-$too_long"
 }

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <netinet/in.h>
+#include <sys/uio.h>
 #include <ucp/api/ucp.h>
 
 using Settings = std::map<std::string, std::string>;
@@ -25,6 +26,11 @@ bool is_tagwire();
 #define ONLY_TAGWIRE(what)                                \
     if (!is_tagwire()) {                                  \
         GTEST_SKIP() << "Tagwire's own behaviour: " what; \
+    }
+
+#define NEEDS_SINGLE_COPY()                                                           \
+    if (process_vm_readv(getpid(), nullptr, 0, nullptr, 0, 0) != 0) {                 \
+        GTEST_SKIP() << "process_vm_readv is missing or refused, as under qemu-user"; \
     }
 
 // A parameter structure, built up in an expression.

@@ -40,6 +40,7 @@ TEST_P(ProcessProtocol, ARefusedSingleCopyStepsDownEvenAfterItHasWorked)
     if (rdma_devices() != nullptr) {
         GTEST_SKIP() << "RDMA makes no such system call";
     }
+    NEEDS_SINGLE_COPY();
     start([&] {
         receive_every_size();
         forbid_system_call(SYS_process_vm_readv);

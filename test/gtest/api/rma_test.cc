@@ -299,6 +299,7 @@ TEST_P(Rma, AGetByACopyNeedsNoProgressAtTheTarget)
     if (GetParam().name != "sm" && !has_device()) {
         GTEST_SKIP() << "it has no copy";
     }
+    NEEDS_SINGLE_COPY();
     Region region(*receiver, ep, 8, false);
     std::string got(4, '\0');
 

@@ -253,11 +253,13 @@ TEST_F(Setting, TlsChoosesAndExcludes)
     EXPECT_CONTAINS(table({}), "over sm/memory");
     EXPECT_CONTAINS(table({{"TLS", "^shm"}}), "over tcp/");
     EXPECT_CONTAINS(table({{"TLS", "rc, Posix ,knem"}}), "no single copy: UCX_TLS leaves out cma");
+    NEEDS_SINGLE_COPY();
     EXPECT_CONTAINS(table({{"TLS", "posix,cma"}}), "rendezvous get");
 }
 
 TEST_F(Setting, ProtocolSettingsShapeTheTable)
 {
+    NEEDS_SINGLE_COPY();
     EXPECT_CONTAINS(table({{"PROTO_ENABLE", "n"}}), " 65536..inf        rendezvous get");
     EXPECT_CONTAINS(table({{"RNDV_THRESH", "inf"}}), "..inf        streamed eager");
     EXPECT_CONTAINS(table({{"RNDV_SCHEME", "put_ppln"}}), "..inf        rendezvous put");
