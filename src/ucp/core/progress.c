@@ -8,7 +8,7 @@
 #include <ucs/sys/sys.h>
 
 /* A look at the event set is a system call, which would slow a worker with only sm traffic. */
-enum { CALLS_PER_LOOK = 1024 };
+enum { CALLS_PER_LOOK = 4096, IDLE_CALLS_PER_LOOK = 1024 };
 
 /* The clock's tick brings a look too, for a program that calls progress only now and then. */
 enum { CALLS_PER_TICK_CHECK = 4 };
@@ -16,13 +16,15 @@ enum { CALLS_PER_TICK_CHECK = 4 };
 static UCS_NOINLINE unsigned look_at_events(ucp_worker_h worker)
 {
     long tick = ucs_tick();
+    bool is_idle = worker->idle_calls >= IDLE_CALLS_PER_LOOK;
     unsigned work;
 
-    if (worker->calls < CALLS_PER_LOOK && tick == worker->events.tick) {
+    if (worker->calls < (is_idle ? IDLE_CALLS_PER_LOOK : CALLS_PER_LOOK) &&
+        tick == worker->events.tick) {
         return 0;
     }
     /* With more processes than cores, the peer that we wait for needs this one. */
-    if (worker->idle_calls >= CALLS_PER_LOOK) {
+    if (is_idle) {
         sched_yield();
     }
     worker->calls = 0;
