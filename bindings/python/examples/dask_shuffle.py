@@ -1,4 +1,7 @@
-"""Shuffles a dataframe and rechunks an array on a Dask cluster that talks over ucx://."""
+"""Shuffles a dataframe and rechunks an array on a Dask cluster that talks over ucx://.
+
+pip install "dask[array,dataframe]"
+"""
 
 from typing import Any
 
