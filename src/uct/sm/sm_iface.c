@@ -167,7 +167,7 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
                                       .get_bandwidth = 22e9,
                                       .put_bandwidth = 8e9,
                                       .max_send = SM_MAX_PAYLOAD,
-                                      .pipeline_piece = 2 * UCS_KIB};
+                                      .pipeline_piece = 8 * UCS_KIB};
     sm_iface_t *iface = calloc(1, sizeof(*iface));
     ucs_status_t status;
 
