@@ -23,7 +23,8 @@ struct queue *srq_record_of(const struct ibv_srq *srq)
 INTERPOSED struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
                                         struct ibv_comp_channel *channel, int comp_vector)
 {
-    struct ibv_cq *cq = real.create_cq(context, cqe, cq_context, channel, comp_vector);
+    struct ibv_cq *cq =
+        must_fail(__func__) ? NULL : real.create_cq(context, cqe, cq_context, channel, comp_vector);
 
     if (cq != NULL) {
         struct cq_record *record = allocate(sizeof(*record));
@@ -76,7 +77,7 @@ INTERPOSED struct ibv_srq *ibv_create_srq(struct ibv_pd *pd,
                                           struct ibv_srq_init_attr *srq_init_attr)
 {
     struct ibv_srq_init_attr granted = *srq_init_attr;
-    struct ibv_srq *srq = real.create_srq(pd, &granted);
+    struct ibv_srq *srq = must_fail(__func__) ? NULL : real.create_srq(pd, &granted);
 
     if (srq != NULL) {
         const struct ibv_srq_attr *asked = &srq_init_attr->attr;

@@ -81,6 +81,9 @@ INTERPOSED struct ibv_qp *mlx5dv_create_qp(struct ibv_context *context,
         return NULL;
     }
     check_creation(qp_attr, mlx5_qp_attr);
+    if (must_fail(__func__)) {
+        return NULL;
+    }
     if (qp_attr->cap.max_inline_data > DCI_MAX_INLINE || qp_attr->cap.max_send_sge > DCI_MAX_SGE) {
         errno = EINVAL;
         return NULL;

@@ -3,6 +3,7 @@
  * Soft-RoCE forgives, it plays DC on RC queue pairs, and it registers the CUDA double's memory.
  *
  *   VERBS_DOUBLE_DC=y           offers DC
+ *   VERBS_DOUBLE_FAIL=name      fails that call with EIO, if it is one that asks must_fail
  *   VERBS_DOUBLE_MAX_MSG=bytes  lowers max_msg_sz; a queue pair takes it on when it enters INIT
  *   VERBS_DOUBLE_PEER_MEMORY=y  takes GPU memory by its address, as with a peer memory module
  *   VERBS_DOUBLE_QUIRK=name     behaves in one way as some card does:
@@ -17,6 +18,7 @@
  */
 #include "objects.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 static struct table address_handles;
@@ -63,7 +65,7 @@ INTERPOSED int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 
 INTERPOSED int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
-    int error = real.query_device(context, device_attr);
+    int error = must_fail(__func__) ? EIO : real.query_device(context, device_attr);
 
     if (error == 0 && has_quirk("many-ports")) {
         device_attr->phys_port_cnt = UINT8_MAX;
@@ -100,7 +102,7 @@ static struct ibv_qp *refuse_extended_qp(struct ibv_context *context,
 
 INTERPOSED struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-    struct ibv_context *context = real.open_device(device);
+    struct ibv_context *context = must_fail(__func__) ? NULL : real.open_device(device);
 
     if (context == NULL) {
         return NULL;
@@ -137,7 +139,7 @@ INTERPOSED struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *a
           ibv_get_device_name(pd->context->device), attr->sl, attr->grh.traffic_class,
           attr->grh.sgid_index);
 
-    struct ibv_ah *ah = real.create_ah(pd, attr);
+    struct ibv_ah *ah = must_fail(__func__) ? NULL : real.create_ah(pd, attr);
     if (ah != NULL) {
         struct ah_record *record = allocate(sizeof(*record));
 

@@ -1,6 +1,7 @@
 /* The rules for one request, and the ibv_post_* calls, which pass requests on one at a time. */
 #include "objects.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 /* Returns the total length. Inline data is copied by the host, so an empty piece does no harm. */
@@ -76,7 +77,7 @@ int strict_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
         check_send(record, wr);
         single.next = NULL;
         single.wr_id = slot_claim(record->sends, wr->wr_id, ah);
-        error = real.ops.post_send(qp, &single, &refused);
+        error = must_fail("ibv_post_send") ? EIO : real.ops.post_send(qp, &single, &refused);
         if (error != 0) {
             slot_cancel(single.wr_id);
             *bad_wr = wr;

@@ -66,7 +66,7 @@ INTERPOSED struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_at
         errno = 0;
         return NULL;
     }
-    struct ibv_qp *qp = real.create_qp(pd, &granted);
+    struct ibv_qp *qp = must_fail(__func__) ? NULL : real.create_qp(pd, &granted);
     if (qp != NULL) {
         if (has_quirk("no-inline")) {
             qp_init_attr->cap.max_inline_data = 0;
@@ -128,8 +128,10 @@ INTERPOSED int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int at
 
     pthread_mutex_lock(&record->posting);
     trace_modify(qp, attr, attr_mask);
-    if (record->dc != NULL && (attr_mask & IBV_QP_MAX_QP_RD_ATOMIC) &&
-        attr->max_rd_atomic > FEW_DC_READS && has_quirk("few-dc-reads")) {
+    if (must_fail(__func__)) {
+        error = EIO;
+    } else if (record->dc != NULL && (attr_mask & IBV_QP_MAX_QP_RD_ATOMIC) &&
+               attr->max_rd_atomic > FEW_DC_READS && has_quirk("few-dc-reads")) {
         error = EINVAL;
     } else if (record->dc != NULL) {
         dc_modify(record->dc, attr, attr_mask);

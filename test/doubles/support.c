@@ -37,11 +37,24 @@ void trace(const char *format, ...)
     fclose(file);
 }
 
+static bool is_set_to(const char *variable, const char *value)
+{
+    const char *setting = getenv(variable);
+
+    return setting != NULL && strcmp(setting, value) == 0;
+}
+
 bool has_quirk(const char *name)
 {
-    const char *setting = getenv("VERBS_DOUBLE_QUIRK");
+    return is_set_to("VERBS_DOUBLE_QUIRK", name);
+}
 
-    return setting != NULL && strcmp(setting, name) == 0;
+bool must_fail(const char *call)
+{
+    bool fails = is_set_to("VERBS_DOUBLE_FAIL", call);
+
+    errno = fails ? EIO : errno;
+    return fails;
 }
 
 void lock_books(void)

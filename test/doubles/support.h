@@ -17,6 +17,9 @@ void trace(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Whether VERBS_DOUBLE_QUIRK names this one. */
 bool has_quirk(const char *name);
 
+/* Whether VERBS_DOUBLE_FAIL names this call. If so, errno is EIO. */
+bool must_fail(const char *call);
+
 /* Guards the books of all objects. It is recursive, and never held while waiting for a peer. */
 void lock_books(void);
 void unlock_books(void);

@@ -98,9 +98,23 @@ TEST_P(Fabric, ADeviceThatDiesEndsItsRequestsAndIsNotTriedAgain)
         EXPECT_EQ(wait(unmatched), UCS_ERR_IO_ERROR);
         EXPECT_THROW(sender->connect(receiver->address()), std::runtime_error);
         progress_until([&] { return failure.calls > 0 && back_failure.calls > 0; });
+        TearDown();
     });
     EXPECT_EQ(failure.status, UCS_ERR_IO_ERROR);
     EXPECT_CONTAINS(log, "rxe0:1 reports: local catastrophic error");
+}
+
+TEST_P(Fabric, ADeviceThatRefusesRequestsFailsItsConnections)
+{
+    open_apart({{"KEEPALIVE_INTERVAL", "50ms"}});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    EXPECT_TRUE(crosses(back, sender->worker, 8));
+    DoubleSetting failing("VERBS_DOUBLE_FAIL", "ibv_post_send");
+    log_of([&] {
+        progress_until([&] { return failure.calls > 0 && back_failure.calls > 0; });
+        TearDown();
+    });
+    EXPECT_TRUE(failure.status == UCS_ERR_IO_ERROR || back_failure.status == UCS_ERR_IO_ERROR);
 }
 
 // More messages than rc has credits, so that receipts must come back.

@@ -27,8 +27,9 @@ struct BadLink {
 
     static void apply(const std::string &verb, const std::string &rest)
     {
-        shell("tc qdisc " + verb + " dev rail0 root " + rest + " && tc qdisc " + verb +
-              " dev rail1 root " + rest);
+        // One run of tc for both, since starting a program is slow under emulation.
+        shell("for end in rail0 rail1; do echo qdisc " + verb + " dev $end root " + rest +
+              "; done | tc -batch -");
     }
 };
 
@@ -39,9 +40,8 @@ struct DownLink {
     DownLink &operator=(const DownLink &) = delete;
     ~DownLink()
     {
-        shell("ip link set rail0 up && until grep -q ACTIVE "
-              "/sys/class/infiniband/rxe0/ports/1/state && "
-              "grep -q ACTIVE /sys/class/infiniband/rxe1/ports/1/state; do :; done");
+        shell("ip link set rail0 up && for port in /sys/class/infiniband/rxe?/ports/1; do "
+              "until read -r _ state <$port/state && [ $state = ACTIVE ]; do :; done; done");
     }
 };
 

@@ -100,6 +100,38 @@ TEST_P(Verbs, APortThatASettingRulesOutIsNamed)
     }
 }
 
+TEST_P(Verbs, APortThatFailsIsNamedWithWhatItCouldNotDo)
+{
+    for (auto [call, action] : {std::pair{"ibv_open_device", "opening it"},
+                                {"ibv_query_device", "querying it"},
+                                {"ibv_create_cq", "creating a completion queue"},
+                                {"ibv_create_qp", "creating a datagram queue pair"},
+                                {"ibv_modify_qp", "creating a datagram queue pair"}}) {
+        DoubleSetting failing("VERBS_DOUBLE_FAIL", call);
+        std::string log = log_of([&] {
+            EXPECT_THROW(open({{{"NET_DEVICES", "rxe0"}}}), std::runtime_error);
+        });
+
+        EXPECT_CONTAINS(log, std::string("rxe0:1: ") + action + ": Input/output error");
+    }
+}
+
+TEST_P(Verbs, AConnectionThatCannotBeSetUpStepsDownToTcp)
+{
+    for (auto [transport, call] : {std::pair{"rc", "ibv_create_ah"},
+                                   {"rc", "ibv_create_srq"},
+                                   {"rc", "ibv_create_qp"},
+                                   {"rc", "ibv_modify_qp"},
+                                   {"dc", "mlx5dv_create_qp"},
+                                   {"dc", "ibv_modify_qp"}}) {
+        open({{{"TLS", std::string(transport) + ",tcp"}, {"NET_DEVICES", "rxe0,lo"}}});
+        DoubleSetting failing("VERBS_DOUBLE_FAIL", call);
+
+        EXPECT_TRUE(crosses(ep, receiver->worker, 8)) << call;
+        EXPECT_EQ(transport_of(ep), "tcp") << call;
+    }
+}
+
 TEST_P(Verbs, MemoryThatIsMappedAgainNeverSendsStalePages)
 {
     for (const char *scheme : {"get_zcopy", "put_zcopy"}) {

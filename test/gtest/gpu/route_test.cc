@@ -2,6 +2,7 @@
 #include "gpu.h"
 
 #include <fcntl.h>
+#include <sys/syscall.h>
 
 namespace {
 
@@ -229,6 +230,34 @@ TEST(GpuRoute, AMessageArrivesWhicheverCallThatSharesItFails)
             EXPECT_TRUE(side.exchange(has_failed ? "failed" : "") == "failed" || has_failed);
         });
     }
+}
+
+TEST(GpuRoute, ADescriptorThatCannotBeTakenNamesTheRuleAndStepsDown)
+{
+    in_two_processes(SHOWN, [](Side &side) {
+        forbid_system_call(SYS_pidfd_getfd);
+        EXPECT_EQ(contains(route_of(side, POOL, DEVICE), "kernel.yama.ptrace_scope"),
+                  !side.is_first);
+    });
+}
+
+TEST(GpuRoute, ARegionThatCannotBeMappedIsStillReachedAndNotTriedAgain)
+{
+    ONLY_ON_THE_DOUBLE("fail on demand");
+    in_two_processes(SHARING, [](Side &side) {
+        Memory memory(DEVICE, pattern(MiB, side.is_first));
+        Mapped mapped(side, memory);
+
+        setenv("CUDA_DOUBLE_FAIL", "cuIpcOpenMemHandle", 1);
+        for (int round = 0; round < 2; round++) {
+            Memory got(DEVICE, MiB);
+
+            EXPECT_EQ(wait(mapped.get(side, got)), UCS_OK);
+            EXPECT_TRUE(got.text() == pattern(MiB, !side.is_first));
+        }
+        EXPECT_EQ(count_of("cuIpcOpenMemHandle"), 1U);
+        side.exchange();
+    });
 }
 
 TEST(GpuRoute, ASharedRegionsDescriptorIsNotInherited)

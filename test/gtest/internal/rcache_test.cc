@@ -143,13 +143,15 @@ TEST_F(Rcache, SharedMemoryIsNotKept)
 
 TEST_F(Rcache, AnAddressThatAnotherThreadHasJustUnmappedIsFresh)
 {
+    // Under emulation, each of these takes milliseconds.
+    const int mappings = getenv("TEST_IN_GUEST") != nullptr ? 200 : 2000;
     std::atomic<int> stale{0};
     std::vector<std::thread> threads;
 
     threads.reserve(4);
     for (int thread = 0; thread < 4; thread++) {
         threads.emplace_back([&, thread] {
-            for (int mark = thread; mark < 2000; mark += 4) {
+            for (int mark = thread; mark < mappings; mark += 4) {
                 char *bytes = map(mark, nullptr, 4 * KiB);
 
                 stale += seen_at(bytes, 4 * KiB) != mark;
