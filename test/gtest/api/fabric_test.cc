@@ -17,6 +17,9 @@ ON_PATHS(Rails, (std::vector<Path>{rdma_path("rc"), rdma_path("dc")}));
 
 TEST_P(Fabric, DataIsIntactWithOnePacketInTwentyLost)
 {
+    open_apart({});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8)); // now, since a lost ARP packet leaves no path
+    TearDown();
     BadLink link(GetParam().name == "ud" ? "loss 5% duplicate 5% delay 1ms reorder 90%"
                                          : "loss 5%");
 
