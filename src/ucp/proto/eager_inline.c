@@ -14,6 +14,7 @@ static double estimate(const ucp_path_t *path, size_t length)
 static ucs_status_t send_whole(ucp_request_t *request)
 {
     uct_conn_t *conn = request->ep->open;
+    uct_header_t header = UCP_HEADER(request->send.service, request->entry.key);
     ucs_status_t status;
 
     /* An answer needs an id; and a body that may be packed short, its length. */
@@ -21,9 +22,11 @@ static ucs_status_t send_whole(ucp_request_t *request)
         return ucp_send_envelope(request, UCP_MSG_EAGER);
     }
     status =
-        conn->transport->send_packed(conn, UCP_HEADER(request->send.service, request->entry.key),
-                                     ucp_send_pack, request, request->total);
+        ucp_buffer_is_contiguous(&request->buffer) && request->trailer == 0
+            ? conn->transport->send(conn, header, request->buffer.data, request->total)
+            : conn->transport->send_packed(conn, header, ucp_send_pack, request, request->total);
     if (status != UCS_ERR_NO_RESOURCE) {
+        request->offset = request->total;
         ucp_record_message(request->ep, UCP_EVENT_SEND, request->send.service, request->entry.key,
                            request->total);
     }
