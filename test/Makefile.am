@@ -12,7 +12,7 @@ AM_CXXFLAGS = -std=gnu++17 -pthread $(WARNINGS) -Wno-missing-field-initializers 
 
 test_libfixture_a_SOURCES = test/gtest/main.cc test/gtest/support.h \
 	test/gtest/api/fixture.cc test/gtest/api/fixture.h test/gtest/api/guest.h \
-	test/gtest/api/process.h
+	test/gtest/api/process.h test/gtest/api/region.h
 
 test_api_test_SOURCES = test/gtest/api/am_test.cc \
 	test/gtest/api/endpoint_test.cc test/gtest/api/listener_test.cc test/gtest/api/process_test.cc \

@@ -1,84 +1,11 @@
 #include "guest.h"
+#include "region.h"
 
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <ucp/api/ucpx.h>
-
-namespace {
-
-constexpr unsigned READ =
-    UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE | UCP_MEM_MAP_PROT_REMOTE_READ;
-constexpr unsigned READ_WRITE = READ | UCP_MEM_MAP_PROT_REMOTE_WRITE;
-
-// The target's memory, with the origin's key to it.
-struct Region {
-    Region(Peer &target, ucp_ep_h ep, size_t size, bool is_allocated, unsigned rights = READ_WRITE,
-           void *fixed = nullptr)
-        : context(target.context), own(is_allocated ? 0 : size)
-    {
-        ucp_mem_map_params_t params{};
-        ucp_mem_attr_t attr{UCP_MEM_ATTR_FIELD_ADDRESS, nullptr, 0, UCS_MEMORY_TYPE_HOST};
-
-        params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                            UCP_MEM_MAP_PARAM_FIELD_FLAGS | UCP_MEM_MAP_PARAM_FIELD_PROT;
-        params.address = is_allocated ? fixed : own.data();
-        params.length = size;
-        params.flags =
-            (is_allocated ? UCP_MEM_MAP_ALLOCATE : 0) | (fixed != nullptr ? UCP_MEM_MAP_FIXED : 0);
-        params.prot = rights;
-        require(ucp_mem_map(context, &params, &memh));
-        require(ucp_mem_query(memh, &attr));
-        bytes = static_cast<char *>(attr.address);
-        address = reinterpret_cast<uintptr_t>(bytes);
-        rkey = unpack_for(ep);
-    }
-    Region(const Region &) = delete;
-    Region &operator=(const Region &) = delete;
-    ~Region()
-    {
-        if (rkey != nullptr) {
-            ucp_rkey_destroy(rkey);
-        }
-        unmap();
-    }
-
-    ucp_rkey_h unpack_for(ucp_ep_h ep) const
-    {
-        ucp_rkey_h key = nullptr;
-        void *packed = nullptr;
-        size_t packed_size = 0;
-
-        require(ucp_rkey_pack(context, memh, &packed, &packed_size));
-        EXPECT_LT(packed_size, 256U);
-        require(ucp_ep_rkey_unpack(ep, packed, &key));
-        ucp_rkey_buffer_release(packed);
-        return key;
-    }
-
-    void unmap()
-    {
-        if (memh != nullptr) {
-            EXPECT_EQ(ucp_mem_unmap(context, std::exchange(memh, nullptr)), UCS_OK);
-        }
-    }
-
-    template <typename Word>
-    Word &word()
-    {
-        return *reinterpret_cast<Word *>(bytes);
-    }
-
-    ucp_context_h context;
-    std::vector<char> own;
-    ucp_mem_h memh = nullptr;
-    ucp_rkey_h rkey = nullptr;
-    char *bytes = nullptr;
-    uint64_t address = 0;
-};
-
-} // namespace
 
 class Rma : public Pair {
 protected:

@@ -1,5 +1,5 @@
 // Threads, and sleeping. These are the tests that also run under ThreadSanitizer.
-#include "fixture.h"
+#include "region.h"
 
 #include <atomic>
 #include <poll.h>
@@ -103,34 +103,16 @@ TEST_P(Threads, ManyShareOneWorkerAndOneEndpoint)
 TEST_P(Threads, RegionsComeAndGoWhileOthersAreInUse)
 {
     uint64_t counter = 0;
-    auto map = [&](uint64_t *word) {
-        ucp_mem_map_params_t params{};
-        ucp_mem_h memh = nullptr;
-
-        params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
-        params.address = word;
-        params.length = sizeof(*word);
-        require(ucp_mem_map(receiver->context, &params, &memh));
-        return memh;
-    };
 
     run(4, [&](int) {
         for (int i = 0; i < 200; i++) {
-            ucp_mem_h memh = map(&counter);
-            ucp_rkey_h rkey = nullptr;
-            void *packed = nullptr;
-            size_t size = 0;
+            Region region(*receiver, ep, sizeof(counter), false, READ_WRITE, &counter);
             uint64_t old = 0;
 
-            require(ucp_rkey_pack(receiver->context, memh, &packed, &size));
-            require(ucp_ep_rkey_unpack(ep, packed, &rkey));
-            EXPECT_EQ(spin(ucp_atomic_fetch_nb(ep, UCP_ATOMIC_FETCH_OP_FADD, 1, &old, 8,
-                                               reinterpret_cast<uintptr_t>(&counter), rkey,
-                                               [](void *, ucs_status_t) {})),
-                      UCS_OK);
-            ucp_rkey_destroy(rkey);
-            ucp_rkey_buffer_release(packed);
-            require(ucp_mem_unmap(receiver->context, memh));
+            EXPECT_EQ(
+                spin(ucp_atomic_fetch_nb(ep, UCP_ATOMIC_FETCH_OP_FADD, 1, &old, 8, region.address,
+                                         region.rkey, [](void *, ucs_status_t) {})),
+                UCS_OK);
         }
     });
     EXPECT_EQ(counter, 800U);

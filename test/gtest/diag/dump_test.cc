@@ -1,4 +1,5 @@
 // What dumps, the recorder and the counters show.
+#include "../api/region.h"
 #include "diag.h"
 
 #include <csignal>
@@ -237,33 +238,21 @@ TEST_P(Dump, CountsAreExactThroughAFloodAndOutlastItsConnection)
 
 TEST_P(Dump, OneSidedAccessesAreCounted)
 {
-    alignas(8) char memory[64] = "";
-    ucp_mem_map_params_t params{UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
-                                memory, sizeof(memory)};
-    const auto address = reinterpret_cast<uintptr_t>(memory);
+    const Region region(*receiver, ep, 64, false);
     const Param word = Param().with_type(ucp_dt_make_contig(8));
     uint64_t operand = 1;
-    ucp_mem_h memh = nullptr;
-    ucp_rkey_h rkey = nullptr;
-    void *packed = nullptr;
-    size_t size = 0;
 
-    require(ucp_mem_map(receiver->context, &params, &memh));
-    require(ucp_rkey_pack(receiver->context, memh, &packed, &size));
-    require(ucp_ep_rkey_unpack(ep, packed, &rkey));
-    require(wait(ucp_put_nbx(ep, room, 5, address, rkey, Param().get())));
-    require(wait(ucp_get_nbx(ep, room, 11, address, rkey, Param().get())));
+    require(wait(ucp_put_nbx(ep, room, 5, region.address, region.rkey, Param().get())));
+    require(wait(ucp_get_nbx(ep, room, 11, region.address, region.rkey, Param().get())));
     for (const Param &param : {word, Param(word).with_reply(room)}) {
-        require(wait(ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, &operand, 1, address, rkey, &param)));
+        require(wait(ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, &operand, 1, region.address,
+                                       region.rkey, &param)));
     }
     require(wait(ucp_ep_flush_nbx(ep, Param().get())));
     EXPECT_EQ(stat(*sender, "bytes_total", {{"protocol", "put"}}), 5U);
     EXPECT_EQ(stat(*sender, "bytes_total", {{"protocol", "get"}}), 11U);
     EXPECT_EQ(stat(*sender, "messages_total", {{"protocol", "atomic"}}), 2U);
     EXPECT_EQ(listed(events_of(*sender, "end"), {"kind"}), "put; get; atomic; flush");
-    ucp_rkey_destroy(rkey);
-    ucp_rkey_buffer_release(packed);
-    ucp_mem_unmap(receiver->context, memh);
 }
 
 TEST_P(Dump, TheRecorderKeepsAsManyOfTheLastEventsAsItIsTold)

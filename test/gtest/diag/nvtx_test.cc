@@ -1,5 +1,6 @@
 // NVTX ranges, as a profiler would get them.
 #include "../api/fixture.h"
+#include "../api/region.h"
 
 #ifdef HAVE_NVTX3_NVTOOLSEXT_H
 #include <nvtx3/nvToolsExt.h>
@@ -36,22 +37,10 @@ std::string seen_with(const std::string &groups)
     seen.clear();
     Peer peer({{{"NVTX", groups}}, DATA_FEATURES | UCP_FEATURE_WAKEUP});
     ucp_ep_h ep = peer.connect(peer.address());
-    char byte = 0;
-    ucp_mem_map_params_t params{UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
-                                &byte, 1};
-    ucp_mem_h memh = nullptr;
-    ucp_rkey_h rkey = nullptr;
-    void *packed = nullptr;
-    size_t size = 0;
 
     EXPECT_TRUE(crosses(ep, peer.worker, 8));
-    require(ucp_mem_map(peer.context, &params, &memh));
-    require(ucp_rkey_pack(peer.context, memh, &packed, &size));
-    require(ucp_ep_rkey_unpack(ep, packed, &rkey));
-    require(wait(ucp_put_nbx(ep, "x", 1, reinterpret_cast<uintptr_t>(&byte), rkey, Param().get())));
-    ucp_rkey_destroy(rkey);
-    ucp_rkey_buffer_release(packed);
-    ucp_mem_unmap(peer.context, memh);
+    Region region(peer, ep, 1, false);
+    require(wait(ucp_put_nbx(ep, "x", 1, region.address, region.rkey, Param().get())));
 
     progress_until([&] { return ucp_worker_arm(peer.worker) == UCS_OK; });
     waiter = peer.worker;

@@ -1,4 +1,5 @@
 // Both workers go one progress call at a time, and a request is cancelled after each in turn.
+#include "../api/region.h"
 #include "conversation.h"
 
 namespace {
@@ -235,17 +236,8 @@ TEST_P(Cancel, ACancelledPutOrGetMovesNothing)
 {
     use_length((rdma_devices() == nullptr ? 300 : 20) * KiB);
     std::string target = messages[0];
-    ucp_mem_map_params_t params{UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
-                                target.data(), target.size()};
-    auto address = reinterpret_cast<uintptr_t>(target.data());
-    ucp_mem_h memh = nullptr;
-    ucp_rkey_h rkey = nullptr;
-    void *packed = nullptr;
-    size_t size = 0;
+    Region region(*receiver, ep, target.size(), false, READ_WRITE, target.data());
 
-    require(ucp_mem_map(receiver->context, &params, &memh));
-    require(ucp_rkey_pack(receiver->context, memh, &packed, &size));
-    require(ucp_ep_rkey_unpack(ep, packed, &rkey));
     for (bool is_put : {true, false}) {
         at_each_step([&](unsigned steps) {
             std::string local = messages[1];
@@ -254,10 +246,10 @@ TEST_P(Cancel, ACancelledPutOrGetMovesNothing)
 
             messages[0].copy(target.data(), target.size());
             send(messages[2], ahead);
-            access.started(is_put ? ucp_put_nbx(ep, local.data(), local.size(), address, rkey,
-                                                access.of_send().get())
-                                  : ucp_get_nbx(ep, local.data(), local.size(), address, rkey,
-                                                access.of_send().get()));
+            access.started(is_put ? ucp_put_nbx(ep, local.data(), local.size(), region.address,
+                                                region.rkey, access.of_send().get())
+                                  : ucp_get_nbx(ep, local.data(), local.size(), region.address,
+                                                region.rkey, access.of_send().get()));
             bool is_moving = take_steps(*sender, *receiver, steps);
             cancel(*sender, access);
             EXPECT_TRUE(receive(receiver->worker, target.size(), 1) == messages[2]);
@@ -270,9 +262,6 @@ TEST_P(Cancel, ACancelledPutOrGetMovesNothing)
         });
     }
     EXPECT_GT(finished, 0U);
-    ucp_rkey_destroy(rkey);
-    ucp_rkey_buffer_release(packed);
-    EXPECT_EQ(ucp_mem_unmap(receiver->context, memh), UCS_OK);
 }
 
 } // namespace

@@ -1,7 +1,7 @@
 // Nothing that a peer sends may crash a worker, or reach memory that it was not given.
 #include "faulty_peer.h"
 
-#include "../api/fixture.h"
+#include "../api/region.h"
 
 #include <fcntl.h>
 
@@ -41,19 +41,11 @@ TEST_P(FaultyPeer, MalformedMessagesEndOnlyTheirOwnConnection)
 TEST_P(FaultyPeer, TheTargetChecksEveryAccessItself)
 {
     char memory[16] = "";
-    ucp_mem_map_params_t params{UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
-                                memory, 8};
-    ucp_mem_h memh = nullptr;
-    ucp_rkey_h rkey = nullptr;
-    void *packed = nullptr;
-    size_t size = 0;
+    Region region(*receiver, ep, 8, false, READ_WRITE, memory);
 
-    require(ucp_mem_map(receiver->context, &params, &memh));
-    require(ucp_rkey_pack(receiver->context, memh, &packed, &size));
-    require(ucp_ep_rkey_unpack(ep, packed, &rkey));
     require(wait(ucp_ep_flush_nbx(ep, Param().get())));
     for (int field = 0; field < 3; field++) {
-        faulty_peer_put(ep, rkey, field);
+        faulty_peer_put(ep, region.rkey, field);
         EXPECT_CONTAINS(log_of([&] {
                             EXPECT_EQ(wait(ucp_ep_flush_nbx(ep, Param().get())),
                                       field == 2 ? UCS_ERR_INVALID_ADDR : UCS_ERR_REJECTED);
@@ -61,9 +53,6 @@ TEST_P(FaultyPeer, TheTargetChecksEveryAccessItself)
                         "no mapped region allows it");
     }
     EXPECT_EQ(std::string(memory, sizeof(memory)), std::string(sizeof(memory), '\0'));
-    ucp_rkey_destroy(rkey);
-    ucp_rkey_buffer_release(packed);
-    ucp_mem_unmap(receiver->context, memh);
 }
 
 TEST_P(FaultyPeer, AMessageOfAnImpossibleLengthIsRefused)

@@ -1,33 +1,19 @@
 // A key comes from a peer, so whatever it says, it opens no more than its region.
 #include "faulty_peer.h"
 
-#include "../api/fixture.h"
+#include "../api/region.h"
+
+#include <optional>
 
 class ForgedKey : public testing::Test {
 protected:
-    ~ForgedKey() override
-    {
-        ucp_rkey_destroy(rkey);
-        ucp_rkey_buffer_release(packed);
-    }
+    ~ForgedKey() override { ucp_rkey_destroy(rkey); }
 
     // Returns the region's address. With no address given, the library allocates.
     uint64_t map(Peer &owner, void *address, unsigned rights)
     {
-        ucp_mem_map_params_t params{};
-        ucp_mem_attr_t attr{UCP_MEM_ATTR_FIELD_ADDRESS};
-        size_t size = 0;
-
-        params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                            UCP_MEM_MAP_PARAM_FIELD_FLAGS | UCP_MEM_MAP_PARAM_FIELD_PROT;
-        params.address = address;
-        params.length = 16;
-        params.flags = address == nullptr ? UCP_MEM_MAP_ALLOCATE : 0;
-        params.prot = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE | rights;
-        require(ucp_mem_map(owner.context, &params, &memh));
-        require(ucp_rkey_pack(owner.context, memh, &packed, &size));
-        require(ucp_mem_query(memh, &attr));
-        return reinterpret_cast<uintptr_t>(attr.address);
+        key = region.emplace(owner, nullptr, 16, address == nullptr, rights, address).packed_key();
+        return region->address;
     }
 
     // Through an endpoint to the region's own context.
@@ -36,7 +22,7 @@ protected:
         ucp_ep_h ep = peer.connect(peer.address());
         ucs_status_t status = UCS_OK;
 
-        require(ucp_ep_rkey_unpack(ep, packed, &rkey));
+        require(ucp_ep_rkey_unpack(ep, key.data(), &rkey));
         log_of([&] {
             status = wait(
                 ucp_put_nbx(ep, "!", 1, reinterpret_cast<uintptr_t>(target), rkey, Param().get()));
@@ -46,52 +32,51 @@ protected:
         EXPECT_EQ(*target, '\0');
     }
 
-    static constexpr unsigned BOTH = UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE;
     char memory[32] = "";
     Peer peer{PeerOptions{Settings{{"TLS", "self,posix"}}}};
-    ucp_mem_h memh = nullptr;
-    void *packed = nullptr;
+    Peer other{PeerOptions{Settings{{"TLS", "posix"}}}};
+    std::optional<Region> region;
+    std::string key;
     ucp_rkey_h rkey = nullptr;
 };
 
 TEST_F(ForgedKey, ItCannotMoveARegionOfThisContext)
 {
-    uint64_t address = map(peer, memory, BOTH);
+    uint64_t address = map(peer, memory, READ_WRITE);
 
-    faulty_peer_forge_key(packed, FAULTY_KEY_ADDRESS, address + 16);
+    faulty_peer_forge_key(key.data(), FAULTY_KEY_ADDRESS, address + 16);
     expect_no_put_at(memory + 16);
 }
 
 TEST_F(ForgedKey, ItCannotLengthenOne)
 {
-    map(peer, memory, BOTH);
-    faulty_peer_forge_key(packed, FAULTY_KEY_LENGTH, 32);
+    map(peer, memory, READ_WRITE);
+    faulty_peer_forge_key(key.data(), FAULTY_KEY_LENGTH, 32);
     expect_no_put_at(memory + 16);
 }
 
 TEST_F(ForgedKey, ItCannotAddRights)
 {
-    map(peer, memory, UCP_MEM_MAP_PROT_REMOTE_READ);
-    faulty_peer_forge_key(packed, FAULTY_KEY_RIGHTS, BOTH);
+    map(peer, memory, READ);
+    faulty_peer_forge_key(key.data(), FAULTY_KEY_RIGHTS, READ_WRITE);
     expect_no_put_at(memory);
 }
 
 TEST_F(ForgedKey, ItCannotReviveOneThatIsUnmapped)
 {
-    map(peer, memory, BOTH);
-    require(ucp_mem_unmap(peer.context, memh));
-    faulty_peer_forge_key(packed, FAULTY_KEY_SECRET, 0);
+    map(peer, memory, READ_WRITE);
+    region->unmap();
+    faulty_peer_forge_key(key.data(), FAULTY_KEY_SECRET, 0);
     expect_no_put_at(memory);
 }
 
 TEST_F(ForgedKey, ItCannotMisalignTheWordsOfAMapping)
 {
-    Peer owner({Settings{{"TLS", "posix"}}});
-    uint64_t address = map(owner, nullptr, BOTH);
+    uint64_t address = map(other, nullptr, READ_WRITE);
     void *pointer = nullptr;
 
-    faulty_peer_forge_key(packed, FAULTY_KEY_ADDRESS, address - 4);
-    require(ucp_ep_rkey_unpack(peer.connect(owner.address()), packed, &rkey));
+    faulty_peer_forge_key(key.data(), FAULTY_KEY_ADDRESS, address - 4);
+    require(ucp_ep_rkey_unpack(peer.connect(other.address()), key.data(), &rkey));
     EXPECT_EQ(ucp_rkey_ptr(rkey, address, &pointer), UCS_ERR_UNREACHABLE);
     peer.close_all();
 }

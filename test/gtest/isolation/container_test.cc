@@ -1,4 +1,5 @@
 // One process is confined as containers are, and neither it nor its peer has any setting.
+#include "../api/region.h"
 #include "sockets.h"
 
 #include <csignal>
@@ -115,34 +116,19 @@ struct Side {
     void exchange_regions(ucp_ep_h ep, bool is_allocated) const
     {
         const std::string written = pattern(300 * KiB);
-        std::string own(written.size(), '\0');
-        std::string read = own;
-        ucp_mem_map_params_t params{UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
-                                        UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                                        UCP_MEM_MAP_PARAM_FIELD_FLAGS,
-                                    is_allocated ? nullptr : own.data(), own.size(),
-                                    is_allocated ? unsigned{UCP_MEM_MAP_ALLOCATE} : 0};
-        ucp_mem_attr_t region{UCP_MEM_ATTR_FIELD_ADDRESS};
-        ucp_mem_h memory = nullptr;
+        std::string read(written.size(), '\0');
+        Region region(peer, nullptr, written.size(), is_allocated);
+        uint64_t there = std::stoull(trade(std::to_string(region.address)));
         ucp_rkey_h key = nullptr;
-        void *packed = nullptr;
-        size_t length = 0;
 
-        require(ucp_mem_map(peer.context, &params, &memory));
-        require(ucp_mem_query(memory, &region));
-        require(ucp_rkey_pack(peer.context, memory, &packed, &length));
-        require(ucp_ep_rkey_unpack(ep, trade({static_cast<char *>(packed), length}).data(), &key));
-        ucp_rkey_buffer_release(packed);
-        uint64_t there =
-            std::stoull(trade(std::to_string(reinterpret_cast<uintptr_t>(region.address))));
+        require(ucp_ep_rkey_unpack(ep, trade(region.packed_key()).data(), &key));
         require(wait(ucp_put_nbx(ep, written.data(), written.size(), there, key, Param().get())));
         require(wait(ucp_ep_flush_nbx(ep, Param().get())));
         require(wait(ucp_get_nbx(ep, read.data(), read.size(), there, key, Param().get())));
         trade("done");
         EXPECT_TRUE(read == written);
-        EXPECT_EQ(memcmp(region.address, written.data(), written.size()), 0);
+        EXPECT_EQ(memcmp(region.bytes, written.data(), written.size()), 0);
         ucp_rkey_destroy(key);
-        require(ucp_mem_unmap(peer.context, memory));
     }
 
     void meet_in_every_way(const SocketAddress &own, const SocketAddress &other)
