@@ -45,7 +45,7 @@ if HAVE_GTEST
 check_PROGRAMS += test/diag_test
 endif
 test_diag_test_SOURCES = test/gtest/diag/diag.h test/gtest/diag/dump_test.cc \
-	test/gtest/diag/monitor_test.cc test/gtest/diag/nvtx_test.cc
+	test/gtest/diag/monitor_test.cc test/gtest/diag/nvtx_test.cc test/gtest/diag/output_test.cc
 test_diag_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 # The program is its own stand-in for a profiler, so NVTX must find it.
 test_diag_test_LDFLAGS = -export-dynamic

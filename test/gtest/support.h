@@ -13,6 +13,7 @@
 #include <string>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <ucs/type/status.h>
 #include <unistd.h>
@@ -110,6 +111,24 @@ inline std::string printed_by(const std::function<void(FILE *)> &print)
     free(text);
     return result;
 }
+
+// A soft limit, for as long as this lives.
+class Limit {
+public:
+    Limit(int limited, rlim_t value) : resource(limited)
+    {
+        getrlimit(resource, &original);
+        rlimit lowered{value, original.rlim_max};
+        EXPECT_EQ(setrlimit(resource, &lowered), 0);
+    }
+    Limit(const Limit &) = delete;
+    Limit &operator=(const Limit &) = delete;
+    ~Limit() { setrlimit(resource, &original); }
+
+private:
+    int resource;
+    rlimit original{};
+};
 
 // As a container's profile does.
 inline void forbid_system_call(uint32_t number)

@@ -1,21 +1,21 @@
-/* Answers ucx_doctor. The dump travels as a file, so an asker that does not read holds up nobody.
- */
+/* Answers ucx_doctor. The dump travels as a file, so an asker that never reads holds up nobody. */
 #include <ucp/diag/dump.h>
 
 #include <sys/mman.h>
+#include <ucs/debug/file.h>
 #include <ucs/sys/unix_socket.h>
 #include <unistd.h>
 
 static void answer(ucp_worker_h worker, int socket_fd)
 {
     int fd = memfd_create("tagwire-dump", MFD_CLOEXEC);
-    FILE *stream = fd >= 0 ? fdopen(fd, "w") : NULL;
+    FILE *stream = fd >= 0 ? ucs_file_stream(fd) : NULL;
     ucs_reason_t reason;
 
     if (stream != NULL) {
         ucp_dump_print(stream, "asked", ucp_dump_worker, worker);
     }
-    if (stream != NULL && fseek(stream, 0, SEEK_SET) == 0 && !ferror(stream)) {
+    if (stream != NULL && fflush(stream) == 0 && !ferror(stream) && lseek(fd, 0, SEEK_SET) == 0) {
         ucs_unix_send_descriptor(socket_fd, "", 1, fd); /* the asker may have given up */
     } else {
         ucs_fail_errno(&reason, "cannot answer ucx_doctor");

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -26,6 +27,59 @@ bool ucs_file_expand_name(const char *pattern, char path[PATH_MAX])
     }
     errno = ENAMETOOLONG;
     return used < PATH_MAX;
+}
+
+/* Takes back the signal that a failed write has raised, unless the program had one waiting. */
+static void discard_signal(int number, const sigset_t *were_pending)
+{
+    int saved_errno = errno;
+    sigset_t raised;
+
+    sigemptyset(&raised);
+    sigaddset(&raised, number);
+    if (!sigismember(were_pending, number)) {
+        TEMP_FAILURE_RETRY(sigtimedwait(&raised, NULL, &(struct timespec){0}));
+    }
+    errno = saved_errno;
+}
+
+bool ucs_file_write(int fd, const char *bytes, size_t length)
+{
+    sigset_t fatal;
+    sigset_t were_blocked;
+    sigset_t were_pending;
+    ssize_t written = 0;
+
+    sigemptyset(&fatal);
+    sigaddset(&fatal, SIGPIPE);
+    sigaddset(&fatal, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &fatal, &were_blocked);
+    sigpending(&were_pending);
+    while (length > 0 && (written = TEMP_FAILURE_RETRY(write(fd, bytes, length))) > 0) {
+        bytes += written;
+        length -= (size_t)written;
+    }
+    if (written < 0 && (errno == EPIPE || errno == EFBIG)) {
+        discard_signal(errno == EPIPE ? SIGPIPE : SIGXFSZ, &were_pending);
+    }
+    pthread_sigmask(SIG_SETMASK, &were_blocked, NULL);
+    return length == 0;
+}
+
+static ssize_t write_to_cookie(void *fd, const char *bytes, size_t length)
+{
+    return ucs_file_write((int)(intptr_t)fd, bytes, length) ? (ssize_t)length : 0;
+}
+
+static int close_cookie(void *fd)
+{
+    return close((int)(intptr_t)fd);
+}
+
+FILE *ucs_file_stream(int fd)
+{
+    return fopencookie((void *)(intptr_t)fd, "w",
+                       (cookie_io_functions_t){.write = write_to_cookie, .close = close_cookie});
 }
 
 ucs_status_t ucs_file_fail(ucs_reason_t *reason, const char *path)
@@ -54,7 +108,7 @@ ucs_status_t ucs_file_draft(ucs_file_t *file, const char *pattern, mode_t mode,
         return ucs_file_fail(reason, file->path);
     }
     fchmod(fd, mode);
-    file->stream = fdopen(fd, "w");
+    file->stream = ucs_file_stream(fd);
     if (file->stream != NULL) {
         return UCS_OK;
     }

@@ -1,4 +1,4 @@
-/* Files that settings name, with %h for the host and %p for the process id. */
+/* The files that the library writes. In a name, %h is the host and %p the process id. */
 #ifndef UCS_DEBUG_FILE_H
 #define UCS_DEBUG_FILE_H
 
@@ -9,6 +9,15 @@
 
 /* False, with errno set, if the name is too long. */
 bool ucs_file_expand_name(const char *pattern, char path[PATH_MAX]);
+
+/*
+ * Writes all of it, or else errno says why. A closed pipe and `ulimit -f`, which would end the
+ * process with a signal, are only failures.
+ */
+bool ucs_file_write(int fd, const char *bytes, size_t length);
+
+/* As fdopen, for a stream that writes in that way. */
+FILE *ucs_file_stream(int fd);
 
 /* As ucs_fail_errno, for a call on this file. */
 ucs_status_t ucs_file_fail(ucs_reason_t *reason, const char *path);

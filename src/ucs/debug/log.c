@@ -64,7 +64,7 @@ ucs_status_t ucs_log_set_file(const char *pattern)
         return UCS_OK;
     }
     fd = ucs_file_expand_name(pattern, path)
-             ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)
+             ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666)
              : -1;
     if (fd < 0) {
         return ucs_refuse(UCS_ERR_IO_ERROR, "UCX_LOG_FILE: cannot open '%s': %s", path,
@@ -103,7 +103,7 @@ void ucs_log_write(ucs_log_level_t level, const char *format, va_list arguments)
         taker(level, line + text_start);
     } else {
         line[length] = '\n';
-        TEMP_FAILURE_RETRY(write(output, line, length + 1));
+        ucs_file_write(output, line, length + 1);
     }
     errno = saved_errno;
 }
@@ -154,6 +154,9 @@ ucs_status_t ucs_fail_errno(ucs_reason_t *reason, const char *action)
     case ENFILE:
         return ucs_fail(reason, UCS_ERR_EXCEEDS_LIMIT,
                         "%s: too many open files on this host; raise fs.file-max", action);
+    case EFBIG:
+        return ucs_fail(reason, UCS_ERR_EXCEEDS_LIMIT, "%s: the file is too large; raise ulimit -f",
+                        action);
     case ENOMEM:
     case ENOBUFS:
         return ucs_fail(reason, UCS_ERR_NO_MEMORY, "%s: " UCS_OUT_OF_MEMORY, action);

@@ -2,8 +2,6 @@
 #include "../api/region.h"
 #include "diag.h"
 
-#include <csignal>
-#include <sys/resource.h>
 #include <thread>
 
 class Dump : public Pair, protected InFolder {
@@ -346,7 +344,7 @@ TEST_F(DumpFile, ItsNameIsExpandedAndOnlyItsOwnerReadsIt)
     EXPECT_EQ(fs::status(path).permissions(), fs::perms::owner_read | fs::perms::owner_write);
 }
 
-TEST_F(DumpFile, AFailureIsNamedAndLeavesTheLastDumpAlone)
+TEST_F(DumpFile, ANameThatWillNotDoIsExplained)
 {
     Peer peer({});
     auto refusal = [&](const std::string &path) {
@@ -357,15 +355,4 @@ TEST_F(DumpFile, AFailureIsNamedAndLeavesTheLastDumpAlone)
     EXPECT_CONTAINS(refusal(std::string(5000, 'x')), "File name too long");
     fs::create_symlink("elsewhere", "link");
     EXPECT_CONTAINS(refusal("link"), "link: it is not a regular file");
-    fs::remove("link");
-    std::ofstream("dump") << "the last";
-    in_child([&] {
-        rlimit small{1000, 1000};
-
-        signal(SIGXFSZ, SIG_IGN);
-        setrlimit(RLIMIT_FSIZE, &small);
-        EXPECT_CONTAINS(refusal("dump"), "File too large");
-    });
-    EXPECT_EQ(contents_of("dump"), "the last");
-    EXPECT_EQ(std::distance(fs::directory_iterator("."), {}), 1);
 }

@@ -2,7 +2,6 @@
 #include "diag.h"
 
 #include <csignal>
-#include <sys/resource.h>
 #include <thread>
 
 #ifdef __SANITIZE_THREAD__
@@ -201,9 +200,8 @@ TEST_F(Monitor, AbortComesAfterTheReportAndTheDumpAndPastTheLogHandler)
     int status = 0;
     std::string log = log_of([&] {
         waitpid(start_child([&] {
-                    rlimit no_core{0, 0};
+                    Limit no_core(RLIMIT_CORE, 0);
 
-                    setrlimit(RLIMIT_CORE, &no_core);
                     ucpx_set_log_handler([](ucs_log_level_t, const char *) {});
                     open({{"OP_TIMEOUT", "50ms"}, {"TIMEOUT_ACTION", "abort"}});
                     post_receive();

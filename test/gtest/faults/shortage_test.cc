@@ -4,28 +4,9 @@
 #include "leftovers.h"
 
 #include <fstream>
-#include <sys/resource.h>
 #include <ucp/api/ucpx.h>
 
 namespace {
-
-// A soft limit, for as long as this lives.
-class Limit {
-public:
-    Limit(int limited, rlim_t value) : resource(limited)
-    {
-        getrlimit(resource, &original);
-        rlimit lowered{value, original.rlim_max};
-        EXPECT_EQ(setrlimit(resource, &lowered), 0);
-    }
-    Limit(const Limit &) = delete;
-    Limit &operator=(const Limit &) = delete;
-    ~Limit() { setrlimit(resource, &original); }
-
-private:
-    int resource;
-    rlimit original{};
-};
 
 std::string logged;
 bool has_named_limit;
