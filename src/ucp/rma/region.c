@@ -88,30 +88,30 @@ static int create_file(size_t size)
     return fd;
 }
 
-/* The stamp's page is mapped apart, so that a fixed region takes no more room than it was given. */
+/*
+ * The stamp's page is mapped apart, so that a fixed region takes no more room than it was given,
+ * and second, or the kernel might put it in that room.
+ */
 static ucs_status_t allocate(uct_region_t *region, void *at, ucs_reason_t *reason)
 {
     size_t page = ucs_page_size();
     size_t size = ucs_align_up(region->length, page);
-    int fd = create_file(size + page);
-    int sharing = fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS;
-    char *last_page =
-        mmap(NULL, page, PROT_READ | PROT_WRITE, sharing, fd, fd >= 0 ? (off_t)size : 0);
+    void *last_page = NULL;
     ucs_status_t status;
 
-    region->fd = fd;
-    if (last_page == MAP_FAILED) {
-        return ucs_fail_errno(reason, "mapping shared memory");
-    }
-    region->address =
-        mmap(at, size, PROT_READ | PROT_WRITE, sharing | (at != NULL ? MAP_FIXED : 0), fd, 0);
-    if (region->address == MAP_FAILED) {
-        status = ucs_fail_errno(reason, "mapping shared memory");
-        munmap(last_page, page);
+    region->fd = create_file(size + page);
+    status = ucs_map_pages(region->fd, 0, size, &at, reason);
+    if (status != UCS_OK) {
         return status;
     }
+    status = ucs_map_pages(region->fd, size, page, &last_page, reason);
+    if (status != UCS_OK) {
+        munmap(at, size);
+        return status;
+    }
+    region->address = at;
     region->file_size = size + page;
-    region->stamp = (_Atomic uint64_t *)(void *)(last_page + page) - 1;
+    region->stamp = (_Atomic uint64_t *)last_page + page / sizeof(uint64_t) - 1;
     return UCS_OK;
 }
 

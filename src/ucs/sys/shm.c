@@ -30,21 +30,33 @@ ucs_status_t ucs_shm_create(const char *label, size_t size, int *fd, ucs_reason_
     return status;
 }
 
+ucs_status_t ucs_map_pages(int fd, size_t offset, size_t size, void **address, ucs_reason_t *reason)
+{
+    int flags = (fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS) | (*address ? MAP_FIXED : 0);
+    void *mapping =
+        mmap(*address, size, PROT_READ | PROT_WRITE, flags, fd, fd >= 0 ? (off_t)offset : 0);
+
+    if (mapping != MAP_FAILED) {
+        *address = mapping;
+        return UCS_OK;
+    }
+    if (errno == EAGAIN) {
+        return ucs_fail(reason, UCS_ERR_EXCEEDS_LIMIT,
+                        "mapping shared memory: this process locks its memory; raise ulimit -l");
+    }
+    return ucs_fail_errno(reason, "mapping shared memory");
+}
+
 ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reason)
 {
     int seals = fcntl(fd, F_GET_SEALS);
     struct stat file;
-    void *mapping;
 
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) != 0 ||
         (size_t)file.st_size != size) {
         return ucs_fail(reason, UCS_ERR_SHMEM_SEGMENT, "shared memory is not sealed at %zu bytes",
                         size);
     }
-    mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (mapping == MAP_FAILED) {
-        return ucs_fail_errno(reason, "mapping shared memory");
-    }
-    *address = mapping;
-    return UCS_OK;
+    *address = NULL;
+    return ucs_map_pages(fd, 0, size, address, reason);
 }

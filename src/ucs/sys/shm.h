@@ -7,6 +7,10 @@
 /* A zeroed file whose size is sealed, so that no mapping of it can ever raise SIGBUS. */
 ucs_status_t ucs_shm_create(const char *label, size_t size, int *fd, ucs_reason_t *reason);
 
+/* Maps part of a file or, if `fd` is -1, private memory: at `*address`, unless that is NULL. */
+ucs_status_t ucs_map_pages(int fd, size_t offset, size_t size, void **address,
+                           ucs_reason_t *reason);
+
 /* Maps a file from ucs_shm_create, after checking its seal and size. */
 ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reason);
 

@@ -11,7 +11,7 @@ test_fault_test_SOURCES = \
 	test/gtest/faults/leftovers.cc test/gtest/faults/leftovers.h \
 	test/gtest/faults/listener_test.cc test/gtest/faults/shortage_test.cc \
 	test/gtest/faults/signal_test.cc test/gtest/faults/successor_test.cc \
-	test/gtest/faults/unload_test.cc
+	test/gtest/faults/unload_test.cc test/gtest/faults/kernel_test.cc
 test_fault_test_LDADD = test/libfixture.a libtagwire.la $(GTEST_LIBS)
 EXTRA_test_fault_test_DEPENDENCIES = libucp.la
 # The calls of call_double.c.

@@ -24,6 +24,8 @@ static struct {
     const char *first_failed;
     const char *preceded;
     void (*action)(void);
+    const char *doomed;
+    int error;
 } plan;
 
 void call_double_run_short(unsigned long n, bool lasts)
@@ -47,8 +49,16 @@ void call_double_precede(const char *function, void (*action)(void))
     plan.action = action;
 }
 
+void call_double_fail(const char *function, int error)
+{
+    plan.doomed = function;
+    plan.error = error;
+    plan.first_failed = NULL;
+}
+
 const char *call_double_rest(void)
 {
+    plan.doomed = NULL;
     plan.mode = AT_REST;
     plan.preceded = NULL;
     return plan.first_failed;
@@ -80,6 +90,10 @@ static bool fails(const char *function, int shortage, unsigned traits)
     if (plan.preceded != NULL && strcmp(function, plan.preceded) == 0) {
         plan.preceded = NULL;
         plan.action();
+    }
+    if (plan.doomed != NULL && strcmp(function, plan.doomed) == 0) {
+        plan.doomed = NULL;
+        error = plan.error;
     }
     if (error != 0) {
         plan.first_failed = plan.first_failed != NULL ? plan.first_failed : function;

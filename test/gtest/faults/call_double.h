@@ -7,8 +7,7 @@
 
 BEGIN_C_DECLS
 
-/* The n-th call from now that takes memory or a descriptor fails; if it `lasts`, so do later ones.
- */
+/* The n-th next call that takes memory or a descriptor fails; if it `lasts`, so do later ones. */
 void call_double_run_short(unsigned long n, bool lasts);
 
 /* Of the calls that a signal can interrupt, half fail with EINTR. */
@@ -16,6 +15,9 @@ void call_double_interrupt(unsigned seed);
 
 /* Runs the action once, just before the next call of that function. */
 void call_double_precede(const char *function, void (*action)(void));
+
+/* The next call of that function fails so. */
+void call_double_fail(const char *function, int error);
 
 /* Ends the above. Returns the first function that was made to fail, or NULL. */
 const char *call_double_rest(void);
