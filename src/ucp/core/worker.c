@@ -180,7 +180,7 @@ static void release(ucp_worker_h worker)
     ucp_wireup_cleanup(worker);
     ucp_match_cleanup(&worker->tags);
     ucs_id_table_cleanup(&worker->request_ids);
-    ucs_close(&worker->signal.fd);
+    ucs_watch_close(&worker->events, &worker->signal);
     ucs_events_cleanup(&worker->events);
     free(worker->am_handlers);
     free(worker);

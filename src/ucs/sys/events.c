@@ -76,9 +76,10 @@ ucs_status_t ucs_events_init(ucs_events_t *events, ucs_reason_t *reason)
     return UCS_OK;
 }
 
+/* A forked child keeps the set alive, and so in the program's own set. Empty, it is never ready. */
 void ucs_events_cleanup(ucs_events_t *events)
 {
-    ucs_close(&events->clock.fd);
+    ucs_watch_close(events, &events->clock);
     ucs_close(&events->fd);
 }
 

@@ -3,6 +3,9 @@
 #include "call_double.h"
 #include "conversation.h"
 
+#include <csignal>
+#include <sys/epoll.h>
+
 TEST(Kernel, AFixedRegionMayFillTheRoomThatTheNextMappingWouldTake)
 {
     const size_t size = MiB;
@@ -48,4 +51,29 @@ TEST(Kernel, TheLimitOnLockedMemoryIsNamed)
     EXPECT_CONTAINS(log_of([&] { EXPECT_ANY_THROW(Region(receiver, nullptr, 8, true)); }),
                     "ulimit -l");
     sender.close_all();
+}
+
+TEST(Kernel, ADestroyedWorkerLeavesTheProgramsEpollSetThoughAChildHasItsDescriptors)
+{
+    PeerOptions options{{{"TLS", "tcp"}, {"CONNECT_TIMEOUT", "10ms"}},
+                        UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
+    int set = epoll_create1(EPOLL_CLOEXEC);
+    epoll_event event{};
+    pid_t child = 0;
+
+    options.worker.field_mask = UCP_WORKER_PARAM_FIELD_EVENT_FD;
+    options.worker.event_fd = set;
+    {
+        Peer peer(options);
+
+        child = start_child(pause);
+        require(ucp_worker_signal(peer.worker));
+        ucp_ep_h ep = peer.connect(peer.address());
+        log_of([&] { EXPECT_TRUE(crosses(ep, peer.worker, 8)); }); // which sets the timer
+        peer.close_all();
+    }
+    EXPECT_EQ(epoll_wait(set, &event, 1, 30), 0);
+    kill(child, SIGKILL);
+    waitpid(child, nullptr, 0);
+    close(set);
 }
