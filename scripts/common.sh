@@ -91,7 +91,7 @@ build() {
 build_tests() {
     local directory=$root/build/$1
 
-    need_packages libgtest-dev libjsoncpp-dev
+    need_packages libgtest-dev libjsoncpp-dev locales
     need_cuda_header
     # It may have been configured without the parts that the tests demand.
     if ! grep -qs -- --with-cuda "$directory/config.status" || ! grep -qs jsoncpp "$directory/Makefile"; then

@@ -1,7 +1,6 @@
 #include <uct/network.h>
 
 #include <fnmatch.h>
-#include <string.h>
 
 const ucs_setting_t uct_net_devices = {
     .name = "NET_DEVICES",
@@ -40,7 +39,7 @@ int uct_position_in(const char *patterns, const char *name, const char *other)
     ucs_items_t items = {.rest = patterns};
 
     for (int position = 0; ucs_items_next(&items); position++) {
-        if (strcasecmp(items.item, "all") == 0 || matches(items.item, name) ||
+        if (ucs_is_word(items.item, "all") || matches(items.item, name) ||
             matches(items.item, other)) {
             return items.excluded ? UCT_NOT_LISTED : position;
         }

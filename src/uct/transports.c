@@ -58,11 +58,11 @@ enum { NAMES_MESSAGES = 1, NAMES_COPY = 2, NAMES_BOTH = NAMES_MESSAGES | NAMES_C
 
 static unsigned parts_named(const uct_transport_t *transport, const char *name)
 {
-    if (strcasecmp(name, "all") == 0 || strcasecmp(name, transport->name) == 0 ||
+    if (ucs_is_word(name, "all") || ucs_is_word(name, transport->name) ||
         is_among(name, transport->aliases)) {
         return NAMES_BOTH;
     }
-    if (transport->copy_alias != NULL && strcasecmp(name, transport->copy_alias) == 0) {
+    if (transport->copy_alias != NULL && ucs_is_word(name, transport->copy_alias)) {
         return NAMES_COPY;
     }
     return is_among(name, transport->aliases_without_copy) ? NAMES_MESSAGES : 0;
@@ -128,7 +128,7 @@ static int listener_position(const uct_transport_t *transport, const char *text)
     ucs_items_t items = {.rest = text};
 
     for (int position = 0; ucs_items_next(&items); position++) {
-        if (strcasecmp(items.item, "sockcm") == 0
+        if (ucs_is_word(items.item, "sockcm")
                 ? !transport->only_introduces
                 : strcmp(items.item, "*") == 0 || parts_named(transport, items.item) != 0) {
             return items.excluded ? UCT_NOT_LISTED : position;

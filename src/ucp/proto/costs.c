@@ -90,9 +90,8 @@ static void declare_settings(void)
             continue;
         }
         snprintf(name, sizeof(declared[i].name), "%s_COSTS", uct_transports[i]->name);
-        /* Not toupper, which in a Turkish locale leaves an i alone. */
         for (char *letter = name; *letter != '\0'; letter++) {
-            *letter = (char)(*letter >= 'a' && *letter <= 'z' ? *letter - 'a' + 'A' : *letter);
+            *letter = ucs_ascii_upper(*letter);
         }
         declared[i].setting = (ucs_setting_t){
             name, "auto", &costs_syntax,

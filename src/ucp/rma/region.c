@@ -2,7 +2,6 @@
 
 #include <sched.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <ucp/core/memory.h>
@@ -306,7 +305,7 @@ void ucp_mem_print_info(const char *mem_spec, ucp_context_h context, FILE *strea
     ucp_mem_h memh;
 
     if (!ucs_items_next(&items) || !ucs_parse_size(&size_syntax, items.item, &size) ||
-        (ucs_items_next(&items) && strcasecmp(items.item, "host") != 0)) {
+        (ucs_items_next(&items) && !ucs_is_word(items.item, "host"))) {
         fprintf(stream, "# '%s' is not a size such as 4m or 4m,host\n", mem_spec);
         return;
     }

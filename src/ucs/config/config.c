@@ -1,6 +1,5 @@
 #include <ucs/config/config.h>
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucs/debug/log.h>
@@ -15,7 +14,7 @@ enum {
 static bool has_control_character(const char *text)
 {
     for (; *text != '\0'; text++) {
-        if (iscntrl((unsigned char)*text) && *text != '\t') {
+        if (((unsigned char)*text < ' ' && *text != '\t') || *text == '\x7f') {
             return true;
         }
     }
@@ -119,7 +118,7 @@ ucs_status_t ucs_config_set(ucs_config_t *config, const char *name, const char *
     for (size_t i = 0; i < config->count; i++) {
         const ucs_setting_t *setting = config->entries[i].setting;
 
-        if (strcasecmp(name, setting->name) == 0 || ucs_find_keyword(setting->aliases, name) >= 0) {
+        if (ucs_is_word(name, setting->name) || ucs_find_keyword(setting->aliases, name) >= 0) {
             return assign(&config->entries[i], text, origin);
         }
     }
@@ -149,7 +148,7 @@ static size_t edit_distance(const char *typed, const char *known)
         size_t diagonal = row[0]++;
 
         for (size_t j = 1; j <= length; j++) {
-            size_t replaced = diagonal + (toupper((unsigned char)*typed) != known[j - 1]);
+            size_t replaced = diagonal + (ucs_ascii_upper(*typed) != known[j - 1]);
 
             diagonal = row[j];
             row[j] = ucs_min(replaced, ucs_min(row[j], row[j - 1]) + 1);
@@ -163,7 +162,7 @@ const char *ucs_config_suggest(const ucs_config_t *config, const char *name)
     size_t fewest = NEAR_MISS_EDITS + 1;
     const char *nearest = NULL;
 
-    if (strncasecmp(name, UCS_CONFIG_PREFIX, strlen(UCS_CONFIG_PREFIX)) == 0) {
+    if (ucs_after_prefix(name, UCS_CONFIG_PREFIX) != NULL) {
         name += strlen(UCS_CONFIG_PREFIX);
     }
     for (size_t i = 0; i < config->count; i++) {

@@ -59,11 +59,6 @@ ucs_status_t ucs_config_apply_to_log(const ucs_config_t *config)
     return ucs_log_set_file(ucs_config_get(config, &log_file).text);
 }
 
-static const char *after_prefix(const char *text, const char *prefix)
-{
-    return strncasecmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
-}
-
 static void note_unknown(loader_t *loader, const char *name, const char *origin)
 {
     const char *meant = ucs_config_suggest(loader->config, name);
@@ -98,7 +93,7 @@ typedef enum {
 
 static bool is_machine_condition(const char *name)
 {
-    return after_prefix(name, "CPU ") != NULL || after_prefix(name, "Product name") != NULL;
+    return ucs_after_prefix(name, "CPU ") != NULL || ucs_after_prefix(name, "Product name") != NULL;
 }
 
 static ucs_status_t load_line(loader_t *loader, char *line, const char *origin, file_place_t *place)
@@ -122,13 +117,13 @@ static ucs_status_t load_line(loader_t *loader, char *line, const char *origin, 
                           line);
     }
     *equals = '\0';
-    name = ucs_trim(after_prefix(line, "export ") != NULL ? line + strlen("export ") : line);
+    name = ucs_trim(ucs_after_prefix(line, "export ") != NULL ? line + strlen("export ") : line);
     if (*place == IN_SECTION && is_machine_condition(name)) {
         ucs_warn("%s: ignoring this section: the condition '%s' is not supported", origin, name);
         *place = IN_MACHINE_SECTION;
         return UCS_OK;
     }
-    setting = after_prefix(name, UCS_CONFIG_PREFIX);
+    setting = ucs_after_prefix(name, UCS_CONFIG_PREFIX);
     status = setting != NULL ? ucs_config_set(loader->config, setting, equals + 1, origin)
                              : UCS_ERR_NO_ELEM;
     if (status == UCS_ERR_NO_ELEM) {
@@ -145,7 +140,7 @@ static ucs_status_t load_text(loader_t *loader, char *text, const char *path)
 
     for (unsigned number = 1; status == UCS_OK && *text != '\0'; number++) {
         char origin[PATH_MAX + sizeof(":4294967295")];
-        char *line = text + (after_prefix(text, UTF8_BOM) != NULL ? strlen(UTF8_BOM) : 0);
+        char *line = text + (ucs_after_prefix(text, UTF8_BOM) != NULL ? strlen(UTF8_BOM) : 0);
         char *end = line + strcspn(line, "\r\n");
 
         text = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != '\0');
@@ -234,7 +229,7 @@ static ucs_status_t load_environment(loader_t *loader, const char *prefix, const
             return status;
         }
         if (status == UCS_ERR_NO_ELEM && strcmp(name, FOLDER_VARIABLE) != 0 &&
-            (deferred == NULL || after_prefix(name, deferred) == NULL)) {
+            (deferred == NULL || ucs_after_prefix(name, deferred) == NULL)) {
             note_unknown(loader, name, NULL);
         }
     }

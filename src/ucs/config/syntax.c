@@ -72,7 +72,7 @@ bool ucs_items_next(ucs_items_t *items)
 int ucs_find_keyword(const char *const *keywords, const char *text)
 {
     for (int i = 0; keywords != NULL && keywords[i] != NULL; i++) {
-        if (strcasecmp(keywords[i], text) == 0) {
+        if (ucs_is_word(keywords[i], text)) {
             return i;
         }
     }
@@ -103,7 +103,7 @@ static bool parse_decimal(const char *text, decimal_t *number)
 
 static bool is_infinite(const char *text)
 {
-    return strcasecmp(text, "inf") == 0 || strcasecmp(text, "infinity") == 0;
+    return ucs_is_word(text, "inf") || ucs_is_word(text, "infinity");
 }
 
 bool ucs_parse_size(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
@@ -181,7 +181,7 @@ bool ucs_parse_number(const ucs_syntax_t *syntax, const char *text, ucs_value_t 
         value->size = UCS_SIZE_AUTO;
         return true;
     }
-    value->size = strtoull(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
+    value->size = strtoull(text, &end, ucs_after_prefix(text, "0x") != NULL ? 16 : 10);
     return isdigit((unsigned char)*text) && *end == '\0' && value->size >= syntax->lowest &&
            value->size <= syntax->highest;
 }

@@ -2,7 +2,7 @@
 #ifndef UCS_CONFIG_SYNTAX_H
 #define UCS_CONFIG_SYNTAX_H
 
-#include <ucs/sys/compiler.h>
+#include <ucs/sys/ascii.h>
 
 #define UCS_SIZE_INF SIZE_MAX
 #define UCS_SIZE_AUTO (SIZE_MAX - 1)

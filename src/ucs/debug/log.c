@@ -8,6 +8,7 @@
 #include <string.h>
 #include <time.h>
 #include <ucs/debug/file.h>
+#include <ucs/sys/ascii.h>
 #include <ucs/sys/process_lock.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
@@ -55,11 +56,11 @@ static void write_to_file(int fd)
 
 ucs_status_t ucs_log_set_file(const char *pattern)
 {
-    bool to_stdout = strcasecmp(pattern, "stdout") == 0;
+    bool to_stdout = ucs_is_word(pattern, "stdout");
     char path[PATH_MAX] = "";
     int fd;
 
-    if (to_stdout || strcasecmp(pattern, "stderr") == 0) {
+    if (to_stdout || ucs_is_word(pattern, "stderr")) {
         output = to_stdout ? STDOUT_FILENO : STDERR_FILENO;
         return UCS_OK;
     }

@@ -2,6 +2,7 @@
 #include "fixture.h"
 
 #include <arpa/inet.h>
+#include <clocale>
 #include <filesystem>
 #include <fstream>
 #include <netinet/tcp.h>
@@ -176,6 +177,23 @@ TEST_F(Setting, WhatIsPrintedIsAValidFile)
         unsetenv("UCX_RNDV_THRESH");
         EXPECT_EQ(printed(), expected);
     }
+}
+
+TEST_F(Setting, TheProgramsLocaleChangesNothing)
+{
+    if (system("localedef -i tr_TR -f ISO-8859-9 ./dotless 2>/dev/null") != 0) {
+        GTEST_SKIP() << "localedef cannot make a Turkish locale; install the locales package";
+    }
+    save("ucx.conf", "ucx_proto_info=n\nUCX_LOG_LEVEL=diag\nUCX_RNDV_THRESH=INF\n"
+                     "UCX_TLS=POSIX\nUCX_DUMP_FILE=da\xc4\x9f.json\n");
+    const std::string plain = printed();
+
+    set("LOCPATH", folder);
+    in_child([&] {
+        ASSERT_NE(setlocale(LC_CTYPE, "dotless"), nullptr);
+        EXPECT_EQ(log_of([&] { EXPECT_EQ(printed(), plain); }), "");
+        log_of([] { EXPECT_CONTAINS(table({}), "over sm/memory"); });
+    });
 }
 
 TEST_F(Setting, SizesTakeEveryUnit)

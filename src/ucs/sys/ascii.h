@@ -1,0 +1,30 @@
+/* Letter case, whatever the locale. In a Turkish one, strcasecmp finds "info" unlike "INFO". */
+#ifndef UCS_SYS_ASCII_H
+#define UCS_SYS_ASCII_H
+
+#include <ucs/sys/compiler.h>
+
+static inline char ucs_ascii_upper(char letter)
+{
+    return (char)(letter >= 'a' && letter <= 'z' ? letter - 'a' + 'A' : letter);
+}
+
+/* NULL unless the text begins so, in any case. */
+static inline const char *ucs_after_prefix(const char *text, const char *prefix)
+{
+    for (; *prefix != '\0'; prefix++, text++) {
+        if (ucs_ascii_upper(*text) != ucs_ascii_upper(*prefix)) {
+            return NULL;
+        }
+    }
+    return text;
+}
+
+static inline bool ucs_is_word(const char *text, const char *word)
+{
+    const char *rest = ucs_after_prefix(text, word);
+
+    return rest != NULL && *rest == '\0';
+}
+
+#endif
