@@ -22,18 +22,30 @@ const char *ucs_host_name(void)
     return host_name;
 }
 
+ucs_short_text_t ucs_read_short_file(const char *path)
+{
+    ucs_short_text_t contents = {""};
+    FILE *file = fopen(path, "re");
+
+    if (file != NULL) {
+        contents.text[fread(contents.text, 1, sizeof(contents.text) - 1, file)] = '\0';
+        fclose(file);
+    }
+    return contents;
+}
+
 /* A failure is not kept: it may only be that no descriptor was free. */
 uint64_t ucs_boot_id(void)
 {
     static _Atomic uint64_t known;
     uint64_t id = known;
-    FILE *file = id == 0 ? fopen("/proc/sys/kernel/random/boot_id", "re") : NULL;
 
-    if (file != NULL) {
-        for (int byte = fgetc(file); byte != EOF; byte = fgetc(file)) {
-            id = (id ^ (uint64_t)byte) * 0x100000001b3ULL; /* the FNV prime */
+    if (id == 0) {
+        ucs_short_text_t boot = ucs_read_short_file("/proc/sys/kernel/random/boot_id");
+
+        for (const char *byte = boot.text; *byte != '\0'; byte++) {
+            id = (id ^ (uint8_t)*byte) * 0x100000001b3ULL; /* the FNV prime */
         }
-        fclose(file);
         known = id;
     }
     return id;

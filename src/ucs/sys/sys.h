@@ -7,6 +7,13 @@
 
 const char *ucs_host_name(void);
 
+typedef struct {
+    char text[1024];
+} ucs_short_text_t;
+
+/* The start of a file in /proc or /sys; empty if it cannot be read. */
+ucs_short_text_t ucs_read_short_file(const char *path);
+
 /* Equal for processes under one running kernel; 0 if /proc does not say. */
 uint64_t ucs_boot_id(void);
 

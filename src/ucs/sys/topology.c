@@ -6,35 +6,26 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <ucs/sys/sys.h>
 
 /* ACPI's scale: 10 is a node's distance to itself, and 20 the usual one to another. */
 enum { LOCAL_DISTANCE = 10, REMOTE_DISTANCE = 20 };
 
-typedef struct {
-    char text[1024];
-} line_t;
-
 /* Empty if there is no such file. */
-static line_t read_line(const char *sysfs, const char *folder, const char *name)
+static ucs_short_text_t read_line(const char *sysfs, const char *folder, const char *name)
 {
     char path[PATH_MAX];
-    line_t line = {""};
-    FILE *file;
+    ucs_short_text_t line;
 
     snprintf(path, sizeof(path), "%s/%s/%s", sysfs, folder, name);
-    file = fopen(path, "re");
-    if (file != NULL) {
-        if (fgets(line.text, sizeof(line.text), file) != NULL) {
-            line.text[strcspn(line.text, "\n")] = '\0';
-        }
-        fclose(file);
-    }
+    line = ucs_read_short_file(path);
+    line.text[strcspn(line.text, "\n")] = '\0';
     return line;
 }
 
 int ucs_topology_device_node(const char *sysfs, const char *path)
 {
-    line_t line = read_line(sysfs, path, "device/numa_node");
+    ucs_short_text_t line = read_line(sysfs, path, "device/numa_node");
 
     return line.text[0] != '\0' ? (int)strtol(line.text, NULL, 10) : UCS_NO_NODE;
 }
@@ -76,7 +67,7 @@ int ucs_topology_current_node(void)
     return getcpu(NULL, &node) == 0 ? (int)node : UCS_NO_NODE;
 }
 
-static line_t read_node_line(const char *sysfs, int node, const char *name)
+static ucs_short_text_t read_node_line(const char *sysfs, int node, const char *name)
 {
     char folder[64];
 
@@ -87,8 +78,8 @@ static line_t read_node_line(const char *sysfs, int node, const char *name)
 /* A node's distances are listed for the online nodes alone, whose numbers may have gaps. */
 static long distance_between(const char *sysfs, int from, int to)
 {
-    line_t online = read_line(sysfs, "devices/system/node", "online");
-    line_t distances = read_node_line(sysfs, from, "distance");
+    ucs_short_text_t online = read_line(sysfs, "devices/system/node", "online");
+    ucs_short_text_t distances = read_node_line(sysfs, from, "distance");
     char *next_distance = distances.text;
 
     for (char *range = online.text; *range != '\0'; range += *range != '\0') {

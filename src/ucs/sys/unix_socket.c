@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <ucs/sys/sys.h>
 #include <unistd.h>
 
 int ucs_unix_socket(void)
@@ -47,17 +49,11 @@ bool ucs_unix_peer_is_this_user(int socket_fd, pid_t *pid)
 
 bool ucs_user_is_ambiguous(void)
 {
-    enum { OVERFLOW_UID = 65534 };
-    char mapping[128] = "";
-    FILE *file;
+    enum { DEFAULT_OVERFLOW_UID = 65534 };
+    static const char every_user[] = " 4294967295";
+    ucs_short_text_t overflow = ucs_read_short_file("/proc/sys/kernel/overflowuid");
 
-    if (geteuid() != OVERFLOW_UID) {
-        return false;
-    }
-    file = fopen("/proc/self/uid_map", "re");
-    if (file != NULL) {
-        mapping[fread(mapping, 1, sizeof(mapping) - 1, file)] = '\0';
-        fclose(file);
-    }
-    return strstr(mapping, " 4294967295") == NULL; /* the range that maps every user */
+    return geteuid() == (overflow.text[0] != '\0' ? strtoul(overflow.text, NULL, 10)
+                                                  : DEFAULT_OVERFLOW_UID) &&
+           strstr(ucs_read_short_file("/proc/self/uid_map").text, every_user) == NULL;
 }

@@ -28,8 +28,7 @@ bool ucs_unix_send_descriptor(int socket_fd, const void *packet, size_t length, 
 /* `*pid` is 0 for a peer in a PID namespace that this process cannot see. */
 bool ucs_unix_peer_is_this_user(int socket_fd, pid_t *pid);
 
-/* In a user namespace every unmapped user reads as one id, so being equal to that proves nothing.
- */
+/* In a user namespace all unmapped users read as one id, so being equal to it proves nothing. */
 bool ucs_user_is_ambiguous(void);
 
 #endif

@@ -3,6 +3,7 @@
 #include "sockets.h"
 
 #include <csignal>
+#include <fstream>
 #include <grp.h>
 #include <optional>
 #include <sched.h>
@@ -46,6 +47,14 @@ void cover(const char *folder, const char *type, const char *options = "")
     enter(CLONE_NEWNS);
     checked(mount("none", "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "private mounts");
     checked(mount(type, folder, type, MS_NOSUID | MS_NODEV | MS_NOEXEC, options), folder);
+}
+
+// As if the host had set kernel.overflowuid so, this user reads like all that are unmapped.
+void share_the_id_of_unmapped_users()
+{
+    become_root_of_namespace();
+    cover("/proc/sys/kernel", "tmpfs");
+    std::ofstream("/proc/sys/kernel/overflowuid") << "0\n";
 }
 
 void forbid_single_copy()
@@ -152,6 +161,20 @@ struct Side {
 };
 
 } // namespace
+
+TEST_F(Isolated, TheIdOfUnmappedUsersProvesNothingWhateverItIsSetTo)
+{
+    if (std::string refusal = refusal_of(share_the_id_of_unmapped_users); !refusal.empty()) {
+        GTEST_SKIP() << "this machine does not allow " << refusal;
+    }
+    in_child([] {
+        share_the_id_of_unmapped_users();
+        EXPECT_CONTAINS(log_of([] {
+                            EXPECT_ANY_THROW(Peer(PeerOptions{{{"TLS", "sm"}}}));
+                        }),
+                        "peers cannot be verified");
+    });
+}
 
 class Container : public Isolated, public testing::WithParamInterface<Confinement> {};
 ON_PATHS(Container, confinements());
