@@ -17,6 +17,7 @@ int main(int argc, char **argv)
     }
     setenv("HOME", "/nonexistent", 1);
     setenv("UCX_NET_DEVICES", rdma_devices() != nullptr ? rdma_devices() : "lo", 1);
+    setvbuf(stdout, nullptr, _IOLBF, 0); // or a child that exits would print it all again
     testing::InitGoogleTest(&argc, argv);
     return RUN_ALL_TESTS();
 }

@@ -143,6 +143,16 @@ inline void forbid_system_call(uint32_t number)
     ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
 }
 
+// A child skips its parent's exit handlers, unless one of them must write its counts for gcov.
+[[noreturn]] inline void end_child(int status)
+{
+#ifdef TEST_COVERAGE
+    exit(status);
+#else
+    _exit(status);
+#endif
+}
+
 // The child's failures are printed, and then are its parent's.
 inline pid_t start_child(const std::function<void()> &body)
 {
@@ -151,7 +161,7 @@ inline pid_t start_child(const std::function<void()> &body)
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         EXPECT_NO_THROW(body());
-        _exit(testing::Test::HasFailure() ? 1 : 0);
+        end_child(testing::Test::HasFailure() ? 1 : 0);
     }
     return child;
 }

@@ -27,7 +27,7 @@ protected:
             prctl(PR_SET_PDEATHSIG, SIGKILL);
             EXPECT_NO_THROW(body());
             peer.reset();
-            _exit(HasFailure() ? 1 : 0);
+            end_child(HasFailure() ? 1 : 0);
         }
     }
 

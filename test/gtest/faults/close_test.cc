@@ -368,7 +368,7 @@ TEST_P(CloseAcrossProcesses, AllArrivesAtASlowReaderFromASenderThatClosesAndExit
                 }
             }
             EXPECT_EQ(wait(peer->start_close(ep)), UCS_OK);
-            _exit(HasFailure() ? 1 : 0); // without destroying its worker
+            end_child(HasFailure() ? 1 : 0); // without destroying its worker
         },
         nullptr, {{"CLOSE_TIMEOUT", "inf"}});
     for (int i = 0; i < count; i++) {

@@ -203,7 +203,7 @@ TEST_P(Container, TalksByTheBestTransportLeftAndIsMissedWhenItExits)
         Side side{ends[1], confinement.transport};
         EXPECT_EQ(log_of([&] { side.meet_in_every_way(inside, outside); }), "");
         next_bytes(side.channel);
-        _exit(HasFailure());
+        end_child(HasFailure());
     });
     close(ends[1]);
 
