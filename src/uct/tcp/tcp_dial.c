@@ -101,6 +101,11 @@ static void give_up_on_errno(call_t *call)
                 "nothing is listening there");
         return;
     }
+    if (errno == EADDRNOTAVAIL && call->dial->local.any.sa_family == AF_UNSPEC) {
+        give_up(call, UCS_ERR_UNREACHABLE,
+                "no local port or address is left for it; see net.ipv4.ip_local_port_range");
+        return;
+    }
     status = ucs_fail_errno(&reason, "connecting");
     give_up(call, status == UCS_ERR_IO_ERROR ? UCS_ERR_UNREACHABLE : status, reason.text);
 }
@@ -163,6 +168,16 @@ static void try_greeting(call_t *call)
     }
 }
 
+/* With nobody at a port of this host, the kernel may pick it as the source, and join the two. */
+static void refuse_own_echo(call_t *call)
+{
+    struct linger leave_port_free = {.l_onoff = 1};
+
+    setsockopt(call->watch.fd, SOL_SOCKET, SO_LINGER, &leave_port_free, sizeof(leave_port_free));
+    errno = ECONNREFUSED;
+    give_up_on_errno(call);
+}
+
 static void start_call(call_t *call)
 {
     const ucs_sockaddr_t *remote = &call->route->address;
@@ -191,7 +206,10 @@ static void start_call(call_t *call)
         return;
     }
     local = ucs_sockaddr_local(fd);
-    if (!is_to_listener(dial) && !tcp_domain_allows(dial->iface->domain, &local)) {
+    if (ucs_sockaddr_same_host(&local, remote) &&
+        ucs_sockaddr_port(&local) == ucs_sockaddr_port(remote)) {
+        refuse_own_echo(call);
+    } else if (!is_to_listener(dial) && !tcp_domain_allows(dial->iface->domain, &local)) {
         give_up(call, UCS_ERR_UNREACHABLE, "the route uses a device outside UCX_NET_DEVICES");
     } else {
         try_greeting(call);

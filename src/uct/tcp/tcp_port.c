@@ -120,6 +120,11 @@ static uct_hearing_t pass_offer(tcp_visit_t *visit)
         turn_away(visit, UCS_ERR_NO_ELEM, "it does not hold this worker's address");
         return UCT_VISITOR_IS_GONE;
     }
+    /* Its greeting outlasts a reset, and its address, which the program may ask for, does not. */
+    if (is_listener && ucs_sockaddr_remote(conn->watch.fd).any.sa_family == AF_UNSPEC) {
+        tcp_disconnect(&conn->base);
+        return UCT_VISITOR_IS_GONE;
+    }
     if (!is_listener && !tcp_domain_allows(iface->domain, &local)) {
         turn_away(visit, UCS_ERR_NO_DEVICE, "it came by a device outside UCX_NET_DEVICES");
         return UCT_VISITOR_IS_GONE;
@@ -225,7 +230,10 @@ ucs_status_t tcp_port_open(tcp_port_t *port, tcp_iface_t *iface, const ucs_socka
             return UCS_OK;
         }
     }
-    if (errno == EADDRINUSE) {
+    if (errno == EADDRINUSE && ucs_sockaddr_port(address) == 0) {
+        status = ucs_fail(reason, UCS_ERR_EXCEEDS_LIMIT,
+                          "no port is free; widen net.ipv4.ip_local_port_range");
+    } else if (errno == EADDRINUSE) {
         status = ucs_fail(reason, UCS_ERR_BUSY, "the port is in use");
     } else if (errno == EADDRNOTAVAIL) {
         status = ucs_fail(reason, UCS_ERR_INVALID_ADDR, "no device on this host has that address");

@@ -331,3 +331,39 @@ TEST_F(Network, AFailureListsEveryAddressAndWhy)
         EXPECT_CONTAINS(log, "[" + host + "]:4000");
     }
 }
+
+// The kernel may hand out only this one port.
+class OnePort : public Isolated {
+protected:
+    void leave_one_port() const
+    {
+        here->sysctl("ipv4/ip_local_port_range",
+                     std::to_string(LISTENER_PORT) + " " + std::to_string(LISTENER_PORT));
+    }
+
+    const SocketAddress address{"127.0.0.1", LISTENER_PORT};
+};
+
+TEST_F(OnePort, AClientThatReachesItselfFindsNobodyAndLeavesThePortFree)
+{
+    Peer client({});
+
+    leave_one_port();
+    EXPECT_CONTAINS(log_of_failure([&] { return dial(client, address); }, UCS_ERR_NOT_CONNECTED),
+                    "nothing is listening there");
+    EXPECT_NO_THROW(Listening(client, address));
+}
+
+TEST_F(OnePort, ItsBeingTakenIsNamedByClientsAndListeners)
+{
+    Peer peer({});
+    Listening listening(peer, address);
+
+    leave_one_port();
+    EXPECT_CONTAINS(log_of_failure([&] { return dial(peer, address); }, UCS_ERR_UNREACHABLE),
+                    "ip_local_port_range");
+    EXPECT_CONTAINS(log_of([&] {
+                        EXPECT_ANY_THROW(Listening(peer, {"127.0.0.1", 0}));
+                    }),
+                    "ip_local_port_range");
+}

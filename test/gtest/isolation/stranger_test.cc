@@ -267,3 +267,28 @@ TEST_F(Stranger, AcceptingAClientThatHasLeftFailsThatEndpointAlone)
     EXPECT_EQ(failure.status, UCS_ERR_CONNECTION_RESET);
     target.expect_service();
 }
+
+TEST_F(Isolated, AClientThatIsResetAfterItsGreetingIsNotOffered)
+{
+    const SocketAddress address("127.0.0.1", LISTENER_PORT);
+    const linger resets{1, 0};
+    Peer peer({});
+    Failure failure;
+    std::string greeting;
+
+    {
+        Descriptor recorder = plain_server({"127.0.0.1", WORKER_PORT});
+
+        dial(peer, {"127.0.0.1", WORKER_PORT}, &failure);
+        greeting = next_bytes(next_client(recorder));
+    }
+    Listening listening(peer, address);
+    setsockopt(plain_client(address, greeting), SOL_SOCKET, SO_LINGER, &resets, sizeof(resets));
+    Descriptor stays = plain_client(address, greeting);
+    progress_until([&] { return !listening.requests.empty(); });
+    progress_a_while();
+    EXPECT_EQ(listening.requests.size(), 1U);
+    for (ucp_conn_request_h request : listening.requests) {
+        ucp_listener_reject(nullptr, request);
+    }
+}
