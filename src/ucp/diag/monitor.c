@@ -170,7 +170,7 @@ static double do_round(monitor_t *monitor)
         double wanted = ucp_watchdog_patience(&watched_at(link)->watchdog) / CHECKS_PER_TIMEOUT;
 
         check(monitor, &watched_at(link)->watchdog);
-        pause = wanted < pause ? wanted : pause;
+        pause = ucs_earlier(pause, wanted);
     }
     if (monitor->pipe_fd >= 0 && read(monitor->pipe_fd, bytes, sizeof(bytes)) > 0 &&
         asked != NULL) {

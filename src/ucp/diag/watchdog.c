@@ -1,7 +1,6 @@
 #include <ucp/diag/watchdog.h>
 
 #include <math.h>
-
 #include <ucp/diag/pending.h>
 #include <ucp/wireup/wireup.h>
 #include <ucs/sys/sys.h>
@@ -12,10 +11,10 @@ static const ucs_setting_t op_timeout = {
     .name = "OP_TIMEOUT",
     .default_text = "inf",
     .syntax = &ucs_syntax_time,
-    .help = "The watchdog reports an operation that has made no headway for this long: a send "
-            "that has not been received in its turn, another operation while its endpoint moves "
-            "nothing, or a "
-            "posted receive while nothing reaches its worker. 0 and inf turn that off.",
+    .help =
+        "The watchdog reports an operation that has made no headway for this long: a send "
+        "that has not been received in its turn, another operation while its endpoint moves "
+        "nothing, or a posted receive while nothing reaches its worker. 0 and inf turn that off.",
 };
 
 static const ucs_setting_t heartbeat_timeout = {
@@ -70,8 +69,7 @@ void ucp_watchdog_init(ucp_watchdog_t *watchdog, ucp_worker_h worker)
 
 double ucp_watchdog_patience(const ucp_watchdog_t *watchdog)
 {
-    return watchdog->op_timeout < watchdog->heartbeat_timeout ? watchdog->op_timeout
-                                                              : watchdog->heartbeat_timeout;
+    return ucs_earlier(watchdog->op_timeout, watchdog->heartbeat_timeout);
 }
 
 static uint64_t bytes_moved(ucs_list_t *requests)
@@ -120,11 +118,6 @@ static void note_headway(ucp_watchdog_t *watchdog, double now)
     observe(&watchdog->arrivals, arrivals, now);
 }
 
-static double later(double a, double b)
-{
-    return a > b ? a : b;
-}
-
 /* A send that the receiver is still to copy looks unmatched, so only its turn can be timed. */
 static double stuck_since(const ucp_watchdog_t *watchdog, ucp_ep_h ep, const ucp_request_t *request)
 {
@@ -134,7 +127,7 @@ static double stuck_since(const ucp_watchdog_t *watchdog, ucp_ep_h ep, const ucp
         ucp_operation_step(request) == UCP_STEP_UNMATCHED) {
         headway = &ep->headway.oldest;
     }
-    return later(later(headway->changed_at, request->since), watchdog->resumed_at);
+    return ucs_later(ucs_later(headway->changed_at, request->since), watchdog->resumed_at);
 }
 
 static bool is_stuck(const ucp_watchdog_t *watchdog, ucp_ep_h ep, const ucp_request_t *request)
@@ -170,7 +163,8 @@ static void survey_operation(void *visitor, ucp_ep_h ep, ucp_request_t *request)
 
 static bool is_neglected(const ucp_watchdog_t *watchdog, double now)
 {
-    return now - later(watchdog->excused_at, watchdog->resumed_at) > watchdog->heartbeat_timeout;
+    return now - ucs_later(watchdog->excused_at, watchdog->resumed_at) >
+           watchdog->heartbeat_timeout;
 }
 
 static bool check_heartbeat(ucp_watchdog_t *watchdog, double now, const char *what,
@@ -204,8 +198,8 @@ bool ucp_watchdog_check(ucp_watchdog_t *watchdog, bool is_held, ucs_reason_t *re
     }
     if (survey.pending == 0 || ucp_worker_is_asleep(worker)) {
         watchdog->excused_at = now;
-    } else if (worker->diag.progressed_at > watchdog->excused_at) {
-        watchdog->excused_at = worker->diag.progressed_at;
+    } else {
+        watchdog->excused_at = ucs_later(watchdog->excused_at, worker->diag.progressed_at);
     }
     if (!check_heartbeat(watchdog, now,
                          "has pending operations, and nobody has called ucp_worker_progress",

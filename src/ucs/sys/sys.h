@@ -37,6 +37,16 @@ static inline double ucs_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+static inline double ucs_earlier(double a, double b)
+{
+    return a < b ? a : b;
+}
+
+static inline double ucs_later(double a, double b)
+{
+    return a > b ? a : b;
+}
+
 /* Changes with the kernel's timer tick, every few milliseconds; far cheaper than ucs_now. */
 static inline long ucs_tick(void)
 {

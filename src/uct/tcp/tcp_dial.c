@@ -216,11 +216,6 @@ static void start_call(call_t *call)
     }
 }
 
-static double earlier(double a, double b)
-{
-    return a < b ? a : b;
-}
-
 /* Until when the call keeps others from starting. */
 static double end_of_head_start(const call_t *call)
 {
@@ -244,7 +239,7 @@ static double start_calls(tcp_dial_t *dial)
         double due = 0;
 
         for (call_t *call = dial->calls; call < dial->calls_end; call++) {
-            due = end_of_head_start(call) > due ? end_of_head_start(call) : due;
+            due = ucs_later(due, end_of_head_start(call));
             next = next == NULL && call->state == UNTRIED ? call : next;
         }
         if (next == NULL || due > ucs_now()) {
@@ -263,14 +258,14 @@ static bool advance(tcp_dial_t *dial)
 
     for (call_t *call = dial->calls; call < dial->calls_end; call++) {
         if (call->state == CONNECTING || (call->state == GREETED && !dial->has_warned)) {
-            next_look = earlier(next_look, call->since + dial->iface->connect_timeout);
+            next_look = ucs_earlier(next_look, call->since + dial->iface->connect_timeout);
         }
         if (call->state == GREETED) {
-            next_look = earlier(next_look, now + tcp_keepalive_period(dial->iface));
+            next_look = ucs_earlier(next_look, now + tcp_keepalive_period(dial->iface));
         }
         is_alive |= call->state != OVER && !is_test(call);
     }
-    ucs_timer_start(events_of(dial), &dial->timer, next_look > now ? next_look - now : 0);
+    ucs_timer_start(events_of(dial), &dial->timer, ucs_later(next_look, now) - now);
     return is_alive;
 }
 
