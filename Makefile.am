@@ -34,7 +34,7 @@ uct_sources = \
 	src/uct/sm/sm_key.c src/uct/sm/sm_ring.h src/uct/sm/sm_send.c \
 	src/uct/sm/sm_wire.h src/uct/tcp/tcp.h src/uct/tcp/tcp_conn.c src/uct/tcp/tcp_devices.c \
 	src/uct/tcp/tcp_dial.c src/uct/tcp/tcp_iface.c src/uct/tcp/tcp_port.c \
-	src/uct/tcp/tcp_keepalive.c src/uct/tcp/tcp_routes.c \
+	src/uct/tcp/tcp_call.c src/uct/tcp/tcp_dial.h src/uct/tcp/tcp_keepalive.c src/uct/tcp/tcp_routes.c \
 	src/uct/tcp/tcp_receive.c src/uct/tcp/tcp_send.c src/uct/tcp/tcp_wire.h \
 	src/uct/network.c src/uct/network.h src/uct/transports.c src/uct/uct.h \
 	src/uct/ib/ib_settings.c src/uct/ib/ib_settings.h src/uct/ib/ud/ud_window.c \
