@@ -1,109 +1,11 @@
 /*
- * How an endpoint ends. A graceful close lets operations finish, tells the peer, and waits until
- * what was sent is safe; the connection lasts until both ends have closed. Every end then goes the
- * same way: halt the transport, complete the requests, drain, disconnect.
+ * Closing. A graceful close lets operations finish, tells the peer, and waits until what was sent
+ * is safe; the connection lasts until both ends have closed. end.c does the rest.
  */
 #include <ucp/wireup/wireup.h>
 
-#include <stdlib.h>
-#include <ucp/proto/pipeline.h>
-#include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
 #include <ucp/stream/stream.h>
-#include <ucs/sys/sys.h>
-
-/* No event tells that the peer's kernel has acknowledged, or that a stopped peer has gone on. */
-#define POLL_SECONDS 1e-3
-
-static const ucs_setting_t close_timeout = {
-    .name = "CLOSE_TIMEOUT",
-    .default_text = "10s",
-    .syntax = &ucs_syntax_time,
-    .help = "How long closing an endpoint, or destroying a worker, waits for sent data to reach "
-            "the peer.",
-};
-
-ucs_setting_group_t ucp_close_settings = {&close_timeout, NULL};
-
-static void refuse_operations(ucp_ep_h ep, ucs_status_t status)
-{
-    ep->status = status;
-    memset(ep->inline_below, 0, sizeof(ep->inline_below));
-}
-
-static void stop(ucp_ep_h ep, ucs_status_t status)
-{
-    if (ep->state <= UCP_EP_OPEN) {
-        ep->worker->open_count -= ep->open != NULL;
-        ep->state = UCP_EP_HALTING;
-        ep->open = NULL;
-        refuse_operations(ep, status);
-        ucp_record_connection(ep, UCP_EVENT_DISCONNECT);
-        ucp_ep_schedule(ep);
-    }
-}
-
-static bool has_callers_operation(ucp_ep_h ep)
-{
-    ucs_list_for_each (link, &ep->operations) {
-        if (!(ucs_container_of(link, ucp_request_t, ep_link)->flags & UCP_REQUEST_INTERNAL)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* A peer that has closed, or that nobody has exchanged a word with, may go as it likes. */
-static bool is_missed(ucp_ep_h ep)
-{
-    return has_callers_operation(ep) || (!(ep->flags & (UCP_EP_CLOSED | UCP_EP_PEER_CLOSED)) &&
-                                         (ep->has_heard || (ep->flags & UCP_EP_HELD)));
-}
-
-void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason)
-{
-    bool has_handler = ep->on_error.cb != NULL && (ep->flags & UCP_EP_HELD);
-
-    if (ep->state <= UCP_EP_OPEN) {
-        if (is_missed(ep)) {
-            ucp_record_loss(ep, reason);
-        }
-        ucs_log(ucs_is_shortage(status) || (is_missed(ep) && !has_handler) ? UCS_LOG_LEVEL_ERROR
-                                                                           : UCS_LOG_LEVEL_DIAG,
-                "%s %s: %s",
-                ep->state == UCP_EP_OPEN ? "lost the connection to" : "cannot connect to", ep->peer,
-                reason);
-        stop(ep, status);
-    }
-}
-
-void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason)
-{
-    ucp_ep_h ep = conn->owner;
-
-    if (ep->state != UCP_EP_CONNECTING) {
-        ep->flags |= UCP_EP_PEER_HALTED;
-        ucp_ep_fail(ep, status, reason);
-        return;
-    }
-    ucp_ep_note_failed_attempt(ep, status, reason);
-    if (ep->failed_lane == NULL && !conn->transport->only_introduces) {
-        ep->failed_lane = ep->lane;
-    }
-    conn->transport->disconnect(conn);
-    ep->conn = NULL;
-    ucp_ep_schedule(ep);
-}
-
-void ucp_on_goodbye(ucp_ep_h ep, const uct_message_t *message)
-{
-    (void)message;
-    if (has_callers_operation(ep)) {
-        ucs_diag("%s went away with operations to it unfinished", ep->peer);
-        ucp_record_loss(ep, "it went away with operations to it unfinished");
-    }
-    stop(ep, UCS_ERR_CONNECTION_RESET);
-}
 
 void ucp_on_close(ucp_ep_h ep, const uct_message_t *message)
 {
@@ -127,55 +29,6 @@ void ucp_on_close_ack(ucp_ep_h ep, const uct_message_t *message)
     ucp_ep_schedule(ep);
 }
 
-static size_t undelivered(ucp_ep_h ep)
-{
-    uct_conn_t *conn = ep->conn;
-
-    return conn != NULL && conn->is_open && conn->transport->undelivered != NULL
-               ? conn->transport->undelivered(conn)
-               : 0;
-}
-
-static void poll_soon(ucp_ep_h ep)
-{
-    ucs_timer_start(&ep->worker->events, &ep->timer, POLL_SECONDS);
-}
-
-/* False once the close has had its time. */
-static bool wait_longer(ucp_ep_h ep)
-{
-    double now = ucs_now();
-
-    if (ep->deadline == 0) {
-        ep->deadline = now + ucs_config_get(&ep->worker->context->config, &close_timeout).seconds;
-    }
-    poll_soon(ep);
-    return now < ep->deadline;
-}
-
-static void report_timeout(ucp_ep_h ep)
-{
-    size_t bytes = undelivered(ep);
-
-    ucs_list_for_each (link, &ep->operations) {
-        bytes += ucs_container_of(link, ucp_request_t, ep_link)->buffer.length;
-    }
-    ucs_warn("gave up on %s after UCX_CLOSE_TIMEOUT, with %zu bytes undelivered: is it calling "
-             "ucp_worker_progress, and has it posted its receives?",
-             ep->peer, bytes);
-    ep->close_result = UCS_ERR_TIMED_OUT;
-}
-
-static void finish_close(ucp_ep_h ep)
-{
-    ucp_request_t *request = ep->close_request;
-
-    if (request != NULL) {
-        ep->close_request = NULL;
-        ucp_request_complete(request, ep->close_result);
-    }
-}
-
 static bool has_unsent(ucp_ep_h ep)
 {
     for (int queue = 0; queue < UCP_QUEUES; queue++) {
@@ -190,7 +43,7 @@ static bool has_unsent(ucp_ep_h ep)
 static bool would_lose_data(ucp_ep_h ep)
 {
     return (ep->flags & (UCP_EP_FINAL | UCP_EP_PEER_ACKED)) && ep->conn != NULL &&
-           ep->conn->transport->lend != NULL && undelivered(ep) > 0;
+           ep->conn->transport->lend != NULL && ucp_ep_undelivered(ep) > 0;
 }
 
 /* A worker that is being destroyed does not wait for answers. */
@@ -210,8 +63,7 @@ static void say_once(ucp_ep_h ep, unsigned flag, ucp_message_id_t id)
     }
 }
 
-/* Handlers may answer on a closed endpoint, so each end reads on until the other has acknowledged.
- */
+/* Handlers may answer on a closed endpoint, so each end reads until the other has acknowledged. */
 static void say_farewell(ucp_ep_h ep)
 {
     if (ep->flags & UCP_EP_FINAL) {
@@ -220,12 +72,12 @@ static void say_farewell(ucp_ep_h ep)
     }
     say_once(ep, UCP_EP_CLOSE_SENT, UCP_MSG_CLOSE);
     if (ep->open != NULL && (ep->flags & UCP_EP_PEER_CLOSED)) {
-        refuse_operations(ep, UCS_ERR_CONNECTION_RESET);
+        ucp_ep_refuse_operations(ep, UCS_ERR_CONNECTION_RESET);
         say_once(ep, UCP_EP_ACK_SENT, UCP_MSG_CLOSE_ACK);
     }
 }
 
-static void leave(ucp_ep_h ep)
+void ucp_ep_leave(ucp_ep_h ep)
 {
     bool is_last = (ep->flags & (UCP_EP_FINAL | UCP_EP_PEER_ACKED)) || ep->state == UCP_EP_IDLE;
     bool is_both = is_last || (ep->flags & UCP_EP_PEER_CLOSED);
@@ -237,146 +89,17 @@ static void leave(ucp_ep_h ep)
     if (!is_busy(ep, is_both)) {
         say_farewell(ep);
     }
-    if (is_busy(ep, is_both) || (!is_last && ep->close_request != NULL && undelivered(ep) > 0)) {
-        if (!wait_longer(ep)) {
-            report_timeout(ep);
-            stop(ep, UCS_ERR_TIMED_OUT);
+    if (is_busy(ep, is_both) ||
+        (!is_last && ep->close_request != NULL && ucp_ep_undelivered(ep) > 0)) {
+        if (!ucp_ep_wait_for_delivery(ep)) {
+            ucp_ep_stop(ep, UCS_ERR_TIMED_OUT);
         }
     } else if (is_last) {
-        stop(ep, UCS_ERR_CONNECTION_RESET);
+        ucp_ep_stop(ep, UCS_ERR_CONNECTION_RESET);
     } else {
         ep->deadline = 0;
         ucs_timer_stop(&ep->timer);
-        finish_close(ep);
-    }
-}
-
-/* Bytes of a stream wait for the endpoint that the caller has yet to create. */
-static bool awaits_its_reader(ucp_ep_h ep)
-{
-    return ep->stream.unread > 0 && !(ep->flags & (UCP_EP_HELD | UCP_EP_CLOSED)) &&
-           ucs_list_is_linked(&ep->pairing_entry.link);
-}
-
-static void fail_all(ucs_list_t *requests, ucs_status_t status)
-{
-    while (!ucs_list_is_empty(requests)) {
-        ucp_request_complete(ucs_container_of(requests->next, ucp_request_t, ep_link), status);
-    }
-}
-
-static void halt(ucp_ep_h ep)
-{
-    uct_conn_t *conn = ep->conn;
-
-    /* The transport halts last, since the peer takes that to mean that our GPU has finished. */
-    if (!ucs_events_inherited(&ep->worker->events)) {
-        if (ep->gpu.copies > 0) {
-            return; /* the last to end schedules it */
-        }
-        if (ep->gpu.sent > 0 && !ucp_ep_recall_shares(ep)) {
-            poll_soon(ep);
-            return;
-        }
-    }
-    if (conn != NULL && !conn->is_open) {
-        conn->transport->disconnect(conn);
-        ep->conn = NULL;
-    } else if (conn != NULL && !conn->transport->halt(conn)) {
-        poll_soon(ep);
-        return;
-    }
-    ucp_ep_end_dial(ep, ep->flags & UCP_EP_CLOSED ? UCS_OK : UCS_ERR_UNREACHABLE);
-    ep->state = UCP_EP_DRAINING;
-    if (!awaits_its_reader(ep)) {
-        ucp_pairing_remove(ep);
-    }
-    ucp_pairing_retry_standby(ep);
-    ucp_receive_abandon(ep);
-    if (ep->conn != NULL) {
-        ucp_send_collect_released(ep);
-    }
-    if (ep->close_request != NULL && ep->status != UCS_ERR_CANCELED && has_callers_operation(ep)) {
-        ep->close_result = ep->status;
-    }
-    fail_all(&ep->operations, ep->status);
-    fail_all(&ep->services, ep->status);
-    if (ep->gpu.lender.host != 0) {
-        uct_gpus_forget(&ep->worker->gpus, &ep->gpu.lender);
-    }
-    if (ep->status == UCS_ERR_CANCELED) {
-        finish_close(ep);
-    }
-}
-
-static void drain(ucp_ep_h ep)
-{
-    if (ep->close_result != UCS_ERR_TIMED_OUT && undelivered(ep) > 0) {
-        if (wait_longer(ep)) {
-            return;
-        }
-        report_timeout(ep);
-    }
-    if (ep->conn != NULL) {
-        ep->conn->transport->disconnect(ep->conn);
-        ep->conn = NULL;
-        ucs_debug("disconnected from %s", ep->peer);
-    }
-    ep->state = UCP_EP_ENDED;
-}
-
-static void tell_handler(ucp_ep_h ep)
-{
-    ucp_err_handler_t handler = ep->on_error;
-
-    if (handler.cb != NULL && (ep->flags & UCP_EP_HELD)) {
-        ep->on_error.cb = NULL;
-        handler.cb(handler.arg, ep, ep->status);
-    }
-}
-
-void ucp_ep_retire(ucp_ep_h ep)
-{
-    ep->flags |= UCP_EP_RETIRED;
-    ucp_pairing_remove(ep);
-    ucs_list_remove(&ep->starved_link);
-    ucp_stream_discard(ep);
-    ucs_timer_stop(&ep->timer);
-    ucs_list_remove(&ep->rma.link);
-    ucs_list_remove(&ep->link);
-    ep->worker->ep_count--;
-    ucp_ep_end_dial(ep, UCS_ERR_UNREACHABLE);
-    ucp_ep_drop_reference(ep);
-}
-
-void ucp_ep_advance(ucp_ep_h ep)
-{
-    if (ep->state == UCP_EP_CONNECTING && ep->conn != NULL && ep->conn->needs_awake_peer) {
-        ucp_ep_watch_silence(ep);
-    }
-    if (ep->state == UCP_EP_CONNECTING && ep->conn == NULL) {
-        ucp_ep_reconnect(ep);
-    }
-    if (ep->state == UCP_EP_OPEN) {
-        ucp_send_resume(ep);
-    }
-    if (ep->state <= UCP_EP_OPEN && ucp_ep_is_leaving(ep)) {
-        leave(ep);
-    }
-    if (ep->state == UCP_EP_HALTING) {
-        halt(ep);
-    }
-    if (ep->state >= UCP_EP_DRAINING) {
-        tell_handler(ep);
-    }
-    if (ep->state == UCP_EP_DRAINING) {
-        drain(ep);
-    }
-    if (ep->state == UCP_EP_ENDED) {
-        finish_close(ep);
-        if (!(ep->flags & (UCP_EP_HELD | UCP_EP_LENT | UCP_EP_RETIRED)) && !awaits_its_reader(ep)) {
-            ucp_ep_retire(ep);
-        }
+        ucp_ep_finish_close(ep);
     }
 }
 
@@ -391,11 +114,8 @@ static void mark_closed(ucp_ep_h ep)
 /* A forked child shares the connection with its parent, so it may only let go of its own part. */
 static void abandon(ucp_ep_h ep)
 {
-    if (ep->conn != NULL) {
-        ep->conn->transport->disconnect(ep->conn);
-        ep->conn = NULL;
-    }
-    stop(ep, UCS_ERR_CANCELED);
+    ucp_ep_disconnect(ep);
+    ucp_ep_stop(ep, UCS_ERR_CANCELED);
 }
 
 static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
@@ -422,13 +142,13 @@ static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
         abandon(ep);
     } else if (ucp_param_flags(param) & UCP_EP_CLOSE_FLAG_FORCE) {
         say_once(ep, UCP_EP_GOODBYE_SENT, UCP_MSG_GOODBYE);
-        stop(ep, UCS_ERR_CANCELED);
+        ucp_ep_stop(ep, UCS_ERR_CANCELED);
     } else {
         ucp_flush_for_close(ep);
     }
     if (ep->state >= UCP_EP_DRAINING && ucs_list_is_empty(&ep->operations) &&
         ucs_list_is_empty(&ep->services)) {
-        finish_close(ep);
+        ucp_ep_finish_close(ep);
     }
     if (!was_dispatching) {
         ucs_list_remove(&ep->due_link);

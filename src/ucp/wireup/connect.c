@@ -107,9 +107,7 @@ void ucp_ep_open(ucp_ep_h ep)
 
 void ucp_ep_attach(ucp_ep_h ep, uct_conn_t *conn)
 {
-    if (ep->conn != NULL) {
-        ep->conn->transport->disconnect(ep->conn);
-    }
+    ucp_ep_disconnect(ep);
     conn->owner = ep;
     conn->peer_name = ep->peer;
     ep->conn = conn;

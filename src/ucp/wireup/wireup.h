@@ -83,17 +83,31 @@ ucs_status_t ucp_listener_accept(ucp_worker_h worker, ucp_conn_request_h request
 void ucp_listeners_destroy(ucp_worker_h worker);
 
 /* close.c */
+/* Takes the next step of a graceful close, by this end or by the peer. */
+void ucp_ep_leave(ucp_ep_h ep);
+void ucp_eps_close(ucp_worker_h worker);
+void ucp_on_close(ucp_ep_h ep, const uct_message_t *message);
+void ucp_on_close_ack(ucp_ep_h ep, const uct_message_t *message);
+
+/* end.c */
 extern ucs_setting_group_t ucp_close_settings;
 /* Does what is due. The worker must be dispatching, with no transport on the stack. */
 void ucp_ep_advance(ucp_ep_h ep);
-/* Stops the endpoint at once; progress then fails its requests and tells the caller. */
+void ucp_ep_refuse_operations(ucp_ep_h ep, ucs_status_t status);
+/* Takes effect at once; progress then fails its requests and tells the caller. */
+void ucp_ep_stop(ucp_ep_h ep, ucs_status_t status);
+/* The same, with a line in the log. */
 void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason);
+/* Frees the connection, if there is one. */
+void ucp_ep_disconnect(ucp_ep_h ep);
+size_t ucp_ep_undelivered(ucp_ep_h ep);
+/* Schedules another look. False, with a warning, once UCX_CLOSE_TIMEOUT has passed. */
+bool ucp_ep_wait_for_delivery(ucp_ep_h ep);
+/* Completes the caller's close, if there is one. */
+void ucp_ep_finish_close(ucp_ep_h ep);
 /* Lets go of an endpoint that has no connection, and that the caller does not hold. */
 void ucp_ep_retire(ucp_ep_h ep);
-void ucp_eps_close(ucp_worker_h worker);
 void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason);
-void ucp_on_close(ucp_ep_h ep, const uct_message_t *message);
-void ucp_on_close_ack(ucp_ep_h ep, const uct_message_t *message);
 void ucp_on_goodbye(ucp_ep_h ep, const uct_message_t *message);
 
 #endif
