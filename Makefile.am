@@ -89,7 +89,7 @@ ucp_sources = \
 	src/ucp/tag/tag_receive.c src/ucp/tag/tag_send.c src/ucp/wireup/address.c \
 	src/ucp/wireup/address.h src/ucp/wireup/close.c src/ucp/wireup/connect.c \
 	src/ucp/wireup/listener.c src/ucp/wireup/pairing.c src/ucp/wireup/wireup.h \
-	src/ucp/wireup/witness.c src/ucp/wireup/end.c src/ucp/rma/device_atomic.c src/ucp/rma/export.c \
+	src/ucp/wireup/witness.c src/ucp/wireup/end.c src/ucp/wireup/create.c src/ucp/rma/device_atomic.c src/ucp/rma/export.c \
 	src/ucp/rma/gpu_transfer.c src/ucp/core/memory.c src/ucp/core/memory.h \
 	src/ucp/proto/pipeline.c src/ucp/proto/pipeline.h src/ucp/proto/pipeline_halt.c \
 	src/ucp/proto/pipeline_receive.c \

@@ -177,7 +177,7 @@ static void release(ucp_worker_h worker)
     }
     uct_gpus_cleanup(&worker->gpus);
     ucp_request_pool_cleanup(worker);
-    ucp_wireup_cleanup(worker);
+    ucp_pairing_cleanup(worker);
     ucp_match_cleanup(&worker->tags);
     ucs_id_table_cleanup(&worker->request_ids);
     ucs_watch_close(&worker->events, &worker->signal);

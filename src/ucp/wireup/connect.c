@@ -1,49 +1,9 @@
-/* Creating an endpoint, and connecting it by the fastest transport that turns out to work. */
+/* Connecting an endpoint by the fastest transport that turns out to work. */
 #include <ucp/wireup/wireup.h>
 
 #include <stdlib.h>
 #include <string.h>
 #include <ucp/diag/recorder.h>
-#include <ucp/stream/stream.h>
-
-typedef struct {
-    ucs_hash_entry_t entry;
-    uint64_t created;
-} peer_t;
-
-void ucp_wireup_cleanup(ucp_worker_h worker)
-{
-    for (size_t i = 0; worker->peers.count > 0 && i < worker->peers.bucket_count; i++) {
-        ucs_list_for_each (link, &worker->peers.buckets[i]) {
-            free(ucs_container_of(link, peer_t, entry.link));
-        }
-    }
-    ucs_hash_cleanup(&worker->peers);
-    ucs_hash_cleanup(&worker->pairings);
-}
-
-static peer_t *find_or_add_peer(ucp_worker_h worker, uint64_t id)
-{
-    ucs_hash_entry_t *entry = ucs_hash_find(&worker->peers, id);
-    peer_t *peer;
-
-    if (entry != NULL) {
-        return ucs_container_of(entry, peer_t, entry);
-    }
-    peer = calloc(1, sizeof(*peer));
-    if (peer != NULL) {
-        peer->entry.key = id;
-        ucs_hash_insert(&worker->peers, &peer->entry);
-    }
-    return peer;
-}
-
-bool ucp_pairing_is_used(ucp_worker_h worker, ucp_pairing_t pairing)
-{
-    ucs_hash_entry_t *entry = ucs_hash_find(&worker->peers, pairing.peer);
-
-    return entry != NULL && pairing.number < ucs_container_of(entry, peer_t, entry)->created;
-}
 
 ucs_status_t ucp_lane_probe(const ucp_lane_t *lane, const ucp_address_view_t *peer,
                             ucs_reason_t *reason)
@@ -120,27 +80,13 @@ void ucp_ep_attach(ucp_ep_h ep, uct_conn_t *conn)
     }
 }
 
-static void add_attempt(ucs_reason_t *tried, const ucp_lane_t *lane, const char *reason)
-{
-    ucs_reason_add(tried, "%s: %s", lane->iface->transport->name, reason);
-}
-
 /* A shortage outranks the reasons of later transports, which may never have been in reach. */
 void ucp_ep_note_failed_attempt(ucp_ep_h ep, ucs_status_t status, const char *reason)
 {
     if (!ucs_is_shortage(ep->dial->status)) {
         ep->dial->status = status;
     }
-    add_attempt(&ep->dial->tried, ep->lane, reason);
-}
-
-/* What the peer calls the partner of the endpoint with this pairing. */
-static ucp_pairing_t partner_of(ucp_worker_h worker, ucp_pairing_t pairing)
-{
-    if (pairing.peer == UCP_PEER_LOOPBACK) {
-        return pairing;
-    }
-    return (ucp_pairing_t){worker->id, pairing.number ^ (pairing.peer == worker->id)};
+    ucs_reason_add(&ep->dial->tried, "%s: %s", ep->lane->iface->transport->name, reason);
 }
 
 /* That a transport for one worker alone cannot reach another goes without saying. */
@@ -236,133 +182,24 @@ void ucp_ep_reconnect(ucp_ep_h ep)
     }
 }
 
-ucs_status_t ucp_ep_prepare_dial(ucp_ep_h ep, const ucp_address_view_t *peer, ucp_pairing_t partner)
+ucp_ep_h ucp_ep_new_dialing(ucp_worker_h worker, const char *name, const ucp_address_view_t *peer,
+                            ucp_pairing_t partner)
 {
-    ep->dial = malloc(sizeof(*ep->dial) + peer->sections.length);
-    if (ep->dial == NULL) {
-        return ucs_refuse_memory("create an endpoint");
-    }
-    *ep->dial = (ucp_dial_t){try_next_lanes, .status = UCS_ERR_UNREACHABLE, .partner = partner,
-                             .peer = *peer};
-    ep->connection = ucp_pairing_connection(ep->worker, partner); /* unless it is paired */
-    ep->dial->peer.sections.data = ep->dial->sections;
-    ucs_copy(ep->dial->sections, peer->sections.data, peer->sections.length);
-    return UCS_OK;
-}
+    ucp_ep_h ep = ucp_ep_new(worker, name);
 
-static ucs_status_t check_reach(ucp_worker_h worker, const ucp_address_view_t *peer)
-{
-    ucs_reason_t tried = {""};
-
-    for (unsigned i = 0; i < worker->lane_count; i++) {
-        ucs_reason_t reason;
-
-        if (ucp_lane_probe(&worker->lanes[i], peer, &reason) == UCS_OK) {
-            return UCS_OK;
-        }
-        add_attempt(&tried, &worker->lanes[i], reason.text);
-    }
-    return ucs_refuse(UCS_ERR_UNREACHABLE, "no transport reaches %s: %s", peer->name.text,
-                      tried.text);
-}
-
-/* If the peer has connected already, the endpoint exists. One that is ending only leaves its
- * stream. */
-static ucp_ep_h adopt_or_make(ucp_worker_h worker, ucp_pairing_t pairing,
-                              const ucp_address_view_t *peer)
-{
-    ucp_ep_h existing = ucp_pairing_find(worker, pairing);
-    ucp_ep_h ep;
-
-    if (existing != NULL && existing->status == UCS_OK && !(existing->flags & UCP_EP_CLOSE_SENT)) {
-        return existing;
-    }
-    ep = ucp_ep_new(worker, peer->name.text);
     if (ep == NULL) {
         return NULL;
     }
-    if (ucp_ep_prepare_dial(ep, peer, partner_of(worker, pairing)) != UCS_OK) {
+    ep->dial = malloc(sizeof(*ep->dial) + peer->sections.length);
+    if (ep->dial == NULL) {
+        ucs_error("cannot create an endpoint to %s: " UCS_OUT_OF_MEMORY, name);
         ucp_ep_retire(ep);
         return NULL;
     }
-    if (existing != NULL) {
-        ep->flags |= UCP_EP_PEER_CLOSED;
-        ucp_stream_hand_over(existing, ep);
-        ucp_pairing_remove(existing);
-        ucp_ep_schedule(existing);
-    }
-    ucp_pairing_add(ep, pairing);
+    *ep->dial = (ucp_dial_t){try_next_lanes, .status = UCS_ERR_UNREACHABLE, .partner = partner,
+                             .peer = *peer};
+    ep->connection = ucp_pairing_connection(worker, partner); /* unless it is paired */
+    ep->dial->peer.sections.data = ep->dial->sections;
+    ucs_copy(ep->dial->sections, peer->sections.data, peer->sections.length);
     return ep;
-}
-
-static ucs_status_t create_by_address(ucp_worker_h worker, const ucp_ep_params_t *params,
-                                      ucp_ep_h *ep_p)
-{
-    unsigned flags = UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);
-    ucp_address_view_t view;
-    ucp_pairing_t pairing;
-    ucs_reason_t reason;
-    ucs_status_t status = ucp_address_read(params->address, UCP_MAX_ADDRESS, &view, &reason);
-    peer_t *peer;
-
-    if (status != UCS_OK) {
-        return ucs_refuse(status, "cannot create an endpoint: %s", reason.text);
-    }
-    status = check_reach(worker, &view);
-    if (status != UCS_OK) {
-        return status;
-    }
-    pairing.peer = view.worker_id == worker->id && !(flags & UCP_EP_PARAMS_FLAGS_NO_LOOPBACK)
-                       ? UCP_PEER_LOOPBACK
-                       : view.worker_id;
-    peer = find_or_add_peer(worker, pairing.peer);
-    if (peer == NULL) {
-        return ucs_refuse_memory("create an endpoint");
-    }
-    pairing.number = peer->created;
-    *ep_p = adopt_or_make(worker, pairing, &view);
-    peer->created += *ep_p != NULL;
-    return *ep_p != NULL ? UCS_OK : UCS_ERR_NO_MEMORY;
-}
-
-static ucs_status_t create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p)
-{
-    unsigned flags = UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);
-
-    if (params->field_mask & UCP_EP_PARAM_FIELD_CONN_REQUEST) {
-        return ucp_listener_accept(worker, params->conn_request, ep_p);
-    }
-    if ((params->field_mask & UCP_EP_PARAM_FIELD_SOCK_ADDR) &&
-        ((flags & UCP_EP_PARAMS_FLAGS_CLIENT_SERVER) ||
-         !(params->field_mask & UCP_EP_PARAM_FIELD_REMOTE_ADDRESS))) {
-        return ucp_listener_dial(worker, params, ep_p);
-    }
-    if (params->field_mask & UCP_EP_PARAM_FIELD_REMOTE_ADDRESS) {
-        return create_by_address(worker, params, ep_p);
-    }
-    return ucs_refuse(UCS_ERR_INVALID_PARAM, "an endpoint needs a worker address, a socket address "
-                                             "or a connection request, and its field_mask bit");
-}
-
-ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p)
-{
-    ucs_status_t status;
-    ucp_ep_h ep;
-
-    ucp_worker_enter(worker);
-    status = create(worker, params, &ep);
-    if (status == UCS_OK) {
-        ep->flags |= UCP_EP_HELD;
-        ep->deadline = 0; /* its peer may have been closing it */
-        ucp_ep_configure(ep, params);
-        ucp_stream_list_if_readable(ep);
-        /* A handler hears of the peer's end only over a connection, or if that has been already. */
-        if (ep->on_error.cb != NULL) {
-            ucp_ep_connect(ep);
-            ucp_ep_schedule(ep);
-        }
-        *ep_p = ep;
-    }
-    ucp_worker_leave(worker);
-    return status;
 }

@@ -236,15 +236,12 @@ void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t o
 
 ucs_status_t ucp_listener_accept(ucp_worker_h worker, ucp_conn_request_h request, ucp_ep_h *ep_p)
 {
-    ucp_ep_h ep = ucp_ep_new(worker, ucs_sockaddr_text(&request->remote).text);
+    ucp_ep_h ep =
+        ucp_ep_new_dialing(worker, ucs_sockaddr_text(&request->remote).text, &request->client,
+                           (ucp_pairing_t){UCP_PEER_LISTENER, request->knock.number});
 
-    if (ep == NULL ||
-        ucp_ep_prepare_dial(ep, &request->client,
-                            (ucp_pairing_t){UCP_PEER_LISTENER, request->knock.number}) != UCS_OK) {
+    if (ep == NULL) {
         turn_down(request, UCS_ERR_NO_MEMORY);
-        if (ep != NULL) {
-            ucp_ep_retire(ep);
-        }
         return UCS_ERR_NO_MEMORY;
     }
     ep->flags |= UCP_EP_FINAL;
@@ -262,8 +259,7 @@ ucs_status_t ucp_listener_accept(ucp_worker_h worker, ucp_conn_request_h request
     return UCS_OK;
 }
 
-/* The rest of the address matters only where a faster network than the listener's may be in reach.
- */
+/* The rest of the address matters only where a network faster than the listener's may serve. */
 static ucp_address_scope_t scope_for(ucp_worker_h worker, const uct_transport_t *meeting)
 {
     for (unsigned i = 0; i < worker->lane_count && !meeting->only_introduces; i++) {
@@ -348,12 +344,9 @@ ucs_status_t ucp_listener_dial(ucp_worker_h worker, const ucp_ep_params_t *param
     if (status != UCS_OK) {
         return status;
     }
-    ep = ucp_ep_new(worker, ucs_sockaddr_text(&remote).text);
+    ep = ucp_ep_new_dialing(worker, ucs_sockaddr_text(&remote).text, &(ucp_address_view_t){0},
+                            (ucp_pairing_t){0});
     if (ep == NULL) {
-        return UCS_ERR_NO_MEMORY;
-    }
-    if (ucp_ep_prepare_dial(ep, &(ucp_address_view_t){0}, (ucp_pairing_t){0}) != UCS_OK) {
-        ucp_ep_retire(ep);
         return UCS_ERR_NO_MEMORY;
     }
     ep->flags |= UCP_EP_FINAL;

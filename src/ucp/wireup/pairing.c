@@ -7,12 +7,47 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* An offer that can be neither taken nor dropped until the endpoint's own connection has settled.
- */
+/* An offer that can be neither taken nor dropped until the endpoint's own connection settles. */
 typedef struct ucp_standby {
     uct_conn_t *conn;
     ucp_offer_t offer;
 } ucp_standby_t;
+
+typedef struct {
+    ucs_hash_entry_t entry;
+    uint64_t created;
+} peer_t;
+
+void ucp_pairing_cleanup(ucp_worker_h worker)
+{
+    for (size_t i = 0; worker->peers.count > 0 && i < worker->peers.bucket_count; i++) {
+        ucs_list_for_each (link, &worker->peers.buckets[i]) {
+            free(ucs_container_of(link, peer_t, entry.link));
+        }
+    }
+    ucs_hash_cleanup(&worker->peers);
+    ucs_hash_cleanup(&worker->pairings);
+}
+
+uint64_t *ucp_pairing_counter(ucp_worker_h worker, uint64_t peer_id)
+{
+    ucs_hash_entry_t *entry = ucs_hash_find(&worker->peers, peer_id);
+    peer_t *peer = entry != NULL ? ucs_container_of(entry, peer_t, entry) : NULL;
+
+    if (peer == NULL && (peer = calloc(1, sizeof(*peer))) != NULL) {
+        peer->entry.key = peer_id;
+        ucs_hash_insert(&worker->peers, &peer->entry);
+    }
+    return peer != NULL ? &peer->created : NULL;
+}
+
+/* Whether the caller has created the endpoint with this pairing, now or earlier. */
+static bool is_used(ucp_worker_h worker, ucp_pairing_t pairing)
+{
+    ucs_hash_entry_t *entry = ucs_hash_find(&worker->peers, pairing.peer);
+
+    return entry != NULL && pairing.number < ucs_container_of(entry, peer_t, entry)->created;
+}
 
 static uint64_t key_of(ucp_pairing_t pairing)
 {
@@ -129,7 +164,7 @@ static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t
     if (is_loopback && partner != NULL) {
         ep->front = partner;
         partner->references++;
-    } else if (partner != NULL || ucp_pairing_is_used(worker, offer->pairing)) {
+    } else if (partner != NULL || is_used(worker, offer->pairing)) {
         ep->flags |= UCP_EP_CLOSED; /* the caller will never ask for this one */
     } else if (!is_loopback) {
         ucp_pairing_add(ep, offer->pairing);

@@ -41,7 +41,9 @@ typedef struct ucp_dial {
 ucp_ep_h ucp_pairing_find(ucp_worker_h worker, ucp_pairing_t pairing);
 void ucp_pairing_add(ucp_ep_h ep, ucp_pairing_t pairing);
 void ucp_pairing_remove(ucp_ep_h ep);
-
+void ucp_pairing_cleanup(ucp_worker_h worker);
+/* How many endpoints the caller has created to that worker. NULL if out of memory. */
+uint64_t *ucp_pairing_counter(ucp_worker_h worker, uint64_t peer_id);
 /* A number that the two paired endpoints share. */
 uint64_t ucp_pairing_connection(ucp_worker_h worker, ucp_pairing_t pairing);
 void ucp_on_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn,
@@ -50,9 +52,6 @@ void ucp_on_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn
 void ucp_pairing_retry_standby(ucp_ep_h ep);
 
 /* connect.c */
-void ucp_wireup_cleanup(ucp_worker_h worker);
-/* Whether the caller has created the endpoint with this pairing, now or earlier. */
-bool ucp_pairing_is_used(ucp_worker_h worker, ucp_pairing_t pairing);
 /* Starts to connect, if the endpoint is idle. A failure is reported by progress. */
 void ucp_ep_connect(ucp_ep_h ep);
 /* Tries the next transport, after a connection has failed before it opened. */
@@ -62,9 +61,9 @@ void ucp_ep_attach(ucp_ep_h ep, uct_conn_t *conn);
 void ucp_ep_open(ucp_ep_h ep);
 /* Notes why an attempt failed, for the message that follows if all do. */
 void ucp_ep_note_failed_attempt(ucp_ep_h ep, ucs_status_t status, const char *reason);
-/* Has the endpoint try each lane to `peer` in turn.  */
-ucs_status_t ucp_ep_prepare_dial(ucp_ep_h ep, const ucp_address_view_t *peer,
-                                 ucp_pairing_t partner);
+/* As ucp_ep_new, for an idle endpoint that will try each lane to `peer` in turn. */
+ucp_ep_h ucp_ep_new_dialing(ucp_worker_h worker, const char *name, const ucp_address_view_t *peer,
+                            ucp_pairing_t partner);
 /* A client's request that is still held gets `verdict`; with UCS_OK it is only closed. */
 void ucp_ep_end_dial(ucp_ep_h ep, ucs_status_t verdict);
 /* Whether the lane may reach the peer. */

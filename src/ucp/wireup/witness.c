@@ -31,13 +31,12 @@ static ucp_ep_h call_witness(ucp_ep_h ep)
     ucp_ep_h witness;
 
     if (lane == ep->worker->lane_count || ep->worker->is_closing ||
-        ucp_lane_probe(&ep->worker->lanes[lane], &ep->dial->peer, &reason) != UCS_OK ||
-        (witness = ucp_ep_new(ep->worker, ep->peer)) == NULL) {
+        ucp_lane_probe(&ep->worker->lanes[lane], &ep->dial->peer, &reason) != UCS_OK) {
         return NULL;
     }
-    if (ucp_ep_prepare_dial(witness, &ep->dial->peer, (ucp_pairing_t){UCP_PEER_LISTENER, 0}) !=
-        UCS_OK) {
-        ucp_ep_retire(witness);
+    witness = ucp_ep_new_dialing(ep->worker, ep->peer, &ep->dial->peer,
+                                 (ucp_pairing_t){UCP_PEER_LISTENER, 0});
+    if (witness == NULL) {
         return NULL;
     }
     witness->references++;
