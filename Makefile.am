@@ -72,7 +72,7 @@ ucp_sources = \
 	src/ucp/compat/compat_core.c src/ucp/compat/compat_messages.c \
 	src/ucp/compat/compat_rma.c src/ucp/core/config.c src/ucp/core/context.c \
 	src/ucp/core/context.h src/ucp/core/datatype.c src/ucp/core/datatype.h src/ucp/core/ep.c \
-	src/ucp/core/ep.h src/ucp/core/progress.c src/ucp/core/wakeup.c \
+	src/ucp/core/ep.h src/ucp/core/ep_info.c src/ucp/core/progress.c src/ucp/core/wakeup.c \
 	src/ucp/core/request.c src/ucp/core/request.h \
 	src/ucp/core/worker.c src/ucp/core/worker.h src/ucp/proto/credit.c \
 	src/ucp/proto/credit.h src/ucp/proto/eager_inline.c src/ucp/proto/eager_streamed.c \

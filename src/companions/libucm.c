@@ -1,6 +1,6 @@
 /*
- * libucm.so.0. Open MPI uses these to tell the library when memory is unmapped. Nothing here
- * caches memory registrations, so there is nothing to invalidate, and no event can be missed.
+ * libucm.so.0. Open MPI uses these to tell the library when memory is unmapped. The registration
+ * cache hears that from the kernel, so no event is needed, and none can be missed.
  */
 #include <stddef.h>
 #include <ucs/type/status.h>

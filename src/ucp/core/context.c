@@ -29,7 +29,8 @@ void ucp_set_name(char name[UCP_ENTITY_NAME_MAX], const char *given, const void 
     }
 }
 
-uct_domain_t *ucp_context_find_sibling(ucp_context_h context, const uct_transport_t *transport)
+/* The first domain of this transport or of a sibling; NULL if there is none. */
+static uct_domain_t *find_sibling(ucp_context_h context, const uct_transport_t *transport)
 {
     for (unsigned i = 0; i < context->domain_count; i++) {
         if (context->domains[i]->transport->wire_id == transport->wire_id) {
@@ -54,7 +55,7 @@ static ucs_status_t open_domains(ucp_context_h context)
         if (transport->only_introduces) {
             continue;
         }
-        *domain = ucp_context_find_sibling(context, transport);
+        *domain = find_sibling(context, transport);
         if (uct_transport_allowance(transport, &context->config) == UCT_EXCLUDED) {
             ucs_reason_add(&unselected, "%s is not selected", transport->name);
             continue;

@@ -38,9 +38,6 @@ UCS_INLINE ucs_status_t ucp_context_require(ucp_context_h context, uint64_t feat
     return ucs_likely(context->features & feature) ? UCS_OK : ucp_context_refuse(feature, call);
 }
 
-/* The first domain of this transport or of a sibling; NULL if there is none. */
-uct_domain_t *ucp_context_find_sibling(ucp_context_h context, const uct_transport_t *transport);
-
 /* The caller's name, or else the object's address. */
 void ucp_set_name(char name[UCP_ENTITY_NAME_MAX], const char *given, const void *object);
 
