@@ -3,10 +3,11 @@
 #include <ctype.h>
 #include <glob.h>
 #include <limits.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <ucs/sys/sys.h>
+#include <unistd.h>
 
 /* ACPI's scale: 10 is a node's distance to itself, and 20 the usual one to another. */
 enum { LOCAL_DISTANCE = 10, REMOTE_DISTANCE = 20 };
@@ -64,7 +65,8 @@ int ucs_topology_current_node(void)
 {
     unsigned node;
 
-    return getcpu(NULL, &node) == 0 ? (int)node : UCS_NO_NODE;
+    /* glibc has the call only from 2.29. */
+    return syscall(SYS_getcpu, NULL, &node, NULL) == 0 ? (int)node : UCS_NO_NODE;
 }
 
 static ucs_short_text_t read_node_line(const char *sysfs, int node, const char *name)

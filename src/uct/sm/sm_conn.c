@@ -12,6 +12,10 @@
 #include <uct/network.h>
 #include <unistd.h>
 
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434 /* since Linux 5.3; without it the socket alone tells of a death */
+#endif
+
 static ucs_events_t *events_of(const sm_conn_t *conn)
 {
     return conn->base.iface->params.events;
