@@ -228,14 +228,16 @@ static void settle_in(program_home_t *home, const char *port, bool has_small_bud
                              &(ucp_memh_pack_params_t){0}, &home->key, &length) == UCS_OK);
 }
 
-uct_bytes_t session_address(bool of_peer, const uct_transport_t *transport)
+void session_address(bool of_peer, const uct_transport_t *transport, void *address, size_t size)
 {
     ucp_address_view_t view;
     ucs_reason_t reason;
+    uct_bytes_t section;
 
     FUZZ_CHECK(ucp_address_read((of_peer ? peers : victims)->address, UCP_MAX_ADDRESS, &view,
                                 &reason) == UCS_OK);
-    return ucp_section_find(view.sections, transport);
+    section = ucp_section_find(view.sections, transport);
+    fuzz_take(&section, address, size);
 }
 
 void fuzz_set_up(void)

@@ -50,7 +50,7 @@ static inline uct_bytes_t session_payload(const uct_message_t *message)
     return (uct_bytes_t){message->data, message->length <= 64 ? message->at_hand : 0};
 }
 
-/* The peer's or the victim's address for a transport. It lives as long as the process. */
-uct_bytes_t session_address(bool of_peer, const uct_transport_t *transport);
+/* Copies out the peer's or the victim's address for a transport. */
+void session_address(bool of_peer, const uct_transport_t *transport, void *address, size_t size);
 
 #endif

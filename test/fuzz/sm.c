@@ -43,10 +43,9 @@ static bool owes_segment;
 
 static sm_address_t address_of(bool of_peer)
 {
-    uct_bytes_t bytes = session_address(of_peer, &uct_sm_transport);
     sm_address_t address;
 
-    fuzz_take(&bytes, &address, sizeof(address));
+    session_address(of_peer, &uct_sm_transport, &address, sizeof(address));
     return address;
 }
 

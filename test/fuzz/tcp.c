@@ -27,15 +27,6 @@ static tcp_address_t addresses[2]; /* the victim's and the peer's */
 static unsigned recorded_socket;
 static bool owes_answer;
 
-static tcp_address_t address_of(bool peer)
-{
-    uct_bytes_t bytes = session_address(peer, &uct_tcp_transport);
-    tcp_address_t address;
-
-    fuzz_take(&bytes, &address, sizeof(address));
-    return address;
-}
-
 static struct sockaddr_in meeting_place(unsigned index)
 {
     const uint16_t numbers[] = {addresses[0].port, PROGRAM_LISTENER_PORT, addresses[1].port,
@@ -150,8 +141,8 @@ static void record_opening(session_opening_t opening)
                                          [PEER_DIALS] = TO_LISTENER,
                                          [VICTIM_DIALS] = FROM_CLIENT};
 
-    addresses[0] = address_of(false);
-    addresses[1] = address_of(true);
+    session_address(false, &uct_tcp_transport, &addresses[0], sizeof(addresses[0]));
+    session_address(true, &uct_tcp_transport, &addresses[1], sizeof(addresses[1]));
     recorded_socket = socket_of[opening] << STEP_OWN_SHIFT;
     owes_answer = socket_of[opening] >= FROM_WORKER;
 }
