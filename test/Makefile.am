@@ -19,7 +19,8 @@ test_api_test_SOURCES = test/gtest/api/am_test.cc \
 	test/gtest/api/request_test.cc test/gtest/api/rma_test.cc test/gtest/api/settings_test.cc \
 	test/gtest/api/setup_test.cc test/gtest/api/stream_test.cc test/gtest/api/tag_test.cc \
 	test/gtest/api/thread_test.cc test/gtest/api/fabric_test.cc test/gtest/api/verbs_test.cc \
-	test/gtest/api/pressure_test.cc test/gtest/api/crowd_test.cc test/gtest/api/pace_test.cc 
+	test/gtest/api/pressure_test.cc test/gtest/api/crowd_test.cc test/gtest/api/bad_input_test.cc \
+	test/gtest/api/older_calls_test.cc test/gtest/api/pace_test.cc 
 test_api_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 
 test_internal_test_SOURCES = test/gtest/internal/transport_test.cc test/gtest/internal/cpu_test.cc \

@@ -258,3 +258,39 @@ TEST_P(Am, AMessageWithNoHandlerIsReported)
                     }),
                     "id 700 has no handler");
 }
+
+TEST_P(Am, DataIsFetchedOnceAndARendezvousNeverAtOnce)
+{
+    ONLY_TAGWIRE("checks and their messages");
+    const std::string bytes = pattern(100);
+    auto refusal = [&](Arrival &arrival, const Param &param) {
+        return wait(ucp_am_recv_data_nbx(receiver->worker, arrival.data, arrival.bytes.data(),
+                                         arrival.bytes.size(), &param));
+    };
+
+    handle(*receiver, [&](Arrival &arrival) {
+        EXPECT_EQ(refusal(arrival, Param().with(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)),
+                  UCS_ERR_NO_RESOURCE);
+        fetch(arrival);
+        EXPECT_EQ(refusal(arrival, Param()), UCS_ERR_INVALID_PARAM);
+        return UCS_OK;
+    });
+    EXPECT_CONTAINS(
+        log_of([&] { EXPECT_EQ(wait(send(ep, none, bytes, UCP_AM_SEND_FLAG_RNDV)), UCS_OK); }),
+        "has been received already");
+    EXPECT_EQ(wait(next().fetch), UCS_OK);
+    EXPECT_EQ(arrivals[0].bytes, bytes);
+}
+
+TEST_P(Am, AHandlerThatKeepsDataThatIsNotItsOwnIsWarned)
+{
+    ONLY_TAGWIRE("the warning");
+    const std::string bytes = "x";
+
+    handle(*receiver, [](Arrival &) { return UCS_INPROGRESS; });
+    EXPECT_CONTAINS(log_of([&] {
+                        EXPECT_EQ(wait(send(ep, none, bytes)), UCS_OK);
+                        next();
+                    }),
+                    "tried to keep data that is gone");
+}

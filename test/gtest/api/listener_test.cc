@@ -146,6 +146,32 @@ TEST_F(Listener, OneHostMovesToSharedMemoryWithErrorHandlingOn)
     }
 }
 
+TEST_F(Listener, AnAcceptHandlerGetsTheEndpointOfAClientThatChoseItsSource)
+{
+    ONLY_TAGWIRE("a worker ends the listeners that are left");
+    sockaddr_in source{AF_INET, 0, {inet_addr("127.0.0.7")}, {}};
+    ucp_ep_attr_t attr{UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR};
+    ucp_listener_h accepting = nullptr;
+    ucp_ep_h accepted = nullptr;
+    ucp_ep_params_t params{UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR};
+
+    open(tcp, tcp);
+    stop_listening();
+    ucp_listener_params_t to_listen{
+        UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER,
+        address(),
+        {[](ucp_ep_h ep, void *place) { *static_cast<ucp_ep_h *>(place) = ep; }, &accepted}};
+    require(ucp_listener_create(server->worker, &to_listen, &accepting));
+    params.sockaddr = address();
+    params.local_sockaddr = {reinterpret_cast<sockaddr *>(&source), sizeof(source)};
+    EXPECT_TRUE(crosses(client->create_ep(params, &client_failure), server->worker, 8));
+    ASSERT_NE(accepted, nullptr);
+    EXPECT_TRUE(crosses(accepted, client->worker, 8));
+    require(ucp_ep_query(accepted, &attr));
+    EXPECT_EQ(reinterpret_cast<sockaddr_in &>(attr.remote_sockaddr).sin_addr.s_addr,
+              source.sin_addr.s_addr);
+}
+
 TEST_F(Listener, QueriesNameBothEnds)
 {
     ucp_conn_request_attr_t asked{

@@ -231,6 +231,9 @@ TEST_F(Setting, ABadValueIsRefusedWithItsNameAndSyntax)
                                {"UCX_CUDA_COPY_MAX_REG_RATIO", "0,5"},
                                {"UCX_TLS", "sm tcp"},
                                {"UCX_TCP_PORT_RANGE", "9-1"},
+                               {"UCX_TCP_PORT_RANGE", "9-"},
+                               {"UCX_TCP_PORT_RANGE", "65536"},
+                               {"UCX_CLOSE_TIMEOUT", "18446744073709551616"},
                                {"UCX_RNDV_SCHEME", "fast"}}) {
         set(name, value);
         EXPECT_CONTAINS(refusal(), std::string("bad value '") + value + "' for " + name +
@@ -241,18 +244,46 @@ TEST_F(Setting, ABadValueIsRefusedWithItsNameAndSyntax)
 
 TEST_F(Setting, UnknownNamesGetOneWarningWithASuggestion)
 {
-    auto read_twice = [] {
-        printed();
-        printed();
-        _exit(0);
+    // The warning comes once in a process.
+    auto log_of_two_readings = [] {
+        return log_of([] { in_child([] { EXPECT_EQ(printed(), printed()); }); });
     };
 
     set("UCX_RNDV_TRESH", "1");
     set("UCX_IB_MLX5_DEVX", "n");
-    EXPECT_EXIT(read_twice(), testing::ExitedWithCode(0),
-                "^[^\n]*2 unknown settings[^\n]*did you mean UCX_RNDV_THRESH[^\n]*\n$");
+    save("ucx.conf", "\nTLS=sm\n");
+    std::string log = log_of_two_readings();
+    EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 1) << log;
+    EXPECT_CONTAINS(log, "3 unknown settings: TLS in ./ucx.conf:2 (did you mean UCX_TLS?)");
+    EXPECT_CONTAINS(log, "UCX_RNDV_TRESH (did you mean UCX_RNDV_THRESH?)");
     set("UCX_WARN_UNUSED_ENV_VARS", "n");
-    EXPECT_EXIT(read_twice(), testing::ExitedWithCode(0), "^$");
+    EXPECT_EQ(log_of_two_readings(), "");
+}
+
+TEST_F(Setting, AFileThatCannotBeUsedIsNamed)
+{
+    save("ucx.conf", std::string(MiB + 1, '#'));
+    EXPECT_CONTAINS(refusal(), "ucx.conf is over the limit of 1 MiB");
+    save("ucx.conf", "UCX_DUMP_FILE=" + std::string(4097, 'x'));
+    EXPECT_CONTAINS(refusal(), "the value is longer than 4096 bytes");
+    save("ucx.conf", "UCX_DUMP_FILE=a\x1b[2Jb");
+    EXPECT_CONTAINS(refusal(), "bad value 'a?[2Jb'");
+    save("ucx.conf", "UCX_LOG_FILE=missing/%h");
+    EXPECT_CONTAINS(log_of([] { EXPECT_ANY_THROW(printed()); }),
+                    "UCX_LOG_FILE: cannot open 'missing/");
+    fs::remove("ucx.conf");
+    fs::create_directory("ucx.conf");
+    EXPECT_CONTAINS(log_of([] { EXPECT_ANY_THROW(printed()); }), "ucx.conf: Is a directory");
+}
+
+TEST_F(Setting, ASectionForAnotherMachineIsSkippedWithAWarning)
+{
+    std::string text;
+
+    save("ucx.conf", "[Grace]\nCPU model=Grace\nUCX_TLS=rc\n[all]\nUCX_SEG_SIZE=2k\n");
+    EXPECT_CONTAINS(log_of([&] { text = printed(); }), "ucx.conf:2: ignoring this section");
+    EXPECT_CONTAINS(text, "UCX_TLS=all\n");
+    EXPECT_CONTAINS(text, "UCX_SEG_SIZE=2k\n");
 }
 
 TEST_F(Setting, ModifyRefusesAnUnknownName)
@@ -263,6 +294,9 @@ TEST_F(Setting, ModifyRefusesAnUnknownName)
     EXPECT_CONTAINS(
         log_of([&] { EXPECT_EQ(ucp_config_modify(config, "TSL", "sm"), UCS_ERR_INVALID_PARAM); }),
         "did you mean TLS?");
+    EXPECT_CONTAINS(log_of([&] { ucp_config_modify(config, "UCX_TLS", "sm"); }),
+                    "did you mean TLS?");
+    EXPECT_CONTAINS(log_of([&] { ucp_config_modify(config, "COLOUR", ""); }), "ucx_info -f lists");
     ucp_config_release(config);
 }
 
@@ -273,6 +307,7 @@ TEST_F(Setting, TlsChoosesAndExcludes)
     EXPECT_CONTAINS(table({{"TLS", "rc, Posix ,knem"}}), "no single copy: UCX_TLS leaves out cma");
     NEEDS_SINGLE_COPY();
     EXPECT_CONTAINS(table({{"TLS", "posix,cma"}}), "rendezvous get");
+    EXPECT_CONTAINS(log_of_traffic({{"TLS", "sm,tpc"}}), "skipping 'tpc', which is not the name");
 }
 
 TEST_F(Setting, ProtocolSettingsShapeTheTable)

@@ -1,133 +1,8 @@
-// Contexts, workers and addresses, and what bad input to any call gets.
-#include "fixture.h"
+// Contexts, workers, addresses and regions, and what can be asked about each.
+#include "region.h"
 
 #include <regex>
-
-class BadInput : public testing::Test {
-protected:
-    void SetUp() override { ONLY_TAGWIRE("checks and their messages"); }
-
-    static void expect_refusal(const std::function<ucs_status_t()> &call, ucs_status_t status,
-                               const std::string &cause)
-    {
-        EXPECT_CONTAINS(log_of([&] { EXPECT_EQ(call(), status) << cause; }), cause);
-    }
-
-    static ucs_status_t init(const Settings &settings, uint64_t features)
-    {
-        ucp_params_t params{};
-        ucp_context_h context = nullptr;
-
-        params.features = features;
-        return try_init(settings, params, &context);
-    }
-
-    static ucs_status_t try_connect(Peer &peer, const std::string &address)
-    {
-        ucp_ep_params_t params{};
-        ucp_ep_h ep = nullptr;
-
-        params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
-        params.address = reinterpret_cast<const ucp_address_t *>(address.data());
-        return ucp_ep_create(peer.worker, &params, &ep);
-    }
-};
-
-TEST_F(BadInput, AContextNeedsFeaturesAndATransport)
-{
-    expect_refusal([] { return init({}, 0); }, UCS_ERR_INVALID_PARAM, "at least one feature");
-    expect_refusal([] { return init({}, UCP_FEATURE_DEVICE); }, UCS_ERR_UNSUPPORTED,
-                   "UCP_FEATURE_DEVICE");
-    expect_refusal(
-        [] {
-            return init({{"TLS", "rocm,ugni"}}, UCP_FEATURE_TAG);
-        },
-        UCS_ERR_NO_DEVICE, "sm is not selected");
-    expect_refusal(
-        [] {
-            return init({{"TLS", "tcp"}, {"NET_DEVICES", "absent0"}}, UCP_FEATURE_TAG);
-        },
-        UCS_ERR_NO_DEVICE, "absent0");
-}
-
-TEST_F(BadInput, EveryDamagedByteOfAnAddressIsNoticed)
-{
-    Peer peer({});
-    const std::string address = peer.address();
-
-    expect_refusal([&] { return try_connect(peer, std::string(1024, '\0')); }, UCS_ERR_INVALID_ADDR,
-                   "both ends must run Tagwire");
-    expect_refusal(
-        [&] { return try_connect(peer, address.substr(0, 70) + std::string(1024, '\0')); },
-        UCS_ERR_INVALID_ADDR, "damaged or cut short");
-    for (size_t i = 0; i < address.size(); i++) {
-        std::string damaged = address;
-
-        damaged[i] ^= 0x10;
-        EXPECT_CONTAINS(log_of([&] { EXPECT_NE(try_connect(peer, damaged), UCS_OK); }),
-                        "cannot create an endpoint");
-    }
-}
-
-TEST_F(BadInput, APeerWithNoCommonTransportIsUnreachable)
-{
-    Peer local(PeerOptions{{{"TLS", "sm"}}});
-    Peer remote(PeerOptions{{{"TLS", "tcp"}}});
-
-    expect_refusal([&] { return try_connect(local, remote.address()); }, UCS_ERR_UNREACHABLE,
-                   "sm: the peer's address leaves it out");
-}
-
-TEST_F(BadInput, AFeatureThatWasNotAskedForIsNamed)
-{
-    Peer peer({{}, UCP_FEATURE_AMO32});
-    ucp_ep_h ep = peer.connect(peer.address());
-    const Param plain;
-    size_t length = 0;
-    char byte = 0;
-
-    EXPECT_EQ(wait(ucp_ep_flush_nbx(ep, &plain)), UCS_OK);
-    for (const auto &[feature, call] : std::vector<std::pair<std::string, std::function<void *()>>>{
-             {"TAG", [&] { return ucp_tag_send_nbx(ep, &byte, 1, 0, &plain); }},
-             {"TAG", [&] { return ucp_tag_recv_nbx(peer.worker, &byte, 1, 0, 0, &plain); }},
-             {"STREAM", [&] { return ucp_stream_send_nbx(ep, &byte, 1, &plain); }},
-             {"STREAM", [&] { return ucp_stream_recv_nbx(ep, &byte, 1, &length, &plain); }},
-             {"AM", [&] { return ucp_am_send_nbx(ep, 0, nullptr, 0, &byte, 1, &plain); }},
-             {"RMA", [&] { return ucp_put_nbx(ep, &byte, 1, 0, nullptr, &plain); }},
-             {"AMO64", [&] { return UCS_STATUS_PTR(ucp_atomic_add64(ep, 1, 0, nullptr)); }},
-             {"WAKEUP", [&] { return UCS_STATUS_PTR(ucp_worker_arm(peer.worker)); }}}) {
-        expect_refusal([&, &post = call] { return wait(post()); }, UCS_ERR_INVALID_PARAM,
-                       "needs UCP_FEATURE_" + feature);
-    }
-}
-
-TEST_F(BadInput, ImpossibleBuffersAreRefused)
-{
-    Peer peer({});
-    ucp_ep_h ep = peer.connect(peer.address());
-    Param on_gpu = Param().with(UCP_OP_ATTR_FIELD_MEMORY_TYPE);
-    ucp_dt_iov_t iov{nullptr, 1};
-    ucp_rkey_h rkey = nullptr;
-    auto refuse_send = [&](const void *data, size_t count, const Param &param, ucs_status_t status,
-                           const char *cause) {
-        expect_refusal([&] { return wait(ucp_tag_send_nbx(ep, data, count, 0, &param)); }, status,
-                       cause);
-    };
-
-    on_gpu.memory_type = UCS_MEMORY_TYPE_ROCM;
-    refuse_send(nullptr, 1, Param(), UCS_ERR_INVALID_PARAM, "there cannot be 1 elements");
-    refuse_send("", SIZE_MAX / 2, Param().with_type(ucp_dt_make_contig(8)), UCS_ERR_INVALID_PARAM,
-                "of 8 bytes");
-    refuse_send(&iov, 1, Param().with_type(ucp_dt_make_iov()), UCS_ERR_INVALID_PARAM,
-                "IOV entry 0");
-    refuse_send("", 1, Param().with_type(ucp_dt_make_sgl()), UCS_ERR_UNSUPPORTED, "datatypes");
-    refuse_send("", 1, on_gpu, UCS_ERR_UNSUPPORTED, "only host and CUDA memory");
-    expect_refusal([&] { return wait(ucp_am_send_nbx(ep, 0, "", MiB, "", 0, Param().get())); },
-                   UCS_ERR_INVALID_PARAM, "over 16384 bytes");
-    expect_refusal([&] { return ucp_ep_rkey_unpack(ep, pattern(256).data(), &rkey); },
-                   UCS_ERR_INVALID_PARAM, "not a key");
-    EXPECT_TRUE(crosses(ep, peer.worker, 8));
-}
+#include <ucs/debug/log_def.h>
 
 TEST(Setup, OlderApiVersionsAndUnknownBitsAreAccepted)
 {
@@ -197,4 +72,128 @@ TEST(Setup, ADatatypeKnowsItsPackedSize)
     EXPECT_EQ(size_of(ucp_dt_make_iov(), iov.data(), iov.size()), 100U);
     EXPECT_EQ(size_of(generic.datatype, &bytes, 1), 100U);
     ucp_dt_destroy(ucp_dt_make_contig(4));
+}
+
+TEST(Setup, QueriesGiveBackWhatWasSet)
+{
+    PeerOptions options;
+    ucp_lib_attr_t of_library{UCP_LIB_ATTR_FIELD_MAX_THREAD_LEVEL};
+    ucp_context_attr_t of_context{UCP_ATTR_FIELD_NAME | UCP_ATTR_FIELD_MEMORY_TYPES};
+    ucp_worker_attr_t of_worker{UCP_WORKER_ATTR_FIELD_THREAD_MODE};
+    ucp_ep_attr_t of_ep{UCP_EP_ATTR_FIELD_NAME | UCP_EP_ATTR_FIELD_USER_DATA};
+    ucp_ep_params_t params{UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_NAME |
+                           UCP_EP_PARAM_FIELD_USER_DATA};
+    unsigned version[3] = {};
+
+    ONLY_TAGWIRE("endpoints keep their names, and every thread mode is built in");
+    options.context.field_mask = UCP_PARAM_FIELD_NAME;
+    options.context.name = "context";
+    options.worker.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+    options.worker.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+    Peer peer(options);
+    const std::string address = peer.address();
+    params.address = reinterpret_cast<const ucp_address_t *>(address.data());
+    params.name = "endpoint";
+    params.user_data = &peer;
+
+    ucp_get_version(&version[0], &version[1], &version[2]);
+    require(ucp_lib_query(&of_library));
+    require(ucp_context_query(peer.context, &of_context));
+    require(ucp_worker_query(peer.worker, &of_worker));
+    require(ucp_ep_query(peer.create_ep(params, nullptr), &of_ep));
+    EXPECT_EQ(UCP_VERSION(version[0], version[1]), static_cast<unsigned>(UCP_API_VERSION));
+    EXPECT_EQ(of_library.max_thread_level, UCS_THREAD_MODE_MULTI);
+    EXPECT_STREQ(of_context.name, "context");
+    EXPECT_NE(of_context.memory_types & UCS_BIT(UCS_MEMORY_TYPE_HOST), 0U);
+    EXPECT_EQ(of_worker.thread_mode, UCS_THREAD_MODE_SERIALIZED);
+    EXPECT_STREQ(of_ep.name, "endpoint");
+    EXPECT_EQ(of_ep.user_data, &peer);
+}
+
+TEST(Setup, AnEstimateGrowsWithTheMessageAndOverASlowerTransport)
+{
+    auto estimate = [](const char *transport, size_t size) {
+        const PeerOptions options{{{"TLS", transport}}};
+        Peer here(options);
+        Peer there(options);
+        ucp_ep_evaluate_perf_param_t param{UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE, size};
+        ucp_ep_evaluate_perf_attr_t attr{UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME, 0};
+
+        require(ucp_ep_evaluate_perf(here.connect(there.address()), &param, &attr));
+        return attr.estimated_time;
+    };
+
+    ONLY_TAGWIRE("its cost model");
+    EXPECT_GT(estimate("sm", 8), 0);
+    EXPECT_GT(estimate("sm", MiB), estimate("sm", 8));
+    EXPECT_GT(estimate("tcp", 8), estimate("sm", 8));
+}
+
+TEST(Setup, RegionsAreDescribedAdvisedAndToldApartByTheirKeys)
+{
+    ONLY_TAGWIRE("the order of keys, and what is printed");
+    Peer peer({});
+    ucp_ep_h ep = peer.connect(peer.address());
+    Region first(peer, ep, 100, true);
+    Region second(peer, ep, 100, true);
+    ucp_rkey_h again = first.unpack_for(ep);
+    ucp_mem_advise_params_t advice{UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS |
+                                       UCP_MEM_ADVISE_PARAM_FIELD_LENGTH |
+                                       UCP_MEM_ADVISE_PARAM_FIELD_ADVICE,
+                                   first.bytes + 50, 50, UCP_MADV_WILLNEED};
+    auto order_of = [&](ucp_rkey_h a, ucp_rkey_h b) {
+        ucp_rkey_compare_params_t params{};
+        int order = 0;
+
+        require(ucp_rkey_compare(peer.worker, a, b, &params, &order));
+        return order;
+    };
+    auto described = [&](const char *size) {
+        return printed_by([&](FILE *stream) { ucp_mem_print_info(size, peer.context, stream); });
+    };
+
+    EXPECT_EQ(order_of(first.rkey, again), 0);
+    EXPECT_LT(order_of(first.rkey, second.rkey) * order_of(second.rkey, first.rkey), 0);
+    ucp_rkey_destroy(again);
+    EXPECT_EQ(ucp_mem_advise(peer.context, first.memh, &advice), UCS_OK);
+    advice.length++;
+    EXPECT_CONTAINS(log_of([&] {
+                        EXPECT_EQ(ucp_mem_advise(peer.context, first.memh, &advice),
+                                  UCS_ERR_INVALID_PARAM);
+                    }),
+                    "a range inside the region");
+    EXPECT_CONTAINS(described("4K, Host"), " 4096 bytes");
+    EXPECT_CONTAINS(described("4k,rocm"), "is not a size");
+    log_of([&] { EXPECT_CONTAINS(described("1000000t"), "cannot allocate"); });
+}
+
+TEST(Setup, AProgramBuiltForANewerApiIsWarned)
+{
+    ucp_params_t params{UCP_PARAM_FIELD_FEATURES, UCP_FEATURE_TAG};
+    ucp_context_h context = nullptr;
+
+    ONLY_TAGWIRE("the message");
+    EXPECT_CONTAINS(log_of([&] { require(ucp_init_version(1, 99, &params, nullptr, &context)); }),
+                    "built for UCP 1.99, and the library implements 1.22.0");
+    ucp_cleanup(context);
+}
+
+TEST(Setup, AClientsOwnLinesAreLoggedUpToItsLevel)
+{
+    ucs_log_component_config_t component{UCS_LOG_LEVEL_WARN, "client", nullptr};
+
+    ONLY_TAGWIRE("the log goes to stderr");
+    std::string log = log_of([&] {
+        for (ucs_log_level_t level : {UCS_LOG_LEVEL_WARN, UCS_LOG_LEVEL_INFO}) {
+            ucs_log_dispatch(__FILE__, __LINE__, "test", level, &component, "level %d", level);
+        }
+    });
+    EXPECT_EQ(log.substr(log.find("UCX")), "UCX WARN  level 2\n");
+}
+
+TEST(Setup, EveryStatusHasAText)
+{
+    EXPECT_STREQ(ucs_status_string(UCS_INPROGRESS), "Operation in progress");
+    EXPECT_STREQ(ucs_status_string(UCS_ERR_ENDPOINT_TIMEOUT), "Endpoint timeout");
+    EXPECT_STREQ(ucs_status_string(UCS_ERR_LAST), "Unknown error -100");
 }

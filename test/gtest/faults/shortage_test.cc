@@ -1,4 +1,5 @@
 // Too little memory, or too few descriptors: injected at every call in turn, and real.
+#include "../api/region.h"
 #include "call_double.h"
 #include "conversation.h"
 #include "leftovers.h"
@@ -227,6 +228,85 @@ TEST(FileSizeLimit, SharedMemoryGivesWayToTcpAndRaisesNoSignal)
                     "raise ulimit -f");
     EXPECT_EQ(transport_of(ep), "tcp");
     sender.close_all();
+}
+
+// A worker makes its first requests on demand, so the first of any operation needs memory.
+TEST_P(Shortage, AnOperationWithoutMemoryForItsRequestIsRefusedAndCanBeRepeated)
+{
+    Peer first(options());
+    Peer second(options());
+    ucp_ep_h ep = first.connect(second.address());
+    Region region(second, ep, 8, false);
+    uint64_t word = 0;
+    const Param plain;
+    const Param fetching = Param().with_type(ucp_dt_make_contig(8)).with_reply(&word);
+
+    for (const auto &post : std::vector<std::function<void *()>>{
+             [&] { return ucp_tag_recv_nbx(first.worker, &word, 8, 0, 0, &plain); },
+             [&] { return ucp_tag_send_sync_nbx(ep, &word, 8, 0, &plain); },
+             [&] { return ucp_stream_recv_nbx(ep, &word, 8, nullptr, &plain); },
+             [&] { return ucp_get_nbx(ep, &word, 8, region.address, region.rkey, &plain); },
+             [&] {
+                 return ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, &word, 1, region.address,
+                                          region.rkey, &fetching);
+             },
+             [&] { return ucp_worker_flush_nbx(first.worker, &plain); },
+             [&] { return ucp_ep_close_nbx(ep, &plain); }}) {
+        forget_log();
+        call_double_fail("aligned_alloc", ENOMEM);
+        EXPECT_EQ(post(), UCS_STATUS_PTR(UCS_ERR_NO_MEMORY));
+        EXPECT_TRUE(has_named_limit) << logged;
+    }
+    EXPECT_TRUE(crosses(ep, second.worker, 8));
+    first.close_all();
+}
+
+TEST(WorkerShortage, AFasterTransportOrTheMonitorThatCannotStartIsNamed)
+{
+    const Settings both = {{"TLS", "sm,tcp"}};
+    ucp_worker_params_t params{};
+    ucp_context_h context = nullptr;
+    ucp_worker_h worker = nullptr;
+
+    require(try_init(both, {0, UCP_FEATURE_TAG}, &context));
+    call_double_fail("socket", ENFILE);
+    EXPECT_CONTAINS(
+        log_of([&] { require(ucp_worker_create(context, &params, &worker)); }),
+        "going without sm: listening on a Unix socket: too many open files on this host");
+    ucp_worker_destroy(worker);
+    ucp_cleanup(context);
+
+    require(try_init({{"TLS", "self"}, {"OP_TIMEOUT", "1m"}}, {0, UCP_FEATURE_TAG}, &context));
+    call_double_fail("eventfd", EMFILE);
+    EXPECT_CONTAINS(log_of([&] {
+                        EXPECT_EQ(ucp_worker_create(context, &params, &worker),
+                                  UCS_ERR_EXCEEDS_LIMIT);
+                    }),
+                    "starting the monitor's thread");
+    ucp_cleanup(context);
+}
+
+TEST(MatchingShortage, AMaskWithoutMemoryForItsIndexStillFindsTheOldestMessage)
+{
+    constexpr ucp_tag_t MESSAGES = 200;
+    Peer peer(PeerOptions{{{"TLS", "self"}}});
+    ucp_ep_h ep = peer.connect(peer.address());
+    const std::string nothing;
+    ucp_tag_recv_info_t info{};
+
+    for (ucp_tag_t tag = 0; tag < MESSAGES; tag++) {
+        require(wait(start_send(ep, nothing, tag)));
+    }
+    await_message(peer.worker, MESSAGES - 1);
+    for (unsigned long n : {1, 2, 50}) {
+        call_double_run_short(n, false);
+        EXPECT_NE(ucp_tag_probe_nb(peer.worker, 0x80, 0x80, 0, &info), nullptr);
+        EXPECT_NE(call_double_rest(), nullptr);
+        EXPECT_EQ(info.sender_tag, 0x80U);
+    }
+    for (ucp_tag_t tag = 0; tag < MESSAGES; tag++) {
+        receive(peer.worker, 0, tag);
+    }
 }
 
 class SelfShortage : public Shortage {};

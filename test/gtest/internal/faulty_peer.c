@@ -4,6 +4,7 @@
 #include <ucp/rma/rma.h>
 #include <ucp/wireup/address.h>
 #include <uct/sm/sm.h>
+#include <uct/tcp/tcp.h>
 
 bool faulty_peer_send(ucp_ep_h ep, unsigned seed)
 {
@@ -60,6 +61,21 @@ void faulty_peer_send_without_credit(ucp_ep_h ep, bool is_stream)
         ep->open->transport->send(
             ep->open, is_stream ? UCP_NO_HEADER(UCP_MSG_STREAM) : UCP_HEADER(UCP_MSG_TAG, tag),
             payload, sizeof(payload));
+    }
+}
+
+void faulty_peer_break_framing(ucp_ep_h ep)
+{
+    if (ep->open->transport == &uct_tcp_transport) {
+        tcp_frame_t frame = {.length = UCT_MAX_PAYLOAD + 1};
+
+        send(tcp_conn_of(ep->open)->watch.fd, &frame, sizeof(frame), MSG_NOSIGNAL);
+    } else {
+        sm_conn_t *conn = sm_conn_of(ep->open);
+        uint32_t index = conn->sent.cells++;
+        sm_control_t control = {.number = (uint16_t)(index + 1), .length = SM_CELL_BYTES + 1};
+
+        conn->tx->cells[index % SM_CELLS].control = control.word;
     }
 }
 

@@ -22,6 +22,9 @@ enum { FAULTY_PEER_PIECE = 512 };
  */
 void faulty_peer_send_without_credit(ucp_ep_h ep, bool is_stream);
 
+/* Over sm or tcp: claims a payload that no cell or frame can hold. */
+void faulty_peer_break_framing(ucp_ep_h ep);
+
 /* Over sm: sends a descriptor that nobody asked for, with a packet of 0 or 1 bytes. */
 bool faulty_peer_pass_descriptor(ucp_ep_h ep, int fd, size_t length);
 

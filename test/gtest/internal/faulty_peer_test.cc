@@ -106,6 +106,27 @@ TEST_P(FaultyPeer, ASenderThatIgnoresItsCreditIsCutOff)
     }
 }
 
+TEST(FaultyTransport, ACellOrFrameThatCannotBeEndsItsConnection)
+{
+    for (auto [transport, cause] :
+         {std::pair{"sm", "malformed cell"}, {"tcp", "malformed frame"}}) {
+        Peer faulty({Settings{{"TLS", transport}}});
+        Peer victim({Settings{{"TLS", transport}, {"LOG_LEVEL", "diag"}}});
+        Failure failures[2];
+        ucp_ep_h ep = faulty.connect(victim.address(), &failures[0]);
+
+        victim.connect(faulty.address(), &failures[1]);
+        ASSERT_TRUE(crosses(ep, victim.worker, 0));
+        faulty_peer_break_framing(ep);
+        EXPECT_CONTAINS(
+            log_of(
+                [&] { progress_until([&] { return failures[0].calls * failures[1].calls > 0; }); }),
+            cause);
+        EXPECT_EQ(failures[1].status, UCS_ERR_IO_ERROR);
+    }
+    Peer restores_the_log({});
+}
+
 TEST(FaultyPeerOverSm, ADescriptorThatNobodyAskedForIsClosed)
 {
     for (size_t length : {0, 1}) {

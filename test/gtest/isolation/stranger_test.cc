@@ -9,20 +9,6 @@ namespace {
 const std::string HALF_A_HEADER = "TGWR";
 
 // While it lasts, the process can open only descriptors below the limit.
-struct DescriptorLimit {
-    explicit DescriptorLimit(rlim_t limit)
-    {
-        getrlimit(RLIMIT_NOFILE, &original);
-        rlimit lowered{limit, original.rlim_max};
-        checked(setrlimit(RLIMIT_NOFILE, &lowered), "setrlimit");
-    }
-    DescriptorLimit(const DescriptorLimit &) = delete;
-    DescriptorLimit &operator=(const DescriptorLimit &) = delete;
-    ~DescriptorLimit() { setrlimit(RLIMIT_NOFILE, &original); }
-
-    rlimit original{};
-};
-
 constexpr int FEW_DESCRIPTORS = 96;
 constexpr int VISITORS_ALLOWED = FEW_DESCRIPTORS / 8;
 
@@ -141,7 +127,7 @@ TEST_P(Port, ASilentCrowdTakesFewDescriptorsWhileClientsAreServed)
 {
     Target target(GetParam(), "inf");
     Crowd crowd(target.port);
-    DescriptorLimit limit(FEW_DESCRIPTORS);
+    Limit limit(RLIMIT_NOFILE, FEW_DESCRIPTORS);
 
     EXPECT_EQ(log_of([&] { target.expect_service(); }), "");
     EXPECT_GT(crowd.remaining(), 0);
@@ -157,7 +143,7 @@ TEST_P(Port, StrangersGiveWayWhenDescriptorsRunOut)
     target.expect_service();
     progress_a_while();
     Descriptor next = plain_client(target.port, "not a greeting");
-    DescriptorLimit limit(FEW_DESCRIPTORS);
+    Limit limit(RLIMIT_NOFILE, FEW_DESCRIPTORS);
     do {
         the_rest.emplace_back(dup(stranger));
     } while (the_rest.back() >= 0);
@@ -190,7 +176,7 @@ TEST_F(Stranger, AClientThatIsDroppedBeforeItGreetsCallsAgain)
                });
     });
     Crowd crowd({"127.0.0.1", WORKER_PORT});
-    DescriptorLimit limit(FEW_DESCRIPTORS);
+    Limit limit(RLIMIT_NOFILE, FEW_DESCRIPTORS);
     doze_until([&] { return crowd.remaining() <= VISITORS_ALLOWED; });
     client.is_paused = false;
     EXPECT_TRUE(crosses(to_hasty, hasty.worker, 8));
