@@ -35,6 +35,7 @@ enum {
     UCP_REQUEST_LENDS = 1 << 13,           /* the peer has a pass for its buffer */
     UCP_REQUEST_TAKES_FRAGMENTS = 1 << 14, /* the peer may answer with FRAGMENT */
     UCP_REQUEST_RECORDED = 1 << 15,        /* the recorder has its start */
+    UCP_REQUEST_HAS_DATA = 1 << 16,        /* all of it, so its endpoint's end does not fail it */
 };
 
 /* Either end of a GPU pipeline. */
@@ -54,7 +55,7 @@ typedef struct ucp_request {
     ucs_status_t result;
     ucp_request_kind_t kind;
     ucp_operation_t operation;
-    uint16_t flags;
+    uint32_t flags;
     double since;
     union {
         ucp_send_nbx_callback_t send;

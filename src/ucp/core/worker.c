@@ -25,12 +25,23 @@ static const uct_upcalls_t upcalls = {ucp_on_offer, ucp_on_message, ucp_on_recei
 
 static const char *const thread_mode_names[] = {"single", "serialized", "multi"};
 
+/* The first lane of that transport or of a sibling, or NULL. */
+static ucp_lane_t *find_sibling(ucp_worker_h worker, const uct_transport_t *transport)
+{
+    for (unsigned i = 0; i < worker->lane_count; i++) {
+        if (worker->lanes[i].iface->transport->wire_id == transport->wire_id) {
+            return &worker->lanes[i];
+        }
+    }
+    return NULL;
+}
+
 static ucs_status_t open_lane(ucp_worker_h worker, const uct_transport_t *transport,
                               uct_domain_t *domain, ucs_reason_t *reason)
 {
     ucp_context_h context = worker->context;
     ucp_lane_t *lane = &worker->lanes[worker->lane_count];
-    const ucp_lane_t *sibling = ucp_worker_find_sibling(worker, transport);
+    const ucp_lane_t *sibling = find_sibling(worker, transport);
     uct_iface_params_t params = {.config = &context->config,
                                  .events = &worker->events,
                                  .upcalls = &upcalls,
@@ -76,16 +87,6 @@ static ucs_status_t open_lanes(ucp_worker_h worker)
         }
     }
     return UCS_OK;
-}
-
-ucp_lane_t *ucp_worker_find_sibling(ucp_worker_h worker, const uct_transport_t *transport)
-{
-    for (unsigned i = 0; i < worker->lane_count; i++) {
-        if (worker->lanes[i].iface->transport->wire_id == transport->wire_id) {
-            return &worker->lanes[i];
-        }
-    }
-    return NULL;
 }
 
 ucp_lane_t *ucp_worker_find_lane(ucp_worker_h worker, const uct_transport_t *transport)

@@ -112,9 +112,6 @@ UCS_INLINE void ucp_worker_leave(ucp_worker_h worker)
 /* NULL if the worker does not have that transport open. */
 ucp_lane_t *ucp_worker_find_lane(ucp_worker_h worker, const uct_transport_t *transport);
 
-/* The same for the first lane of that transport or of a sibling. */
-ucp_lane_t *ucp_worker_find_sibling(ucp_worker_h worker, const uct_transport_t *transport);
-
 /* The lanes of listeners and their clients, best first and ended by NULL. Opens those not open. */
 ucs_status_t ucp_worker_listener_lanes(ucp_worker_h worker,
                                        ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1]);

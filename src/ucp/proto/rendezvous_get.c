@@ -19,6 +19,7 @@ static void on_copied(uct_copy_t *copy, ucs_status_t status)
     if (receive != NULL && status != UCS_OK) {
         ucp_rendezvous_stream.fetch(receive);
     } else if (receive != NULL) {
+        receive->flags |= UCP_REQUEST_HAS_DATA;
         ucp_rendezvous_confirm(receive);
     }
 }

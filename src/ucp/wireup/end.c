@@ -167,7 +167,10 @@ static bool awaits_its_reader(ucp_ep_h ep)
 static void fail_all(ucs_list_t *requests, ucs_status_t status)
 {
     while (!ucs_list_is_empty(requests)) {
-        ucp_request_complete(ucs_container_of(requests->next, ucp_request_t, ep_link), status);
+        ucp_request_t *request = ucs_container_of(requests->next, ucp_request_t, ep_link);
+
+        ucp_request_complete(request,
+                             request->flags & UCP_REQUEST_HAS_DATA ? request->result : status);
     }
 }
 

@@ -115,7 +115,7 @@ static ssize_t receive_packet(sm_conn_t *conn, int socket_fd, void *packet, size
     return length;
 }
 
-/* False at the end of the file. */
+/* False at the end of the file. After a shortage of memory the event set calls again. */
 static bool drain_socket(sm_conn_t *conn, int fd)
 {
     ssize_t length;
@@ -125,7 +125,7 @@ static bool drain_socket(sm_conn_t *conn, int fd)
         length = receive_packet(conn, fd, &byte, sizeof(byte));
     } while (length > 0);
     sm_conn_start_polling(conn);
-    return length < 0 && errno == EAGAIN;
+    return length < 0 && (errno == EAGAIN || errno == ENOMEM || errno == ENOBUFS);
 }
 
 static void stop_watching(sm_conn_t *conn)
