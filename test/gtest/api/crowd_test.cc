@@ -138,9 +138,23 @@ protected:
 };
 ON_PATHS(RestingRing, std::vector<Path>({{"rings", {{"TLS", "posix"}}}}));
 
+static bool shared_pages_can_be_removed()
+{
+    auto *page = static_cast<char *>(
+        mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+
+    *page = 1;
+    bool is_removed = madvise(page, 1, MADV_REMOVE) == 0 && *page == 0;
+    munmap(page, 1);
+    return is_removed;
+}
+
 TEST_P(RestingRing, GivesItsPagesBackAndWorksAgain)
 {
     ONLY_TAGWIRE("what idle peers cost");
+    if (!shared_pages_can_be_removed()) {
+        GTEST_SKIP() << "MADV_REMOVE has no effect, as under qemu-user";
+    }
     for (int round = 0; round < 2; round++) {
         EXPECT_TRUE(crosses(ep, receiver->worker, MiB + 100));
         EXPECT_TRUE(crosses(back, sender->worker, MiB + 100));

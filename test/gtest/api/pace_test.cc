@@ -35,6 +35,7 @@ ON_PATHS(PaceOverSm, (std::vector<Path>{{"sm", {{"TLS", "sm"}}}}));
 // Both workers run in this thread, so they share every cache.
 TEST_P(PaceOverSm, LongerMessagesBecomeEagerForANearPeer)
 {
+    NEEDS_SINGLE_COPY();
     EXPECT_FALSE(is_eager(64 * KiB));
     repeat_until([&] { return is_eager(64 * KiB); }, [] {});
     EXPECT_FALSE(is_eager(256 * KiB));
@@ -42,6 +43,7 @@ TEST_P(PaceOverSm, LongerMessagesBecomeEagerForANearPeer)
 
 TEST_P(PaceOverSm, AStatedBandwidthHoldsForANearPeerToo)
 {
+    NEEDS_SINGLE_COPY();
     open({{{"SM_COSTS", "bandwidth:6g"}}});
     for (int i = 0; i < 1000; i++) {
         ASSERT_TRUE(crosses(ep, receiver->worker, 0));
