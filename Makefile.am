@@ -18,7 +18,6 @@ ucs_sources = \
 	src/ucs/config/syntax.c src/ucs/config/syntax.h src/ucs/datastruct/hash.c \
 	src/ucs/datastruct/hash.h src/ucs/datastruct/id_table.c src/ucs/datastruct/id_table.h \
 	src/ucs/datastruct/list.h src/ucs/debug/log.c src/ucs/debug/log.h src/ucs/sys/compiler.h src/ucs/sys/cpu.h \
-	 \
 	src/ucs/sys/events.c src/ucs/sys/events.h src/ucs/sys/lock.h src/ucs/sys/shm.c \
 	src/ucs/sys/shm.h src/ucs/sys/fork.c src/ucs/sys/fork.h src/ucs/sys/process_lock.h \
 	src/ucs/sys/sockaddr.c src/ucs/sys/sockaddr.h src/ucs/sys/sys.c \

@@ -65,6 +65,7 @@ def effective_options(
 
 def is_setting(name: str) -> bool:
     """Of the library, in any of its spellings."""
+    libucxx.UCXConfig()  # a fault in the environment is raised as itself
     try:
         libucxx.UCXConfig({name: ""})  # an empty value suits them all
     except UCXConfigError:

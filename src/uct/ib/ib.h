@@ -119,6 +119,8 @@ void ib_iface_close(uct_iface_t *iface);
 unsigned ib_progress(uct_iface_t *iface);
 bool ib_arm(uct_iface_t *iface);
 void ib_hub_check_peers(ib_hub_t *hub);
+/* Gives up the rails that take no more requests, and the connections that need them. */
+void ib_hub_check_devices(ib_hub_t *hub);
 /* Has the connection's clock tick within a few milliseconds. */
 void ib_conn_start_ticking(ib_conn_t *conn);
 

@@ -48,11 +48,38 @@ void ib_conn_start_ticking(ib_conn_t *conn)
     }
 }
 
-void ib_hub_check_peers(ib_hub_t *hub)
+/* Each interface's address names every transport of the hub. */
+static void write_addresses(ib_hub_t *hub)
+{
+    ib_address_t address = {hub->token, .version = IB_WIRE_VERSION};
+
+    for (unsigned i = 0; i < hub->rail_count; i++) {
+        address.ports[i] = hub->rails[i].address;
+    }
+    for (unsigned i = 0; i < hub->iface_count; i++) {
+        uct_iface_t *iface = &hub->ifaces[i].base;
+
+        iface->address_length =
+            offsetof(ib_address_t, ports) + hub->rail_count * sizeof(*address.ports);
+        memcpy(iface->address, &address, iface->address_length);
+    }
+}
+
+void ib_hub_check_devices(ib_hub_t *hub)
 {
     for (unsigned i = 0; i < hub->rail_count; i++) {
-        ib_rail_check_device(&hub->rails[i]);
+        if (ib_rail_check_device(&hub->rails[i])) {
+            write_addresses(hub);
+            ucs_list_for_each (link, &hub->conns) {
+                ib_lanes_leave_lost_rails(ucs_container_of(link, ib_conn_t, link));
+            }
+        }
     }
+}
+
+void ib_hub_check_peers(ib_hub_t *hub)
+{
+    ib_hub_check_devices(hub);
     ucs_list_for_each (link, &hub->conns) {
         ib_conn_t *conn = ucs_container_of(link, ib_conn_t, link);
 
@@ -199,23 +226,6 @@ static uct_costs_t costs_of(const ib_hub_t *hub, const ib_kind_t *kind)
 
     costs.copy_overhead = costs.latency + (port->cache.index != NULL ? 0 : REGISTRATION_SECONDS);
     return costs;
-}
-
-/* Each interface's address names every transport of the hub. */
-static void write_addresses(ib_hub_t *hub)
-{
-    ib_address_t address = {hub->token, .version = IB_WIRE_VERSION};
-
-    for (unsigned i = 0; i < hub->rail_count; i++) {
-        address.ports[i] = hub->rails[i].address;
-    }
-    for (unsigned i = 0; i < hub->iface_count; i++) {
-        uct_iface_t *iface = &hub->ifaces[i].base;
-
-        iface->address_length =
-            offsetof(ib_address_t, ports) + hub->rail_count * sizeof(*address.ports);
-        memcpy(iface->address, &address, iface->address_length);
-    }
 }
 
 ucs_status_t ib_iface_open(uct_domain_t *domain, const uct_iface_params_t *params,

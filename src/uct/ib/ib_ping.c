@@ -59,6 +59,7 @@ ucs_status_t ib_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *rea
 {
     ib_routes_t routes;
 
+    ib_hub_check_devices(ib_iface_of(iface)->hub); /* another worker may have read the news */
     return ib_routes_find(&routes, ib_iface_of(iface), address, reason);
 }
 

@@ -49,10 +49,10 @@ void ib_rail_retire(ib_queue_t *queue)
 }
 
 /* A device that has failed still takes requests, and completes none of them. */
-void ib_rail_check_device(ib_rail_t *rail)
+bool ib_rail_check_device(ib_rail_t *rail)
 {
     if (rail->is_lost || !(rail->port->is_dead || rail->datagrams->is_dead)) {
-        return;
+        return false;
     }
     ucs_log(rail->port->is_dead ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
             "going without %s, which takes no more requests", rail->port->name);
@@ -61,6 +61,7 @@ void ib_rail_check_device(ib_rail_t *rail)
     ucs_list_for_each (link, &rail->queues) {
         ib_queue_abandon(ucs_container_of(link, ib_queue_t, link));
     }
+    return true;
 }
 
 static unsigned on_notified(ucs_watch_t *watch, uint32_t events)
@@ -167,7 +168,7 @@ void ib_rail_close(ib_rail_t *rail)
 static bool can_serve_waiters(const ib_rail_t *rail)
 {
     return !ucs_list_is_empty(&rail->waiters) && rail->room >= IB_REQUESTS_AT_ONCE &&
-           ib_queue_length(rail->datagrams) < IB_DATAGRAM_DEPTH;
+           ib_queue_has_slots(rail->datagrams, 1);
 }
 
 static bool has_chores(const ib_rail_t *rail)
@@ -182,6 +183,7 @@ static bool has_chores(const ib_rail_t *rail)
 static UCS_NOINLINE void do_chores(ib_rail_t *rail, bool is_drained)
 {
     if (rail->has_dead_queue) {
+        ib_hub_check_devices(rail->hub);
         rail->has_dead_queue = false;
         ucs_list_for_each (link, &rail->queues) {
             ib_queue_fail_if_dead(ucs_container_of(link, ib_queue_t, link));

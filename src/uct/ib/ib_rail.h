@@ -201,8 +201,8 @@ ucs_status_t ib_rail_open(ib_rail_t *rail, ucs_reason_t *reason);
 void ib_rail_close(ib_rail_t *rail);
 unsigned ib_rail_poll(ib_rail_t *rail);
 bool ib_rail_arm(ib_rail_t *rail);
-/* Sets `is_lost` once that is so, and fails all that is posted. */
-void ib_rail_check_device(ib_rail_t *rail);
+/* Sets `is_lost` once that is so, and fails all that is posted. True that one time. */
+bool ib_rail_check_device(ib_rail_t *rail);
 /* Destroys a broken and empty queue, in a while. */
 void ib_rail_retire(ib_queue_t *queue);
 /* Has progress poll the rail, until it is quiet again. */

@@ -95,11 +95,22 @@ TEST_P(Fabric, ADeviceThatDiesEndsItsRequestsAndIsNotTriedAgain)
     open_apart({{"RNDV_THRESH", "1k"}});
     EXPECT_TRUE(crosses(ep, receiver->worker, 8));
     void *unmatched = start_send(ep, bytes, 1);
+    const std::string address = receiver->address();
+    const ucp_worker_params_t defaults{};
+    ucp_worker_h bystander = nullptr;
+    ucp_ep_params_t params{};
+    ucp_ep_h refused = nullptr;
+
+    params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+    params.address = reinterpret_cast<const ucp_address_t *>(address.data());
+    require(ucp_worker_create(sender->context, &defaults, &bystander));
     std::string log = log_of([&] {
         DownLink link;
 
         EXPECT_EQ(wait(unmatched), UCS_ERR_IO_ERROR);
-        EXPECT_THROW(sender->connect(receiver->address()), std::runtime_error);
+        EXPECT_THROW(sender->connect(address), std::runtime_error);
+        EXPECT_EQ(ucp_ep_create(bystander, &params, &refused), UCS_ERR_UNREACHABLE);
+        ucp_worker_destroy(bystander);
         progress_until([&] { return failure.calls > 0 && back_failure.calls > 0; });
         TearDown();
     });
@@ -118,6 +129,22 @@ TEST_P(Fabric, ADeviceThatRefusesRequestsFailsItsConnections)
         TearDown();
     });
     EXPECT_TRUE(failure.status == UCS_ERR_IO_ERROR || back_failure.status == UCS_ERR_IO_ERROR);
+}
+
+TEST_P(Fabric, ARefusedRequestFailsItsConnectionWithNoKeepAlive)
+{
+    const std::string bytes = pattern(8);
+
+    open_apart({{"KEEPALIVE_INTERVAL", "inf"}});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    EXPECT_TRUE(crosses(back, sender->worker, 8));
+    DoubleSetting failing("VERBS_DOUBLE_FAIL", "ibv_post_send");
+    log_of([&] {
+        wait(start_send(ep, bytes, 1));
+        progress_until([&] { return failure.calls > 0; });
+        TearDown();
+    });
+    EXPECT_EQ(failure.status, UCS_ERR_IO_ERROR);
 }
 
 // More messages than rc has credits, so that receipts must come back.
