@@ -195,7 +195,7 @@ async def test_a_view_that_is_not_contiguous_is_carried(scheme):
 
 async def test_a_bad_value_in_the_environment_is_not_blamed_on_dasks_settings(monkeypatch, caplog):
     monkeypatch.setenv("UCX_RNDV_THRESH", "8kk")
-    with dask.config.set({"distributed-ucxx.tcp": True}):
-        with pytest.raises(ucxx.exceptions.UCXConfigError):
-            await comm_pair("ucx")
+    settings = dask.config.set({"distributed-ucxx.tcp": True})
+    with settings, pytest.raises(ucxx.exceptions.UCXConfigError):
+        await comm_pair("ucx")
     assert not any("unknown settings" in message for message in caplog.messages)
