@@ -135,6 +135,9 @@ TEST_P(Fabric, ARefusedRequestFailsItsConnectionWithNoKeepAlive)
 {
     const std::string bytes = pattern(8);
 
+    if (GetParam().name == "dc") {
+        GTEST_SKIP() << "dc's messages do not go through ibv_post_send";
+    }
     open_apart({{"KEEPALIVE_INTERVAL", "inf"}});
     EXPECT_TRUE(crosses(ep, receiver->worker, 8));
     EXPECT_TRUE(crosses(back, sender->worker, 8));
