@@ -87,7 +87,7 @@ build() {
     quietly make -C "$directory" -j"$(nproc)" install
 }
 
-# As build, and the test programs too.
+# As build, and the test programs too: all, or the one that `only_program` names.
 build_tests() {
     local directory=$root/build/$1
 
@@ -98,7 +98,7 @@ build_tests() {
         rm -f "$directory/Makefile"
     fi
     build "$@" --with-verbs --with-numa --with-cuda="$CUDA_HOME"
-    quietly make -C "$directory" -j"$(nproc)" check
+    quietly make -C "$directory" -j"$(nproc)" "${only_program:-check}"
 }
 
 # Takes the one program out of Debian's package, because installing that would start a server.

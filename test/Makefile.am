@@ -20,7 +20,7 @@ test_api_test_SOURCES = test/gtest/api/am_test.cc \
 	test/gtest/api/setup_test.cc test/gtest/api/stream_test.cc test/gtest/api/tag_test.cc \
 	test/gtest/api/thread_test.cc test/gtest/api/fabric_test.cc test/gtest/api/verbs_test.cc \
 	test/gtest/api/pressure_test.cc test/gtest/api/crowd_test.cc test/gtest/api/bad_input_test.cc \
-	test/gtest/api/older_calls_test.cc test/gtest/api/pace_test.cc 
+	test/gtest/api/older_calls_test.cc test/gtest/api/pace_test.cc
 test_api_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 
 test_internal_test_SOURCES = test/gtest/internal/transport_test.cc test/gtest/internal/cpu_test.cc \
@@ -50,3 +50,8 @@ test_diag_test_SOURCES = test/gtest/diag/diag.h test/gtest/diag/dump_test.cc \
 test_diag_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 # The program is its own stand-in for a profiler, so NVTX must find it.
 test_diag_test_LDFLAGS = -export-dynamic
+
+# What ThreadSanitizer runs, so that its build need not compile every suite.
+EXTRA_PROGRAMS = test/threads_test
+test_threads_test_SOURCES = test/gtest/api/thread_test.cc test/gtest/diag/monitor_test.cc
+test_threads_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)

@@ -1,5 +1,5 @@
 # Included by the top Makefile.am. Only test/fuzz/run builds these, since they need clang.
-EXTRA_PROGRAMS = test/fuzz/address test/fuzz/key test/fuzz/settings test/fuzz/sm test/fuzz/tcp \
+EXTRA_PROGRAMS += test/fuzz/address test/fuzz/key test/fuzz/settings test/fuzz/sm test/fuzz/tcp \
 	test/fuzz/ud
 EXTRA_DIST += test/fuzz/dictionary test/fuzz/run
 
