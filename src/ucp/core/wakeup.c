@@ -15,6 +15,9 @@
 /* A poll is a system call, during which a message in memory would wait. */
 #define SECONDS_BETWEEN_POLLS 1e-6
 
+/* More than fit in that time. It ends a linger where the clock stands still, as a faked one may. */
+enum { MOST_PEEKS = 4096 };
+
 /* So that a worker with sparse traffic loses under a microsecond an arm. */
 enum { LONGEST_PAUSE = 63 };
 
@@ -111,7 +114,8 @@ static news_t watch_for_news(ucp_worker_h worker)
     double polled_at = start;
     double now = start;
 
-    while (now - start < LINGER_SECONDS && worker->lock.waiters == 0) {
+    for (int peeks = 0;
+         peeks < MOST_PEEKS && now - start < LINGER_SECONDS && worker->lock.waiters == 0; peeks++) {
         if (peek_lanes(worker)) {
             return NEWS_IN_MEMORY;
         }
