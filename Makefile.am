@@ -25,7 +25,7 @@ ucs_sources = \
 	src/ucs/sys/numa.c src/ucs/sys/numa.h src/ucs/sys/topology.c src/ucs/sys/topology.h \
 	src/ucs/memory/page_watch.c src/ucs/memory/page_watch.h src/ucs/memory/rcache.c \
 	src/ucs/memory/rcache.h src/ucs/debug/file.c src/ucs/debug/file.h src/ucs/debug/json.c \
-	src/ucs/debug/json.h src/ucs/sys/thread.h src/ucs/sys/ascii.h src/ucs/sys/unix_socket.c src/ucs/sys/unix_socket.h
+	src/ucs/debug/json.h src/ucs/sys/thread.c src/ucs/sys/thread.h src/ucs/sys/ascii.h src/ucs/sys/unix_socket.c src/ucs/sys/unix_socket.h
 
 uct_sources = \
 	src/uct/acceptor.c src/uct/acceptor.h src/uct/self/self.c src/uct/sm/sm.h src/uct/sm/sm_idle.c \

@@ -83,6 +83,18 @@ TEST_F(Monitor, ItsThreadLastsOnlyWhileAWorkerNeedsIt)
     repeat_until([&] { return threads() == before; }, idle);
 }
 
+// It names itself, so the name shows that a fork cannot catch it starting.
+TEST_F(Monitor, ItsThreadHasBegunWhenTheWorkerIsMade)
+{
+    Peer watched(PeerOptions{{{"OP_TIMEOUT", "1m"}}});
+    std::string names;
+
+    for (const auto &thread : fs::directory_iterator("/proc/self/task")) {
+        names += contents_of(thread.path() / "comm");
+    }
+    EXPECT_CONTAINS(names, "ucx-monitor\n");
+}
+
 TEST_F(Monitor, AStuckSendGivesOneReportAndADumpThoughItsEndpointIsBusy)
 {
     open({{"OP_TIMEOUT", "100ms"}});

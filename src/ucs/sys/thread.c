@@ -1,0 +1,42 @@
+#include <ucs/sys/thread.h>
+
+#include <errno.h>
+#include <semaphore.h>
+#include <signal.h>
+
+typedef struct {
+    const char *name;
+    void *(*run)(void *);
+    void *argument;
+    sem_t has_begun;
+} launch_t;
+
+static void *begin(void *starter)
+{
+    launch_t *launch = starter;
+    void *(*run)(void *) = launch->run;
+    void *argument = launch->argument;
+
+    pthread_setname_np(pthread_self(), launch->name);
+    sem_post(&launch->has_begun); /* which ends the life of `launch` */
+    return run(argument);
+}
+
+bool ucs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+{
+    launch_t launch = {.name = name, .run = run, .argument = argument};
+    sigset_t every;
+    sigset_t before;
+    int error;
+
+    sem_init(&launch.has_begun, 0, 0);
+    sigfillset(&every);
+    pthread_sigmask(SIG_SETMASK, &every, &before);
+    error = pthread_create(thread, NULL, begin, &launch);
+    while (error == 0 && sem_wait(&launch.has_begun) != 0) { /* libc's own signals still come */
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    sem_destroy(&launch.has_begun);
+    errno = error;
+    return error == 0;
+}
