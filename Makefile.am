@@ -15,36 +15,44 @@ public_headers = \
 
 ucs_sources = \
 	src/ucs/config/config.c src/ucs/config/config.h src/ucs/config/load.c \
-	src/ucs/config/syntax.c src/ucs/config/syntax.h src/ucs/datastruct/hash.c \
-	src/ucs/datastruct/hash.h src/ucs/datastruct/id_table.c src/ucs/datastruct/id_table.h \
-	src/ucs/datastruct/list.h src/ucs/debug/log.c src/ucs/debug/log.h src/ucs/sys/compiler.h src/ucs/sys/cpu.h \
-	src/ucs/sys/events.c src/ucs/sys/events.h src/ucs/sys/lock.h src/ucs/sys/shm.c \
-	src/ucs/sys/shm.h src/ucs/sys/fork.c src/ucs/sys/fork.h src/ucs/sys/process_lock.h \
-	src/ucs/sys/sockaddr.c src/ucs/sys/sockaddr.h src/ucs/sys/sys.c \
-	src/ucs/sys/sys.h src/ucs/type/status.c src/ucs/sys/library.c src/ucs/sys/library.h \
-	src/ucs/sys/numa.c src/ucs/sys/numa.h src/ucs/sys/topology.c src/ucs/sys/topology.h \
+	src/ucs/config/syntax.c src/ucs/config/syntax.h \
+	src/ucs/datastruct/hash.c src/ucs/datastruct/hash.h src/ucs/datastruct/id_table.c \
+	src/ucs/datastruct/id_table.h src/ucs/datastruct/list.h \
+	src/ucs/debug/file.c src/ucs/debug/file.h src/ucs/debug/json.c src/ucs/debug/json.h \
+	src/ucs/debug/log.c src/ucs/debug/log.h \
 	src/ucs/memory/page_watch.c src/ucs/memory/page_watch.h src/ucs/memory/rcache.c \
-	src/ucs/memory/rcache.h src/ucs/debug/file.c src/ucs/debug/file.h src/ucs/debug/json.c \
-	src/ucs/debug/json.h src/ucs/sys/thread.c src/ucs/sys/thread.h src/ucs/sys/ascii.h src/ucs/sys/unix_socket.c src/ucs/sys/unix_socket.h
+	src/ucs/memory/rcache.h \
+	src/ucs/sys/ascii.h src/ucs/sys/compiler.h src/ucs/sys/cpu.h src/ucs/sys/events.c \
+	src/ucs/sys/events.h src/ucs/sys/fork.c src/ucs/sys/fork.h src/ucs/sys/library.c \
+	src/ucs/sys/library.h src/ucs/sys/lock.h src/ucs/sys/numa.c src/ucs/sys/numa.h \
+	src/ucs/sys/process_lock.h src/ucs/sys/shm.c src/ucs/sys/shm.h src/ucs/sys/sockaddr.c \
+	src/ucs/sys/sockaddr.h src/ucs/sys/sys.c src/ucs/sys/sys.h src/ucs/sys/thread.c \
+	src/ucs/sys/thread.h src/ucs/sys/topology.c src/ucs/sys/topology.h \
+	src/ucs/sys/unix_socket.c src/ucs/sys/unix_socket.h \
+	src/ucs/type/status.c
 
 uct_sources = \
-	src/uct/acceptor.c src/uct/acceptor.h src/uct/self/self.c src/uct/sm/sm.h src/uct/sm/sm_idle.c \
-	src/uct/sm/sm_conn.c src/uct/sm/sm_copy.c src/uct/sm/sm_iface.c src/uct/sm/sm_receive.c \
-	src/uct/sm/sm_key.c src/uct/sm/sm_ring.h src/uct/sm/sm_send.c \
-	src/uct/sm/sm_wire.h src/uct/tcp/tcp.h src/uct/tcp/tcp_conn.c src/uct/tcp/tcp_devices.c \
-	src/uct/tcp/tcp_dial.c src/uct/tcp/tcp_iface.c src/uct/tcp/tcp_port.c \
-	src/uct/tcp/tcp_call.c src/uct/tcp/tcp_dial.h src/uct/tcp/tcp_keepalive.c src/uct/tcp/tcp_routes.c \
-	src/uct/tcp/tcp_receive.c src/uct/tcp/tcp_send.c src/uct/tcp/tcp_wire.h \
-	src/uct/network.c src/uct/network.h src/uct/transports.c src/uct/uct.h \
-	src/uct/ib/ib_settings.c src/uct/ib/ib_settings.h src/uct/ib/ud/ud_window.c \
-	src/uct/ib/ud/ud_window.h src/uct/gpu.h src/uct/gpu_process.c src/uct/gpu_settings.c
+	src/uct/acceptor.c src/uct/acceptor.h src/uct/gpu.h src/uct/gpu_process.c \
+	src/uct/gpu_settings.c src/uct/network.c src/uct/network.h src/uct/transports.c \
+	src/uct/uct.h \
+	src/uct/ib/ib_settings.c src/uct/ib/ib_settings.h \
+	src/uct/ib/ud/ud_window.c src/uct/ib/ud/ud_window.h \
+	src/uct/self/self.c \
+	src/uct/sm/sm.h src/uct/sm/sm_conn.c src/uct/sm/sm_copy.c src/uct/sm/sm_idle.c \
+	src/uct/sm/sm_iface.c src/uct/sm/sm_key.c src/uct/sm/sm_receive.c src/uct/sm/sm_ring.h \
+	src/uct/sm/sm_send.c src/uct/sm/sm_wire.h \
+	src/uct/tcp/tcp.h src/uct/tcp/tcp_call.c src/uct/tcp/tcp_conn.c src/uct/tcp/tcp_devices.c \
+	src/uct/tcp/tcp_dial.c src/uct/tcp/tcp_dial.h src/uct/tcp/tcp_iface.c \
+	src/uct/tcp/tcp_keepalive.c src/uct/tcp/tcp_port.c src/uct/tcp/tcp_receive.c \
+	src/uct/tcp/tcp_routes.c src/uct/tcp/tcp_send.c src/uct/tcp/tcp_settings.c \
+	src/uct/tcp/tcp_wire.h
 
 if HAVE_CUDA
 uct_sources += \
-	src/uct/cuda/cuda_driver.c src/uct/cuda/cuda_driver.h src/uct/cuda/cuda_memory.c \
-	src/uct/cuda/cuda_context.c src/uct/cuda/cuda_copy/cuda_copy.c \
-	src/uct/cuda/cuda_copy/cuda_staging.c src/uct/cuda/cuda_ipc/cuda_export.c \
-	src/uct/cuda/cuda_ipc/cuda_import.c
+	src/uct/cuda/cuda_context.c src/uct/cuda/cuda_driver.c src/uct/cuda/cuda_driver.h \
+	src/uct/cuda/cuda_memory.c \
+	src/uct/cuda/cuda_copy/cuda_copy.c src/uct/cuda/cuda_copy/cuda_staging.c \
+	src/uct/cuda/cuda_ipc/cuda_export.c src/uct/cuda/cuda_ipc/cuda_import.c
 else
 uct_sources += src/uct/cuda/cuda_absent.c
 endif
@@ -52,49 +60,54 @@ endif
 if HAVE_VERBS
 uct_sources += \
 	src/uct/ib/ib.h src/uct/ib/ib_buffers.c src/uct/ib/ib_conn.c src/uct/ib/ib_datagram.c \
-	src/uct/ib/ib_domain.c src/uct/ib/ib_handshake.c src/uct/ib/ib_hub.c \
-	src/uct/ib/ib_memory.c src/uct/ib/ib_port.c src/uct/ib/ib_port.h src/uct/ib/ib_queue.c \
-	src/uct/ib/ib_rail.c src/uct/ib/ib_rail.h src/uct/ib/ib_route.c src/uct/ib/ib_verbs.c \
-	src/uct/ib/ib_verbs.h src/uct/ib/ib_wire.h src/uct/ib/dc/dc.c src/uct/ib/rc/rc.c \
-	src/uct/ib/rc/rc.h src/uct/ib/rc/rc_conn.c src/uct/ib/rc/rc_copy.c \
-	src/uct/ib/rc/rc_lane.c src/uct/ib/rc/rc_message.c src/uct/ib/rdmacm/rdmacm.c \
-	src/uct/ib/rdmacm/rdmacm.h src/uct/ib/rdmacm/rdmacm_client.c \
+	src/uct/ib/ib_domain.c src/uct/ib/ib_gpu.c src/uct/ib/ib_handshake.c src/uct/ib/ib_hub.c \
+	src/uct/ib/ib_lanes.c src/uct/ib/ib_memory.c src/uct/ib/ib_ping.c src/uct/ib/ib_ping.h \
+	src/uct/ib/ib_port.c src/uct/ib/ib_port.h src/uct/ib/ib_queue.c src/uct/ib/ib_rail.c \
+	src/uct/ib/ib_rail.h src/uct/ib/ib_route.c src/uct/ib/ib_verbs.c src/uct/ib/ib_verbs.h \
+	src/uct/ib/ib_wire.h \
+	src/uct/ib/dc/dc.c \
+	src/uct/ib/rc/rc.c src/uct/ib/rc/rc.h src/uct/ib/rc/rc_conn.c src/uct/ib/rc/rc_copy.c \
+	src/uct/ib/rc/rc_lane.c src/uct/ib/rc/rc_message.c \
+	src/uct/ib/rdmacm/rdmacm.c src/uct/ib/rdmacm/rdmacm.h src/uct/ib/rdmacm/rdmacm_client.c \
 	src/uct/ib/rdmacm/rdmacm_server.c src/uct/ib/rdmacm/rdmacm_socket.c \
-	src/uct/ib/ib_lanes.c src/uct/ib/ib_ping.c src/uct/ib/ib_ping.h \
-	src/uct/ib/ud/ud.c src/uct/ib/ib_gpu.c
+	src/uct/ib/ud/ud.c
 else
 uct_sources += src/uct/ib/ib_absent.c
 endif
 
 ucp_sources = \
-	src/ucp/am/am.h src/ucp/am/am_receive.c src/ucp/am/am_send.c src/ucp/compat/compat.h \
-	src/ucp/compat/compat_core.c src/ucp/compat/compat_messages.c \
-	src/ucp/compat/compat_rma.c src/ucp/core/config.c src/ucp/core/context.c \
-	src/ucp/core/context.h src/ucp/core/datatype.c src/ucp/core/datatype.h src/ucp/core/ep.c \
-	src/ucp/core/ep.h src/ucp/core/ep_info.c src/ucp/core/progress.c src/ucp/core/wakeup.c \
-	src/ucp/core/request.c src/ucp/core/request.h \
-	src/ucp/core/worker.c src/ucp/core/worker.h src/ucp/proto/credit.c \
-	src/ucp/proto/credit.h src/ucp/proto/eager_inline.c src/ucp/proto/eager_streamed.c \
-	src/ucp/proto/flush.c src/ucp/proto/message.c src/ucp/proto/receive.c \
-	src/ucp/proto/receive.h src/ucp/proto/rendezvous.c src/ucp/proto/rendezvous.h \
-	src/ucp/proto/rendezvous_get.c src/ucp/proto/rendezvous_put.c \
-	src/ucp/proto/rendezvous_stream.c src/ucp/proto/select.c src/ucp/proto/select.h \
-	src/ucp/proto/send.c src/ucp/proto/send.h src/ucp/proto/send_call.c \
-	src/ucp/proto/send_control.c src/ucp/proto/send_piece.c \
-	src/ucp/proto/stored.c src/ucp/proto/stored.h \
-	src/ucp/proto/wire.h src/ucp/rma/atomic.c src/ucp/rma/region.c src/ucp/rma/region.h \
-	src/ucp/rma/rkey.c src/ucp/rma/rma.h src/ucp/rma/target.c src/ucp/rma/transfer.c \
-	src/ucp/stream/stream.c src/ucp/stream/stream.h src/ucp/tag/match.h src/ucp/tag/tag.h \
-	src/ucp/tag/tag_receive.c src/ucp/tag/tag_send.c src/ucp/wireup/address.c \
-	src/ucp/wireup/address.h src/ucp/wireup/close.c src/ucp/wireup/connect.c \
-	src/ucp/wireup/listener.c src/ucp/wireup/pairing.c src/ucp/wireup/wireup.h \
-	src/ucp/wireup/witness.c src/ucp/wireup/end.c src/ucp/wireup/create.c src/ucp/rma/device_atomic.c src/ucp/rma/export.c \
-	src/ucp/rma/gpu_transfer.c src/ucp/core/memory.c src/ucp/core/memory.h \
-	src/ucp/proto/pipeline.c src/ucp/proto/pipeline.h src/ucp/proto/pipeline_halt.c \
-	src/ucp/proto/pipeline_receive.c \
+	src/ucp/am/am.h src/ucp/am/am_receive.c src/ucp/am/am_send.c \
+	src/ucp/compat/compat.h src/ucp/compat/compat_core.c src/ucp/compat/compat_messages.c \
+	src/ucp/compat/compat_rma.c \
+	src/ucp/core/config.c src/ucp/core/context.c src/ucp/core/context.h \
+	src/ucp/core/datatype.c src/ucp/core/datatype.h src/ucp/core/ep.c src/ucp/core/ep.h \
+	src/ucp/core/ep_info.c src/ucp/core/lanes.c src/ucp/core/memory.c src/ucp/core/memory.h \
+	src/ucp/core/progress.c src/ucp/core/request.c src/ucp/core/request.h \
+	src/ucp/core/request_pool.c src/ucp/core/wakeup.c src/ucp/core/worker.c \
+	src/ucp/core/worker.h \
+	src/ucp/proto/copy.c src/ucp/proto/copy.h src/ucp/proto/costs.c src/ucp/proto/costs.h \
+	src/ucp/proto/credit.c src/ucp/proto/credit.h src/ucp/proto/eager_inline.c \
+	src/ucp/proto/eager_streamed.c src/ucp/proto/estimate.c src/ucp/proto/flush.c \
+	src/ucp/proto/message.c src/ucp/proto/pipeline.c src/ucp/proto/pipeline.h \
+	src/ucp/proto/pipeline_halt.c src/ucp/proto/pipeline_receive.c \
 	src/ucp/proto/pipeline_route.c src/ucp/proto/pipeline_route.h \
-	src/ucp/proto/pipeline_send.c src/ucp/tag/match.c src/ucp/tag/queues.h \
-	src/ucp/proto/costs.c src/ucp/proto/costs.h
+	src/ucp/proto/pipeline_send.c src/ucp/proto/receive.c src/ucp/proto/receive.h \
+	src/ucp/proto/rendezvous.c src/ucp/proto/rendezvous.h src/ucp/proto/rendezvous_get.c \
+	src/ucp/proto/rendezvous_put.c src/ucp/proto/rendezvous_stream.c src/ucp/proto/select.c \
+	src/ucp/proto/select.h src/ucp/proto/select_settings.c src/ucp/proto/select_settings.h \
+	src/ucp/proto/send.c src/ucp/proto/send.h src/ucp/proto/send_call.c \
+	src/ucp/proto/send_control.c src/ucp/proto/send_piece.c src/ucp/proto/stored.c \
+	src/ucp/proto/stored.h src/ucp/proto/wire.h \
+	src/ucp/rma/atomic.c src/ucp/rma/device_atomic.c src/ucp/rma/export.c \
+	src/ucp/rma/gpu_transfer.c src/ucp/rma/region.c src/ucp/rma/region.h src/ucp/rma/rkey.c \
+	src/ucp/rma/rma.h src/ucp/rma/target.c src/ucp/rma/transfer.c \
+	src/ucp/stream/stream.c src/ucp/stream/stream.h \
+	src/ucp/tag/match.c src/ucp/tag/match.h src/ucp/tag/queues.h src/ucp/tag/tag.h \
+	src/ucp/tag/tag_receive.c src/ucp/tag/tag_send.c \
+	src/ucp/wireup/address.c src/ucp/wireup/address.h src/ucp/wireup/close.c \
+	src/ucp/wireup/connect.c src/ucp/wireup/create.c src/ucp/wireup/end.c \
+	src/ucp/wireup/listener.c src/ucp/wireup/pairing.c src/ucp/wireup/wireup.h \
+	src/ucp/wireup/witness.c
 
 diag_sources = \
 	src/ucp/diag/askers.c src/ucp/diag/clock.c src/ucp/diag/dump.c src/ucp/diag/dump.h \

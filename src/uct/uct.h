@@ -163,8 +163,7 @@ enum {
     UCT_IS_ON_GPU = 1 << 3,  /* no right, but it goes with them */
 };
 
-/* A get of one 64-bit word, which also changes it. `local` has two: the operand, and a replacement.
- */
+/* A get that also changes a 64-bit word. `local` has two: the operand, and a replacement. */
 typedef enum UCS_S_PACKED { UCT_NOT_ATOMIC, UCT_ATOMIC_ADD, UCT_ATOMIC_COMPARE_SWAP } uct_atomic_t;
 
 /* A one-sided copy. The transport owns it from `copy` until `done`. */

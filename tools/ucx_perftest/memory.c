@@ -1,5 +1,4 @@
-/* Buffers of each memory type. The CUDA driver is opened only when one of its types is asked for.
- */
+/* Buffers of each memory type. The CUDA driver is opened only when a type needs it. */
 #include "perftest.h"
 
 #include <dlfcn.h>

@@ -3,39 +3,10 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum { SPINS_PER_CHECK = 1 << 18, LONGEST_BLOB = 1 << 16 };
-
-void fail(const char *format, ...)
-{
-    va_list arguments;
-
-    fputs("ucx_perftest: ", stderr);
-    va_start(arguments, format);
-    vfprintf(stderr, format, arguments);
-    va_end(arguments);
-    fputc('\n', stderr);
-    exit(EXIT_FAILURE);
-}
-
-void require(ucs_status_t status, const char *action)
-{
-    if (status != UCS_OK) {
-        fail("%s: %s", action, ucs_status_string(status));
-    }
-}
-
-double now(void)
-{
-    struct timespec time;
-
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
 
 static void sleep_until_event(peer_t *peer)
 {

@@ -12,6 +12,7 @@
 #define LONGEST_MESSAGE ((uint64_t)1 << 40)
 #define LONGEST_TOUCHED_WINDOW ((uint64_t)1 << 30) /* bytes, of all its messages */
 
+enum { DATA_TAG = 1, ACK_TAG = 2 };
 enum { PLAN_VERSION = 3, LONGEST_WINDOW = 65536, SAMPLE_CAPACITY = 65536 };
 
 typedef enum {
@@ -71,11 +72,14 @@ typedef struct {
     int wakeup_fd; /* if the plan sleeps */
 } peer_t;
 
+struct test;
+typedef void loop_t(peer_t *peer, const struct test *test, const job_t *job, samples_t *samples);
+
 typedef struct test {
     const char *name;
     const char *description;
     uint64_t features;
-    void (*run)(peer_t *peer, const struct test *test, const job_t *job, samples_t *samples);
+    loop_t *run;
     ucs_status_ptr_t (*send)(peer_t *peer, size_t size);
     ucs_status_ptr_t (*receive)(peer_t *peer, size_t size); /* NULL if data arrives by itself */
     void (*await)(peer_t *peer, size_t size);               /* then this waits for it */
@@ -89,11 +93,18 @@ uint32_t test_named(const char *name); /* or that last entry's index */
 bool test_needs_host_memory(const test_t *test);
 bool test_polls_memory(const test_t *test);
 bool test_floods(const test_t *test);
+
+/* loops.c */
+loop_t loop_ping_pong, loop_flood, loop_writes, loop_reads;
 void send_ack(peer_t *peer);
 void await_ack(peer_t *peer);
 
+/* samples.c */
 /* An iteration of a ping-pong has two legs, and its time is that of one. */
-void record(samples_t *samples, double *since, uint64_t iterations, int legs);
+void samples_record(samples_t *samples, double *since, uint64_t iterations, int legs);
+/* The result lasts until the next call. */
+const double *samples_sort(const samples_t *samples, size_t *count);
+double samples_median(const samples_t *samples);
 
 /* variants.c: runs the plan's test, in the loops that its options need */
 void run_job(peer_t *peer, const job_t *job, samples_t *samples);
@@ -127,11 +138,12 @@ void memory_free(memory_t type, void *memory);
 void memory_copy(memory_t type, void *target, const void *source, size_t size);
 copy_rates_t memory_measure_copies(size_t size);
 
-/* peer.c */
+/* support.c */
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void require(ucs_status_t status, const char *action);
 double now(void);
 
+/* peer.c */
 void peer_open(peer_t *peer);
 /* The client sends its value, and the server receives it. */
 void peer_agree(peer_t *peer, void *value, size_t size);
@@ -151,7 +163,6 @@ void report_copies(size_t size, copy_rates_t rates);
 void report_heading(format_t format);
 void report_row(format_t format, const char *stage, const job_t *done, samples_t *samples);
 void report_flush(void);
-double samples_median(const samples_t *samples);
 long resident_bytes(void);
 
 #endif

@@ -47,34 +47,10 @@ void report_heading(format_t format)
     }
 }
 
-static int by_value(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-/* The result lasts until the next call. */
-static const double *sort(const samples_t *samples, size_t *count)
-{
-    static double sorted[SAMPLE_CAPACITY];
-
-    *count = samples->count < SAMPLE_CAPACITY ? samples->count : SAMPLE_CAPACITY;
-    memcpy(sorted, samples->values, *count * sizeof(*sorted));
-    qsort(sorted, *count, sizeof(*sorted), by_value);
-    return sorted;
-}
-
-double samples_median(const samples_t *samples)
-{
-    size_t count;
-    const double *sorted = sort(samples, &count);
-
-    return sorted[count / 2];
-}
-
 void report_row(format_t format, const char *stage, const job_t *done, samples_t *samples)
 {
     size_t count;
-    const double *sorted = sort(samples, &count);
+    const double *sorted = samples_sort(samples, &count);
     double mean = samples->sum / (double)done->iterations;
 
     printf(format == FORMAT_CSV ? "%s,%" PRIu64 ",%" PRIu64 ",%.4f,%.4f,%.4f,%.4f,%.2f,%.0f\n"

@@ -100,7 +100,7 @@ static void run_variant(peer_t *peer, const test_t *test, const job_t *job, samp
             round_trip(&traffic);
         }
         if (peer->is_client) {
-            record(samples, &since, count, floods ? 1 : 2);
+            samples_record(samples, &since, count, floods ? 1 : 2);
         }
     }
     peer->outgoing = traffic.outgoing;

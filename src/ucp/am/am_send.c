@@ -81,7 +81,7 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, ucp_key_t key, const void
     request->send.is_synchronous = false;
     request->send.header = header;
     request->send.protocol = forced_protocol(request, ucp_param_flags(param));
-    return ucp_send_finish_call(request, param, UCP_QUEUE_SENDS, ucp_send_message);
+    return ucp_send_post_and_return(request, param, UCP_QUEUE_SENDS, ucp_send_message);
 }
 
 ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, size_t header_length,

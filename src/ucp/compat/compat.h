@@ -6,8 +6,7 @@
 
 ucp_request_param_t ucp_compat_send_param(ucp_datatype_t datatype, ucp_send_callback_t callback);
 
-/* For a call that waits. Inside a callback that would never end, so there it must finish at once.
- */
+/* For a call that waits. In a callback no wait can end, so there it must finish at once. */
 ucp_request_param_t ucp_compat_waiting_param(ucp_worker_h worker, ucp_datatype_t datatype);
 
 /* Makes progress until the operation is done, and frees its request. */

@@ -13,8 +13,10 @@ UCS_INLINE ucs_memory_type_t ucp_param_memory_type(const ucp_request_param_t *pa
 /* Calls nothing, and so may not know. */
 UCS_INLINE bool ucp_is_surely_host(ucp_worker_h worker, ucs_memory_type_t stated)
 {
-    return stated == UCS_MEMORY_TYPE_HOST ||
-           (stated == UCS_MEMORY_TYPE_UNKNOWN && !uct_gpus_may_matter(&worker->gpus));
+    if (stated == UCS_MEMORY_TYPE_UNKNOWN) {
+        return !uct_gpus_may_matter(&worker->gpus);
+    }
+    return stated == UCS_MEMORY_TYPE_HOST;
 }
 
 /* Takes the caller's word for host memory, and checks any other. `gpus` may be NULL. */

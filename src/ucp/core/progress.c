@@ -48,7 +48,7 @@ static UCS_NOINLINE unsigned look_at_events(ucp_worker_h worker)
 void ucp_worker_look_soon(ucp_worker_h worker)
 {
     worker->calls = CALLS_PER_LOOK - 1;
-    worker->idle_calls = 0;
+    ucp_worker_note_work(worker);
 }
 
 static unsigned run_due_callbacks(ucp_worker_h worker)

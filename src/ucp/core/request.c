@@ -6,62 +6,6 @@
 #include <ucp/proto/rendezvous.h>
 #include <ucp/tag/tag.h>
 
-enum { REQUESTS_PER_BLOCK = 32 };
-
-typedef struct {
-    ucs_list_t link;
-    _Alignas(UCS_CACHE_LINE) char requests[];
-} block_t;
-
-/* An odd number of lines, or a window of requests would crowd into a few of the cache's sets. */
-static size_t stride_of(ucp_context_h context)
-{
-    return ucs_align_up(sizeof(ucp_request_t) + context->request_size, UCS_CACHE_LINE) |
-           UCS_CACHE_LINE;
-}
-
-static ucp_request_t *request_in(ucp_context_h context, block_t *block, size_t index)
-{
-    return (ucp_request_t *)(void *)(block->requests + index * stride_of(context));
-}
-
-bool ucp_request_pool_grow(ucp_worker_h worker)
-{
-    ucp_context_h context = worker->context;
-    block_t *block =
-        aligned_alloc(UCS_CACHE_LINE, sizeof(*block) + REQUESTS_PER_BLOCK * stride_of(context));
-
-    if (block == NULL) {
-        ucs_error("cannot make a request: " UCS_OUT_OF_MEMORY);
-        return false;
-    }
-    ucs_list_append(&worker->request_blocks, &block->link);
-    for (size_t i = REQUESTS_PER_BLOCK; i-- > 0;) {
-        ucp_request_t *request = request_in(context, block, i);
-
-        request->worker = worker;
-        if (context->request_init != NULL) {
-            context->request_init(request + 1);
-        }
-        ucp_request_make_spare(request);
-    }
-    return true;
-}
-
-void ucp_request_pool_cleanup(ucp_worker_h worker)
-{
-    ucp_context_h context = worker->context;
-
-    ucs_list_for_each (link, &worker->request_blocks) {
-        block_t *block = ucs_container_of(link, block_t, link);
-
-        for (size_t i = 0; context->request_cleanup != NULL && i < REQUESTS_PER_BLOCK; i++) {
-            context->request_cleanup(request_in(context, block, i) + 1);
-        }
-        free(block);
-    }
-}
-
 ucp_request_t *ucp_request_start_internal(ucp_worker_h worker, ucp_send_nbx_callback_t callback,
                                           void *user_data)
 {
@@ -75,6 +19,29 @@ ucp_request_t *ucp_request_start_internal(ucp_worker_h worker, ucp_send_nbx_call
         request->flags = UCP_REQUEST_INTERNAL | UCP_REQUEST_RELEASED;
     }
     return request;
+}
+
+ucs_status_t ucp_request_expect_answer(ucp_request_t *request)
+{
+    if (request->id == UCS_NO_ID) {
+        request->id = ucs_id_table_add(&request->worker->request_ids, request);
+    }
+    return request->id != UCS_NO_ID ? UCS_OK : ucs_refuse_memory("number a request");
+}
+
+void ucp_request_expect_no_answer(ucp_request_t *request)
+{
+    if (request->id != UCS_NO_ID) {
+        ucs_id_table_remove(&request->worker->request_ids, request->id);
+        request->id = UCS_NO_ID;
+    }
+}
+
+void ucp_request_settle(ucp_request_t *request)
+{
+    if (!(request->flags & UCP_REQUEST_SENDING) && request->id == UCS_NO_ID) {
+        ucp_request_complete(request, request->result);
+    }
 }
 
 void ucp_request_detach(ucp_request_t *request)
@@ -154,11 +121,10 @@ ucs_status_ptr_t ucp_request_refuse(ucp_worker_h worker, const ucp_request_param
         return UCS_STATUS_PTR(status);
     }
     request = ucp_request_start(worker, param, UCP_REQUEST_TAG_RECV);
-    request->receive.info = (ucp_tag_recv_info_t){0, 0};
     return ucp_request_abort(request, param, status);
 }
 
-ucs_status_ptr_t ucp_request_return_done(ucp_worker_h worker, const ucp_request_param_t *param)
+ucs_status_ptr_t ucp_request_make_completed(ucp_worker_h worker, const ucp_request_param_t *param)
 {
     ucp_request_t *request = ucp_request_start(worker, param, UCP_REQUEST_SEND);
 
@@ -215,7 +181,7 @@ void *ucp_request_alloc(ucp_worker_h worker)
     void *request;
 
     ucp_worker_enter(worker);
-    request = ucp_request_return_done(worker, &pooled);
+    request = ucp_request_make_completed(worker, &pooled);
     ucp_worker_leave(worker);
     return UCS_PTR_IS_PTR(request) ? request : NULL;
 }

@@ -188,8 +188,7 @@ UCS_INLINE ucp_request_t *ucp_request_start(ucp_worker_h worker, const ucp_reque
     request->user_data = (mask & UCP_OP_ATTR_FIELD_USER_DATA) ? param->user_data : NULL;
     request->ep = NULL;
     ucp_buffer_wrap(&request->buffer, NULL, 0);
-    /* A tagged receive gets it from its match, or from its end without one. */
-    if (kind != UCP_REQUEST_SEND && kind != UCP_REQUEST_TAG_RECV) {
+    if (kind != UCP_REQUEST_SEND) {
         request->receive.info = (ucp_tag_recv_info_t){0, 0};
     }
     return request;
@@ -239,6 +238,13 @@ UCS_INLINE void ucp_request_complete(ucp_request_t *request, ucs_status_t status
     }
 }
 
+/* Gives the request an id for the peer to answer by. */
+ucs_status_t ucp_request_expect_answer(ucp_request_t *request);
+void ucp_request_expect_no_answer(ucp_request_t *request);
+
+/* Completes the request, unless it is still being sent or an answer is due. */
+void ucp_request_settle(ucp_request_t *request);
+
 ucs_status_ptr_t ucp_request_return_finished(ucp_request_t *request,
                                              const ucp_request_param_t *param);
 
@@ -259,13 +265,15 @@ ucs_status_ptr_t ucp_request_refuse(ucp_worker_h worker, const ucp_request_param
 ucs_status_ptr_t ucp_request_abort(ucp_request_t *request, const ucp_request_param_t *param,
                                    ucs_status_t status);
 
-ucs_status_ptr_t ucp_request_return_done(ucp_worker_h worker, const ucp_request_param_t *param);
+/* For a caller that has brought a request, or must get one, though nothing is left to do. */
+ucs_status_ptr_t ucp_request_make_completed(ucp_worker_h worker, const ucp_request_param_t *param);
 
 /* The result of a public call that has succeeded with no request. */
-UCS_INLINE ucs_status_ptr_t ucp_request_skip(ucp_worker_h worker, const ucp_request_param_t *param)
+UCS_INLINE ucs_status_ptr_t ucp_request_succeed(ucp_worker_h worker,
+                                                const ucp_request_param_t *param)
 {
     return ucp_param_has(param, UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FLAG_NO_IMM_CMPL)
-               ? ucp_request_return_done(worker, param)
+               ? ucp_request_make_completed(worker, param)
                : NULL;
 }
 

@@ -90,6 +90,12 @@ UCS_INLINE bool ucp_worker_has_due_work(ucp_worker_h worker)
     return !ucs_list_is_empty(&worker->due_eps) || !ucs_list_is_empty(&worker->due_callbacks);
 }
 
+/* Keeps progress from taking the worker for idle, and giving the CPU away. */
+UCS_INLINE void ucp_worker_note_work(ucp_worker_h worker)
+{
+    worker->idle_calls = 0;
+}
+
 /* Has the next progress call look at the event set. */
 void ucp_worker_look_soon(ucp_worker_h worker);
 
@@ -108,6 +114,9 @@ UCS_INLINE void ucp_worker_leave(ucp_worker_h worker)
     }
     ucs_unlock(&worker->lock);
 }
+
+ucs_status_t ucp_worker_open_lanes(ucp_worker_h worker);
+void ucp_worker_close_lanes(ucp_worker_h worker);
 
 /* NULL if the worker does not have that transport open. */
 ucp_lane_t *ucp_worker_find_lane(ucp_worker_h worker, const uct_transport_t *transport);

@@ -240,8 +240,7 @@ static void release(monitor_t *monitor)
     free(monitor);
 }
 
-/* No round is under way at a fork, so the child finds no worker locked by a thread that it lacks.
- */
+/* No round is under way at a fork, so the child finds no worker locked by a missing thread. */
 static void before_fork(void)
 {
     pthread_mutex_lock(&mutex);

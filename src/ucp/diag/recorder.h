@@ -61,6 +61,15 @@ UCS_INLINE void ucp_count(ucp_ep_h ep, ucp_event_kind_t direction, ucp_traffic_t
     count->bytes += length;
 }
 
+/* For a request that has left the sends queue. Messages are counted as they are recorded. */
+UCS_INLINE void ucp_count_if_one_sided(ucp_ep_h ep, const ucp_request_t *request)
+{
+    if (request->operation >= UCP_OP_PUT && request->operation <= UCP_OP_ATOMIC) {
+        ucp_count(ep, UCP_EVENT_SEND, UCP_TRAFFIC_PUT + (request->operation - UCP_OP_PUT),
+                  request->buffer.length);
+    }
+}
+
 /* As ucp_note, for a message in one piece. `length` includes an active message's header. */
 UCS_INLINE bool ucp_note_message(ucp_worker_h worker, ucp_ep_h ep, ucp_event_kind_t direction,
                                  ucp_service_t service, uint64_t key, size_t length)

@@ -1,5 +1,4 @@
-/* Finds operations that make no headway, and workers that nobody progresses. The monitor runs it.
- */
+/* Finds operations with no headway, and workers that nobody progresses. The monitor runs it. */
 #ifndef UCP_DIAG_WATCHDOG_H
 #define UCP_DIAG_WATCHDOG_H
 

@@ -99,7 +99,7 @@ static ucs_status_ptr_t flush_ep(ucp_ep_h ep, const ucp_request_param_t *param)
         return ucp_request_refuse(ep->worker, param, ep->status);
     }
     if (ep->open != NULL && is_flushed(ep)) {
-        return ucp_request_skip(ep->worker, param);
+        return ucp_request_succeed(ep->worker, param);
     }
     request = ucp_request_start(ep->worker, param, UCP_REQUEST_SEND);
     if (request == NULL) {

@@ -130,29 +130,3 @@ void ucp_rendezvous_confirm(ucp_request_t *request)
 {
     ucp_send_post(request, UCP_QUEUE_CONTROL, step_confirm);
 }
-
-void ucp_request_copy(ucp_request_t *request, uct_copy_t copy)
-{
-    uct_conn_t *conn = request->ep->open;
-
-    request->flags |= UCP_REQUEST_SENDING;
-    request->copy = copy;
-    request->copy.local = request->buffer.data;
-    request->copy.length = request->total;
-    request->copy.is_on_gpu = ucp_buffer_is_on_device(&request->buffer);
-    conn->transport->copy(conn, &request->copy);
-}
-
-/*
- * A copy can learn of the peer's end before its last messages have been read, so it is left to
- * the transport to report that end.
- */
-ucp_request_t *ucp_request_copied(uct_copy_t *copy, ucs_status_t status)
-{
-    ucp_request_t *request = ucs_container_of(copy, ucp_request_t, copy);
-
-    request->flags &= ~UCP_REQUEST_SENDING;
-    return status == UCS_OK || (status == UCS_ERR_UNSUPPORTED && request->ep->open != NULL)
-               ? request
-               : NULL;
-}

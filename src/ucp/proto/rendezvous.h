@@ -32,12 +32,6 @@ void ucp_rendezvous_write(ucp_request_t *send, uint64_t address, const uct_pass_
  * make no progress afterwards. */
 void ucp_rendezvous_confirm(ucp_request_t *request);
 
-/* Hands the first `total` bytes of the request's buffer to the transport's copy. */
-void ucp_request_copy(ucp_request_t *request, uct_copy_t copy);
-
-/* The request of a finished copy; NULL if the connection failed, whose end completes it. */
-ucp_request_t *ucp_request_copied(uct_copy_t *copy, ucs_status_t status);
-
 void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message);
 
 #endif

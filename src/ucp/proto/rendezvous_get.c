@@ -2,6 +2,7 @@
 #include <ucp/proto/rendezvous.h>
 
 #include <math.h>
+#include <ucp/proto/copy.h>
 
 static double estimate(const ucp_path_t *path, size_t length)
 {
@@ -14,7 +15,7 @@ static double estimate(const ucp_path_t *path, size_t length)
 
 static void on_copied(uct_copy_t *copy, ucs_status_t status)
 {
-    ucp_request_t *receive = ucp_request_copied(copy, status);
+    ucp_request_t *receive = ucp_copy_end(copy, status);
 
     if (receive != NULL && status != UCS_OK) {
         ucp_rendezvous_stream.fetch(receive);
@@ -26,9 +27,9 @@ static void on_copied(uct_copy_t *copy, ucs_status_t status)
 
 static void fetch(ucp_request_t *receive)
 {
-    ucp_request_copy(receive, (uct_copy_t){.remote = receive->copy.remote,
-                                           .done = on_copied,
-                                           .pass = receive->copy.pass});
+    ucp_copy_start(receive, (uct_copy_t){.remote = receive->copy.remote,
+                                         .done = on_copied,
+                                         .pass = receive->copy.pass});
 }
 
 const ucp_protocol_t ucp_rendezvous_get = {"rendezvous get", estimate, .fetch = fetch};

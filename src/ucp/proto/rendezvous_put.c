@@ -2,6 +2,7 @@
 #include <ucp/proto/rendezvous.h>
 
 #include <math.h>
+#include <ucp/proto/copy.h>
 
 static double estimate(const ucp_path_t *path, size_t length)
 {
@@ -19,7 +20,7 @@ static void fetch(ucp_request_t *receive)
 
 static void on_copied(uct_copy_t *copy, ucs_status_t status)
 {
-    ucp_request_t *send = ucp_request_copied(copy, status);
+    ucp_request_t *send = ucp_copy_end(copy, status);
 
     if (send != NULL && status != UCS_OK) {
         ucp_rendezvous_send_data(send);
@@ -30,7 +31,7 @@ static void on_copied(uct_copy_t *copy, ucs_status_t status)
 
 void ucp_rendezvous_write(ucp_request_t *send, uint64_t address, const uct_pass_t *pass)
 {
-    ucp_request_copy(
+    ucp_copy_start(
         send, (uct_copy_t){.remote = address, .done = on_copied, .pass = *pass, .is_put = true});
 }
 

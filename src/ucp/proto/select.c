@@ -3,135 +3,16 @@
 #include <math.h>
 #include <string.h>
 #include <ucp/proto/costs.h>
+#include <ucp/proto/select_settings.h>
 #include <uct/gpu.h>
 
 #define FIXED_RNDV_THRESH (64 * UCS_KIB)
-/* An early message is copied once more, by way of the heap. A long one gets fresh pages there. */
-#define EARLY_SHARE 0.25
-#define EARLY_COPY_BANDWIDTH 25e9
-#define FRESH_PAGES_FROM (128 * UCS_KIB)
-#define FRESH_COPY_BANDWIDTH 2.5e9
 #define DEVICE_COPY_TIME 10e-6 /* of a short copy that is waited for */
 
 /* Simplest first. A get comes before a stream, because it does not wait for a busy sender. */
 static const ucp_protocol_t *const protocols[] = {&ucp_eager_inline,   &ucp_eager_streamed,
                                                   &ucp_rendezvous_get, &ucp_rendezvous_stream,
                                                   &ucp_rendezvous_put, &ucp_rendezvous_pipeline};
-
-enum { INTRA, INTER };
-
-static bool parse_threshold_pair(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
-{
-    static const char *const scopes[] = {[INTRA] = "intra", [INTER] = "inter", NULL};
-
-    (void)syntax;
-    value->pair[INTRA] = value->pair[INTER] = UCS_SIZE_AUTO;
-    return ucs_parse_size_pair(&ucs_syntax_threshold, scopes, text, value);
-}
-
-static const ucs_setting_t proto_enable = {
-    .name = "PROTO_ENABLE",
-    .default_text = "y",
-    .syntax = &ucs_syntax_switch,
-    .help = "Choose protocols by their estimated time. With n, rendezvous starts at a fixed 64k, "
-            "and the receiver reads the data itself wherever it can.",
-};
-
-/* A ucx.conf that OpenUCX has written holds auto. */
-static bool parse_proto_info(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
-{
-    int index = ucs_find_keyword(syntax->keywords, text);
-
-    value->enabled = index > 0;
-    return index >= 0 || ucs_syntax_switch.parse(&ucs_syntax_switch, text, value);
-}
-
-static const ucs_setting_t proto_info = {
-    .name = "PROTO_INFO",
-    .default_text = "n",
-    .syntax = &(const ucs_syntax_t){.description = "y or n (also used and auto)",
-                                    .parse = parse_proto_info,
-                                    .keywords = (const char *const[]){"auto", "used", NULL}},
-    .help = "Log the protocol for each range of sizes when a path is first used, and why a faster "
-            "path was passed over.",
-};
-
-static const ucs_setting_t rndv_thresh = {
-    .name = "RNDV_THRESH",
-    .default_text = "auto",
-    .syntax = &(const ucs_syntax_t){.description = "a size, inf or auto; or one for each scope, as "
-                                                   "in intra:8k,inter:auto",
-                                    .parse = parse_threshold_pair},
-    .help = "The size from which a message's data waits at the sender until it has been matched. "
-            "intra is for self and sm, and inter for network transports.",
-};
-
-static const char *const scheme_names[] = {"auto",     "am",        "get_zcopy", "get_ppln",
-                                           "rkey_ptr", "put_zcopy", "put_ppln",  NULL};
-static const ucp_protocol_t *const schemes[] = {NULL,
-                                                &ucp_rendezvous_stream,
-                                                &ucp_rendezvous_get,
-                                                &ucp_rendezvous_get,
-                                                &ucp_rendezvous_get,
-                                                &ucp_rendezvous_put,
-                                                &ucp_rendezvous_put};
-
-static const ucs_setting_t rndv_scheme = {
-    .name = "RNDV_SCHEME",
-    .default_text = "auto",
-    .syntax = &(const ucs_syntax_t){.description = "auto, get_zcopy, put_zcopy or am (also "
-                                                   "get_ppln, put_ppln and rkey_ptr)",
-                                    .parse = ucs_parse_keyword,
-                                    .keywords = scheme_names},
-    .help = "How this worker receives rendezvous data: it reads it (get), the sender writes it "
-            "(put), or it comes as messages (am). Where a copy is impossible it comes as messages.",
-};
-
-static const ucs_setting_t zcopy_thresh = {
-    .name = "ZCOPY_THRESH",
-    .default_text = "auto",
-    .syntax = &ucs_syntax_threshold,
-    .help = "The size from which data skips the library's buffers: tcp writes from the caller's "
-            "memory, and a put or get uses sm's single copy, or RDMA.",
-};
-
-static const ucs_setting_t seg_size = {
-    .name = "SEG_SIZE",
-    .default_text = "auto",
-    .syntax = &(const ucs_syntax_t){.description = "a size from 256 to 16m, or auto",
-                                    .parse = ucs_parse_size,
-                                    .keywords = ucs_keywords_auto,
-                                    .lowest = 256,
-                                    .highest = UCT_MAX_PAYLOAD},
-    .help = "The longest piece that is copied through a transport's buffer. A transport's own "
-            "limit still holds.",
-};
-
-ucs_setting_group_t ucp_select_settings = {&proto_enable, &proto_info, &rndv_thresh, &rndv_scheme,
-                                           &zcopy_thresh, &seg_size,   NULL};
-
-bool ucp_paths_are_shown(const ucs_config_t *config)
-{
-    return ucs_config_get(config, &proto_info).enabled;
-}
-
-double ucp_path_transfer_time(const ucp_path_t *path, size_t length, size_t piece)
-{
-    const uct_costs_t *costs = &path->costs;
-    /* The receiver's copy of the last piece overlaps nothing. */
-    double tail = costs->pipeline_piece != 0 ? (double)ucs_min(length, piece) : 0;
-    double further_pieces = length > piece ? (double)(length - piece) / (double)piece : 0;
-
-    return costs->latency + further_pieces * costs->overhead +
-           (2 + further_pieces) * path->device_copy_time +
-           ((double)length + tail) / costs->bandwidth;
-}
-
-double ucp_early_arrival_time(size_t length)
-{
-    return EARLY_SHARE * (double)length /
-           (length < FRESH_PAGES_FROM ? EARLY_COPY_BANDWIDTH : FRESH_COPY_BANDWIDTH);
-}
 
 typedef struct {
     const ucp_path_t *path;
@@ -225,12 +106,10 @@ static void fill_near_sends(ucp_path_t *path, rules_t rules)
 /* `direct` stands for any scheme but messages, where only one such can work. */
 static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_protocol_t *direct)
 {
-    const ucs_config_t *config = iface->params.config;
-    rules_t rules = {
-        path, ucs_config_get(config, &rndv_thresh).pair[iface->transport->is_local ? INTRA : INTER],
-        schemes[ucs_config_get(config, &rndv_scheme).keyword]};
+    ucp_select_options_t options = ucp_select_options_read(iface);
+    rules_t rules = {path, options.rendezvous_from, options.scheme};
 
-    if (!ucs_config_get(config, &proto_enable).enabled) {
+    if (!options.uses_estimates) {
         rules.rendezvous_from = unless_auto(rules.rendezvous_from, FIXED_RNDV_THRESH);
         rules.scheme = rules.scheme != NULL ? rules.scheme : &ucp_rendezvous_get;
     }
@@ -249,13 +128,13 @@ static ucp_path_t path_of_messages(const uct_iface_t *iface)
                        .get_copy_from = SIZE_MAX};
 
     path.costs.max_send =
-        ucs_min(path.costs.max_send, ucs_config_get(iface->params.config, &seg_size).size);
+        ucs_min(path.costs.max_send, ucp_select_options_read(iface).longest_piece);
     return path;
 }
 
 void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy)
 {
-    size_t zcopy = ucs_config_get(iface->params.config, &zcopy_thresh).size;
+    size_t zcopy = ucp_select_options_read(iface).zcopy_from;
 
     *path = path_of_messages(iface);
     path->can_copy = can_copy;

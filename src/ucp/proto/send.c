@@ -8,29 +8,6 @@ enum { STEPS_PER_TURN = 64 };
 
 enum { DATA_QUEUES = UCP_QUEUES - UCP_QUEUE_REPLIES };
 
-ucs_status_t ucp_request_expect_answer(ucp_request_t *request)
-{
-    if (request->id == UCS_NO_ID) {
-        request->id = ucs_id_table_add(&request->worker->request_ids, request);
-    }
-    return request->id != UCS_NO_ID ? UCS_OK : ucs_refuse_memory("number a request");
-}
-
-void ucp_request_expect_no_answer(ucp_request_t *request)
-{
-    if (request->id != UCS_NO_ID) {
-        ucs_id_table_remove(&request->worker->request_ids, request->id);
-        request->id = UCS_NO_ID;
-    }
-}
-
-void ucp_request_settle(ucp_request_t *request)
-{
-    if (!(request->flags & UCP_REQUEST_SENDING) && request->id == UCS_NO_ID) {
-        ucp_request_complete(request, request->result);
-    }
-}
-
 static void let_go(ucp_request_t *request)
 {
     request->flags &= ~UCP_REQUEST_SENDING;
@@ -55,6 +32,18 @@ void ucp_send_collect_released(ucp_ep_h ep)
     }
 }
 
+static void leave_queue(ucp_ep_h ep, const ucs_list_t *queue, ucp_request_t *request)
+{
+    const ucs_list_t *sends = &ep->queues[UCP_QUEUE_SENDS];
+
+    ucs_list_remove(&request->entry.link);
+    if (queue == sends) {
+        ucp_count_if_one_sided(ep, request);
+    } else if (queue == &ep->queues[UCP_QUEUE_STREAM] && !ucs_list_is_empty(sends)) {
+        ucp_ep_schedule(ep); /* a flush may be waiting there */
+    }
+}
+
 static void run_queue(ucp_ep_h ep, ucs_list_t *queue)
 {
     for (unsigned steps = 0; ep->open != NULL && !ucs_list_is_empty(queue); steps++) {
@@ -72,16 +61,7 @@ static void run_queue(ucp_ep_h ep, ucs_list_t *queue)
         if (status == UCS_INPROGRESS) {
             continue;
         }
-        ucs_list_remove(&request->entry.link);
-        if (queue == &ep->queues[UCP_QUEUE_STREAM] &&
-            !ucs_list_is_empty(&ep->queues[UCP_QUEUE_SENDS])) {
-            ucp_ep_schedule(ep); /* a flush may be waiting there */
-        }
-        if (request->operation >= UCP_OP_PUT && request->operation <= UCP_OP_ATOMIC &&
-            queue == &ep->queues[UCP_QUEUE_SENDS]) {
-            ucp_count(ep, UCP_EVENT_SEND, UCP_TRAFFIC_PUT + (request->operation - UCP_OP_PUT),
-                      request->buffer.length);
-        }
+        leave_queue(ep, queue, request);
         if (status == UCS_OK) {
             ucp_send_await_release(request, ep->conn);
         } else if (status != UCP_STEP_DETACHED) {

@@ -27,13 +27,6 @@ void ucp_send_await_release(ucp_request_t *request, const uct_conn_t *conn);
 /* Only completes what the transport has let go of. */
 void ucp_send_collect_released(ucp_ep_h ep);
 
-/* Gives the request an id for the peer to answer by. */
-ucs_status_t ucp_request_expect_answer(ucp_request_t *request);
-void ucp_request_expect_no_answer(ucp_request_t *request);
-
-/* Completes the request, unless it is still being sent or an answer is due. */
-void ucp_request_settle(ucp_request_t *request);
-
 /* The result of a step that has handed its request to the transport's copy. */
 #define UCP_STEP_DETACHED UCS_ERR_NO_PROGRESS
 
@@ -102,7 +95,7 @@ UCS_INLINE bool ucp_send_bytes_directly(ucp_ep_h ep, ucp_service_t service, ucp_
     ep->credit[service] -= (int64_t)length;
     ucp_record_message(ep, UCP_EVENT_SEND, service, key.word, length);
     *result = ucs_likely(status == UCS_OK)
-                  ? ucp_request_skip(ep->worker, param)
+                  ? ucp_request_succeed(ep->worker, param)
                   : ucp_send_return_gathered(ep, service, key, length, param);
     return true;
 }
@@ -118,8 +111,8 @@ UCS_INLINE bool ucp_send_directly(ucp_ep_h ep, ucp_service_t service, ucp_key_t 
 }
 
 /* Posts a started send, and gives the public call's result. */
-ucs_status_ptr_t ucp_send_finish_call(ucp_request_t *request, const ucp_request_param_t *param,
-                                      ucp_queue_t queue,
-                                      ucs_status_t (*step)(ucp_request_t *request));
+ucs_status_ptr_t ucp_send_post_and_return(ucp_request_t *request, const ucp_request_param_t *param,
+                                          ucp_queue_t queue,
+                                          ucs_status_t (*step)(ucp_request_t *request));
 
 #endif

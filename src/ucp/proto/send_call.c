@@ -1,5 +1,4 @@
-/* What the public calls that send have in common: their start, their result and their cancelling.
- */
+/* What the public calls that send have in common: their start, result and cancelling. */
 #include <ucp/proto/send.h>
 
 #include <ucp/diag/pending.h>
@@ -12,7 +11,7 @@ ucs_status_ptr_t ucp_send_return_gathered(ucp_ep_h ep, ucp_service_t service, uc
 
     if (ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
         ucp_send_push(ep);
-        return ucp_request_skip(ep->worker, param);
+        return ucp_request_succeed(ep->worker, param);
     }
     request = ucp_request_start(ep->worker, param, UCP_REQUEST_SEND);
     request->operation = UCP_OP_TAG_SEND + service;
@@ -61,9 +60,9 @@ ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, ucp_operation_t operation, const vo
     return NULL;
 }
 
-ucs_status_ptr_t ucp_send_finish_call(ucp_request_t *request, const ucp_request_param_t *param,
-                                      ucp_queue_t queue,
-                                      ucs_status_t (*step)(ucp_request_t *request))
+ucs_status_ptr_t ucp_send_post_and_return(ucp_request_t *request, const ucp_request_param_t *param,
+                                          ucp_queue_t queue,
+                                          ucs_status_t (*step)(ucp_request_t *request))
 {
     if (ucs_unlikely(ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))) {
         ucp_ep_connect(request->ep);

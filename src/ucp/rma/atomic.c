@@ -158,11 +158,11 @@ static ucs_status_ptr_t post(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *a
         if (reply != NULL) {
             store_word(reply, atomic->access.width, old);
         }
-        return ucp_request_skip(ep->worker, param);
+        return ucp_request_succeed(ep->worker, param);
     }
     if (reply == NULL) {
         ucp_atomic_send(ep, UCP_QUEUE_SENDS, rkey, atomic);
-        return ucp_request_skip(ep->worker, param);
+        return ucp_request_succeed(ep->worker, param);
     }
     request = ucp_request_start(ep->worker, param, UCP_REQUEST_SEND);
     if (request == NULL) {
@@ -174,8 +174,8 @@ static ucs_status_ptr_t post(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *a
     request->rma.atomic = *atomic;
     request->copy.pass = rkey->pass;
     ucp_rma_note_activity(ep);
-    return ucp_send_finish_call(request, param, UCP_QUEUE_SENDS,
-                                rkey->has_device_atomics ? ucp_device_atomic_step : step_fetch);
+    return ucp_send_post_and_return(request, param, UCP_QUEUE_SENDS,
+                                    rkey->has_device_atomics ? ucp_device_atomic_step : step_fetch);
 }
 
 ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *buffer,

@@ -1,8 +1,8 @@
-/* Atomics that the target's device applies. It can add, and compare and swap; the rest retry that.
- */
+/* Atomics that the target's device applies. It adds, or compares and swaps until that works. */
 #include <ucp/rma/rma.h>
 
-#include <ucp/proto/rendezvous.h>
+#include <ucp/proto/copy.h>
+#include <ucp/proto/send.h>
 #include <ucp/wireup/wireup.h>
 
 static void on_applied(uct_copy_t *copy, ucs_status_t status);
@@ -28,7 +28,7 @@ static void apply(ucp_request_t *request, uint64_t guess)
 
 static void on_applied(uct_copy_t *copy, ucs_status_t status)
 {
-    ucp_request_t *request = ucp_request_copied(copy, status);
+    ucp_request_t *request = ucp_copy_end(copy, status);
     ucp_atomic_op_t op;
     uint64_t old;
 

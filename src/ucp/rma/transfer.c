@@ -3,7 +3,8 @@
 
 #include <string.h>
 #include <ucp/api/ucpx.h>
-#include <ucp/proto/rendezvous.h>
+#include <ucp/proto/copy.h>
+#include <ucp/proto/send.h>
 
 typedef enum { PUT = UCP_MEM_MAP_PROT_REMOTE_WRITE, GET = UCP_MEM_MAP_PROT_REMOTE_READ } way_t;
 
@@ -73,7 +74,7 @@ void ucp_transfer_finish(ucp_request_t *request, bool has_landed)
 
 static void on_copied(uct_copy_t *copy, ucs_status_t status)
 {
-    ucp_request_t *request = ucp_request_copied(copy, status);
+    ucp_request_t *request = ucp_copy_end(copy, status);
 
     if (request != NULL && status != UCS_OK) {
         /* Not the sends queue, where a fence may be waiting for this very request. */
@@ -95,8 +96,7 @@ static bool suits_a_copy(const ucp_request_t *request)
            request->total >= (request->copy.is_put ? path->put_copy_from : path->get_copy_from);
 }
 
-/* A copy that finds the region gone steps down to messages, so that the target gives the verdict.
- */
+/* A copy that finds the region gone steps down to messages, so the target gives the verdict. */
 ucs_status_t ucp_transfer_start(ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;
@@ -119,12 +119,12 @@ ucs_status_t ucp_transfer_start(ucp_request_t *request)
         return request->step(request);
     }
     if (route == UCP_ROUTE_DIRECT) {
-        ucp_request_copy(request, (uct_copy_t){.remote = request->rma.access.address,
-                                               .stamp = rkey->key.stamp,
-                                               .done = on_copied,
-                                               .pass = rkey->pass,
-                                               .is_put = request->copy.is_put,
-                                               .is_to_region = true});
+        ucp_copy_start(request, (uct_copy_t){.remote = request->rma.access.address,
+                                             .stamp = rkey->key.stamp,
+                                             .done = on_copied,
+                                             .pass = rkey->pass,
+                                             .is_put = request->copy.is_put,
+                                             .is_to_region = true});
     }
     return UCP_STEP_DETACHED;
 }
@@ -195,7 +195,7 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
         request->rma.atomic = *target->signal;
     }
     ucp_rma_note_activity(ep);
-    return ucp_send_finish_call(request, param, UCP_QUEUE_SENDS, ucp_transfer_start);
+    return ucp_send_post_and_return(request, param, UCP_QUEUE_SENDS, ucp_transfer_start);
 }
 
 /* A word takes one store. The C library makes two, and a peer that polls may come between them. */
@@ -234,9 +234,9 @@ UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t cou
             copy_mapped(way == PUT ? remote : (void *)buffer, way == PUT ? buffer : remote, length);
         }
         if (way == PUT) {
-            worker->idle_calls = 0; /* an answer may come as a put, which progress does not see */
+            ucp_worker_note_work(worker); /* its answer may be a put, which progress does not see */
         }
-        result = status == UCS_OK ? ucp_request_skip(worker, param)
+        result = status == UCS_OK ? ucp_request_succeed(worker, param)
                                   : ucp_request_refuse(worker, param, status);
     } else {
         result = post(ep, buffer, count, &(target_t){way, address, rkey, NULL, NULL}, param);

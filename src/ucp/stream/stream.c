@@ -36,7 +36,7 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t cou
     if (!ucp_send_directly(ep, UCP_SERVICE_STREAM, (ucp_key_t){0}, buffer, count, param, &result)) {
         result = ucp_send_start(ep, UCP_OP_STREAM_SEND, buffer, count, param, &request);
         if (request != NULL) {
-            result = ucp_send_finish_call(request, param, UCP_QUEUE_STREAM, step);
+            result = ucp_send_post_and_return(request, param, UCP_QUEUE_STREAM, step);
         }
     }
     ucp_worker_leave(ep->worker);

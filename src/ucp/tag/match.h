@@ -18,8 +18,10 @@ void ucp_match_cleanup(ucp_tag_queues_t *queues);
 /* Whether ucp_match_post_simply will do. */
 UCS_INLINE bool ucp_match_is_simple(const ucp_tag_queues_t *queues, ucp_tag_t mask)
 {
-    return (ucs_likely(mask == UCP_FULL_MASK) && !ucs_hash_is_full(&queues->exact)) ||
-           (mask != UCP_FULL_MASK && queues->masked_count < UCP_SHORT_QUEUE);
+    if (ucs_likely(mask == UCP_FULL_MASK)) {
+        return !ucs_hash_is_full(&queues->exact);
+    }
+    return queues->masked_count < UCP_SHORT_QUEUE;
 }
 
 UCS_INLINE void ucp_match_post_simply(ucp_tag_queues_t *queues, ucp_request_t *receive,

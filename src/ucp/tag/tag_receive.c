@@ -160,7 +160,6 @@ static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count, uc
     if (ucs_unlikely(receive == NULL)) {
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
-    receive->receive.info = (ucp_tag_recv_info_t){0, 0};
     status =
         ucp_buffer_open(receive->worker, &receive->buffer, buffer, count, param, UCP_TO_UNPACK);
     if (ucs_unlikely(status != UCS_OK)) {
@@ -262,7 +261,6 @@ ucs_status_t ucp_tag_recv_request_test(void *request, ucp_tag_recv_info_t *info)
 void ucp_tag_cancel_receive(ucp_request_t *receive)
 {
     ucp_match_withdraw(receive);
-    receive->receive.info = (ucp_tag_recv_info_t){0, 0};
     ucp_request_complete(receive, UCS_ERR_CANCELED);
 }
 

@@ -14,7 +14,7 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
     request->send.service = UCP_SERVICE_TAG;
     request->send.is_synchronous = is_synchronous;
     request->send.protocol = NULL;
-    return ucp_send_finish_call(request, param, UCP_QUEUE_SENDS, ucp_send_message);
+    return ucp_send_post_and_return(request, param, UCP_QUEUE_SENDS, ucp_send_message);
 }
 
 ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,

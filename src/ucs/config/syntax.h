@@ -36,8 +36,7 @@ extern const ucs_syntax_t ucs_syntax_time;
 extern const ucs_syntax_t ucs_syntax_text;
 extern const ucs_syntax_t ucs_syntax_names;
 
-/* Parsers for syntaxes with their own limits or keywords. A size or number takes a listed "auto".
- */
+/* For syntaxes with their own limits or keywords. A size or number takes a listed "auto". */
 bool ucs_parse_number(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value);
 bool ucs_parse_size(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value);
 bool ucs_parse_keyword(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value);

@@ -1,5 +1,4 @@
-/* In a build without cuda.h the driver is never found, so nothing reaches the calls that need it.
- */
+/* Without cuda.h the driver is never found, so nothing reaches the calls that need it. */
 #include <uct/gpu.h>
 
 /* NOLINTBEGIN(misc-unused-parameters) */

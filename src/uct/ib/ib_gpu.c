@@ -27,8 +27,7 @@ static ucs_range_t pages_of(uintptr_t start, size_t size)
                          ucs_align_up(start + size, ucs_page_size())};
 }
 
-/* A port that has never taken plain memory, and refuses it with room to spare, is not asked again.
- */
+/* A port that never took plain memory, and refuses it with room to spare, is not asked again. */
 static struct ibv_mr *register_range(ib_port_t *port, const uct_memory_t *memory, uintptr_t start,
                                      size_t size, unsigned access)
 {

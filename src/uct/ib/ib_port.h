@@ -94,8 +94,7 @@ typedef struct uct_loan {
     struct ib_gpu_entry *gpu_entries[UCT_MAX_DEVICES];
 } ib_loan_t;
 
-/* At the limit on locked memory, empties the caches and tries again. NULL, with errno set, if not.
- */
+/* At the limit on locked memory, empties the caches and tries again. NULL sets errno. */
 struct ibv_mr *ib_register(ib_port_t *port, uintptr_t start, size_t length, unsigned access);
 ucs_status_t ib_cache_init(ib_port_t *port, const ucs_config_t *config, ucs_reason_t *reason);
 /* Registers the buffer with this port too, if it is not yet. NULL, logged, if that fails. */

@@ -5,8 +5,7 @@
 #include <ucs/sys/numa.h>
 #include <ucs/sys/sys.h>
 
-/* The event that says when a queue pair has flushed its last receive does not come on every device.
- */
+/* Not every device gives the event that says when a queue pair has flushed its last receive. */
 #define COOLING_SECONDS 0.1
 
 enum {

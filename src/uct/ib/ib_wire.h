@@ -53,8 +53,7 @@ typedef enum {
     IB_RESET
 } ib_frame_type_t;
 
-/* Begins everything that is sent. A message's header and payload follow; on ud, after its numbers.
- */
+/* Begins all that is sent. A message's header and payload follow; on ud, after its numbers. */
 typedef struct __attribute__((packed, aligned(4))) {
     uint64_t connection; /* random; the ids of the two ends differ in the lowest bit */
     uint8_t type;

@@ -13,12 +13,14 @@ typedef struct {
     uct_iface_t base;
     ucs_list_t polled; /* connections that can receive, and are not `silent` */
     ucs_list_t busy;   /* connections with more to do than receive */
-    bool is_crowded;   /* from here to `rest`: of sm_idle.c */
-    unsigned glances;
-    long tick;
-    ucs_list_t silent;
-    ucs_list_t worn; /* connections whose rings have been used */
-    ucs_timer_t rest;
+    struct {
+        bool is_crowded;
+        unsigned glances; /* at silent connections, in this tick */
+        long tick;
+        ucs_list_t silent;
+        ucs_list_t worn; /* connections whose rings have been used */
+        ucs_timer_t rest;
+    } idle;
     bool memory_beats_far_cache;
     sm_address_t self;
     uct_acceptor_t acceptor;
@@ -50,10 +52,12 @@ typedef struct sm_conn {
     char *failure_reason;
     ucs_list_t busy_link; /* in the interface's `busy` */
 
-    ucs_list_t worn_link; /* these four: of sm_idle.c */
-    uint32_t wear;
-    uint32_t taken_at_tick;
-    unsigned silent_ticks;
+    struct {
+        ucs_list_t worn_link;
+        uint32_t wear; /* the bytes that had passed through its rings, at the last rest */
+        uint32_t taken_at_tick;
+        unsigned silent_ticks;
+    } idle;
 
     pid_t pid;
     long alive_in_tick;      /* the last ucs_tick in which the peer was seen alive */

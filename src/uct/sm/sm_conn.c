@@ -166,7 +166,7 @@ static sm_conn_t *create_conn(uct_iface_t *iface, int fd)
     conn->process = conn->crossed_socket;
     ucs_list_init(&conn->polled_link);
     ucs_list_init(&conn->busy_link);
-    ucs_list_init(&conn->worn_link);
+    ucs_list_init(&conn->idle.worn_link);
     ucs_list_init(&conn->copies);
     return conn;
 }
@@ -385,7 +385,7 @@ void sm_disconnect(uct_conn_t *base)
     ucs_close(&conn->socket.watch.fd);
     ucs_list_remove(&conn->polled_link);
     ucs_list_remove(&conn->busy_link);
-    ucs_list_remove(&conn->worn_link);
+    ucs_list_remove(&conn->idle.worn_link);
     if (conn->tx != NULL) {
         munmap(conn->tx, sizeof(*conn->tx));
     }

@@ -291,6 +291,7 @@ void sm_copy_help(sm_conn_t *conn, unsigned index)
 {
     sm_chunk_t *chunk = &conn->rx->chunks[index];
     uint32_t offered = SM_CHUNK_OFFERED;
+    ucs_status_t status = UCS_ERR_UNSUPPORTED;
     size_t length;
 
     if (conn->base.no_copy_reason != NULL || conn->peer_gone ||
@@ -298,10 +299,10 @@ void sm_copy_help(sm_conn_t *conn, unsigned index)
         return;
     }
     length = chunk->length;
-    chunk->state = length <= LONGEST_CHUNK && move_bytes(conn, true, (void *)(uintptr_t)chunk->from,
-                                                         chunk->to, length) == UCS_OK
-                       ? SM_CHUNK_WRITTEN
-                       : SM_CHUNK_REFUSED;
+    if (length <= LONGEST_CHUNK) {
+        status = move_bytes(conn, true, (void *)(uintptr_t)chunk->from, chunk->to, length);
+    }
+    chunk->state = status == UCS_OK ? SM_CHUNK_WRITTEN : SM_CHUNK_REFUSED;
 }
 
 bool sm_copy_abandon(sm_conn_t *conn)

@@ -28,7 +28,7 @@ static bool has_many(sm_iface_t *iface)
          link = link->next) {
         count++;
     }
-    return count > FEW_PEERS || !ucs_list_is_empty(&iface->silent);
+    return count > FEW_PEERS || !ucs_list_is_empty(&iface->idle.silent);
 }
 
 void sm_conn_start_polling(sm_conn_t *conn)
@@ -38,12 +38,12 @@ void sm_conn_start_polling(sm_conn_t *conn)
     if (conn->rx == NULL || conn->halted || conn->failure != UCS_OK) {
         return;
     }
-    if (conn->silent_ticks == SILENT_TICKS) {
+    if (conn->idle.silent_ticks == SILENT_TICKS) {
         ucs_list_remove(&conn->polled_link);
     }
-    conn->silent_ticks = 0;
+    conn->idle.silent_ticks = 0;
     ucs_list_append_once(&iface->polled, &conn->polled_link);
-    iface->is_crowded = has_many(iface);
+    iface->idle.is_crowded = has_many(iface);
     iface->base.active = true;
 }
 
@@ -60,15 +60,15 @@ static unsigned glance(sm_conn_t *conn)
 
 static void count_silence(sm_iface_t *iface, sm_conn_t *conn)
 {
-    bool is_silent = conn->taken.cells == conn->taken_at_tick && conn->failure == UCS_OK;
+    bool is_silent = conn->taken.cells == conn->idle.taken_at_tick && conn->failure == UCS_OK;
 
-    conn->taken_at_tick = conn->taken.cells;
-    conn->silent_ticks = is_silent ? conn->silent_ticks + 1 : 0;
-    if (conn->silent_ticks < SILENT_TICKS) {
+    conn->idle.taken_at_tick = conn->taken.cells;
+    conn->idle.silent_ticks = is_silent ? conn->idle.silent_ticks + 1 : 0;
+    if (conn->idle.silent_ticks < SILENT_TICKS) {
         return;
     }
     ucs_list_remove(&conn->polled_link);
-    ucs_list_append(&iface->silent, &conn->polled_link);
+    ucs_list_append(&iface->idle.silent, &conn->polled_link);
     /* As in sm_arm. Its next message then comes with a wake-up, which starts the polling again. */
     if (iface->base.params.may_sleep) {
         conn->rx->receiver_sleeps = 1;
@@ -83,21 +83,21 @@ static unsigned tick(sm_iface_t *iface)
 {
     unsigned work = 0;
 
-    if (iface->glances < GLANCES_PER_TICK && !iface->base.params.may_sleep) {
+    if (iface->idle.glances < GLANCES_PER_TICK && !iface->base.params.may_sleep) {
         ucs_list_t unseen;
 
         /* What a message sets off may start the polling of any other. */
-        ucs_list_move(&unseen, &iface->silent);
+        ucs_list_move(&unseen, &iface->idle.silent);
         for (ucs_list_t *link; (link = ucs_list_pop(&unseen)) != NULL;) {
-            ucs_list_append(&iface->silent, link);
+            ucs_list_append(&iface->idle.silent, link);
             work += glance(conn_at(link));
         }
     }
     ucs_list_for_each (link, &iface->polled) {
         count_silence(iface, conn_at(link));
     }
-    iface->glances = 0;
-    iface->is_crowded = has_many(iface);
+    iface->idle.glances = 0;
+    iface->idle.is_crowded = has_many(iface);
     return work;
 }
 
@@ -106,15 +106,16 @@ unsigned sm_watch_the_silent(sm_iface_t *iface, bool is_busy)
     long now = iface->base.params.events->tick;
     ucs_list_t *link;
 
-    if (iface->tick != now) {
-        iface->tick = now;
+    if (iface->idle.tick != now) {
+        iface->idle.tick = now;
         return tick(iface);
     }
-    if (is_busy || iface->base.params.may_sleep || (link = ucs_list_pop(&iface->silent)) == NULL) {
+    if (is_busy || iface->base.params.may_sleep ||
+        (link = ucs_list_pop(&iface->idle.silent)) == NULL) {
         return 0;
     }
-    iface->glances++;
-    ucs_list_append(&iface->silent, link);
+    iface->idle.glances++;
+    ucs_list_append(&iface->idle.silent, link);
     return glance(conn_at(link));
 }
 
@@ -140,18 +141,18 @@ static bool rest(sm_conn_t *conn)
 
 void sm_rest_rings(ucs_timer_t *timer)
 {
-    sm_iface_t *iface = ucs_container_of(timer, sm_iface_t, rest);
+    sm_iface_t *iface = ucs_container_of(timer, sm_iface_t, idle.rest);
 
-    ucs_list_for_each (link, &iface->worn) {
-        sm_conn_t *conn = ucs_container_of(link, sm_conn_t, worn_link);
+    ucs_list_for_each (link, &iface->idle.worn) {
+        sm_conn_t *conn = ucs_container_of(link, sm_conn_t, idle.worn_link);
         uint32_t wear = conn->sent.bytes + conn->taken.bytes;
 
-        if (conn->halted || (wear == conn->wear && rest(conn))) {
+        if (conn->halted || (wear == conn->idle.wear && rest(conn))) {
             ucs_list_remove(link);
         }
-        conn->wear = wear;
+        conn->idle.wear = wear;
     }
-    if (!ucs_list_is_empty(&iface->worn)) {
+    if (!ucs_list_is_empty(&iface->idle.worn)) {
         ucs_timer_start(iface->base.params.events, timer, REST_SECONDS);
     }
 }
@@ -160,8 +161,8 @@ void sm_conn_note_wear(sm_conn_t *conn)
 {
     sm_iface_t *iface = sm_iface_of(conn->base.iface);
 
-    ucs_list_append(&iface->worn, &conn->worn_link);
-    if (!ucs_list_is_linked(&iface->rest.link)) {
-        ucs_timer_start(iface->base.params.events, &iface->rest, REST_SECONDS);
+    ucs_list_append(&iface->idle.worn, &conn->idle.worn_link);
+    if (!ucs_list_is_linked(&iface->idle.rest.link)) {
+        ucs_timer_start(iface->base.params.events, &iface->idle.rest, REST_SECONDS);
     }
 }

@@ -80,7 +80,7 @@ static unsigned sm_progress(uct_iface_t *base)
             work += sm_ring_receive(conn, control);
         }
     }
-    if (ucs_unlikely(iface->is_crowded)) {
+    if (ucs_unlikely(iface->idle.is_crowded)) {
         work += sm_watch_the_silent(iface, work > 0);
     }
     if (ucs_unlikely(!ucs_list_is_empty(&iface->busy))) {
@@ -151,7 +151,7 @@ static void sm_close(uct_iface_t *base)
 {
     sm_iface_t *iface = sm_iface_of(base);
 
-    ucs_timer_stop(&iface->rest);
+    ucs_timer_stop(&iface->idle.rest);
     uct_acceptor_close(&iface->acceptor);
     free(iface);
 }
@@ -187,9 +187,9 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
     iface->memory_beats_far_cache = ucs_memory_beats_far_cache();
     ucs_list_init(&iface->polled);
     ucs_list_init(&iface->busy);
-    ucs_list_init(&iface->silent);
-    ucs_list_init(&iface->worn);
-    ucs_timer_init(&iface->rest, sm_rest_rings);
+    ucs_list_init(&iface->idle.silent);
+    ucs_list_init(&iface->idle.worn);
+    ucs_timer_init(&iface->idle.rest, sm_rest_rings);
     status = sm_listen(iface, reason);
     if (status != UCS_OK) {
         sm_close(&iface->base);

@@ -36,7 +36,7 @@ UCS_INLINE uint32_t sm_ring_end(uint32_t start, size_t length)
 
 UCS_INLINE void sm_ring_wear(sm_conn_t *conn)
 {
-    if (ucs_unlikely(!ucs_list_is_linked(&conn->worn_link))) {
+    if (ucs_unlikely(!ucs_list_is_linked(&conn->idle.worn_link))) {
         sm_conn_note_wear(conn);
     }
 }

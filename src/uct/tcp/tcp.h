@@ -114,8 +114,11 @@ static inline tcp_iface_t *tcp_iface_of(uct_iface_t *iface)
     return ucs_container_of(iface, tcp_iface_t, base);
 }
 
+/* tcp_settings.c */
+extern const ucs_setting_t tcp_tx_seg_size, tcp_rx_seg_size, tcp_batch, tcp_port_range, tcp_af_prio;
+extern ucs_setting_group_t tcp_settings;
+
 /* tcp_devices.c */
-extern const ucs_setting_t tcp_af_prio;
 ucs_status_t tcp_domain_open(const ucs_config_t *config, uct_domain_t **domain_p,
                              ucs_reason_t *reason);
 void tcp_domain_close(uct_domain_t *base);

@@ -7,19 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const ucs_syntax_t family_syntax = {
-    .description = "inet (IPv4), inet6, or both, separated by a comma",
-    .parse = ucs_parse_list,
-    .keywords = (const char *const[]){"inet", "inet6", NULL},
-};
-
-const ucs_setting_t tcp_af_prio = {
-    .name = "TCP_AF_PRIO",
-    .default_text = "inet,inet6",
-    .syntax = &family_syntax,
-    .help = "The address families that a worker's address holds, in the order to try them.",
-};
-
 typedef enum { INFINIBAND, ORDINARY, CONTAINER_BRIDGE, LOOPBACK, DEVICE_KINDS } device_kind_t;
 
 static device_kind_t kind_of(const struct ifaddrs *entry)

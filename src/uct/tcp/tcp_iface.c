@@ -1,88 +1,12 @@
-/* A worker's share of tcp: its settings, its address and its progress. */
+/* A worker's share of tcp: its address and its progress. */
 #include <uct/tcp/tcp.h>
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucs/sys/sys.h>
 
 /* Long enough to cover a round trip. After that the event set alone notices traffic. */
 enum { WARM_PROGRESS_CALLS = 1024, BUSY_CALLS_PER_DISPATCH = 8 };
-
-static const ucs_syntax_t segment_syntax = {
-    .description = "a size from 1k to 16m",
-    .parse = ucs_parse_size,
-    .lowest = UCS_KIB,
-    .highest = UCT_MAX_PAYLOAD,
-};
-
-static const ucs_setting_t tx_seg_size = {
-    .name = "TCP_TX_SEG_SIZE",
-    .default_text = "64k",
-    .syntax = &segment_syntax,
-    .help = "The buffer in which tcp gathers short messages, and packs data that is not "
-            "contiguous.",
-};
-
-static const ucs_setting_t rx_seg_size = {
-    .name = "TCP_RX_SEG_SIZE",
-    .default_text = "64k",
-    .syntax = &segment_syntax,
-    .help = "The buffer into which tcp reads short messages. Long ones bypass it.",
-};
-
-static const ucs_setting_t batch = {
-    .name = "TCP_BATCH",
-    .default_text = "y",
-    .syntax = &ucs_syntax_switch,
-    .help = "Gather sends that follow each other with no progress call in between, and write "
-            "them together. They complete in the next progress call. So does a send that comes "
-            "within milliseconds of a burst.",
-};
-
-static bool parse_port(const char **text, size_t *port)
-{
-    char *end;
-
-    *text += strspn(*text, " ");
-    if (!isdigit((unsigned char)**text)) {
-        return false;
-    }
-    *port = strtoul(*text, &end, 10);
-    *text = end + strspn(end, " ");
-    return *port <= UINT16_MAX;
-}
-
-static bool parse_port_range(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
-{
-    (void)syntax;
-    if (!parse_port(&text, &value->pair[0])) {
-        return false;
-    }
-    value->pair[1] = value->pair[0];
-    if (*text == '-') {
-        text++;
-        if (!parse_port(&text, &value->pair[1])) {
-            return false;
-        }
-    }
-    return *text == '\0' && value->pair[0] <= value->pair[1];
-}
-
-static const ucs_syntax_t port_range_syntax = {
-    .description = "0 for any port, a port, or a range such as 40000-40100",
-    .parse = parse_port_range,
-};
-
-static const ucs_setting_t port_range = {
-    .name = "TCP_PORT_RANGE",
-    .default_text = "0",
-    .syntax = &port_range_syntax,
-    .help = "The ports on which workers take connections. Each worker needs one.",
-};
-
-static ucs_setting_group_t settings = {&tx_seg_size, &rx_seg_size, &batch,
-                                       &port_range,  &tcp_af_prio, NULL};
 
 void tcp_iface_warm(tcp_iface_t *iface)
 {
@@ -158,7 +82,7 @@ static ucs_status_t tcp_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reaso
 /* One socket serves every device: dual-stack, if any of them has an IPv6 address. */
 static ucs_status_t open_own_port(tcp_iface_t *iface, ucs_reason_t *reason)
 {
-    const ucs_config_entry_t *range = ucs_config_entry(iface->base.params.config, &port_range);
+    const ucs_config_entry_t *range = ucs_config_entry(iface->base.params.config, &tcp_port_range);
     tcp_address_t address = {iface->network, ucs_random(), .version = TCP_WIRE_VERSION};
     ucs_sockaddr_t any = {.v6 = {.sin6_family = AF_INET}};
     ucs_status_t status = UCS_ERR_BUSY;
@@ -204,7 +128,7 @@ static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *par
     uct_costs_t costs = {.latency = 10e-6,
                          .overhead = 3e-6,
                          .bandwidth = 3e9,
-                         .max_send = ucs_config_get(config, &tx_seg_size).size,
+                         .max_send = ucs_config_get(config, &tcp_tx_seg_size).size,
                          .max_zcopy = 2 * UCS_MIB,
                          .zcopy_from = 16 * UCS_KIB};
     tcp_iface_t *iface = calloc(1, sizeof(*iface));
@@ -216,10 +140,10 @@ static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *par
     iface->base = (uct_iface_t){&uct_tcp_transport, *params, costs, .active = false};
     iface->domain = domain != NULL ? ucs_container_of(domain, tcp_domain_t, base) : NULL;
     iface->epoch = 2; /* even between progress calls, and unlike a new connection's */
-    iface->batch = ucs_config_get(config, &batch).enabled;
+    iface->batch = ucs_config_get(config, &tcp_batch).enabled;
     iface->connect_timeout = ucs_config_get(config, &uct_connect_timeout).seconds;
     iface->network = ucs_network_id();
-    iface->inbox_size = ucs_config_get(config, &rx_seg_size).size;
+    iface->inbox_size = ucs_config_get(config, &tcp_rx_seg_size).size;
     iface->inbox = malloc(TCP_MAX_PREFIX + iface->inbox_size);
     ucs_list_init(&iface->dirty);
     tcp_keepalive_init(iface);
@@ -238,7 +162,7 @@ static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *par
 
 const uct_transport_t uct_tcp_transport = {
     .name = "tcp",
-    .settings = settings,
+    .settings = tcp_settings,
     .wire_id = 3,
     .domain_open = tcp_domain_open,
     .domain_close = tcp_domain_close,

@@ -117,8 +117,7 @@ static void assign(ib_queue_t *queue, ib_lane_t *lane)
     lane->requests_in_turn = 0;
 }
 
-/* An initiator that cannot be recovered is left to the rail's end, and the next lane makes another.
- */
+/* An initiator that cannot be recovered is left to the rail's end; the next lane makes one. */
 static void pass_on(ib_queue_t *queue)
 {
     dc_pool_t *pool = queue->rail->dc;

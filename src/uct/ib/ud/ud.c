@@ -301,8 +301,7 @@ static bool ud_halt(uct_conn_t *base)
     return true;
 }
 
-/* Messages that are only an id, as farewells are, keep a close waiting for a busy peer but briefly.
- */
+/* A close waits only briefly for a busy peer to take messages that are just an id: farewells. */
 static size_t ud_undelivered(uct_conn_t *base)
 {
     ud_conn_t *conn = ud_conn_of(ib_conn_of(base));

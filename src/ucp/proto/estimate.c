@@ -1,0 +1,26 @@
+/* The parts that the protocols' estimates of time share. */
+#include <ucp/proto/select.h>
+
+/* An early message is copied once more, by way of the heap. A long one gets fresh pages there. */
+#define EARLY_SHARE 0.25
+#define EARLY_COPY_BANDWIDTH 25e9
+#define FRESH_PAGES_FROM (128 * UCS_KIB)
+#define FRESH_COPY_BANDWIDTH 2.5e9
+
+double ucp_path_transfer_time(const ucp_path_t *path, size_t length, size_t piece)
+{
+    const uct_costs_t *costs = &path->costs;
+    /* The receiver's copy of the last piece overlaps nothing. */
+    double tail = costs->pipeline_piece != 0 ? (double)ucs_min(length, piece) : 0;
+    double further_pieces = length > piece ? (double)(length - piece) / (double)piece : 0;
+
+    return costs->latency + further_pieces * costs->overhead +
+           (2 + further_pieces) * path->device_copy_time +
+           ((double)length + tail) / costs->bandwidth;
+}
+
+double ucp_early_arrival_time(size_t length)
+{
+    return EARLY_SHARE * (double)length /
+           (length < FRESH_PAGES_FROM ? EARLY_COPY_BANDWIDTH : FRESH_COPY_BANDWIDTH);
+}

@@ -1,0 +1,93 @@
+#include <uct/tcp/tcp.h>
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const ucs_syntax_t segment_syntax = {
+    .description = "a size from 1k to 16m",
+    .parse = ucs_parse_size,
+    .lowest = UCS_KIB,
+    .highest = UCT_MAX_PAYLOAD,
+};
+
+const ucs_setting_t tcp_tx_seg_size = {
+    .name = "TCP_TX_SEG_SIZE",
+    .default_text = "64k",
+    .syntax = &segment_syntax,
+    .help = "The buffer in which tcp gathers short messages, and packs data that is not "
+            "contiguous.",
+};
+
+const ucs_setting_t tcp_rx_seg_size = {
+    .name = "TCP_RX_SEG_SIZE",
+    .default_text = "64k",
+    .syntax = &segment_syntax,
+    .help = "The buffer into which tcp reads short messages. Long ones bypass it.",
+};
+
+const ucs_setting_t tcp_batch = {
+    .name = "TCP_BATCH",
+    .default_text = "y",
+    .syntax = &ucs_syntax_switch,
+    .help = "Gather sends that follow each other with no progress call in between, and write "
+            "them together. They complete in the next progress call. So does a send that comes "
+            "within milliseconds of a burst.",
+};
+
+static bool parse_port(const char **text, size_t *port)
+{
+    char *end;
+
+    *text += strspn(*text, " ");
+    if (!isdigit((unsigned char)**text)) {
+        return false;
+    }
+    *port = strtoul(*text, &end, 10);
+    *text = end + strspn(end, " ");
+    return *port <= UINT16_MAX;
+}
+
+static bool parse_port_range(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
+{
+    (void)syntax;
+    if (!parse_port(&text, &value->pair[0])) {
+        return false;
+    }
+    value->pair[1] = value->pair[0];
+    if (*text == '-') {
+        text++;
+        if (!parse_port(&text, &value->pair[1])) {
+            return false;
+        }
+    }
+    return *text == '\0' && value->pair[0] <= value->pair[1];
+}
+
+static const ucs_syntax_t port_range_syntax = {
+    .description = "0 for any port, a port, or a range such as 40000-40100",
+    .parse = parse_port_range,
+};
+
+const ucs_setting_t tcp_port_range = {
+    .name = "TCP_PORT_RANGE",
+    .default_text = "0",
+    .syntax = &port_range_syntax,
+    .help = "The ports on which workers take connections. Each worker needs one.",
+};
+
+static const ucs_syntax_t family_syntax = {
+    .description = "inet (IPv4), inet6, or both, separated by a comma",
+    .parse = ucs_parse_list,
+    .keywords = (const char *const[]){"inet", "inet6", NULL},
+};
+
+const ucs_setting_t tcp_af_prio = {
+    .name = "TCP_AF_PRIO",
+    .default_text = "inet,inet6",
+    .syntax = &family_syntax,
+    .help = "The address families that a worker's address holds, in the order to try them.",
+};
+
+ucs_setting_group_t tcp_settings = {&tcp_tx_seg_size, &tcp_rx_seg_size, &tcp_batch,
+                                    &tcp_port_range,  &tcp_af_prio,     NULL};
