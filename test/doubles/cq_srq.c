@@ -9,6 +9,18 @@
 
 static struct table completion_queues;
 static struct table shared_queues;
+static struct table newest_completion_queues; /* these two: by context */
+static struct table newest_shared_queues;
+
+struct ibv_cq *newest_cq(const struct ibv_context *context)
+{
+    return table_get(&newest_completion_queues, (uintptr_t)context);
+}
+
+struct ibv_srq *newest_srq(const struct ibv_context *context)
+{
+    return table_get(&newest_shared_queues, (uintptr_t)context);
+}
 
 struct cq_record *cq_record_of(const struct ibv_cq *cq)
 {
@@ -32,6 +44,7 @@ INTERPOSED struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, vo
         record->depth = cqe;
         cq->cqe = cqe;
         table_put(&completion_queues, (uintptr_t)cq, record);
+        table_put(&newest_completion_queues, (uintptr_t)context, cq);
     }
     return cq;
 }
@@ -57,6 +70,9 @@ int strict_poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
     int shown = 0;
     int end;
 
+    if (must_fail("ibv_poll_cq")) {
+        return -1;
+    }
     do {
         int polled = real.ops.poll_cq(cq, num_entries - shown, wc + shown);
         if (polled <= 0) {
@@ -84,6 +100,7 @@ INTERPOSED struct ibv_srq *ibv_create_srq(struct ibv_pd *pd,
 
         table_put(&shared_queues, (uintptr_t)srq,
                   queue_create(SHARED_RECEIVE_QUEUE, asked->max_wr, asked->max_sge));
+        table_put(&newest_shared_queues, (uintptr_t)pd->context, srq);
     }
     return srq;
 }

@@ -12,6 +12,8 @@
  *       many-ports              reports 255 ports, as a switch does
  *       few-dc-reads            refuses a DCI more than 4 reads at once
  *       fatal-port-error        dies when its link goes down, and then completes nothing
+ *       cq-error, srq-error     reports its newest such queue as broken when its link goes down
+ *       lost-arp                times out on every other address handle
  *   VERBS_DOUBLE_TRACE=file     logs address handles, transitions, registrations, DCIs and DCTs
  *
  * This file takes over each context, and covers devices, ports and address handles.
@@ -85,11 +87,27 @@ INTERPOSED int ibv_get_async_event(struct ibv_context *context, struct ibv_async
 {
     int result = real.get_async_event(context, event);
 
-    if (result == 0 && event->event_type == IBV_EVENT_PORT_ERR && has_quirk("fatal-port-error")) {
+    if (result != 0 || event->event_type != IBV_EVENT_PORT_ERR) {
+        return result;
+    }
+    if (has_quirk("fatal-port-error")) {
         event->event_type = IBV_EVENT_DEVICE_FATAL;
         context->ops.poll_cq = poll_nothing;
+    } else if (has_quirk("cq-error")) {
+        *event = (struct ibv_async_event){{.cq = newest_cq(context)}, IBV_EVENT_CQ_ERR};
+        context->ops.poll_cq = poll_nothing;
+    } else if (has_quirk("srq-error")) {
+        *event = (struct ibv_async_event){{.srq = newest_srq(context)}, IBV_EVENT_SRQ_ERR};
     }
-    return result;
+    return 0;
+}
+
+/* A queue's destruction would wait for as many events from the kernel as were acknowledged. */
+INTERPOSED void ibv_ack_async_event(struct ibv_async_event *event)
+{
+    if (event->event_type != IBV_EVENT_CQ_ERR && event->event_type != IBV_EVENT_SRQ_ERR) {
+        real.ack_async_event(event);
+    }
 }
 
 /* Its ibv_wr_* calls would pass the ledger by. */
@@ -139,6 +157,11 @@ INTERPOSED struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *a
           ibv_get_device_name(pd->context->device), attr->sl, attr->grh.traffic_class,
           attr->grh.sgid_index);
 
+    static _Atomic unsigned tries;
+    if (has_quirk("lost-arp") && tries++ % 2 == 0) {
+        errno = ETIMEDOUT;
+        return NULL;
+    }
     struct ibv_ah *ah = must_fail(__func__) ? NULL : real.create_ah(pd, attr);
     if (ah != NULL) {
         struct ah_record *record = allocate(sizeof(*record));

@@ -27,6 +27,10 @@ struct cq_record *cq_record_of(const struct ibv_cq *cq);
 struct queue *srq_record_of(const struct ibv_srq *srq);
 struct qp_record *qp_record_of(const struct ibv_qp *qp);
 
+/* Of this context, or null. They may have been destroyed since. */
+struct ibv_cq *newest_cq(const struct ibv_context *context);
+struct ibv_srq *newest_srq(const struct ibv_context *context);
+
 struct qp_record *qp_record_create(struct ibv_qp *qp, const struct ibv_qp_cap *cap,
                                    struct dc_qp *dc);
 

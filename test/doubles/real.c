@@ -22,6 +22,7 @@ __attribute__((constructor)) static void find_real_verbs(void)
     real.open_device = next_symbol("ibv_open_device", "IBVERBS_1.1");
     real.query_device = next_symbol("ibv_query_device", "IBVERBS_1.1");
     real.get_async_event = next_symbol("ibv_get_async_event", "IBVERBS_1.1");
+    real.ack_async_event = next_symbol("ibv_ack_async_event", "IBVERBS_1.1");
     real.query_port = next_symbol("ibv_query_port", "IBVERBS_1.1");
     real.reg_mr_iova2 = next_symbol("ibv_reg_mr_iova2", "IBVERBS_1.8");
     real.dereg_mr = next_symbol("ibv_dereg_mr", "IBVERBS_1.1");

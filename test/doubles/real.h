@@ -11,6 +11,7 @@ struct real_verbs {
     typeof(ibv_open_device) *open_device;
     typeof(ibv_query_device) *query_device;
     typeof(ibv_get_async_event) *get_async_event;
+    typeof(ibv_ack_async_event) *ack_async_event;
     typeof(ibv_query_port) *query_port;
     typeof(ibv_reg_mr_iova2) *reg_mr_iova2;
     typeof(ibv_dereg_mr) *dereg_mr;

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <ucs/debug/file.h>
 #include <ucs/sys/ascii.h>
@@ -75,6 +76,18 @@ ucs_status_t ucs_log_set_file(const char *pattern)
     return UCS_OK;
 }
 
+/*
+ * In a program that has closed a standard stream, one of our sockets or shared files may have its
+ * number. Those are close-on-exec, which an inherited or redirected stream is not.
+ */
+static bool is_usurped(int fd)
+{
+    struct stat file;
+
+    return fd <= STDERR_FILENO && fcntl(fd, F_GETFD) == FD_CLOEXEC && fstat(fd, &file) == 0 &&
+           !(S_ISREG(file.st_mode) && file.st_nlink > 0);
+}
+
 void ucs_log_write(ucs_log_level_t level, const char *format, va_list arguments)
 {
     char line[PIPE_BUF]; /* one write of this size is not mixed with other processes' lines */
@@ -102,7 +115,7 @@ void ucs_log_write(ucs_log_level_t level, const char *format, va_list arguments)
     }
     if (taker != NULL) {
         taker(level, line + text_start);
-    } else {
+    } else if (!is_usurped(output)) {
         line[length] = '\n';
         ucs_file_write(output, line, length + 1);
     }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <ucs/sys/sys.h>
 
-/* Looking for a neighbour that is not there blocks for a second, so it is not done again soon. */
+/* Looking for a neighbour that is not there blocks for seconds, so it is not done again soon. */
 #define NO_PATH_SECONDS 30.0
 
 typedef struct {
@@ -135,6 +135,14 @@ static path_t *find_or_add(ib_rail_t *rail, const ib_port_address_t *peer, uint6
     return path;
 }
 
+/* The kernel waits a second for a neighbour's answer, and only then repeats a lost question. */
+static struct ibv_ah *create_handle(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+    struct ibv_ah *handle = verbs.ibv_create_ah(pd, attr);
+
+    return handle == NULL && errno == ETIMEDOUT ? verbs.ibv_create_ah(pd, attr) : handle;
+}
+
 ucs_status_t ib_target_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_target_t *target,
                             ucs_reason_t *reason)
 {
@@ -142,7 +150,7 @@ ucs_status_t ib_target_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_t
     path_t *path = find_or_add(rail, peer, attr.grh.dgid.global.interface_id ^ peer->lid);
 
     if (path != NULL && path->handle == NULL && ucs_now() >= path->tried_at + NO_PATH_SECONDS) {
-        path->handle = verbs.ibv_create_ah(rail->port->pd, &attr);
+        path->handle = create_handle(rail->port->pd, &attr);
         path->error = errno;
         path->tried_at = ucs_now();
     }

@@ -163,6 +163,18 @@ static ucs_log_level_t gravity_of(const ib_port_t *port, const struct ibv_async_
     }
 }
 
+/* A queue may be another worker's, which cannot destroy it until the event is acknowledged. */
+static void note_damage(ib_port_t *port, const struct ibv_async_event *event)
+{
+    if (event->event_type == IBV_EVENT_DEVICE_FATAL) {
+        port->is_dead = true;
+    } else if (event->event_type == IBV_EVENT_CQ_ERR) {
+        *(_Atomic bool *)event->element.cq->cq_context = true;
+    } else if (event->event_type == IBV_EVENT_SRQ_ERR) {
+        *(_Atomic bool *)event->element.srq->srq_context = true;
+    }
+}
+
 bool ib_port_read_events(ib_port_t *port)
 {
     struct ibv_async_event event;
@@ -172,9 +184,7 @@ bool ib_port_read_events(ib_port_t *port)
         ucs_log_level_t level = gravity_of(port, &event);
 
         ucs_log(level, "%s reports: %s", port->name, verbs.ibv_event_type_str(event.event_type));
-        if (event.event_type == IBV_EVENT_DEVICE_FATAL) {
-            port->is_dead = true;
-        }
+        note_damage(port, &event);
         is_harmful |= level != UCS_LOG_LEVEL_DEBUG;
         verbs.ibv_ack_async_event(&event);
     }

@@ -75,7 +75,10 @@ void ib_domain_close(uct_domain_t *base);
 ucs_status_t ib_port_open(ib_port_t *port, struct ibv_device *device, const ucs_config_t *config,
                           ucs_reason_t *reason);
 void ib_port_close(ib_port_t *port);
-/* Logs the device's asynchronous events. True if a connection may have suffered. */
+/*
+ * Logs the device's asynchronous events. True if a connection may have suffered. The context of a
+ * completion queue or shared receive queue is an atomic flag, which its error sets.
+ */
 bool ib_port_read_events(ib_port_t *port);
 
 /* ib_route.c */

@@ -50,11 +50,14 @@ void ib_rail_retire(ib_queue_t *queue)
 /* A device that has failed still takes requests, and completes none of them. */
 bool ib_rail_check_device(ib_rail_t *rail)
 {
-    if (rail->is_lost || !(rail->port->is_dead || rail->datagrams->is_dead)) {
+    if (rail->is_lost ||
+        !(rail->port->is_dead || rail->has_queue_error || rail->datagrams->is_dead)) {
         return false;
     }
-    ucs_log(rail->port->is_dead ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
-            "going without %s, which takes no more requests", rail->port->name);
+    ucs_log(rail->port->is_dead ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR, "going without %s, %s",
+            rail->port->name,
+            rail->has_queue_error ? "one of whose queues has failed"
+                                  : "which takes no more requests");
     rail->is_lost = true;
     rail->address.traits = 0; /* so no new connection takes it */
     ucs_list_for_each (link, &rail->queues) {
@@ -105,7 +108,7 @@ static ucs_status_t open_completions(ib_rail_t *rail, ucs_reason_t *reason)
     rail->completions = (ucs_watch_t){rail->channel->fd, 0, on_notified};
     rail->events = (ucs_watch_t){context->async_fd, 0, on_device_event};
     is_placed = ucs_numa_prefer(rail->port->place.node);
-    rail->cq = verbs.ibv_create_cq(context, COMPLETIONS, NULL, rail->channel, 0);
+    rail->cq = verbs.ibv_create_cq(context, COMPLETIONS, &rail->has_queue_error, rail->channel, 0);
     ucs_numa_restore(is_placed);
     if (rail->cq == NULL || (errno = ibv_req_notify_cq(rail->cq, 0)) != 0 ||
         !ucs_watch_set(rail->hub->events, &rail->completions, EPOLLIN) ||
@@ -217,6 +220,11 @@ unsigned ib_rail_poll(ib_rail_t *rail)
     } else {
         count = ibv_poll_cq(rail->cq, POLL_BATCH, completions);
     }
+    if (ucs_unlikely(count < 0)) {
+        rail->has_queue_error = true;
+        ib_hub_check_devices(rail->hub);
+        count = 0;
+    }
     for (int i = 0; i < count; i++) {
         ib_work_t *work = (ib_work_t *)(uintptr_t)completions[i].wr_id;
 
@@ -227,15 +235,19 @@ unsigned ib_rail_poll(ib_rail_t *rail)
     } else if (count == 0) {
         rest_if_unused(rail);
     }
-    return count > 0 ? (unsigned)count : 0;
+    return (unsigned)count;
 }
 
 bool ib_rail_arm(ib_rail_t *rail)
 {
+    int count;
+
     if (!rail->is_polled) {
         return true;
     }
     rail->is_notifying = rail->is_notifying || ibv_req_notify_cq(rail->cq, 0) == 0;
-    rail->has_early = rail->has_early || ibv_poll_cq(rail->cq, 1, &rail->early) > 0;
-    return rail->is_notifying && !rail->has_early && !has_chores(rail);
+    count = rail->has_early ? 1 : ibv_poll_cq(rail->cq, 1, &rail->early);
+    rail->has_early = count > 0;
+    return (rail->is_lost || (rail->is_notifying && count == 0)) && !rail->has_early &&
+           !has_chores(rail);
 }

@@ -162,9 +162,10 @@ struct ib_rail {
     bool is_notifying;
     bool has_early; /* arming has read a completion */
     bool has_dead_queue;
-    bool is_lost;   /* its device has failed */
-    unsigned users; /* connections whose messages come here */
-    int room;       /* for requests on connected queues */
+    bool is_lost; /* its device has failed, or a queue that all its connections need */
+    _Atomic bool has_queue_error; /* any worker may set it; see ib_port_read_events */
+    unsigned users;               /* connections whose messages come here */
+    int room;                     /* for requests on connected queues */
     int datagram_room;
     ucs_list_t waiters; /* lanes that need room, or a buffer */
     ucs_list_t cooling; /* broken queues, oldest first, whose receives may yet be flushed */

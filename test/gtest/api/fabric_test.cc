@@ -18,7 +18,7 @@ ON_PATHS(Rails, (std::vector<Path>{rdma_path("rc"), rdma_path("dc")}));
 TEST_P(Fabric, DataIsIntactWithOnePacketInTwentyLost)
 {
     open_apart({});
-    EXPECT_TRUE(crosses(ep, receiver->worker, 8)); // now, since a lost ARP packet leaves no path
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8)); // now, since lost ARP packets can leave no path
     TearDown();
     BadLink link(GetParam().name == "ud" ? "loss 5% duplicate 5% delay 1ms reorder 90%"
                                          : "loss 5%");
@@ -116,6 +116,48 @@ TEST_P(Fabric, ADeviceThatDiesEndsItsRequestsAndIsNotTriedAgain)
     });
     EXPECT_EQ(failure.status, UCS_ERR_IO_ERROR);
     EXPECT_CONTAINS(log, "rxe0:1 reports: local catastrophic error");
+}
+
+TEST_P(Pinging, AnErrorOfASharedQueueEndsTheRequestsThatNeedIt)
+{
+    const std::string bytes = pattern(100 * KiB);
+
+    for (const char *error : {"cq-error", "srq-error"}) {
+        DoubleSetting quirk("VERBS_DOUBLE_QUIRK", error);
+
+        open_apart({{"RNDV_THRESH", "1k"}, {"KEEPALIVE_INTERVAL", "inf"}});
+        EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+        void *unmatched = start_send(ep, bytes, 1);
+        std::string log = log_of([&] {
+            DownLink link;
+
+            EXPECT_EQ(wait(unmatched), UCS_ERR_IO_ERROR) << error;
+            TearDown();
+        });
+        EXPECT_CONTAINS(log, "going without rxe0:1, one of whose queues has failed");
+    }
+}
+
+TEST_P(Fabric, ACompletionQueueThatCannotBeReadFailsItsConnections)
+{
+    open_apart({{"KEEPALIVE_INTERVAL", "inf"}});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    EXPECT_TRUE(crosses(back, sender->worker, 8));
+    DoubleSetting failing("VERBS_DOUBLE_FAIL", "ibv_poll_cq");
+    std::string log = log_of([&] {
+        progress_until([&] { return failure.calls > 0 && back_failure.calls > 0; });
+        TearDown();
+    });
+    EXPECT_EQ(failure.status, UCS_ERR_IO_ERROR);
+    EXPECT_EQ(occurrences(log, "going without rxe0:1, one of whose queues has failed"), 1U);
+}
+
+TEST_P(Pinging, OneLostArpPacketDoesNotFailAFirstConnection)
+{
+    DoubleSetting quirk("VERBS_DOUBLE_QUIRK", "lost-arp");
+
+    open_apart({});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
 }
 
 TEST_P(Fabric, ADeviceThatRefusesRequestsFailsItsConnections)

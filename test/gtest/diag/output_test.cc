@@ -3,7 +3,9 @@
 
 #include <cinttypes>
 #include <csignal>
+#include <fcntl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 class Output : public testing::Test, protected InFolder {
@@ -74,6 +76,32 @@ TEST_F(Output, ALogThatNobodyReadsRaisesNoSignalAndTakesNoneOfThePrograms)
         cause_a_log_line();
         EXPECT_TRUE(is_pending(SIGPIPE));
     });
+}
+
+TEST_F(Output, ALogGoesNowhereWhenAConnectionHasTakenTheNumberOfStderr)
+{
+    in_child([] {
+        Peer sender(PeerOptions{{{"TLS", "tcp"}}});
+        Peer receiver(PeerOptions{{{"TLS", "tcp"}}});
+        ucp_ep_h ep = sender.connect(receiver.address());
+        struct stat file {};
+
+        close(STDERR_FILENO);
+        EXPECT_TRUE(crosses(ep, receiver.worker, 8));
+        ASSERT_TRUE(fstat(STDERR_FILENO, &file) == 0 && S_ISSOCK(file.st_mode));
+        cause_a_log_line();
+        EXPECT_TRUE(crosses(ep, receiver.worker, 8));
+    });
+}
+
+TEST_F(Output, ALogGoesToAFileThatTheProgramHasOpenedInPlaceOfStderr)
+{
+    in_child([] {
+        close(STDERR_FILENO);
+        ASSERT_EQ(open("log", O_WRONLY | O_CREAT | O_CLOEXEC, 0600), STDERR_FILENO);
+        cause_a_log_line();
+    });
+    EXPECT_CONTAINS(contents_of("log"), "UCX ERROR");
 }
 
 TEST_F(Output, ALogEndsAtTheSizeLimit)

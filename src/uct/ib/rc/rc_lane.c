@@ -15,7 +15,8 @@ ucs_status_t rc_lane_open_inbox(ib_lane_t *lane, ucs_reason_t *reason)
 {
     ib_rail_t *rail = lane->rail;
     ib_inbox_t *inbox = &rail->segment_inbox;
-    struct ibv_srq_init_attr attr = {.attr = {.max_wr = (uint32_t)inbox->limit, .max_sge = 1}};
+    struct ibv_srq_init_attr attr = {.srq_context = &rail->has_queue_error,
+                                     .attr = {.max_wr = (uint32_t)inbox->limit, .max_sge = 1}};
     ucs_status_t status = UCS_OK;
 
     inbox->demand += demand_of(lane);
