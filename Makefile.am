@@ -19,7 +19,7 @@ ucs_sources = \
 	src/ucs/datastruct/hash.c src/ucs/datastruct/hash.h src/ucs/datastruct/id_table.c \
 	src/ucs/datastruct/id_table.h src/ucs/datastruct/list.h \
 	src/ucs/debug/file.c src/ucs/debug/file.h src/ucs/debug/json.c src/ucs/debug/json.h \
-	src/ucs/debug/log.c src/ucs/debug/log.h \
+	src/ucs/debug/log.c src/ucs/debug/log.h src/ucs/debug/reason.c src/ucs/debug/reason.h \
 	src/ucs/memory/page_watch.c src/ucs/memory/page_watch.h src/ucs/memory/rcache.c \
 	src/ucs/memory/rcache.h \
 	src/ucs/sys/ascii.h src/ucs/sys/compiler.h src/ucs/sys/cpu.h src/ucs/sys/events.c \
@@ -80,10 +80,11 @@ ucp_sources = \
 	src/ucp/compat/compat.h src/ucp/compat/compat_core.c src/ucp/compat/compat_messages.c \
 	src/ucp/compat/compat_rma.c \
 	src/ucp/core/config.c src/ucp/core/context.c src/ucp/core/context.h \
-	src/ucp/core/datatype.c src/ucp/core/datatype.h src/ucp/core/ep.c src/ucp/core/ep.h \
-	src/ucp/core/ep_info.c src/ucp/core/lanes.c src/ucp/core/memory.c src/ucp/core/memory.h \
-	src/ucp/core/progress.c src/ucp/core/request.c src/ucp/core/request.h \
-	src/ucp/core/request_pool.c src/ucp/core/wakeup.c src/ucp/core/worker.c \
+	src/ucp/core/context_info.c src/ucp/core/datatype.c src/ucp/core/datatype.h \
+	src/ucp/core/ep.c src/ucp/core/ep.h src/ucp/core/ep_info.c src/ucp/core/lanes.c \
+	src/ucp/core/library.c src/ucp/core/memory.c src/ucp/core/memory.h src/ucp/core/progress.c \
+	src/ucp/core/request.c src/ucp/core/request.h src/ucp/core/request_pool.c \
+	src/ucp/core/section.c src/ucp/core/section.h src/ucp/core/wakeup.c src/ucp/core/worker.c \
 	src/ucp/core/worker.h \
 	src/ucp/proto/copy.c src/ucp/proto/copy.h src/ucp/proto/costs.c src/ucp/proto/costs.h \
 	src/ucp/proto/credit.c src/ucp/proto/credit.h src/ucp/proto/eager_inline.c \
@@ -99,15 +100,16 @@ ucp_sources = \
 	src/ucp/proto/send_control.c src/ucp/proto/send_piece.c src/ucp/proto/stored.c \
 	src/ucp/proto/stored.h src/ucp/proto/wire.h \
 	src/ucp/rma/atomic.c src/ucp/rma/device_atomic.c src/ucp/rma/export.c \
-	src/ucp/rma/gpu_transfer.c src/ucp/rma/region.c src/ucp/rma/region.h src/ucp/rma/rkey.c \
-	src/ucp/rma/rma.h src/ucp/rma/target.c src/ucp/rma/transfer.c \
+	src/ucp/rma/gpu_transfer.c src/ucp/rma/region.c src/ucp/rma/region.h \
+	src/ucp/rma/region_memory.c src/ucp/rma/rkey.c src/ucp/rma/rma.h src/ucp/rma/target.c \
+	src/ucp/rma/transfer.c \
 	src/ucp/stream/stream.c src/ucp/stream/stream.h \
 	src/ucp/tag/match.c src/ucp/tag/match.h src/ucp/tag/queues.h src/ucp/tag/tag.h \
 	src/ucp/tag/tag_receive.c src/ucp/tag/tag_send.c \
-	src/ucp/wireup/address.c src/ucp/wireup/address.h src/ucp/wireup/close.c \
-	src/ucp/wireup/connect.c src/ucp/wireup/create.c src/ucp/wireup/end.c \
-	src/ucp/wireup/listener.c src/ucp/wireup/pairing.c src/ucp/wireup/wireup.h \
-	src/ucp/wireup/witness.c
+	src/ucp/wireup/address.c src/ucp/wireup/address.h src/ucp/wireup/client.c \
+	src/ucp/wireup/close.c src/ucp/wireup/connect.c src/ucp/wireup/create.c \
+	src/ucp/wireup/end.c src/ucp/wireup/knock.h src/ucp/wireup/listener.c \
+	src/ucp/wireup/pairing.c src/ucp/wireup/wireup.h src/ucp/wireup/witness.c
 
 diag_sources = \
 	src/ucp/diag/askers.c src/ucp/diag/clock.c src/ucp/diag/dump.c src/ucp/diag/dump.h \
@@ -126,7 +128,7 @@ libucp_la_LIBADD = libtagwire.la
 libucp_la_LDFLAGS = -Wl,--version-script=$(srcdir)/src/ucp/libucp.map -Wl,-Bsymbolic-functions
 EXTRA_libucp_la_DEPENDENCIES = src/ucp/libucp.map
 libucs_la_SOURCES = src/companions/libucs.c src/ucs/debug/file.c src/ucs/debug/log.c \
-	 src/ucs/sys/sys.c src/ucs/type/status.c
+	src/ucs/debug/reason.c src/ucs/sys/sys.c src/ucs/type/status.c
 libucs_la_LDFLAGS = -Wl,--version-script=$(srcdir)/src/companions/libucs.map
 EXTRA_libucs_la_DEPENDENCIES = src/companions/libucs.map
 libuct_la_SOURCES = src/companions/libuct.c

@@ -68,12 +68,18 @@ AC_SUBST([BUILD_FLAGS], ["$CC $CFLAGS"])
 AC_CONFIG_FILES([Makefile ucx.pc ucx-ucs.pc ucx-uct.pc])
 AC_OUTPUT
 
+dnl SAY_IF_ABSENT(NAME, WHY): for the summary alone, so it comes after every use.
+AC_DEFUN([SAY_IF_ABSENT], [AS_IF([test "$have_$1" = no], [have_$1="no ($2)"])])
+SAY_IF_ABSENT([verbs], [they need the headers of rdma-core 35 or later])
+SAY_IF_ABSENT([cuda], [it needs cuda.h of CUDA 12 or later])
+SAY_IF_ABSENT([nvtx], [it needs nvtx3/nvToolsExt.h of the CUDA toolkit])
+SAY_IF_ABSENT([gtest], [they need GoogleTest and JsonCpp])
 AC_MSG_NOTICE([Tagwire $PACKAGE_VERSION
   prefix:     $prefix
   compiler:   $BUILD_FLAGS
-  transports: self sm tcp
-  rc, dc, ud: $have_verbs (they need the headers of rdma-core 35 or later)
-  CUDA:       $have_cuda (it needs cuda.h of CUDA 12 or later)
-  NVTX:       $have_nvtx (it needs nvtx3/nvToolsExt.h of the CUDA toolkit)
+  sm, tcp:    yes
+  rc, dc, ud: $have_verbs
+  CUDA:       $have_cuda
+  NVTX:       $have_nvtx
   libnuma:    $have_numa
-  tests:      $have_gtest (they need GoogleTest and JsonCpp)])
+  tests:      $have_gtest])

@@ -55,7 +55,7 @@ static void wait_for(link_t *link, ucs_status_ptr_t request, ucp_tag_recv_info_t
     while (status == UCS_INPROGRESS) {
         require_ok(link->peer_status, "the other process");
         if (ucp_worker_progress(link->worker) == 0) {
-            ucp_worker_wait(link->worker);
+            require_ok(ucp_worker_wait(link->worker), "waiting");
         }
         status = info != NULL ? ucp_tag_recv_request_test(request, info)
                               : ucp_request_check_status(request);

@@ -6,6 +6,8 @@
 #include <stdatomic.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <ucs/sys/sys.h>
+#include <ucs/sys/unix_socket.h>
 #include <unistd.h>
 
 #define PAUSE_SECONDS 0.1
@@ -124,19 +126,12 @@ static uct_hearing_t step(uct_acceptor_t *acceptor)
     return dismiss(visitor_at(acceptor->visitors.next), true);
 }
 
-/* accept cannot tell: it reports a shortage even when nobody is there. */
-static bool has_backlog(const uct_acceptor_t *acceptor)
-{
-    struct pollfd socket = {acceptor->watch.fd, POLLIN, 0};
-
-    return TEMP_FAILURE_RETRY(poll(&socket, 1, 0)) > 0;
-}
-
 static bool is_paused(const uct_acceptor_t *acceptor)
 {
     return acceptor->watch.wanted == 0;
 }
 
+/* accept cannot tell whether anybody waits: it reports a shortage even when nobody does. */
 static unsigned on_ready(ucs_watch_t *watch, uint32_t events)
 {
     uct_acceptor_t *acceptor = ucs_container_of(watch, uct_acceptor_t, watch);
@@ -145,10 +140,20 @@ static unsigned on_ready(ucs_watch_t *watch, uint32_t events)
     (void)events;
     acceptor->events->has_more = true;
     while (step(acceptor) != UCT_VISITOR_IS_OFFERED && steps < STEPS_PER_EVENT &&
-           !is_paused(acceptor) && has_backlog(acceptor)) {
+           !is_paused(acceptor) && ucs_is_ready(acceptor->watch.fd, POLLIN)) {
         steps++;
     }
     return steps;
+}
+
+bool uct_acceptor_listen_unix(uct_acceptor_t *acceptor, ucs_events_t *events, const char *kind,
+                              uint64_t id, const uct_acceptor_ops_t *ops)
+{
+    ucs_unix_name_t name = ucs_unix_name(kind, id);
+    int fd = ucs_unix_socket();
+
+    uct_acceptor_init(acceptor, events, fd, ops);
+    return fd >= 0 && bind(fd, &name.any, name.length) == 0 && uct_acceptor_listen(acceptor);
 }
 
 void uct_acceptor_drain(uct_acceptor_t *acceptor)
@@ -156,7 +161,8 @@ void uct_acceptor_drain(uct_acceptor_t *acceptor)
     ucs_list_for_each (link, &acceptor->visitors) {
         acceptor->ops->hear(visitor_at(link));
     }
-    for (unsigned steps = 0; steps < LONGEST_DRAIN && has_backlog(acceptor); steps++) {
+    for (unsigned steps = 0; steps < LONGEST_DRAIN && ucs_is_ready(acceptor->watch.fd, POLLIN);
+         steps++) {
         if (step(acceptor) == UCT_VISITOR_WAITS && is_paused(acceptor)) {
             break;
         }

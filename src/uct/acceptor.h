@@ -49,6 +49,10 @@ void uct_acceptor_init(uct_acceptor_t *acceptor, ucs_events_t *events, int fd,
 /* Starts listening on the bound socket. On failure errno says why. */
 bool uct_acceptor_listen(uct_acceptor_t *acceptor);
 
+/* Both of those, on a new Unix socket with the name that ucs_unix_name gives. */
+bool uct_acceptor_listen_unix(uct_acceptor_t *acceptor, ucs_events_t *events, const char *kind,
+                              uint64_t id, const uct_acceptor_ops_t *ops);
+
 /* Hears every visitor and takes every waiting socket. No callback may close the acceptor. */
 void uct_acceptor_drain(uct_acceptor_t *acceptor);
 

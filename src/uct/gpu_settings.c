@@ -115,7 +115,7 @@ static bool names_cuda(const ucs_config_t *config, const ucs_setting_t *setting)
     bool is_named = false;
 
     while (ucs_items_next(&items)) {
-        is_named |= strcasecmp(items.item, "cuda") == 0;
+        is_named |= ucs_is_word(items.item, "cuda");
     }
     return is_named != items.excluded;
 }

@@ -106,7 +106,6 @@ typedef struct {
     uct_iface_t *sibling; /* of the same worker, or NULL; they are closed together */
     bool may_sleep;       /* `arm` will be used */
     bool may_copy;        /* the user's choice of transports allows one-sided copies */
-    bool listeners_only;  /* no address is needed */
 } uct_iface_params_t;
 
 /* The part of a transport that belongs to one worker. */
@@ -218,6 +217,7 @@ struct uct_transport {
     ucs_status_t (*domain_open)(const ucs_config_t *config, uct_domain_t **domain,
                                 ucs_reason_t *reason);
     void (*domain_close)(uct_domain_t *domain);
+    /* Without a domain it serves only listeners and their clients, and needs no address. */
     ucs_status_t (*open)(uct_domain_t *domain, const uct_iface_params_t *params,
                          uct_iface_t **iface, ucs_reason_t *reason);
     /* Every connection that the caller was given, and every listener, is gone already. */
@@ -324,5 +324,11 @@ const char *uct_report_absent_transports(const ucs_config_t *config);
 /* The transports of UCX_SOCKADDR_TLS_PRIORITY, in its order and ended by NULL. Returns its text. */
 const char *uct_listener_transports(const ucs_config_t *config,
                                     const uct_transport_t *found[UCT_MAX_TRANSPORTS + 1]);
+
+/* NULL if it works, if its transport has none, or if there is no connection. */
+static inline const char *uct_why_copy_fails(const uct_conn_t *conn)
+{
+    return conn != NULL && conn->transport->copy != NULL ? conn->no_copy_reason : NULL;
+}
 
 #endif

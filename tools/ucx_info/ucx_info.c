@@ -186,6 +186,7 @@ static bool print_endpoint(ucp_context_h context, ucp_worker_h worker)
     ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS};
     ucp_address_t *address;
     bool printed = false;
+    ucp_worker_h target;
     ucp_worker_h peer;
     size_t length;
     ucp_ep_h ep;
@@ -194,12 +195,11 @@ static bool print_endpoint(ucp_context_h context, ucp_worker_h worker)
         return false;
     }
     /* With only a loopback transport there is no way to a second worker. */
-    if (ucp_worker_get_address(
-            context->domains[context->domain_count - 1]->transport->is_loopback ? worker : peer,
-            &address, &length) == UCS_OK) {
+    target = context->domains[context->domain_count - 1]->transport->is_loopback ? worker : peer;
+    if (ucp_worker_get_address(target, &address, &length) == UCS_OK) {
         params.address = address;
         printed = ucp_ep_create(worker, &params, &ep) == UCS_OK;
-        ucp_worker_release_address(peer, address);
+        ucp_worker_release_address(target, address);
     }
     if (printed) {
         ucp_ep_print_info(ep, stdout);

@@ -87,7 +87,8 @@ void calibrate(int socket)
     double copy_overhead = short_get - per_byte * SHORT_COPY - 2 * latency;
 
     tell_server(&calibration, false);
-    printf("# The costs of %s, from ucx_perftest --calibrate\nUCX_", calibration.transport);
+    /* The file that this is added to may not end with a newline. */
+    printf("\n# The costs of %s, from ucx_perftest --calibrate\nUCX_", calibration.transport);
     for (const char *letter = calibration.transport; *letter != '\0'; letter++) {
         putchar(toupper((unsigned char)*letter));
     }

@@ -136,8 +136,8 @@ void ucp_am_on_message(ucp_ep_h ep, const uct_message_t *message)
                      "UCP_AM_RECV_ATTR_FLAG_DATA, or set UCP_AM_FLAG_PERSISTENT_DATA",
                      key.am.id);
         }
-    } else if ((stored =
-                    ucp_stored_new(ep, &worker->lent, message->length, worker->am_alignment))) {
+    } else if ((stored = ucp_stored_new(ep, &worker->kept_active, message->length,
+                                        worker->am_alignment))) {
         stored->entry.key = key.word;
         stored->length = length;
         ucs_copy(ucp_stored_body(stored), data, message->length);
@@ -164,7 +164,7 @@ void ucp_am_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice)
     if (notice->key.am.header_length > UCP_MAX_AM_HEADER) {
         ucp_reject_message(ep, "a malformed active message");
     } else {
-        ucp_stored_expect(ep, &ep->worker->lent, notice, on_body_stored);
+        ucp_stored_expect(ep, &ep->worker->kept_active, notice, on_body_stored);
     }
 }
 

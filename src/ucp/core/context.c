@@ -2,15 +2,12 @@
 
 #include <stdlib.h>
 #include <ucp/api/ucpx.h>
-#include <ucp/core/request.h>
 #include <ucp/diag/nvtx.h>
 #include <ucs/sys/sys.h>
+#include <uct/network.h>
 
 #define UNSUPPORTED_FEATURES (UCP_FEATURE_EXPORTED_MEMH | UCP_FEATURE_DEVICE)
 #define LONGEST_REQUEST_AREA UCS_MIB
-
-#define TEXT_OF(number) #number
-#define VERSION_TEXT(major, minor) TEXT_OF(major) "." TEXT_OF(minor) ".0"
 
 ucs_status_t ucp_context_refuse(uint64_t feature, const char *call)
 {
@@ -150,6 +147,7 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
     }
     if (status == UCS_OK) {
         context->gpu = uct_gpu_options_read(&context->config);
+        uct_report_absent_devices(&context->config);
         status = open_domains(context);
     }
     ucp_nvtx_end(range);
@@ -176,89 +174,4 @@ void ucp_cleanup(ucp_context_h context)
     }
     ucs_config_cleanup(&context->config);
     free(context);
-}
-
-ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr)
-{
-    if (attr->field_mask & UCP_ATTR_FIELD_REQUEST_SIZE) {
-        attr->request_size = sizeof(ucp_request_t);
-    }
-    if (attr->field_mask & UCP_ATTR_FIELD_THREAD_MODE) {
-        attr->thread_mode = UCS_THREAD_MODE_MULTI;
-    }
-    if (attr->field_mask & UCP_ATTR_FIELD_MEMORY_TYPES) {
-        attr->memory_types =
-            UCS_BIT(UCS_MEMORY_TYPE_HOST) |
-            (context->gpu.may_copy && uct_gpu_may_be_used()
-                 ? UCS_BIT(UCS_MEMORY_TYPE_CUDA) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED)
-                 : 0);
-    }
-    if (attr->field_mask & UCP_ATTR_FIELD_NAME) {
-        ucp_set_name(attr->name, context->name, NULL);
-    }
-    if (attr->field_mask & UCP_ATTR_FIELD_DEVICE_COUNTER_SIZE) {
-        attr->device_counter_size = 0;
-    }
-    return UCS_OK;
-}
-
-/* Open MPI and ucxx parse these lines. */
-static void print_resource(FILE *stream, unsigned resource, unsigned domain, const char *transport,
-                           const char *device)
-{
-    fprintf(stream, "#      resource %-2u :  md %-2u dev %-2u flags -- %s/%s\n", resource, domain,
-            resource, transport, device);
-}
-
-void ucp_context_print_info(ucp_context_h context, FILE *stream)
-{
-    const bool moves_gpu_memory[] = {context->gpu.may_copy, context->gpu.may_share};
-    unsigned resource = 0;
-
-    fprintf(stream, "#\n# UCP context %s (Tagwire %s)\n#\n", context->name,
-            ucpx_get_version_string());
-    for (unsigned i = 0; i < context->domain_count; i++) {
-        const uct_domain_t *domain = context->domains[i];
-
-        for (size_t j = 0; domain->devices[j] != NULL; j++) {
-            print_resource(stream, resource++, i, domain->transport->name, domain->devices[j]);
-        }
-    }
-    for (unsigned i = 0; i < UCS_ARRAY_LENGTH(moves_gpu_memory); i++) {
-        if (moves_gpu_memory[i] && uct_gpu_may_be_used()) {
-            print_resource(stream, resource++, context->domain_count + i,
-                           uct_gpu_transports[i]->name, "cuda");
-        }
-    }
-    fputs("#\n", stream);
-}
-
-ucs_status_t ucp_lib_query(ucp_lib_attr_t *attr)
-{
-    if (attr->field_mask & UCP_LIB_ATTR_FIELD_MAX_THREAD_LEVEL) {
-        attr->max_thread_level = UCS_THREAD_MODE_MULTI;
-    }
-    return UCS_OK;
-}
-
-void ucp_get_version(unsigned *major_version, unsigned *minor_version, unsigned *release_number)
-{
-    *major_version = UCP_API_MAJOR;
-    *minor_version = UCP_API_MINOR;
-    *release_number = 0;
-}
-
-const char *ucp_get_version_string(void)
-{
-    return VERSION_TEXT(UCP_API_MAJOR, UCP_API_MINOR);
-}
-
-const char *ucpx_get_version_string(void)
-{
-    return PACKAGE_VERSION;
-}
-
-void ucpx_set_log_handler(void (*handler)(ucs_log_level_t level, const char *text))
-{
-    ucs_log_set_handler(handler);
 }

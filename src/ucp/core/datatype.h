@@ -68,7 +68,7 @@ UCS_INLINE void ucp_buffer_wrap(ucp_buffer_t *buffer, const void *data, size_t l
     buffer->kind = UCP_BUFFER_HOST;
 }
 
-UCS_INLINE bool ucp_buffer_is_contiguous(const ucp_buffer_t *buffer)
+UCS_INLINE bool ucp_buffer_is_host_piece(const ucp_buffer_t *buffer)
 {
     return buffer->kind == UCP_BUFFER_HOST;
 }
@@ -125,7 +125,7 @@ ucs_status_t ucp_buffer_scatter(ucp_buffer_t *buffer, size_t offset, const void 
 UCS_INLINE ucs_status_t ucp_buffer_unpack(ucp_buffer_t *buffer, size_t offset, const void *from,
                                           size_t length)
 {
-    if (ucs_unlikely(!ucp_buffer_is_contiguous(buffer))) {
+    if (ucs_unlikely(!ucp_buffer_is_host_piece(buffer))) {
         return ucp_buffer_scatter(buffer, offset, from, length);
     }
     if (length != 0) {

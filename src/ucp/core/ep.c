@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <ucp/proto/credit.h>
+#include <ucp/wireup/wireup.h>
 
 static void on_timer(ucs_timer_t *timer)
 {
@@ -24,7 +25,7 @@ ucp_ep_h ucp_ep_new(ucp_worker_h worker, const char *peer)
                            &ep->queues[UCP_QUEUE_FRAGMENTS],
                            &ep->unreleased,
                            &ep->operations,
-                           &ep->services,
+                           &ep->inbound,
                            &ep->stream.receives,
                            &ep->stream.messages,
                            &ep->stream.readable_link,
@@ -65,6 +66,11 @@ void ucp_ep_configure(ucp_ep_h ep, const ucp_ep_params_t *params)
     ep->user_data = UCP_PARAM(params, UCP_EP_PARAM_FIELD_USER_DATA, user_data, ep->user_data);
     if (params->field_mask & UCP_EP_PARAM_FIELD_NAME) {
         ucp_set_name(ep->name, params->name, ep);
+    }
+    /* A handler hears of the peer's end only over a connection, or if that has been already. */
+    if (ep->on_error.cb != NULL) {
+        ucp_ep_connect(ep);
+        ucp_ep_schedule(ep);
     }
 }
 

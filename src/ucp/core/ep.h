@@ -1,6 +1,6 @@
 /*
  * An endpoint: one connection to a peer, and what waits on it. The caller holds some endpoints;
- * the others exist because a peer connected. Only ucp_ep_advance ends a connection.
+ * the others exist because a peer connected. Only ucp_ep_advance ends an open connection.
  */
 #ifndef UCP_CORE_EP_H
 #define UCP_CORE_EP_H
@@ -67,7 +67,7 @@ struct ucp_ep {
     int64_t grace[UCP_SERVICES];   /* the part of that which may still be used */
     ucs_list_t unreleased;         /* requests, in order of their tickets */
     ucs_list_t operations;         /* unfinished requests that began on this side */
-    ucs_list_t services;           /* and those that began with the peer */
+    ucs_list_t inbound;            /* and those that began with the peer */
 
     ucp_request_t *arriving; /* takes the MORE messages */
     struct {                 /* a message whose payload the transport is still receiving */
@@ -98,7 +98,7 @@ struct ucp_ep {
         unsigned received;      /* and that we have not */
         uint32_t refused;       /* a bit for each uct_sharing_t that could not be mapped here */
         uint32_t last_route[2]; /* that was reported: of our own operations, and of receives */
-        double waiting_since;   /* for the peer to halt: 0 until then, INFINITY once warned of */
+        double waiting_since;   /* for the peer to halt */
         uct_process_t lender;   /* whose memory may be mapped here */
     } gpu;
 
@@ -145,7 +145,7 @@ struct ucp_ep {
 ucp_ep_h ucp_ep_new(ucp_worker_h worker, const char *peer);
 void ucp_ep_drop_reference(ucp_ep_h ep);
 
-/* Applies the error handler, user data and name. */
+/* Applies the error handler, user data and name. With a handler, it starts to connect. */
 void ucp_ep_configure(ucp_ep_h ep, const ucp_ep_params_t *params);
 
 /* Logs the path, as UCX_LOG_LEVEL and UCX_PROTO_INFO ask. */
@@ -168,21 +168,26 @@ static inline ucp_ep_h ucp_ep_front(ucp_ep_h ep)
     return ep->front != NULL ? ep->front : ep;
 }
 
-/* Needs a connection. */
-static inline const ucp_path_t *ucp_ep_path(ucp_ep_h ep, bool is_contiguous)
+/* A client's request may travel on a lane that carries no data, and so has no paths. */
+static inline bool ucp_ep_has_path(ucp_ep_h ep)
 {
-    return &ep->lane->paths[is_contiguous && ep->conn->no_copy_reason == NULL];
+    return ep->conn != NULL && ep->lane->carries_data;
 }
 
-/* Whether the transport's copy may take the buffer. A device that cannot reach a GPU's says so
- * then. */
+/* It must have one, as every open endpoint does. */
+static inline const ucp_path_t *ucp_ep_path(ucp_ep_h ep, bool may_copy)
+{
+    return &ep->lane->paths[may_copy && ep->conn->no_copy_reason == NULL];
+}
+
+/* Whether to try the transport's copy. A device that cannot reach GPU memory refuses it then. */
 static inline bool ucp_ep_may_copy(ucp_ep_h ep, const ucp_buffer_t *buffer)
 {
-    return ucp_buffer_is_contiguous(buffer) ||
+    return ucp_buffer_is_host_piece(buffer) ||
            (ucp_buffer_is_on_device(buffer) && ep->conn->transport->lend != NULL);
 }
 
-/* Ties the request to the endpoint's life. `list` is its operations or its services. */
+/* Ties the request to the endpoint's life. `list` is its `operations` or its `inbound`. */
 static inline void ucp_ep_adopt(ucp_ep_h ep, ucs_list_t *list, ucp_request_t *request)
 {
     request->ep = ep;

@@ -17,7 +17,7 @@ static void print_path(ucp_ep_h ep, FILE *stream)
     if (ep->passed_over != NULL) {
         fprintf(stream, "#   passed over: %s\n", ep->passed_over);
     }
-    if (conn->transport->copy != NULL && conn->no_copy_reason != NULL) {
+    if (uct_why_copy_fails(conn) != NULL) {
         fprintf(stream, "#   no single copy: %s\n", conn->no_copy_reason);
     }
 }
@@ -34,7 +34,7 @@ void ucp_ep_report_path(ucp_ep_h ep)
     if (ep->passed_over != NULL) {
         ucs_diag("using %s for %s; %s", conn->transport->name, ep->peer, ep->passed_over);
     }
-    if (conn->transport->copy != NULL && conn->no_copy_reason != NULL) {
+    if (uct_why_copy_fails(conn) != NULL) {
         ucs_diag("no single copy with %s: %s", ep->peer, conn->no_copy_reason);
     }
     if (*is_shown || !ucp_paths_are_shown(&ep->worker->context->config)) {
@@ -56,7 +56,7 @@ void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
     ucp_worker_enter(ep->worker);
     ucp_ep_connect(ep);
     fprintf(stream, "#\n# UCP endpoint %s\n#\n", ep->name);
-    if (ep->conn != NULL) {
+    if (ucp_ep_has_path(ep)) {
         print_path(ep, stream);
     } else {
         fprintf(stream, "# to %s: not connected\n", ep->peer);
@@ -121,7 +121,7 @@ ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_
     }
     ucp_worker_enter(ep->worker);
     ucp_ep_connect(ep);
-    if (ep->conn != NULL) {
+    if (ucp_ep_has_path(ep)) {
         const ucp_path_t *path = ucp_ep_path(ep, true);
 
         attr->estimated_time =

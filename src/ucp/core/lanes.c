@@ -33,8 +33,7 @@ static ucs_status_t open_lane(ucp_worker_h worker, const uct_transport_t *transp
                                  .sibling = sibling != NULL ? sibling->iface : NULL,
                                  .may_sleep = context->features & UCP_FEATURE_WAKEUP,
                                  .may_copy = uct_transport_allowance(transport, &context->config) ==
-                                             UCT_ALLOWED,
-                                 .listeners_only = domain == NULL};
+                                             UCT_ALLOWED};
     ucs_status_t status = transport->open(domain, &params, &lane->iface, reason);
 
     if (status == UCS_OK) {

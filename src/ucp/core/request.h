@@ -228,7 +228,7 @@ void ucp_request_detach(ucp_request_t *request);
 UCS_INLINE void ucp_request_complete(ucp_request_t *request, ucs_status_t status)
 {
     request->result = status;
-    if (request->ep != NULL || !ucp_buffer_is_contiguous(&request->buffer) ||
+    if (request->ep != NULL || !ucp_buffer_is_host_piece(&request->buffer) ||
         (request->flags & UCP_REQUEST_RECORDED)) {
         ucp_request_detach(request);
     }

@@ -66,7 +66,7 @@ ucs_status_t ucp_worker_wakeup_init(ucp_worker_h worker, const ucp_worker_params
 
 static bool has_events(ucp_worker_h worker)
 {
-    return poll(&(struct pollfd){worker->events.fd, POLLIN, 0}, 1, 0) != 0;
+    return ucs_is_ready(worker->events.fd, POLLIN);
 }
 
 /* Those that can be peeked at come last: once armed, they cost their peers a system call. */
@@ -196,9 +196,12 @@ ucs_status_t ucp_worker_arm(ucp_worker_h worker)
 ucs_status_t ucp_worker_wait(ucp_worker_h worker)
 {
     struct pollfd events = {worker->events.fd, POLLIN, 0};
-    ucs_status_t status = ucp_worker_arm(worker);
+    ucs_status_t status = ucp_context_require(worker->context, UCP_FEATURE_WAKEUP, __func__);
     uint64_t range;
 
+    if (status == UCS_OK) {
+        status = ucp_worker_arm(worker);
+    }
     if (status != UCS_OK) {
         return status == UCS_ERR_BUSY ? UCS_OK : status;
     }

@@ -81,10 +81,18 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     if (worker == NULL) {
         return ucs_refuse_memory("create a worker");
     }
-    ucs_list_t *lists[] = {&worker->due_eps,       &worker->due_callbacks,  &worker->tags.masked,
-                           &worker->tags.arrivals, &worker->request_blocks, &worker->lent,
-                           &worker->readable_eps,  &worker->rma_eps,        &worker->starved_eps,
-                           &worker->eps,           &worker->listeners};
+    ucs_list_t *lists[] = {&worker->due_eps,
+                           &worker->due_callbacks,
+                           &worker->tags.masked,
+                           &worker->tags.arrivals,
+                           &worker->request_blocks,
+                           &worker->kept,
+                           &worker->kept_active,
+                           &worker->readable_eps,
+                           &worker->rma_eps,
+                           &worker->starved_eps,
+                           &worker->eps,
+                           &worker->listeners};
 
     for (size_t i = 0; i < UCS_ARRAY_LENGTH(lists); i++) {
         ucs_list_init(lists[i]);
@@ -136,7 +144,8 @@ void ucp_worker_destroy(ucp_worker_h worker)
         }
     }
     ucp_tag_drop_unmatched(worker);
-    ucp_stored_free_all(&worker->lent);
+    ucp_stored_free_all(&worker->kept);
+    ucp_stored_free_all(&worker->kept_active);
     ucs_debug("destroyed worker %s", worker->name);
     release(worker);
 }

@@ -1,6 +1,6 @@
 /*
  * A worker. Every public call on it, or on its endpoints and requests, runs between
- * ucp_worker_enter and ucp_worker_leave, and nothing below takes a lock.
+ * ucp_worker_enter and ucp_worker_leave, and nothing below locks the worker again.
  */
 #ifndef UCP_CORE_WORKER_H
 #define UCP_CORE_WORKER_H
@@ -50,7 +50,8 @@ struct ucp_worker {
 
     ucs_id_table_t request_ids;
     ucs_list_t request_blocks;
-    ucs_list_t lent;         /* messages that the caller holds */
+    ucs_list_t kept;         /* tagged messages and stream data that the caller holds */
+    ucs_list_t kept_active;  /* the same for active messages */
     ucs_list_t readable_eps; /* for ucp_stream_worker_poll */
     ucs_list_t rma_eps;      /* that a fence may concern */
     ucs_list_t starved_eps;  /* that are owed credit */

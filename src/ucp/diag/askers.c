@@ -46,12 +46,9 @@ static const uct_acceptor_ops_t acceptor_ops = {.on_socket = on_asker};
 void ucp_askers_listen(ucp_worker_h worker)
 {
     uct_acceptor_t *askers = &worker->diag.askers;
-    ucs_unix_name_t name = ucs_unix_name("doctor", worker->id);
-    int fd = ucs_unix_socket();
     ucs_reason_t reason;
 
-    uct_acceptor_init(askers, &worker->events, fd, &acceptor_ops);
-    if (fd < 0 || bind(fd, &name.any, name.length) != 0 || !uct_acceptor_listen(askers)) {
+    if (!uct_acceptor_listen_unix(askers, &worker->events, "doctor", worker->id, &acceptor_ops)) {
         ucs_fail_errno(&reason, "ucx_doctor will not see this worker");
         ucs_diag("%s", reason.text);
         uct_acceptor_close(askers);

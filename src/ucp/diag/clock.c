@@ -42,7 +42,5 @@ double ucp_clock_advance(ucp_worker_h worker)
 
 bool ucp_worker_is_asleep(ucp_worker_h worker)
 {
-    struct pollfd events = {worker->events.fd, POLLIN, 0};
-
-    return worker->is_armed && poll(&events, 1, 0) == 0;
+    return worker->is_armed && !ucs_is_ready(worker->events.fd, POLLIN);
 }

@@ -31,11 +31,6 @@ static bool is_on_this_host(ucp_ep_h ep)
     return strncmp(ep->peer, own.text, (size_t)(strrchr(own.text, ':') + 1 - own.text)) == 0;
 }
 
-static const char *no_copy_reason(const uct_conn_t *conn)
-{
-    return conn != NULL && conn->transport->copy != NULL ? conn->no_copy_reason : NULL;
-}
-
 static const char *slow_path_reason(ucp_ep_h ep)
 {
     if (ep->open != NULL && !ep->open->transport->is_local &&
@@ -44,7 +39,7 @@ static const char *slow_path_reason(ucp_ep_h ep)
                                        : "it is on this host, but UCX_TLS leaves out sm here or "
                                          "there, or the peer could not use it";
     }
-    return no_copy_reason(ep->open);
+    return uct_why_copy_fails(ep->open);
 }
 
 static void print_endpoint(ucs_json_t *json, ucp_ep_h ep)
@@ -63,7 +58,7 @@ static void print_endpoint(ucs_json_t *json, ucp_ep_h ep)
     ucs_json_text(json, "transport", conn != NULL ? conn->transport->name : NULL);
     ucs_json_text(json, "device", conn != NULL ? conn->device : NULL);
     ucs_json_text(json, "passed_over", ep->passed_over);
-    ucs_json_text(json, "no_single_copy", no_copy_reason(conn));
+    ucs_json_text(json, "no_single_copy", uct_why_copy_fails(conn));
     ucs_json_text(json, "slow_path", slow_path_reason(ep));
     ucs_json_count(json, "sent", ep->messages[UCP_EVENT_SEND]);
     ucs_json_count(json, "received", ep->messages[UCP_EVENT_ARRIVE]);

@@ -33,7 +33,7 @@ void ucp_pending_visit(ucp_worker_h worker, ucp_visit_t visit, void *visitor)
         ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
 
         visit_adopted(ep, &ep->operations, visit, visitor);
-        visit_adopted(ep, &ep->services, visit, visitor);
+        visit_adopted(ep, &ep->inbound, visit, visitor);
         if (ep->close_request != NULL) {
             visit(visitor, ep, ep->close_request);
         }

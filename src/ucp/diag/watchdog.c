@@ -10,19 +10,18 @@ enum { WARN, FAIL, ABORT };
 static const ucs_setting_t op_timeout = {
     .name = "OP_TIMEOUT",
     .default_text = "inf",
-    .syntax = &ucs_syntax_time,
-    .help =
-        "The watchdog reports an operation that has made no headway for this long: a send "
-        "that has not been received in its turn, another operation while its endpoint moves "
-        "nothing, or a posted receive while nothing reaches its worker. 0 and inf turn that off.",
+    .syntax = &ucs_syntax_time_limit,
+    .help = "The watchdog reports an operation that has made no headway for this long: a send "
+            "that has not been received in its turn, another operation while its endpoint moves "
+            "nothing, or a posted receive while nothing reaches its worker.",
 };
 
 static const ucs_setting_t heartbeat_timeout = {
     .name = "HEARTBEAT_TIMEOUT",
     .default_text = "inf",
-    .syntax = &ucs_syntax_time,
+    .syntax = &ucs_syntax_time_limit,
     .help = "The watchdog reports a worker that has pending operations, is not asleep, and has not "
-            "been progressed for this long. 0 and inf turn that off.",
+            "been progressed for this long.",
 };
 
 static const ucs_setting_t timeout_action = {
@@ -47,20 +46,13 @@ static const ucs_setting_t dump_on_timeout = {
 ucs_setting_group_t ucp_watchdog_settings = {&op_timeout, &heartbeat_timeout, &timeout_action,
                                              &dump_on_timeout, NULL};
 
-static double read_timeout(const ucs_config_t *config, const ucs_setting_t *setting)
-{
-    double seconds = ucs_config_get(config, setting).seconds;
-
-    return seconds > 0 ? seconds : INFINITY;
-}
-
 void ucp_watchdog_init(ucp_watchdog_t *watchdog, ucp_worker_h worker)
 {
     const ucs_config_t *config = &worker->context->config;
 
     *watchdog = (ucp_watchdog_t){worker,
-                                 read_timeout(config, &op_timeout),
-                                 read_timeout(config, &heartbeat_timeout),
+                                 ucs_config_get(config, &op_timeout).seconds,
+                                 ucs_config_get(config, &heartbeat_timeout).seconds,
                                  ucs_config_get(config, &timeout_action).keyword,
                                  ucs_config_get(config, &dump_on_timeout).enabled,
                                  .excused_at = ucs_now(),
@@ -107,7 +99,7 @@ static void note_headway(ucp_watchdog_t *watchdog, double now)
 
     ucs_list_for_each (link, &watchdog->worker->eps) {
         ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
-        uint64_t incoming = ep->messages[UCP_EVENT_ARRIVE] + bytes_moved(&ep->services);
+        uint64_t incoming = ep->messages[UCP_EVENT_ARRIVE] + bytes_moved(&ep->inbound);
         uint64_t sum = incoming + ep->messages[UCP_EVENT_SEND] + bytes_moved(&ep->operations) +
                        ep->headway.completions + (ep->open != NULL ? ep->open->released : 0);
 

@@ -66,8 +66,7 @@ static const ucs_syntax_t costs_syntax = {
                    "put_bandwidth are sizes a second, from 1m",
     .parse = parse_costs};
 
-/* By the transport's index. They are made from the list of transports, which this layer never
- * names. */
+/* By the transport's index, and made from their list, since this layer names none. */
 static struct {
     ucs_setting_t setting;
     char name[32];
@@ -96,7 +95,8 @@ static void declare_settings(void)
         declared[i].setting = (ucs_setting_t){
             name, "auto", &costs_syntax,
             .help = "The figures by which this transport's protocols are chosen, in place of the "
-                    "built-in ones. ucx_perftest --calibrate measures them."};
+                    "built-in ones. put_bandwidth counts only where there is a one-sided copy. "
+                    "ucx_perftest --calibrate measures them."};
         group[count++] = &declared[i].setting;
     }
 }

@@ -55,12 +55,12 @@ static bool may_grant(ucp_ep_h ep, ucp_service_t service)
 
     return worker->held <= worker->budget ||
            (service == UCP_SERVICE_STREAM && ucp_ep_front(ep)->stream.unread == 0) ||
-           (service == UCP_SERVICE_AM && ucs_list_is_empty(&worker->lent));
+           (service == UCP_SERVICE_AM && ucs_list_is_empty(&worker->kept_active));
 }
 
 static void send_grant(ucp_ep_h ep, ucp_service_t service, int64_t bytes)
 {
-    ucp_grant_t grant = {service, (uint64_t)bytes};
+    ucp_credit_header_t grant = {service, (uint64_t)bytes};
 
     ep->uncounted_credit[UCP_EVENT_ARRIVE] += grant.bytes;
     ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CREDIT, grant));
@@ -143,7 +143,7 @@ void ucp_credit_feed_starved(ucp_worker_h worker)
 
 void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message)
 {
-    ucp_grant_t grant;
+    ucp_credit_header_t grant;
     int64_t total;
 
     UCP_READ_HEADER(grant, message);

@@ -22,7 +22,7 @@ static ucs_status_t send_whole(ucp_request_t *request)
         return ucp_send_envelope(request, UCP_MSG_EAGER);
     }
     status =
-        ucp_buffer_is_contiguous(&request->buffer) && request->trailer == 0
+        ucp_buffer_is_host_piece(&request->buffer) && request->trailer == 0
             ? conn->transport->send(conn, header, request->buffer.data, request->total)
             : conn->transport->send_packed(conn, header, ucp_send_pack, request, request->total);
     if (status != UCS_ERR_NO_RESOURCE) {

@@ -30,8 +30,7 @@ ucs_status_t ucp_flush_ask(ucp_request_t *request)
     ucs_status_t status = ucp_request_expect_answer(request);
 
     if (status == UCS_OK) {
-        status = ucp_step_result(
-            ep->open->transport->send(ep->open, UCP_HEADER(UCP_MSG_FLUSH, request->id), NULL, 0));
+        status = ucp_step_header(request, UCP_HEADER(UCP_MSG_FLUSH, request->id));
     }
     if (status == UCS_OK) {
         request->confirms = ep->rma.written;

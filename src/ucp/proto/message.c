@@ -36,7 +36,7 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
         return UCS_ERR_NO_MEMORY;
     }
     envelope.id = request->id;
-    if (is_announcement && ucp_buffer_is_contiguous(&request->buffer) &&
+    if (is_announcement && ucp_buffer_is_host_piece(&request->buffer) &&
         request->ep->open->no_copy_reason == NULL) {
         envelope.address = (uintptr_t)request->buffer.data;
         envelope.has_pass = request->ep->open->transport->lend != NULL &&
@@ -64,7 +64,7 @@ ucs_status_t ucp_send_message(ucp_request_t *request)
     size_t length = request->buffer.length + request->trailer;
     const ucp_path_t *path = ucp_buffer_is_on_device(&request->buffer)
                                  ? &ep->lane->device_path
-                                 : ucp_ep_path(ep, ucp_buffer_is_contiguous(&request->buffer));
+                                 : ucp_ep_path(ep, ucp_buffer_is_host_piece(&request->buffer));
     const ucp_protocol_t *protocol =
         request->send.protocol != NULL
             ? request->send.protocol

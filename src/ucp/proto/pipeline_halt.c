@@ -5,12 +5,9 @@
 #include <ucp/proto/pipeline.h>
 
 #include <errno.h>
-#include <math.h>
 #include <signal.h>
 #include <ucp/wireup/wireup.h>
 #include <ucs/sys/sys.h>
-
-#define STALL_SECONDS 5.0
 
 /* The queues have stopped, so it goes straight to the transport. */
 static void say_halted(ucp_ep_h ep)
@@ -35,17 +32,13 @@ bool ucp_ep_recall_shares(ucp_ep_h ep)
 {
     const uct_process_t *self = &ep->worker->gpus.process;
     const uct_process_t *reader = ep->flags & UCP_EP_PEER_HALTED ? NULL : ucp_ep_find_reader(ep);
-    double now = ucs_now();
 
     if (reader == NULL || has_exited(reader, self)) {
         ep->flags |= UCP_EP_PEER_HALTED;
         return true;
     }
     say_halted(ep);
-    if (ep->gpu.waiting_since == 0) {
-        ep->gpu.waiting_since = now;
-    } else if (now - ep->gpu.waiting_since > STALL_SECONDS) {
-        ep->gpu.waiting_since = INFINITY;
+    if (ucs_wait_has_just_stalled(&ep->gpu.waiting_since)) {
         /* The other worker may need this very thread. */
         if (uct_processes_are_same(reader, self)) {
             ucs_warn("ending a send of GPU memory that another worker of this process may yet "

@@ -86,7 +86,7 @@ static void on_part_done(void *part, ucs_status_t status, void *fragment)
 
 static void fetch_part(ucp_fragment_t *fragment, uint64_t address, uct_pass_t *pass)
 {
-    ucp_request_t *part = ucp_fragment_start_part(fragment, &fragment->ep->services, on_part_done);
+    ucp_request_t *part = ucp_fragment_start_part(fragment, &fragment->ep->inbound, on_part_done);
 
     if (part == NULL) {
         finish(fragment, UCS_ERR_NO_MEMORY);

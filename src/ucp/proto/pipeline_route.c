@@ -1,8 +1,8 @@
 #include <ucp/proto/pipeline_route.h>
 
 #include <math.h>
+#include <ucp/core/section.h>
 #include <ucp/proto/rendezvous.h>
-#include <ucp/wireup/wireup.h>
 
 /* Typical figures, not measured ones. */
 #define BUS_BANDWIDTH 20e9     /* between a GPU and the host, or an RDMA device */

@@ -53,7 +53,7 @@ void ucp_receive_note_truncation(ucp_request_t *receive, size_t length)
 void ucp_receive_arriving(ucp_ep_h ep, ucp_request_t *receive, size_t length)
 {
     ucp_receive_fit(receive, length);
-    ucp_ep_adopt(ep, &ep->services, receive);
+    ucp_ep_adopt(ep, &ep->inbound, receive);
     receive->total = length; /* what does not fit must still be drained */
     ep->arriving = receive;
 }
@@ -61,7 +61,7 @@ void ucp_receive_arriving(ucp_ep_h ep, ucp_request_t *receive, size_t length)
 void ucp_receive_announced(ucp_ep_h ep, ucp_request_t *receive, size_t length,
                            const ucp_source_t *source)
 {
-    ucp_ep_adopt(ep, &ep->services, receive);
+    ucp_ep_adopt(ep, &ep->inbound, receive);
     receive->total = ucp_receive_fit(receive, length);
     ucp_rendezvous_fetch(receive, source);
 }
@@ -125,7 +125,7 @@ static void *take_piece(ucp_ep_h ep, ucp_request_t *request, const uct_message_t
     }
     ep->partial.request = request;
     ep->partial.length = message->length;
-    if (!ucp_buffer_is_contiguous(&request->buffer) ||
+    if (!ucp_buffer_is_host_piece(&request->buffer) ||
         request->offset + message->length > request->buffer.length) {
         return gather(ep, message);
     }
@@ -232,7 +232,7 @@ static const struct {
     [UCP_MSG_DATA] = {sizeof(uint64_t), NULL, on_data},
     [UCP_MSG_DONE] = {sizeof(ucp_done_t), on_done, NULL},
     [UCP_MSG_CANCEL] = {sizeof(uint64_t), ucp_tag_on_cancel, NULL},
-    [UCP_MSG_CREDIT] = {sizeof(ucp_grant_t), ucp_credit_on_grant, NULL},
+    [UCP_MSG_CREDIT] = {sizeof(ucp_credit_header_t), ucp_credit_on_grant, NULL},
     [UCP_MSG_PUT] = {sizeof(ucp_access_t), ucp_target_on_put, NULL},
     [UCP_MSG_GET] = {sizeof(ucp_get_t), ucp_target_on_get, NULL},
     [UCP_MSG_ATOMIC] = {sizeof(ucp_atomic_t), ucp_target_on_atomic, NULL},
@@ -251,14 +251,14 @@ static UCS_NOINLINE void *dispatch(ucp_ep_h ep, const uct_message_t *message)
 {
     unsigned id = message->header.id;
 
-    if (ucs_unlikely(ep->open == NULL)) {
-        if (ep->state != UCP_EP_CONNECTING) {
-            if (id == UCP_MSG_HALTED) {
-                ucp_on_halted(ep, message);
-            }
-            return NULL;
-        }
+    if (ucs_unlikely(ep->state == UCP_EP_CONNECTING)) {
         ucp_ep_open(ep); /* the message has overtaken on_writable */
+    }
+    if (ucs_unlikely(ep->open == NULL)) {
+        if (id == UCP_MSG_HALTED) {
+            ucp_on_halted(ep, message);
+        }
+        return NULL;
     }
     if (ucs_unlikely(id >= UCP_MSG_COUNT || message->header.length != kinds[id].header_length)) {
         ucp_reject_message(ep, "a malformed message");

@@ -120,10 +120,9 @@ void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message)
 
 static ucs_status_t step_confirm(ucp_request_t *request)
 {
-    uct_conn_t *conn = request->ep->open;
     ucp_done_t done = {request->peer_id, UCS_OK, 0};
 
-    return ucp_step_result(conn->transport->send(conn, UCP_HEADER(UCP_MSG_DONE, done), NULL, 0));
+    return ucp_step_header(request, UCP_HEADER(UCP_MSG_DONE, done));
 }
 
 void ucp_rendezvous_confirm(ucp_request_t *request)

@@ -39,6 +39,14 @@ static inline ucs_status_t ucp_step_result(ucs_status_t sent)
     return sent == UCS_INPROGRESS ? UCS_OK : sent;
 }
 
+/* A step's result for sending the request's last message, which is only a header. */
+static inline ucs_status_t ucp_step_header(const ucp_request_t *request, uct_header_t header)
+{
+    uct_conn_t *conn = request->ep->open;
+
+    return ucp_step_result(conn->transport->send(conn, header, NULL, 0));
+}
+
 /* uct_pack_t for a request: its data, and then its trailer. Moves its offset on. */
 size_t ucp_send_pack(void *source, void *to, size_t room);
 

@@ -69,7 +69,7 @@ ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_
         return NULL;
     }
     ucp_buffer_wrap(&ep->arriving->buffer, ucp_stored_body(stored), size);
-    ucp_ep_adopt(ep, &ep->services, ep->arriving);
+    ucp_ep_adopt(ep, &ep->inbound, ep->arriving);
     ep->references++;
     stored->ep = ep;
     stored->entry.key = notice->key.word;

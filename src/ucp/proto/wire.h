@@ -25,7 +25,7 @@ typedef enum {
     UCP_MSG_DATA,                        /* an id; the next piece for that request */
     UCP_MSG_DONE,                        /* ucp_done_t */
     UCP_MSG_CANCEL,                      /* an id: forget that message, if it is unmatched */
-    UCP_MSG_CREDIT,                      /* ucp_grant_t */
+    UCP_MSG_CREDIT,                      /* ucp_credit_header_t */
     UCP_MSG_PUT,                         /* ucp_access_t; the bytes */
     UCP_MSG_GET,                         /* ucp_get_t */
     UCP_MSG_ATOMIC,                      /* ucp_atomic_t */
@@ -95,7 +95,7 @@ typedef struct {
 typedef struct {
     uint64_t service;
     uint64_t bytes; /* 0: the receiver's budget is spent, until the next grant */
-} ucp_grant_t;
+} ucp_credit_header_t;
 
 typedef struct {
     uint32_t slot;

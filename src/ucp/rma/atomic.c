@@ -100,13 +100,11 @@ ucs_status_t ucp_atomic_check(ucp_rkey_h rkey, const ucp_atomic_t *atomic, unsig
 
 static ucs_status_t step_fetch(ucp_request_t *request)
 {
-    uct_conn_t *conn = request->ep->open;
     ucs_status_t status = ucp_request_expect_answer(request);
 
     request->rma.atomic.id = request->id;
     if (status == UCS_OK) {
-        status = ucp_step_result(
-            conn->transport->send(conn, UCP_HEADER(UCP_MSG_ATOMIC, request->rma.atomic), NULL, 0));
+        status = ucp_step_header(request, UCP_HEADER(UCP_MSG_ATOMIC, request->rma.atomic));
     }
     if (status == UCS_OK) {
         request->flags = (request->flags & ~UCP_REQUEST_UNMATCHED) | UCP_REQUEST_FETCHES;

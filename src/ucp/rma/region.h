@@ -52,6 +52,11 @@ typedef struct {
 void ucp_regions_init(ucp_regions_t *regions);
 void ucp_regions_cleanup(ucp_regions_t *regions);
 
+/* Fills in `region` and `memory`, given the context. After a failure it still needs releasing. */
+ucs_status_t ucp_region_obtain_memory(const ucp_mem_map_params_t *params, struct ucp_mem *wanted,
+                                      ucs_reason_t *reason);
+void ucp_region_release_memory(ucp_mem_h memh);
+
 /* Once: registers the region with the context's RDMA devices, and gets a GPU's share of it. */
 void ucp_region_export(ucp_mem_h memh);
 void ucp_region_withdraw(ucp_mem_h memh);

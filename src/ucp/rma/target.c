@@ -96,7 +96,7 @@ static ucs_status_t step_reply(ucp_request_t *reply)
         status = open_bytes(ep, memh, &reply->rma.access, length, &bytes);
         if (status == UCS_OK) {
             status = ucp_step_result(
-                ucp_buffer_is_contiguous(&bytes)
+                ucp_buffer_is_host_piece(&bytes)
                     ? ep->open->transport->send(ep->open, header, bytes.data, length)
                     : ep->open->transport->send_packed(ep->open, header, pack, &bytes, length));
         }
@@ -125,7 +125,7 @@ void ucp_target_on_get(ucp_ep_h ep, const uct_message_t *message)
         ucp_send_done(ep, get.id, UCS_ERR_NO_MEMORY, 0);
         return;
     }
-    ucp_ep_adopt(ep, &ep->services, reply);
+    ucp_ep_adopt(ep, &ep->inbound, reply);
     reply->total = get.length;
     reply->peer_id = get.id;
     reply->rma.access = get.access;

@@ -42,13 +42,11 @@ static ucs_status_t step_put(ucp_request_t *request)
 
 static ucs_status_t step_get(ucp_request_t *request)
 {
-    uct_conn_t *conn = request->ep->open;
     ucs_status_t status = ucp_request_expect_answer(request);
     ucp_get_t get = {request->rma.access, request->total, request->id};
 
     if (status == UCS_OK) {
-        status =
-            ucp_step_result(conn->transport->send(conn, UCP_HEADER(UCP_MSG_GET, get), NULL, 0));
+        status = ucp_step_header(request, UCP_HEADER(UCP_MSG_GET, get));
     }
     if (status == UCS_OK) {
         request->flags = (request->flags & ~UCP_REQUEST_UNMATCHED) | UCP_REQUEST_TAKES_DATA;

@@ -176,7 +176,7 @@ static ucs_status_ptr_t post_receive(ucp_ep_h ep, void *buffer, size_t count, si
     if (status != UCS_OK) {
         return ucp_request_abort(receive, param, status);
     }
-    ucp_ep_adopt(ep, &ep->services, receive);
+    ucp_ep_adopt(ep, &ep->inbound, receive);
     receive->flags |= UCP_REQUEST_UNMATCHED;
     ucp_record_start_if_detailed(receive, 0);
     read_stored(ep, receive);
@@ -212,7 +212,7 @@ ucs_status_t ucp_stream_recv_request_test(void *request, size_t *length_p)
     return status;
 }
 
-static void *lend_oldest(ucp_ep_h ep, size_t *length)
+static void *hand_out_oldest(ucp_ep_h ep, size_t *length)
 {
     ucp_stored_t *stored = ucp_stored_at(ucs_list_pop(&ep->stream.messages));
 
@@ -220,7 +220,7 @@ static void *lend_oldest(ucp_ep_h ep, size_t *length)
     if (stored->consumed > 0) {
         memmove(ucp_stored_body(stored), ucp_stored_body(stored) + stored->consumed, *length);
     }
-    ucs_list_append(&ep->worker->lent, &stored->link);
+    ucs_list_append(&ep->worker->kept, &stored->link);
     count_read(ep, *length);
     ucp_credit_feed_starved(ep->worker);
     return ucp_stored_body(stored);
@@ -235,7 +235,8 @@ ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
         return UCS_STATUS_PTR(status);
     }
     ucp_worker_enter(ep->worker);
-    result = ep->stream.unread > 0 ? lend_oldest(ep, length) : UCS_STATUS_PTR(end_of(ep));
+    ucp_ep_connect(ep); /* or the peer's end would go unnoticed */
+    result = ep->stream.unread > 0 ? hand_out_oldest(ep, length) : UCS_STATUS_PTR(end_of(ep));
     ucp_worker_leave(ep->worker);
     return result;
 }

@@ -21,7 +21,7 @@ ucs_status_t ucp_match_init(ucp_tag_queues_t *queues)
 
 void ucp_match_cleanup(ucp_tag_queues_t *queues)
 {
-    for (unsigned i = 0; i < queues->group_count; i++) {
+    for (unsigned i = 0; i < queues->groups_made; i++) {
         ucs_hash_cleanup(&queues->groups[i].table);
     }
     ucs_hash_cleanup(&queues->exact);
@@ -57,7 +57,12 @@ static ucs_hash_t *group_for(ucp_tag_queues_t *queues, ucp_tag_t mask)
             table = &queues->groups[i].table;
         }
     }
-    return table != NULL ? table : add_table(queues->groups, &queues->group_count, mask);
+    if (table == NULL && (queues->group_count < queues->groups_made ||
+                          add_table(queues->groups, &queues->groups_made, mask) != NULL)) {
+        queues->groups[queues->group_count].mask = mask;
+        table = &queues->groups[queues->group_count++].table;
+    }
+    return table;
 }
 
 void ucp_match_post(ucp_tag_queues_t *queues, ucp_request_t *receive, ucp_tag_t tag, ucp_tag_t mask)
@@ -186,7 +191,7 @@ void ucp_match_claim(ucp_worker_h worker, ucp_stored_t *stored)
     remove_cards(queues, stored);
     ucs_hash_remove(&queues->unexpected, &stored->entry);
     ucs_list_remove(&stored->link);
-    ucs_list_append(&worker->lent, &stored->link);
+    ucs_list_append(&worker->kept, &stored->link);
     if (queues->index_count > 0 && queues->unexpected.count == 0) {
         drop_indexes(queues);
     }

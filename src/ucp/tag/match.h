@@ -80,6 +80,11 @@ UCS_INLINE ucp_request_t *ucp_match_take_receive(ucp_tag_queues_t *queues, ucp_t
 {
     ucp_request_t *oldest = ucp_match_older(NULL, ucs_hash_find(&queues->exact, tag));
 
+    /* Once none is left, receives are obvious again. */
+    while (ucs_unlikely(queues->group_count > 0) &&
+           queues->groups[queues->group_count - 1].table.count == 0) {
+        queues->group_count--;
+    }
     for (unsigned i = 0; ucs_unlikely(i < queues->group_count); i++) {
         const ucp_mask_table_t *group = &queues->groups[i];
 

@@ -20,7 +20,8 @@ typedef struct {
     uint64_t posted;       /* numbers them all, so that the oldest wins */
     ucs_hash_t unexpected; /* messages by tag */
     ucs_list_t arrivals;   /* the same messages, oldest first */
-    unsigned group_count;
+    unsigned group_count;  /* that may have receives; the others are kept for their memory */
+    unsigned groups_made;
     unsigned index_count;
     ucp_mask_table_t groups[UCP_MAX_MASKS];  /* the rest of the receives */
     ucp_mask_table_t indexes[UCP_MAX_MASKS]; /* the messages again, for masks that had to search */

@@ -11,7 +11,7 @@ void ucp_tag_on_cancel(ucp_ep_h ep, const uct_message_t *message);
 void ucp_tag_cancel_receive(ucp_request_t *receive);
 void ucp_tag_cancel_receives(ucp_worker_h worker);
 
-/* At the worker's end, moves them to `lent`. One warning sums them up. */
+/* At the worker's end, moves them to `kept`. One warning sums them up. */
 void ucp_tag_drop_unmatched(ucp_worker_h worker);
 
 #endif

@@ -53,7 +53,7 @@ void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
     UCP_READ_HEADER(tag, message);
     receive = ucp_match_obvious_receive(&worker->tags, tag);
     if (ucs_unlikely(receive == NULL || length > ucs_min(receive->buffer.length, UCS_CACHE_LINE) ||
-                     !ucp_buffer_is_contiguous(&receive->buffer) ||
+                     !ucp_buffer_is_host_piece(&receive->buffer) ||
                      receive->flags != UCP_REQUEST_UNMATCHED || receive->callback.tag != NULL)) {
         deliver(ep, message, tag);
         return;

@@ -18,11 +18,6 @@ typedef struct {
     ucp_process_name_t name;
 } header_t;
 
-typedef struct UCS_S_PACKED {
-    uint8_t wire_id;
-    uint16_t length;
-} section_t;
-
 enum { PREAMBLE = offsetof(header_t, checksum), SUMMED_FROM = offsetof(header_t, worker_id) };
 
 static_assert(sizeof(header_t) == 56, "the header is part of the address format");
@@ -33,39 +28,6 @@ ucp_process_name_t ucp_process_name(void)
 
     snprintf(name.text, sizeof(name.text), "%.20s:%d", ucs_host_name(), getpid());
     return name;
-}
-
-uint32_t ucp_checksum(const void *bytes, size_t length)
-{
-    uint32_t sum = 2166136261U;
-
-    for (size_t i = 0; i < length; i++) {
-        sum = (sum ^ ((const uint8_t *)bytes)[i]) * 16777619U;
-    }
-    return sum;
-}
-
-size_t ucp_section_write(void *to, const uct_transport_t *transport, uct_bytes_t bytes)
-{
-    section_t section = {transport->wire_id, (uint16_t)bytes.length};
-
-    memcpy(to, &section, sizeof(section));
-    memcpy((char *)to + sizeof(section), bytes.data, bytes.length);
-    return sizeof(section) + bytes.length;
-}
-
-uct_bytes_t ucp_section_find(uct_bytes_t sections, const uct_transport_t *transport)
-{
-    section_t section;
-
-    for (size_t at = 0; at + sizeof(section) <= sections.length; at += section.length) {
-        memcpy(&section, (const char *)sections.data + at, sizeof(section));
-        at += sizeof(section);
-        if (section.wire_id == transport->wire_id && section.length <= sections.length - at) {
-            return (uct_bytes_t){(const char *)sections.data + at, section.length};
-        }
-    }
-    return (uct_bytes_t){NULL, 0};
 }
 
 static bool is_in_scope(const uct_transport_t *transport, ucp_address_scope_t scope)
@@ -79,7 +41,7 @@ static bool is_in_scope(const uct_transport_t *transport, ucp_address_scope_t sc
 ucp_address_t *ucp_address_create(ucp_worker_h worker, ucp_address_scope_t scope)
 {
     header_t *header =
-        malloc(sizeof(*header) + UCT_MAX_TRANSPORTS * (sizeof(section_t) + UCT_MAX_ADDRESS));
+        malloc(sizeof(*header) + UCT_MAX_TRANSPORTS * (UCP_SECTION_HEADER + UCT_MAX_ADDRESS));
     size_t length = sizeof(*header);
 
     if (header == NULL) {

@@ -5,6 +5,7 @@
 #ifndef UCP_WIREUP_ADDRESS_H
 #define UCP_WIREUP_ADDRESS_H
 
+#include <ucp/core/section.h>
 #include <ucp/core/worker.h>
 
 enum { UCP_MAX_ADDRESS = 1024 };
@@ -34,14 +35,5 @@ size_t ucp_address_length(const ucp_address_t *address);
 /* Checks an address of at most `room` bytes. */
 ucs_status_t ucp_address_read(const void *address, size_t room, ucp_address_view_t *view,
                               ucs_reason_t *reason);
-
-/* Sections, which keys have too: a transport's wire id, a length, and its bytes. */
-size_t ucp_section_write(void *to, const uct_transport_t *transport, uct_bytes_t bytes);
-
-/* Its data is NULL if there is none for this transport. */
-uct_bytes_t ucp_section_find(uct_bytes_t sections, const uct_transport_t *transport);
-
-/* FNV-1a. */
-uint32_t ucp_checksum(const void *bytes, size_t length);
 
 #endif

@@ -50,8 +50,8 @@ static bool would_lose_data(ucp_ep_h ep)
 static bool is_busy(ucp_ep_h ep, bool is_last)
 {
     return has_unsent(ep) || would_lose_data(ep) ||
-           (!ep->worker->is_closing && (!ucs_list_is_empty(&ep->operations) ||
-                                        (is_last && !ucs_list_is_empty(&ep->services))));
+           (!ep->worker->is_closing &&
+            (!ucs_list_is_empty(&ep->operations) || (is_last && !ucs_list_is_empty(&ep->inbound))));
 }
 
 static void say_once(ucp_ep_h ep, unsigned flag, ucp_message_id_t id)
@@ -147,7 +147,7 @@ static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
         ucp_flush_for_close(ep);
     }
     if (ep->state >= UCP_EP_DRAINING && ucs_list_is_empty(&ep->operations) &&
-        ucs_list_is_empty(&ep->services)) {
+        ucs_list_is_empty(&ep->inbound)) {
         ucp_ep_finish_close(ep);
     }
     if (!was_dispatching) {

@@ -41,6 +41,11 @@ void ucp_ep_open(ucp_ep_h ep)
                                                     UCP_FEATURE_STREAM};
     const ucp_table_t *table = &ucp_ep_path(ep, true)->sends;
 
+    if (!ucp_ep_has_path(ep)) {
+        ucp_ep_fail(ep, UCS_ERR_UNREACHABLE,
+                    "it accepted over a transport that UCX_TLS leaves out");
+        return;
+    }
     ep->state = UCP_EP_OPEN;
     ep->open = ep->conn;
     ep->worker->open_count++;
@@ -78,6 +83,13 @@ void ucp_ep_attach(ucp_ep_h ep, uct_conn_t *conn)
     } else if (conn->needs_awake_peer) {
         ucp_ep_watch_silence(ep);
     }
+}
+
+void ucp_ep_accept(ucp_ep_h ep, uct_conn_t *offered, uct_iface_t *iface)
+{
+    offered->transport->accept(offered, iface);
+    ucp_ep_attach(ep, offered);
+    ucp_ep_schedule(ep);
 }
 
 /* A shortage outranks the reasons of later transports, which may never have been in reach. */
@@ -127,9 +139,7 @@ static bool take_knock(ucp_ep_h ep)
         return false;
     }
     dial->knock = NULL;
-    knock->transport->accept(knock, lane->iface);
-    ucp_ep_attach(ep, knock);
-    ucp_ep_schedule(ep);
+    ucp_ep_accept(ep, knock, lane->iface);
     return true;
 }
 

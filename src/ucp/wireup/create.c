@@ -113,11 +113,6 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
         ep->deadline = 0; /* its peer may have been closing it */
         ucp_ep_configure(ep, params);
         ucp_stream_list_if_readable(ep);
-        /* A handler hears of the peer's end only over a connection, or if that has been already. */
-        if (ep->on_error.cb != NULL) {
-            ucp_ep_connect(ep);
-            ucp_ep_schedule(ep);
-        }
         *ep_p = ep;
     }
     ucp_worker_leave(worker);

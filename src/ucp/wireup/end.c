@@ -208,7 +208,7 @@ static void halt(ucp_ep_h ep)
         ep->close_result = ep->status;
     }
     fail_all(&ep->operations, ep->status);
-    fail_all(&ep->services, ep->status);
+    fail_all(&ep->inbound, ep->status);
     if (ep->gpu.lender.host != 0) {
         uct_gpus_forget(&ep->worker->gpus, &ep->gpu.lender);
     }

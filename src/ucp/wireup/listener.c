@@ -1,23 +1,10 @@
-/*
- * Listeners and their clients. The client offers its address along with its request. The server
- * connects back to that if a faster transport can, and otherwise keeps the request's own socket,
- * so NAT does no harm.
- */
-#include <ucp/wireup/wireup.h>
+/* Listeners, and the requests that they hand to the caller. */
+#include <ucp/wireup/knock.h>
 
 #include <stdlib.h>
 #include <string.h>
-#include <ucs/sys/sys.h>
 
 enum { PORT_TRIES = 32 /* to find a number that is free on every transport */ };
-
-typedef struct {
-    uint32_t version;
-    uint32_t takes_socket; /* UCX_TLS lets the client's data use it */
-    uint64_t number;       /* pairs the client's endpoint; random, so that only the server can */
-    uint64_t client_id;
-    char address[UCT_MAX_OFFER - 3 * sizeof(uint64_t)]; /* ends with the offer */
-} knock_t;
 
 struct ucp_listener {
     ucs_list_t link;
@@ -36,17 +23,9 @@ struct ucp_conn_request {
     ucs_sockaddr_t local;
     ucs_sockaddr_t remote;
     ucp_address_view_t client;
-    knock_t knock;
+    ucp_knock_t knock;
     char sections[UCT_MAX_OFFER + UCT_MAX_ADDRESS]; /* of `client` */
 };
-
-static ucs_status_t import(ucs_sockaddr_t *to, const ucs_sock_addr_t *from)
-{
-    return ucs_sockaddr_import(to, from)
-               ? UCS_OK
-               : ucs_refuse(UCS_ERR_INVALID_PARAM,
-                            "that is not a whole IPv4 or IPv6 socket address");
-}
 
 static void close_ports(ucp_listener_h listener)
 {
@@ -88,7 +67,7 @@ static ucs_status_t start_listening(ucp_listener_h listener, const ucs_sock_addr
     ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1];
     ucs_sockaddr_t address;
     ucs_reason_t reason;
-    ucs_status_t status = import(&address, sockaddr);
+    ucs_status_t status = ucp_sockaddr_import(&address, sockaddr);
     unsigned tries = 0;
 
     if (status == UCS_OK) {
@@ -211,7 +190,7 @@ void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t o
 {
     ucp_listener_h listener = port->owner;
     ucp_conn_request_h request = calloc(1, sizeof(*request));
-    size_t fixed = offsetof(knock_t, address);
+    size_t fixed = offsetof(ucp_knock_t, address);
     ucs_reason_t reason = {"it has another version of the wire format"};
     ucp_ep_h ep;
 
@@ -255,107 +234,6 @@ ucs_status_t ucp_listener_accept(ucp_worker_h worker, ucp_conn_request_h request
         ucp_ep_retire(ep);
         return UCS_ERR_UNREACHABLE;
     }
-    *ep_p = ep;
-    return UCS_OK;
-}
-
-/* The rest of the address matters only where a network faster than the listener's may serve. */
-static ucp_address_scope_t scope_for(ucp_worker_h worker, const uct_transport_t *meeting)
-{
-    for (unsigned i = 0; i < worker->lane_count && !meeting->only_introduces; i++) {
-        const uct_transport_t *transport = worker->lanes[i].iface->transport;
-
-        if (worker->lanes[i].carries_data && !transport->is_local && transport != meeting) {
-            return UCP_ADDRESS_WHOLE;
-        }
-    }
-    return UCP_ADDRESS_LOCAL;
-}
-
-/* Each try has its own number, so that a late answer to an earlier one finds no partner. */
-static ucs_status_t knock_at(ucp_ep_h ep, uct_conn_t **conn, ucs_reason_t *reason)
-{
-    const ucp_dial_t *dial = ep->dial;
-    uct_iface_t *iface = ep->lane->iface;
-    knock_t knock = {UCP_WIRE_VERSION, ep->lane->carries_data, ucs_random(),
-                     (dial->flags & UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID) ? ep->worker->client_id : 0,
-                     ""};
-    ucp_address_t *address =
-        ucp_address_create(ep->worker, scope_for(ep->worker, iface->transport));
-    size_t length = address != NULL ? ucp_address_length(address) : SIZE_MAX;
-
-    if (length > sizeof(knock.address)) {
-        free(address);
-        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "no room for this worker's address");
-    }
-    memcpy(knock.address, address, length);
-    free(address);
-    ucp_pairing_remove(ep);
-    ucp_pairing_add(ep, (ucp_pairing_t){UCP_PEER_LISTENER, knock.number});
-    return iface->transport->dial(
-        iface, &ep->remote_address, dial->local.any.sa_family != AF_UNSPEC ? &dial->local : NULL,
-        (uct_bytes_t){&knock, offsetof(knock_t, address) + length}, conn, reason);
-}
-
-/* A request that a listener has seen is not made again. */
-static bool knock_at_next(ucp_ep_h ep)
-{
-    ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1];
-    ucp_dial_t *dial = ep->dial;
-    ucs_sockaddr_t unconnected;
-
-    ucp_worker_listener_lanes(ep->worker, lanes);
-    for (unsigned i = 0; lanes[i] != NULL && (i == 0 || dial->status == UCS_ERR_NOT_CONNECTED);
-         i++) {
-        ucs_reason_t reason;
-        ucs_status_t status;
-        uct_conn_t *conn;
-
-        if (i < dial->next) {
-            continue;
-        }
-        dial->next++;
-        ep->lane = lanes[i];
-        status = knock_at(ep, &conn, &reason);
-        if (status == UCS_OK) {
-            conn->transport->sockaddrs(conn, &ep->local_address, &unconnected);
-            ucp_ep_attach(ep, conn);
-            return true;
-        }
-        ucp_ep_note_failed_attempt(ep, status, reason.text);
-    }
-    return false;
-}
-
-ucs_status_t ucp_listener_dial(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p)
-{
-    ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1];
-    ucs_sockaddr_t remote;
-    ucs_sockaddr_t local = {0};
-    ucs_status_t status = import(&remote, &params->sockaddr);
-    ucp_ep_h ep;
-
-    if (status == UCS_OK && (params->field_mask & UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR)) {
-        status = import(&local, &params->local_sockaddr);
-    }
-    if (status == UCS_OK) {
-        status = ucp_worker_listener_lanes(worker, lanes);
-    }
-    if (status != UCS_OK) {
-        return status;
-    }
-    ep = ucp_ep_new_dialing(worker, ucs_sockaddr_text(&remote).text, &(ucp_address_view_t){0},
-                            (ucp_pairing_t){0});
-    if (ep == NULL) {
-        return UCS_ERR_NO_MEMORY;
-    }
-    ep->flags |= UCP_EP_FINAL;
-    ep->remote_address = remote;
-    ep->dial->try_next = knock_at_next;
-    ep->dial->flags = UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);
-    ep->dial->local = local;
-    /* A refusal on loopback comes at once. Programs expect it in their handler. */
-    ucp_ep_connect(ep);
     *ep_p = ep;
     return UCS_OK;
 }

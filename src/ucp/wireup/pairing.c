@@ -95,13 +95,6 @@ static void drop(uct_conn_t *offered)
     offered->transport->disconnect(offered);
 }
 
-static void take(ucp_ep_h ep, uct_conn_t *offered)
-{
-    offered->transport->accept(offered, offered->iface);
-    ucp_ep_attach(ep, offered);
-    ucp_ep_schedule(ep);
-}
-
 static void put_aside(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer)
 {
     if (ep->standby != NULL) {
@@ -128,7 +121,7 @@ static bool offer_to(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer)
 
     if (ep->state < UCP_EP_OPEN) {
         if (ep->conn == NULL || offered->is_open || peer_wins(ep)) {
-            take(ep, offered);
+            ucp_ep_accept(ep, offered, offered->iface);
         } else {
             put_aside(ep, offered, offer);
         }
@@ -169,7 +162,7 @@ static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t
     } else if (!is_loopback) {
         ucp_pairing_add(ep, offer->pairing);
     }
-    take(ep, offered);
+    ucp_ep_accept(ep, offered, offered->iface);
 }
 
 void ucp_on_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn, uct_bytes_t offer)

@@ -58,6 +58,8 @@ void ucp_ep_connect(ucp_ep_h ep);
 void ucp_ep_reconnect(ucp_ep_h ep);
 /* Makes `conn` the endpoint's connection, in place of one that has not opened. */
 void ucp_ep_attach(ucp_ep_h ep, uct_conn_t *conn);
+/* The same for one that a peer has offered, which `iface` then serves. */
+void ucp_ep_accept(ucp_ep_h ep, uct_conn_t *offered, uct_iface_t *iface);
 void ucp_ep_open(ucp_ep_h ep);
 /* Notes why an attempt failed, for the message that follows if all do. */
 void ucp_ep_note_failed_attempt(ucp_ep_h ep, ucs_status_t status, const char *reason);
@@ -77,9 +79,11 @@ void ucp_ep_dismiss_witness(ucp_ep_h ep);
 
 /* listener.c */
 void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t offer);
-ucs_status_t ucp_listener_dial(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p);
 ucs_status_t ucp_listener_accept(ucp_worker_h worker, ucp_conn_request_h request, ucp_ep_h *ep_p);
 void ucp_listeners_destroy(ucp_worker_h worker);
+
+/* client.c */
+ucs_status_t ucp_listener_dial(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p);
 
 /* close.c */
 /* Takes the next step of a graceful close, by this end or by the peer. */

@@ -61,6 +61,9 @@ static ucs_status_t assign(ucs_config_entry_t *entry, const char *given, const c
     } else {
         status = store(entry, *trimmed != '\0' ? trimmed : entry->setting->default_text, origin);
     }
+    if (status == UCS_OK) {
+        entry->is_given = *trimmed != '\0';
+    }
     free(copy);
     return status;
 }
@@ -99,6 +102,9 @@ ucs_status_t ucs_config_copy(ucs_config_t *copy, const ucs_config_t *config)
 
     for (size_t i = 0; status == UCS_OK && i < config->count; i++) {
         status = add_entry(copy, config->entries[i].setting, config->entries[i].text);
+        if (status == UCS_OK) {
+            copy->entries[copy->count - 1].is_given = config->entries[i].is_given;
+        }
     }
     return status;
 }
@@ -206,8 +212,7 @@ static const char *quote_for(const char *text)
 static void print_entry(const ucs_config_entry_t *entry, FILE *stream, unsigned flags)
 {
     const ucs_setting_t *setting = entry->setting;
-    bool commented = (flags & UCS_CONFIG_PRINT_COMMENT_DEFAULT) &&
-                     strcmp(entry->text, setting->default_text) == 0;
+    bool commented = (flags & UCS_CONFIG_PRINT_COMMENT_DEFAULT) && !entry->is_given;
     const char *quote = quote_for(entry->text);
 
     if (flags & UCS_CONFIG_PRINT_DOC) {
@@ -231,6 +236,14 @@ static void print_entry(const ucs_config_entry_t *entry, FILE *stream, unsigned 
     }
 }
 
+static bool contains(const char *text, const char *part)
+{
+    while (*text != '\0' && ucs_after_prefix(text, part) == NULL) {
+        text++;
+    }
+    return ucs_after_prefix(text, part) != NULL;
+}
+
 void ucs_config_print(const ucs_config_t *config, FILE *stream, const char *title, unsigned flags,
                       const char *filter)
 {
@@ -243,7 +256,7 @@ void ucs_config_print(const ucs_config_t *config, FILE *stream, const char *titl
         char name[sizeof(UCS_CONFIG_PREFIX) + LONGEST_NAME];
 
         snprintf(name, sizeof(name), UCS_CONFIG_PREFIX "%s", config->entries[i].setting->name);
-        if (filter == NULL || strcasestr(name, filter) != NULL) {
+        if (filter == NULL || contains(name, filter)) {
             print_entry(&config->entries[i], stream, flags);
         }
     }

@@ -27,6 +27,7 @@ typedef struct {
     const ucs_setting_t *setting;
     char *text;
     ucs_value_t value;
+    bool is_given; /* by the user, though it may equal the default */
 } ucs_config_entry_t;
 
 /* A zeroed config is empty. After a failure it still needs its cleanup. */
@@ -63,7 +64,7 @@ const char *ucs_config_suggest(const ucs_config_t *config, const char *name);
 void ucs_config_print(const ucs_config_t *config, FILE *stream, const char *title, unsigned flags,
                       const char *filter);
 
-/* Takes the values of one ucx.conf, and puts none of them into effect. */
+/* For the fuzzer and tests: takes the values of one ucx.conf, and puts none into effect. */
 ucs_status_t ucs_config_read_file(ucs_config_t *config, const char *path);
 
 /*

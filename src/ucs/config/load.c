@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <ucs/debug/log.h>
 #include <unistd.h>
 
@@ -96,6 +97,22 @@ static bool is_machine_condition(const char *name)
     return ucs_after_prefix(name, "CPU ") != NULL || ucs_after_prefix(name, "Product name") != NULL;
 }
 
+/* As a shell's `export UCX_A=1 UCX_B=2` has. */
+static bool has_second_assignment(const char *value)
+{
+    for (const char *at = value; *at != '\0'; at++) {
+        const char *closing = *at == '"' || *at == '\'' ? strchr(at + 1, *at) : NULL;
+        const char *name =
+            isspace((unsigned char)*at) ? ucs_after_prefix(at + 1, UCS_CONFIG_PREFIX) : NULL;
+
+        if (name != NULL && name[strcspn(name, " \t=")] == '=') {
+            return true;
+        }
+        at = closing != NULL ? closing : at;
+    }
+    return false;
+}
+
 static ucs_status_t load_line(loader_t *loader, char *line, const char *origin, file_place_t *place)
 {
     const char *name;
@@ -122,6 +139,10 @@ static ucs_status_t load_line(loader_t *loader, char *line, const char *origin, 
         ucs_warn("%s: ignoring this section: the condition '%s' is not supported", origin, name);
         *place = IN_MACHINE_SECTION;
         return UCS_OK;
+    }
+    if (has_second_assignment(equals + 1)) {
+        ucs_warn("%s: the value of %s seems to hold another setting; give each its own line",
+                 origin, name);
     }
     setting = ucs_after_prefix(name, UCS_CONFIG_PREFIX);
     status = setting != NULL ? ucs_config_set(loader->config, setting, equals + 1, origin)
@@ -195,16 +216,36 @@ ucs_status_t ucs_config_read_file(ucs_config_t *config, const char *path)
     return load_file(&(loader_t){.config = config}, path);
 }
 
+/* The current folder is often the home folder too. */
+static bool comes_again(const char *const *folders, size_t count)
+{
+    struct stat first;
+    struct stat later;
+    bool is_found = false;
+
+    for (size_t i = 1; i < count && stat(folders[0], &first) == 0; i++) {
+        is_found |= folders[i] != NULL && stat(folders[i], &later) == 0 &&
+                    first.st_dev == later.st_dev && first.st_ino == later.st_ino;
+    }
+    return is_found;
+}
+
 static ucs_status_t load_files(loader_t *loader, const char *filename)
 {
-    const char *folders[] = {UCS_SYSTEM_CONFIG_DIR, secure_getenv("HOME"),
-                             secure_getenv(FOLDER_VARIABLE), "."};
+    const char *named = secure_getenv(FOLDER_VARIABLE);
+    const char *folders[] = {UCS_SYSTEM_CONFIG_DIR, secure_getenv("HOME"), named, "."};
     ucs_status_t status = UCS_OK;
+    struct stat folder;
 
+    if (named != NULL && *named != '\0' &&
+        (stat(named, &folder) != 0 || !S_ISDIR(folder.st_mode))) {
+        ucs_warn("ignoring " FOLDER_VARIABLE "=%s, which is not a folder", named);
+    }
     for (size_t i = 0; status == UCS_OK && i < UCS_ARRAY_LENGTH(folders); i++) {
         char path[PATH_MAX];
 
-        if (folders[i] != NULL && *folders[i] != '\0') {
+        if (folders[i] != NULL && *folders[i] != '\0' &&
+            !comes_again(folders + i, UCS_ARRAY_LENGTH(folders) - i)) {
             snprintf(path, sizeof(path), "%s/" FILE_NAME, folders[i]);
             status = load_file(loader, path);
         }

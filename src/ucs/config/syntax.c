@@ -207,6 +207,15 @@ static bool parse_time(const ucs_syntax_t *syntax, const char *text, ucs_value_t
     return value->seconds <= longest;
 }
 
+static bool parse_time_limit(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
+{
+    if (!parse_time(syntax, text, value)) {
+        return false;
+    }
+    value->seconds = value->seconds > 0 ? value->seconds : INFINITY;
+    return true;
+}
+
 bool ucs_parse_keyword(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
 {
     int index = ucs_find_keyword(syntax->keywords, text);
@@ -283,6 +292,11 @@ const ucs_syntax_t ucs_syntax_share = {.description = "a number from 0 to 1, suc
 const ucs_syntax_t ucs_syntax_time = {
     .description = "a time such as 20s, 500ms, 100us or 2m, or inf",
     .parse = parse_time,
+};
+
+const ucs_syntax_t ucs_syntax_time_limit = {
+    .description = "a time such as 20s, 500ms, 100us or 2m; 0 or inf for never",
+    .parse = parse_time_limit,
 };
 
 const ucs_syntax_t ucs_syntax_text = {.description = "text", .parse = parse_text};

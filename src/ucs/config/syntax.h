@@ -33,6 +33,7 @@ extern const ucs_syntax_t ucs_syntax_try;
 extern const ucs_syntax_t ucs_syntax_threshold;
 extern const ucs_syntax_t ucs_syntax_share;
 extern const ucs_syntax_t ucs_syntax_time;
+extern const ucs_syntax_t ucs_syntax_time_limit; /* reads 0 as INFINITY */
 extern const ucs_syntax_t ucs_syntax_text;
 extern const ucs_syntax_t ucs_syntax_names;
 

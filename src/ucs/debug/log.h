@@ -1,11 +1,10 @@
-/* The process-wide log, and reasons: the text of a failure on its way to whoever reports it. */
+/* The process-wide log. */
 #ifndef UCS_DEBUG_LOG_H
 #define UCS_DEBUG_LOG_H
 
 #include <stdarg.h>
 #include <ucs/config/types.h>
-#include <ucs/sys/compiler.h>
-#include <ucs/type/status.h>
+#include <ucs/debug/reason.h>
 
 /* Writes one line, if the level is enabled. Leaves errno alone. */
 void ucs_log(ucs_log_level_t level, const char *format, ...) UCS_PRINTF(2);
@@ -20,6 +19,8 @@ void ucs_log_write(ucs_log_level_t level, const char *format, va_list arguments)
 
 /* Logs an error, and has the value `status`. */
 #define ucs_refuse(status, ...) (ucs_error(__VA_ARGS__), (status))
+#define ucs_refuse_memory(action) \
+    ucs_refuse(UCS_ERR_NO_MEMORY, "cannot %s: " UCS_OUT_OF_MEMORY, action)
 
 /* Indexed by level, and ended by NULL. */
 extern const char *const ucs_log_level_names[];
@@ -35,33 +36,5 @@ void ucs_log_bypass_handler(void);
 
 /* "stderr", "stdout", or a file to append to, with %h for the host and %p for the process id. */
 ucs_status_t ucs_log_set_file(const char *pattern);
-
-typedef struct {
-    char text[1536]; /* enough to list every IPv6 address of a peer */
-} ucs_reason_t;
-
-void ucs_reason_set(ucs_reason_t *reason, const char *format, ...) UCS_PRINTF(2);
-
-/* Adds a clause, after "; " if there is one already. */
-void ucs_reason_add(ucs_reason_t *reason, const char *format, ...) UCS_PRINTF(2);
-
-/* Sets the reason, and has the value `status`. */
-#define ucs_fail(reason, status, ...) (ucs_reason_set(reason, __VA_ARGS__), (status))
-
-/* The same for a system call that has just failed. Names the limit behind errno, if any. */
-ucs_status_t ucs_fail_errno(ucs_reason_t *reason, const char *action);
-
-/* The reason wherever an allocation has failed. */
-#define UCS_OUT_OF_MEMORY "this process is out of memory; check ulimit -v and vm.max_map_count"
-
-#define ucs_fail_memory(reason) ucs_fail(reason, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY)
-#define ucs_refuse_memory(action) \
-    ucs_refuse(UCS_ERR_NO_MEMORY, "cannot %s: " UCS_OUT_OF_MEMORY, action)
-
-/* Whether this process has met a limit, which only its own log can name. */
-static inline bool ucs_is_shortage(ucs_status_t status)
-{
-    return status == UCS_ERR_NO_MEMORY || status == UCS_ERR_EXCEEDS_LIMIT;
-}
 
 #endif

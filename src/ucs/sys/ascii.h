@@ -9,6 +9,20 @@ static inline char ucs_ascii_upper(char letter)
     return (char)(letter >= 'a' && letter <= 'z' ? letter - 'a' + 'A' : letter);
 }
 
+/* Copies as much as fits, and returns `to`. */
+static inline char *ucs_ascii_lowered(char *to, size_t room, const char *text)
+{
+    size_t length = 0;
+
+    for (; length + 1 < room && text[length] != '\0'; length++) {
+        char letter = text[length];
+
+        to[length] = (char)(letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter);
+    }
+    to[length] = '\0';
+    return to;
+}
+
 /* NULL unless the text begins so, in any case. */
 static inline const char *ucs_after_prefix(const char *text, const char *prefix)
 {

@@ -32,6 +32,7 @@ ucs_status_t ucs_shm_create(const char *label, size_t size, int *fd, ucs_reason_
 
 ucs_status_t ucs_map_pages(int fd, size_t offset, size_t size, void **address, ucs_reason_t *reason)
 {
+    const char *action = fd >= 0 ? "mapping shared memory" : "mapping memory";
     int flags = (fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS) | (*address ? MAP_FIXED : 0);
     void *mapping =
         mmap(*address, size, PROT_READ | PROT_WRITE, flags, fd, fd >= 0 ? (off_t)offset : 0);
@@ -42,9 +43,9 @@ ucs_status_t ucs_map_pages(int fd, size_t offset, size_t size, void **address, u
     }
     if (errno == EAGAIN) {
         return ucs_fail(reason, UCS_ERR_EXCEEDS_LIMIT,
-                        "mapping shared memory: this process locks its memory; raise ulimit -l");
+                        "%s: this process locks its memory; raise ulimit -l", action);
     }
-    return ucs_fail_errno(reason, "mapping shared memory");
+    return ucs_fail_errno(reason, action);
 }
 
 ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reason)

@@ -1,6 +1,9 @@
 #include <ucs/sys/sys.h>
 
+#include <errno.h>
 #include <limits.h>
+#include <math.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -86,4 +89,23 @@ void ucs_close(int *fd)
         close(*fd);
         *fd = -1;
     }
+}
+
+bool ucs_is_ready(int fd, short events)
+{
+    return TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, events, 0}, 1, 0)) > 0;
+}
+
+bool ucs_wait_has_just_stalled(double *since)
+{
+    static const double stall_seconds = 5;
+    double now = ucs_now();
+
+    if (*since == 0) {
+        *since = now;
+    } else if (now - *since > stall_seconds) {
+        *since = INFINITY;
+        return true;
+    }
+    return false;
 }

@@ -28,6 +28,12 @@ size_t ucs_page_size(void);
 /* Closes the descriptor if it is open, and marks it closed. */
 void ucs_close(int *fd);
 
+/* Whether it has one of these poll events now. */
+bool ucs_is_ready(int fd, short events);
+
+/* True once, when a wait has lasted long enough for a warning. `*since` is 0 at its start. */
+bool ucs_wait_has_just_stalled(double *since);
+
 /* Seconds, from an arbitrary start. */
 static inline double ucs_now(void)
 {

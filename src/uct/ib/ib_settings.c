@@ -24,7 +24,7 @@ static bool read_block(const char *text, ib_block_t *block)
     ucs_value_t bits = {.size = bits_syntax.highest};
 
     *block = (ib_block_t){0};
-    if (strcasecmp(text, "auto") == 0) {
+    if (ucs_is_word(text, "auto")) {
         return true;
     }
     snprintf(address, sizeof(address), "%s%.*s", is_ipv4 ? "::ffff:" : "", (int)length, text);
@@ -153,7 +153,7 @@ static const ucs_setting_t dc_num_dci = {
 static const ucs_setting_t ud_timeout = {
     .name = "UD_TIMEOUT",
     .default_text = "inf",
-    .syntax = &ucs_syntax_time,
+    .syntax = &ucs_syntax_time_limit,
     .help = "How long a peer may leave datagrams unanswered before its connection fails: on ud, "
             "and while rc or dc connects. Only a peer's progress answers them, so this also fails "
             "one that computes for longer. With inf, silence gives a warning.",
@@ -176,7 +176,6 @@ static uint8_t timeout_code_of(double seconds)
 
 ib_options_t ib_options_read(const ucs_config_t *config)
 {
-    double keepalive = ucs_config_get(config, &uct_keepalive_interval).seconds;
     ib_options_t options = {
         .gid_index = ucs_config_get(config, &gid_index).size,
         .roce_version = (unsigned)ucs_config_get(config, &roce_version).size,
@@ -191,7 +190,7 @@ ib_options_t ib_options_read(const ucs_config_t *config)
         .retry_count = (uint8_t)ucs_config_get(config, &rc_retry_count).size,
         .ud_timeout = ucs_config_get(config, &ud_timeout).seconds,
         .connect_timeout = ucs_config_get(config, &uct_connect_timeout).seconds,
-        .keepalive = keepalive > 0 ? keepalive : INFINITY};
+        .keepalive = ucs_config_get(config, &uct_keepalive_interval).seconds};
 
     read_block(ucs_config_get(config, &addr_range).text, &options.block);
     return options;

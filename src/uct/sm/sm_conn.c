@@ -171,18 +171,25 @@ static sm_conn_t *create_conn(uct_iface_t *iface, int fd)
     return conn;
 }
 
-/* A forked child can hold the socket open after the peer's death, so watch the process too. */
-static void watch_peer(sm_conn_t *conn)
+static bool watch_or_fail(sm_conn_t *conn, ucs_watch_t *watch)
 {
     ucs_reason_t reason;
 
+    if (ucs_watch_set(events_of(conn), watch, EPOLLIN)) {
+        return true;
+    }
+    sm_conn_fail(conn, ucs_fail_errno(&reason, "watching the peer"), reason.text);
+    return false;
+}
+
+/* A forked child can hold the socket open after the peer's death, so watch the process too. */
+static void watch_peer(sm_conn_t *conn)
+{
     if (conn->pid != 0) {
         conn->process.watch.fd = (int)syscall(SYS_pidfd_open, conn->pid, 0);
     }
-    if (!ucs_watch_set(events_of(conn), &conn->socket.watch, EPOLLIN) ||
-        (conn->process.watch.fd >= 0 &&
-         !ucs_watch_set(events_of(conn), &conn->process.watch, EPOLLIN))) {
-        sm_conn_fail(conn, ucs_fail_errno(&reason, "watching the peer"), reason.text);
+    if (watch_or_fail(conn, &conn->socket.watch) && conn->process.watch.fd >= 0) {
+        watch_or_fail(conn, &conn->process.watch);
     }
 }
 
@@ -242,13 +249,8 @@ static uct_hearing_t read_greeting(uct_visitor_t *visitor)
     sm_greeting_t greeting;
     ssize_t length = receive_packet(conn, watch->fd, &greeting, sizeof(greeting));
 
-    if (length < 0 && errno == EAGAIN) {
-        ucs_reason_t reason;
-
-        if (ucs_watch_set(iface->params.events, watch, EPOLLIN)) {
-            return UCT_VISITOR_WAITS;
-        }
-        sm_conn_fail(conn, ucs_fail_errno(&reason, "watching the peer"), reason.text);
+    if (length < 0 && errno == EAGAIN && watch_or_fail(conn, watch)) {
+        return UCT_VISITOR_WAITS;
     }
     if (conn->failure != UCS_OK) {
         ucs_error("dropping a connection from process %d: %s", conn->pid,
@@ -310,11 +312,8 @@ static const uct_acceptor_ops_t acceptor_ops = {on_socket, read_greeting, drop_v
 
 ucs_status_t sm_listen(sm_iface_t *iface, ucs_reason_t *reason)
 {
-    int fd = ucs_unix_socket();
-    ucs_unix_name_t name = ucs_unix_name("sm", iface->self.socket_id);
-
-    uct_acceptor_init(&iface->acceptor, iface->base.params.events, fd, &acceptor_ops);
-    if (fd < 0 || bind(fd, &name.any, name.length) != 0 || !uct_acceptor_listen(&iface->acceptor)) {
+    if (!uct_acceptor_listen_unix(&iface->acceptor, iface->base.params.events, "sm",
+                                  iface->self.socket_id, &acceptor_ops)) {
         return ucs_fail_errno(reason, "listening on a Unix socket");
     }
     return UCS_OK;
@@ -339,7 +338,6 @@ bool sm_join(uct_conn_t *base, uct_conn_t *offered)
 {
     sm_conn_t *conn = sm_conn_of(base);
     sm_conn_t *other = sm_conn_of(offered);
-    ucs_reason_t reason;
 
     if (conn->rx != NULL || conn->tx->accepted_alone || conn->halted || conn->peer_gone) {
         return false;
@@ -348,9 +346,7 @@ bool sm_join(uct_conn_t *base, uct_conn_t *offered)
     conn->crossed_socket.watch.fd = other->socket.watch.fd;
     free(other);
     sm_conn_start_polling(conn);
-    if (!ucs_watch_set(events_of(conn), &conn->crossed_socket.watch, EPOLLIN)) {
-        sm_conn_fail(conn, ucs_fail_errno(&reason, "watching the peer"), reason.text);
-    }
+    watch_or_fail(conn, &conn->crossed_socket.watch);
     return true;
 }
 

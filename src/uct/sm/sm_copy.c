@@ -9,7 +9,6 @@
 #include <uct/sm/sm.h>
 
 #include <errno.h>
-#include <math.h>
 #include <poll.h>
 #include <sys/uio.h>
 #include <ucs/sys/sys.h>
@@ -18,7 +17,6 @@
 #define LONGEST_CHUNK (512 * UCS_KIB) /* the system call's own cost is then a few percent */
 #define SHORTEST_CHUNK (16 * UCS_KIB) /* below this that cost outweighs a second core */
 #define HEAD_START (4 * UCS_KIB)      /* what we read while the call for help travels */
-#define STALL_SECONDS 5.0
 
 static const char refused[] =
     "the kernel refuses process_vm_readv (see kernel.yama.ptrace_scope, or the seccomp profile)";
@@ -85,8 +83,9 @@ void sm_copy_probe(sm_conn_t *conn, const sm_address_t *peer)
         conn->base.no_copy_reason = "UCX_TLS leaves out cma, here or at the peer";
     } else if (conn->pid == 0) {
         conn->base.no_copy_reason = "the peer is in a PID namespace that this process cannot see";
-    } else if (!peer_word_equals(conn, peer->token_address, peer->token)) {
-        conn->base.no_copy_reason = refused;
+    } else if (!peer_word_equals(conn, peer->token_address, peer->token) &&
+               conn->base.no_copy_reason == NULL) {
+        conn->base.no_copy_reason = "the peer's worker had ended when it was tried";
     }
 }
 
@@ -209,12 +208,7 @@ static void close_chunk(sm_conn_t *conn, unsigned index, ucs_status_t status)
 
 static void note_waiting(sm_conn_t *conn)
 {
-    double now = ucs_now();
-
-    if (conn->waiting_since == 0) {
-        conn->waiting_since = now;
-    } else if (now - conn->waiting_since > STALL_SECONDS) {
-        conn->waiting_since = INFINITY;
+    if (ucs_wait_has_just_stalled(&conn->waiting_since)) {
         ucs_warn("a receive is waiting for process %d, which stopped while writing to its buffer; "
                  "it ends when that process continues or exits",
                  conn->pid);

@@ -192,7 +192,7 @@ ucs_status_t tcp_send_zcopy(uct_conn_t *base, uct_header_t header, const void *p
 void tcp_push(uct_conn_t *base);
 /* Writes what is waiting, and tells the owner. */
 void tcp_send_progress(tcp_conn_t *conn);
-void tcp_send_discard(tcp_conn_t *conn);
+void tcp_release_staging(tcp_conn_t *conn);
 
 /* tcp_receive.c */
 unsigned tcp_receive(tcp_conn_t *conn);

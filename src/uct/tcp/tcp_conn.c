@@ -103,7 +103,7 @@ static void stop(tcp_conn_t *conn)
         if (iface->hot == conn) {
             iface->hot = NULL;
         }
-        tcp_send_discard(conn);
+        tcp_release_staging(conn);
     }
     ucs_list_remove(&conn->link);
     ucs_list_remove(&conn->watched_link);

@@ -154,9 +154,7 @@ static void on_timer(ucs_timer_t *timer)
     tcp_dial_t *dial = ucs_container_of(timer, tcp_dial_t, timer);
 
     for (call_t *call = dial->calls; call < dial->calls_end; call++) {
-        struct pollfd socket = {call->watch.fd, call->state == GREETED ? POLLIN : POLLOUT, 0};
-
-        if (socket.fd >= 0 && TEMP_FAILURE_RETRY(poll(&socket, 1, 0)) > 0) {
+        if (ucs_is_ready(call->watch.fd, call->state == GREETED ? POLLIN : POLLOUT)) {
             return; /* it is we who were busy; its event sets the timer again */
         }
     }

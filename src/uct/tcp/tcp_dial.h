@@ -52,7 +52,7 @@ static inline bool is_test(const call_t *call)
 /* These move a call on, or end it with a reason. None ends the dial. */
 void tcp_call_start(call_t *call);
 void tcp_call_greet(call_t *call);
-/* True once the answer has come, and opens the connection. */
+/* True once the peer has accepted. */
 bool tcp_call_read_answer(call_t *call);
 void tcp_call_hang_up(call_t *call, call_state_t state);
 void tcp_call_give_up(call_t *call, ucs_status_t status, const char *why);

@@ -149,7 +149,7 @@ static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *par
     tcp_keepalive_init(iface);
     if (iface->inbox == NULL) {
         status = ucs_fail_memory(reason);
-    } else if (iface->domain != NULL && !params->listeners_only) {
+    } else if (iface->domain != NULL) {
         status = open_own_port(iface, reason);
     }
     if (status != UCS_OK) {

@@ -69,7 +69,7 @@ static void check_links(ucs_timer_t *timer)
         } else if (tcp_keepalive_is_cut(iface, conn->watch.fd)) {
             ucs_list_remove(link);
             tcp_conn_break(conn, ETIMEDOUT);
-            tcp_send_discard(conn);
+            tcp_release_staging(conn);
         }
     }
     if (!ucs_list_is_empty(&iface->keepalive.watched)) {
@@ -92,7 +92,7 @@ void tcp_keepalive_init(tcp_iface_t *iface)
 {
     double seconds = ucs_config_get(iface->base.params.config, &uct_keepalive_interval).seconds;
 
-    if (!isinf(seconds) && seconds > 0) {
+    if (!isinf(seconds)) {
         iface->keepalive.interval =
             seconds < LONGEST_INTERVAL ? (int)ucs_max((size_t)seconds, 1) : LONGEST_INTERVAL;
     }

@@ -33,7 +33,7 @@ static void set_stalled(tcp_conn_t *conn, bool stalled)
 }
 
 /* An idle connection holds no buffer. */
-void tcp_send_discard(tcp_conn_t *conn)
+void tcp_release_staging(tcp_conn_t *conn)
 {
     tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
 
@@ -67,7 +67,7 @@ static void write_out(tcp_conn_t *conn)
     tcp_iface_warm(tcp_iface_of(conn->base.iface));
     if (written < 0 && errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM) {
         tcp_conn_break(conn, errno);
-        tcp_send_discard(conn);
+        tcp_release_staging(conn);
         return;
     }
     if (ucs_unlikely(!ucs_list_is_linked(&conn->watched_link))) {
@@ -84,7 +84,7 @@ static void write_out(tcp_conn_t *conn)
         }
     }
     if (conn->base.released == conn->base.posted) {
-        tcp_send_discard(conn);
+        tcp_release_staging(conn);
     } else {
         set_stalled(conn, true);
     }

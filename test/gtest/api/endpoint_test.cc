@@ -275,6 +275,30 @@ TEST_P(Endpoint, AWorkerThatIsGoneIsUnreachableAndNamed)
                                                     : "no longer exists");
 }
 
+TEST_P(Endpoint, ALateHandlerAndAPollForStreamDataBothNoticeThatThePeerHasGone)
+{
+    ONLY_TAGWIRE("endpoints connect on first use");
+    open({rdma_devices() != nullptr ? Settings{{"UD_TIMEOUT", "100ms"}} : Settings{}});
+    const std::string gone = Peer({GetParam().settings}).address();
+    ucp_ep_h idle = sender->connect(gone);
+    ucp_ep_h polled = sender->connect(gone);
+    ucp_ep_params_t late{};
+    size_t length = 0;
+    int calls = 0;
+
+    late.field_mask = UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    late.err_handler = {[](void *count, ucp_ep_h, ucs_status_t) { ++*static_cast<int *>(count); },
+                        &calls};
+    EXPECT_EQ(ucp_ep_modify_nb(idle, &late), nullptr);
+    progress_until([&] { return calls == 1; });
+    log_of([&] {
+        progress_until([&] { return UCS_PTR_IS_ERR(ucp_stream_recv_data_nb(polled, &length)); });
+    });
+    progress_a_while();
+    EXPECT_EQ(ucp_ep_modify_nb(polled, &late), nullptr);
+    progress_until([&] { return calls == 2; });
+}
+
 TEST_P(Endpoint, MatchingGoesOnWhenTheBudgetIsSpent)
 {
     ONLY_TAGWIRE("UCX_MAX_UNEXPECTED");

@@ -341,12 +341,10 @@ TEST_P(Rails, ACopyIsSplitAtThePortsLongestMessage)
     }
 }
 
-// The third device is on a link to nowhere, and the peer has none like it.
+// The peer has no device like the spare one.
 TEST_P(Rails, ADeadOneIsReportedAndLeftOut)
 {
-    shell("ip link add rail2 mtu 9000 type veth peer name nowhere mtu 9000 && "
-          "ip addr add 203.0.113.1/24 dev rail2 && ip link set nowhere up && "
-          "ip link set rail2 up && rdma link add spare type rxe netdev rail2");
+    SpareDevice spare;
     Settings settings = {
         {"TLS", GetParam().name}, {"RC_TIMEOUT", "30ms"}, {"NET_DEVICES", "rxe0,spare"}};
     sender = std::make_shared<Peer>(PeerOptions{settings});
@@ -360,7 +358,6 @@ TEST_P(Rails, ADeadOneIsReportedAndLeftOut)
         EXPECT_TRUE(crosses(ep, receiver->worker, MiB));
     });
     TearDown();
-    shell("rdma link delete spare && ip link delete rail2");
     EXPECT_CONTAINS(log, "spare:1 reports: port error");
     EXPECT_EQ(occurrences(log, "one rail less"), 1U) << log;
 }

@@ -45,6 +45,19 @@ struct DownLink {
     }
 };
 
+// A third device, on a link to nowhere.
+struct SpareDevice {
+    SpareDevice()
+    {
+        shell("ip link add rail2 mtu 9000 type veth peer name nowhere mtu 9000 && "
+              "ip addr add 203.0.113.1/24 dev rail2 && ip link set nowhere up && "
+              "ip link set rail2 up && rdma link add spare type rxe netdev rail2");
+    }
+    SpareDevice(const SpareDevice &) = delete;
+    SpareDevice &operator=(const SpareDevice &) = delete;
+    ~SpareDevice() { shell("rdma link delete spare && ip link delete rail2"); }
+};
+
 // Sets a variable of the verbs double for as long as it lives.
 struct DoubleSetting {
     DoubleSetting(const char *variable, const std::string &value) : name(variable)

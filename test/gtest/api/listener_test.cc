@@ -1,6 +1,7 @@
 #include "guest.h"
 
 #include <arpa/inet.h>
+#include <csignal>
 #include <unistd.h>
 
 class Listener : public testing::Test {
@@ -271,6 +272,53 @@ TEST_F(Listener, AStrangerAtThePortHoldsUpNobody)
     close(browser);
 }
 
+TEST_F(Listener, AClientWhoseSocketMayCarryNoDataHasNoPathYet)
+{
+    ONLY_TAGWIRE("the text about an endpoint");
+    ucp_ep_evaluate_perf_param_t size{UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE, 8};
+    ucp_ep_evaluate_perf_attr_t time{UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME, 0};
+
+    open({}, {{"TLS", "sm"}});
+    ucp_ep_h ep = dial();
+    EXPECT_CONTAINS(printed_by([&](FILE *stream) { ucp_ep_print_info(ep, stream); }),
+                    "not connected");
+    EXPECT_EQ(ucp_ep_evaluate_perf(ep, &size, &time), UCS_ERR_NOT_CONNECTED);
+    accept(*server);
+    EXPECT_TRUE(crosses(ep, server->worker, 8));
+    EXPECT_EQ(ucp_ep_evaluate_perf(ep, &size, &time), UCS_OK);
+}
+
+TEST_F(Listener, AServerThatKeepsASocketAgainstTheClientsWordIsRefused)
+{
+    ONLY_TAGWIRE("the handshake");
+    const std::string acceptance("TGWR\1\0\0\0", 8);
+    const std::string empty_frame("\0\0\0\0\0\0\0\0", 8);
+
+    for (const std::string &answer : {acceptance, acceptance + empty_frame}) {
+        open({}, {{"TLS", "sm"}});
+        stop_listening();
+        int server_double = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+        int accepted = -1;
+        char greeting = 0;
+
+        ASSERT_EQ(bind(server_double, address().addr, sizeof(sockaddr_in)), 0);
+        ASSERT_EQ(::listen(server_double, 1), 0);
+        client_failure = {};
+        void *send = start_send(dial(), acceptance, 1);
+        progress_until([&] {
+            return accepted >= 0 || (accepted = ::accept(server_double, nullptr, nullptr)) >= 0;
+        });
+        progress_until(
+            [&] { return recv(accepted, &greeting, 1, MSG_DONTWAIT) > 0 || greeting != 0; });
+        ASSERT_EQ(write(accepted, answer.data(), answer.size()),
+                  static_cast<ssize_t>(answer.size()));
+        EXPECT_EQ(wait(send), UCS_ERR_UNREACHABLE);
+        close(accepted);
+        close(server_double);
+        TearDown();
+    }
+}
+
 class RdmaListener : public Listener {
 protected:
     void SetUp() override
@@ -395,4 +443,38 @@ TEST_F(RdmaListener, AClientGoesOnToTcpWhereItsLookupIsLost)
     ucp_ep_h ep = client->create_ep(params, &client_failure);
     accept(*server);
     EXPECT_TRUE(crosses(ep, server->worker, 8));
+}
+
+// Soft-RoCE's removal waits for the end of a process in which librdmacm has opened the device.
+TEST_F(RdmaListener, TheRemovalOfItsDeviceIsReportedAndFailsAClientThatWaits)
+{
+    auto spare = std::make_unique<SpareDevice>();
+    pid_t child = start_child([&] {
+        const Settings settings = {
+            {"TLS", "rc"},
+            {"SOCKADDR_TLS_PRIORITY", "rdmacm"},
+            {"NET_DEVICES", "spare"},
+            {"LOG_FILE", std::filesystem::temp_directory_path() / "removal"}};
+        auto is_reported = [&] {
+            std::ifstream log(settings.at("LOG_FILE"));
+
+            return contains({std::istreambuf_iterator<char>(log), {}},
+                            "RDMA_CM_EVENT_DEVICE_REMOVAL");
+        };
+
+        host = "203.0.113.1";
+        open(settings, settings);
+        dial();
+        ucp_conn_request_h held = next_request();
+        raise(SIGSTOP);
+        progress_until([&] { return client_failure.calls > 0 && is_reported(); });
+        EXPECT_EQ(client_failure.status, UCS_ERR_NOT_CONNECTED);
+        EXPECT_EQ(ucp_listener_reject(nullptr, held), UCS_OK);
+        TearDown();
+    });
+
+    waitpid(child, nullptr, WUNTRACED);
+    kill(child, SIGCONT);
+    spare.reset();
+    join_child(child);
 }

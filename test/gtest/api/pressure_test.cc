@@ -187,6 +187,37 @@ TEST_P(Flood, ActiveMessagesThatAreKeptAreSlowedAndKeepTheirOrder)
     }
 }
 
+TEST_P(Flood, AProbedMessageDoesNotHoldUpAHandlerThatKeepsNothing)
+{
+    static size_t handled;
+    const std::string bytes = pattern(KiB);
+    ucp_am_handler_param_t handler{
+        UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB, 1, 0,
+        [](void *, const void *, size_t, void *, size_t, const ucp_am_recv_param_t *) {
+            handled++;
+            return UCS_OK;
+        }};
+    ucp_tag_recv_info_t info{};
+
+    handled = 0;
+    require(ucp_worker_set_am_recv_handler(receiver->worker, &handler));
+    size_t count = send_until_slowed([&](size_t) { return start_send(ep, bytes, 1); });
+    ucp_tag_message_h probed = ucp_tag_probe_nb(receiver->worker, 1, FULL_MASK, 1, &info);
+    for (size_t sent = 1; sent <= 1000; sent++) {
+        require(
+            wait(ucp_am_send_nbx(ep, 1, nullptr, 0, bytes.data(), bytes.size(), Param().get())));
+        progress_until([&] { return handled == sent; });
+    }
+    std::string room = bytes;
+    EXPECT_EQ(wait(ucp_tag_msg_recv_nbx(receiver->worker, room.data(), room.size(), probed,
+                                        Param().get())),
+              UCS_OK);
+    for (size_t number = 0; number < count; number++) {
+        ASSERT_TRUE(receive(receiver->worker, bytes.size(), 1) == bytes);
+    }
+    expect_recovery();
+}
+
 TEST(MillionMessages, StayWithinTheDefaultBudgetAndTheirMemoryIsGivenBack)
 {
     ONLY_TAGWIRE("UCX_MAX_UNEXPECTED");

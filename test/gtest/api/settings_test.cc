@@ -276,6 +276,47 @@ TEST_F(Setting, AFileThatCannotBeUsedIsNamed)
     EXPECT_CONTAINS(log_of([] { EXPECT_ANY_THROW(printed()); }), "ucx.conf: Is a directory");
 }
 
+TEST_F(Setting, ALineWithTwoSettingsGetsAWarningUnlessItIsQuoted)
+{
+    save("ucx.conf", "export UCX_DUMP_FILE=a UCX_TLS=tcp");
+    EXPECT_CONTAINS(log_of([] { printed(); }),
+                    "ucx.conf:1: the value of UCX_DUMP_FILE seems to hold another");
+    save("ucx.conf", "UCX_DUMP_FILE='a UCX_TLS=tcp'");
+    EXPECT_EQ(log_of([] { printed(); }), "");
+}
+
+TEST_F(Setting, AFolderThatIsNamedTwiceIsReadOnceAndOneThatIsNoneIsNamed)
+{
+    set("HOME", folder);
+    save("ucx.conf", "UCX_TSL=sm");
+    in_child([] { EXPECT_CONTAINS(log_of([] { printed(); }), "ignoring 1 unknown setting:"); });
+    save("ucx.conf", "");
+    set("UCX_CONFIG_DIR", "ucx.conf");
+    EXPECT_CONTAINS(log_of([] { printed(); }), "UCX_CONFIG_DIR=ucx.conf, which is not a folder");
+}
+
+TEST_F(Setting, AMisspeltDeviceIsNamed)
+{
+    EXPECT_CONTAINS(log_of_traffic({{"NET_DEVICES", "lo,eht0"}}),
+                    "skipping 'eht0', which is not a device");
+    EXPECT_EQ(log_of_traffic({{"NET_DEVICES", "LO,absent*"}}), "");
+}
+
+TEST_F(Setting, ATimeoutOfZeroNeverEnds)
+{
+    EXPECT_EQ(log_of_traffic({{"TLS", "tcp"}, {"CONNECT_TIMEOUT", "0"}}), "");
+}
+
+TEST_F(Setting, AGivenValueIsNotCommentedOutThoughItEqualsTheDefault)
+{
+    set("UCX_CLOSE_TIMEOUT", "10s");
+    set("UCX_TLS", "");
+    std::string text = printed(nullptr, UCS_CONFIG_PRINT_CONFIG | UCS_CONFIG_PRINT_COMMENT_DEFAULT);
+
+    EXPECT_CONTAINS(text, "\nUCX_CLOSE_TIMEOUT=10s\n");
+    EXPECT_CONTAINS(text, "# UCX_TLS=all\n");
+}
+
 TEST_F(Setting, ASectionForAnotherMachineIsSkippedWithAWarning)
 {
     std::string text;

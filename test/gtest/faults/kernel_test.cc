@@ -53,6 +53,44 @@ TEST(Kernel, TheLimitOnLockedMemoryIsNamed)
     sender.close_all();
 }
 
+class SleepingPeer : public testing::Test {
+protected:
+    void SetUp() override
+    {
+        ep = sender.connect(sleeper.address(), &failure);
+        EXPECT_TRUE(crosses(ep, sleeper.worker, 8));
+        progress_until([&] { return ucp_worker_arm(sleeper.worker) == UCS_OK; });
+    }
+
+    const PeerOptions options{{{"TLS", "sm"}}, UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
+    Failure failure;
+    Peer sender{options};
+    Peer sleeper{options};
+    ucp_ep_h ep = nullptr;
+};
+
+TEST_F(SleepingPeer, ThatCannotBeWokenIsNotLeftAsleep)
+{
+    call_double_fail("send", ENOBUFS);
+    EXPECT_CONTAINS(log_of([&] {
+                        wait(start_send(ep, "", 1));
+                        progress_until([&] { return failure.calls > 0; });
+                    }),
+                    "waking the peer: this process is out of memory");
+    EXPECT_STREQ(call_double_rest(), "send");
+    EXPECT_EQ(failure.status, UCS_ERR_NO_MEMORY);
+}
+
+TEST_F(SleepingPeer, DoesNotTakeAShortageOfMemoryForTheSendersEnd)
+{
+    call_double_fail("recvmsg", ENOMEM);
+    EXPECT_TRUE(crosses(ep, sleeper.worker, 8));
+    progress_until([&] { return ucp_worker_arm(sleeper.worker) == UCS_OK; });
+    EXPECT_STREQ(call_double_rest(), "recvmsg");
+    EXPECT_TRUE(crosses(ep, sleeper.worker, 8));
+    EXPECT_EQ(failure.calls, 0);
+}
+
 TEST(Kernel, ADestroyedWorkerLeavesTheProgramsEpollSetThoughAChildHasItsDescriptors)
 {
     PeerOptions options{{{"TLS", "tcp"}, {"CONNECT_TIMEOUT", "10ms"}},

@@ -92,7 +92,7 @@ protected:
                 end_of(conn).failures++;
                 end_of(conn).whole_at_failure = end_of(conn).whole;
             }};
-        uct_iface_params_t params{&config, &events, &upcalls, this, nullptr, true, true, false};
+        uct_iface_params_t params{&config, &events, &upcalls, this, nullptr, true, true};
         const std::string greeting = pattern(UCT_MAX_OFFER);
 
         for (const ucs_setting_t *const *group :

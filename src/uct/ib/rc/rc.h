@@ -25,7 +25,7 @@ typedef struct {
     unsigned copy_count; /* those, and the others that are not done */
     double halted_at;
     double next_check;
-    bool has_warned;
+    double waiting_since; /* for the peer to let go of buffers */
 } rc_conn_t;
 
 static inline rc_conn_t *rc_conn_of(ib_conn_t *conn)

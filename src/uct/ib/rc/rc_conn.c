@@ -6,7 +6,6 @@
 /* How long messages get to leave before a forced halt cuts the peer off. */
 #define DRAIN_SECONDS 1.0
 #define CHECK_SECONDS 0.1
-#define STALL_SECONDS 5.0
 
 void rc_init(ib_conn_t *ib)
 {
@@ -97,8 +96,7 @@ static bool has_peer_let_go(rc_conn_t *conn, double now)
         ib_conn_signal(&conn->ib, IB_RESET);
         rc_check_peer(&conn->ib);
     }
-    if (now > conn->halted_at + STALL_SECONDS && !conn->has_warned) {
-        conn->has_warned = true;
+    if (ucs_wait_has_just_stalled(&conn->waiting_since)) {
         ucs_warn("requests cannot end while %s may still access their buffers over dc: is it "
                  "calling ucp_worker_progress?",
                  conn->ib.base.peer_name);

@@ -29,9 +29,9 @@ static void on_timeout(ucs_timer_t *timer)
         ucs_warn("the listener at %s has not answered over rdmacm yet: is its worker calling "
                  "ucp_worker_progress? Still waiting",
                  sock->conn.peer_name);
-    } else if (poll(&(struct pollfd){sock->watch.fd, POLLIN, 0}, 1, 0) != 0) {
+    } else if (ucs_is_ready(sock->watch.fd, POLLIN)) {
         ucs_timer_start(sock->conn.iface->params.events, timer,
-                        PROBE_SECONDS); /* it is we who were busy, or interrupted */
+                        PROBE_SECONDS); /* it is we who were busy */
     } else {
         fail(sock, UCS_ERR_NOT_CONNECTED, "no RDMA device answers at that address");
     }

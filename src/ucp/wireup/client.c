@@ -1,0 +1,107 @@
+/* A listener's client, which knocks over each transport in turn. */
+#include <ucp/wireup/knock.h>
+
+#include <stdlib.h>
+#include <string.h>
+#include <ucs/sys/sys.h>
+
+/* The rest of the address matters only where a network faster than the listener's may serve. */
+static ucp_address_scope_t scope_for(ucp_worker_h worker, const uct_transport_t *meeting)
+{
+    for (unsigned i = 0; i < worker->lane_count && !meeting->only_introduces; i++) {
+        const uct_transport_t *transport = worker->lanes[i].iface->transport;
+
+        if (worker->lanes[i].carries_data && !transport->is_local && transport != meeting) {
+            return UCP_ADDRESS_WHOLE;
+        }
+    }
+    return UCP_ADDRESS_LOCAL;
+}
+
+/* Each try has its own number, so that a late answer to an earlier one finds no partner. */
+static ucs_status_t knock_at(ucp_ep_h ep, uct_conn_t **conn, ucs_reason_t *reason)
+{
+    const ucp_dial_t *dial = ep->dial;
+    uct_iface_t *iface = ep->lane->iface;
+    ucp_knock_t knock = {
+        UCP_WIRE_VERSION, ep->lane->carries_data, ucs_random(),
+        (dial->flags & UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID) ? ep->worker->client_id : 0, ""};
+    ucp_address_t *address =
+        ucp_address_create(ep->worker, scope_for(ep->worker, iface->transport));
+    size_t length = address != NULL ? ucp_address_length(address) : SIZE_MAX;
+
+    if (length > sizeof(knock.address)) {
+        free(address);
+        return ucs_fail(reason, UCS_ERR_NO_MEMORY, "no room for this worker's address");
+    }
+    memcpy(knock.address, address, length);
+    free(address);
+    ucp_pairing_remove(ep);
+    ucp_pairing_add(ep, (ucp_pairing_t){UCP_PEER_LISTENER, knock.number});
+    return iface->transport->dial(
+        iface, &ep->remote_address, dial->local.any.sa_family != AF_UNSPEC ? &dial->local : NULL,
+        (uct_bytes_t){&knock, offsetof(ucp_knock_t, address) + length}, conn, reason);
+}
+
+/* A request that a listener has seen is not made again. */
+static bool knock_at_next(ucp_ep_h ep)
+{
+    ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1];
+    ucp_dial_t *dial = ep->dial;
+    ucs_sockaddr_t unconnected;
+
+    ucp_worker_listener_lanes(ep->worker, lanes);
+    for (unsigned i = 0; lanes[i] != NULL && (i == 0 || dial->status == UCS_ERR_NOT_CONNECTED);
+         i++) {
+        ucs_reason_t reason;
+        ucs_status_t status;
+        uct_conn_t *conn;
+
+        if (i < dial->next) {
+            continue;
+        }
+        dial->next++;
+        ep->lane = lanes[i];
+        status = knock_at(ep, &conn, &reason);
+        if (status == UCS_OK) {
+            conn->transport->sockaddrs(conn, &ep->local_address, &unconnected);
+            ucp_ep_attach(ep, conn);
+            return true;
+        }
+        ucp_ep_note_failed_attempt(ep, status, reason.text);
+    }
+    return false;
+}
+
+ucs_status_t ucp_listener_dial(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p)
+{
+    ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1];
+    ucs_sockaddr_t remote;
+    ucs_sockaddr_t local = {0};
+    ucs_status_t status = ucp_sockaddr_import(&remote, &params->sockaddr);
+    ucp_ep_h ep;
+
+    if (status == UCS_OK && (params->field_mask & UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR)) {
+        status = ucp_sockaddr_import(&local, &params->local_sockaddr);
+    }
+    if (status == UCS_OK) {
+        status = ucp_worker_listener_lanes(worker, lanes);
+    }
+    if (status != UCS_OK) {
+        return status;
+    }
+    ep = ucp_ep_new_dialing(worker, ucs_sockaddr_text(&remote).text, &(ucp_address_view_t){0},
+                            (ucp_pairing_t){0});
+    if (ep == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    ep->flags |= UCP_EP_FINAL;
+    ep->remote_address = remote;
+    ep->dial->try_next = knock_at_next;
+    ep->dial->flags = UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);
+    ep->dial->local = local;
+    /* A refusal on loopback comes at once. Programs expect it in their handler. */
+    ucp_ep_connect(ep);
+    *ep_p = ep;
+    return UCS_OK;
+}
