@@ -187,6 +187,7 @@ def test_a_peer_that_answers_is_not_called_dead(pair):
     eventually(lambda: not hangs(sender, closer))  # the envelope stays, but its send has ended
     verdict = report(sender, closer)["verdicts"][0]
     assert (verdict["kind"], verdict["processes"][0]) == ("lost_connection", closer.name)
+    assert f"{LARGE:,}  gone" in doctor(closer).stdout
 
 
 def test_a_peer_that_left_in_good_order_is_not_called_dead(pair):

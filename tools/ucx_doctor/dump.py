@@ -77,6 +77,7 @@ class Message:
         self.age = members.number(source, "age")
         # An envelope outlasts its connection, and the send does not.
         self.sender_waits = bool(source.get("sender_waits")) and self.connection in connections
+        self.is_lost = bool(source.get("sender_waits")) and not self.sender_waits
 
 
 class Event:

@@ -99,7 +99,7 @@ def _unmatched(job: Job, process: Process, worker: Worker) -> Iterator[str]:
             sender,
             _hex(message.tag),
             f"{message.size:,}",
-            "waits" if message.sender_waits else "done",
+            "waits" if message.sender_waits else "gone" if message.is_lost else "done",
         ]
         for message, sender in zip(worker.unmatched[:LONGEST_LIST], senders)
     ]

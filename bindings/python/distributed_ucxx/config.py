@@ -20,6 +20,9 @@ TRANSPORTS = {
     "cuda-copy": "cuda_copy",
     "nvlink": "cuda_copy,cuda_ipc",
 }
+SWITCH_WORDS = dict.fromkeys(("y", "yes", "on", "true", "1"), True) | dict.fromkeys(
+    ("", "n", "no", "off", "false", "0"), False
+)
 DASKS_POOL_SIZE = "distributed.rmm.pool-size"
 
 _lock = threading.Lock()
@@ -30,12 +33,22 @@ def setting(key: str) -> Any:
     return next((value for value in values if value is not None), None)
 
 
+def is_on(key: str) -> bool:
+    """Dask leaves a word such as `no` in the environment as text."""
+    value = setting(key)
+    if not isinstance(value, str):
+        return bool(value)
+    if value.strip().lower() not in SWITCH_WORDS:
+        raise ValueError(f"bad value {value!r} for the UCX setting {key}: expected true or false")
+    return SWITCH_WORDS[value.strip().lower()]
+
+
 def library_options() -> dict[str, object]:
     """Naming any transport leaves out the others, except tcp. The environment has the last word."""
     options: dict[str, object] = {}
-    if chosen := [names for key, names in TRANSPORTS.items() if setting(key)]:
+    if chosen := [names for key, names in TRANSPORTS.items() if is_on(key)]:
         options["TLS"] = ",".join(dict.fromkeys(",".join([*chosen, "tcp"]).split(",")))
-        options["SOCKADDR_TLS_PRIORITY"] = "rdmacm,tcp" if setting("rdmacm") else "tcp"
+        options["SOCKADDR_TLS_PRIORITY"] = "rdmacm,tcp" if is_on("rdmacm") else "tcp"
     for key, value in (setting("environment") or {}).items():
         if value is not None:
             name = key.upper().replace("-", "_").removeprefix("UCX_")
@@ -60,7 +73,7 @@ def initialise() -> None:
     with _lock:
         if ucxx.core._ctx is not None:
             return
-        if setting("create-cuda-context"):
+        if is_on("create-cuda-context"):
             ensure_cuda_context()
         if pool_size := setting("rmm.pool-size") or dask.config.get(DASKS_POOL_SIZE, None):
             import rmm

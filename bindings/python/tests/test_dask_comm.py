@@ -15,6 +15,7 @@ from distributed.comm import CommClosedError, connect, listen
 from distributed.comm.addressing import get_local_address_for, resolve_address
 from distributed.core import Server
 from distributed.protocol import to_serialize
+from distributed_ucxx import config
 
 like_tcp = pytest.mark.parametrize("scheme", ["tcp", "ucx"])
 
@@ -53,6 +54,15 @@ async def test_dasks_settings_reach_the_library(section):
                 ucxx.get_config().items()
                 >= {"TLS": "tcp,cuda_copy,cuda_ipc", "RNDV_THRESH": "1m"}.items()
             )
+
+
+def test_a_switch_may_be_a_word():
+    with dask.config.set({"distributed-ucxx.tcp": "no", "distributed-ucxx.infiniband": "Off"}):
+        assert "TLS" not in config.library_options()
+    with dask.config.set({"distributed-ucxx.infiniband": "yes"}):
+        assert config.library_options()["TLS"] == "rc,tcp"
+    with dask.config.set({"distributed-ucxx.tcp": "nope"}), pytest.raises(ValueError, match="nope"):
+        config.library_options()
 
 
 async def test_dasks_environment_is_taken_as_yaml_gives_it(caplog):

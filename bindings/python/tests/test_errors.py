@@ -10,7 +10,7 @@ import numpy
 import pytest
 import ucxx
 from conftest import make_pair, until
-from ucxx import _frames, exceptions
+from ucxx import _frames, _tags, exceptions
 from ucxx._lib import libucxx
 from ucxx._lib.arr import Array
 
@@ -45,11 +45,36 @@ async def test_an_unfit_host_or_port_is_named(monkeypatch):
         await ucxx.create_endpoint("absent", 1)
 
 
-async def test_recv_obj_refuses_several_frames():
+async def test_a_port_that_is_text_or_has_no_listener_is_named():
+    with pytest.raises(TypeError, match="not the text '80'"):
+        await ucxx.create_endpoint("127.0.0.1", "80")
+    with socket.socket() as unheard, pytest.raises(exceptions.UCXError, match="anything listening"):
+        unheard.bind(("127.0.0.1", 0))
+        await ucxx.create_endpoint(*unheard.getsockname())
+
+
+@pytest.mark.parametrize("frames", [[], [b"a", b"b"], [b"a", bytes(100_000)], [b"abc"] * 1000])
+async def test_recv_obj_keeps_several_frames_for_recv_multi(frames):
     client, server = await make_pair()
-    await client.send_multi([b"a", b"b"])
-    with pytest.raises(exceptions.UCXIOError, match="got 2 frames"):
+    sent = asyncio.ensure_future(client.send_multi(frames))
+    with pytest.raises(exceptions.UCXIOError, match=f"got {len(frames)} frames"):
         await server.recv_obj()
+    assert [bytes(frame) for frame in await server.recv_multi()] == frames
+    await sent
+
+
+@pytest.mark.parametrize("size", [8, 100_000])
+async def test_recv_obj_names_a_message_that_came_from_send(size):
+    client, server = await make_pair()
+    sent = asyncio.ensure_future(client.send(bytes(size)))
+    with pytest.raises(exceptions.UCXError, match="did not come from .* send_obj"):
+        await server.recv_obj()
+    await sent
+
+
+def test_equal_tags_are_described_alike():
+    for plain, other in ((b"x", numpy.bytes_(b"x")), (1.5, numpy.float32(1.5)), (1, numpy.True_)):
+        assert _tags._describe(("a", plain)) == _tags._describe(("a", other))
 
 
 async def test_close_after_n_recv_refuses_what_cannot_be():

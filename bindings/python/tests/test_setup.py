@@ -1,6 +1,7 @@
 """Settings, logging, and what the package carries."""
 
 import logging
+import math
 import os
 import subprocess
 import sys
@@ -40,6 +41,26 @@ def test_the_users_settings_beat_pythons_defaults(monkeypatch, tmp_path):
         ucxx.reset()
 
 
+def test_a_file_may_choose_the_librarys_default_and_an_empty_value_chooses_nothing(
+    monkeypatch, tmp_path
+):
+    monkeypatch.chdir(tmp_path)
+    Path("ucx.conf").write_text("UCX_RNDV_THRESH=auto\nUCX_FRAG_MEM_TYPE=host")
+    monkeypatch.setenv("UCX_MAX_RNDV_RAILS", "")
+    expected = {"RNDV_THRESH": "auto", "RNDV_FRAG_MEM_TYPE": "host", "MAX_RNDV_RAILS": "1"}
+    assert ucxx.get_config().items() >= expected.items()
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("500ms", 0.5), ("2 M", 120), ("0", math.inf)])
+def test_times_and_sizes_are_written_as_for_the_library(monkeypatch, text, seconds):
+    monkeypatch.setenv("UCXPY_CONNECT_TIMEOUT", text)
+    monkeypatch.setenv("UCXPY_MAX_MESSAGE_SIZE", "1GiB")
+    ucxx.init(progress_mode="Polling", max_frames="2k")
+    context = ucxx.core._ctx
+    assert (context.connect_timeout, context.worker.max_message_size) == (seconds, 1 << 30)
+    assert (context.progress_mode, context.max_frames) == ("polling", 2048)
+
+
 def test_bad_settings_name_their_cause():
     for options, cause in (
         ({"TSL": "sm"}, "did you mean TLS"),
@@ -75,6 +96,12 @@ def test_variables_may_have_quotes_spaces_and_units(monkeypatch):
 def test_the_log_level_variable_sends_the_log_to_stderr(python):
     process = python("import ucxx; ucxx.init()", UCXPY_LOG_LEVEL="Warning", UCX_TSL="sm")
     assert "UCXPY WARNING ignoring 1 unknown setting" in process.communicate(timeout=STUCK)[1]
+
+
+def test_the_log_level_variable_takes_the_librarys_words(python):
+    assert python("import ucxx", UCXPY_LOG_LEVEL="diag").wait(STUCK) == 0
+    refused = python("import ucxx", UCXPY_LOG_LEVEL="loud")
+    assert "expected error, warn" in refused.communicate(timeout=STUCK)[1]
 
 
 async def test_the_librarys_log_reaches_logging(caplog, capfd):

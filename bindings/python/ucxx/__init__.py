@@ -64,12 +64,15 @@ __all__ = [
 
 
 def _log_to_stderr(level: str) -> None:
+    levels = logging.getLevelNamesMapping() | {"DIAG": logging.INFO, "TRACE": logging.DEBUG}
+    if level.upper() not in levels:
+        raise ValueError("expected error, warn, diag, info, debug or trace")
     logger = logging.getLogger("ucx")
     handler = logging.StreamHandler()
     handler.setFormatter(
         logging.Formatter("[%(created).6f] [%(process)d] UCXPY %(levelname)s %(message)s")
     )
-    logger.setLevel(level.upper())
+    logger.setLevel(levels[level.upper()])
     logger.addHandler(handler)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import math
 import weakref
 from collections.abc import Mapping
 
@@ -29,8 +30,11 @@ class ApplicationContext:
         self.progress_mode = from_environment(
             progress_mode, "UCXPY_PROGRESS_MODE", str.lower, "blocking"
         )
-        self.connect_timeout = from_environment(
-            connect_timeout, "UCXPY_CONNECT_TIMEOUT", parse_seconds, DEFAULT_CONNECT_TIMEOUT
+        self.connect_timeout = (
+            from_environment(
+                connect_timeout, "UCXPY_CONNECT_TIMEOUT", parse_seconds, DEFAULT_CONNECT_TIMEOUT
+            )
+            or math.inf
         )
         self.max_frames = from_environment(
             max_frames, "UCXPY_MAX_FRAMES", parse_count, DEFAULT_MAX_FRAMES

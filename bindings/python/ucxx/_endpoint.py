@@ -9,7 +9,7 @@ from ucxx import _frames, _tags
 from ucxx._lib.arr import Array
 from ucxx._lib.libucxx import UCXEndpoint, UCXRequest
 from ucxx._mailbox import ProbeResult, after_matching
-from ucxx.exceptions import UCXCloseError, UCXError, UCXIOError
+from ucxx.exceptions import UCXCloseError, UCXError, UCXIOError, UCXMessageTruncatedError
 
 if TYPE_CHECKING:
     from ucxx._context import ApplicationContext
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 def as_array(buffer: object) -> Array:
     return buffer if isinstance(buffer, Array) else Array(buffer)
+
+
+class _SeveralFrames(UCXIOError):
+    pass
 
 
 class Endpoint:
@@ -141,18 +145,30 @@ class Endpoint:
             await self._driver.wait(request)
             request.check_error()
 
-    async def _receive_frames(self, tag: int, allocate: _frames.Allocator) -> list[Any]:
+    async def _receive_head(self, array: Array, tag: int) -> UCXRequest:
+        try:
+            return await self._mailbox.receive(self._ep, array, tag)
+        except UCXMessageTruncatedError:
+            raise UCXMessageTruncatedError(_frames.NOT_FRAMES) from None
+
+    async def _receive_frames(
+        self, tag: int, allocate: _frames.Allocator, only_one: bool = False
+    ) -> list[Any]:
         buffer = bytearray(_frames.HEAD_ROOM)
         array = Array(buffer)
-        request = await self._mailbox.receive(self._ep, array, tag)
+        request = await self._receive_head(array, tag)
         head = memoryview(buffer)[: request.length]
         self._mailbox.hold(after_matching(tag), request)
         try:
             incoming = self._unfinished.pop(request, None) or _frames.Incoming(
                 self._ep, head, self._ctx.max_frames, self._ctx.worker.max_message_size
             )
+            if only_one and incoming.count != 1:
+                raise _SeveralFrames(
+                    f"recv_obj got {incoming.count} frames, which are kept for recv_multi"
+                )
             frames = await incoming.finish(self._driver, allocate)
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, _SeveralFrames):
             self._unfinished[request] = incoming
             self._mailbox.put_back(request, array, tag)
             raise
@@ -174,10 +190,8 @@ class Endpoint:
         await self.send_multi([obj], tag)
 
     async def recv_obj(self, tag: Hashable = None, allocator: _frames.Allocator = bytearray) -> Any:
-        frames = await self._receive_frames(self._receive_tag(tag, False), allocator)
-        if len(frames) != 1:
-            raise UCXIOError(f"recv_obj got {len(frames)} frames; use recv_multi for send_multi")
-        return frames[0]
+        (frame,) = await self._receive_frames(self._receive_tag(tag, False), allocator, True)
+        return frame
 
     async def am_send(self, buffer: object) -> None:
         await self._finish_send(self._ep.am_send(buffer))
@@ -211,7 +225,7 @@ class Endpoint:
         return request.length
 
     async def close(self, period: int = 10**10, max_attempts: int = 1) -> None:
-        """Gives unfinished sends `period * max_attempts` nanoseconds, and then aborts."""
+        """Gives unfinished sends `period * max_attempts` nanoseconds (0: for ever), then aborts."""
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(period * max_attempts / 1e9 or None):

@@ -24,6 +24,7 @@ HEAD_ROOM = 8000  # below the default rendezvous threshold
 LONGEST_PACKED = 4096
 ALIGNMENT = 8
 ON_DEVICE = 1 << 63
+NOT_FRAMES = "the message did not come from this version's send_multi or send_obj"
 SIZES_DISAGREE = "the peer sent frames that do not agree with their sizes"
 
 Allocator = Callable[[int], Any]
@@ -60,11 +61,11 @@ class Incoming:
         self, endpoint: UCXEndpoint, head: memoryview, max_frames: int, max_size: int
     ) -> None:
         if len(head) < HEAD.size or head[: len(MAGIC)] != MAGIC:
-            raise UCXIOError("the message did not come from this version's send_multi or send_obj")
-        _, self._count, packed_size, self._rest_tag = HEAD.unpack_from(head)
-        if self._count > max_frames:
-            raise over_limit(self._count, "frames", max_frames, "max_frames")
-        if packed_size - 2 * ALIGNMENT * self._count > max_size:
+            raise UCXIOError(NOT_FRAMES)
+        _, self.count, packed_size, self._rest_tag = HEAD.unpack_from(head)
+        if self.count > max_frames:
+            raise over_limit(self.count, "frames", max_frames, "max_frames")
+        if packed_size - 2 * ALIGNMENT * self.count > max_size:
             raise over_limit(packed_size, "bytes", max_size, "max_message_size")
         self._endpoint = endpoint
         self._max_size = max_size
@@ -81,9 +82,9 @@ class Incoming:
         return buffer
 
     def _unpack(self, allocate: Allocator) -> list[Any]:
-        start = 8 * self._count
+        start = 8 * self.count
         sizes = (
-            struct.unpack_from(f"<{self._count}Q", self._packed.data)
+            struct.unpack_from(f"<{self.count}Q", self._packed.data)
             if start <= len(self._packed)
             else ()
         )

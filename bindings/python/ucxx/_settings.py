@@ -1,6 +1,8 @@
 """The package's own settings, and its defaults for the library's."""
 
+import contextlib
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
@@ -15,7 +17,7 @@ DEFAULT_OPTIONS = {
     "RNDV_FRAG_MEM_TYPE": "cuda",
     "MAX_RNDV_RAILS": "1",
 }
-OTHER_NAMES = {"RNDV_FRAG_MEM_TYPE": ("RNDV_FRAG_MEM_TYPES", "FRAG_MEM_TYPE")}
+SECONDS_IN = {"": 1, "s": 1, "ms": 1e-3, "us": 1e-6, "m": 60, "h": 3600}
 
 Value = TypeVar("Value")
 
@@ -23,25 +25,29 @@ Value = TypeVar("Value")
 def from_environment(
     given: Value | None, name: str, parse: Callable[[str], Value], default: Value
 ) -> Value:
-    text = os.environ.get(name, "").strip().strip("\"'")
-    if given is not None or not text:
-        return default if given is None else given
+    """An argument goes before the variable, and may be written as that is."""
+    if given is not None and not isinstance(given, str):
+        return given
+    text = (os.environ.get(name, "") if given is None else given).strip().strip("\"'")
     try:
-        return parse(text)
+        return parse(text) if text else default
     except ValueError as error:
         raise UCXConfigError(f"bad value {text!r} for {name}: {error}") from None
 
 
 def parse_count(text: str) -> int:
-    if not text.isdecimal() or int(text) >> 63:
-        raise ValueError("expected a plain number")
-    return int(text)
+    found = re.fullmatch(r"(\d+) *(?:([kmgt])(?:i?b)?)?", text.lower())
+    if not found or (count := int(found[1]) << 10 * " kmgt".index(found[2] or " ")) >> 63:
+        raise ValueError("expected a whole number, such as 1000, 64k or 1g")
+    return count
 
 
 def parse_seconds(text: str) -> float:
-    if not (seconds := float(text.removesuffix("s"))) >= 0:
-        raise ValueError("expected a number of seconds, or inf")
-    return seconds
+    number, unit = re.findall(r"(?s)^(.*?) *(ms|us|s|m|h|)$", text.lower())[0]
+    with contextlib.suppress(ValueError):
+        if (seconds := float(number) * SECONDS_IN[unit]) >= 0:
+            return seconds
+    raise ValueError("expected a time such as 5, 20s or 500ms; 0 or inf for never")
 
 
 def effective_options(
@@ -50,10 +56,7 @@ def effective_options(
     changed = libucxx.UCXConfig().get(only_changed=True)
     whole = {"CUDA_COPY_MAX_REG_RATIO": "1.0"} if _bar1.covers_every_gpu() else {}
     defaults = {
-        name: value
-        for name, value in (DEFAULT_OPTIONS | whole).items()
-        if name not in changed
-        and not any(f"UCX_{known}" in os.environ for known in (name, *OTHER_NAMES.get(name, ())))
+        name: value for name, value in (DEFAULT_OPTIONS | whole).items() if name not in changed
     }
     given = {
         name.upper(): value

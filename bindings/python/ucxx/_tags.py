@@ -14,6 +14,8 @@ import operator
 import secrets
 from collections.abc import Hashable
 
+import numpy
+
 from ucxx.types import Tag
 
 KEY_MASK = 0xFFFF_FFFF << 32
@@ -50,8 +52,11 @@ def _describe(value: object) -> str:
     """Equal for values that are equal."""
     if isinstance(value, numbers.Integral | Tag):
         return str(operator.index(value))
-    if isinstance(value, float):
-        return str(int(value)) if value.is_integer() else value.hex()
+    if isinstance(value, float | numpy.floating | numpy.bool_):
+        number = float(value)
+        return str(int(number)) if number.is_integer() else number.hex()
+    if isinstance(value, bytes | memoryview):
+        return ascii(bytes(memoryview(value)))
     if isinstance(value, str):
         return ascii(str.__str__(value))
     if isinstance(value, tuple):

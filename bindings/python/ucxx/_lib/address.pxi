@@ -51,6 +51,8 @@ cdef class UCXAddress:
 
 
 cdef bytes pack_socket_address(str host, port):
+    if isinstance(port, str):
+        raise TypeError(f"the port must be a number, and not the text {port!r}")
     if not 0 <= port <= 0xFFFF:
         raise ValueError(f"{port} is not a port")
     try:

@@ -132,6 +132,8 @@ cdef class UCXEndpoint:
         if self._failure != UCS_OK:
             peer = "{}:{}".format(*self.remote_address) if self.remote_address else "its peer"
             cause = ucs_status_string(self._failure).decode()
+            if self._failure == UCS_ERR_NOT_CONNECTED:
+                cause += "; is anything listening there?"
             raise error_for(self._failure, f"endpoint {self.handle:#x} to {peer}: {cause}")
 
     def is_alive(self):

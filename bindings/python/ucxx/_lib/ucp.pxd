@@ -11,7 +11,7 @@ cdef extern from "<sys/socket.h>" nogil:
 
 cdef extern from "<ucp/api/ucpx.h>" nogil:
     ctypedef enum ucs_status_t:
-        UCS_OK, UCS_INPROGRESS, UCS_ERR_BUSY, UCS_ERR_CANCELED
+        UCS_OK, UCS_INPROGRESS, UCS_ERR_BUSY, UCS_ERR_CANCELED, UCS_ERR_NOT_CONNECTED
     const char *ucs_status_string(ucs_status_t status)
     bint UCS_PTR_IS_PTR(void *result)
     ucs_status_t UCS_PTR_STATUS(void *result)

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import inspect
 import os
 import statistics
 import subprocess
@@ -29,7 +30,9 @@ async def serve_ucxx(size: int) -> tuple[object, int]:
                 await ep.recv(buffer)
                 await ep.send(buffer)
 
-    listener = ucxx.create_listener(echo)
+    # RAPIDS's ucxx can only listen on every address.
+    takes_ip = "ip" in inspect.signature(ucxx.create_listener).parameters
+    listener = ucxx.create_listener(echo, ip=HOST) if takes_ip else ucxx.create_listener(echo)
     return listener, listener.port
 
 
