@@ -49,7 +49,7 @@ uct_sources = \
 
 if HAVE_CUDA
 uct_sources += \
-	src/uct/cuda/cuda_context.c src/uct/cuda/cuda_driver.c src/uct/cuda/cuda_driver.h \
+	src/uct/cuda/cuda_context.c src/uct/cuda/cuda_call.c src/uct/cuda/cuda_driver.c src/uct/cuda/cuda_driver.h \
 	src/uct/cuda/cuda_memory.c \
 	src/uct/cuda/cuda_copy/cuda_copy.c src/uct/cuda/cuda_copy/cuda_staging.c \
 	src/uct/cuda/cuda_ipc/cuda_export.c src/uct/cuda/cuda_ipc/cuda_import.c
@@ -63,7 +63,7 @@ uct_sources += \
 	src/uct/ib/ib_domain.c src/uct/ib/ib_gpu.c src/uct/ib/ib_handshake.c src/uct/ib/ib_hub.c \
 	src/uct/ib/ib_lanes.c src/uct/ib/ib_memory.c src/uct/ib/ib_ping.c src/uct/ib/ib_ping.h \
 	src/uct/ib/ib_port.c src/uct/ib/ib_port.h src/uct/ib/ib_queue.c src/uct/ib/ib_rail.c \
-	src/uct/ib/ib_rail.h src/uct/ib/ib_route.c src/uct/ib/ib_verbs.c src/uct/ib/ib_verbs.h \
+	src/uct/ib/ib_rail.h src/uct/ib/ib_addressing.c src/uct/ib/ib_verbs.c src/uct/ib/ib_verbs.h \
 	src/uct/ib/ib_wire.h \
 	src/uct/ib/dc/dc.c \
 	src/uct/ib/rc/rc.c src/uct/ib/rc/rc.h src/uct/ib/rc/rc_conn.c src/uct/ib/rc/rc_copy.c \

@@ -29,7 +29,7 @@ test_internal_test_SOURCES = test/gtest/internal/transport_test.cc test/gtest/in
 	test/gtest/internal/config_text_test.cc test/gtest/internal/rcache_test.cc \
 	test/gtest/internal/topology_test.cc test/gtest/internal/ud_window_test.cc
 if HAVE_VERBS
-test_internal_test_SOURCES += test/gtest/internal/ib_route_test.cc
+test_internal_test_SOURCES += test/gtest/internal/ib_addressing_test.cc
 endif
 test_internal_test_LDADD = test/libfixture.a libtagwire.la $(GTEST_LIBS)
 

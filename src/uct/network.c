@@ -70,7 +70,7 @@ void uct_report_absent_devices(const ucs_config_t *config)
     while (ucs_items_next(&items) && !items.excluded) {
         items.item[strcspn(items.item, ":")] = '\0'; /* before a port, or an address's label */
         if (!ucs_is_word(items.item, "all") && strpbrk(items.item, "*?[") == NULL &&
-            if_nametoindex(items.item) == 0 && !device_exists(items.item)) {
+            !device_exists(items.item)) {
             ucs_warn("UCX_NET_DEVICES: skipping '%s', which is not a device here", items.item);
         }
     }

@@ -13,7 +13,8 @@
  *       few-dc-reads            refuses a DCI more than 4 reads at once
  *       fatal-port-error        dies when its link goes down, and then completes nothing
  *       cq-error, srq-error     reports its newest such queue as broken when its link goes down
- *       lost-arp                times out on every other address handle
+ *       lost-arp                times out on every other address handle or path
+ *       small-bar1              has room for one registration of GPU memory
  *   VERBS_DOUBLE_TRACE=file     logs address handles, transitions, registrations, DCIs and DCTs
  *
  * This file takes over each context, and covers devices, ports and address handles.
@@ -146,6 +147,13 @@ INTERPOSED struct ibv_context *ibv_open_device(struct ibv_device *device)
     return context;
 }
 
+bool loses_arp(void)
+{
+    static _Atomic unsigned tries;
+
+    return has_quirk("lost-arp") && tries++ % 2 == 0;
+}
+
 struct ah_record *ah_record_of(const struct ibv_ah *ah)
 {
     return record_of(&address_handles, ah, "address handle");
@@ -157,8 +165,7 @@ INTERPOSED struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *a
           ibv_get_device_name(pd->context->device), attr->sl, attr->grh.traffic_class,
           attr->grh.sgid_index);
 
-    static _Atomic unsigned tries;
-    if (has_quirk("lost-arp") && tries++ % 2 == 0) {
+    if (loses_arp()) {
         errno = ETIMEDOUT;
         return NULL;
     }

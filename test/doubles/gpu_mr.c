@@ -65,6 +65,10 @@ static struct ibv_mr *register_dmabuf(struct ibv_pd *pd, uint64_t offset, size_t
         errno = EINVAL;
         return NULL;
     }
+    if (has_quirk("small-bar1") && mappings.root != NULL) {
+        errno = ENOMEM;
+        return NULL;
+    }
     char *start = map_dmabuf(fd, header.size);
     if (start == NULL) {
         return NULL;

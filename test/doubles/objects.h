@@ -34,6 +34,9 @@ struct ibv_srq *newest_srq(const struct ibv_context *context);
 struct qp_record *qp_record_create(struct ibv_qp *qp, const struct ibv_qp_cap *cap,
                                    struct dc_qp *dc);
 
+/* Whether this look for a neighbour times out, by the quirk lost-arp. */
+bool loses_arp(void);
+
 /* With the limit of VERBS_DOUBLE_MAX_MSG. */
 int query_port_lowered(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
                        size_t size);

@@ -130,6 +130,8 @@ INTERPOSED int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int at
     trace_modify(qp, attr, attr_mask);
     if (must_fail(__func__)) {
         error = EIO;
+    } else if ((attr_mask & IBV_QP_AV) && loses_arp()) {
+        error = ETIMEDOUT;
     } else if (record->dc != NULL && (attr_mask & IBV_QP_MAX_QP_RD_ATOMIC) &&
                attr->max_rd_atomic > FEW_DC_READS && has_quirk("few-dc-reads")) {
         error = EINVAL;

@@ -53,7 +53,7 @@ def library_options() -> dict[str, object]:
         if value is not None:
             name = key.upper().replace("-", "_").removeprefix("UCX_")
             options[name] = ",".join(map(str, value)) if isinstance(value, list) else value
-    return {name: value for name, value in options.items() if f"UCX_{name}" not in os.environ}
+    return {name: value for name, value in options.items() if not os.environ.get(f"UCX_{name}")}
 
 
 @atexit.register

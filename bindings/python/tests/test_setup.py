@@ -49,15 +49,18 @@ def test_a_file_may_choose_the_librarys_default_and_an_empty_value_chooses_nothi
     monkeypatch.setenv("UCX_MAX_RNDV_RAILS", "")
     expected = {"RNDV_THRESH": "auto", "RNDV_FRAG_MEM_TYPE": "host", "MAX_RNDV_RAILS": "1"}
     assert ucxx.get_config().items() >= expected.items()
+    ucxx.init({"MAX_RNDV_RAILS": "3"}, env_takes_precedence=True)
+    assert ucxx.get_config()["MAX_RNDV_RAILS"] == "3"
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("500ms", 0.5), ("2 M", 120), ("0", math.inf)])
 def test_times_and_sizes_are_written_as_for_the_library(monkeypatch, text, seconds):
     monkeypatch.setenv("UCXPY_CONNECT_TIMEOUT", text)
-    monkeypatch.setenv("UCXPY_MAX_MESSAGE_SIZE", "1GiB")
+    monkeypatch.setenv("UCXPY_MAX_MESSAGE_SIZE", "0.5GiB")
     ucxx.init(progress_mode="Polling", max_frames="2k")
     context = ucxx.core._ctx
-    assert (context.connect_timeout, context.worker.max_message_size) == (seconds, 1 << 30)
+    assert (context.time_limit(None), context.worker.max_message_size) == (seconds, 1 << 29)
+    assert (context.time_limit(0), context.time_limit(3)) == (math.inf, 3)
     assert (context.progress_mode, context.max_frames) == ("polling", 2048)
 
 

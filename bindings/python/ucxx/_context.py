@@ -30,11 +30,8 @@ class ApplicationContext:
         self.progress_mode = from_environment(
             progress_mode, "UCXPY_PROGRESS_MODE", str.lower, "blocking"
         )
-        self.connect_timeout = (
-            from_environment(
-                connect_timeout, "UCXPY_CONNECT_TIMEOUT", parse_seconds, DEFAULT_CONNECT_TIMEOUT
-            )
-            or math.inf
+        self.connect_timeout = from_environment(
+            connect_timeout, "UCXPY_CONNECT_TIMEOUT", parse_seconds, DEFAULT_CONNECT_TIMEOUT
         )
         self.max_frames = from_environment(
             max_frames, "UCXPY_MAX_FRAMES", parse_count, DEFAULT_MAX_FRAMES
@@ -53,6 +50,10 @@ class ApplicationContext:
         self.open_objects: weakref.WeakSet[Endpoint | Listener] = weakref.WeakSet()
         self._uid = self.worker.get_address().worker_uid
         self._endpoints_to: collections.Counter[int] = collections.Counter()
+
+    def time_limit(self, connect_timeout: float | None) -> float:
+        """0 means none, as for the library's timeouts."""
+        return (self.connect_timeout if connect_timeout is None else connect_timeout) or math.inf
 
     def connect_to_worker(self, address: libucxx.UCXAddress) -> Endpoint:
         """Its tags are private to it and to the peer's n-th endpoint to this worker."""

@@ -1,9 +1,11 @@
 """The package's own settings, and its defaults for the library's."""
 
 import contextlib
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
+from fractions import Fraction
 from typing import TypeVar
 
 from ucxx import _bar1
@@ -17,6 +19,7 @@ DEFAULT_OPTIONS = {
     "RNDV_FRAG_MEM_TYPE": "cuda",
     "MAX_RNDV_RAILS": "1",
 }
+LARGEST_COUNT = (1 << 63) - 1
 SECONDS_IN = {"": 1, "s": 1, "ms": 1e-3, "us": 1e-6, "m": 60, "h": 3600}
 
 Value = TypeVar("Value")
@@ -36,10 +39,13 @@ def from_environment(
 
 
 def parse_count(text: str) -> int:
-    found = re.fullmatch(r"(\d+) *(?:([kmgt])(?:i?b)?)?", text.lower())
-    if not found or (count := int(found[1]) << 10 * " kmgt".index(found[2] or " ")) >> 63:
-        raise ValueError("expected a whole number, such as 1000, 64k or 1g")
-    return count
+    if text.lower() == "inf":
+        return LARGEST_COUNT
+    if found := re.fullmatch(r"(\d*\.?\d+) *(?:([kmgt])(?:i?b)?|b)?", text.lower()):
+        count = math.ceil(Fraction(found[1]) * 1024 ** " kmgt".index(found[2] or " "))
+        if count <= LARGEST_COUNT:
+            return count
+    raise ValueError("expected a number such as 1000, 64k or 1.5g, or inf")
 
 
 def parse_seconds(text: str) -> float:
@@ -48,6 +54,11 @@ def parse_seconds(text: str) -> float:
         if (seconds := float(number) * SECONDS_IN[unit]) >= 0:
             return seconds
     raise ValueError("expected a time such as 5, 20s or 500ms; 0 or inf for never")
+
+
+def is_in_environment(name: str) -> bool:
+    """An empty value chooses nothing."""
+    return bool(os.environ.get(f"UCX_{name.upper()}", "").strip(" \t\"'"))
 
 
 def effective_options(
@@ -61,7 +72,7 @@ def effective_options(
     given = {
         name.upper(): value
         for name, value in options.items()
-        if not (env_takes_precedence and f"UCX_{name.upper()}" in os.environ)
+        if not (env_takes_precedence and is_in_environment(name))
     }
     return defaults | given
 

@@ -150,9 +150,7 @@ def create_listener(
 ) -> Listener:
     """The callback may be a coroutine function. Errors are always handled. `ip="::"` adds IPv6."""
     context = _get_ctx()
-    return Listener(
-        context, callback_func, ip, port or 0, connect_timeout or context.connect_timeout
-    )
+    return Listener(context, callback_func, ip, port or 0, context.time_limit(connect_timeout))
 
 
 async def create_endpoint(
@@ -162,9 +160,7 @@ async def create_endpoint(
     connect_timeout: float | None = None,
 ) -> Endpoint:
     context = _get_ctx()
-    return await _listener.connect(
-        context, ip_address, port, connect_timeout or context.connect_timeout
-    )
+    return await _listener.connect(context, ip_address, port, context.time_limit(connect_timeout))
 
 
 async def create_endpoint_from_worker_address(

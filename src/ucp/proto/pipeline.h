@@ -59,7 +59,7 @@ ucp_request_t *ucp_fragment_start_part(ucp_fragment_t *fragment, ucs_list_t *lis
 ucs_status_t ucp_ep_copy_on_gpu(ucp_ep_h ep, uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t way,
                                 void *to, const void *from, size_t length);
 void ucp_ep_note_copied(ucp_ep_h ep);
-/* As uct_gpu_borrow. After a refusal, the endpoint no longer asks for shares. */
+/* As uct_gpu_borrow. Unless a refusal may pass, the endpoint stops asking for that kind. */
 bool ucp_ep_borrow(ucp_ep_h ep, uct_gpu_t *gpu, const uct_share_t *share, uct_bytes_t remote,
                    void **here, uct_mapping_t **mapping_p);
 

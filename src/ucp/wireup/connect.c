@@ -39,13 +39,14 @@ void ucp_ep_open(ucp_ep_h ep)
 {
     static const uint64_t features[UCP_SERVICES] = {UCP_FEATURE_TAG, UCP_FEATURE_AM,
                                                     UCP_FEATURE_STREAM};
-    const ucp_table_t *table = &ucp_ep_path(ep, true)->sends;
+    const ucp_table_t *table;
 
     if (!ucp_ep_has_path(ep)) {
         ucp_ep_fail(ep, UCS_ERR_UNREACHABLE,
                     "it accepted over a transport that UCX_TLS leaves out");
         return;
     }
+    table = &ucp_ep_path(ep, true)->sends;
     ep->state = UCP_EP_OPEN;
     ep->open = ep->conn;
     ep->worker->open_count++;

@@ -18,7 +18,7 @@ static const ucs_setting_t close_timeout = {
     .default_text = "10s",
     .syntax = &ucs_syntax_time,
     .help = "How long closing an endpoint, or destroying a worker, waits for sent data to reach "
-            "the peer.",
+            "the peer. With 0 it does not wait.",
 };
 
 ucs_setting_group_t ucp_close_settings = {&close_timeout, NULL};

@@ -52,6 +52,7 @@ typedef struct {
     ucs_config_t *config;
     char unknown[3072]; /* the names, separated by commas; a longer list is cut */
     size_t unknown_count;
+    ucs_reason_t doubts; /* kept until the log has its settings */
 } loader_t;
 
 ucs_status_t ucs_config_apply_to_log(const ucs_config_t *config)
@@ -141,8 +142,9 @@ static ucs_status_t load_line(loader_t *loader, char *line, const char *origin, 
         return UCS_OK;
     }
     if (has_second_assignment(equals + 1)) {
-        ucs_warn("%s: the value of %s seems to hold another setting; give each its own line",
-                 origin, name);
+        ucs_reason_add(&loader->doubts,
+                       "%s: the value of %s seems to hold another setting; give each its own line",
+                       origin, name);
     }
     setting = ucs_after_prefix(name, UCS_CONFIG_PREFIX);
     status = setting != NULL ? ucs_config_set(loader->config, setting, equals + 1, origin)
@@ -239,7 +241,8 @@ static ucs_status_t load_files(loader_t *loader, const char *filename)
 
     if (named != NULL && *named != '\0' &&
         (stat(named, &folder) != 0 || !S_ISDIR(folder.st_mode))) {
-        ucs_warn("ignoring " FOLDER_VARIABLE "=%s, which is not a folder", named);
+        ucs_reason_add(&loader->doubts, "ignoring " FOLDER_VARIABLE "=%s, which is not a folder",
+                       named);
     }
     for (size_t i = 0; status == UCS_OK && i < UCS_ARRAY_LENGTH(folders); i++) {
         char path[PATH_MAX];
@@ -297,7 +300,8 @@ static ucs_status_t load_environments(loader_t *loader, const char *env_prefix)
 
 ucs_status_t ucs_config_load(ucs_config_t *config, const char *env_prefix, const char *filename)
 {
-    static _Atomic pid_t warned_in; /* a forked child gets its own warning */
+    static _Atomic pid_t warned_in; /* these two: a forked child gets its own warnings */
+    static _Atomic pid_t doubted_in;
     loader_t loader = {.config = config};
     ucs_status_t status = load_files(&loader, filename);
 
@@ -306,6 +310,9 @@ ucs_status_t ucs_config_load(ucs_config_t *config, const char *env_prefix, const
     }
     if (status == UCS_OK) {
         status = ucs_config_apply_to_log(config);
+    }
+    if (loader.doubts.text[0] != '\0' && atomic_exchange(&doubted_in, getpid()) != getpid()) {
+        ucs_warn("%s", loader.doubts.text);
     }
     if (status == UCS_OK && loader.unknown_count > 0 &&
         ucs_config_get(config, &warn_unused).enabled &&

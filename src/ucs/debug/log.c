@@ -6,7 +6,6 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <ucs/debug/file.h>
 #include <ucs/sys/ascii.h>
@@ -78,14 +77,12 @@ ucs_status_t ucs_log_set_file(const char *pattern)
 
 /*
  * In a program that has closed a standard stream, one of our sockets or shared files may have its
- * number. Those are close-on-exec, which an inherited or redirected stream is not.
+ * number. Those are close-on-exec and readable, and of a program's streams only a terminal is both.
  */
 static bool is_usurped(int fd)
 {
-    struct stat file;
-
-    return fd <= STDERR_FILENO && fcntl(fd, F_GETFD) == FD_CLOEXEC && fstat(fd, &file) == 0 &&
-           !(S_ISREG(file.st_mode) && file.st_nlink > 0);
+    return fd <= STDERR_FILENO && fcntl(fd, F_GETFD) == FD_CLOEXEC &&
+           (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR && !isatty(fd);
 }
 
 void ucs_log_write(ucs_log_level_t level, const char *format, va_list arguments)

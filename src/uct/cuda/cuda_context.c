@@ -46,20 +46,10 @@ static void destroy(uct_gpu_t *gpu, bool is_alive)
     free(gpu);
 }
 
-bool cuda_enter_if_alive(const uct_gpu_t *gpu)
-{
-    uct_memory_t anchor;
-    ucs_reason_t reason;
-
-    return uct_gpu_query(gpu->anchor, 1, &anchor, &reason) == UCS_OK && anchor.size > 0 &&
-           anchor.id == gpu->anchor_id && cuda_enter(gpu->context) == CUDA_SUCCESS;
-}
-
 void uct_gpus_cleanup(uct_gpus_t *gpus)
 {
     ucs_list_for_each (link, &gpus->all) {
-        bool is_alive =
-            !ucs_events_inherited(gpus->events) && cuda_enter_if_alive(cuda_gpu_at(link));
+        bool is_alive = cuda_enter_if_alive(cuda_gpu_at(link));
 
         destroy(cuda_gpu_at(link), is_alive);
         if (is_alive) {

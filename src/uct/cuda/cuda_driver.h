@@ -79,7 +79,7 @@ ucs_status_t cuda_enter_context_of(const uct_memory_t *memory, ucs_reason_t *rea
 void cuda_leave(void);
 CUresult cuda_query_event(CUevent event);
 
-/* As cuda_enter, unless the program has destroyed the context, which leaves its handle dangling. */
+/* As cuda_enter, unless the context is a forked child's parent's, or has been destroyed. */
 bool cuda_enter_if_alive(const uct_gpu_t *gpu);
 
 /* With a context that is gone, these only free our own records. */

@@ -1,4 +1,4 @@
-/* What the driver says of a pointer, and of the GPU behind it. */
+/* GPU memory by its address: what it is, which GPU has it, and allocating it. */
 #include <uct/cuda/cuda_driver.h>
 
 #define TOO_OLD "GPU memory takes the driver of CUDA 12 or later"
@@ -94,40 +94,6 @@ ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *mem
         cuda_leave();
     }
     return UCS_OK;
-}
-
-/* Retaining a primary context that is active does not create one. */
-ucs_status_t cuda_context_of(const uct_memory_t *memory, CUcontext *context, ucs_reason_t *reason)
-{
-    CUdevice device;
-    CUdevice current;
-    unsigned flags;
-    int is_active = 0;
-
-    *context = memory->context;
-    if (*context != NULL) {
-        return UCS_OK;
-    }
-    if (cuda.cuDeviceGet(&device, memory->device) == CUDA_SUCCESS) {
-        if (cuda.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device) {
-            return cuda_check(cuda.cuCtxGetCurrent(context), "finding the current context", reason);
-        }
-        cuda.cuDevicePrimaryCtxGetState(device, &flags, &is_active);
-    }
-    if (!is_active || cuda.cuDevicePrimaryCtxRetain(context, device) != CUDA_SUCCESS) {
-        return ucs_fail(reason, UCS_ERR_NO_DEVICE,
-                        "the program has no context on GPU %d; make one current", memory->device);
-    }
-    cuda.cuDevicePrimaryCtxRelease(device);
-    return UCS_OK;
-}
-
-ucs_status_t cuda_enter_context_of(const uct_memory_t *memory, ucs_reason_t *reason)
-{
-    CUcontext context;
-    ucs_status_t status = cuda_context_of(memory, &context, reason);
-
-    return status == UCS_OK ? cuda_check(cuda_enter(context), "using its context", reason) : status;
 }
 
 ucs_status_t uct_gpu_allocate(ucs_memory_type_t type, size_t size, void **address,

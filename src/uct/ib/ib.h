@@ -164,6 +164,8 @@ void ib_handshake_finish(ib_conn_t *conn);
 double ib_handshake_tick(ib_conn_t *conn, double now);
 
 /* dc.c */
+/* Ends its target, so that peers get no more answers and reach no more memory. */
+void dc_pool_stop(ib_rail_t *rail);
 void dc_pool_close(ib_rail_t *rail);
 
 #define IB_OPERATIONS                                                                  \

@@ -27,31 +27,53 @@ static ucs_range_t pages_of(uintptr_t start, size_t size)
                          ucs_align_up(start + size, ucs_page_size())};
 }
 
-/* A port that never took plain memory, and refuses it with room to spare, is not asked again. */
+static struct ibv_mr *try_both_ways(ib_port_t *port, const uct_memory_t *memory, uintptr_t start,
+                                    size_t size, unsigned access, bool *lacks_room)
+{
+    ucs_range_t pages = pages_of(start, size);
+    struct ibv_mr *region = NULL;
+    int fd;
+
+    errno = 0; /* the driver may refuse without setting it */
+    fd = uct_gpu_export_pages(memory, pages.start, pages.end - pages.start);
+    if (fd >= 0) {
+        region =
+            verbs.ibv_reg_dmabuf_mr(port->pd, start - pages.start, size, start, fd, (int)access);
+    }
+    *lacks_room = errno == ENOMEM || errno == EMFILE;
+    ucs_close(&fd);
+    if (region == NULL) {
+        region = verbs.ibv_reg_mr_iova2(port->pd, (void *)start, size, start, access);
+        *lacks_room |= errno == ENOMEM;
+    }
+    return region;
+}
+
+/*
+ * Needs the mutex. A port that has never taken plain memory, and refuses it with room to spare, is
+ * not asked again.
+ */
 static struct ibv_mr *register_range(ib_port_t *port, const uct_memory_t *memory, uintptr_t start,
                                      size_t size, unsigned access)
 {
-    ucs_range_t pages = pages_of(start, size);
-    int fd = uct_gpu_export_pages(memory, pages.start, pages.end - pages.start);
-    struct ibv_mr *region = fd >= 0 ? verbs.ibv_reg_dmabuf_mr(port->pd, start - pages.start, size,
-                                                              start, fd, (int)access)
-                                    : NULL;
-    bool lacks_room = region == NULL && (errno == ENOMEM || errno == EMFILE);
-    ucs_reason_t reason;
+    bool lacks_room;
+    struct ibv_mr *region = try_both_ways(port, memory, start, size, access, &lacks_room);
 
-    ucs_close(&fd);
-    if (region == NULL &&
-        (region = verbs.ibv_reg_mr_iova2(port->pd, (void *)start, size, start, access)) == NULL) {
-        port->refuses_gpus = memory->sharing == UCT_BY_HANDLE && !lacks_room && errno != ENOMEM &&
-                             !port->has_taken_gpus;
-        ib_fail_errno(&reason, port->name, "neither dma-buf nor a peer memory module takes it");
-        ucs_log(port->all->gpu.direct_rdma == UCS_CHOICE_YES ? UCS_LOG_LEVEL_WARN
-                                                             : UCS_LOG_LEVEL_DIAG,
-                "staging %zu bytes of GPU memory: %s", size, reason.text);
-    } else {
-        port->has_taken_gpus = true;
+    if (region == NULL && lacks_room && !ucs_list_is_empty(&port->gpu_entries)) {
+        ib_gpu_purge(port);
+        region = try_both_ways(port, memory, start, size, access, &lacks_room);
     }
-    return region;
+    if (region != NULL) {
+        port->has_taken_gpus = true;
+        return region;
+    }
+    port->refuses_gpus = memory->sharing == UCT_BY_HANDLE && !lacks_room && !port->has_taken_gpus;
+    ucs_log(port->all->gpu.direct_rdma == UCS_CHOICE_YES ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DIAG,
+            "staging %zu bytes of GPU memory: %s: %s", size, port->name,
+            lacks_room
+                ? "there is no room to register it; check the GPU's BAR1, ulimit -l and ulimit -n"
+                : "neither dma-buf nor a peer memory module takes it");
+    return NULL;
 }
 
 static bool may_register(const ib_port_t *port, const void *address, size_t length,
@@ -66,11 +88,15 @@ static bool may_register(const ib_port_t *port, const void *address, size_t leng
 
 struct ibv_mr *ib_gpu_register(ib_port_t *port, const void *address, size_t length, unsigned access)
 {
+    struct ibv_mr *region = NULL;
     uct_memory_t memory;
 
-    return may_register(port, address, length, &memory)
-               ? register_range(port, &memory, (uintptr_t)address, length, access)
-               : NULL;
+    if (may_register(port, address, length, &memory)) {
+        pthread_mutex_lock(&port->gpu_mutex);
+        region = register_range(port, &memory, (uintptr_t)address, length, access);
+        pthread_mutex_unlock(&port->gpu_mutex);
+    }
+    return region;
 }
 
 static entry_t *entry_at(ucs_list_t *link)

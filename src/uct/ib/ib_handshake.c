@@ -80,6 +80,7 @@ static void send_long(ib_conn_t *conn, ib_frame_type_t type, ib_state_t state)
     signal->dc_key = conn->hub->dc_key;
     ib_datagram_send(&conn->target, signal, conn->handshake->length);
     enter(conn, state);
+    ib_lanes_leave_lost_rails(conn);
 }
 
 static void greet(ib_conn_t *conn)

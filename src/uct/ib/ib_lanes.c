@@ -137,8 +137,8 @@ void ib_lanes_leave_lost_rails(ib_conn_t *conn)
         }
     }
     if (first != NULL && first->is_lost && conn->state != IB_OFFERED) {
-        conn->is_peer_gone |= first->port->is_dead; /* nothing reaches memory through that */
-        ib_conn_fail(conn, UCS_ERR_IO_ERROR, "the RDMA device here has failed, or was removed");
+        conn->is_peer_gone = true; /* nothing reaches memory through that rail */
+        ib_conn_fail(conn, UCS_ERR_IO_ERROR, IB_RAIL_IS_LOST);
     }
 }
 

@@ -72,6 +72,10 @@ ucs_status_t ib_routes_ping(ib_routes_t *routes, ib_signal_t *ping, unsigned wan
     for (unsigned i = 0; i < routes->count; i++) {
         ib_route_t *route = &routes->all[i];
 
+        if (route->target.rail != NULL && route->target.rail->is_lost) {
+            status = ucs_fail(reason, UCS_ERR_UNREACHABLE, IB_RAIL_IS_LOST);
+            route->target.rail = NULL;
+        }
         if (route->target.rail != NULL && wanted > 0 &&
             route->turn == routes->round % route->turns) {
             status = ib_target_find(route->target.rail, &route->peer, &route->target, reason);

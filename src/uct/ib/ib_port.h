@@ -81,7 +81,7 @@ void ib_port_close(ib_port_t *port);
  */
 bool ib_port_read_events(ib_port_t *port);
 
-/* ib_route.c */
+/* ib_addressing.c */
 /* Which of a device's GIDs a port sends from. NULL, with a reason, if none fits. */
 const struct ibv_gid_entry *ib_choose_gid(const ib_options_t *options, unsigned port_number,
                                           const struct ibv_gid_entry *table, size_t count,

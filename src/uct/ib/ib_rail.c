@@ -63,6 +63,7 @@ bool ib_rail_check_device(ib_rail_t *rail)
     ucs_list_for_each (link, &rail->queues) {
         ib_queue_abandon(ucs_container_of(link, ib_queue_t, link));
     }
+    dc_pool_stop(rail);
     return true;
 }
 
@@ -169,7 +170,7 @@ void ib_rail_close(ib_rail_t *rail)
 
 static bool can_serve_waiters(const ib_rail_t *rail)
 {
-    return !ucs_list_is_empty(&rail->waiters) && rail->room >= IB_REQUESTS_AT_ONCE &&
+    return !ucs_list_is_empty(&rail->waiters) && rail->room > IB_REQUESTS_AT_ONCE &&
            ib_queue_has_slots(rail->datagrams, 1);
 }
 

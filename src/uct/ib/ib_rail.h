@@ -156,6 +156,8 @@ void ib_queue_abandon(ib_queue_t *queue);
 void ib_queue_fail_if_dead(ib_queue_t *queue);
 
 /* ib_rail.c */
+#define IB_RAIL_IS_LOST "the RDMA device here has failed, or was removed"
+
 struct ib_rail {
     struct ibv_cq *cq;
     bool is_polled;
@@ -166,7 +168,7 @@ struct ib_rail {
     _Atomic bool has_queue_error; /* any worker may set it; see ib_port_read_events */
     unsigned users;               /* connections whose messages come here */
     int room;                     /* for requests on connected queues */
-    int datagram_room;
+    int datagram_room;  /* only counted down: the completion queue always has room for them all */
     ucs_list_t waiters; /* lanes that need room, or a buffer */
     ucs_list_t cooling; /* broken queues, oldest first, whose receives may yet be flushed */
     ucs_timer_t cooler;

@@ -130,7 +130,7 @@ static const ucs_setting_t max_rails = {
 static const ucs_setting_t rc_timeout = {
     .name = "RC_TIMEOUT",
     .default_text = "1s",
-    .syntax = &ucs_syntax_time,
+    .syntax = &ucs_syntax_time_limit,
     .help = "How long rc and dc wait for the peer's device before they send again. It is rounded "
             "up to what the device can count.",
 };

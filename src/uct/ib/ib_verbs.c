@@ -35,6 +35,10 @@ ucs_status_t ib_fail_errno(ucs_reason_t *reason, const char *device, const char 
 bool ib_qp_change(struct ibv_qp *qp, struct ibv_qp_attr attr, int mask)
 {
     errno = verbs.ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask);
+    /* On RoCE a path waits for its neighbour, whom the kernel asks again only after a second. */
+    if (errno == ETIMEDOUT && (mask & IBV_QP_AV)) {
+        errno = verbs.ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask);
+    }
     return errno == 0;
 }
 

@@ -118,7 +118,7 @@ TEST_P(Fabric, ADeviceThatDiesEndsItsRequestsAndIsNotTriedAgain)
     EXPECT_CONTAINS(log, "rxe0:1 reports: local catastrophic error");
 }
 
-TEST_P(Pinging, AnErrorOfASharedQueueEndsTheRequestsThatNeedIt)
+TEST_P(Rails, AnErrorOfASharedQueueEndsTheRequestsThatNeedIt)
 {
     const std::string bytes = pattern(100 * KiB);
 
@@ -150,6 +150,38 @@ TEST_P(Fabric, ACompletionQueueThatCannotBeReadFailsItsConnections)
     });
     EXPECT_EQ(failure.status, UCS_ERR_IO_ERROR);
     EXPECT_EQ(occurrences(log, "going without rxe0:1, one of whose queues has failed"), 1U);
+}
+
+TEST_P(Rails, ThePeerOfAWorkerWhoseQueueHasFailedIsTold)
+{
+    open_apart({{"KEEPALIVE_INTERVAL", "50ms"}, {"RC_TIMEOUT", "30ms"}});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    log_of([&] {
+        sender->is_paused = true;
+        {
+            DoubleSetting failing("VERBS_DOUBLE_FAIL", "ibv_poll_cq");
+
+            progress_until([&] { return back_failure.calls > 0; });
+        }
+        sender->is_paused = false;
+        progress_until([&] { return failure.calls > 0; });
+        TearDown();
+    });
+    EXPECT_EQ(failure.status, UCS_ERR_ENDPOINT_TIMEOUT);
+}
+
+TEST_P(Pinging, APeerThatComputesIsNotWaitedForOnceTheDeviceHereHasFailed)
+{
+    open_apart({{"KEEPALIVE_INTERVAL", "inf"}});
+    receiver->is_paused = true;
+    log_of([&] {
+        DoubleSetting failing("VERBS_DOUBLE_FAIL", "ibv_poll_cq");
+
+        progress_until([&] { return failure.calls > 0; });
+        receiver->is_paused = false;
+        TearDown();
+    });
+    EXPECT_EQ(failure.status, UCS_ERR_UNREACHABLE);
 }
 
 TEST_P(Pinging, OneLostArpPacketDoesNotFailAFirstConnection)

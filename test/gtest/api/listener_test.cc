@@ -462,6 +462,7 @@ TEST_F(RdmaListener, TheRemovalOfItsDeviceIsReportedAndFailsAClientThatWaits)
                             "RDMA_CM_EVENT_DEVICE_REMOVAL");
         };
 
+        std::filesystem::remove(settings.at("LOG_FILE"));
         host = "203.0.113.1";
         open(settings, settings);
         dial();
@@ -472,8 +473,10 @@ TEST_F(RdmaListener, TheRemovalOfItsDeviceIsReportedAndFailsAClientThatWaits)
         EXPECT_EQ(ucp_listener_reject(nullptr, held), UCS_OK);
         TearDown();
     });
+    int status = 0;
 
-    waitpid(child, nullptr, WUNTRACED);
+    waitpid(child, &status, WUNTRACED);
+    ASSERT_TRUE(WIFSTOPPED(status));
     kill(child, SIGCONT);
     spare.reset();
     join_child(child);

@@ -279,10 +279,13 @@ TEST_F(Setting, AFileThatCannotBeUsedIsNamed)
 TEST_F(Setting, ALineWithTwoSettingsGetsAWarningUnlessItIsQuoted)
 {
     save("ucx.conf", "export UCX_DUMP_FILE=a UCX_TLS=tcp");
-    EXPECT_CONTAINS(log_of([] { printed(); }),
-                    "ucx.conf:1: the value of UCX_DUMP_FILE seems to hold another");
+    in_child([] {
+        EXPECT_CONTAINS(log_of([] { printed(); }),
+                        "ucx.conf:1: the value of UCX_DUMP_FILE seems to hold another");
+        EXPECT_EQ(log_of([] { printed(); }), "") << "once is enough";
+    });
     save("ucx.conf", "UCX_DUMP_FILE='a UCX_TLS=tcp'");
-    EXPECT_EQ(log_of([] { printed(); }), "");
+    in_child([] { EXPECT_EQ(log_of([] { printed(); }), ""); });
 }
 
 TEST_F(Setting, AFolderThatIsNamedTwiceIsReadOnceAndOneThatIsNoneIsNamed)
@@ -292,7 +295,12 @@ TEST_F(Setting, AFolderThatIsNamedTwiceIsReadOnceAndOneThatIsNoneIsNamed)
     in_child([] { EXPECT_CONTAINS(log_of([] { printed(); }), "ignoring 1 unknown setting:"); });
     save("ucx.conf", "");
     set("UCX_CONFIG_DIR", "ucx.conf");
-    EXPECT_CONTAINS(log_of([] { printed(); }), "UCX_CONFIG_DIR=ucx.conf, which is not a folder");
+    in_child([] {
+        EXPECT_CONTAINS(log_of([] { printed(); }),
+                        "UCX_CONFIG_DIR=ucx.conf, which is not a folder");
+    });
+    set("UCX_LOG_LEVEL", "error");
+    in_child([] { EXPECT_EQ(log_of([] { printed(); }), ""); });
 }
 
 TEST_F(Setting, AMisspeltDeviceIsNamed)

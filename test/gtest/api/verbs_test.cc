@@ -82,6 +82,7 @@ TEST_P(Verbs, SettingsReachTheDevice)
     EXPECT_CONTAINS(tuned, "sl=3 traffic_class=96 sgid_index=0");
     EXPECT_CONTAINS(tuned, "timeout=20 retry_cnt=2");
     EXPECT_FALSE(contains(tuned, "access=104"));
+    EXPECT_CONTAINS(verbs_with({{"RC_TIMEOUT", "0"}}), "timeout=0 ");
 }
 
 TEST_P(Verbs, APortThatASettingRulesOutIsNamed)

@@ -83,7 +83,7 @@ TEST_F(Monitor, ItsThreadLastsOnlyWhileAWorkerNeedsIt)
     repeat_until([&] { return threads() == before; }, idle);
 }
 
-// It names itself, so the name shows that a fork cannot catch it starting.
+// It names itself, so this guards the wait that keeps a fork from catching it as it starts.
 TEST_F(Monitor, ItsThreadHasBegunWhenTheWorkerIsMade)
 {
     Peer watched(PeerOptions{{{"OP_TIMEOUT", "1m"}}});

@@ -375,6 +375,30 @@ TEST(GpuDirect, WithoutDmaBufOrAPeerModuleMemoryIsStaged)
     });
 }
 
+TEST(GpuDirect, KeptRegistrationsMakeRoomWhereTheWindowIsFull)
+{
+    ONLY_IN_GUEST();
+    with_gpu([] {
+        setenv("VERBS_DOUBLE_QUIRK", "small-bar1", 1);
+        Loop loop(with(ONE_PORT, {{"IB_GPU_DIRECT_RDMA", "y"}}));
+        Memory first(DEVICE, pattern(MiB));
+        Memory second(DEVICE, pattern(MiB));
+
+        EXPECT_EQ(log_of([&] {
+                      for (Memory *each : {&first, &second, &first}) {
+                          void *send =
+                              ucp_tag_send_nbx(loop.ep, each->data(), MiB, 1, Param().get());
+
+                          EXPECT_TRUE(receive(loop.worker, MiB, 1) == pattern(MiB));
+                          EXPECT_EQ(wait(send), UCS_OK);
+                      }
+                  }),
+                  "");
+        EXPECT_CONTAINS(log_of([&] { EXPECT_TRUE(loop.moves(DEVICE, DEVICE, MiB)); }),
+                        "no room to register it");
+    });
+}
+
 TEST(GpuDirect, WithoutDmaBufAPeerModuleTakesTheMemory)
 {
     ONLY_IN_GUEST();

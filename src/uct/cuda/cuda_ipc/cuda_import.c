@@ -225,8 +225,7 @@ ucs_status_t uct_gpu_borrow(uct_gpu_t *gpu, const uct_share_t *share, uint64_t a
 
 static void unmap_from_outside(uct_mapping_t *mapping)
 {
-    bool is_alive =
-        !ucs_events_inherited(mapping->gpu->gpus->events) && cuda_enter_if_alive(mapping->gpu);
+    bool is_alive = cuda_enter_if_alive(mapping->gpu);
 
     unmap(mapping, is_alive);
     if (is_alive) {

@@ -231,11 +231,17 @@ bool dc_lane_acquire(ib_lane_t *lane)
     return true;
 }
 
-void dc_pool_close(ib_rail_t *rail)
+void dc_pool_stop(ib_rail_t *rail)
 {
     if (rail->dc != NULL && rail->dc->target != NULL) {
         verbs.ibv_destroy_qp(rail->dc->target);
+        rail->dc->target = NULL;
     }
+}
+
+void dc_pool_close(ib_rail_t *rail)
+{
+    dc_pool_stop(rail);
     free(rail->dc);
     rail->dc = NULL;
 }

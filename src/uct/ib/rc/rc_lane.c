@@ -20,6 +20,9 @@ ucs_status_t rc_lane_open_inbox(ib_lane_t *lane, ucs_reason_t *reason)
     ucs_status_t status = UCS_OK;
 
     inbox->demand += demand_of(lane);
+    if (rail->is_lost) {
+        return ucs_fail(reason, UCS_ERR_IO_ERROR, IB_RAIL_IS_LOST);
+    }
     if (inbox->shared == NULL) {
         bool is_placed = ucs_numa_prefer(rail->port->place.node);
 

@@ -8,9 +8,9 @@
 #include <poll.h>
 #include <ucs/sys/sys.h>
 
-#define PROBE_SECONDS 1.0 /* for each of its steps */
+#define PROBE_SECONDS 1.0 /* for each of its steps but the first */
 
-enum { RESOLVE_MILLISECONDS = 2000 };
+enum { RESOLVE_MILLISECONDS = 2000 /* long enough for the kernel to repeat a lost ARP packet */ };
 
 static void fail(rdmacm_socket_t *sock, ucs_status_t status, const char *reason)
 {
@@ -191,7 +191,7 @@ ucs_status_t rdmacm_dial(uct_iface_t *iface, const ucs_sockaddr_t *remote,
         return UCS_ERR_NOT_CONNECTED;
     }
     ucs_timer_init(&sock->timer, on_timeout);
-    ucs_timer_start(iface->params.events, &sock->timer, PROBE_SECONDS);
+    ucs_timer_start(iface->params.events, &sock->timer, RESOLVE_MILLISECONDS / 1e3);
     *conn_p = &sock->conn;
     return UCS_OK;
 }
