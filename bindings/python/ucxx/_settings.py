@@ -42,7 +42,7 @@ def parse_count(text: str) -> int:
     if text.lower() == "inf":
         return LARGEST_COUNT
     if found := re.fullmatch(r"(\d*\.?\d+) *(?:([kmgt])(?:i?b)?|b)?", text.lower()):
-        count = math.ceil(Fraction(found[1]) * 1024 ** " kmgt".index(found[2] or " "))
+        count = math.ceil(Fraction(found[1]) * (1 << 10 * " kmgt".index(found[2] or " ")))
         if count <= LARGEST_COUNT:
             return count
     raise ValueError("expected a number such as 1000, 64k or 1.5g, or inf")
