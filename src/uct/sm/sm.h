@@ -11,8 +11,9 @@
 
 typedef struct {
     uct_iface_t base;
-    ucs_list_t polled; /* connections that can receive, and are not `silent` */
-    ucs_list_t busy;   /* connections with more to do than receive */
+    ucs_list_t polled;    /* connections that can receive, and are not `silent` */
+    ucs_list_t busy;      /* connections with more to do than receive */
+    unsigned pauses_left; /* in the wait for a far peer's answer */
     struct {
         bool is_crowded;
         unsigned glances; /* at silent connections, in this tick */

@@ -1,5 +1,5 @@
 /* A worker's share of sm: its address, its progress and its sleep. */
-#include <uct/sm/sm.h>
+#include <uct/sm/sm_ring.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +7,9 @@
 #include <ucs/sys/sys.h>
 #include <ucs/sys/unix_socket.h>
 #include <unistd.h>
+
+/* A microsecond or two. A later answer gains too little to repay slower progress calls. */
+enum { PAUSES_PER_ANSWER = 32 };
 
 void sm_conn_schedule(sm_conn_t *conn)
 {
@@ -67,9 +70,18 @@ static UCS_NOINLINE unsigned serve_busy(sm_iface_t *iface)
     return work;
 }
 
+/* A look at the answer's cell takes its line back from a peer that has claimed it to write. */
+static void pause_for_answer(sm_iface_t *iface)
+{
+    iface->pauses_left--;
+    ucs_cpu_relax();
+    ucs_cpu_relax();
+}
+
 static unsigned sm_progress(uct_iface_t *base)
 {
     sm_iface_t *iface = sm_iface_of(base);
+    bool awaits_far_answer = false;
     unsigned work = 0;
 
     ucs_list_for_each (link, &iface->polled) {
@@ -78,7 +90,14 @@ static unsigned sm_progress(uct_iface_t *base)
 
         if (sm_ring_peek(conn, &control)) {
             work += sm_ring_receive(conn, control);
+        } else {
+            awaits_far_answer |= conn->seemed_far && sm_has_just_asked(conn);
         }
+    }
+    if (work > 0) {
+        iface->pauses_left = PAUSES_PER_ANSWER;
+    } else if (awaits_far_answer && iface->pauses_left > 0) {
+        pause_for_answer(iface);
     }
     if (ucs_unlikely(iface->idle.is_crowded)) {
         work += sm_watch_the_silent(iface, work > 0);

@@ -67,13 +67,12 @@ UCS_INLINE void prepare_to_answer(sm_conn_t *conn, sm_control_t control)
 
 unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
 {
-    uint32_t sent_since = conn->sent.cells - conn->sent_before_receive;
     const sm_cell_t *cell = &conn->rx->cells[conn->taken.cells % SM_CELLS];
     uint32_t first = conn->taken.cells;
     /* It ends with the cells, at the latest. */
     const sm_cell_t *end = cell + ucs_min(RECEIVE_BATCH, SM_CELLS - first % SM_CELLS);
 
-    if (sent_since > 0 && sent_since <= SM_BURST) {
+    if (sm_has_just_asked(conn)) {
         prepare_to_answer(conn, control);
     }
     conn->sent_before_receive = conn->sent.cells;

@@ -23,6 +23,14 @@ UCS_INLINE sm_cell_t *sm_next_cell(sm_conn_t *conn)
     return &conn->tx->cells[conn->sent.cells % SM_CELLS];
 }
 
+/* Whether what was sent since the peer was last heard from looks like a turn of a dialogue. */
+UCS_INLINE bool sm_has_just_asked(const sm_conn_t *conn)
+{
+    uint32_t sent_since = conn->sent.cells - conn->sent_before_receive;
+
+    return sent_since > 0 && sent_since <= SM_BURST;
+}
+
 /* Where a payload starts and ends in the ring; sender and receiver count alike. */
 UCS_INLINE uint32_t sm_ring_start(uint32_t position, sm_cell_kind_t kind)
 {
