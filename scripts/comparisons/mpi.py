@@ -47,7 +47,7 @@ def pair(session: Session) -> None:
     first, second = (["-n", 1, "taskset", "-c", cpu, *program] for cpu in session.cpus)
     libraries = (session.openucx, TAGWIRE, None)
     contenders = [partial(launch, each, "sm", [*first, ":", *second]) for each in libraries]
-    results = session.alternate(contenders, 9)
+    results = session.alternate(contenders, 25)
     for row in rows:
         theirs, ours, ob1 = (times(runs, *row) for runs in results)
         leads = [median_ratio(theirs, ours), median_ratio(ob1, ours)]
