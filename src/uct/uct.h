@@ -67,6 +67,9 @@ typedef struct {
                      uct_bytes_t offer);
     /* If bytes are still to come, returns where they go (NULL: nowhere); on_received follows. */
     void *(*on_message)(uct_conn_t *conn, const uct_message_t *message);
+    /* Around each write to that place. False: it is gone, and the rest goes nowhere. */
+    bool (*hold_place)(uct_conn_t *conn);
+    void (*release_place)(uct_conn_t *conn);
     void (*on_received)(uct_conn_t *conn);
     /* The connection has opened, `released` has grown, or a refused send may now fit. */
     void (*on_writable)(uct_conn_t *conn);

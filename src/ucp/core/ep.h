@@ -74,6 +74,8 @@ struct ucp_ep {
         ucp_request_t *request;
         size_t length;
         struct ucp_gathered *gathered;
+        ucp_mem_h region; /* if it is a put that goes straight there */
+        ucp_access_t put;
     } partial;
 
     struct {

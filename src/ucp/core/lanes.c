@@ -3,11 +3,13 @@
 
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
+#include <ucp/rma/rma.h>
 #include <ucp/wireup/wireup.h>
 #include <ucs/sys/sys.h>
 
-static const uct_upcalls_t upcalls = {ucp_on_offer, ucp_on_message, ucp_on_received,
-                                      ucp_on_writable, ucp_on_failure};
+static const uct_upcalls_t upcalls = {
+    ucp_on_offer,    ucp_on_message,  ucp_target_hold_place, ucp_target_release_place,
+    ucp_on_received, ucp_on_writable, ucp_on_failure};
 
 /* The first lane of that transport or of a sibling, or NULL. */
 static ucp_lane_t *find_sibling(ucp_worker_h worker, const uct_transport_t *transport)

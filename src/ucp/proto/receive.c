@@ -92,7 +92,7 @@ static void count_piece(ucp_ep_h ep, ucp_request_t *request, size_t length)
     }
 }
 
-static void *gather(ucp_ep_h ep, const uct_message_t *message)
+void *ucp_receive_gather(ucp_ep_h ep, const uct_message_t *message)
 {
     ucp_gathered_t *gathered = malloc(sizeof(*gathered) + message->length);
 
@@ -127,7 +127,7 @@ static void *take_piece(ucp_ep_h ep, ucp_request_t *request, const uct_message_t
     ep->partial.length = message->length;
     if (!ucp_buffer_is_host_piece(&request->buffer) ||
         request->offset + message->length > request->buffer.length) {
-        return gather(ep, message);
+        return ucp_receive_gather(ep, message);
     }
     store_piece(request, message->data, message->at_hand);
     return (char *)request->buffer.data + request->offset + message->at_hand;
@@ -233,7 +233,7 @@ static const struct {
     [UCP_MSG_DONE] = {sizeof(ucp_done_t), on_done, NULL},
     [UCP_MSG_CANCEL] = {sizeof(uint64_t), ucp_tag_on_cancel, NULL},
     [UCP_MSG_CREDIT] = {sizeof(ucp_credit_header_t), ucp_credit_on_grant, NULL},
-    [UCP_MSG_PUT] = {sizeof(ucp_access_t), ucp_target_on_put, NULL},
+    [UCP_MSG_PUT] = {sizeof(ucp_access_t), NULL, ucp_target_on_put},
     [UCP_MSG_GET] = {sizeof(ucp_get_t), ucp_target_on_get, NULL},
     [UCP_MSG_ATOMIC] = {sizeof(ucp_atomic_t), ucp_target_on_atomic, NULL},
     [UCP_MSG_FLUSH] = {sizeof(uint64_t), ucp_target_on_flush, NULL},
@@ -269,7 +269,7 @@ static UCS_NOINLINE void *dispatch(ucp_ep_h ep, const uct_message_t *message)
         return kinds[id].take_in_place(ep, message);
     }
     if (ucs_unlikely(message->at_hand < message->length)) {
-        return gather(ep, message);
+        return ucp_receive_gather(ep, message);
     }
     kinds[id].take_whole(ep, message);
     return NULL;
@@ -298,17 +298,17 @@ void ucp_on_received(uct_conn_t *conn)
     ucp_ep_h ep = conn->owner;
     ucp_request_t *request = ep->partial.request;
     ucp_gathered_t *gathered = ep->partial.gathered;
+    size_t length = ep->partial.length;
 
     if (ep->open == NULL) {
         return;
     }
-    ep->partial.request = NULL;
-    ep->partial.gathered = NULL;
+    memset(&ep->partial, 0, sizeof(ep->partial));
     if (request != NULL) {
         if (gathered != NULL) {
-            store_piece(request, gathered->payload, ep->partial.length);
+            store_piece(request, gathered->payload, length);
         }
-        count_piece(ep, request, ep->partial.length);
+        count_piece(ep, request, length);
     } else if (gathered != NULL) {
         ucp_on_message(conn, &gathered->message);
     }
@@ -318,7 +318,6 @@ void ucp_on_received(uct_conn_t *conn)
 void ucp_receive_abandon(ucp_ep_h ep)
 {
     free(ep->partial.gathered);
-    ep->partial.gathered = NULL;
-    ep->partial.request = NULL;
+    memset(&ep->partial, 0, sizeof(ep->partial));
     ep->arriving = NULL;
 }

@@ -21,6 +21,9 @@ static inline bool ucp_read_payload(void *to, size_t size, const uct_message_t *
 void *ucp_on_message(uct_conn_t *conn, const uct_message_t *message);
 void ucp_on_received(uct_conn_t *conn);
 
+/* Has the message dispatched again once it is whole. Returns where its other bytes go. */
+void *ucp_receive_gather(ucp_ep_h ep, const uct_message_t *message);
+
 /* Forgets a message that was cut off. The connection must have halted. */
 void ucp_receive_abandon(ucp_ep_h ep);
 

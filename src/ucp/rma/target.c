@@ -5,6 +5,9 @@
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
 
+/* Such a put lands all at once, so that whoever polls its words never sees half of one. */
+#define LONGEST_AT_ONCE (4 * UCS_KIB)
+
 /* On success the region stays mapped until `unpin`. */
 static ucs_status_t pin(ucp_ep_h ep, const ucp_access_t *access, size_t length, unsigned rights,
                         ucp_mem_h *memh_p)
@@ -50,27 +53,66 @@ static ucs_status_t open_bytes(ucp_ep_h ep, ucp_mem_h memh, const ucp_access_t *
                : ucp_buffer_open_piece(ep->worker, bytes, bytes->data, length, memh->memory.type);
 }
 
-void ucp_target_on_put(ucp_ep_h ep, const uct_message_t *message)
+/* A refusal is kept for the peer's next flush. */
+static bool pin_for_put(ucp_ep_h ep, const ucp_access_t *access, size_t length, ucp_mem_h *memh_p)
 {
+    ucs_status_t status = pin(ep, access, length, UCP_MEM_MAP_PROT_REMOTE_WRITE, memh_p);
+
+    if (status != UCS_OK) {
+        ep->rma.result = status;
+    }
+    return status == UCS_OK;
+}
+
+void *ucp_target_on_put(ucp_ep_h ep, const uct_message_t *message)
+{
+    bool is_whole = message->at_hand == message->length;
     ucp_access_t access;
     ucp_buffer_t bytes;
     ucs_status_t status;
     ucp_mem_h memh;
 
     UCP_READ_HEADER(access, message);
-    status = pin(ep, &access, message->length, UCP_MEM_MAP_PROT_REMOTE_WRITE, &memh);
-    if (status != UCS_OK) {
-        ep->rma.result = status;
-        return;
+    if (!pin_for_put(ep, &access, message->length, &memh)) {
+        return NULL;
+    }
+    if (!is_whole &&
+        (message->length <= LONGEST_AT_ONCE || memh->memory.type != UCS_MEMORY_TYPE_HOST)) {
+        unpin(memh);
+        return ucp_receive_gather(ep, message);
     }
     /* Another thread may poll for a put that was fenced behind earlier ones. */
     atomic_thread_fence(memory_order_release);
     status = open_bytes(ep, memh, &access, message->length, &bytes);
     if (status != UCS_OK ||
-        (status = ucp_buffer_unpack(&bytes, 0, message->data, message->length)) != UCS_OK) {
+        (status = ucp_buffer_unpack(&bytes, 0, message->data, message->at_hand)) != UCS_OK) {
         ep->rma.result = status;
     }
     unpin(memh);
+    if (is_whole) {
+        return NULL;
+    }
+    ep->partial.region = memh;
+    ep->partial.put = access;
+    ep->partial.length = message->length;
+    return (char *)pointer_of(&access) + message->at_hand;
+}
+
+bool ucp_target_hold_place(uct_conn_t *conn)
+{
+    ucp_ep_h ep = conn->owner;
+
+    return ep->partial.region == NULL ||
+           pin_for_put(ep, &ep->partial.put, ep->partial.length, &ep->partial.region);
+}
+
+void ucp_target_release_place(uct_conn_t *conn)
+{
+    ucp_ep_h ep = conn->owner;
+
+    if (ep->partial.region != NULL) {
+        unpin(ep->partial.region);
+    }
 }
 
 /* Leaves the buffer's length at what it has packed. */

@@ -81,14 +81,26 @@ static bool parse(tcp_conn_t *conn, const char *at, size_t left)
     return true;
 }
 
+static bool hold_destination(tcp_conn_t *conn)
+{
+    if (conn->destination != NULL && !conn->base.iface->params.upcalls->hold_place(&conn->base)) {
+        conn->destination = NULL;
+    }
+    return conn->destination != NULL;
+}
+
+/* Releases the destination, if there is one. */
 static ssize_t read_some(tcp_conn_t *conn, char *inbox, size_t room)
 {
     struct iovec parts[] = {{conn->destination, conn->owed}, {inbox, room}};
+    ssize_t got;
 
     if (conn->destination == NULL) {
         return recv(conn->watch.fd, inbox, room, 0);
     }
-    return recvmsg(conn->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0);
+    got = recvmsg(conn->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0);
+    conn->base.iface->params.upcalls->release_place(&conn->base);
+    return got;
 }
 
 unsigned tcp_receive(tcp_conn_t *conn)
@@ -102,7 +114,7 @@ unsigned tcp_receive(tcp_conn_t *conn)
 
     /* An inbox of short messages is turn enough for one peer. */
     while (reads == 0 || (filled && conn->expects_long && reads < READS_PER_CALL)) {
-        size_t in_place = conn->destination != NULL ? conn->owed : 0;
+        size_t in_place = hold_destination(conn) ? conn->owed : 0;
         bool discarding = conn->owed > in_place;
         size_t room = conn->expects_long && !discarding ? SHORT_READ : turn;
         ssize_t got = read_some(conn, inbox, room);

@@ -221,6 +221,28 @@ TEST_P(Rma, APutThatIsUnderWayStopsAtTheUnmap)
     EXPECT_TRUE(region.own == std::vector<char>(bytes.size()));
 }
 
+TEST_P(Rma, APutThatHasPartlyLandedStopsAtTheUnmap)
+{
+    ONLY_TAGWIRE("every access is checked");
+    if (GetParam().name != "tcp") {
+        GTEST_SKIP() << "only tcp delivers a message in several reads";
+    }
+    const std::string bytes(32 * MiB, 'x');
+    Region region(*receiver, ep, bytes.size(), false);
+    Region other(*receiver, ep, MiB, false);
+
+    EXPECT_EQ(flush(), UCS_OK);
+    void *request = put(bytes, region);
+    progress_until([&] { return region.bytes[0] == 'x'; });
+    region.unmap();
+    const std::vector<char> at_unmap = region.own;
+    EXPECT_CONTAINS(log_of([&] { EXPECT_EQ(result_of(request), UCS_ERR_REJECTED); }),
+                    "no mapped region allows it");
+    EXPECT_TRUE(region.own == at_unmap);
+    EXPECT_EQ(result_of(put(pattern(MiB), other)), UCS_OK);
+    EXPECT_TRUE(std::string(other.bytes, MiB) == pattern(MiB));
+}
+
 TEST_P(Rma, AGetByACopyNeedsNoProgressAtTheTarget)
 {
     if (GetParam().name != "sm" && !has_device()) {

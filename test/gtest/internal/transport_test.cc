@@ -11,8 +11,6 @@ extern "C" {
 #include <ucs/memory/rcache.h>
 }
 
-namespace {
-
 struct Message {
     unsigned id;
     std::string header;
@@ -33,6 +31,8 @@ struct End {
     int failures = 0;
     size_t whole_at_failure = 0;
     bool discards = false;
+    bool loses_places = false;
+    bool is_held = false;
 };
 
 End &end_of(uct_conn_t *conn)
@@ -72,8 +72,6 @@ std::vector<const uct_transport_t *> transports_to_test()
     return found;
 }
 
-} // namespace
-
 class Transport : public testing::TestWithParam<const uct_transport_t *> {
 protected:
     void SetUp() override
@@ -86,7 +84,16 @@ protected:
                 test->far.conn = conn;
                 conn->owner = &test->far;
             },
-            on_message, [](uct_conn_t *conn) { end_of(conn).whole++; },
+            on_message,
+            [](uct_conn_t *conn) {
+                EXPECT_FALSE(end_of(conn).is_held);
+                return end_of(conn).is_held = !end_of(conn).loses_places;
+            },
+            [](uct_conn_t *conn) { EXPECT_TRUE(std::exchange(end_of(conn).is_held, false)); },
+            [](uct_conn_t *conn) {
+                EXPECT_FALSE(end_of(conn).is_held);
+                end_of(conn).whole++;
+            },
             [](uct_conn_t *conn) { end_of(conn).writable++; },
             [](uct_conn_t *conn, ucs_status_t, const char *) {
                 end_of(conn).failures++;
@@ -266,11 +273,15 @@ TEST_P(Transport, APayloadWithNoDestinationIsDrained)
     const Message large{1, "", pattern(std::max(iface->costs.max_send, iface->costs.max_zcopy))};
     const Message next{2, "next", ""};
 
-    far.discards = true;
-    send(near, large, 2);
-    send(near, next);
-    run_until([&] { return far.whole == 2; });
-    EXPECT_TRUE(far.messages.back() == next);
+    for (bool had_one : {false, true}) {
+        far.discards = !had_one;
+        far.loses_places = had_one;
+        far.whole = 0;
+        send(near, large, 2);
+        send(near, next);
+        run_until([&] { return far.whole == 2; });
+        EXPECT_TRUE(far.messages.back() == next);
+    }
 }
 
 TEST_P(Transport, AFailureComesOnceAfterAllThatWasSent)
