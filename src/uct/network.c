@@ -2,10 +2,13 @@
 
 #include <fnmatch.h>
 #include <glob.h>
+#include <limits.h>
 #include <net/if.h>
 #include <string.h>
 #include <ucs/debug/log.h>
 #include <ucs/sys/topology.h>
+
+#define RDMA_DEVICES UCS_SYSFS "/class/infiniband/"
 
 const ucs_setting_t uct_net_devices = {
     .name = "NET_DEVICES",
@@ -42,38 +45,55 @@ static bool matches(const char *pattern, const char *name)
                                    ucs_ascii_lowered(lowered[1], sizeof(lowered[1]), name), 0) == 0;
 }
 
-/* A list that cannot be read gives the benefit of the doubt. */
-static bool device_exists(const char *name)
+/* What follows a colon is an address's label, which the list does not have. */
+static bool is_interface(const struct if_nameindex *interfaces, const char *name)
 {
-    struct if_nameindex *interfaces = if_nameindex();
-    bool exists = interfaces == NULL;
-    glob_t rdma = {0};
+    char plain[IF_NAMESIZE + 1];
 
-    if (interfaces != NULL) {
-        for (const struct if_nameindex *each = interfaces; each->if_name != NULL; each++) {
-            exists |= ucs_is_word(name, each->if_name);
-        }
-        if_freenameindex(interfaces);
+    snprintf(plain, sizeof(plain), "%.*s", (int)strcspn(name, ":"), name);
+    while (interfaces->if_name != NULL && !ucs_is_word(plain, interfaces->if_name)) {
+        interfaces++;
     }
-    glob(UCS_SYSFS "/class/infiniband/*", 0, NULL, &rdma);
-    for (size_t i = 0; i < rdma.gl_pathc; i++) {
-        exists |= ucs_is_word(name, basename(rdma.gl_pathv[i]));
-    }
-    globfree(&rdma);
-    return exists;
+    return interfaces->if_name != NULL;
 }
 
+static bool is_rdma_port_or_device(const glob_t *ports, const char *name)
+{
+    for (size_t i = 0; i < ports->gl_pathc; i++) {
+        const char *path = ports->gl_pathv[i] + strlen(RDMA_DEVICES);
+        char device[NAME_MAX + 1];
+        char port[2 * sizeof(device)];
+
+        snprintf(device, sizeof(device), "%.*s", (int)strcspn(path, "/"), path);
+        snprintf(port, sizeof(port), "%s:%s", device, basename(path));
+        if (ucs_is_word(name, device) || ucs_is_word(name, port)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A cluster's hosts share one list of exclusions, whichever devices each has. */
 void uct_report_absent_devices(const ucs_config_t *config)
 {
     ucs_items_t items = {.rest = ucs_config_get(config, &uct_net_devices).text};
+    struct if_nameindex *interfaces;
+    glob_t ports = {0};
 
-    while (ucs_items_next(&items) && !items.excluded) {
-        items.item[strcspn(items.item, ":")] = '\0'; /* before a port, or an address's label */
+    if (ucs_is_word(items.rest, "all") || (interfaces = if_nameindex()) == NULL) {
+        return;
+    }
+    glob(RDMA_DEVICES "*/ports/*", 0, NULL, &ports);
+    while (ucs_items_next(&items)) {
         if (!ucs_is_word(items.item, "all") && strpbrk(items.item, "*?[") == NULL &&
-            !device_exists(items.item)) {
-            ucs_warn("UCX_NET_DEVICES: skipping '%s', which is not a device here", items.item);
+            !is_interface(interfaces, items.item) && !is_rdma_port_or_device(&ports, items.item)) {
+            ucs_log(items.excluded ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
+                    "UCX_NET_DEVICES: skipping '%s', which is not a device or a port here",
+                    items.item);
         }
     }
+    globfree(&ports);
+    if_freenameindex(interfaces);
 }
 
 int uct_position_in(const char *patterns, const char *name, const char *other)

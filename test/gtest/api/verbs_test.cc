@@ -85,6 +85,14 @@ TEST_P(Verbs, SettingsReachTheDevice)
     EXPECT_CONTAINS(verbs_with({{"RC_TIMEOUT", "0"}}), "timeout=0 ");
 }
 
+TEST_P(Verbs, APortThatDoesNotExistIsNamed)
+{
+    std::string log = log_of([&] { open({{{"NET_DEVICES", "RXE0:1,rxe1:2"}}}); });
+
+    EXPECT_CONTAINS(log, "skipping 'rxe1:2'");
+    EXPECT_FALSE(contains(log, "skipping 'RXE0:1'"));
+}
+
 TEST_P(Verbs, APortThatASettingRulesOutIsNamed)
 {
     for (auto [name, value] : {std::pair{"IB_GID_INDEX", "9"},
