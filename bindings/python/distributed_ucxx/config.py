@@ -2,7 +2,6 @@
 
 import atexit
 import logging
-import os
 import sys
 import threading
 from typing import Any
@@ -45,6 +44,8 @@ def is_on(key: str) -> bool:
 
 def library_options() -> dict[str, object]:
     """Naming any transport leaves out the others, except tcp. The environment has the last word."""
+    from ucxx._settings import is_in_environment
+
     options: dict[str, object] = {}
     if chosen := [names for key, names in TRANSPORTS.items() if is_on(key)]:
         options["TLS"] = ",".join(dict.fromkeys(",".join([*chosen, "tcp"]).split(",")))
@@ -53,7 +54,7 @@ def library_options() -> dict[str, object]:
         if value is not None:
             name = key.upper().replace("-", "_").removeprefix("UCX_")
             options[name] = ",".join(map(str, value)) if isinstance(value, list) else value
-    return {name: value for name, value in options.items() if not os.environ.get(f"UCX_{name}")}
+    return {name: value for name, value in options.items() if not is_in_environment(name)}
 
 
 @atexit.register

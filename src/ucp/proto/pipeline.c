@@ -18,7 +18,20 @@ static double estimate(const ucp_path_t *path, size_t length)
 const ucp_protocol_t ucp_rendezvous_pipeline = {"GPU pipeline", estimate,
                                                 .fetch = ucp_pipeline_fetch};
 
-ucp_fragment_t *ucp_fragment_new(ucp_request_t *whole, size_t offset, size_t length)
+static void on_copied(uct_gpu_copy_t *copy, ucs_status_t status)
+{
+    ucp_fragment_t *fragment = ucs_container_of(copy, ucp_fragment_t, copy);
+
+    ucp_ep_note_copied(fragment->ep);
+    if (status == UCS_OK && fragment->ep->open != NULL && fragment->role->send != NULL) {
+        fragment->role->send(fragment);
+    } else {
+        fragment->role->finish(fragment, status);
+    }
+}
+
+ucp_fragment_t *ucp_fragment_new(ucp_request_t *whole, const ucp_fragment_role_t *role,
+                                 size_t offset, size_t length)
 {
     ucp_fragment_t *fragment = malloc(sizeof(*fragment));
 
@@ -26,7 +39,9 @@ ucp_fragment_t *ucp_fragment_new(ucp_request_t *whole, size_t offset, size_t len
         ucp_ep_fail(whole->ep, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);
         return NULL;
     }
-    *fragment = (ucp_fragment_t){.ep = whole->ep,
+    *fragment = (ucp_fragment_t){.role = role,
+                                 .copy.done = on_copied,
+                                 .ep = whole->ep,
                                  .whole = whole,
                                  .header = {.offset = offset, .length = length},
                                  .share.fd = -1};
@@ -35,19 +50,18 @@ ucp_fragment_t *ucp_fragment_new(ucp_request_t *whole, size_t offset, size_t len
     return fragment;
 }
 
-ucp_fragment_t *ucp_fragment_begin(ucp_request_t *whole,
-                                   void (*on_copied)(uct_gpu_copy_t *copy, ucs_status_t status))
+ucp_fragment_t *ucp_fragment_begin(ucp_request_t *whole, const ucp_fragment_role_t *role)
 {
     ucp_ep_h ep = whole->ep;
     ucp_fragment_t *fragment;
 
     if (ep->gpu.sent >= (ep->worker->fragments < FRAGMENTS_PER_WORKER ? UCP_FRAGMENTS_PER_EP : 1) ||
-        (fragment = ucp_fragment_new(whole, whole->offset, whole->total - whole->offset)) == NULL) {
+        (fragment = ucp_fragment_new(whole, role, whole->offset, whole->total - whole->offset)) ==
+            NULL) {
         return NULL;
     }
     ep->gpu.sent++;
     ep->worker->fragments++;
-    fragment->copy.done = on_copied;
     return fragment;
 }
 
@@ -85,17 +99,6 @@ ucs_status_t ucp_fragment_copy_in(ucp_fragment_t *fragment, uct_way_t way, const
                               place_in_whole(fragment), from, fragment->header.length);
 }
 
-ucs_status_t ucp_fragment_unstage(ucp_fragment_t *fragment, ucs_status_t part_status)
-{
-    ucs_status_t status;
-
-    if (part_status != UCS_OK || fragment->staging == NULL || fragment->ep->open == NULL) {
-        return part_status;
-    }
-    status = ucp_fragment_copy_in(fragment, UCT_TO_DEVICE, fragment->staging->bytes);
-    return status == UCS_OK ? UCS_INPROGRESS : status;
-}
-
 ucp_request_t *ucp_fragment_end(ucp_fragment_t *fragment, ucs_status_t status)
 {
     ucp_ep_h ep = fragment->ep;
@@ -118,12 +121,32 @@ ucp_request_t *ucp_fragment_end(ucp_fragment_t *fragment, ucs_status_t status)
     return whole;
 }
 
-ucp_request_t *ucp_fragment_start_part(ucp_fragment_t *fragment, ucs_list_t *list,
-                                       ucp_send_nbx_callback_t on_done)
+static void on_part_done(void *part, ucs_status_t status, void *user_data)
 {
-    ucp_request_t *part = ucp_request_start_internal(fragment->ep->worker, on_done, fragment);
+    ucp_fragment_t *fragment = user_data;
+    bool must_unstage = status == UCS_OK && fragment->role->send == NULL &&
+                        fragment->staging != NULL && fragment->ep->open != NULL;
+
+    (void)part;
+    if (must_unstage) {
+        status = ucp_fragment_copy_in(fragment, UCT_TO_DEVICE, fragment->staging->bytes);
+    }
+    if (!must_unstage || status != UCS_OK) {
+        fragment->role->finish(fragment, status);
+    }
+}
+
+const ucp_fragment_t *ucp_fragment_of(const ucp_request_t *request)
+{
+    return request->callback.send == on_part_done ? request->user_data : NULL;
+}
+
+ucp_request_t *ucp_fragment_start_part(ucp_fragment_t *fragment, ucs_list_t *list)
+{
+    ucp_request_t *part = ucp_request_start_internal(fragment->ep->worker, on_part_done, fragment);
 
     if (part == NULL) {
+        fragment->role->finish(fragment, UCS_ERR_NO_MEMORY);
         return NULL;
     }
     if (fragment->staging != NULL && !fragment->is_shared) {

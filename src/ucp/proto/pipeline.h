@@ -17,7 +17,18 @@ enum { UCP_FRAGMENTS_PER_EP = 8 };
 #define UCP_NO_CUDA_IPC "cuda_ipc needs GPU memory at both ends, and a place in both UCX_TLS"
 #define UCP_NO_STAGING "no staging fragment could be allocated"
 
+typedef struct ucp_fragment ucp_fragment_t;
+
+/* What the owner of a fragment does with it. */
 typedef struct {
+    /* Once its bytes are staged; NULL where they come in, and are copied out of the staging. */
+    void (*send)(ucp_fragment_t *fragment);
+    /* Must call ucp_fragment_end. */
+    void (*finish)(ucp_fragment_t *fragment, ucs_status_t status);
+} ucp_fragment_role_t;
+
+struct ucp_fragment {
+    const ucp_fragment_role_t *role;
     uct_gpu_copy_t copy;
     ucp_ep_h ep;
     ucp_request_t *whole; /* may have ended, unless the endpoint is open */
@@ -27,33 +38,32 @@ typedef struct {
     bool is_shared;
     bool is_in_pieces; /* at the sender: only messages may take its bytes */
     uct_share_t share;
-} ucp_fragment_t;
+};
 
 /* pipeline.c */
 /* It holds the whole request, until it ends. NULL if out of memory, which fails the endpoint. */
-ucp_fragment_t *ucp_fragment_new(ucp_request_t *whole, size_t offset, size_t length);
+ucp_fragment_t *ucp_fragment_new(ucp_request_t *whole, const ucp_fragment_role_t *role,
+                                 size_t offset, size_t length);
 /*
  * The same for the rest of what this end drives, or NULL while too many are under way. It counts
  * in the worker's `fragments`, and in the endpoint's until ucp_ep_note_taken.
  */
-ucp_fragment_t *ucp_fragment_begin(ucp_request_t *whole,
-                                   void (*on_copied)(uct_gpu_copy_t *copy, ucs_status_t status));
+ucp_fragment_t *ucp_fragment_begin(ucp_request_t *whole, const ucp_fragment_role_t *role);
 void ucp_ep_note_taken(ucp_ep_h ep);
 /* Shortens the fragment to fit. False if there is none. */
 bool ucp_fragment_take_staging(ucp_fragment_t *fragment, bool is_on_device);
-/*
- * For a part that has brought the fragment's bytes here. UCS_INPROGRESS if they are now being
- * copied out of its staging; otherwise, how the fragment ends.
- */
-ucs_status_t ucp_fragment_unstage(ucp_fragment_t *fragment, ucs_status_t part_status);
 /* These start its copy: from the whole's buffer into the staging, and into the whole's buffer. */
 ucs_status_t ucp_fragment_copy_out(ucp_fragment_t *fragment);
 ucs_status_t ucp_fragment_copy_in(ucp_fragment_t *fragment, uct_way_t way, const void *from);
 /* Returns the whole request if the endpoint is still open. A failure fails that. */
 ucp_request_t *ucp_fragment_end(ucp_fragment_t *fragment, ucs_status_t status);
-/* An adopted request for the fragment's bytes: those in its staging, if it has any. */
-ucp_request_t *ucp_fragment_start_part(ucp_fragment_t *fragment, ucs_list_t *list,
-                                       ucp_send_nbx_callback_t on_done);
+/*
+ * An adopted request for the fragment's bytes: those in its staging, if it has any. NULL if out of
+ * memory, which finishes the fragment.
+ */
+ucp_request_t *ucp_fragment_start_part(ucp_fragment_t *fragment, ucs_list_t *list);
+/* NULL unless the request is such a part. */
+const ucp_fragment_t *ucp_fragment_of(const ucp_request_t *request);
 
 /* Starts a copy that the endpoint's end waits for. `done` must call ucp_ep_note_copied. */
 ucs_status_t ucp_ep_copy_on_gpu(ucp_ep_h ep, uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t way,

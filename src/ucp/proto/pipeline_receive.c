@@ -75,22 +75,13 @@ static void on_copied(uct_gpu_copy_t *copy, ucs_status_t status)
     finish(fragment, status);
 }
 
-static void on_part_done(void *part, ucs_status_t status, void *fragment)
-{
-    (void)part;
-    status = ucp_fragment_unstage(fragment, status);
-    if (status != UCS_INPROGRESS) {
-        finish(fragment, status);
-    }
-}
+static const ucp_fragment_role_t receiving = {NULL, finish};
 
 static void fetch_part(ucp_fragment_t *fragment, uint64_t address, uct_pass_t *pass)
 {
-    ucp_request_t *part = ucp_fragment_start_part(fragment, &fragment->ep->inbound, on_part_done);
+    ucp_request_t *part = ucp_fragment_start_part(fragment, &fragment->ep->inbound);
 
-    if (part == NULL) {
-        finish(fragment, UCS_ERR_NO_MEMORY);
-    } else {
+    if (part != NULL) {
         ucp_rendezvous_fetch(part, &(ucp_source_t){fragment->header.id, address, pass, false});
     }
 }
@@ -131,7 +122,7 @@ void ucp_on_fragment(ucp_ep_h ep, const uct_message_t *message)
         ucp_reject_message(ep, "a fragment that was not asked for");
         return;
     }
-    fragment = ucp_fragment_new(receive, header.offset, header.length);
+    fragment = ucp_fragment_new(receive, &receiving, header.offset, header.length);
     if (fragment == NULL) {
         return;
     }

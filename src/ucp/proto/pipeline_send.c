@@ -17,12 +17,6 @@ static void finish(ucp_fragment_t *fragment, ucs_status_t status)
     }
 }
 
-static void on_part_done(void *part, ucs_status_t status, void *fragment)
-{
-    (void)part;
-    finish(fragment, status);
-}
-
 static ucs_status_t step_announce(ucp_request_t *part)
 {
     ucp_fragment_t *fragment = part->user_data;
@@ -39,11 +33,9 @@ static ucs_status_t step_announce(ucp_request_t *part)
 
 static void announce(ucp_fragment_t *fragment)
 {
-    ucp_request_t *part =
-        ucp_fragment_start_part(fragment, &fragment->ep->operations, on_part_done);
+    ucp_request_t *part = ucp_fragment_start_part(fragment, &fragment->ep->operations);
 
     if (part == NULL) {
-        finish(fragment, UCS_ERR_NO_MEMORY);
         return;
     }
     if (ucp_request_expect_answer(part) != UCS_OK) {
@@ -63,17 +55,7 @@ static void announce(ucp_fragment_t *fragment)
     ucp_send_post(part, UCP_QUEUE_REPLIES, step_announce);
 }
 
-static void on_staged(uct_gpu_copy_t *copy, ucs_status_t status)
-{
-    ucp_fragment_t *fragment = ucs_container_of(copy, ucp_fragment_t, copy);
-
-    ucp_ep_note_copied(fragment->ep);
-    if (status == UCS_OK && fragment->ep->open != NULL) {
-        announce(fragment);
-    } else {
-        finish(fragment, status);
-    }
-}
+static const ucp_fragment_role_t sending = {announce, finish};
 
 static void offer_sharing(ucp_routing_t *routing)
 {
@@ -173,7 +155,7 @@ static void choose_route(ucp_fragment_t *fragment)
 
 static ucs_status_t step(ucp_request_t *send)
 {
-    ucp_fragment_t *fragment = ucp_fragment_begin(send, on_staged);
+    ucp_fragment_t *fragment = ucp_fragment_begin(send, &sending);
     ucs_status_t status = UCS_OK;
 
     if (fragment == NULL) {
@@ -229,9 +211,9 @@ const uct_process_t *ucp_ep_find_reader(ucp_ep_h ep)
 {
     ucs_list_for_each (link, &ep->operations) {
         const ucp_request_t *part = ucs_container_of(link, ucp_request_t, ep_link);
-        const ucp_fragment_t *fragment = part->user_data;
+        const ucp_fragment_t *fragment = ucp_fragment_of(part);
 
-        if (part->callback.send == on_part_done && part->id != UCS_NO_ID && fragment->is_shared) {
+        if (fragment != NULL && part->id != UCS_NO_ID && fragment->is_shared) {
             return &fragment->whole->pipeline.receiver;
         }
     }

@@ -127,29 +127,12 @@ static void finish(ucp_fragment_t *fragment, ucs_status_t status)
     }
 }
 
-static void on_put_done(void *part, ucs_status_t status, void *fragment)
-{
-    (void)part;
-    finish(fragment, status);
-}
-
-static void on_get_done(void *part, ucs_status_t status, void *fragment)
-{
-    (void)part;
-    status = ucp_fragment_unstage(fragment, status);
-    if (status != UCS_INPROGRESS) {
-        finish(fragment, status);
-    }
-}
-
 static void start_part(ucp_fragment_t *fragment)
 {
     const ucp_request_t *whole = fragment->whole;
-    ucp_request_t *part = ucp_fragment_start_part(fragment, &fragment->ep->operations,
-                                                  whole->copy.is_put ? on_put_done : on_get_done);
+    ucp_request_t *part = ucp_fragment_start_part(fragment, &fragment->ep->operations);
 
     if (part == NULL) {
-        finish(fragment, UCS_ERR_NO_MEMORY);
         return;
     }
     part->rma.rkey = whole->rma.rkey;
@@ -161,21 +144,12 @@ static void start_part(ucp_fragment_t *fragment)
     ucp_send_post(part, UCP_QUEUE_REPLIES, ucp_transfer_start);
 }
 
-static void on_staging_copied(uct_gpu_copy_t *copy, ucs_status_t status)
-{
-    ucp_fragment_t *fragment = ucs_container_of(copy, ucp_fragment_t, copy);
-
-    ucp_ep_note_copied(fragment->ep);
-    if (status == UCS_OK && fragment->ep->open != NULL && fragment->whole->copy.is_put) {
-        start_part(fragment);
-    } else {
-        finish(fragment, status);
-    }
-}
+static const ucp_fragment_role_t putting = {start_part, finish};
+static const ucp_fragment_role_t getting = {NULL, finish};
 
 ucs_status_t ucp_gpu_transfer_stage(ucp_request_t *whole)
 {
-    ucp_fragment_t *fragment = ucp_fragment_begin(whole, on_staging_copied);
+    ucp_fragment_t *fragment = ucp_fragment_begin(whole, whole->copy.is_put ? &putting : &getting);
     ucp_ep_h ep = whole->ep;
     ucs_status_t status;
 

@@ -8,7 +8,6 @@
 
 static ucs_status_t step(ucp_request_t *request)
 {
-
     size_t start = request->offset;
     ucs_status_t status;
 

@@ -72,16 +72,21 @@ static void note_unknown(loader_t *loader, const char *name, const char *origin)
              meant != NULL ? meant : "", meant != NULL ? "?)" : "");
 }
 
+/* The place of the next character, or of the first after the quoted text that begins here. */
+static size_t step_over(const char *text, size_t at)
+{
+    const char *closing =
+        text[at] == '"' || text[at] == '\'' ? strchr(text + at + 1, text[at]) : NULL;
+
+    return (closing != NULL ? (size_t)(closing - text) : at) + 1;
+}
+
 /* A # or ; starts a comment at the start of a line or after a space, unless it is in quotes. */
 static void cut_comment(char *line)
 {
-    for (char *at = line; *at != '\0'; at++) {
-        char *closing = *at == '"' || *at == '\'' ? strchr(at + 1, *at) : NULL;
-
-        if (closing != NULL) {
-            at = closing;
-        } else if ((*at == '#' || *at == ';') && (at == line || isspace((unsigned char)at[-1]))) {
-            *at = '\0';
+    for (size_t at = 0; line[at] != '\0'; at = step_over(line, at)) {
+        if (strchr("#;", line[at]) != NULL && (at == 0 || isspace((unsigned char)line[at - 1]))) {
+            line[at] = '\0';
             return;
         }
     }
@@ -101,15 +106,14 @@ static bool is_machine_condition(const char *name)
 /* As a shell's `export UCX_A=1 UCX_B=2` has. */
 static bool has_second_assignment(const char *value)
 {
-    for (const char *at = value; *at != '\0'; at++) {
-        const char *closing = *at == '"' || *at == '\'' ? strchr(at + 1, *at) : NULL;
-        const char *name =
-            isspace((unsigned char)*at) ? ucs_after_prefix(at + 1, UCS_CONFIG_PREFIX) : NULL;
+    for (size_t at = 0; value[at] != '\0'; at = step_over(value, at)) {
+        const char *name = isspace((unsigned char)value[at])
+                               ? ucs_after_prefix(value + at + 1, UCS_CONFIG_PREFIX)
+                               : NULL;
 
         if (name != NULL && name[strcspn(name, " \t=")] == '=') {
             return true;
         }
-        at = closing != NULL ? closing : at;
     }
     return false;
 }

@@ -249,6 +249,9 @@ bool ib_rail_arm(ib_rail_t *rail)
     rail->is_notifying = rail->is_notifying || ibv_req_notify_cq(rail->cq, 0) == 0;
     count = rail->has_early ? 1 : ibv_poll_cq(rail->cq, 1, &rail->early);
     rail->has_early = count > 0;
-    return (rail->is_lost || (rail->is_notifying && count == 0)) && !rail->has_early &&
-           !has_chores(rail);
+    if (rail->has_early || has_chores(rail)) {
+        return false;
+    }
+    /* A lost rail's calls fail for good, which must not keep the worker awake. */
+    return rail->is_lost || (rail->is_notifying && count == 0);
 }
