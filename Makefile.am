@@ -163,16 +163,15 @@ EXTRA_DIST = \
 EXTRA_DIST += examples/mpi test/manual
 CLEANFILES =
 
-# What Python has left in the folders that are copied whole.
+# What Python and the compiler have left in the folders that are copied whole.
 dist-hook:
 	find "$(distdir)" \( -name __pycache__ -o -name '*.egg-info' -o -name '*.so' \
-		-o -path '*/_lib/ucx_info' \) -prune -exec rm -rf {} +
+		-o -name '*.o' -o -name .deps -o -name .dirstamp -o -path '*/_lib/ucx_info' \) \
+		-prune -exec rm -rf {} +
 
 include cmake/Makefile.am
 include test/Makefile.am
 include test/doubles/Makefile.am
 include test/fuzz/Makefile.am
-include test/gtest/isolation/Makefile.am
-include test/gtest/faults/Makefile.am
 include tools/ucx_doctor/Makefile.am
 include tools/ucx_perftest/Makefile.am

@@ -12,44 +12,8 @@ protected:
         open({});
         ASSERT_TRUE(crosses(ep, receiver->worker, 0) && crosses(back, sender->worker, 0));
     }
-
-    // Whether a send of this length completes before any receive matches it.
-    bool is_eager(size_t length)
-    {
-        std::string bytes = pattern(length);
-        Outcome sent;
-
-        sent.started(ucp_tag_send_nbx(ep, bytes.data(), length, 1, sent.of_send().get()));
-        await_message(receiver->worker, 1);
-        for (int i = 0; i < 20; i++) {
-            progress_all();
-        }
-        bool has_completed = sent.is_done();
-        EXPECT_TRUE(receive(receiver->worker, length, 1) == bytes);
-        EXPECT_EQ(wait(sent), UCS_OK);
-        return has_completed;
-    }
 };
 ON_PATHS(PaceOverSm, (std::vector<Path>{{"sm", {{"TLS", "sm"}}}}));
-
-// Both workers run in this thread, so they share every cache.
-TEST_P(PaceOverSm, LongerMessagesBecomeEagerForANearPeer)
-{
-    NEEDS_SINGLE_COPY();
-    EXPECT_FALSE(is_eager(64 * KiB));
-    repeat_until([&] { return is_eager(64 * KiB); }, [] {});
-    EXPECT_FALSE(is_eager(256 * KiB));
-}
-
-TEST_P(PaceOverSm, AStatedBandwidthHoldsForANearPeerToo)
-{
-    NEEDS_SINGLE_COPY();
-    open({{{"SM_COSTS", "bandwidth:6g"}}});
-    for (int i = 0; i < 1000; i++) {
-        ASSERT_TRUE(crosses(ep, receiver->worker, 0));
-    }
-    EXPECT_FALSE(is_eager(64 * KiB));
-}
 
 // Calls for help that a busy peer has left unread let it take any chunk later.
 TEST_P(PaceOverSm, AGetIsWholeWhicheverChunksThePeerTakes)

@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
+#include <time.h>
 
 enum {
     INTERRUPTIBLE = 1 << 0,
@@ -27,6 +28,13 @@ static struct {
     const char *doomed;
     int error;
 } plan;
+
+static _Thread_local struct {
+    bool is_on;
+    long growth;
+    long readings;
+    struct timespec now;
+} paced;
 
 void call_double_run_short(unsigned long n, bool lasts)
 {
@@ -56,8 +64,16 @@ void call_double_fail(const char *function, int error)
     plan.first_failed = NULL;
 }
 
+void call_double_pace_clock(long growth)
+{
+    clock_gettime(CLOCK_MONOTONIC, &paced.now);
+    paced.growth = growth;
+    paced.is_on = true;
+}
+
 const char *call_double_rest(void)
 {
+    paced.is_on = false;
     plan.doomed = NULL;
     plan.mode = AT_REST;
     plan.preceded = NULL;
@@ -170,5 +186,20 @@ int __wrap_connect(int fd, const struct sockaddr *address, socklen_t length)
         errno = EINTR;
     }
     return -1;
+}
+
+int __real_clock_gettime(clockid_t clock, struct timespec *now);
+
+/* The steps start over now and then, or they would soon reach a timeout. */
+int __wrap_clock_gettime(clockid_t clock, struct timespec *now)
+{
+    if (!paced.is_on || clock != CLOCK_MONOTONIC) {
+        return __real_clock_gettime(clock, now);
+    }
+    paced.now.tv_nsec += 1 + paced.growth * (paced.readings++ % 1000);
+    paced.now.tv_sec += paced.now.tv_nsec / 1000000000;
+    paced.now.tv_nsec %= 1000000000;
+    *now = paced.now;
+    return 0;
 }
 /* NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses) */

@@ -19,6 +19,9 @@ void call_double_precede(const char *function, void (*action)(void));
 /* The next call of that function fails so. */
 void call_double_fail(const char *function, int error);
 
+/* This thread's precise clock moves only when read, each time by so many nanoseconds more. */
+void call_double_pace_clock(long growth);
+
 /* Ends the above. Returns the first function that was made to fail, or NULL. */
 const char *call_double_rest(void);
 

@@ -10,8 +10,6 @@
 #include <sys/mount.h>
 #include <sys/syscall.h>
 
-namespace {
-
 constexpr uid_t OTHER_USER = 54321;
 
 void enter(int namespaces)
@@ -160,8 +158,6 @@ struct Side {
     Peer peer{{}};
 };
 
-} // namespace
-
 TEST_F(Isolated, TheIdOfUnmappedUsersProvesNothingWhateverItIsSetTo)
 {
     if (std::string refusal = refusal_of(share_the_id_of_unmapped_users); !refusal.empty()) {
@@ -177,6 +173,7 @@ TEST_F(Isolated, TheIdOfUnmappedUsersProvesNothingWhateverItIsSetTo)
 }
 
 class Container : public Isolated, public testing::WithParamInterface<Confinement> {};
+
 ON_PATHS(Container, confinements());
 
 TEST_P(Container, TalksByTheBestTransportLeftAndIsMissedWhenItExits)

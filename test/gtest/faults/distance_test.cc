@@ -1,0 +1,62 @@
+// sm judges a peer's distance by the clock, so a double of that stands in for the machine.
+#include "../api/fixture.h"
+#include "call_double.h"
+
+class Distance : public Pair {
+protected:
+    enum Peers { NEAR = 0, FAR = 100 }; // how much longer than the last each reading takes
+
+    void SetUp() override { NEEDS_SINGLE_COPY(); }
+
+    void TearDown() override
+    {
+        Pair::TearDown();
+        call_double_rest();
+    }
+
+    // The sender looks at the clock whenever it has gone round its ring.
+    void settle(Peers peers, size_t length = 0)
+    {
+        call_double_pace_clock(peers);
+        for (int i = 0; i < 1000; i++) {
+            ASSERT_TRUE(crosses(ep, receiver->worker, length));
+        }
+    }
+
+    // Whether a send of this length completes before any receive matches it.
+    bool is_eager(size_t length)
+    {
+        std::string bytes = pattern(length);
+        Outcome sent;
+
+        sent.started(ucp_tag_send_nbx(ep, bytes.data(), length, 1, sent.of_send().get()));
+        await_message(receiver->worker, 1);
+        for (int i = 0; i < 20; i++) {
+            progress_all();
+        }
+        bool has_completed = sent.is_done();
+        EXPECT_TRUE(receive(receiver->worker, length, 1) == bytes);
+        EXPECT_EQ(wait(sent), UCS_OK);
+        return has_completed;
+    }
+};
+ON_PATHS(Distance, (std::vector<Path>{{"sm", {{"TLS", "sm"}}}}));
+
+TEST_P(Distance, LongerMessagesAreEagerOnlyWhileThePeerIsNear)
+{
+    open({});
+    settle(FAR, 3000);
+    EXPECT_FALSE(is_eager(64 * KiB));
+    settle(NEAR);
+    EXPECT_TRUE(is_eager(64 * KiB));
+    EXPECT_FALSE(is_eager(256 * KiB));
+    settle(FAR);
+    EXPECT_FALSE(is_eager(64 * KiB));
+}
+
+TEST_P(Distance, AStatedBandwidthHoldsForANearPeerToo)
+{
+    open({{{"SM_COSTS", "bandwidth:6g"}}});
+    settle(NEAR);
+    EXPECT_FALSE(is_eager(64 * KiB));
+}
