@@ -16,7 +16,8 @@ test_libfixture_a_SOURCES = test/gtest/main.cc test/gtest/api/fixture.cc
 test_api_test_SOURCES = test/gtest/api/suite.cc
 test_api_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 
-test_internal_test_SOURCES = test/gtest/internal/suite.cc test/gtest/internal/faulty_peer.c
+test_internal_test_SOURCES = test/gtest/internal/suite.cc test/gtest/internal/cpu_double.c \
+	test/gtest/internal/faulty_peer.c
 if HAVE_VERBS
 test_internal_test_SOURCES += test/gtest/internal/ib_addressing_test.cc
 endif

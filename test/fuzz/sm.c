@@ -9,7 +9,7 @@
 #include <sys/un.h>
 #include <ucs/sys/shm.h>
 #include <ucs/sys/sys.h>
-#include <uct/sm/sm_wire.h>
+#include <uct/sm/sm_ring.h>
 
 enum { PACKET = 1, CELL, WORD };
 
@@ -101,13 +101,11 @@ static void look_for_segment(int fd)
 /* Returns where the cell's payload is in the ring. */
 static uint32_t pass_cell(sm_position_t *position, sm_control_t control)
 {
-    uint32_t start = control.kind == SM_RING_RESTART
-                         ? (uint32_t)ucs_align_up(position->bytes, SM_RING_BYTES)
-                         : position->bytes;
+    uint32_t start = sm_ring_start(position->bytes, control.kind);
 
     position->cells++;
     if (control.kind != SM_INLINE && control.kind != SM_HELP) {
-        position->bytes = start + (uint32_t)ucs_align_up(control.length, UCS_CACHE_LINE);
+        position->bytes = sm_ring_end(start, control.length);
     }
     return start % SM_RING_BYTES;
 }

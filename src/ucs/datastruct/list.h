@@ -25,6 +25,17 @@ static inline bool ucs_list_is_linked(const ucs_list_t *link)
     return link->next != link;
 }
 
+/* Its length, or `most` if that is less. */
+static inline size_t ucs_list_count(const ucs_list_t *list, size_t most)
+{
+    size_t count = 0;
+
+    for (const ucs_list_t *link = list->next; link != list && count < most; link = link->next) {
+        count++;
+    }
+    return count;
+}
+
 /* Puts `link` in front of `position`: at the tail, if that is the list's head. */
 static inline void ucs_list_append(ucs_list_t *position, ucs_list_t *link)
 {

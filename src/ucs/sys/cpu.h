@@ -18,6 +18,7 @@ static inline void ucs_cpu_relax(void)
 #ifdef __x86_64__
 #include <cpuid.h>
 #include <emmintrin.h>
+#include <unistd.h>
 
 /* Whether bytes reach another die sooner through memory than from cache to cache. */
 static inline bool ucs_memory_beats_far_cache(void)
@@ -26,6 +27,12 @@ static inline bool ucs_memory_beats_far_cache(void)
 
     __get_cpuid_max(0, &vendor);
     return vendor == signature_AMD_ebx;
+}
+
+/* Whether writes to lines that another core has read go one at a time, as they do from Zen 4 on. */
+static inline bool ucs_shared_lines_are_slow(void)
+{
+    return ucs_memory_beats_far_cache() && sysconf(_SC_LEVEL2_CACHE_SIZE) >= (long)UCS_MIB;
 }
 
 /* memcpy to the start of a cache line, that leaves the bytes in memory and in no cache. */
@@ -44,6 +51,11 @@ static inline void ucs_copy_past_cache(void *to, const void *from, size_t length
 #else
 
 static inline bool ucs_memory_beats_far_cache(void)
+{
+    return false;
+}
+
+static inline bool ucs_shared_lines_are_slow(void)
 {
     return false;
 }

@@ -23,6 +23,7 @@ typedef struct {
         ucs_timer_t rest;
     } idle;
     bool memory_beats_far_cache;
+    bool shared_lines_are_slow;
     sm_address_t self;
     uct_acceptor_t acceptor;
 } sm_iface_t;

@@ -22,13 +22,8 @@ static sm_conn_t *conn_at(ucs_list_t *link)
 
 static bool has_many(sm_iface_t *iface)
 {
-    unsigned count = 0;
-
-    for (ucs_list_t *link = iface->polled.next; link != &iface->polled && count <= FEW_PEERS;
-         link = link->next) {
-        count++;
-    }
-    return count > FEW_PEERS || !ucs_list_is_empty(&iface->idle.silent);
+    return ucs_list_count(&iface->polled, FEW_PEERS + 1) > FEW_PEERS ||
+           !ucs_list_is_empty(&iface->idle.silent);
 }
 
 void sm_conn_start_polling(sm_conn_t *conn)

@@ -186,7 +186,7 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
                                       .get_bandwidth = 22e9,
                                       .put_bandwidth = 8e9,
                                       .max_send = SM_MAX_PAYLOAD,
-                                      .pipeline_piece = 8 * UCS_KIB};
+                                      .pipeline_piece = SM_SHORTEST_PIECE};
     sm_iface_t *iface = calloc(1, sizeof(*iface));
     ucs_status_t status;
 
@@ -204,6 +204,7 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
                                  .may_copy = params->may_copy};
     memcpy(iface->base.address, &iface->self, sizeof(iface->self));
     iface->memory_beats_far_cache = ucs_memory_beats_far_cache();
+    iface->shared_lines_are_slow = ucs_shared_lines_are_slow();
     ucs_list_init(&iface->polled);
     ucs_list_init(&iface->busy);
     ucs_list_init(&iface->idle.silent);

@@ -47,7 +47,7 @@ static UCS_NOINLINE bool take_long(sm_conn_t *conn, sm_control_t control, const 
     conn->taken.bytes = sm_ring_end(start, control.length);
     sm_ring_wear(conn);
     hand_over(conn, control, cell, conn->rx->ring + start % SM_RING_BYTES);
-    if (conn->taken.bytes - conn->returned.bytes >= SM_RING_BYTES / 4) {
+    if (conn->taken.bytes - conn->returned.bytes >= SM_LAP_BYTES / 4) {
         sm_ring_return_room(conn);
     }
     return true;

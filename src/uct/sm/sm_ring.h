@@ -1,7 +1,7 @@
 /*
  * Messages through a segment: one cell each, with longer payloads in the byte ring. There is one
  * writer, so no locked instruction is needed. The receiver never writes a cell; it returns room a
- * quarter at a time, on a cache line of its own.
+ * quarter of a lap at a time, on a cache line of its own.
  *
  * Most of a message's time goes to cache lines that move between cores, so each side fetches them
  * before it needs them. In a burst it fetches cells ahead. In a dialogue that would take away the
@@ -37,9 +37,11 @@ UCS_INLINE uint32_t sm_ring_start(uint32_t position, sm_cell_kind_t kind)
     return kind == SM_RING_RESTART ? (uint32_t)ucs_align_up(position, SM_RING_BYTES) : position;
 }
 
+/* The reader's CPU fetches beyond a payload, and the writer would have to take those lines back. */
 UCS_INLINE uint32_t sm_ring_end(uint32_t start, size_t length)
 {
-    return start + (uint32_t)ucs_align_up(length, UCS_CACHE_LINE);
+    return start + (uint32_t)ucs_align_up(length, UCS_CACHE_LINE) +
+           (length < SM_SHORTEST_PIECE ? SM_GAP_BYTES : 0);
 }
 
 UCS_INLINE void sm_ring_wear(sm_conn_t *conn)

@@ -9,8 +9,9 @@ enum { WRITE_AHEAD = 16 /* cells */, CLAIMED_AFTER_SEND = 4096 /* bytes */ };
 /* A line takes about half of this through a shared cache, and twice this from another die. */
 #define NEAR_READ_SECONDS 60e-9
 
-/* A shorter payload does not repay the fence after a copy past the cache. */
-enum { SHORTEST_THROUGH_MEMORY = 1024 };
+/* A shorter payload repays neither the fence after a copy past the cache, nor a long lap's pages.
+ */
+enum { SHORTEST_BULKY = 1024 };
 
 /* Then a send waits for a progress call, or the sender might never read that it must slow down. */
 enum { LONGEST_MONOLOGUE = 4096 };
@@ -87,6 +88,20 @@ static UCS_NOINLINE bool find_room(sm_conn_t *conn, uint32_t ring_end)
     return false;
 }
 
+/*
+ * On some CPUs a write is slow while the reader's L2 cache still has the line, so a lap should
+ * outlast that cache. A worker's rings in use share the length, as they share the cache.
+ */
+static UCS_NOINLINE bool lengthens_lap(const sm_conn_t *conn, size_t length)
+{
+    const sm_iface_t *iface = sm_iface_of(conn->base.iface);
+    size_t in_use = ucs_max(1, ucs_list_count(&iface->idle.worn, SM_RING_BYTES / SM_LAP_BYTES));
+    size_t longer = ucs_align_up(conn->sent.bytes % SM_RING_BYTES, SM_LAP_BYTES) + SM_LAP_BYTES;
+
+    return iface->shared_lines_are_slow && !conn->prefers_memory && length >= SHORTEST_BULKY &&
+           longer * in_use <= SM_RING_BYTES;
+}
+
 /* The first messages of a burst would otherwise each wait for their line. */
 static UCS_NOINLINE ucs_status_t begin_burst(sm_conn_t *conn)
 {
@@ -125,11 +140,13 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
     sm_cell_kind_t kind = SM_INLINE;
     uint32_t start = conn->sent.bytes;
     uint32_t end = start;
-    bool skips_cache = conn->prefers_memory && length >= SHORTEST_THROUGH_MEMORY && pack == NULL;
+    bool skips_cache = conn->prefers_memory && length >= SHORTEST_BULKY && pack == NULL;
     char *to;
 
     if (header.length + length > SM_CELL_BYTES) {
-        kind = start % SM_RING_BYTES + length > SM_RING_BYTES ? SM_RING_RESTART : SM_RING;
+        bool ends_lap = sm_ring_end(start % SM_LAP_BYTES, length) >= SM_LAP_BYTES;
+
+        kind = ends_lap && !lengthens_lap(conn, length) ? SM_RING_RESTART : SM_RING;
         start = sm_ring_start(start, kind);
         end = sm_ring_end(start, length);
     }

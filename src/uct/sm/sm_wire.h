@@ -10,11 +10,14 @@
 #include <uct/uct.h>
 
 enum {
-    SM_VERSION = 1,
+    SM_VERSION = 2,
     SM_CELLS = 256,
     SM_CELL_BYTES = 56,
-    SM_RING_BYTES = 256 * 1024, /* half of a small L2 cache */
-    SM_MAX_PAYLOAD = SM_RING_BYTES / 8,
+    SM_RING_BYTES = 2048 * 1024, /* twice a large L2 cache */
+    SM_LAP_BYTES = 256 * 1024,   /* half of a small one: a sender may restart at any multiple */
+    SM_MAX_PAYLOAD = SM_LAP_BYTES / 8,
+    SM_SHORTEST_PIECE = 8 * 1024, /* of a message that has several */
+    SM_GAP_BYTES = 1024,          /* left empty after a payload that is shorter than that */
     SM_CHUNKS = 8,
 };
 
@@ -41,7 +44,7 @@ typedef struct {
 
 typedef enum {
     SM_INLINE,       /* the payload follows the header in the cell */
-    SM_RING,         /* it is at the ring's next cache line */
+    SM_RING,         /* it is at the ring's next position */
     SM_RING_RESTART, /* it is at the ring's start */
     SM_HELP          /* no message: chunk number `id` is on offer */
 } sm_cell_kind_t;

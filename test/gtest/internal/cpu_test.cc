@@ -1,4 +1,6 @@
-#include "../support.h"
+// What depends on the kind of CPU.
+#include "../api/fixture.h"
+#include "cpu_double.h"
 
 #include <ucs/sys/cpu.h>
 
@@ -16,4 +18,54 @@ TEST(CopyPastCache, MovesEveryByteAndNoOther)
                       source.substr(start, length) + std::string(LONGEST - length, '\0'));
         }
     }
+}
+
+class Lap : public Pair {
+protected:
+    void SetUp() override
+    {
+        Pair::SetUp();
+        ASSERT_TRUE(crosses(ep, receiver->worker, 0));
+    }
+
+    // How much of its ring `ep` uses, in whole laps, while these all send in turn.
+    size_t length_with(size_t payload, const std::vector<ucp_ep_h> &others = {})
+    {
+        size_t furthest = 0;
+
+        for (size_t sent = 0; sent < 5 * MiB; sent += payload + KiB) {
+            for (ucp_ep_h other : others) {
+                EXPECT_TRUE(crosses(other, receiver->worker, 100));
+            }
+            EXPECT_TRUE(crosses(ep, receiver->worker, payload));
+            furthest = std::max(furthest, cpu_double_ring_offset(ep));
+        }
+        return (furthest + 256 * KiB - 1) / (256 * KiB) * (256 * KiB);
+    }
+};
+ON_PATHS(Lap, (std::vector<Path>{{"rings", {{"TLS", "posix"}}}}));
+
+TEST_P(Lap, IsShortOnMostCpus)
+{
+    cpu_double_assume(ep, false);
+    EXPECT_EQ(length_with(8 * KiB), 256 * KiB);
+}
+
+TEST_P(Lap, OutlastsTheReadersCacheForBulkyPayloads)
+{
+    cpu_double_assume(ep, true);
+    EXPECT_EQ(length_with(500), 256 * KiB);
+    for (size_t payload : {size_t{3000}, 8 * KiB, 32 * KiB + 1}) {
+        EXPECT_EQ(length_with(payload), 2 * MiB) << payload;
+    }
+}
+
+TEST_P(Lap, IsSharedAmongAWorkersRingsInUse)
+{
+    std::vector<ucp_ep_h> others(3);
+
+    std::generate(others.begin(), others.end(),
+                  [&] { return sender->connect(receiver->address()); });
+    cpu_double_assume(ep, true);
+    EXPECT_EQ(length_with(8 * KiB, others), 512 * KiB);
 }
