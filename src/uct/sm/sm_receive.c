@@ -59,7 +59,11 @@ UCS_INLINE void prepare_to_answer(sm_conn_t *conn, sm_control_t control)
     size_t length = control.kind == SM_RING ? ucs_min(control.length, READ_ON_ARRIVAL) : 0;
 
     sm_ring_claim(conn, CLAIMED_FOR_ANSWER);
-    ucs_prefetch_to_write(sm_next_cell(conn));
+    if (sm_shared_lines_are_slow(conn)) {
+        sm_claim_cells_by_stores(conn, 1);
+    } else {
+        ucs_prefetch_to_write(sm_next_cell(conn));
+    }
     for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
         __builtin_prefetch(conn->rx->ring + (conn->taken.bytes + at) % SM_RING_BYTES);
     }

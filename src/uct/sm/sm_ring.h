@@ -23,6 +23,21 @@ UCS_INLINE sm_cell_t *sm_next_cell(sm_conn_t *conn)
     return &conn->tx->cells[conn->sent.cells % SM_CELLS];
 }
 
+UCS_INLINE bool sm_shared_lines_are_slow(const sm_conn_t *conn)
+{
+    return sm_iface_of(conn->base.iface)->shared_lines_are_slow;
+}
+
+/* For such a CPU, whose prefetch leaves a shared line shared. Nobody reads a free cell's bytes. */
+UCS_INLINE void sm_claim_cells_by_stores(sm_conn_t *conn, uint32_t count)
+{
+    uint32_t end = conn->sent.cells + count;
+
+    for (uint32_t at = conn->sent.cells; at != end && at - conn->consumed.cells < SM_CELLS; at++) {
+        *(volatile char *)conn->tx->cells[at % SM_CELLS].bytes = 0;
+    }
+}
+
 /* Whether what was sent since the peer was last heard from looks like a turn of a dialogue. */
 UCS_INLINE bool sm_has_just_asked(const sm_conn_t *conn)
 {

@@ -4,7 +4,8 @@
 #include <ucs/sys/cpu.h>
 #include <ucs/sys/sys.h>
 
-enum { WRITE_AHEAD = 16 /* cells */, CLAIMED_AFTER_SEND = 4096 /* bytes */ };
+enum { WRITE_AHEAD = 16, STORED_AHEAD = 8 }; /* cells */
+enum { CLAIMED_AFTER_SEND = 4096 };          /* bytes */
 
 /* A line takes about half of this through a shared cache, and twice this from another die. */
 #define NEAR_READ_SECONDS 60e-9
@@ -94,12 +95,18 @@ static UCS_NOINLINE bool find_room(sm_conn_t *conn, uint32_t ring_end)
  */
 static UCS_NOINLINE bool lengthens_lap(const sm_conn_t *conn, size_t length)
 {
-    const sm_iface_t *iface = sm_iface_of(conn->base.iface);
-    size_t in_use = ucs_max(1, ucs_list_count(&iface->idle.worn, SM_RING_BYTES / SM_LAP_BYTES));
+    const ucs_list_t *worn = &sm_iface_of(conn->base.iface)->idle.worn;
+    size_t in_use = ucs_max(1, ucs_list_count(worn, SM_RING_BYTES / SM_LAP_BYTES));
     size_t longer = ucs_align_up(conn->sent.bytes % SM_RING_BYTES, SM_LAP_BYTES) + SM_LAP_BYTES;
 
-    return iface->shared_lines_are_slow && !conn->prefers_memory && length >= SHORTEST_BULKY &&
+    return sm_shared_lines_are_slow(conn) && !conn->prefers_memory && length >= SHORTEST_BULKY &&
            longer * in_use <= SM_RING_BYTES;
+}
+
+UCS_INLINE ucs_status_t wake_receiver(sm_conn_t *conn)
+{
+    return ucs_unlikely(conn->peer_may_sleep) ? sm_wake_if_asleep(conn, &conn->tx->receiver_sleeps)
+                                              : UCS_OK;
 }
 
 /* The first messages of a burst would otherwise each wait for their line. */
@@ -108,7 +115,14 @@ static UCS_NOINLINE ucs_status_t begin_burst(sm_conn_t *conn)
     for (uint32_t ahead = 1; ahead <= WRITE_AHEAD; ahead++) {
         ucs_prefetch_to_write(&conn->tx->cells[(conn->sent.cells + ahead) % SM_CELLS]);
     }
-    return conn->peer_may_sleep ? sm_wake_if_asleep(conn, &conn->tx->receiver_sleeps) : UCS_OK;
+    return wake_receiver(conn);
+}
+
+/* Stores in a row wait for their lines together, where those of separate sends would not. */
+static UCS_NOINLINE ucs_status_t continue_burst(sm_conn_t *conn)
+{
+    sm_claim_cells_by_stores(conn, STORED_AHEAD);
+    return wake_receiver(conn);
 }
 
 UCS_INLINE ucs_status_t publish(sm_conn_t *conn, sm_cell_t *cell, uct_header_t header,
@@ -124,13 +138,15 @@ UCS_INLINE ucs_status_t publish(sm_conn_t *conn, sm_cell_t *cell, uct_header_t h
     ucs_copy_short(cell->bytes, header.data, header.length);
     atomic_store_explicit(&cell->control, control.word, memory_order_release);
     in_a_row = conn->sent.cells - conn->sent_before_receive;
+    if (in_a_row % STORED_AHEAD == SM_BURST + 1 && sm_shared_lines_are_slow(conn)) {
+        return continue_burst(conn);
+    }
     if (in_a_row > SM_BURST) {
         ucs_prefetch_to_write(&conn->tx->cells[(conn->sent.cells + WRITE_AHEAD) % SM_CELLS]);
     } else if (in_a_row == SM_BURST) {
         return begin_burst(conn);
     }
-    return ucs_unlikely(conn->peer_may_sleep) ? sm_wake_if_asleep(conn, &conn->tx->receiver_sleeps)
-                                              : UCS_OK;
+    return wake_receiver(conn);
 }
 
 /* With a NULL `pack`, `source` is the payload itself. */
