@@ -130,7 +130,7 @@ struct uct_conn {
     uint64_t posted;
     uint64_t released;
     bool is_open; /* sends are taken, so the connection can no longer be swapped for another */
-    bool is_near; /* at the last look, the peer's CPU shared a cache with ours */
+    bool is_near; /* at the last look, its bytes could stay in a cache that both CPUs share */
     bool needs_awake_peer; /* to open: a dead one is as silent as one that computes */
     bool is_unproven;      /* it has not answered at all yet, and keeps nothing of this attempt */
     unsigned loans;        /* that the owner has taken, and not reclaimed */

@@ -10,6 +10,9 @@ enum { CLAIMED_AFTER_SEND = 4096 };          /* bytes */
 /* A line takes about half of this through a shared cache, and twice this from another die. */
 #define NEAR_READ_SECONDS 60e-9
 
+/* More push each other out, and then the single copy beats them however near the peer is. */
+enum { RINGS_IN_CACHE = 2 };
+
 /* A shorter payload repays neither the fence after a copy past the cache, nor a long lap's pages.
  */
 enum { SHORTEST_BULKY = 1024 };
@@ -46,6 +49,14 @@ bool sm_ring_has_new_room(sm_conn_t *conn)
     return conn->consumed.word != known;
 }
 
+/* The worker's connections whose rings share its cache; more than a ring has laps count alike. */
+static size_t rings_in_use(const sm_conn_t *conn)
+{
+    const ucs_list_t *worn = &sm_iface_of(conn->base.iface)->idle.worn;
+
+    return ucs_max(1, ucs_list_count(worn, SM_RING_BYTES / SM_LAP_BYTES));
+}
+
 /*
  * The peer wrote that word last, so the time to read it tells how far its CPU is. The system's own
  * topology would not: a hypervisor moves CPUs behind its back.
@@ -61,7 +72,7 @@ static bool has_new_room_timed(sm_conn_t *conn)
 
         /* One reading may have been interrupted. */
         if (seems_far == conn->seemed_far) {
-            conn->base.is_near = !seems_far;
+            conn->base.is_near = !seems_far && rings_in_use(conn) <= RINGS_IN_CACHE;
             conn->prefers_memory =
                 seems_far && sm_iface_of(conn->base.iface)->memory_beats_far_cache;
         }
@@ -95,12 +106,10 @@ static UCS_NOINLINE bool find_room(sm_conn_t *conn, uint32_t ring_end)
  */
 static UCS_NOINLINE bool lengthens_lap(const sm_conn_t *conn, size_t length)
 {
-    const ucs_list_t *worn = &sm_iface_of(conn->base.iface)->idle.worn;
-    size_t in_use = ucs_max(1, ucs_list_count(worn, SM_RING_BYTES / SM_LAP_BYTES));
     size_t longer = ucs_align_up(conn->sent.bytes % SM_RING_BYTES, SM_LAP_BYTES) + SM_LAP_BYTES;
 
     return sm_shared_lines_are_slow(conn) && !conn->prefers_memory && length >= SHORTEST_BULKY &&
-           longer * in_use <= SM_RING_BYTES;
+           longer * rings_in_use(conn) <= SM_RING_BYTES;
 }
 
 UCS_INLINE ucs_status_t wake_receiver(sm_conn_t *conn)

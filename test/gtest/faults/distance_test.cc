@@ -54,6 +54,16 @@ TEST_P(Distance, LongerMessagesAreEagerOnlyWhileThePeerIsNear)
     EXPECT_FALSE(is_eager(64 * KiB));
 }
 
+TEST_P(Distance, AWorkerWithSeveralRingsInUseKeepsToTheSingleCopy)
+{
+    open({});
+    for (int i = 0; i < 3; i++) {
+        ASSERT_TRUE(crosses(sender->connect(receiver->address()), receiver->worker, 3000));
+    }
+    settle(NEAR);
+    EXPECT_FALSE(is_eager(64 * KiB));
+}
+
 TEST_P(Distance, AStatedBandwidthHoldsForANearPeerToo)
 {
     open({{{"SM_COSTS", "bandwidth:6g"}}});
