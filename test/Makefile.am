@@ -16,7 +16,7 @@ test_libfixture_a_SOURCES = test/gtest/main.cc test/gtest/api/fixture.cc
 test_api_test_SOURCES = test/gtest/api/suite.cc
 test_api_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 
-test_internal_test_SOURCES = test/gtest/internal/suite.cc test/gtest/internal/cpu_double.c \
+test_internal_test_SOURCES = test/gtest/internal/suite.cc test/gtest/cpu_double.c \
 	test/gtest/internal/faulty_peer.c
 if HAVE_VERBS
 test_internal_test_SOURCES += test/gtest/internal/ib_addressing_test.cc
@@ -37,7 +37,7 @@ test_diag_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 test_diag_test_LDFLAGS = -export-dynamic
 
 test_fault_test_SOURCES = test/gtest/faults/suite.cc test/gtest/faults/call_double.c \
-	test/gtest/faults/conversation.cc test/gtest/faults/leftovers.cc
+	test/gtest/faults/conversation.cc test/gtest/faults/leftovers.cc test/gtest/cpu_double.c
 test_fault_test_LDADD = test/libfixture.a libtagwire.la $(GTEST_LIBS)
 EXTRA_test_fault_test_DEPENDENCIES = libucp.la
 # The calls of call_double.c.

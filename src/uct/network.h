@@ -14,7 +14,7 @@ enum { UCT_NOT_LISTED = -1, UCT_KEEPALIVE_PROBES = 3 };
  */
 int uct_position_in(const char *patterns, const char *name, const char *other);
 
-/* Warns of each plain name in UCX_NET_DEVICES that no device has. */
+/* Logs each plain name in UCX_NET_DEVICES that no device or port has. */
 void uct_report_absent_devices(const ucs_config_t *config);
 
 #endif

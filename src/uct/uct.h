@@ -97,8 +97,7 @@ typedef struct {
 typedef struct {
     const uct_transport_t *transport;
     const char *const *devices; /* ended by NULL */
-    bool has_atomics; /* all that peers send here are atomic against each other, if not against CPUs
-                       */
+    bool has_atomics; /* those of all peers are atomic against each other, if not against CPUs */
 } uct_domain_t;
 
 typedef struct {
@@ -293,8 +292,7 @@ struct uct_transport {
     ucs_status_t (*listen)(uct_iface_t *iface, const ucs_sockaddr_t *address,
                            uct_listener_t **listener, ucs_reason_t *reason);
     void (*unlisten)(uct_listener_t *listener);
-    /* As `connect`. `local` may be NULL. UCS_ERR_NOT_CONNECTED, now or later: no listener saw it.
-     */
+    /* As `connect`. `local` may be NULL. UCS_ERR_NOT_CONNECTED, now or later: no listener. */
     ucs_status_t (*dial)(uct_iface_t *iface, const ucs_sockaddr_t *remote,
                          const ucs_sockaddr_t *local, uct_bytes_t offer, uct_conn_t **conn,
                          ucs_reason_t *reason);

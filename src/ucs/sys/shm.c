@@ -30,12 +30,12 @@ ucs_status_t ucs_shm_create(const char *label, size_t size, int *fd, ucs_reason_
     return status;
 }
 
-ucs_status_t ucs_map_pages(int fd, size_t offset, size_t size, void **address, ucs_reason_t *reason)
+static ucs_status_t map(int fd, size_t offset, size_t size, int rights, void **address,
+                        ucs_reason_t *reason)
 {
     const char *action = fd >= 0 ? "mapping shared memory" : "mapping memory";
     int flags = (fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS) | (*address ? MAP_FIXED : 0);
-    void *mapping =
-        mmap(*address, size, PROT_READ | PROT_WRITE, flags, fd, fd >= 0 ? (off_t)offset : 0);
+    void *mapping = mmap(*address, size, rights, flags, fd, fd >= 0 ? (off_t)offset : 0);
 
     if (mapping != MAP_FAILED) {
         *address = mapping;
@@ -48,9 +48,16 @@ ucs_status_t ucs_map_pages(int fd, size_t offset, size_t size, void **address, u
     return ucs_fail_errno(reason, action);
 }
 
+ucs_status_t ucs_map_pages(int fd, size_t offset, size_t size, void **address, ucs_reason_t *reason)
+{
+    return map(fd, offset, size, PROT_READ | PROT_WRITE, address, reason);
+}
+
 ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reason)
 {
     int seals = fcntl(fd, F_GET_SEALS);
+    void *mapping = NULL;
+    ucs_status_t status;
     struct stat file;
 
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) != 0 ||
@@ -58,6 +65,17 @@ ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reas
         return ucs_fail(reason, UCS_ERR_SHMEM_SEGMENT, "shared memory is not sealed at %zu bytes",
                         size);
     }
-    *address = NULL;
-    return ucs_map_pages(fd, 0, size, address, reason);
+    /* After mlockall, a mapping with any rights would get all its pages at once. */
+    status = map(fd, 0, size, PROT_NONE, &mapping, reason);
+    if (status != UCS_OK) {
+        return status;
+    }
+    munlock(mapping, size);
+    if (mprotect(mapping, size, PROT_READ | PROT_WRITE) != 0) {
+        status = ucs_fail_errno(reason, "mapping shared memory");
+        munmap(mapping, size);
+        return status;
+    }
+    *address = mapping;
+    return UCS_OK;
 }

@@ -11,7 +11,7 @@ ucs_status_t ucs_shm_create(const char *label, size_t size, int *fd, ucs_reason_
 ucs_status_t ucs_map_pages(int fd, size_t offset, size_t size, void **address,
                            ucs_reason_t *reason);
 
-/* Maps a file from ucs_shm_create, after checking its seal and size. */
+/* Maps a file from ucs_shm_create, after checking its seal and size. It is not locked. */
 ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reason);
 
 #endif

@@ -32,23 +32,31 @@ static ucs_status_t judge_failed_send(const sm_conn_t *conn, ucs_reason_t *reaso
                : ucs_fail(reason, UCS_ERR_UNREACHABLE, "the worker hung up before it was greeted");
 }
 
+static ucs_status_t map_segment(int fd, sm_segment_t **segment_p, ucs_reason_t *reason)
+{
+    void *segment;
+    ucs_status_t status = ucs_shm_map(fd, sizeof(sm_segment_t), &segment, reason);
+
+    if (status == UCS_OK) {
+        madvise(segment, sizeof(sm_segment_t), MADV_NOHUGEPAGE); /* or an idle peer costs one */
+        *segment_p = segment;
+    }
+    return status;
+}
+
 static ucs_status_t send_segment(sm_conn_t *conn, const void *packet, size_t length,
                                  ucs_reason_t *reason)
 {
     ucs_status_t status;
-    void *segment;
     int fd;
 
     status = ucs_shm_create("tagwire-ring", sizeof(sm_segment_t), &fd, reason);
     if (status != UCS_OK) {
         return status;
     }
-    status = ucs_shm_map(fd, sizeof(sm_segment_t), &segment, reason);
-    if (status == UCS_OK) {
-        conn->tx = segment;
-        if (!ucs_unix_send_descriptor(conn->socket.watch.fd, packet, length, fd)) {
-            status = judge_failed_send(conn, reason);
-        }
+    status = map_segment(fd, &conn->tx, reason);
+    if (status == UCS_OK && !ucs_unix_send_descriptor(conn->socket.watch.fd, packet, length, fd)) {
+        status = judge_failed_send(conn, reason);
     }
     close(fd);
     return status;
@@ -91,7 +99,6 @@ static ssize_t receive_packet(sm_conn_t *conn, int socket_fd, void *packet, size
     ssize_t length = TEMP_FAILURE_RETRY(recvmsg(socket_fd, &message, MSG_CMSG_CLOEXEC));
     ucs_status_t status = UCS_OK;
     ucs_reason_t reason;
-    void *segment = conn->rx;
     int fd;
 
     /* Reported once, ahead of queued packets, if the peer closed with wake-ups unread. */
@@ -100,9 +107,8 @@ static ssize_t receive_packet(sm_conn_t *conn, int socket_fd, void *packet, size
     }
     if (length >= 0 && CMSG_FIRSTHDR(&message) != NULL) {
         memcpy(&fd, CMSG_DATA(&control.header), sizeof(fd));
-        if (segment == NULL) {
-            status = ucs_shm_map(fd, sizeof(sm_segment_t), &segment, &reason);
-            conn->rx = segment;
+        if (conn->rx == NULL) {
+            status = map_segment(fd, &conn->rx, &reason);
         }
         close(fd);
     } else if (length > 0 && (message.msg_flags & MSG_CTRUNC)) {

@@ -13,8 +13,7 @@ enum { CLAIMED_AFTER_SEND = 4096 };          /* bytes */
 /* More push each other out, and then the single copy beats them however near the peer is. */
 enum { RINGS_IN_CACHE = 2 };
 
-/* A shorter payload repays neither the fence after a copy past the cache, nor a long lap's pages.
- */
+/* A shorter payload repays neither the fence after a copy past the cache, nor a lap's pages. */
 enum { SHORTEST_BULKY = 1024 };
 
 /* Then a send waits for a progress call, or the sender might never read that it must slow down. */
@@ -90,8 +89,7 @@ static UCS_NOINLINE bool find_room(sm_conn_t *conn, uint32_t ring_end)
         conn->sent_before_receive = conn->sent.cells;
         conn->blocked = true;
     }
-    /* While blocked, only progress looks for room, or the on_writable that is owed would be lost.
-     */
+    /* While blocked, only progress looks for room, or the on_writable that is owed is lost. */
     if (!conn->blocked && has_new_room_timed(conn) && fits(conn, ring_end)) {
         return true;
     }
@@ -190,6 +188,7 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
     publish(conn, sm_next_cell(conn), header, kind, length);
     if (kind != SM_INLINE) {
         conn->last_length = skips_cache ? 0 : (uint16_t)length;
+        /* Beyond `end` if a short pack gained a gap, which is harmless: gaps are not written. */
         conn->sent.bytes = sm_ring_end(start, length);
         sm_ring_claim(conn, CLAIMED_AFTER_SEND);
         sm_ring_wear(conn);

@@ -149,6 +149,21 @@ static bool shared_pages_can_be_removed()
     return is_removed;
 }
 
+TEST_P(RestingRing, CostsOnlyItsTouchedPagesInAProcessThatLocksItsMemory)
+{
+    ONLY_TAGWIRE("what idle peers cost");
+    rlimit lockable{};
+
+    getrlimit(RLIMIT_MEMLOCK, &lockable);
+    if (lockable.rlim_cur < 8 * MiB) {
+        GTEST_SKIP() << "ulimit -l is too low to map a ring";
+    }
+    ASSERT_EQ(mlockall(MCL_FUTURE), 0);
+    EXPECT_TRUE(crosses(sender->connect(receiver->address()), receiver->worker, 1000));
+    munlockall();
+    EXPECT_LE(kibibytes_in_rings(), 256U);
+}
+
 TEST_P(RestingRing, GivesItsPagesBackAndWorksAgain)
 {
     ONLY_TAGWIRE("what idle peers cost");
@@ -158,7 +173,7 @@ TEST_P(RestingRing, GivesItsPagesBackAndWorksAgain)
     for (int round = 0; round < 2; round++) {
         EXPECT_TRUE(crosses(ep, receiver->worker, MiB + 100));
         EXPECT_TRUE(crosses(back, sender->worker, MiB + 100));
-        EXPECT_GE(kibibytes_in_rings(), 512U);
+        EXPECT_GE(kibibytes_in_rings(), 400U);
         if (round == 0) {
             repeat_until([] { return kibibytes_in_rings() <= 48; },
                          [] {

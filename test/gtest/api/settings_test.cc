@@ -309,9 +309,10 @@ TEST_F(Setting, AMisspeltDeviceIsNamed)
                     "skipping 'eht0', which is not a device");
     EXPECT_EQ(log_of_traffic({{"NET_DEVICES", "LO,absent*"}}), "");
     EXPECT_CONTAINS(log_of_traffic({{"NET_DEVICES", "lo,mlx9_9:1"}}), "skipping 'mlx9_9:1'");
-    EXPECT_EQ(log_of_traffic({{"NET_DEVICES", "^eht0"}}), "");
-    EXPECT_CONTAINS(log_of_traffic({{"NET_DEVICES", "^eht0"}, {"LOG_LEVEL", "diag"}}),
-                    "skipping 'eht0'");
+    EXPECT_EQ(log_of_traffic({{"NET_DEVICES", "^eht0"}, {"TLS", "sm"}}), "");
+    EXPECT_CONTAINS(
+        log_of_traffic({{"NET_DEVICES", "^eht0"}, {"TLS", "sm"}, {"LOG_LEVEL", "diag"}}),
+        "skipping 'eht0'");
 }
 
 TEST_F(Setting, ATimeoutOfZeroNeverEnds)

@@ -1,5 +1,6 @@
 // Both workers go one progress call at a time, and a request is cancelled after each in turn.
 #include "../api/region.h"
+#include "../cpu_double.h"
 #include "conversation.h"
 
 namespace {
@@ -173,7 +174,10 @@ protected:
     void for_each_service_and_length(const std::function<void()> &action)
     {
         EXPECT_TRUE(crosses(ep, receiver->worker, 0));
-        // The long one fills a ring and spends the first credit.
+        if (transport_of(ep) == "sm") {
+            cpu_double_assume(ep, false);
+        }
+        // The long one fills a ring's short lap and spends the first credit.
         for (size_t length : {size_t{100}, (rdma_devices() == nullptr ? 300 : 20) * KiB}) {
             use_length(length);
             for (Service each :

@@ -1,6 +1,6 @@
 // What depends on the kind of CPU.
 #include "../api/fixture.h"
-#include "cpu_double.h"
+#include "../cpu_double.h"
 
 #include <ucs/sys/cpu.h>
 
