@@ -33,7 +33,7 @@ protected:
     static constexpr ucp_datatype_t BYTE = ucp_dt_make_contig(1);
     Peer peer{PeerOptions{Settings{{"TLS", "self"}}}};
     ucp_ep_h ep = peer.connect(peer.address());
-    const std::string large = pattern(MiB);
+    const std::string large = pattern(3 * MiB); // more than a ring holds
     std::string got = std::string(large.size(), '\0');
 };
 

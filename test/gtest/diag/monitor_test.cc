@@ -119,7 +119,7 @@ TEST_F(Monitor, AStuckSendGivesOneReportAndADumpThoughItsEndpointIsBusy)
 
 TEST_F(Monitor, ASlowTransferAndAReceiveBesideItAreNotStuck)
 {
-    open({{"OP_TIMEOUT", "1s"}, {"RNDV_THRESH", "inf"}, {"TLS", "posix"}});
+    open({{"OP_TIMEOUT", "1s"}, {"RNDV_THRESH", "inf"}, {"TLS", "posix"}, {"SEG_SIZE", "8k"}});
     const std::string huge = pattern(64 * MiB);
     ucp_ep_h back = receiver->connect(sender->address());
     void *receive = post_receive();
