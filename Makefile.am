@@ -140,6 +140,9 @@ ucx_info_SOURCES = tools/ucx_info/ucx_info.c
 ucx_info_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY_PATH='"$(library_path)"' -DBUILD_FLAGS='"$(BUILD_FLAGS)"'
 ucx_info_LDADD = libtagwire.la
 
+# These get configure's folders and findings as flags, whose change make would not notice.
+$(libtagwire_la_OBJECTS) $(libucs_la_OBJECTS) $(ucx_info_OBJECTS): config.status
+
 noinst_PROGRAMS = examples/hello examples/send_file examples/services
 LDADD = libucp.la libucs.la
 

@@ -35,6 +35,7 @@ test_diag_test_SOURCES = test/gtest/diag/suite.cc
 test_diag_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 # The program is its own stand-in for a profiler, so NVTX must find it.
 test_diag_test_LDFLAGS = -export-dynamic
+$(test_diag_test_OBJECTS): config.status
 
 test_fault_test_SOURCES = test/gtest/faults/suite.cc test/gtest/faults/call_double.c \
 	test/gtest/faults/conversation.cc test/gtest/faults/leftovers.cc test/gtest/cpu_double.c

@@ -35,6 +35,22 @@ check_tarball() {
     expect_refusal 'path has a space' env -C "$(mktemp -d -p .)" ../source/configure --prefix='/a b'
 }
 
+# A folder that is configured anew must keep nothing of its former configuration.
+check_reconfigure() {
+    local prefix=$work/reconfigured/new-prefix
+
+    need_bare_install
+    rm -rf reconfigured
+    cp -a bare reconfigured
+    (cd reconfigured && quietly ../source/configure --prefix="$prefix" --without-verbs \
+        --without-cuda CFLAGS=-O0)
+    quietly make -C reconfigured "$jobs" install
+    mkdir -p "$prefix/etc/ucx"
+    echo UCX_RNDV_THRESH=12345 >"$prefix/etc/ucx/ucx.conf"
+    expect '^UCX_RNDV_THRESH=12345$' "$prefix/bin/ucx_info" -c
+    expect "$prefix/lib/libucp" "$prefix/bin/ucx_info" -v
+}
+
 check_clang() {
     need_packages clang
     need_cuda_header

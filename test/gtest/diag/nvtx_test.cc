@@ -3,6 +3,7 @@
 #include "../api/region.h"
 
 #ifdef HAVE_NVTX3_NVTOOLSEXT_H
+#include <future>
 #include <nvtx3/nvToolsExt.h>
 
 namespace {
@@ -31,6 +32,22 @@ void mark(const char *name)
     seen += std::string("[") + name + "]";
 }
 
+// The deadline only turns a missing range into a failure, where it would be a hang.
+void wait_for_own_range(ucp_worker_h worker)
+{
+    std::promise<void> woken;
+    auto deadline = std::async(std::launch::async, [worker, has_woken = woken.get_future()] {
+        if (has_woken.wait_for(std::chrono::seconds(60)) == std::future_status::timeout) {
+            ucp_worker_signal(worker);
+        }
+    });
+
+    waiter = worker;
+    EXPECT_EQ(ucp_worker_wait(worker), UCS_OK);
+    waiter = nullptr;
+    woken.set_value();
+}
+
 std::string seen_with(const std::string &groups)
 {
     setenv("NVTX_INJECTION64_PATH", "", 1); // the program itself
@@ -43,11 +60,9 @@ std::string seen_with(const std::string &groups)
     require(wait(ucp_put_nbx(ep, "x", 1, region.address, region.rkey, Param().get())));
 
     progress_until([&] { return ucp_worker_arm(peer.worker) == UCS_OK; });
-    waiter = peer.worker;
     if (contains(groups, "wait") || groups == "all" || groups[0] == '^') {
-        require(ucp_worker_wait(peer.worker));
+        wait_for_own_range(peer.worker);
     }
-    waiter = nullptr;
     return seen;
 }
 
