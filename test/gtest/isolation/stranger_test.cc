@@ -228,10 +228,9 @@ TEST_F(Stranger, ARequestThatTheServerSitsOnOutlastsTheTimeout)
     ucp_ep_h ep = dial(client, target.port);
     std::string log;
 
-    doze_until([&] {
-        log += log_of(progress_a_while);
-        return contains(log, "turning away");
-    });
+    // A timer writes the lines, so no progress may fall outside the capture.
+    repeat_until([&] { return contains(log, "turning away"); },
+                 [&] { log += log_of(progress_a_while); });
     log_of(progress_a_while);
     EXPECT_CONTAINS(log, "has not answered yet");
     EXPECT_EQ(target.listening.requests.size(), 1U);
