@@ -174,7 +174,7 @@ TEST_P(Threads, AWorkerJoinsTheCallersEpollSet)
 
         arm(joined.worker);
         EXPECT_EQ(ucp_worker_signal(joined.worker), UCS_OK);
-        EXPECT_EQ(epoll_wait(options.worker.event_fd, &event, 1, 60000), 1);
+        EXPECT_EQ(TEMP_FAILURE_RETRY(epoll_wait(options.worker.event_fd, &event, 1, 60000)), 1);
     }
     EXPECT_TRUE(event.data.ptr == &options);
     close(options.worker.event_fd);

@@ -110,7 +110,7 @@ TEST(Kernel, ADestroyedWorkerLeavesTheProgramsEpollSetThoughAChildHasItsDescript
         log_of([&] { EXPECT_TRUE(crosses(ep, peer.worker, 8)); }); // which sets the timer
         peer.close_all();
     }
-    EXPECT_EQ(epoll_wait(set, &event, 1, 30), 0);
+    EXPECT_EQ(TEMP_FAILURE_RETRY(epoll_wait(set, &event, 1, 30)), 0);
     kill(child, SIGKILL);
     waitpid(child, nullptr, 0);
     close(set);

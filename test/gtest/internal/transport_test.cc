@@ -304,7 +304,8 @@ TEST_P(Transport, ArmNeverHidesAMessage)
     for (int i = 1; i <= 3; i++) {
         run_until([&] { return transport.arm(iface) && epoll_wait(events.fd, &event, 1, 0) == 0; });
         send(near, {1, "", "wake"});
-        EXPECT_TRUE(!transport.arm(iface) || epoll_wait(events.fd, &event, 1, 60000) == 1);
+        EXPECT_TRUE(!transport.arm(iface) ||
+                    TEMP_FAILURE_RETRY(epoll_wait(events.fd, &event, 1, 60000)) == 1);
         run_until([&] { return far.whole == static_cast<size_t>(i); });
     }
 }
