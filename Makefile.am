@@ -141,7 +141,8 @@ ucx_info_CPPFLAGS = $(AM_CPPFLAGS) -DLIBRARY_PATH='"$(library_path)"' -DBUILD_FL
 ucx_info_LDADD = libtagwire.la
 
 # These get configure's folders and findings as flags, whose change make would not notice.
-$(libtagwire_la_OBJECTS) $(libucs_la_OBJECTS) $(ucx_info_OBJECTS): config.status
+$(libtagwire_la_OBJECTS) $(libucs_la_OBJECTS) $(libuct_la_OBJECTS) $(libucm_la_OBJECTS) \
+	$(ucx_info_OBJECTS): config.status
 
 noinst_PROGRAMS = examples/hello examples/send_file examples/services
 LDADD = libucp.la libucs.la

@@ -35,7 +35,7 @@ check_tarball() {
     expect_refusal 'path has a space' env -C "$(mktemp -d -p .)" ../source/configure --prefix='/a b'
 }
 
-# A folder that is configured anew must keep nothing of its former configuration.
+# What a folder installs after it is configured anew must not name its former prefix.
 check_reconfigure() {
     local prefix=$work/reconfigured/new-prefix
 
@@ -49,6 +49,7 @@ check_reconfigure() {
     echo UCX_RNDV_THRESH=12345 >"$prefix/etc/ucx/ucx.conf"
     expect '^UCX_RNDV_THRESH=12345$' "$prefix/bin/ucx_info" -c
     expect "$prefix/lib/libucp" "$prefix/bin/ucx_info" -v
+    ! grep -rlF "$bare_prefix" "$prefix" || fail "these files name the former prefix"
 }
 
 check_clang() {
