@@ -12,14 +12,16 @@
 
 class Monitor : public testing::Test, protected InFolder {
 protected:
-    // Only the sender is watched.
+    // Only the sender is watched. Its send ends at once, so that a stall here is no timeout.
     void open(Settings settings, uint64_t features = DATA_FEATURES)
     {
         settings.emplace("DUMP_FILE", "dump");
         sender = std::make_unique<Peer>(PeerOptions{settings, features});
         receiver = std::make_unique<Peer>(PeerOptions{{{"LOG_LEVEL", "warn"}}});
         ep = sender->connect(receiver->address(), &failure);
-        EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+        progress_a_while();
+        EXPECT_EQ(start_send(ep, "", 1), nullptr);
+        receive(receiver->worker, 0, 1);
     }
 
     void TearDown() override
@@ -249,19 +251,27 @@ TEST_F(Monitor, OnlyAWorkerWithWorkThatIsNeitherProgressedNorAsleepIsNeglected)
     EXPECT_EQ(wait(receive), UCS_OK);
 }
 
+// A handler needs no pending operation, for which a stall before it would be reported instead.
 TEST_F(Monitor, ACallbackThatDoesNotReturnIsReported)
 {
     static Json::Value dump;
+    ucp_am_handler_param_t handler{};
 
+    dump = {};
+    handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB;
+    handler.cb = [](void *, const void *, size_t, void *, size_t, const ucp_am_recv_param_t *) {
+        dump = await_dump(idle);
+        return UCS_OK;
+    };
     open({{"HEARTBEAT_TIMEOUT", "100ms"}});
-    void *send = ucp_tag_send_sync_nb(ep, nullptr, 0, ucp_dt_make_contig(1), 1,
-                                      [](void *, ucs_status_t) { dump = await_dump(idle); });
+    require(ucp_worker_set_am_recv_handler(sender->worker, &handler));
+    ucp_ep_h back = receiver->connect(sender->address());
+    std::string log = log_of([&] {
+        require(wait(ucp_am_send_nbx(back, handler.id, nullptr, 0, nullptr, 0, Param().get())));
+        progress_until([] { return !dump.isNull(); });
+    });
 
-    EXPECT_CONTAINS(log_of([&] {
-                        receive(receiver->worker, 0, 1);
-                        EXPECT_EQ(wait(send), UCS_OK);
-                    }),
-                    "has been inside one call or callback");
+    EXPECT_CONTAINS(log, "has been inside one call or callback");
     EXPECT_EQ(dump["workers"][0]["busy"], true);
 }
 
