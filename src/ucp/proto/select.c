@@ -8,6 +8,8 @@
 
 #define FIXED_RNDV_THRESH (64 * UCS_KIB)
 #define DEVICE_COPY_TIME 10e-6 /* of a short copy that is waited for */
+#define MOST_HANDSHAKE_SHARE 0.1
+#define LONGEST_AUTO_EAGER (4 * UCS_MIB) /* one message may overdraw the receiver's budget */
 
 /* Simplest first. A get comes before a stream, because it does not wait for a busy sender. */
 static const ucp_protocol_t *const protocols[] = {&ucp_eager_inline,   &ucp_eager_streamed,
@@ -20,6 +22,13 @@ typedef struct {
     const ucp_protocol_t *scheme; /* NULL: any */
 } rules_t;
 
+/* A stream is eager's transfer after a handshake, which gains a posted receive nothing. */
+static bool is_handshake_dear(const ucp_path_t *path, size_t length)
+{
+    return ucp_rendezvous_stream.estimate(path, length) >
+           (1 + MOST_HANDSHAKE_SHARE) * ucp_path_stream_time(path, length);
+}
+
 static bool is_allowed(const rules_t *rules, const ucp_protocol_t *protocol, size_t length)
 {
     bool is_rendezvous = protocol->fetch != NULL;
@@ -27,8 +36,13 @@ static bool is_allowed(const rules_t *rules, const ucp_protocol_t *protocol, siz
     if (is_rendezvous && rules->scheme != NULL && protocol != rules->scheme) {
         return false;
     }
-    return rules->rendezvous_from == UCS_SIZE_AUTO ||
-           is_rendezvous == (length >= rules->rendezvous_from);
+    if (rules->rendezvous_from != UCS_SIZE_AUTO) {
+        return is_rendezvous == (length >= rules->rendezvous_from);
+    }
+    if (length > LONGEST_AUTO_EAGER) {
+        return is_rendezvous;
+    }
+    return protocol != &ucp_rendezvous_stream || !is_handshake_dear(rules->path, length);
 }
 
 static const ucp_protocol_t *choose(const rules_t *rules, size_t length)
