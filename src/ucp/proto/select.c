@@ -22,13 +22,6 @@ typedef struct {
     const ucp_protocol_t *scheme; /* NULL: any */
 } rules_t;
 
-/* A stream is eager's transfer after a handshake, which gains a posted receive nothing. */
-static bool is_handshake_dear(const ucp_path_t *path, size_t length)
-{
-    return ucp_rendezvous_stream.estimate(path, length) >
-           (1 + MOST_HANDSHAKE_SHARE) * ucp_path_stream_time(path, length);
-}
-
 static bool is_allowed(const rules_t *rules, const ucp_protocol_t *protocol, size_t length)
 {
     bool is_rendezvous = protocol->fetch != NULL;
@@ -36,16 +29,11 @@ static bool is_allowed(const rules_t *rules, const ucp_protocol_t *protocol, siz
     if (is_rendezvous && rules->scheme != NULL && protocol != rules->scheme) {
         return false;
     }
-    if (rules->rendezvous_from != UCS_SIZE_AUTO) {
-        return is_rendezvous == (length >= rules->rendezvous_from);
-    }
-    if (length > LONGEST_AUTO_EAGER) {
-        return is_rendezvous;
-    }
-    return protocol != &ucp_rendezvous_stream || !is_handshake_dear(rules->path, length);
+    return rules->rendezvous_from == UCS_SIZE_AUTO ||
+           is_rendezvous == (length >= rules->rendezvous_from);
 }
 
-static const ucp_protocol_t *choose(const rules_t *rules, size_t length)
+static const ucp_protocol_t *fastest(const rules_t *rules, size_t length)
 {
     const ucp_protocol_t *best = NULL;
     double best_time = INFINITY;
@@ -59,6 +47,25 @@ static const ucp_protocol_t *choose(const rules_t *rules, size_t length)
         }
     }
     return best;
+}
+
+/* A stream is eager's transfer after a handshake, which gains a posted receive nothing. */
+static bool is_handshake_dear(const ucp_path_t *path, size_t length)
+{
+    return ucp_rendezvous_stream.estimate(path, length) >
+           (1 + MOST_HANDSHAKE_SHARE) * ucp_path_stream_time(path, length);
+}
+
+static const ucp_protocol_t *choose(const rules_t *rules, size_t length)
+{
+    const ucp_protocol_t *best = fastest(rules, length);
+    /* A fixed threshold gives eager for a dear handshake, and a rendezvous past the limit. */
+    rules_t bounded = {rules->path, LONGEST_AUTO_EAGER + 1, rules->scheme};
+    bool needs_bound = length > LONGEST_AUTO_EAGER ||
+                       (best == &ucp_rendezvous_stream && is_handshake_dear(rules->path, length));
+
+    return rules->rendezvous_from == UCS_SIZE_AUTO && needs_bound ? fastest(&bounded, length)
+                                                                  : best;
 }
 
 /* Doubles until the choice changes, then bisects. */

@@ -96,14 +96,13 @@ TEST_P(Flood, TagsOfAnySizeAreSlowedKeepTheirOrderAndLetALaterOneMatch)
 }
 
 class SlowLink : public Pair {};
-ON_PATHS(SlowLink, transports());
+ON_PATHS(SlowLink, transports_between_workers());
 
 // Beside such a link's time, that of storing a message counts for nothing in an estimate.
 TEST_P(SlowLink, AMessageOverFourMiBStillWaitsAtItsSender)
 {
     ONLY_TAGWIRE("the settings for costs");
     const std::string slow = "bandwidth:100m,get_bandwidth:100m,put_bandwidth:100m";
-    std::string bytes = pattern(4 * MiB + 1, 1);
     ucp_tag_recv_info_t info;
 
     open({{{"SM_COSTS", slow},
@@ -111,12 +110,16 @@ TEST_P(SlowLink, AMessageOverFourMiBStillWaitsAtItsSender)
            {"RC_VERBS_COSTS", slow},
            {"DC_MLX5_COSTS", slow},
            {"UD_VERBS_COSTS", slow}}});
-    void *send = start_send(ep, bytes, 1);
-    progress_until(
-        [&] { return ucp_tag_probe_nb(receiver->worker, 1, ~0ULL, 0, &info) != nullptr; });
-    EXPECT_LT(held_by(*receiver), KiB);
-    EXPECT_TRUE(receive(receiver->worker, bytes.size(), 1) == bytes);
-    EXPECT_EQ(wait(send), UCS_OK);
+    for (size_t size : {4 * MiB, 4 * MiB + 1}) {
+        std::string bytes = pattern(size, 1);
+        void *send = start_send(ep, bytes, 1);
+
+        progress_until(
+            [&] { return ucp_tag_probe_nb(receiver->worker, 1, ~0ULL, 0, &info) != nullptr; });
+        EXPECT_EQ(held_by(*receiver) >= size, size == 4 * MiB) << size;
+        EXPECT_TRUE(receive(receiver->worker, size, 1) == bytes);
+        EXPECT_EQ(wait(send), UCS_OK);
+    }
 }
 
 TEST_P(Flood, ASenderThatMakesProgressOnlyWhenASendWaitsIsSlowedToo)
