@@ -103,7 +103,6 @@ TEST_P(SlowLink, AMessageOverFourMiBStillWaitsAtItsSender)
 {
     ONLY_TAGWIRE("the settings for costs");
     const std::string slow = "bandwidth:100m,get_bandwidth:100m,put_bandwidth:100m";
-    ucp_tag_recv_info_t info;
 
     open({{{"SM_COSTS", slow},
            {"TCP_COSTS", slow},
@@ -114,8 +113,7 @@ TEST_P(SlowLink, AMessageOverFourMiBStillWaitsAtItsSender)
         std::string bytes = pattern(size, 1);
         void *send = start_send(ep, bytes, 1);
 
-        progress_until(
-            [&] { return ucp_tag_probe_nb(receiver->worker, 1, ~0ULL, 0, &info) != nullptr; });
+        await_message(receiver->worker, 1);
         EXPECT_EQ(held_by(*receiver) >= size, size == 4 * MiB) << size;
         EXPECT_TRUE(receive(receiver->worker, size, 1) == bytes);
         EXPECT_EQ(wait(send), UCS_OK);
