@@ -21,6 +21,7 @@ need_bare_install() {
     (
         cd "$work/bare" || exit
         PATH=$plain
+        unset CONFIG_SHELL
         quietly ../source/configure --prefix="$bare_prefix" --enable-werror --without-verbs \
             --without-cuda --without-numa CPPFLAGS=-Ihidden CFLAGS=-O0
         quietly make "$jobs" install
