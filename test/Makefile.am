@@ -38,7 +38,7 @@ test_diag_test_LDFLAGS = -export-dynamic
 $(test_diag_test_OBJECTS): config.status
 
 test_fault_test_SOURCES = test/gtest/faults/suite.cc test/gtest/faults/call_double.c \
-	test/gtest/faults/conversation.cc test/gtest/faults/leftovers.cc test/gtest/cpu_double.c
+	test/gtest/cpu_double.c
 test_fault_test_LDADD = test/libfixture.a libtagwire.la $(GTEST_LIBS)
 EXTRA_test_fault_test_DEPENDENCIES = libucp.la
 # The calls of call_double.c.
@@ -50,8 +50,7 @@ test_fault_test_LDFLAGS = \
 	-Wl,--wrap=accept4,--wrap=connect,--wrap=send,--wrap=sendmsg,--wrap=recv,--wrap=recvmsg \
 	-Wl,--wrap=process_vm_readv,--wrap=process_vm_writev,--wrap=clock_gettime
 
-test_isolation_test_SOURCES = test/gtest/isolation/suite.cc test/gtest/isolation/host.cc \
-	test/gtest/isolation/sockets.cc
+test_isolation_test_SOURCES = test/gtest/isolation/suite.cc
 test_isolation_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 
 # What ThreadSanitizer runs, so that its build need not compile every suite.

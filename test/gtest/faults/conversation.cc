@@ -7,9 +7,9 @@ namespace {
 constexpr unsigned HANDLER_ID = 3;
 constexpr uint64_t ONE = 1;
 
-const std::string SHORT = pattern(40, 1);
-const std::string MEDIUM = pattern(50 * KiB, 2);
-const std::string LONG = pattern(600 * KiB, 3);
+const std::string SHORT_TEXT = pattern(40, 1);
+const std::string MEDIUM_TEXT = pattern(50 * KiB, 2);
+const std::string LONG_TEXT = pattern(600 * KiB, 3);
 const std::string WORD(sizeof(uint64_t), '\0');
 
 // A region holds a word for an atomic, bytes to get, and room for a put.
@@ -150,7 +150,7 @@ void Party::map(Region &region, bool is_allocated, Key &key)
     insist([&] { return ucp_mem_map(peer.context, &params, &region.memh); });
     require(ucp_mem_query(region.memh, &attr));
     region.bytes = static_cast<char *>(attr.address);
-    MEDIUM.copy(region.bytes + GET_OFFSET, MEDIUM.size());
+    MEDIUM_TEXT.copy(region.bytes + GET_OFFSET, MEDIUM_TEXT.size());
     insist([&] { return ucp_rkey_pack(peer.context, region.memh, &packed, &size); });
     key.address = reinterpret_cast<uintptr_t>(region.bytes);
     memcpy(key.packed, packed, std::min(size, sizeof(key.packed)));
@@ -271,10 +271,10 @@ void Party::access(Region &region, const Key &key)
         return;
     }
     Outcome &put = add().outcome;
-    Operation &get = add(&MEDIUM);
+    Operation &get = add(&MEDIUM_TEXT);
     Operation &atomic = add(&WORD);
 
-    put.started(ucp_put_nbx(ep, MEDIUM.data(), MEDIUM.size(), key.address + PUT_OFFSET,
+    put.started(ucp_put_nbx(ep, MEDIUM_TEXT.data(), MEDIUM_TEXT.size(), key.address + PUT_OFFSET,
                             region.peers, put.of_send().get()));
     get.outcome.started(ucp_get_nbx(ep, get.bytes.data(), get.bytes.size(),
                                     key.address + GET_OFFSET, region.peers,
@@ -310,17 +310,17 @@ void Party::start(Stage next)
     stage = next;
     if (stage == SET_UP) {
         peers_keys = &trade(keys.data(), sizeof(keys), nullptr);
-        active_messages = {&add(&SHORT), &add(&LONG)};
+        active_messages = {&add(&SHORT_TEXT), &add(&LONG_TEXT)};
         active_messages[0]->awaits_message = active_messages[1]->awaits_message = true;
     } else if (stage == EAGER) {
-        trade(SHORT.data(), SHORT.size(), &SHORT);
-        trade(MEDIUM.data(), MEDIUM.size(), &MEDIUM);
-        trade(MEDIUM.data(), MEDIUM.size(), &MEDIUM, true);
-        trade_active_message(SHORT, UCP_AM_SEND_FLAG_EAGER);
-        trade_stream(LONG);
+        trade(SHORT_TEXT.data(), SHORT_TEXT.size(), &SHORT_TEXT);
+        trade(MEDIUM_TEXT.data(), MEDIUM_TEXT.size(), &MEDIUM_TEXT);
+        trade(MEDIUM_TEXT.data(), MEDIUM_TEXT.size(), &MEDIUM_TEXT, true);
+        trade_active_message(SHORT_TEXT, UCP_AM_SEND_FLAG_EAGER);
+        trade_stream(LONG_TEXT);
     } else if (stage == RENDEZVOUS) {
-        trade(LONG.data(), LONG.size(), &LONG);
-        trade_active_message(LONG, UCP_AM_SEND_FLAG_RNDV);
+        trade(LONG_TEXT.data(), LONG_TEXT.size(), &LONG_TEXT);
+        trade_active_message(LONG_TEXT, UCP_AM_SEND_FLAG_RNDV);
     } else if (stage == RMA) {
         Key peers[2];
 
@@ -330,11 +330,12 @@ void Party::start(Stage next)
         Outcome &flush = add().outcome;
         flush.started(ucp_ep_flush_nbx(ep, flush.of_send().get()));
     } else if (stage == PARTING) {
-        trade(SHORT.data(), SHORT.size(), &SHORT);
+        trade(SHORT_TEXT.data(), SHORT_TEXT.size(), &SHORT_TEXT);
     } else if (stage == CLOSE) {
         for (size_t i = 0; i < regions.size() && !has_given_up; i++) {
             EXPECT_EQ(memcmp(regions[i].bytes, &ONE, sizeof(ONE)), 0);
-            EXPECT_EQ(memcmp(regions[i].bytes + PUT_OFFSET, MEDIUM.data(), MEDIUM.size()), 0);
+            EXPECT_EQ(memcmp(regions[i].bytes + PUT_OFFSET, MEDIUM_TEXT.data(), MEDIUM_TEXT.size()),
+                      0);
         }
         close();
     }

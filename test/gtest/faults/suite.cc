@@ -1,10 +1,12 @@
 // This folder's tests as one unit, since GoogleTest's headers take longer than most of them.
 #include "cancel_test.cc"
 #include "close_test.cc"
+#include "conversation.cc"
 #include "distance_test.cc"
 #include "fork_test.cc"
 #include "kernel_test.cc"
 #include "kill_test.cc"
+#include "leftovers.cc"
 #include "listener_test.cc"
 #include "shortage_test.cc"
 #include "signal_test.cc"
