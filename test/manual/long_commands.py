@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import tomllib
 
 from .pages import ROOT
@@ -33,7 +34,8 @@ def _compare(name, *arguments):
 
 
 def _configure(_, *arguments):
-    usage = subprocess.check_output([ROOT / "configure", "--help"], cwd=ROOT, text=True)
+    with tempfile.TemporaryDirectory() as scratch:  # under some shells even --help leaves a file
+        usage = subprocess.check_output([ROOT / "configure", "--help"], cwd=scratch, text=True)
     _assert_known(_options(arguments), usage + usage.replace("--with-", "--without-"))
 
 
