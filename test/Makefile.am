@@ -31,10 +31,11 @@ endif
 test_gpu_test_SOURCES = test/gtest/gpu/suite.cc
 test_gpu_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 
-test_diag_test_SOURCES = test/gtest/diag/suite.cc
-test_diag_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
-# The program is its own stand-in for a profiler, so NVTX must find it.
-test_diag_test_LDFLAGS = -export-dynamic
+test_diag_test_SOURCES = test/gtest/diag/suite.cc test/gtest/diag/clock_double.c
+test_diag_test_LDADD = test/libfixture.a libtagwire.la $(GTEST_LIBS)
+# NVTX must find the program's stand-in for a profiler, and is_tagwire the library's version.
+test_diag_test_LDFLAGS = -export-dynamic -Wl,--undefined=ucpx_get_version_string \
+	-Wl,--wrap=clock_gettime,--wrap=poll
 $(test_diag_test_OBJECTS): config.status
 
 test_fault_test_SOURCES = test/gtest/faults/suite.cc test/gtest/faults/call_double.c \
@@ -55,5 +56,7 @@ test_isolation_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 
 # What ThreadSanitizer runs, so that its build need not compile every suite.
 EXTRA_PROGRAMS = test/threads_test
-test_threads_test_SOURCES = test/gtest/api/thread_test.cc test/gtest/diag/monitor_test.cc
-test_threads_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
+test_threads_test_SOURCES = test/gtest/api/thread_test.cc test/gtest/diag/monitor_test.cc \
+	test/gtest/diag/clock_double.c
+test_threads_test_LDADD = $(test_diag_test_LDADD)
+test_threads_test_LDFLAGS = $(test_diag_test_LDFLAGS)

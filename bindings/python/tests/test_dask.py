@@ -45,12 +45,13 @@ def test_a_killed_workers_tasks_are_rerun():
     )
     with cluster, Client(cluster) as client:
         parts = client.map(produce, range(60))
+        victim = next(iter(wait(parts, return_when="FIRST_COMPLETED").done)).result()[1]
+        os.kill(victim, signal.SIGKILL)
+        # Only now, or the other worker might already have fetched the victim's parts for it.
         total = client.submit(
             lambda parts: (sum(int(part.sum()) for part, _ in parts), {pid for _, pid in parts}),
             parts,
         )
-        victim = next(iter(wait(parts, return_when="FIRST_COMPLETED").done)).result()[1]
-        os.kill(victim, signal.SIGKILL)
         value, producers = total.result(timeout=STUCK)
     assert value == 100_000 * sum(range(60)) and victim not in producers
 

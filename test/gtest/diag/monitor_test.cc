@@ -1,7 +1,9 @@
 // The watchdog, the dump pipe and the metrics file, which work while nobody calls progress.
+#include "clock_double.h"
 #include "diag.h"
 
 #include <csignal>
+#include <set>
 #include <thread>
 
 #ifdef __SANITIZE_THREAD__
@@ -30,6 +32,30 @@ protected:
             sender.reset();
             receiver.reset();
         });
+        clock_double_release();
+    }
+
+    // For a test in which too long a pause would change what is reported. Only `pass` takes time.
+    void open_on_stopped_clock(const Settings &settings, uint64_t features = DATA_FEATURES)
+    {
+        clock_double_stop();
+        open(settings, features);
+    }
+
+    // The monitor does each round that falls in this time, and `step` comes before each.
+    static void pass(int64_t milliseconds, const std::function<void()> &step = idle)
+    {
+        auto await_rest = [] { repeat_until([] { return clock_double_rest() > 0; }, idle); };
+
+        await_rest();
+        while (milliseconds > 0) {
+            int64_t stride = std::min(milliseconds, clock_double_rest());
+
+            step();
+            clock_double_advance(stride);
+            milliseconds -= stride;
+            await_rest();
+        }
     }
 
     static void idle() { std::this_thread::sleep_for(std::chrono::milliseconds(1)); }
@@ -43,17 +69,17 @@ protected:
         return dump;
     }
 
-    // Several timeouts, before a test checks that nothing was reported.
-    static void repeat_a_while(const std::function<void()> &step)
+    // A thread that has been joined is listed for a moment longer, so a count would not do.
+    static std::set<fs::path> threads_but(const std::set<fs::path> &known = {})
     {
-        auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(400);
+        std::set<fs::path> others;
 
-        repeat_until([&] { return std::chrono::steady_clock::now() > end; }, step);
-    }
-
-    static ptrdiff_t threads()
-    {
-        return std::distance(fs::directory_iterator("/proc/self/task"), {});
+        for (const auto &thread : fs::directory_iterator("/proc/self/task")) {
+            if (known.count(thread) == 0) {
+                others.insert(thread);
+            }
+        }
+        return others;
     }
 
     void *post_receive()
@@ -71,42 +97,44 @@ protected:
 TEST_F(Monitor, ItsThreadLastsOnlyWhileAWorkerNeedsIt)
 {
     std::thread([] {}).join(); // a sanitizer starts one of its own with the first
-    repeat_a_while(idle);
-    ptrdiff_t before = threads();
+    std::set<fs::path> before = threads_but();
     Peer unwatched({{{"OP_TIMEOUT", "0"}, {"TIMEOUT_ACTION", "abort"}}});
 
-    EXPECT_EQ(threads(), before);
+    EXPECT_EQ(threads_but(before).size(), 0U);
     {
         Peer first(PeerOptions{{{"OP_TIMEOUT", "1m"}}});
         Peer second(PeerOptions{{{"HEARTBEAT_TIMEOUT", "1m"}}});
 
-        EXPECT_EQ(threads(), before + 1);
+        EXPECT_EQ(threads_but(before).size(), 1U);
     }
-    repeat_until([&] { return threads() == before; }, idle);
+    repeat_until([&] { return threads_but(before).empty(); }, idle);
 }
 
 // It names itself, so this guards the wait that keeps a fork from catching it as it starts.
 TEST_F(Monitor, ItsThreadHasBegunWhenTheWorkerIsMade)
 {
+    std::set<fs::path> before = threads_but();
     Peer watched(PeerOptions{{{"OP_TIMEOUT", "1m"}}});
     std::string names;
 
-    for (const auto &thread : fs::directory_iterator("/proc/self/task")) {
-        names += contents_of(thread.path() / "comm");
+    for (const fs::path &thread : threads_but(before)) {
+        names += contents_of(thread / "comm");
     }
     EXPECT_CONTAINS(names, "ucx-monitor\n");
 }
 
 TEST_F(Monitor, AStuckSendGivesOneReportAndADumpThoughItsEndpointIsBusy)
 {
-    open({{"OP_TIMEOUT", "100ms"}});
+    open_on_stopped_clock({{"OP_TIMEOUT", "100ms"}});
     void *send = nullptr;
     Json::Value dump;
     auto chat = [&] { EXPECT_TRUE(crosses(ep, receiver->worker, 8)); };
     std::string log = log_of([&] {
         send = start_send(ep, large, 0x2a);
-        dump = await_dump(chat);
-        repeat_a_while(chat);
+        pass(99, chat);
+        EXPECT_FALSE(fs::exists("dump"));
+        pass(400, chat);
+        dump = await_dump(idle);
     });
 
     EXPECT_CONTAINS(log,
@@ -121,7 +149,8 @@ TEST_F(Monitor, AStuckSendGivesOneReportAndADumpThoughItsEndpointIsBusy)
 
 TEST_F(Monitor, ASlowTransferAndAReceiveBesideItAreNotStuck)
 {
-    open({{"OP_TIMEOUT", "1s"}, {"RNDV_THRESH", "inf"}, {"TLS", "posix"}, {"SEG_SIZE", "8k"}});
+    open_on_stopped_clock(
+        {{"OP_TIMEOUT", "1s"}, {"RNDV_THRESH", "inf"}, {"TLS", "posix"}, {"SEG_SIZE", "8k"}});
     const std::string huge = pattern(64 * MiB);
     ucp_ep_h back = receiver->connect(sender->address());
     void *receive = post_receive();
@@ -131,7 +160,7 @@ TEST_F(Monitor, ASlowTransferAndAReceiveBesideItAreNotStuck)
                   for (int step = 0; step < 150; step++) {
                       EXPECT_EQ(wait(start_send(back, "", 2)), UCS_OK);
                       progress_all();
-                      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+                      pass(10);
                   }
               }),
               "");
@@ -144,12 +173,12 @@ TEST_F(Monitor, SendsThatAreReceivedInTurnAreNotStuck)
 {
     std::deque<void *> sends;
 
-    open({{"OP_TIMEOUT", "1s"}, {"TIMEOUT_ACTION", "fail"}});
+    open_on_stopped_clock({{"OP_TIMEOUT", "1s"}, {"TIMEOUT_ACTION", "fail"}});
     while (sends.size() < 30) {
         sends.push_back(start_send(ep, large, 1));
     }
     for (void *send : sends) {
-        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+        pass(50);
         receive(receiver->worker, large.size(), 1);
         ASSERT_EQ(wait(send), UCS_OK);
     }
@@ -157,14 +186,16 @@ TEST_F(Monitor, SendsThatAreReceivedInTurnAreNotStuck)
 
 TEST_F(Monitor, WhatStallsJustBeforeAReportGetsItsOwn)
 {
-    open({{"OP_TIMEOUT", "600ms"}});
+    auto next_cause = [] { return await_dump([] { pass(50, progress_all); })["cause"].asString(); };
+
+    open_on_stopped_clock({{"OP_TIMEOUT", "600ms"}});
     log_of([&] {
         ucp_request_free(post_receive());
-        repeat_a_while(progress_all);
+        pass(400, progress_all);
         void *send = start_send(ep, large, 1);
 
-        EXPECT_CONTAINS(await_dump(progress_all)["cause"].asString(), "tag receive");
-        EXPECT_CONTAINS(await_dump(progress_all)["cause"].asString(), "tag send");
+        EXPECT_CONTAINS(next_cause(), "tag receive");
+        EXPECT_CONTAINS(next_cause(), "tag send");
         ucp_request_cancel(sender->worker, send);
         EXPECT_EQ(wait(send), UCS_ERR_CANCELED);
     });
@@ -172,19 +203,16 @@ TEST_F(Monitor, WhatStallsJustBeforeAReportGetsItsOwn)
 
 TEST_F(Monitor, ASuspensionIsNoTimeout)
 {
-    pid_t child = start_child([&] {
-        open({{"OP_TIMEOUT", "1s"}, {"HEARTBEAT_TIMEOUT", "1s"}, {"TIMEOUT_ACTION", "abort"}});
-        ucp_request_free(post_receive());
-        std::this_thread::sleep_for(std::chrono::milliseconds(50));
-        raise(SIGSTOP);
-        repeat_a_while(progress_all);
-        TearDown();
-    });
+    open_on_stopped_clock({{"OP_TIMEOUT", "1s"}, {"HEARTBEAT_TIMEOUT", "1s"}});
+    ucp_request_free(post_receive());
 
-    waitpid(child, nullptr, WUNTRACED);
-    std::this_thread::sleep_for(std::chrono::milliseconds(1200));
-    kill(child, SIGCONT);
-    join_child(child);
+    EXPECT_EQ(log_of([] {
+                  pass(200);
+                  clock_double_advance(1200); // in one leap, as a stopped process sees it
+                  pass(900);
+              }),
+              "");
+    EXPECT_CONTAINS(log_of([] { pass(400); }), "UCX_HEARTBEAT_TIMEOUT");
 }
 
 TEST_F(Monitor, FailEndsTheEndpointWakesTheWorkerAndLeavesAReceivePosted)
@@ -232,18 +260,18 @@ TEST_F(Monitor, AbortComesAfterTheReportAndTheDumpAndPastTheLogHandler)
 
 TEST_F(Monitor, OnlyAWorkerWithWorkThatIsNeitherProgressedNorAsleepIsNeglected)
 {
-    open({{"HEARTBEAT_TIMEOUT", "100ms"}}, DATA_FEATURES | UCP_FEATURE_WAKEUP);
+    open_on_stopped_clock({{"HEARTBEAT_TIMEOUT", "100ms"}}, DATA_FEATURES | UCP_FEATURE_WAKEUP);
     ucp_ep_h back = receiver->connect(sender->address());
 
     EXPECT_TRUE(crosses(back, sender->worker, 8));
-    EXPECT_EQ(log_of([] { repeat_a_while(idle); }), "") << "it has no work";
+    EXPECT_EQ(log_of([] { pass(400); }), "") << "it has no work";
     progress_until([&] { return ucp_worker_arm(sender->worker) == UCS_OK; });
     void *receive = post_receive();
-    EXPECT_EQ(log_of([] { repeat_a_while(idle); }), "") << "it is asleep";
+    EXPECT_EQ(log_of([] { pass(400); }), "") << "it is asleep";
     std::string log = log_of([&] {
         EXPECT_EQ(start_send(back, "", 0xb), nullptr);
+        pass(400);
         EXPECT_GE(await_dump(idle)["workers"][0]["since_progress"].asDouble(), 0.1);
-        repeat_a_while(idle);
     });
 
     EXPECT_CONTAINS(log, "nobody has called ucp_worker_progress for over UCX_HEARTBEAT_TIMEOUT");
@@ -251,7 +279,6 @@ TEST_F(Monitor, OnlyAWorkerWithWorkThatIsNeitherProgressedNorAsleepIsNeglected)
     EXPECT_EQ(wait(receive), UCS_OK);
 }
 
-// A handler needs no pending operation, for which a stall before it would be reported instead.
 TEST_F(Monitor, ACallbackThatDoesNotReturnIsReported)
 {
     static Json::Value dump;
@@ -260,10 +287,12 @@ TEST_F(Monitor, ACallbackThatDoesNotReturnIsReported)
     dump = {};
     handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB;
     handler.cb = [](void *, const void *, size_t, void *, size_t, const ucp_am_recv_param_t *) {
+        clock_double_advance(200); // at once, since each round waits a while for the worker's lock
         dump = await_dump(idle);
         return UCS_OK;
     };
-    open({{"HEARTBEAT_TIMEOUT", "100ms"}});
+    open_on_stopped_clock({{"HEARTBEAT_TIMEOUT", "100ms"}});
+    pass(0); // so that the monitor is asleep
     require(ucp_worker_set_am_recv_handler(sender->worker, &handler));
     ucp_ep_h back = receiver->connect(sender->address());
     std::string log = log_of([&] {
@@ -334,8 +363,9 @@ TEST_F(Monitor, TheMetricsFileIsKeptUpToDateAndOutlastsTheWorker)
 {
     const std::string sent = R"(transport="sm",direction="sent",protocol="inline eager"} )";
 
-    open({{"METRICS_FILE", "ucx.prom"}});
-    repeat_until([&] { return contains(contents_of("ucx.prom"), sent + "1\n"); }, idle);
+    open_on_stopped_clock({{"METRICS_FILE", "ucx.prom"}});
+    pass(6000);
+    EXPECT_CONTAINS(contents_of("ucx.prom"), sent + "1\n");
     EXPECT_TRUE(crosses(ep, receiver->worker, 8));
     sender.reset();
     EXPECT_CONTAINS(contents_of("ucx.prom"), sent + "2\n");
