@@ -46,6 +46,28 @@ quietly() {
     }
 }
 
+# need_checks NAME...: the calling script has a function check_NAME for each.
+need_checks() {
+    local check
+
+    for check in "$@"; do
+        if ! declare -F "check_$check" >/dev/null; then
+            echo "There is no part '$check'; the head of $0 lists them" >&2
+            exit 2
+        fi
+    done
+}
+
+# Calls those functions, and says what each cost.
+run_checks() {
+    local check TIMEFORMAT
+
+    for check in "$@"; do
+        TIMEFORMAT="$check took %0R s (CPU: %0U s user, %0S s system)"
+        time "check_$check"
+    done
+}
+
 # Sets CUDA_HOME to the toolkit or, where none is installed, to NVIDIA's packages with its headers.
 need_cuda_header() {
     local packages=$root/build/cuda
@@ -66,6 +88,15 @@ on_cuda_double() {
     TEST_CUDA_DOUBLE=$double LD_LIBRARY_PATH=$double${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} "${@:2}"
 }
 
+# run_suite BUILD_DIRECTORY NAME
+run_suite() {
+    local command=("$1/test/$2_test" --gtest_brief=1)
+
+    [[ $2 != isolation ]] || need_packages iproute2 nftables
+    [[ $2 != gpu ]] || command=(on_cuda_double "$1" "${command[@]}")
+    "${command[@]}"
+}
+
 need_configure() {
     if [[ -f $root/config.status ]]; then
         echo "./configure has been run in $root itself; run 'make distclean' there first" >&2
@@ -74,33 +105,51 @@ need_configure() {
     [[ -x $root/configure ]] || quietly "$root/autogen.sh"
 }
 
-# build NAME [CONFIGURE ARGUMENT]...: builds in build/NAME, and installs in build/NAME/prefix.
-build() {
+# in_build NAME COMMAND...: runs it in build/NAME, where scripts that run side by side take turns.
+in_build() {
     local directory=$root/build/$1
 
-    shift
-    need_packages "${build_packages[@]}"
-    echo "Building in ${directory#"$root"/}" >&2
-    need_configure
     mkdir -p "$directory"
-    if [[ ! -f $directory/Makefile ]]; then
-        (cd "$directory" && quietly ../../configure --prefix="$directory/prefix" "$@")
-    fi
-    quietly make -C "$directory" -j"$(nproc)" install
+    quietly flock --close "$directory" env -C "$directory" "${@:2}"
 }
 
-# As build, and the test programs too: all, or the one that `only_program` names.
-build_tests() {
+# configure_build NAME [ARGUMENT]...: unless that has been done.
+configure_build() {
+    need_packages "${build_packages[@]}"
+    need_configure
+    in_build "$1" sh -c 'test -f Makefile || ../../configure "$@"' sh --prefix="$root/build/$1/prefix" "${@:2}"
+}
+
+# build NAME [CONFIGURE ARGUMENT]...: builds in build/NAME, and installs in build/NAME/prefix.
+build() {
+    echo "Building in build/$1" >&2
+    configure_build "$@"
+    in_build "$1" make -j"$(nproc)" install
+}
+
+# The C++ is all tests, and most of a build. It compiles a quarter sooner with line numbers as its
+# only debugging information, and with GCC collecting its garbage less often.
+test_cxxflags="-g1 --param ggc-min-heapsize=1000000"
+
+# As configure_build, with all that the tests demand.
+configure_tests() {
     local directory=$root/build/$1
 
     need_packages libgtest-dev libjsoncpp-dev locales
     need_cuda_header
-    # It may have been configured without the parts that the tests demand.
-    if ! grep -qs -- --with-cuda "$directory/config.status" || ! grep -qs jsoncpp "$directory/Makefile"; then
-        rm -f "$directory/Makefile"
+    # It may have been configured without them.
+    if [[ -f $directory/Makefile ]] &&
+        ! { grep -q -- --with-cuda "$directory/config.status" && grep -q jsoncpp "$directory/Makefile"; }; then
+        rm "$directory/Makefile"
     fi
-    build "$@" --with-verbs --with-numa --with-cuda="$CUDA_HOME"
-    quietly make -C "$directory" -j"$(nproc)" "${only_program:-check}"
+    configure_build "$1" CXXFLAGS="$test_cxxflags" "${@:2}" --with-verbs --with-numa --with-cuda="$CUDA_HOME"
+}
+
+# As build, and the test programs too.
+build_tests() {
+    configure_tests "$@"
+    build "$1"
+    in_build "$1" make -j"$(nproc)" check
 }
 
 # Takes the one program out of Debian's package, because installing that would start a server.
@@ -124,13 +173,18 @@ need_python() {
 # Makes build/python, an environment with what the bindings' tests and linters need.
 need_python_tools() {
     need_python
-    quietly alone "$root/build/python/bin/pip" install -r "$root/bindings/python/tests/requirements.txt"
+    quietly alone "$root/build/python/bin/pip" install --no-compile \
+        -r "$root/bindings/python/tests/requirements.txt"
 }
 
-# Installs the package there, as a user would.
+# Installs the package there as a user would, but unoptimized, which halves the time. It is built in
+# a folder of its own, so that a user's `pip install` does not take up those objects.
 build_python() {
+    local settings=$root/build/python/setup.cfg
+
     need_packages "${build_packages[@]}"
     need_python_tools
     echo "Building the Python package in build/python" >&2
-    quietly alone "$root/build/python/bin/pip" install "$root"
+    printf '[build]\nbuild_base = %s\n' "$root/build/python/objects" >"$settings"
+    CFLAGS=-O0 DIST_EXTRA_CONFIG=$settings quietly alone "$root/build/python/bin/pip" install "$root"
 }

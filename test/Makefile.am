@@ -11,7 +11,7 @@ EXTRA_DIST += test/abi test/bench test/clients test/doctor test/gtest test/guest
 
 AM_CXXFLAGS = -std=gnu++17 -pthread $(WARNINGS) -Wno-missing-field-initializers $(GTEST_CFLAGS)
 
-test_libfixture_a_SOURCES = test/gtest/main.cc test/gtest/api/fixture.cc
+test_libfixture_a_SOURCES = test/gtest/shared.cc
 
 test_api_test_SOURCES = test/gtest/api/suite.cc
 test_api_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)

@@ -42,8 +42,8 @@ inline void require(ucs_status_t status)
 }
 
 // Bytes that differ with their position and with the seed. Tests are built without optimization,
-// and many spend most of their time here, so its loop makes no calls.
-inline std::string pattern(size_t length, uint64_t seed = 0)
+// and many spend most of their time here, so its loop makes no calls, and ASan leaves it alone.
+[[gnu::no_sanitize_address]] inline std::string pattern(size_t length, uint64_t seed = 0)
 {
     std::string bytes(length, '\0');
     char *to = bytes.data();

@@ -36,29 +36,26 @@ check_tarball() {
     expect_refusal 'path has a space' env -C "$(mktemp -d -p .)" ../source/configure --prefix='/a b'
 }
 
-# What a folder installs after it is configured anew must not name its former prefix.
+# What a folder installs after it is configured anew must not name its former prefix, nor lack
+# the parts that it has gained. All is compiled again, so this is also the build with clang.
 check_reconfigure() {
     local prefix=$work/reconfigured/new-prefix
 
+    need_packages clang
+    need_cuda_header
     need_bare_install
     rm -rf reconfigured
     cp -a bare reconfigured
-    (cd reconfigured && quietly ../source/configure --prefix="$prefix" --without-verbs \
-        --without-cuda CFLAGS=-O0)
+    (cd reconfigured && quietly ../source/configure --prefix="$prefix" --enable-werror \
+        --with-verbs --with-numa --with-cuda="$CUDA_HOME" CC=clang CFLAGS=-O0)
     quietly make -C reconfigured "$jobs" install
+    expect_left_out 0 "$prefix"
+    expect_hello reconfigured/examples/hello
     mkdir -p "$prefix/etc/ucx"
     echo UCX_RNDV_THRESH=12345 >"$prefix/etc/ucx/ucx.conf"
     expect '^UCX_RNDV_THRESH=12345$' "$prefix/bin/ucx_info" -c
     expect "$prefix/lib/libucp" "$prefix/bin/ucx_info" -v
     ! grep -rlF "$bare_prefix" "$prefix" || fail "these files name the former prefix"
-}
-
-check_clang() {
-    need_packages clang
-    need_cuda_header
-    build_tarball clang CC=clang CFLAGS=-O0 --with-verbs --with-numa --with-cuda="$CUDA_HOME"
-    expect_left_out 0 clang/prefix
-    expect_hello clang/examples/hello
 }
 
 # configure must notice each absence by itself, and refuse if the part was asked for.
