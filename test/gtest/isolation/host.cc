@@ -3,7 +3,9 @@
 #include <csignal>
 #include <fcntl.h>
 #include <filesystem>
+#include <net/if.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 
 namespace {
 
@@ -16,6 +18,22 @@ struct WayBack {
     Descriptor network = current_network();
     ~WayBack() { EXPECT_EQ(setns(network, CLONE_NEWNET), 0); }
 };
+
+// A thread of the kernel's notices a carrier, some time after `ip` has returned. Until then the
+// device drops what it is given, and a new context leaves it out.
+void await_carrier(const std::string &device)
+{
+    Descriptor any(checked(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
+    ifreq request{};
+
+    device.copy(request.ifr_name, IFNAMSIZ - 1);
+    repeat_until(
+        [&] {
+            checked(ioctl(any, SIOCGIFFLAGS, &request), "SIOCGIFFLAGS");
+            return (request.ifr_flags & IFF_RUNNING) != 0;
+        },
+        [] { usleep(1000); });
+}
 
 void leave_the_machines_network()
 {
@@ -191,6 +209,9 @@ void Host::plug(const std::string &device, const std::string &address, const Hos
        std::to_string(inherited));
     bring_up(device, address);
     other.bring_up(device, other_address);
+    for (const Host *end : {this, &other}) {
+        end->visit([&] { await_carrier(device); });
+    }
 }
 
 void Host::add_bridge(const std::string &device, const std::string &address) const
