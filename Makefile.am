@@ -25,6 +25,7 @@ ucs_sources = \
 	src/ucs/sys/ascii.h src/ucs/sys/compiler.h src/ucs/sys/cpu.h src/ucs/sys/events.c \
 	src/ucs/sys/events.h src/ucs/sys/fork.c src/ucs/sys/fork.h src/ucs/sys/library.c \
 	src/ucs/sys/library.h src/ucs/sys/lock.h src/ucs/sys/numa.c src/ucs/sys/numa.h \
+	src/ucs/sys/process.c src/ucs/sys/process.h src/ucs/sys/spare_fds.c src/ucs/sys/spare_fds.h \
 	src/ucs/sys/process_lock.h src/ucs/sys/shm.c src/ucs/sys/shm.h src/ucs/sys/sockaddr.c \
 	src/ucs/sys/sockaddr.h src/ucs/sys/sys.c src/ucs/sys/sys.h src/ucs/sys/thread.c \
 	src/ucs/sys/thread.h src/ucs/sys/topology.c src/ucs/sys/topology.h \
@@ -38,10 +39,12 @@ uct_sources = \
 	src/uct/ib/ib_settings.c src/uct/ib/ib_settings.h \
 	src/uct/ib/ud/ud_window.c src/uct/ib/ud/ud_window.h \
 	src/uct/self/self.c \
-	src/uct/sm/sm.h src/uct/sm/sm_conn.c src/uct/sm/sm_copy.c src/uct/sm/sm_idle.c \
+	src/uct/sm/sm.h src/uct/sm/sm_conn.c src/uct/sm/sm_copy.c src/uct/sm/sm_gate.c \
+	src/uct/sm/sm_greeting.c src/uct/sm/sm_idle.c src/uct/sm/sm_watch.c \
 	src/uct/sm/sm_iface.c src/uct/sm/sm_key.c src/uct/sm/sm_receive.c src/uct/sm/sm_ring.h \
 	src/uct/sm/sm_send.c src/uct/sm/sm_wire.h \
-	src/uct/tcp/tcp.h src/uct/tcp/tcp_call.c src/uct/tcp/tcp_conn.c src/uct/tcp/tcp_devices.c \
+	src/uct/tcp/tcp.h src/uct/tcp/tcp_backstop.c \
+	src/uct/tcp/tcp_call.c src/uct/tcp/tcp_conn.c src/uct/tcp/tcp_devices.c \
 	src/uct/tcp/tcp_dial.c src/uct/tcp/tcp_dial.h src/uct/tcp/tcp_iface.c \
 	src/uct/tcp/tcp_keepalive.c src/uct/tcp/tcp_port.c src/uct/tcp/tcp_receive.c \
 	src/uct/tcp/tcp_routes.c src/uct/tcp/tcp_send.c src/uct/tcp/tcp_settings.c \
@@ -79,13 +82,14 @@ ucp_sources = \
 	src/ucp/am/am.h src/ucp/am/am_receive.c src/ucp/am/am_send.c \
 	src/ucp/compat/compat.h src/ucp/compat/compat_core.c src/ucp/compat/compat_messages.c \
 	src/ucp/compat/compat_rma.c \
-	src/ucp/core/config.c src/ucp/core/context.c src/ucp/core/context.h \
+	src/ucp/core/cancel.c src/ucp/core/config.c src/ucp/core/context.c src/ucp/core/context.h \
 	src/ucp/core/context_info.c src/ucp/core/datatype.c src/ucp/core/datatype.h \
-	src/ucp/core/ep.c src/ucp/core/ep.h src/ucp/core/ep_info.c src/ucp/core/lanes.c \
+	src/ucp/core/ep.c src/ucp/core/ep.h src/ucp/core/ep_handle.c src/ucp/core/ep_info.c src/ucp/core/lanes.c \
 	src/ucp/core/library.c src/ucp/core/memory.c src/ucp/core/memory.h src/ucp/core/progress.c \
 	src/ucp/core/request.c src/ucp/core/request.h src/ucp/core/request_pool.c \
 	src/ucp/core/section.c src/ucp/core/section.h src/ucp/core/wakeup.c src/ucp/core/worker.c \
 	src/ucp/core/worker.h \
+	src/ucp/proto/budget.c src/ucp/proto/budget.h \
 	src/ucp/proto/copy.c src/ucp/proto/copy.h src/ucp/proto/costs.c src/ucp/proto/costs.h \
 	src/ucp/proto/credit.c src/ucp/proto/credit.h src/ucp/proto/eager_inline.c \
 	src/ucp/proto/eager_streamed.c src/ucp/proto/estimate.c src/ucp/proto/flush.c \
@@ -105,9 +109,10 @@ ucp_sources = \
 	src/ucp/rma/transfer.c \
 	src/ucp/stream/stream.c src/ucp/stream/stream.h \
 	src/ucp/tag/match.c src/ucp/tag/match.h src/ucp/tag/queues.h src/ucp/tag/tag.h \
-	src/ucp/tag/tag_receive.c src/ucp/tag/tag_send.c \
+	src/ucp/tag/tag_arrive.c src/ucp/tag/tag_receive.c src/ucp/tag/tag_send.c \
 	src/ucp/wireup/address.c src/ucp/wireup/address.h src/ucp/wireup/client.c \
-	src/ucp/wireup/close.c src/ucp/wireup/connect.c src/ucp/wireup/create.c \
+	src/ucp/wireup/close.c src/ucp/wireup/close_wait.c \
+	src/ucp/wireup/connect.c src/ucp/wireup/create.c \
 	src/ucp/wireup/end.c src/ucp/wireup/knock.h src/ucp/wireup/listener.c \
 	src/ucp/wireup/pairing.c src/ucp/wireup/wireup.h src/ucp/wireup/witness.c
 

@@ -107,9 +107,12 @@ static void wait_out_shortage(uct_acceptor_t *acceptor)
 static uct_hearing_t step(uct_acceptor_t *acceptor)
 {
     if (!is_crowded(acceptor)) {
-        int fd = TEMP_FAILURE_RETRY(
-            accept4(acceptor->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+        int fd;
 
+        do {
+            fd = TEMP_FAILURE_RETRY(
+                accept4(acceptor->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+        } while (fd < 0 && acceptor->spares != NULL && ucs_spare_fds_give_way(acceptor->spares));
         if (fd >= 0) {
             ucs_fork_withhold(fd);
             acceptor->reported = false;

@@ -7,6 +7,7 @@
 #define UCT_ACCEPTOR_H
 
 #include <ucs/sys/events.h>
+#include <ucs/sys/spare_fds.h>
 
 typedef struct uct_acceptor uct_acceptor_t;
 
@@ -40,6 +41,7 @@ struct uct_acceptor {
     ucs_list_t visitors; /* oldest first */
     unsigned visitor_count;
     bool reported;
+    ucs_spare_fds_t *spares; /* for an owner that need not keep what it accepts; else NULL */
 };
 
 /* Takes over `fd`, which may be -1; uct_acceptor_close is valid from here on. */

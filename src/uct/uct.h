@@ -128,8 +128,11 @@ struct uct_conn {
     /* A send that gave UCS_INPROGRESS is done when `released` reaches the `posted` after it. */
     uint64_t posted;
     uint64_t released;
-    bool is_open; /* sends are taken, so the connection can no longer be swapped for another */
-    bool is_near; /* at the last look, its bytes could stay in a cache that both CPUs share */
+    uint64_t received; /* bytes, where a message may arrive in parts */
+    bool reads_on;     /* the owner's to set; see `halt` */
+    bool is_cut;       /* the peer's host stopped answering before it had all that was sent */
+    bool is_open;      /* sends are taken, so the connection can no longer be swapped for another */
+    bool is_near;      /* at the last look, its bytes could stay in a cache that both CPUs share */
     bool needs_awake_peer; /* to open: a dead one is as silent as one that computes */
     bool is_unproven;      /* it has not answered at all yet, and keeps nothing of this attempt */
     unsigned loans;        /* that the owner has taken, and not reclaimed */
@@ -214,6 +217,8 @@ struct uct_transport {
     bool only_introduces; /* it has listeners, and carries no data */
     bool is_local;        /* reaches this host only */
     bool is_loopback;     /* reaches this worker only */
+    bool can_read_on;
+    bool hides_death; /* a peer that has died is as silent as one that computes */
 
     /* `*domain` holds a sibling's, or NULL. A failure says why the transport is unavailable. */
     ucs_status_t (*domain_open)(const ucs_config_t *config, uct_domain_t **domain,
@@ -247,7 +252,9 @@ struct uct_transport {
     bool (*join)(uct_conn_t *conn, uct_conn_t *offered);
     /*
      * Ends upcalls and drops what has not left. True once the peer can no longer touch this
-     * process's buffers and every copy is done; until then, call it again.
+     * process's buffers and every copy is done; until then, call it again. With `reads_on`, the
+     * peer sees the connection end, but its messages go on arriving until on_failure or another
+     * halt.
      */
     bool (*halt)(uct_conn_t *conn);
     /* How many bytes that were sent would be lost if this process exited now. */
@@ -267,6 +274,9 @@ struct uct_transport {
                                size_t length);
     /* Sends now what would otherwise wait, for company, until the next progress. */
     void (*push)(uct_conn_t *conn);
+    void (*push_all)(uct_iface_t *iface);
+    /* After a refused send, looks for room without any upcall. on_writable still follows. */
+    void (*retry)(uct_conn_t *conn);
     /* Where no kernel sees to it: whether all that was sent has arrived. If not, on_writable
      * follows. */
     bool (*flush)(uct_conn_t *conn);
@@ -284,6 +294,8 @@ struct uct_transport {
     uct_grant_t *(*grant)(uct_domain_t *domain, const uct_region_t *region, unsigned rights,
                           uct_pass_t *pass);
     void (*revoke)(uct_grant_t *grant);
+    /* After a region's stamp has been cleared, from any thread: waits until no put can reach it. */
+    void (*end_puts)(uct_domain_t *domain, uint64_t stamp);
     /* Writes at most UCT_MAX_KEY bytes, and returns how many. */
     size_t (*key_pack)(const uct_region_t *region, void *to);
     ucs_status_t (*key_unpack)(uct_conn_t *conn, uct_bytes_t packed, size_t length, uct_key_t *key);

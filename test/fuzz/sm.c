@@ -33,13 +33,12 @@ static struct {
     int port;
     int sockets[2]; /* made, and accepted */
     int file;
-    sm_segment_t *own;
+    void *files[2];    /* mapped: the peer's own, and the worker's */
+    sm_segment_t *own; /* these two: in the file that the connection uses */
     sm_segment_t *workers;
     sm_position_t sent;
     sm_position_t taken;
 } peer;
-
-static bool owes_segment;
 
 static sm_address_t address_of(bool of_peer)
 {
@@ -63,13 +62,18 @@ static int open_socket(bool listens)
     return fd;
 }
 
-static sm_segment_t *map_segment(int fd)
+static void *map_file(int fd)
 {
     ucs_reason_t reason;
     void *segment;
 
-    FUZZ_CHECK(ucs_shm_map(fd, sizeof(sm_segment_t), &segment, &reason) == UCS_OK);
+    FUZZ_CHECK(ucs_shm_map(fd, 2 * sm_segment_stride(), &segment, &reason) == UCS_OK);
     return segment;
+}
+
+static sm_segment_t *second_of(void *file)
+{
+    return (sm_segment_t *)(void *)((char *)file + sm_segment_stride());
 }
 
 static void begin(ucp_worker_h victim)
@@ -80,20 +84,23 @@ static void begin(ucp_worker_h victim)
     memset(&peer, 0, sizeof(peer));
     peer.port = open_socket(true);
     peer.sockets[0] = peer.sockets[1] = -1;
-    FUZZ_CHECK(ucs_shm_create("fuzz", sizeof(sm_segment_t), &peer.file, &reason) == UCS_OK);
-    peer.own = map_segment(peer.file);
+    FUZZ_CHECK(ucs_shm_create("fuzz", 2 * sm_segment_stride(), &peer.file, &reason) == UCS_OK);
+    peer.own = peer.files[0] = map_file(peer.file);
+    peer.workers = second_of(peer.own);
 }
 
-static void look_for_segment(int fd)
+/* If the peer has connected too, each side goes on writing to its own file. */
+static void look_for_file(int fd)
 {
     one_descriptor_t control;
     struct msghdr message = {.msg_control = &control, .msg_controllen = sizeof(control)};
     int file;
 
-    if (peer.workers == NULL && fd >= 0 && recvmsg(fd, &message, 0) >= 0 &&
+    if (peer.files[1] == NULL && fd >= 0 && recvmsg(fd, &message, 0) >= 0 &&
         CMSG_FIRSTHDR(&message) != NULL) {
         memcpy(&file, CMSG_DATA(&control.header), sizeof(file));
-        peer.workers = map_segment(file);
+        peer.workers = peer.files[1] = map_file(file);
+        peer.own = peer.sockets[0] < 0 ? second_of(peer.workers) : peer.own;
         ucs_close(&file);
     }
 }
@@ -168,10 +175,8 @@ static void write_word(sm_segment_t *segment, uct_bytes_t bytes)
     uint16_t index;
 
     fuzz_take(&bytes, &index, sizeof(index));
-    if (segment != NULL) {
-        fuzz_take(&bytes, (uint32_t *)segment + index % (offsetof(sm_segment_t, ring) / 4),
-                  ucs_min(bytes.length, sizeof(uint64_t)));
-    }
+    fuzz_take(&bytes, (uint32_t *)segment + index % (offsetof(sm_segment_t, ring) / 4),
+              ucs_min(bytes.length, sizeof(uint64_t)));
 }
 
 static void send_step(unsigned kind, uct_bytes_t bytes)
@@ -179,9 +184,8 @@ static void send_step(unsigned kind, uct_bytes_t bytes)
     if (peer.sockets[1] < 0) {
         peer.sockets[1] = accept4(peer.port, NULL, NULL, SOCK_NONBLOCK);
     }
-    look_for_segment(peer.sockets[1]);
-    look_for_segment(peer.sockets[0]);
-    if (peer.workers != NULL && !(kind & STALLS)) {
+    look_for_file(peer.sockets[1]);
+    if (!(kind & STALLS)) {
         consume();
     }
     if ((kind & STEP_WAY_MASK) == PACKET) {
@@ -193,13 +197,18 @@ static void send_step(unsigned kind, uct_bytes_t bytes)
     }
 }
 
-/* The worker would wait for a peer that says it is writing, for as long as this process lives. */
+/* The worker would wait for a peer that says it is writing, or that it lives on without a socket.
+ */
 static void hang_up(void)
 {
-    peer.own->sender_puts = 0;
-    munmap(peer.own, sizeof(sm_segment_t));
-    if (peer.workers != NULL) {
-        munmap(peer.workers, sizeof(sm_segment_t));
+    for (size_t i = 0; i < UCS_ARRAY_LENGTH(peer.files) && peer.files[i] != NULL; i++) {
+        sm_segment_t *segments[] = {peer.files[i], second_of(peer.files[i])};
+
+        for (size_t j = 0; j < UCS_ARRAY_LENGTH(segments); j++) {
+            segments[j]->sender_puts = 0;
+            segments[j]->has_no_socket = 0;
+        }
+        munmap(peer.files[i], 2 * sm_segment_stride());
     }
     ucs_close(&peer.file);
     ucs_close(&peer.port);
@@ -209,7 +218,7 @@ static void hang_up(void)
 
 static void record_opening(session_opening_t opening)
 {
-    owes_segment = opening == VICTIM_CONNECTS;
+    (void)opening;
     peer.sent.word = 0;
 }
 
@@ -229,10 +238,6 @@ static void record_message(const uct_message_t *message)
                             .header_length = (uint8_t)message->header.length,
                             .length = (uint16_t)message->length};
 
-    if (owes_segment) {
-        session_record(PACKET | STEP_REPAIRED | WITH_SEGMENT | ON_ACCEPTED, "", 1);
-        owes_segment = false;
-    }
     if (message->header.length + message->length > SM_CELL_BYTES) {
         control.kind = peer.sent.bytes % SM_RING_BYTES + message->length > SM_RING_BYTES
                            ? SM_RING_RESTART

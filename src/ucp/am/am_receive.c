@@ -66,8 +66,7 @@ UCS_INLINE ucs_status_t call_handler(ucp_ep_h ep, ucp_key_t key, const void *hea
 
     if (key.am.wants_reply && (handler->callback != NULL || handler->old_callback != NULL)) {
         param.recv_attr |= UCP_AM_RECV_ATTR_FIELD_REPLY_EP;
-        param.reply_ep = ucp_ep_front(ep)->flags & UCP_EP_HELD ? ucp_ep_front(ep) : ep;
-        param.reply_ep->flags |= UCP_EP_LENT;
+        param.reply_ep = ucp_ep_lend(ucp_ep_front(ep)->flags & UCP_EP_HELD ? ucp_ep_front(ep) : ep);
     }
     if (handler->callback != NULL) {
         return handler->callback(handler->arg, key.am.header_length > 0 ? header : NULL,
@@ -136,8 +135,8 @@ void ucp_am_on_message(ucp_ep_h ep, const uct_message_t *message)
                      "UCP_AM_RECV_ATTR_FLAG_DATA, or set UCP_AM_FLAG_PERSISTENT_DATA",
                      key.am.id);
         }
-    } else if ((stored = ucp_stored_new(ep, &worker->kept_active, message->length,
-                                        worker->am_alignment))) {
+    } else if ((stored =
+                    ucp_stored_new(ep, UCP_SERVICE_AM, &worker->kept_active, message->length))) {
         stored->entry.key = key.word;
         stored->length = length;
         ucs_copy(ucp_stored_body(stored), data, message->length);

@@ -93,9 +93,9 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
     ucs_status_ptr_t result;
 
     if (status != UCS_OK) {
-        return ucp_request_refuse(ep->worker, param, status);
+        return ucp_request_refuse(ucp_ep_worker(ep), param, status);
     }
-    ucp_worker_enter(ep->worker);
+    ep = ucp_ep_enter(ep);
     if (header_length > 0 &&
         !ucp_is_host(ep->worker, header, header_length, UCS_MEMORY_TYPE_UNKNOWN)) {
         result = ucp_request_refuse(

@@ -46,7 +46,7 @@ typedef struct ucp_ep_params {
     const ucp_address_t *address; /* copied by the call */
     ucp_err_handling_mode_t err_mode;
     ucp_err_handler_t err_handler;
-    void *user_data;
+    void *user_data; /* the same value as err_handler.arg; if both are given, this one wins */
     unsigned flags;
     ucs_sock_addr_t sockaddr;
     ucp_conn_request_h conn_request; /* used up by the call, even if it fails */

@@ -71,6 +71,7 @@ void ucp_request_free(void *request);
 /*
  * Withdraws a send or receive that has not been matched: it completes with UCS_ERR_CANCELED, and
  * its callback may run inside this call. Anything else finishes normally. Free it as usual.
+ * What is not a pending request of this worker is ignored.
  */
 void ucp_request_cancel(ucp_worker_h worker, void *request);
 
@@ -89,6 +90,7 @@ typedef struct {
     ucs_memory_type_t mem_type;
 } ucp_request_attr_t;
 
+/* Never waits for the worker. While another thread is using that, the description is shorter. */
 ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr);
 
 END_C_DECLS

@@ -99,7 +99,7 @@ ucs_status_ptr_t ucp_ep_flush_nb(ucp_ep_h ep, unsigned flags, ucp_send_callback_
 
 ucs_status_t ucp_ep_flush(ucp_ep_h ep)
 {
-    return ucp_compat_wait(ep->worker, ucp_ep_flush_nb(ep, 0, NULL));
+    return ucp_compat_wait(ucp_ep_worker(ep), ucp_ep_flush_nb(ep, 0, NULL));
 }
 
 ucs_status_ptr_t ucp_ep_close_nb(ucp_ep_h ep, unsigned mode)
@@ -118,7 +118,7 @@ ucs_status_ptr_t ucp_disconnect_nb(ucp_ep_h ep)
 
 void ucp_ep_destroy(ucp_ep_h ep)
 {
-    ucp_worker_h worker = ep->worker;
+    ucp_worker_h worker = ucp_ep_worker(ep);
     ucs_status_ptr_t result = ucp_disconnect_nb(ep);
 
     if (UCS_PTR_IS_PTR(result) && is_in_callback(worker)) {

@@ -43,8 +43,10 @@ ucs_status_t ucp_tag_send_nbr(ucp_ep_h ep, const void *buffer, size_t count,
                               ucp_datatype_t datatype, ucp_tag_t tag, void *req)
 {
     ucp_request_param_t param = own_request_param(datatype, req);
-    ucs_status_ptr_t result = ucp_tag_send_nbx(ep, buffer, count, tag, &param);
+    ucs_status_ptr_t result;
 
+    param.op_attr_mask |= UCP_OP_ATTR_FLAG_FAST_CMPL;
+    result = ucp_tag_send_nbx(ep, buffer, count, tag, &param);
     return UCS_PTR_STATUS(result);
 }
 

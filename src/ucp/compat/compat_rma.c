@@ -38,9 +38,10 @@ ucs_status_t ucp_put_nbi(ucp_ep_h ep, const void *buffer, size_t length, uint64_
 ucs_status_t ucp_put(ucp_ep_h ep, const void *buffer, size_t length, uint64_t remote_addr,
                      ucp_rkey_h rkey)
 {
-    ucp_request_param_t param = ucp_compat_waiting_param(ep->worker, ucp_dt_make_contig(1));
+    ucp_request_param_t param = ucp_compat_waiting_param(ucp_ep_worker(ep), ucp_dt_make_contig(1));
 
-    return ucp_compat_wait(ep->worker, ucp_put_nbx(ep, buffer, length, remote_addr, rkey, &param));
+    return ucp_compat_wait(ucp_ep_worker(ep),
+                           ucp_put_nbx(ep, buffer, length, remote_addr, rkey, &param));
 }
 
 ucs_status_ptr_t ucp_get_nb(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
@@ -60,9 +61,10 @@ ucs_status_t ucp_get_nbi(ucp_ep_h ep, void *buffer, size_t length, uint64_t remo
 ucs_status_t ucp_get(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
                      ucp_rkey_h rkey)
 {
-    ucp_request_param_t param = ucp_compat_waiting_param(ep->worker, ucp_dt_make_contig(1));
+    ucp_request_param_t param = ucp_compat_waiting_param(ucp_ep_worker(ep), ucp_dt_make_contig(1));
 
-    return ucp_compat_wait(ep->worker, ucp_get_nbx(ep, buffer, length, remote_addr, rkey, &param));
+    return ucp_compat_wait(ucp_ep_worker(ep),
+                           ucp_get_nbx(ep, buffer, length, remote_addr, rkey, &param));
 }
 
 static ucs_status_ptr_t apply(ucp_ep_h ep, ucp_atomic_op_t opcode, uint64_t value, void *result,
@@ -83,9 +85,11 @@ ucs_status_t ucp_atomic_post(ucp_ep_h ep, ucp_atomic_post_op_t opcode, uint64_t 
 {
     static const ucp_atomic_op_t ops[] = {UCP_ATOMIC_OP_ADD, UCP_ATOMIC_OP_AND, UCP_ATOMIC_OP_OR,
                                           UCP_ATOMIC_OP_XOR, UCP_ATOMIC_OP_LAST};
+    ucs_status_t status =
+        let_run(apply(ep, ops[ucs_min(opcode, UCP_ATOMIC_POST_OP_LAST)], value, NULL, op_size,
+                      remote_addr, rkey, ucp_compat_send_param(0, NULL)));
 
-    return let_run(apply(ep, ops[ucs_min(opcode, UCP_ATOMIC_POST_OP_LAST)], value, NULL, op_size,
-                         remote_addr, rkey, ucp_compat_send_param(0, NULL)));
+    return status == UCS_INPROGRESS ? UCS_OK : status;
 }
 
 /* The fetching operations have the numbers of ucp_atomic_op_t. */
@@ -100,8 +104,9 @@ ucs_status_ptr_t ucp_atomic_fetch_nb(ucp_ep_h ep, ucp_atomic_fetch_op_t opcode, 
 static ucs_status_t fetch(ucp_ep_h ep, ucp_atomic_op_t opcode, uint64_t value, void *result,
                           size_t width, uint64_t remote_addr, ucp_rkey_h rkey)
 {
-    return ucp_compat_wait(ep->worker, apply(ep, opcode, value, result, width, remote_addr, rkey,
-                                             ucp_compat_waiting_param(ep->worker, 0)));
+    return ucp_compat_wait(ucp_ep_worker(ep),
+                           apply(ep, opcode, value, result, width, remote_addr, rkey,
+                                 ucp_compat_waiting_param(ucp_ep_worker(ep), 0)));
 }
 
 ucs_status_t ucp_atomic_add32(ucp_ep_h ep, uint32_t add, uint64_t remote_addr, ucp_rkey_h rkey)

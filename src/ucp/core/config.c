@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 #include <ucp/diag/state.h>
+#include <ucp/proto/budget.h>
 #include <ucp/proto/costs.h>
-#include <ucp/proto/credit.h>
 #include <ucp/proto/select.h>
 #include <ucp/wireup/wireup.h>
 #include <ucs/memory/rcache.h>
@@ -13,7 +13,7 @@
 static ucs_status_t add_every_setting(ucs_config_t *config)
 {
     const ucs_setting_t *const *groups[] = {
-        ucs_process_settings,  uct_settings,          ucp_select_settings, ucp_credit_settings,
+        ucs_process_settings,  uct_settings,          ucp_select_settings, ucp_budget_settings,
         ucp_close_settings,    ucp_wakeup_settings,   ucs_rcache_settings, uct_gpu_settings,
         ucp_recorder_settings, ucp_watchdog_settings, ucp_dump_settings,   ucp_monitor_settings,
         ucp_nvtx_settings,     ucp_cost_settings()};

@@ -1,4 +1,4 @@
-/* An endpoint's memory, and what the caller may set in it. */
+/* An endpoint's references, and what the caller may set in it. */
 #include <ucp/core/ep.h>
 
 #include <stdlib.h>
@@ -12,32 +12,24 @@ static void on_timer(ucs_timer_t *timer)
 
 ucp_ep_h ucp_ep_new(ucp_worker_h worker, const char *peer)
 {
-    ucp_ep_h ep = calloc(1, sizeof(*ep));
+    ucp_ep_h ep = ucp_ep_allocate(worker);
 
     if (ep == NULL) {
         ucs_error("cannot create an endpoint to %s: " UCS_OUT_OF_MEMORY, peer);
         return NULL;
     }
-    ucs_list_t *lists[] = {&ep->queues[UCP_QUEUE_CONTROL],
-                           &ep->queues[UCP_QUEUE_REPLIES],
-                           &ep->queues[UCP_QUEUE_SENDS],
-                           &ep->queues[UCP_QUEUE_STREAM],
-                           &ep->queues[UCP_QUEUE_FRAGMENTS],
-                           &ep->unreleased,
-                           &ep->operations,
-                           &ep->inbound,
-                           &ep->stream.receives,
-                           &ep->stream.messages,
-                           &ep->stream.readable_link,
-                           &ep->rma.link,
-                           &ep->pairing_entry.link,
-                           &ep->due_link,
-                           &ep->starved_link};
+    ucs_list_t *lists[] = {&ep->deferred,        &ep->unreleased,      &ep->operations,
+                           &ep->inbound,         &ep->directed,        &ep->origin.link,
+                           &ep->stream.receives, &ep->stream.messages, &ep->stream.readable_link,
+                           &ep->rma.link,        &ep->rma.keys,        &ep->pairing_entry.link,
+                           &ep->due_link,        &ep->starved_link};
 
     for (size_t i = 0; i < UCS_ARRAY_LENGTH(lists); i++) {
         ucs_list_init(lists[i]);
     }
-    ep->worker = worker;
+    for (int queue = 0; queue < UCP_QUEUES; queue++) {
+        ucs_list_init(&ep->queues[queue]);
+    }
     ep->references = 1;
     ucs_timer_init(&ep->timer, on_timer);
     ucp_credit_init(ep);
@@ -55,20 +47,46 @@ void ucp_ep_drop_reference(ucp_ep_h ep)
 
         ucs_list_remove(&ep->due_link);
         free(ep->passed_over);
-        free(ep);
+        ep->passed_over = NULL;
+        ep->front = NULL;
+        ucp_ep_free(ep);
         ep = front;
     }
 }
 
+void ucp_ep_hold(ucp_ep_h ep)
+{
+    ep->flags |= UCP_EP_HELD;
+    ucs_hash_insert(&ep->worker->held_eps, &ep->origin);
+}
+
+void ucp_ep_let_go(ucp_ep_h ep)
+{
+    if (ep->flags & UCP_EP_HELD) {
+        ucs_hash_remove(&ep->worker->held_eps, &ep->origin);
+    }
+    ep->flags &= ~UCP_EP_HELD;
+}
+
+ucp_ep_h ucp_ep_of_origin(ucp_worker_h worker, uint64_t origin)
+{
+    ucs_hash_entry_t *entry = ucs_hash_find(&worker->held_eps, origin);
+
+    return entry != NULL ? ucs_container_of(entry, struct ucp_ep, origin) : NULL;
+}
+
 void ucp_ep_configure(ucp_ep_h ep, const ucp_ep_params_t *params)
 {
-    ep->on_error = UCP_PARAM(params, UCP_EP_PARAM_FIELD_ERR_HANDLER, err_handler, ep->on_error);
+    if (params->field_mask & UCP_EP_PARAM_FIELD_ERR_HANDLER) {
+        ep->on_error = params->err_handler.cb;
+        ep->user_data = params->err_handler.arg;
+    }
     ep->user_data = UCP_PARAM(params, UCP_EP_PARAM_FIELD_USER_DATA, user_data, ep->user_data);
     if (params->field_mask & UCP_EP_PARAM_FIELD_NAME) {
         ucp_set_name(ep->name, params->name, ep);
     }
     /* A handler hears of the peer's end only over a connection, or if that has been already. */
-    if (ep->on_error.cb != NULL) {
+    if (ep->on_error != NULL) {
         ucp_ep_connect(ep);
         ucp_ep_schedule(ep);
     }
@@ -81,7 +99,7 @@ ucs_status_ptr_t ucp_ep_modify_nb(ucp_ep_h ep, const ucp_ep_params_t *params)
         return UCS_STATUS_PTR(
             ucs_refuse(UCS_ERR_INVALID_PARAM, "an endpoint's peer cannot be changed"));
     }
-    ucp_worker_enter(ep->worker);
+    ep = ucp_ep_enter(ep);
     ucp_ep_configure(ep, params);
     ucp_worker_leave(ep->worker);
     return NULL;

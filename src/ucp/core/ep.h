@@ -18,7 +18,7 @@ typedef enum {
 
 enum {
     UCP_EP_HELD = 1 << 0,        /* the caller has created it, and not closed it */
-    UCP_EP_LENT = 1 << 1,        /* a handler has seen it as a reply endpoint */
+    UCP_EP_READS_ON = 1 << 1,    /* closed for good, but it still takes what the peer has sent */
     UCP_EP_CLOSED = 1 << 2,      /* by the caller */
     UCP_EP_PEER_CLOSED = 1 << 3, /* by the peer, which still receives */
     UCP_EP_CLOSE_SENT = 1 << 4,
@@ -38,6 +38,8 @@ typedef enum {
     UCP_QUEUE_SENDS,
     UCP_QUEUE_STREAM,
     UCP_QUEUE_FRAGMENTS,
+    UCP_QUEUE_PARKED, /* messages that have left the sends queue to wait for credit, by service */
+    UCP_QUEUE_PARKED_AM = UCP_QUEUE_PARKED + UCP_SERVICE_AM,
     UCP_QUEUES
 } ucp_queue_t;
 
@@ -47,27 +49,49 @@ typedef struct {
     uint64_t number;
 } ucp_pairing_t;
 
+/* How a close is getting on, while it waits for the peer. Times are in seconds. */
+typedef struct {
+    double since; /* 0 if it is not waiting */
+    double measured_at;
+    size_t work_left;
+    double stalled_for; /* since that last changed */
+    bool has_warned;
+} ucp_close_wait_t;
+
 struct ucp_ep {
-    ucp_worker_h worker;
-    uct_conn_t *open;                  /* `conn` while the state is UCP_EP_OPEN, else NULL */
+    ucp_worker_h worker; /* stays valid when the memory is reused for another endpoint */
+    ucp_ep_h handle;     /* what the caller knows it by; see ep_handle.c */
+    uct_conn_t *open;    /* `conn` while the state is UCP_EP_OPEN, else NULL */
     size_t inline_below[UCP_SERVICES]; /* 0 unless open, and for a feature that was not asked for */
     int64_t credit[UCP_SERVICES];      /* eager bytes that may still be sent */
     int64_t unspent[UCP_SERVICES];     /* of the peer's credit, before it is owed more */
     ucp_lane_t *lane;
     uint64_t connection; /* names it in dumps, and is the same at both ends */
     uint64_t messages[UCP_DIRECTIONS];
+    /*
+     * Its key marks the messages that arrive here, and is never UCP_ANY_ORIGIN. It follows from the
+     * pairing, so it also fits those that came before the caller created the endpoint.
+     */
+    ucs_hash_entry_t origin;
 
     ucs_list_t queues[UCP_QUEUES];
     bool has_heard;
     uint8_t turn;                  /* the queues of data take turns at going first */
+    bool is_mid_message;           /* MORE messages are due, so no other envelope may go */
+    bool has_wide_credit;          /* the peer's first credit has been widened */
+    bool must_announce;            /* the peer wants the envelopes of what it has denied */
     bool is_denied[UCP_SERVICES];  /* the peer's budget is spent, so data stays here */
     uint8_t starved;               /* a bit for each service whose credit we hold back */
     int64_t reserve[UCP_SERVICES]; /* the rest of the peer's credit */
     int64_t frozen[UCP_SERVICES];  /* our own, while it is denied */
     int64_t grace[UCP_SERVICES];   /* the part of that which may still be used */
+    size_t held[UCP_SERVICES];     /* the cost of the peer's stored messages */
+    ucs_list_t deferred;           /* those of them that it has announced for want of credit */
+    unsigned fetches;              /* of those, under way */
     ucs_list_t unreleased;         /* requests, in order of their tickets */
     ucs_list_t operations;         /* unfinished requests that began on this side */
     ucs_list_t inbound;            /* and those that began with the peer */
+    ucs_list_t directed;           /* posted tagged receives for its messages alone */
 
     ucp_request_t *arriving; /* takes the MORE messages */
     struct {                 /* a message whose payload the transport is still receiving */
@@ -76,6 +100,7 @@ struct ucp_ep {
         struct ucp_gathered *gathered;
         ucp_mem_h region; /* if it is a put that goes straight there */
         ucp_access_t put;
+        bool is_dropped; /* its request has ended, so the rest goes nowhere */
     } partial;
 
     struct {
@@ -89,6 +114,8 @@ struct ucp_ep {
         size_t unfinished;   /* gets, fetches and copies that have started */
         uint64_t written;    /* puts and atomics that went as messages */
         uint64_t flushed;    /* how many of those the peer has confirmed */
+        unsigned unpumped;   /* atomics that have met a backlog */
+        ucs_list_t keys;     /* that were unpacked before it opened */
         bool is_fenced;      /* nothing may overtake them */
         ucs_status_t result; /* of the peer's writes here, for its next flush */
         ucs_list_t link;
@@ -117,6 +144,7 @@ struct ucp_ep {
     ucp_ep_state_t state;
     unsigned flags;
     unsigned references;
+    uint16_t generation; /* how many reply endpoints this memory has held */
     ucs_status_t status; /* what operations fail with, once it is ending */
     uct_conn_t *conn;
     const ucp_lane_t *failed_lane; /* the first that seemed to reach the peer, and did not */
@@ -132,20 +160,70 @@ struct ucp_ep {
 
     ucp_request_t *close_request;
     ucs_status_t close_result;
-    double deadline; /* of the close; 0 if none is running */
+    bool is_close_forced;
+    ucp_close_wait_t close_wait;
+    bool is_peer_stuck; /* its own close waits for us to receive */
+    struct {            /* with UCP_EP_READS_ON */
+        uint64_t messages;
+        uint64_t mark; /* of what had arrived, at the last look */
+        double looked_at;
+        double stalled_for;
+    } reading;
     ucs_timer_t timer;
 
-    ucp_err_handler_t on_error;
-    void *user_data;
+    ucp_err_handler_cb_t on_error;
+    void *user_data;              /* also the handler's argument */
     ucs_sockaddr_t local_address; /* these two: AF_UNSPEC unless it came through a listener */
     ucs_sockaddr_t remote_address;
     char name[UCP_ENTITY_NAME_MAX];
     char peer[sizeof(ucs_sockaddr_text_t)];
 };
 
+/* ep_handle.c */
+/* Zeroed but for its worker, handle and generation. NULL if out of memory. */
+ucp_ep_h ucp_ep_allocate(ucp_worker_h worker);
+void ucp_ep_free(ucp_ep_h ep);
+void ucp_ep_free_spares(ucp_worker_h worker);
+/* The handle to give an active message's handler, which may use it at any later time. */
+ucp_ep_h ucp_ep_lend(ucp_ep_h ep);
+
+enum { UCP_HANDLE_IS_LENT = 1, UCP_HANDLE_ADDRESS_BITS = 48 };
+
+UCS_INLINE ucp_ep_h ucp_ep_memory_of(ucp_ep_h handle)
+{
+    uintptr_t bits = (uintptr_t)handle;
+
+    return ucs_likely(!(bits & UCP_HANDLE_IS_LENT))
+               ? handle
+               : (ucp_ep_h)((bits - UCP_HANDLE_IS_LENT) % UCS_BIT(UCP_HANDLE_ADDRESS_BITS));
+}
+
+UCS_INLINE ucp_worker_h ucp_ep_worker(ucp_ep_h handle)
+{
+    return ucp_ep_memory_of(handle)->worker;
+}
+
+/* Every public call on an endpoint begins with this. It enters the worker, and gives the endpoint.
+ */
+UCS_INLINE ucp_ep_h ucp_ep_enter(ucp_ep_h handle)
+{
+    ucp_ep_h ep = ucp_ep_memory_of(handle);
+
+    ucp_worker_enter(ep->worker);
+    return ucs_likely(ep == handle) || ep->handle == handle ? ep : ep->worker->gone_ep;
+}
+
+/* ep.c */
 /* With one reference, which the endpoint's own end drops. NULL, logged, if out of memory. */
 ucp_ep_h ucp_ep_new(ucp_worker_h worker, const char *peer);
 void ucp_ep_drop_reference(ucp_ep_h ep);
+
+/* The caller gets the endpoint, or gives it up. */
+void ucp_ep_hold(ucp_ep_h ep);
+void ucp_ep_let_go(ucp_ep_h ep);
+
+/* The endpoint that the caller holds for messages of this origin, or NULL. */
+ucp_ep_h ucp_ep_of_origin(ucp_worker_h worker, uint64_t origin);
 
 /* Applies the error handler, user data and name. With a handler, it starts to connect. */
 void ucp_ep_configure(ucp_ep_h ep, const ucp_ep_params_t *params);
@@ -162,6 +240,15 @@ static inline void ucp_ep_schedule(ucp_ep_h ep)
 static inline bool ucp_ep_is_leaving(ucp_ep_h ep)
 {
     return !(ep->flags & UCP_EP_HELD) && (ep->flags & (UCP_EP_CLOSED | UCP_EP_PEER_CLOSED));
+}
+
+/* UCS_OK while more messages may come. */
+static inline ucs_status_t ucp_ep_end_of_input(ucp_ep_h ep)
+{
+    if (ep->status == UCS_OK && (ep->flags & UCP_EP_PEER_CLOSED)) {
+        return UCS_ERR_CONNECTION_RESET;
+    }
+    return ep->status;
 }
 
 /* The endpoint on which the caller sees what arrives on `ep`. */

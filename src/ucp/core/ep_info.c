@@ -53,7 +53,7 @@ void ucp_ep_report_path(ucp_ep_h ep)
 
 void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
 {
-    ucp_worker_enter(ep->worker);
+    ep = ucp_ep_enter(ep);
     ucp_ep_connect(ep);
     fprintf(stream, "#\n# UCP endpoint %s\n#\n", ep->name);
     if (ucp_ep_has_path(ep)) {
@@ -84,12 +84,13 @@ ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
 {
     ucs_status_t status = UCS_OK;
 
+    ep = ucp_ep_enter(ep);
     if ((attr->field_mask &
          (UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR)) &&
         ep->remote_address.any.sa_family == AF_UNSPEC) {
+        ucp_worker_leave(ep->worker);
         return UCS_ERR_NOT_CONNECTED;
     }
-    ucp_worker_enter(ep->worker);
     if (attr->field_mask & UCP_EP_ATTR_FIELD_NAME) {
         ucp_set_name(attr->name, ep->name, NULL);
     }
@@ -119,7 +120,7 @@ ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_
         return ucs_refuse(UCS_ERR_INVALID_PARAM,
                           "ucp_ep_evaluate_perf needs the message size and the estimated time bit");
     }
-    ucp_worker_enter(ep->worker);
+    ep = ucp_ep_enter(ep);
     ucp_ep_connect(ep);
     if (ucp_ep_has_path(ep)) {
         const ucp_path_t *path = ucp_ep_path(ep, true);

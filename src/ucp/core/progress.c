@@ -51,7 +51,7 @@ void ucp_worker_look_soon(ucp_worker_h worker)
     ucp_worker_note_work(worker);
 }
 
-static unsigned run_due_callbacks(ucp_worker_h worker)
+unsigned ucp_worker_run_due_callbacks(ucp_worker_h worker)
 {
     unsigned work = 0;
     ucs_list_t due;
@@ -63,14 +63,24 @@ static unsigned run_due_callbacks(ucp_worker_h worker)
     return work;
 }
 
-static UCS_NOINLINE unsigned run_due_work(ucp_worker_h worker)
+/* What follows the transports' own turn. */
+static UCS_NOINLINE unsigned run_late_work(ucp_worker_h worker)
 {
-    unsigned work = run_due_callbacks(worker);
+    unsigned work = worker->gpus.copy_count > 0 ? uct_gpus_progress(&worker->gpus) : 0;
     ucs_list_t due;
 
+    work += ucp_worker_run_due_callbacks(worker);
     ucs_list_move(&due, &worker->due_eps);
     for (ucs_list_t *link; (link = ucs_list_pop(&due)) != NULL; work++) {
         ucp_ep_advance(ucs_container_of(link, struct ucp_ep, due_link));
+    }
+    /* An answer that this has sent must not wait for a progress call that may never come. */
+    for (unsigned i = 0; i < worker->lane_count; i++) {
+        uct_iface_t *iface = worker->lanes[i].iface;
+
+        if (iface->active && iface->transport->push_all != NULL) {
+            iface->transport->push_all(iface);
+        }
     }
     return work;
 }
@@ -105,7 +115,7 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
     worker->is_dispatching = true;
     /* Receives that were matched earlier complete before any that is matched now. */
     if (ucs_unlikely(!ucs_list_is_empty(&worker->due_callbacks))) {
-        work += run_due_callbacks(worker);
+        work += ucp_worker_run_due_callbacks(worker);
     }
     if (ucs_unlikely(++worker->calls % CALLS_PER_TICK_CHECK == 0)) {
         work += look_at_events(worker);
@@ -117,11 +127,8 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
             work += iface->transport->progress(iface);
         }
     }
-    if (ucs_unlikely(worker->gpus.copy_count > 0)) {
-        work += uct_gpus_progress(&worker->gpus);
-    }
-    if (ucs_unlikely(ucp_worker_has_due_work(worker))) {
-        work += run_due_work(worker);
+    if (ucs_unlikely(worker->gpus.copy_count > 0 || ucp_worker_has_due_work(worker))) {
+        work += run_late_work(worker);
     }
     worker->idle_calls = work == 0 ? worker->idle_calls + 1 : 0;
     worker->is_dispatching = false;

@@ -1,10 +1,8 @@
 #include <ucp/core/request.h>
 
 #include <stdlib.h>
-#include <ucp/diag/pending.h>
 #include <ucp/diag/recorder.h>
 #include <ucp/proto/rendezvous.h>
-#include <ucp/tag/tag.h>
 
 ucp_request_t *ucp_request_start_internal(ucp_worker_h worker, ucp_send_nbx_callback_t callback,
                                           void *user_data)
@@ -98,11 +96,24 @@ ucs_status_ptr_t ucp_request_return_finished(ucp_request_t *request,
     if (ucp_param_has(param, UCP_OP_ATTR_FIELD_RECV_INFO)) {
         if (request->kind == UCP_REQUEST_TAG_RECV) {
             *param->recv_info.tag_info = request->receive.info;
-        } else if (request->kind != UCP_REQUEST_SEND) {
+        } else if (request->kind == UCP_REQUEST_AM_RECV) {
             *param->recv_info.length = request->receive.info.length;
         }
     }
     return report_at_once(request, param);
+}
+
+ucs_status_ptr_t ucp_request_return_in_turn(ucp_request_t *request,
+                                            const ucp_request_param_t *param)
+{
+    ucs_list_t *due = &request->worker->due_callbacks;
+
+    if (!(request->flags & UCP_REQUEST_FINISHED) || ucs_list_is_empty(due)) {
+        return ucp_request_return(request, param);
+    }
+    request->flags &= ~UCP_REQUEST_POSTING;
+    ucs_list_append(due, &request->entry.link);
+    return request + 1;
 }
 
 ucs_status_ptr_t ucp_request_abort(ucp_request_t *request, const ucp_request_param_t *param,
@@ -142,6 +153,10 @@ ucs_status_t ucp_request_check_status(void *request)
 
 UCS_INLINE void give_back(ucp_request_t *request, bool keep_callback)
 {
+    if (ucs_unlikely(request->flags & UCP_REQUEST_RATIONED)) {
+        request->flags &= ~UCP_REQUEST_RATIONED;
+        request->worker->rationed--;
+    }
     if (atomic_load_explicit(&request->status, memory_order_relaxed) == UCS_INPROGRESS) {
         request->flags |= UCP_REQUEST_RELEASED;
         if (!keep_callback) {
@@ -184,43 +199,4 @@ void *ucp_request_alloc(ucp_worker_h worker)
     request = ucp_request_make_completed(worker, &pooled);
     ucp_worker_leave(worker);
     return UCS_PTR_IS_PTR(request) ? request : NULL;
-}
-
-void ucp_request_cancel(ucp_worker_h worker, void *request)
-{
-    ucp_request_t *own = ucp_request_of(request);
-
-    ucp_worker_enter(worker);
-    if (own->flags & UCP_REQUEST_UNMATCHED) {
-        if (own->kind == UCP_REQUEST_SEND) {
-            ucp_send_cancel(own);
-        } else if (own->kind == UCP_REQUEST_TAG_RECV) {
-            ucp_tag_cancel_receive(own);
-        } else {
-            ucp_request_complete(own, UCS_ERR_CANCELED);
-        }
-    }
-    ucp_worker_leave(worker);
-}
-
-ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)
-{
-    ucp_request_t *own = ucp_request_of(request);
-
-    if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_INFO_STRING) {
-        if (!(attr->field_mask & UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE)) {
-            return ucs_refuse(UCS_ERR_INVALID_PARAM, "ucp_request_query needs the string's size");
-        }
-        ucp_worker_enter(own->worker);
-        ucp_operation_describe(own, attr->debug_string, attr->debug_string_size);
-        ucp_worker_leave(own->worker);
-    }
-    if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_STATUS) {
-        attr->status = ucp_request_check_status(request);
-    }
-    if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_MEM_TYPE) {
-        attr->mem_type =
-            ucp_buffer_is_on_device(&own->buffer) ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
-    }
-    return UCS_OK;
 }

@@ -36,6 +36,10 @@ enum {
     UCP_REQUEST_TAKES_FRAGMENTS = 1 << 14, /* the peer may answer with FRAGMENT */
     UCP_REQUEST_RECORDED = 1 << 15,        /* the recorder has its start */
     UCP_REQUEST_HAS_DATA = 1 << 16,        /* all of it, so its endpoint's end does not fail it */
+    UCP_REQUEST_DIRECTED = 1 << 17,        /* a posted receive for one endpoint's messages */
+    UCP_REQUEST_STORES = 1 << 18,          /* it brings a message that is not matched yet */
+    UCP_REQUEST_OWES_CANCEL = 1 << 19,     /* to the peer, once its body has left */
+    UCP_REQUEST_RATIONED = 1 << 20,        /* it counts in its worker's `rationed` */
 };
 
 /* Either end of a GPU pipeline. */
@@ -71,6 +75,7 @@ typedef struct ucp_request {
             ucp_tag_recv_info_t info;
             ucp_tag_t mask;
             uint64_t order;
+            uint64_t origin; /* that it has matched or, while it is directed, that it asks for */
             union {
                 size_t *count; /* of the queue that a tagged receive is posted in */
                 size_t unit;   /* a stream receive ends at a multiple of this */
@@ -79,6 +84,8 @@ typedef struct ucp_request {
         struct {
             ucp_service_t service;
             bool is_synchronous;
+            bool is_deferred; /* as in its envelope */
+            bool is_hasty;    /* the caller prefers an early completion to a fast transfer */
             const ucp_protocol_t *protocol; /* NULL until it is chosen, unless forced */
             const void *header;
         } send;
@@ -256,6 +263,11 @@ UCS_INLINE ucs_status_ptr_t ucp_request_return(ucp_request_t *request,
     return (request->flags & UCP_REQUEST_FINISHED) ? ucp_request_return_finished(request, param)
                                                    : request + 1;
 }
+
+/* The same for a flush or close, which must not seem to end before the operations that it follows.
+ */
+ucs_status_ptr_t ucp_request_return_in_turn(ucp_request_t *request,
+                                            const ucp_request_param_t *param);
 
 /* The result of a public call that has failed; also stored in a caller-allocated request. */
 ucs_status_ptr_t ucp_request_refuse(ucp_worker_h worker, const ucp_request_param_t *param,

@@ -37,7 +37,7 @@ static ucs_status_t set_up(ucp_worker_h worker, const ucp_worker_params_t *param
                           worker->am_alignment, LARGEST_AM_ALIGNMENT);
     }
     if (ucp_match_init(&worker->tags) != UCS_OK || ucs_hash_init(&worker->pairings) != UCS_OK ||
-        ucs_hash_init(&worker->peers) != UCS_OK) {
+        ucs_hash_init(&worker->peers) != UCS_OK || ucs_hash_init(&worker->held_eps) != UCS_OK) {
         return ucs_refuse_memory("create a worker");
     }
     status = ucp_worker_wakeup_init(worker, params);
@@ -62,7 +62,10 @@ static void release(ucp_worker_h worker)
     ucp_worker_close_lanes(worker);
     uct_gpus_cleanup(&worker->gpus);
     ucp_request_pool_cleanup(worker);
+    ucp_ep_free_spares(worker);
+    ucp_budget_cleanup(&worker->budget);
     ucp_pairing_cleanup(worker);
+    ucs_hash_cleanup(&worker->held_eps);
     ucp_match_cleanup(&worker->tags);
     ucs_id_table_cleanup(&worker->request_ids);
     ucs_watch_close(&worker->events, &worker->signal);
@@ -92,6 +95,8 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
                            &worker->rma_eps,
                            &worker->starved_eps,
                            &worker->eps,
+                           &worker->spare_eps,
+                           &worker->spent_eps,
                            &worker->listeners};
 
     for (size_t i = 0; i < UCS_ARRAY_LENGTH(lists); i++) {
@@ -100,7 +105,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     worker->context = context;
     worker->id = ucs_random();
     worker->signal.fd = -1;
-    worker->budget = ucp_credit_budget(&context->config);
+    ucp_credit_init_worker(worker);
     worker->client_id = UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, client_id, 0);
     worker->am_alignment =
         ucs_max(1, UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, am_alignment, 1));
@@ -126,11 +131,21 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     return UCS_OK;
 }
 
+ucs_status_t ucp_worker_refuse_child(ucp_worker_h worker)
+{
+    return ucs_refuse(UCS_ERR_CANCELED,
+                      "worker %s is the parent process's; a forked child needs a worker of its own",
+                      worker->name);
+}
+
 void ucp_worker_destroy(ucp_worker_h worker)
 {
     struct pollfd events = {worker->events.fd, POLLIN, 0};
 
     ucp_monitor_remove(worker);
+    if (!ucs_events_inherited(&worker->events)) {
+        ucp_worker_run_due_callbacks(worker);
+    }
     worker->is_closing = true;
     worker->is_armed = false;
     worker->am_handler_count = 0;

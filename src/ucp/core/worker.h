@@ -7,6 +7,7 @@
 
 #include <ucp/core/context.h>
 #include <ucp/diag/state.h>
+#include <ucp/proto/budget.h>
 #include <ucp/proto/select.h>
 #include <ucp/tag/queues.h>
 #include <ucs/datastruct/hash.h>
@@ -57,18 +58,23 @@ struct ucp_worker {
     ucs_list_t starved_eps;  /* that are owed credit */
     size_t held;             /* the cost of stored messages */
     size_t peak_footprint;
-    size_t budget;
+    ucp_budget_t budget;
     unsigned fragments; /* of GPU pipelines, on their way out */
-    bool warned_of_budget;
+    unsigned rationed;  /* requests with UCP_REQUEST_RATIONED that have not been freed */
     bool warned_of_truncation;
     bool warned_of_fork;
+    bool is_disowned;
 
     ucs_list_t eps;
     size_t ep_count;
     size_t open_count;
     ucs_hash_t pairings; /* endpoints, by what a peer's offer calls them */
+    ucs_hash_t held_eps; /* those that the caller holds, by origin */
     ucs_hash_t peers;    /* how many endpoints have been created to each worker */
     ucs_list_t listeners;
+    ucs_list_t spare_eps; /* these three: of ep_handle.c */
+    ucs_list_t spent_eps;
+    ucp_ep_h gone_ep;
 
     uint64_t id;
     uint64_t client_id;
@@ -97,15 +103,27 @@ UCS_INLINE void ucp_worker_note_work(ucp_worker_h worker)
     worker->idle_calls = 0;
 }
 
+/* Those of requests that finished inside their own call. Returns how many. */
+unsigned ucp_worker_run_due_callbacks(ucp_worker_h worker);
+
 /* Has the next progress call look at the event set. */
 void ucp_worker_look_soon(ucp_worker_h worker);
 
 /* Wakes a sleeper if a call since ucp_worker_arm has left work for progress. */
 void ucp_worker_rearm(ucp_worker_h worker);
 
+/* Logs that a forked child cannot use its parent's worker, and gives the status for that. */
+ucs_status_t ucp_worker_refuse_child(ucp_worker_h worker);
+
+/* In a forked child: lets go of the connections, where anything it did would harm its parent. */
+void ucp_worker_disown(ucp_worker_h worker);
+
 UCS_INLINE void ucp_worker_enter(ucp_worker_h worker)
 {
     ucs_lock(&worker->lock);
+    if (ucs_unlikely(ucs_events_inherited(&worker->events))) {
+        ucp_worker_disown(worker);
+    }
 }
 
 UCS_INLINE void ucp_worker_leave(ucp_worker_h worker)

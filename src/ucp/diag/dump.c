@@ -169,7 +169,7 @@ static void print_unmatched(ucs_json_t *json, ucp_worker_h worker)
             break;
         }
         ucs_json_open(json, NULL, '{');
-        ucs_json_hex(json, "connection", stored->connection);
+        ucs_json_hex(json, "connection", stored->ep->connection);
         ucs_json_hex(json, "tag", stored->entry.key);
         ucs_json_count(json, "size", stored->length);
         ucs_json_seconds(json, "age", worker->diag.now - stored->since);

@@ -98,7 +98,7 @@ void ucp_metrics_take(ucp_worker_h worker, ucp_metrics_t *metrics)
 {
     gauges_t gauges = {.worker = {[UNMATCHED] = worker->tags.unexpected.count,
                                   [HELD] = worker->held,
-                                  [BUDGET] = worker->budget}};
+                                  [BUDGET] = worker->budget.limit}};
 
     ucp_pending_visit(worker, count_operation, &gauges);
     ucs_list_for_each (link, &worker->eps) {

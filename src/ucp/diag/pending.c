@@ -59,7 +59,8 @@ static bool lacks_credit(const ucp_request_t *request)
 {
     unsigned service = request->operation - UCP_OP_TAG_SEND;
     ucp_ep_h ep = request->ep;
-    ucp_queue_t queue = service == UCP_SERVICE_STREAM ? UCP_QUEUE_STREAM : UCP_QUEUE_SENDS;
+    ucp_queue_t queue =
+        service == UCP_SERVICE_STREAM ? UCP_QUEUE_STREAM : UCP_QUEUE_PARKED + service;
 
     return service < UCP_SERVICES && !ucp_credit_allows(ep, service, 1) &&
            ep->queues[queue].next == &request->entry.link &&
@@ -111,6 +112,9 @@ uint64_t ucp_operation_tag(const ucp_request_t *request)
     if (request->operation == UCP_OP_TAG_RECV && !(request->flags & UCP_REQUEST_UNMATCHED)) {
         return request->receive.info.sender_tag;
     }
+    if (request->flags & UCP_REQUEST_DIRECTED) {
+        return request->entry.key ^ request->receive.origin;
+    }
     return ucp_operation_is_tagged(request->operation) ? request->entry.key : 0;
 }
 
@@ -126,4 +130,38 @@ void ucp_operation_describe(const ucp_request_t *request, char *text, size_t roo
              request->ep != NULL ? request->ep->peer : "",
              request->flags & UCP_REQUEST_FINISHED ? ucs_status_string(request->result)
                                                    : ucp_step_names[ucp_operation_step(request)]);
+}
+
+/* It never waits for the worker: the thread that has it may be waiting for our caller. */
+static void describe_if_idle(ucp_request_t *request, char *text, size_t room)
+{
+    ucs_lock_t *lock = &request->worker->lock;
+
+    if (ucs_lock_if_idle(lock)) {
+        ucp_operation_describe(request, text, room);
+        ucs_unlock(lock);
+    } else {
+        snprintf(text, room, "%s: %s", ucp_operation_names[request->operation],
+                 ucs_status_string(ucp_request_check_status(request + 1)));
+    }
+}
+
+ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)
+{
+    ucp_request_t *own = ucp_request_of(request);
+
+    if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_INFO_STRING) {
+        if (!(attr->field_mask & UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE)) {
+            return ucs_refuse(UCS_ERR_INVALID_PARAM, "ucp_request_query needs the string's size");
+        }
+        describe_if_idle(own, attr->debug_string, attr->debug_string_size);
+    }
+    if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_STATUS) {
+        attr->status = ucp_request_check_status(request);
+    }
+    if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_MEM_TYPE) {
+        attr->mem_type =
+            ucp_buffer_is_on_device(&own->buffer) ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
+    }
+    return UCS_OK;
 }

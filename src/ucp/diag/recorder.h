@@ -61,10 +61,12 @@ UCS_INLINE void ucp_count(ucp_ep_h ep, ucp_event_kind_t direction, ucp_traffic_t
     count->bytes += length;
 }
 
-/* For a request that has left the sends queue. Messages are counted as they are recorded. */
+/* For a request that has left the sends queue. Messages are counted as they are recorded, and
+ * atomics that fetch nothing as they are written. */
 UCS_INLINE void ucp_count_if_one_sided(ucp_ep_h ep, const ucp_request_t *request)
 {
-    if (request->operation >= UCP_OP_PUT && request->operation <= UCP_OP_ATOMIC) {
+    if (request->operation >= UCP_OP_PUT && request->operation <= UCP_OP_ATOMIC &&
+        (request->operation != UCP_OP_ATOMIC || request->buffer.length > 0)) {
         ucp_count(ep, UCP_EVENT_SEND, UCP_TRAFFIC_PUT + (request->operation - UCP_OP_PUT),
                   request->buffer.length);
     }

@@ -1,38 +1,48 @@
 #include <ucp/proto/credit.h>
 
+#include <ucp/diag/pending.h>
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
 
-#define FIRST_CREDIT (64 * UCS_KIB) /* part of the wire format: both ends start from it */
+/* These two are part of the wire format. The wide part is more than any transport buffers. */
+#define FIRST_CREDIT (64 * UCS_KIB)
+#define WIDE_CREDIT (16 * UCS_MIB)
+
 #define WIDEST_WINDOW (64 * UCS_MIB)
 #define WINDOWS_PER_BUDGET 4
 
-static const ucs_setting_t max_unexpected = {
-    .name = "MAX_UNEXPECTED",
-    .default_text = "256M",
-    .syntax = &(const ucs_syntax_t){.description = "a size such as 64m or 1g, or inf",
-                                    .parse = ucs_parse_size,
-                                    .highest = UCS_SIZE_INF},
-    .help = "How much memory a worker spends on messages before they are asked for. Beyond that, "
-            "tagged data waits at its sender and can still be matched, while streams and active "
-            "messages wait until some is released. What is already on its way is still taken.",
-};
-
-ucs_setting_group_t ucp_credit_settings = {&max_unexpected, NULL};
-
-size_t ucp_credit_budget(const ucs_config_t *config)
-{
-    return ucs_config_get(config, &max_unexpected).size;
-}
+enum { MOST_FETCHES = 64 }; /* each takes a request, which the budget does not count */
 
 void ucp_credit_init(ucp_ep_h ep)
 {
+    int64_t granted =
+        FIRST_CREDIT + (ucp_budget_is_generous(&ep->worker->budget) ? WIDE_CREDIT : 0);
+
     for (int service = 0; service < UCP_SERVICES; service++) {
         ep->credit[service] = FIRST_CREDIT;
-        ep->unspent[service] = FIRST_CREDIT / 2;
-        ep->reserve[service] = FIRST_CREDIT / 2;
+        ep->unspent[service] = granted / 2;
+        ep->reserve[service] = granted / 2;
         ep->uncounted_credit[UCP_EVENT_SEND] += FIRST_CREDIT;
-        ep->uncounted_credit[UCP_EVENT_ARRIVE] += FIRST_CREDIT;
+        ep->uncounted_credit[UCP_EVENT_ARRIVE] += granted;
+    }
+}
+
+void ucp_credit_widen(ucp_ep_h ep)
+{
+    for (int service = 0; service < UCP_SERVICES && !ep->has_wide_credit; service++) {
+        ep->credit[service] += WIDE_CREDIT;
+        ep->uncounted_credit[UCP_EVENT_SEND] += WIDE_CREDIT;
+    }
+    ep->has_wide_credit = true;
+}
+
+void ucp_credit_widen_for_client(ucp_ep_h ep)
+{
+    for (int service = 0; service < UCP_SERVICES && ucp_budget_is_generous(&ep->worker->budget);
+         service++) {
+        ucp_credit_header_t grant = {service, .bytes = WIDE_CREDIT};
+
+        ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CREDIT, grant));
     }
 }
 
@@ -48,43 +58,67 @@ uint64_t ucp_credit_left(ucp_ep_h ep, ucp_event_kind_t direction)
     return left;
 }
 
-/* What others have stored must not stop a stream or a handler that keeps nothing itself. */
+/* What each peer may have stored, for each service, however much the others have. */
+static size_t allowance_of(ucp_worker_h worker)
+{
+    const ucp_budget_t *budget = &worker->budget;
+    size_t share =
+        (budget->limit - budget->extra) / WINDOWS_PER_BUDGET / ucs_max(1, worker->open_count);
+
+    return budget->is_fixed ? FIRST_CREDIT : ucs_max(FIRST_CREDIT, share);
+}
+
 static bool may_grant(ucp_ep_h ep, ucp_service_t service)
 {
     ucp_worker_h worker = ep->worker;
 
-    return worker->held <= worker->budget ||
-           (service == UCP_SERVICE_STREAM && ucp_ep_front(ep)->stream.unread == 0) ||
-           (service == UCP_SERVICE_AM && ucs_list_is_empty(&worker->kept_active));
+    return worker->held <= worker->budget.limit || ep->held[service] <= allowance_of(worker) ||
+           (service == UCP_SERVICE_STREAM && ucp_ep_front(ep)->stream.unread == 0);
 }
 
 static void send_grant(ucp_ep_h ep, ucp_service_t service, int64_t bytes)
 {
-    ucp_credit_header_t grant = {service, (uint64_t)bytes};
+    ucp_credit_header_t grant = {service, ep->worker->budget.wants_envelopes, (uint64_t)bytes};
 
     ep->uncounted_credit[UCP_EVENT_ARRIVE] += grant.bytes;
     ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CREDIT, grant));
 }
 
+/* An automatic budget that slows a sender is doing its job, and is no cause for a warning. */
+static void deny(ucp_ep_h ep, ucp_service_t service)
+{
+    ucp_budget_t *budget = &ep->worker->budget;
+    bool warns = (budget->is_fixed || budget->is_at_cap) && !budget->has_warned;
+
+    send_grant(ep, service, 0);
+    ucs_log(warns ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DEBUG,
+            "%zu bytes have arrived that nothing has asked for, so %s must wait to send more; "
+            "receive or release them, or raise UCX_MAX_UNEXPECTED",
+            ep->worker->held, ep->peer);
+    budget->has_warned |= warns;
+}
+
 static void starve(ucp_ep_h ep, ucp_service_t service)
 {
     ucp_worker_h worker = ep->worker;
+    ucp_budget_t *budget = &worker->budget;
 
+    if (ucs_list_is_empty(&worker->starved_eps)) {
+        budget->spent_at = worker->diag.now;
+    }
+    if (!budget->is_fixed && !ucs_list_is_linked(&budget->timer.link)) {
+        ucs_timer_start(&worker->events, &budget->timer, UCP_BUDGET_TICK_SECONDS);
+    }
     ep->starved |= UCS_BIT(service);
     ucs_list_append_once(&worker->starved_eps, &ep->starved_link);
-    send_grant(ep, service, 0);
-    ucs_log(worker->warned_of_budget ? UCS_LOG_LEVEL_DEBUG : UCS_LOG_LEVEL_WARN,
-            "%zu bytes have arrived that nothing has asked for, so %s must wait to send more; "
-            "receive or release them, or raise UCX_MAX_UNEXPECTED",
-            worker->held, ep->peer);
-    worker->warned_of_budget = true;
+    deny(ep, service);
 }
 
 bool ucp_credit_enforce(ucp_ep_h ep, ucp_service_t service)
 {
     bool is_spent = !may_grant(ep, service);
 
-    if (is_spent && !(ep->starved & UCS_BIT(service))) {
+    if (is_spent && ep->open != NULL && !(ep->starved & UCS_BIT(service))) {
         starve(ep, service);
     }
     return is_spent;
@@ -93,21 +127,35 @@ bool ucp_credit_enforce(ucp_ep_h ep, ucp_service_t service)
 /* What all peers have in flight must fit what is left of the budget, with its bookkeeping. */
 static int64_t window_of(ucp_worker_h worker)
 {
-    size_t room = (worker->budget - ucs_min(worker->held, worker->budget)) / 2;
+    size_t limit = worker->budget.limit;
+    size_t room = (limit - ucs_min(worker->held, limit)) / 2;
 
-    return (int64_t)ucs_clamp(ucs_min(room, worker->budget / WINDOWS_PER_BUDGET) /
+    return (int64_t)ucs_clamp(ucs_min(room, limit / WINDOWS_PER_BUDGET) /
                                   ucs_max(1, worker->open_count),
                               FIRST_CREDIT, WIDEST_WINDOW);
+}
+
+/* Room goes first to the messages that have waited for it, since their senders may be blocked. */
+void ucp_credit_fetch_deferred(ucp_ep_h ep)
+{
+    while (!ucs_list_is_empty(&ep->deferred) && ep->open != NULL && ep->fetches < MOST_FETCHES &&
+           !ucp_credit_enforce(ep, UCP_SERVICE_TAG)) {
+        ucp_stored_fetch_deferred(ep);
+    }
 }
 
 static void top_up(ucp_ep_h ep, ucp_service_t service)
 {
     int64_t left = ep->unspent[service] + ep->reserve[service];
-    int64_t window = window_of(ep->worker);
+    int64_t window;
 
+    if (service == UCP_SERVICE_TAG) {
+        ucp_credit_fetch_deferred(ep);
+    }
     if (ucp_credit_enforce(ep, service)) {
         return;
     }
+    window = window_of(ep->worker);
     ep->starved &= ~UCS_BIT(service);
     if (ep->starved == 0) {
         ucs_list_remove(&ep->starved_link);
@@ -128,17 +176,66 @@ void ucp_credit_renew(ucp_ep_h ep, ucp_service_t service, size_t length)
     }
 }
 
-void ucp_credit_feed_starved(ucp_worker_h worker)
+void ucp_credit_reconsider(ucp_ep_h ep, ucp_service_t service)
 {
-    ucs_list_for_each (link, &worker->starved_eps) {
-        ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, starved_link);
+    if (ep->starved & UCS_BIT(service)) {
+        top_up(ep, service);
+    }
+}
 
-        for (int service = 0; service < UCP_SERVICES; service++) {
-            if (ep->starved & UCS_BIT(service)) {
-                top_up(ep, (ucp_service_t)service);
-            }
+static void visit_services(ucp_ep_h ep, void (*visit)(ucp_ep_h ep, ucp_service_t service))
+{
+    for (int service = 0; service < UCP_SERVICES; service++) {
+        if (ep->starved & UCS_BIT(service)) {
+            visit(ep, (ucp_service_t)service);
         }
     }
+}
+
+void ucp_credit_note_release(const ucp_stored_t *stored)
+{
+    ucp_worker_h worker = stored->worker;
+
+    if (stored->since <= worker->budget.spent_at) {
+        ucp_budget_note_headway(&worker->budget);
+    }
+    /* Each in turn, for as long as there is room. */
+    while (worker->held <= worker->budget.limit && !ucs_list_is_empty(&worker->starved_eps)) {
+        ucs_list_t *first = ucs_list_pop(&worker->starved_eps);
+
+        ucs_list_append(&worker->starved_eps, first);
+        visit_services(ucs_container_of(first, struct ucp_ep, starved_link), top_up);
+    }
+    ucp_credit_reconsider(stored->ep, stored->service);
+}
+
+static void on_tick(ucs_timer_t *timer)
+{
+    ucp_worker_h worker = ucs_container_of(timer, struct ucp_worker, budget.timer);
+    ucp_budget_t *budget = &worker->budget;
+
+    if (ucs_list_is_empty(&worker->starved_eps)) {
+        return;
+    }
+    if (!budget->is_at_cap &&
+        ucp_budget_tick(budget, budget->has_probed_in_vain ||
+                                    !ucs_list_is_empty(&worker->kept_active) ||
+                                    ucp_pending_count(worker) > 0)) {
+        ucs_diag("none of %zu unexpected bytes is being received; the budget is now %zu",
+                 worker->held, budget->limit);
+        budget->has_probed_in_vain = false;
+        ucs_list_for_each (link, &worker->starved_eps) {
+            visit_services(ucs_container_of(link, struct ucp_ep, starved_link),
+                           budget->is_at_cap || budget->extra == 0 ? deny : top_up);
+        }
+    }
+    ucs_timer_start(&worker->events, timer, UCP_BUDGET_TICK_SECONDS);
+}
+
+void ucp_credit_init_worker(ucp_worker_h worker)
+{
+    ucp_budget_init(&worker->budget, &worker->context->config);
+    ucs_timer_init(&worker->budget.timer, on_tick);
 }
 
 void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message)
@@ -155,6 +252,9 @@ void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message)
     }
     ep->uncounted_credit[UCP_EVENT_SEND] += grant.bytes;
     ep->is_denied[grant.service] = grant.bytes == 0;
+    if (grant.service == UCP_SERVICE_TAG) {
+        ep->must_announce = grant.bytes == 0 && grant.wants_envelopes;
+    }
     ep->credit[grant.service] = grant.bytes == 0 ? 0 : total;
     ep->frozen[grant.service] = grant.bytes == 0 ? total : 0;
     ep->grace[grant.service] = total < (int64_t)FIRST_CREDIT ? total : (int64_t)FIRST_CREDIT;

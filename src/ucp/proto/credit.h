@@ -1,18 +1,21 @@
 /*
- * The budget for unexpected payload. A sender starts an eager message only while it has credit,
- * and may overdraw by that one message. The receiver tops it up, unless its budget is spent. It
- * then denies it, and the sender may use only a little more: enough for a peer that is not the
- * flood.
+ * Credit keeps senders within the receiver's budget. A sender starts an eager message only while it
+ * has credit, and may overdraw by that one message. The receiver tops it up, unless its budget is
+ * spent and this sender has a part in that. It then denies it, and the sender may use only a little
+ * more.
  */
 #ifndef UCP_PROTO_CREDIT_H
 #define UCP_PROTO_CREDIT_H
 
 #include <ucp/proto/stored.h>
 
-extern ucs_setting_group_t ucp_credit_settings;
-
-size_t ucp_credit_budget(const ucs_config_t *config);
+void ucp_credit_init_worker(ucp_worker_h worker);
 void ucp_credit_init(ucp_ep_h ep);
+
+/* The peer's address or offer has said that its budget is generous. */
+void ucp_credit_widen(ucp_ep_h ep);
+/* Tells the same to a listener's client, which has seen neither of ours. */
+void ucp_credit_widen_for_client(ucp_ep_h ep);
 
 /* Of all services together: ours to send with, or the peer's. */
 uint64_t ucp_credit_left(ucp_ep_h ep, ucp_event_kind_t direction);
@@ -24,7 +27,15 @@ bool ucp_credit_enforce(ucp_ep_h ep, ucp_service_t service);
 /* After a message of this length has used up half of the credit. Fails a peer that had none. */
 void ucp_credit_renew(ucp_ep_h ep, ucp_service_t service, size_t length);
 
-void ucp_credit_feed_starved(ucp_worker_h worker);
+/* Grants credit that was denied, if it may now. */
+void ucp_credit_reconsider(ucp_ep_h ep, ucp_service_t service);
+
+/* As many of the endpoint's deferred messages as there is room for. */
+void ucp_credit_fetch_deferred(ucp_ep_h ep);
+
+/* After a stored message's cost has been given back. */
+void ucp_credit_note_release(const ucp_stored_t *stored);
+
 void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message);
 
 /* Whether a message may leave this much with the peer. */

@@ -8,9 +8,17 @@ static bool has_arrived(ucp_ep_h ep)
            ep->open->transport->flush(ep->open);
 }
 
+/* Active messages that the peer has denied credit must not hold up one-sided access. */
+static bool has_earlier_messages(ucp_ep_h ep)
+{
+    return !ucs_list_is_empty(&ep->queues[UCP_QUEUE_STREAM]) ||
+           ucp_send_has_parked(ep, UCP_SERVICE_TAG) ||
+           (ucp_send_has_parked(ep, UCP_SERVICE_AM) && !ep->is_denied[UCP_SERVICE_AM]);
+}
+
 static bool is_flushed(ucp_ep_h ep)
 {
-    return ucp_rma_is_quiet(ep) && ucs_list_is_empty(&ep->queues[UCP_QUEUE_STREAM]) &&
+    return ucp_rma_is_quiet(ep) && !has_earlier_messages(ep) &&
            (ep->conn == NULL || ep->conn->released == ep->conn->posted) && has_arrived(ep);
 }
 
@@ -43,7 +51,7 @@ static ucs_status_t step_flush(ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;
 
-    if (step_fence(request) != UCS_OK || !ucs_list_is_empty(&ep->queues[UCP_QUEUE_STREAM])) {
+    if (step_fence(request) != UCS_OK || has_earlier_messages(ep)) {
         return UCS_ERR_NO_RESOURCE;
     }
     if (ep->rma.flushed != ep->rma.written) {
@@ -97,7 +105,7 @@ static ucs_status_ptr_t flush_ep(ucp_ep_h ep, const ucp_request_param_t *param)
     if (ep->status != UCS_OK) {
         return ucp_request_refuse(ep->worker, param, ep->status);
     }
-    if (ep->open != NULL && is_flushed(ep)) {
+    if (ep->open != NULL && is_flushed(ep) && ucs_list_is_empty(&ep->worker->due_callbacks)) {
         return ucp_request_succeed(ep->worker, param);
     }
     request = ucp_request_start(ep->worker, param, UCP_REQUEST_SEND);
@@ -105,7 +113,7 @@ static ucs_status_ptr_t flush_ep(ucp_ep_h ep, const ucp_request_param_t *param)
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
     post_flush(ep, request);
-    return ucp_request_return(request, param);
+    return ucp_request_return_in_turn(request, param);
 }
 
 ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
@@ -113,7 +121,7 @@ ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
     ucs_status_ptr_t result;
 
     atomic_thread_fence(memory_order_seq_cst); /* for puts that were plain stores */
-    ucp_worker_enter(ep->worker);
+    ep = ucp_ep_enter(ep);
     result = flush_ep(ep, param);
     ucp_worker_leave(ep->worker);
     return result;
@@ -144,6 +152,12 @@ static ucs_status_ptr_t flush_worker(ucp_worker_h worker, const ucp_request_para
         ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
         ucp_request_t *part;
 
+        /* Writes that were lost with a connection are reported once. */
+        if (ep->status != UCS_OK && (ep->flags & UCP_EP_HELD) &&
+            ep->rma.flushed != ep->rma.written) {
+            ep->rma.flushed = ep->rma.written;
+            whole->result = ep->status;
+        }
         if (ep->status != UCS_OK || is_flushed(ep)) {
             continue;
         }
@@ -156,7 +170,7 @@ static ucs_status_ptr_t flush_worker(ucp_worker_h worker, const ucp_request_para
         post_flush(ep, part);
     }
     on_part_flushed(NULL, UCS_OK, whole);
-    return ucp_request_return(whole, param);
+    return ucp_request_return_in_turn(whole, param);
 }
 
 ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_param_t *param)

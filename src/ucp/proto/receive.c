@@ -33,10 +33,25 @@ ucp_request_t *ucp_find_request(ucp_ep_h ep, uint64_t id, unsigned flags)
     ucp_request_t *request = ucs_id_table_find(&ep->worker->request_ids, id);
 
     if (request == NULL || request->ep != ep || (request->flags & flags) != flags) {
+        request = NULL;
+    }
+    if (ep->open == NULL) {
+        return request != NULL && ucp_receive_is_under_way(request) ? request : NULL;
+    }
+    if (request == NULL) {
         ucp_reject_message(ep, "an answer that nothing was waiting for");
-        return NULL;
     }
     return request;
+}
+
+bool ucp_receive_is_under_way(const ucp_request_t *request)
+{
+    unsigned flags = request->flags &
+                     (UCP_REQUEST_TAKES_DATA | UCP_REQUEST_TAKES_FRAGMENTS | UCP_REQUEST_SENDING);
+
+    return request == request->ep->arriving ||
+           ((request->kind != UCP_REQUEST_SEND || (request->flags & UCP_REQUEST_STORES)) &&
+            flags == UCP_REQUEST_TAKES_DATA);
 }
 
 void ucp_receive_note_truncation(ucp_request_t *receive, size_t length)
@@ -114,6 +129,9 @@ void *ucp_receive_gather(ucp_ep_h ep, const uct_message_t *message)
 /* Returns where the transport puts the bytes that are still to come. */
 static void *take_piece(ucp_ep_h ep, ucp_request_t *request, const uct_message_t *message)
 {
+    if (request == NULL && ep->open == NULL) {
+        return NULL; /* the close has ended its receive */
+    }
     if (request == NULL || message->length > request->total - request->offset) {
         ucp_reject_message(ep, "data that nothing was waiting for");
         return NULL;
@@ -148,11 +166,11 @@ static void *on_envelope(ucp_ep_h ep, const uct_message_t *message)
         return NULL;
     }
     ucp_record_envelope(ep, UCP_EVENT_ARRIVE, message->header.id, &envelope);
-    notice = (ucp_notice_t){envelope.key,
-                            envelope.length,
-                            (ucp_service_t)envelope.service,
+    notice = (ucp_notice_t){envelope.key, envelope.length, (ucp_service_t)envelope.service,
                             message->header.id == UCP_MSG_ANNOUNCE,
-                            {envelope.id, envelope.address, NULL, envelope.is_on_gpu}};
+                            .source = {envelope.id, envelope.address, NULL, envelope.is_on_gpu}};
+    notice.is_deferred =
+        envelope.is_deferred && notice.is_announced && notice.service == UCP_SERVICE_TAG;
     if (envelope.has_pass) {
         notice.source.pass = &pass;
         message = &nothing;
@@ -245,7 +263,16 @@ static const struct {
     [UCP_MSG_FRAGMENT] = {sizeof(ucp_fragment_header_t), ucp_on_fragment, NULL},
     [UCP_MSG_TAKEN] = {0, ucp_on_taken, NULL},
     [UCP_MSG_HALTED] = {0, ucp_on_halted, NULL},
+    [UCP_MSG_STUCK] = {0, ucp_on_stuck, NULL},
 };
+
+/* Whether the peer may have been told that what this message belongs to is done. */
+static bool outlasts_close(unsigned id)
+{
+    return id == UCP_MSG_TAG || id == UCP_MSG_AM || id == UCP_MSG_EAGER || id == UCP_MSG_ANNOUNCE ||
+           id == UCP_MSG_MORE || id == UCP_MSG_DATA || id == UCP_MSG_DONE || id == UCP_MSG_PUT ||
+           id == UCP_MSG_ATOMIC;
+}
 
 static UCS_NOINLINE void *dispatch(ucp_ep_h ep, const uct_message_t *message)
 {
@@ -258,7 +285,11 @@ static UCS_NOINLINE void *dispatch(ucp_ep_h ep, const uct_message_t *message)
         if (id == UCP_MSG_HALTED) {
             ucp_on_halted(ep, message);
         }
-        return NULL;
+        if (!(ep->flags & UCP_EP_READS_ON) || !outlasts_close(id)) {
+            return NULL;
+        }
+        ep->reading.messages++;
+        ucp_ep_schedule(ep);
     }
     if (ucs_unlikely(id >= UCP_MSG_COUNT || message->header.length != kinds[id].header_length)) {
         ucp_reject_message(ep, "a malformed message");
@@ -300,7 +331,7 @@ void ucp_on_received(uct_conn_t *conn)
     ucp_gathered_t *gathered = ep->partial.gathered;
     size_t length = ep->partial.length;
 
-    if (ep->open == NULL) {
+    if (ep->open == NULL && !(ep->flags & UCP_EP_READS_ON)) {
         return;
     }
     memset(&ep->partial, 0, sizeof(ep->partial));
@@ -315,9 +346,20 @@ void ucp_on_received(uct_conn_t *conn)
     free(gathered);
 }
 
+void ucp_receive_forget(ucp_ep_h ep, const ucp_request_t *request)
+{
+    if (ep->partial.request == request) {
+        free(ep->partial.gathered);
+        memset(&ep->partial, 0, sizeof(ep->partial));
+        ep->partial.is_dropped = true;
+    }
+    if (ep->arriving == request) {
+        ep->arriving = NULL;
+    }
+}
+
 void ucp_receive_abandon(ucp_ep_h ep)
 {
     free(ep->partial.gathered);
     memset(&ep->partial, 0, sizeof(ep->partial));
-    ep->arriving = NULL;
 }

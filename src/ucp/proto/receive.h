@@ -24,7 +24,13 @@ void ucp_on_received(uct_conn_t *conn);
 /* Has the message dispatched again once it is whole. Returns where its other bytes go. */
 void *ucp_receive_gather(ucp_ep_h ep, const uct_message_t *message);
 
-/* Forgets a message that was cut off. The connection must have halted. */
+/* Whether the request is a receive whose sender needs nothing more from us to finish it. */
+bool ucp_receive_is_under_way(const ucp_request_t *request);
+
+/* For a request that is about to fail: what still comes for it goes nowhere. */
+void ucp_receive_forget(ucp_ep_h ep, const ucp_request_t *request);
+
+/* Forgets a message that was cut off. The transport must make no more upcalls. */
 void ucp_receive_abandon(ucp_ep_h ep);
 
 /* Fails the endpoint, because its peer sent `what`. */

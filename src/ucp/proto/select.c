@@ -8,6 +8,8 @@
 
 #define FIXED_RNDV_THRESH (64 * UCS_KIB)
 #define DEVICE_COPY_TIME 10e-6 /* of a short copy that is waited for */
+#define HASTY_BELOW \
+    (256 * UCS_KIB) /* OpenUCX's, on which programs that use MPI_Send have come to rely */
 #define MOST_HANDSHAKE_SHARE 0.1
 #define LONGEST_AUTO_EAGER (4 * UCS_MIB) /* one message may overdraw the receiver's budget */
 
@@ -159,6 +161,8 @@ void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy)
 
     *path = path_of_messages(iface);
     path->can_copy = can_copy;
+    path->hasty_below =
+        ucp_select_options_read(iface).rendezvous_from == UCS_SIZE_AUTO ? HASTY_BELOW : 0;
     if (iface->transport->send_zcopy != NULL) {
         path->zcopy_from = ucs_max(1, unless_auto(zcopy, iface->costs.zcopy_from));
     }
@@ -205,7 +209,9 @@ void ucp_path_print(const ucp_path_t *path, FILE *stream)
         start = longest + 1;
     }
     if (longest_eager(&path->near_sends) > longest_eager(&path->sends)) {
-        fprintf(stream, "# eager up to %zu while the two CPUs share a cache\n",
-                longest_eager(&path->near_sends));
+        fprintf(
+            stream,
+            "# tagged data goes ahead of its match up to %zu while the two CPUs share a cache\n",
+            longest_eager(&path->near_sends));
     }
 }

@@ -38,6 +38,7 @@ typedef struct ucp_path {
     size_t zcopy_from;       /* SIZE_MAX if the transport cannot borrow */
     size_t put_copy_from;    /* the lengths from which one-sided access uses the copy */
     size_t get_copy_from;
+    size_t hasty_below; /* a tagged send that is in haste to complete is eager below this */
     ucp_table_t sends;
     ucp_table_t near_sends; /* while the connection `is_near` */
     ucp_table_t fetches;    /* for a rendezvous, whatever made the sender choose one */

@@ -39,9 +39,22 @@ static void leave_queue(ucp_ep_h ep, const ucs_list_t *queue, ucp_request_t *req
     ucs_list_remove(&request->entry.link);
     if (queue == sends) {
         ucp_count_if_one_sided(ep, request);
-    } else if (queue == &ep->queues[UCP_QUEUE_STREAM] && !ucs_list_is_empty(sends)) {
+    } else if ((queue == &ep->queues[UCP_QUEUE_STREAM] || queue >= &ep->queues[UCP_QUEUE_PARKED]) &&
+               !ucs_list_is_empty(sends)) {
         ucp_ep_schedule(ep); /* a flush may be waiting there */
     }
+}
+
+ucs_status_t ucp_send_move(ucp_request_t *request, ucp_queue_t queue,
+                           ucs_status_t (*step)(ucp_request_t *request))
+{
+    if (ucs_list_is_empty(&request->ep->queues[queue])) {
+        ucp_ep_schedule(request->ep);
+    }
+    request->step = step;
+    ucs_list_remove(&request->entry.link);
+    ucs_list_append(&request->ep->queues[queue], &request->entry.link);
+    return UCP_STEP_MOVED;
 }
 
 static void run_queue(ucp_ep_h ep, ucs_list_t *queue)
@@ -58,7 +71,7 @@ static void run_queue(ucp_ep_h ep, ucs_list_t *queue)
         if (status == UCS_ERR_NO_RESOURCE) {
             return;
         }
-        if (status == UCS_INPROGRESS) {
+        if (status == UCS_INPROGRESS || status == UCP_STEP_MOVED) {
             continue;
         }
         leave_queue(ep, queue, request);

@@ -15,10 +15,16 @@ void ucp_send_post(ucp_request_t *request, ucp_queue_t queue,
 void ucp_send_control(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header);
 void ucp_send_control_with(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header,
                            uct_bytes_t payload);
+/* The same by an adopted request, which completes once the message has left. */
+void ucp_send_post_control(ucp_request_t *request, ucp_queue_t queue, uct_header_t header,
+                           uct_bytes_t payload);
 void ucp_send_done(ucp_ep_h ep, uint64_t id, ucs_status_t status, uint64_t value);
 
 /* Writes what the transport has gathered: progress may never be called again. */
 void ucp_send_push(ucp_ep_h ep);
+
+/* Sends the bare messages at the front of a queue, if there is room by now. Runs no callback. */
+void ucp_send_pump(ucp_ep_h ep, ucp_queue_t queue);
 
 /* Sends what waits. May run callbacks, so the worker must be dispatching. */
 void ucp_send_resume(ucp_ep_h ep);
@@ -29,6 +35,11 @@ void ucp_send_collect_released(ucp_ep_h ep);
 
 /* The result of a step that has handed its request to the transport's copy. */
 #define UCP_STEP_DETACHED UCS_ERR_NO_PROGRESS
+
+/* A step that puts its request at the end of another queue, and has this result. */
+#define UCP_STEP_MOVED UCS_ERR_BUSY
+ucs_status_t ucp_send_move(ucp_request_t *request, ucp_queue_t queue,
+                           ucs_status_t (*step)(ucp_request_t *request));
 
 /* One step: the next piece of the request's bytes, under this header. */
 ucs_status_t ucp_send_piece(ucp_request_t *request, uct_header_t header);
@@ -71,13 +82,19 @@ void ucp_flush_for_close(ucp_ep_h ep);
 
 void ucp_on_writable(uct_conn_t *conn);
 
+UCS_INLINE bool ucp_send_has_parked(ucp_ep_h ep, ucp_service_t service)
+{
+    return service != UCP_SERVICE_STREAM &&
+           !ucs_list_is_empty(&ep->queues[UCP_QUEUE_PARKED + service]);
+}
+
 /* Whether bytes can go as one message now, overtaking nothing. A gathered one needs a request. */
 UCS_INLINE bool ucp_send_is_direct(ucp_ep_h ep, ucp_service_t service, size_t length)
 {
     return length < ep->inline_below[service] && ep->credit[service] > 0 &&
            ucs_list_is_empty(
                &ep->queues[service == UCP_SERVICE_STREAM ? UCP_QUEUE_STREAM : UCP_QUEUE_SENDS]) &&
-           ep->worker->spare_requests != NULL;
+           !ucp_send_has_parked(ep, service) && ep->worker->spare_requests != NULL;
 }
 
 /* The result of a public call whose message the transport has gathered, and not yet written. */

@@ -42,6 +42,9 @@ ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, ucp_operation_t operation, const vo
     ucp_request_t *request;
 
     *request_p = NULL;
+    if (ep->worker->is_disowned) {
+        status = ucp_worker_refuse_child(ep->worker);
+    }
     if (status != UCS_OK || ep->status != UCS_OK) {
         return ucp_request_refuse(ep->worker, param, status != UCS_OK ? status : ep->status);
     }
@@ -83,9 +86,10 @@ void ucp_send_cancel(ucp_request_t *request)
     if (!(request->flags & UCP_REQUEST_ANNOUNCED)) {
         ucp_ep_schedule(ep); /* it may have held up its queue */
         ucp_request_complete(request, UCS_ERR_CANCELED);
-    } else {
+    } else if (request->offset < request->total) {
         /* The receiver can forget a message only when it has all of it. */
-        ucp_send_control(ep, request->offset < request->total ? UCP_QUEUE_SENDS : UCP_QUEUE_CONTROL,
-                         UCP_HEADER(UCP_MSG_CANCEL, request->id));
+        request->flags |= UCP_REQUEST_OWES_CANCEL;
+    } else {
+        ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CANCEL, request->id));
     }
 }

@@ -24,6 +24,37 @@ static ucs_status_t step_control(ucp_request_t *request)
     return ucp_step_result(send_header(request->ep, request->control.header, payload));
 }
 
+void ucp_send_pump(ucp_ep_h ep, ucp_queue_t queue)
+{
+    ucs_list_t *requests = &ep->queues[queue];
+
+    if (ep->open == NULL || ep->open->transport->retry == NULL) {
+        return;
+    }
+    ep->open->transport->retry(ep->open);
+    ucs_list_for_each (link, requests) {
+        ucp_request_t *request = ucp_request_at(link);
+
+        if (request->step != step_control || request->callback.send != NULL ||
+            step_control(request) != UCS_OK) {
+            return;
+        }
+        ucs_list_remove(link);
+        request->flags &= ~UCP_REQUEST_SENDING;
+        ucp_request_settle(request);
+    }
+}
+
+void ucp_send_post_control(ucp_request_t *request, ucp_queue_t queue, uct_header_t header,
+                           uct_bytes_t payload)
+{
+    ucs_copy(request->control.bytes, header.data, header.length);
+    ucs_copy(request->control.bytes + header.length, payload.data, payload.length);
+    request->control.payload_length = payload.length;
+    request->control.header = (uct_header_t){request->control.bytes, header.length, header.id};
+    ucp_send_post(request, queue, step_control);
+}
+
 void ucp_send_push(ucp_ep_h ep)
 {
     if (ep->open != NULL && ep->open->transport->push != NULL) {
@@ -53,12 +84,8 @@ void ucp_send_control_with(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header, 
         ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);
         return;
     }
-    ucs_copy(request->control.bytes, header.data, header.length);
-    ucs_copy(request->control.bytes + header.length, payload.data, payload.length);
-    request->control.payload_length = payload.length;
-    request->control.header = (uct_header_t){request->control.bytes, header.length, header.id};
     ucp_ep_adopt(ep, &ep->operations, request);
-    ucp_send_post(request, queue, step_control);
+    ucp_send_post_control(request, queue, header, payload);
 }
 
 void ucp_send_control(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header)

@@ -27,8 +27,21 @@ static void give_memory_back(ucp_worker_h worker)
     }
 }
 
-ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucs_list_t *list, size_t size, size_t alignment)
+static ucp_deferred_t *deferred_of(ucp_stored_t *stored)
 {
+    return (ucp_deferred_t *)(stored + 1);
+}
+
+static void set_cost(ucp_stored_t *stored, size_t cost)
+{
+    stored->worker->held += cost - stored->cost;
+    stored->ep->held[stored->service] += cost - stored->cost;
+    stored->cost = cost;
+}
+
+ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucp_service_t service, ucs_list_t *list, size_t size)
+{
+    size_t alignment = service == UCP_SERVICE_AM ? ep->worker->am_alignment : 1;
     size_t slack = alignment > _Alignof(ucp_stored_t) ? alignment : 0;
     char *memory = size < PTRDIFF_MAX / 2 ? malloc(sizeof(ucp_stored_t) + slack + size) : NULL;
     size_t padding = -((uintptr_t)memory + sizeof(ucp_stored_t)) & (alignment - 1);
@@ -40,13 +53,14 @@ ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucs_list_t *list, size_t size, size_t 
     }
     stored = (ucp_stored_t *)(void *)(memory + padding);
     *stored = (ucp_stored_t){.worker = ep->worker,
+                             .ep = ep,
                              .length = size,
-                             .cost = sizeof(*stored) + slack + size,
-                             .connection = ep->connection,
                              .since = ep->worker->diag.now,
-                             .padding = (uint32_t)padding};
+                             .padding = (uint32_t)padding,
+                             .service = (uint8_t)service};
     ucs_list_append(list, &stored->link);
-    ep->worker->held += stored->cost;
+    ep->references++;
+    set_cost(stored, sizeof(*stored) + slack + size);
     ep->worker->peak_footprint = ucs_max(ep->worker->peak_footprint, footprint(ep->worker));
     return stored;
 }
@@ -57,10 +71,16 @@ ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_
     bool is_am = notice->service == UCP_SERVICE_AM;
     size_t size =
         (notice->is_announced ? 0 : notice->length) + (is_am ? notice->key.am.header_length : 0);
-    ucp_stored_t *stored = ucp_stored_new(ep, list, size, is_am ? ep->worker->am_alignment : 1);
+    ucp_stored_t *stored = ucp_stored_new(ep, notice->service, list,
+                                          notice->is_deferred ? sizeof(ucp_deferred_t) : size);
 
     if (stored == NULL) {
         return NULL;
+    }
+    if (notice->is_deferred) {
+        stored->is_deferred = true;
+        deferred_of(stored)->data = NULL;
+        ucs_list_init(&deferred_of(stored)->link);
     }
     ep->arriving = ucp_request_start_internal(ep->worker, on_arrival, stored);
     if (ep->arriving == NULL) {
@@ -70,8 +90,6 @@ ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_
     }
     ucp_buffer_wrap(&ep->arriving->buffer, ucp_stored_body(stored), size);
     ucp_ep_adopt(ep, &ep->inbound, ep->arriving);
-    ep->references++;
-    stored->ep = ep;
     stored->entry.key = notice->key.word;
     stored->length = notice->length;
     stored->source = notice->source;
@@ -82,10 +100,59 @@ ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_
     stored->status = UCS_INPROGRESS;
     stored->is_announced = notice->is_announced;
     if (notice->is_announced) {
-        ep->worker->held -= stored->cost - size;
-        stored->cost = size;
+        set_cost(stored, size);
     }
     return stored;
+}
+
+/* A message that was cut off stays matchable, so that its receive fails instead of waiting. */
+void ucp_stored_on_tagged_body(void *request, ucs_status_t status, void *user_data)
+{
+    ucp_stored_t *stored = user_data;
+
+    (void)request;
+    stored->status = status;
+    if (stored->receive != NULL) {
+        ucp_stored_receive(stored, stored->receive);
+        ucp_stored_free(stored);
+    } else if (stored->is_deferred && stored->is_announced && status == UCS_OK) {
+        ucs_list_append(&stored->ep->deferred, &deferred_of(stored)->link);
+        stored->worker->budget.envelopes++;
+        ucp_credit_fetch_deferred(stored->ep);
+    }
+}
+
+static void on_fetched(void *request, ucs_status_t status, void *user_data)
+{
+    ucp_ep_h ep = ((ucp_stored_t *)user_data)->ep;
+
+    ucp_stored_on_tagged_body(request, status, user_data);
+    ep->fetches--;
+    ucp_ep_schedule(ep); /* for the next */
+}
+
+void ucp_stored_fetch_deferred(ucp_ep_h ep)
+{
+    ucp_deferred_t *deferred = ucs_container_of(ucs_list_pop(&ep->deferred), ucp_deferred_t, link);
+    ucp_stored_t *stored = ucp_stored_of(deferred);
+    ucp_source_t source = stored->source;
+    ucp_request_t *fetch;
+
+    /* Without memory it stays a rendezvous, and its send waits for the match. */
+    deferred->data = malloc(ucs_max(1, stored->length));
+    fetch =
+        deferred->data != NULL ? ucp_request_start_internal(ep->worker, on_fetched, stored) : NULL;
+    if (fetch == NULL) {
+        return;
+    }
+    set_cost(stored, sizeof(*stored) + sizeof(*deferred) + stored->length);
+    stored->status = UCS_INPROGRESS;
+    stored->is_announced = false;
+    stored->source.send_id = UCS_NO_ID;
+    ep->fetches++;
+    fetch->flags |= UCP_REQUEST_STORES;
+    ucp_buffer_wrap(&fetch->buffer, deferred->data, stored->length);
+    ucp_receive_announced(ep, fetch, stored->length, &source);
 }
 
 void ucp_stored_free(ucp_stored_t *stored)
@@ -93,18 +160,20 @@ void ucp_stored_free(ucp_stored_t *stored)
     ucp_worker_h worker = stored->worker;
 
     ucs_list_remove(&stored->link);
-    worker->held -= stored->cost;
-    if (stored->ep != NULL) {
-        ucp_ep_drop_reference(stored->ep);
+    if (ucs_unlikely(stored->is_deferred)) {
+        ucs_list_remove(&deferred_of(stored)->link);
+        free(deferred_of(stored)->data);
     }
+    set_cost(stored, 0);
+    if (ucs_unlikely(!ucs_list_is_empty(&worker->starved_eps) || worker->budget.wants_envelopes)) {
+        ucp_credit_note_release(stored);
+    }
+    ucp_ep_drop_reference(stored->ep);
     if (ucs_unlikely(stored->source.pass != NULL)) {
         free(stored->source.pass);
     }
     free((char *)stored - stored->padding);
     give_memory_back(worker);
-    if (ucs_unlikely(!ucs_list_is_empty(&worker->starved_eps))) {
-        ucp_credit_feed_starved(worker);
-    }
 }
 
 void ucp_stored_free_all(ucs_list_t *list)
@@ -116,11 +185,16 @@ void ucp_stored_free_all(ucs_list_t *list)
 
 void ucp_stored_receive(ucp_stored_t *stored, ucp_request_t *receive)
 {
+    if (ucs_unlikely(stored->is_deferred)) {
+        ucs_list_remove(&deferred_of(stored)->link); /* the receive's callback may free others */
+    }
     if (stored->status != UCS_OK) {
         ucp_request_complete(receive, stored->status);
     } else if (stored->is_announced) {
         ucp_receive_announced(stored->ep, receive, stored->length, &stored->source);
     } else {
-        ucp_receive_whole(receive, ucp_stored_body(stored), stored->length);
+        ucp_receive_whole(receive,
+                          stored->is_deferred ? deferred_of(stored)->data : ucp_stored_body(stored),
+                          stored->length);
     }
 }

@@ -18,6 +18,7 @@ typedef struct {
     size_t length;
     ucp_service_t service;
     bool is_announced;
+    bool is_deferred;
     ucp_source_t source;
 } ucp_notice_t;
 
@@ -26,7 +27,7 @@ typedef struct ucp_recv_desc {
     ucs_hash_entry_t entry;                /* by its key */
     struct ucp_index_card *cards;
     ucp_worker_h worker;
-    ucp_ep_h ep;         /* a reference; NULL if the message has no more need of it */
+    ucp_ep_h ep;         /* a reference */
     size_t length;       /* of the data */
     size_t cost;         /* to the worker's budget; a bare envelope has none */
     ucp_source_t source; /* with its own copy of the pass */
@@ -34,14 +35,21 @@ typedef struct ucp_recv_desc {
         ucp_request_t *receive; /* that matched while the body was still arriving */
         size_t consumed;        /* of a stream's bytes */
     };
-    uint64_t connection;
     double since;
     uint32_t padding;    /* in front of it, for the body's alignment */
     ucs_status_t status; /* UCS_INPROGRESS while the body arrives */
-    bool is_announced;   /* the data is still at the sender */
+    uint8_t service;
+    bool is_announced; /* the data is still at the sender */
+    bool is_deferred;  /* its body is a ucp_deferred_t */
     bool is_in_handler;
     bool is_spent; /* the handler has taken the data, or given it back */
 } ucp_stored_t;
+
+/* Stands in for the data of a tagged message that was announced for want of credit. */
+typedef struct {
+    ucs_list_t link; /* in its endpoint's `deferred`, until the data is fetched */
+    void *data;
+} ucp_deferred_t;
 
 static inline char *ucp_stored_body(ucp_stored_t *stored)
 {
@@ -59,7 +67,7 @@ static inline ucp_stored_t *ucp_stored_at(ucs_list_t *link)
 }
 
 /* Appends it to `list`, with a body to fill. Out of memory fails the endpoint, and gives NULL. */
-ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucs_list_t *list, size_t size, size_t alignment);
+ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucp_service_t service, ucs_list_t *list, size_t size);
 
 /*
  * The same for a message with an envelope. The endpoint's next MORE messages fill the body, and
@@ -67,6 +75,12 @@ ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucs_list_t *list, size_t size, size_t 
  */
 ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_t *notice,
                                 ucp_send_nbx_callback_t on_arrival);
+
+/* Fetches the endpoint's oldest deferred message, which lets its send complete. */
+void ucp_stored_fetch_deferred(ucp_ep_h ep);
+
+/* The callback of a request that fills a tagged message, which is its user data. */
+void ucp_stored_on_tagged_body(void *request, ucs_status_t status, void *user_data);
 
 void ucp_stored_free(ucp_stored_t *stored);
 void ucp_stored_free_all(ucs_list_t *list);

@@ -8,7 +8,7 @@
 #include <assert.h>
 #include <uct/uct.h>
 
-enum { UCP_WIRE_VERSION = 1 };
+enum { UCP_WIRE_VERSION = 2 };
 
 /* The kinds of traffic that have credits of their own. */
 typedef enum { UCP_SERVICE_TAG, UCP_SERVICE_AM, UCP_SERVICE_STREAM, UCP_SERVICES } ucp_service_t;
@@ -38,6 +38,7 @@ typedef enum {
     UCP_MSG_FRAGMENT, /* ucp_fragment_header_t; a share, or else a pass */
     UCP_MSG_TAKEN,    /* a fragment has reached its buffer, so another may come */
     UCP_MSG_HALTED,   /* this end has stopped, and its GPU has finished with what was shared */
+    UCP_MSG_STUCK,    /* this end's close has long been waiting for the other to receive */
     UCP_MSG_COUNT
 } ucp_message_id_t;
 
@@ -58,7 +59,8 @@ typedef struct {
     uint64_t address; /* of announced data that a copy may read; else 0 */
     uint32_t service;
     uint16_t has_pass;
-    uint16_t is_on_gpu;
+    uint8_t is_on_gpu;
+    uint8_t is_deferred; /* announced for want of credit; it may be fetched before its match */
 } ucp_envelope_t;
 
 typedef struct {
@@ -93,8 +95,9 @@ typedef struct {
 } ucp_done_t;
 
 typedef struct {
-    uint64_t service;
-    uint64_t bytes; /* 0: the receiver's budget is spent, until the next grant */
+    uint32_t service;
+    uint32_t wants_envelopes; /* of a denial: announce the tagged messages that must wait */
+    uint64_t bytes;           /* 0: the receiver's budget is spent, until the next grant */
 } ucp_credit_header_t;
 
 typedef struct {

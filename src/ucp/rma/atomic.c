@@ -8,6 +8,12 @@
 #include <string.h>
 #include <ucp/proto/send.h>
 
+enum {
+    MOST_RATIONED = 4096,  /* OpenSHMEM never frees such requests, so they must run out */
+    DEVICE_BACKLOG = 1024, /* more than a device's queue takes */
+    ATOMICS_PER_PUMP = 64  /* a pump may cost a system call */
+};
+
 uint64_t ucp_atomic_combine(uint64_t old, const ucp_atomic_t *atomic)
 {
     switch (atomic->access.op) {
@@ -141,6 +147,53 @@ static ucs_status_t describe(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *op
                                "an atomic of this width");
 }
 
+static bool has_backlog(ucp_ep_h ep)
+{
+    return !ucs_list_is_empty(&ep->queues[UCP_QUEUE_SENDS]) || ep->rma.unfinished > DEVICE_BACKLOG;
+}
+
+/*
+ * An atomic that fetches nothing needs no request. But when such atomics pile up, the caller gets
+ * one, so that waiting for it slows the caller down. For a caller that never waits, the backlog is
+ * sent from here.
+ */
+static ucs_status_ptr_t post_update(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *atomic,
+                                    const ucp_request_param_t *param)
+{
+    ucp_worker_h worker = ep->worker;
+    ucp_request_t *request;
+
+    if (has_backlog(ep) && ++ep->rma.unpumped % ATOMICS_PER_PUMP == 0) {
+        ucp_send_pump(ep, UCP_QUEUE_SENDS);
+    }
+    if (!has_backlog(ep) || worker->rationed == MOST_RATIONED ||
+        ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
+        ucp_atomic_send(ep, UCP_QUEUE_SENDS, rkey, atomic);
+        return ucp_request_succeed(worker, param);
+    }
+    request = ucp_request_start(worker, param, UCP_REQUEST_SEND);
+    if (request == NULL) {
+        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+    }
+    request->operation = UCP_OP_ATOMIC;
+    ucp_ep_adopt(ep, &ep->operations, request);
+    ucp_rma_note_activity(ep);
+    if (rkey->has_device_atomics) {
+        request->rma.atomic = *atomic;
+        request->copy.pass = rkey->pass;
+        ucp_send_post(request, UCP_QUEUE_SENDS, ucp_device_atomic_step);
+    } else {
+        ucp_send_post_control(request, UCP_QUEUE_SENDS, UCP_HEADER(UCP_MSG_ATOMIC, *atomic),
+                              (uct_bytes_t){NULL, 0});
+    }
+    if (!(request->flags & UCP_REQUEST_FINISHED) &&
+        !ucp_param_has(param, UCP_OP_ATTR_FIELD_REQUEST)) {
+        request->flags |= UCP_REQUEST_RATIONED;
+        worker->rationed++;
+    }
+    return ucp_request_return(request, param);
+}
+
 static ucs_status_ptr_t post(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *atomic, void *reply,
                              const ucp_request_param_t *param)
 {
@@ -159,8 +212,7 @@ static ucs_status_ptr_t post(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *a
         return ucp_request_succeed(ep->worker, param);
     }
     if (reply == NULL) {
-        ucp_atomic_send(ep, UCP_QUEUE_SENDS, rkey, atomic);
-        return ucp_request_succeed(ep->worker, param);
+        return post_update(ep, rkey, atomic, param);
     }
     request = ucp_request_start(ep->worker, param, UCP_REQUEST_SEND);
     if (request == NULL) {
@@ -185,7 +237,8 @@ ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const vo
     ucs_status_ptr_t result;
     ucs_status_t status;
 
-    ucp_worker_enter(ep->worker);
+    ep = ucp_ep_enter(ep);
+    ucp_rkey_pin(rkey);
     status = describe(ep, opcode, buffer, count, reply, param, &atomic);
     if (status == UCS_OK) {
         status = ucp_atomic_check(rkey, &atomic,
@@ -199,6 +252,7 @@ ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const vo
     } else {
         result = ucp_request_refuse(ep->worker, param, status);
     }
+    ucp_rkey_unpin(rkey);
     ucp_worker_leave(ep->worker);
     return result;
 }

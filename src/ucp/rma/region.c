@@ -124,18 +124,30 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
     return UCS_OK;
 }
 
+static void end_copies(ucp_context_h context, uint64_t stamp)
+{
+    for (unsigned i = 0; i < context->domain_count; i++) {
+        if (context->domains[i]->transport->end_puts != NULL) {
+            context->domains[i]->transport->end_puts(context->domains[i], stamp);
+        }
+    }
+}
+
 ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
 {
     ucp_regions_t *regions = &context->regions;
+    uint64_t secret =
+        memh != NULL && memh->context == context ? atomic_exchange(&memh->secret, 0) : 0;
 
-    if (memh == NULL || memh->context != context || atomic_exchange(&memh->secret, 0) == 0) {
+    if (secret == 0) {
         return ucs_refuse(UCS_ERR_INVALID_PARAM, "that is not a mapped region of this context");
     }
     /* A forked child shares the stamp with its parent, whose region lives on. */
     if (regions->owner == getpid()) {
         *(_Atomic uint64_t *)memh->region.stamp = 0;
+        end_copies(context, secret);
     }
-    /* Pairs with ucp_target's `pin`: either it sees no secret, or we see that it is a user. */
+    /* Pairs with each pin: either its user sees no secret, or we see that user. */
     while (memh->users > 0) {
         sched_yield();
     }

@@ -27,6 +27,18 @@ enum { SUMMED_FROM = offsetof(header_t, slot) };
 
 static_assert(sizeof(header_t) == 48, "the header is part of the key format");
 
+/*
+ * A transport's section can be unpacked only on an open connection. The key and the endpoint share
+ * this until then, since either may end first, and the key on any thread.
+ */
+typedef struct ucp_waiting_key {
+    ucs_list_t link; /* in the endpoint's `rma.keys` */
+    pthread_mutex_t mutex;
+    ucp_rkey_h rkey; /* NULL once one of the two has let go */
+    size_t length;
+    char sections[];
+} waiting_key_t;
+
 ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params, void **buffer_p,
                            size_t *buffer_size_p)
 {
@@ -112,10 +124,47 @@ static void unpack_section(ucp_ep_h ep, ucp_rkey_h rkey, uct_bytes_t sections)
     }
     rkey->transport = transport;
     /* A mapping begins a page, and a word that is aligned there must be so here. */
-    rkey->mapping = rkey->address % sizeof(uint64_t) == 0 ? rkey->key.mapping : NULL;
-    if (rkey->mapping != NULL) {
-        rkey->stamp =
-            (const _Atomic uint64_t *)(void *)(rkey->mapping + rkey->key.mapping_size) - 1;
+    if (rkey->key.mapping != NULL && rkey->address % sizeof(uint64_t) == 0) {
+        rkey->stamp = (const _Atomic uint64_t *)rkey->key.mapping +
+                      rkey->key.mapping_size / sizeof(uint64_t) - 1;
+        rkey->mapping = rkey->key.mapping;
+    }
+}
+
+/* Without memory for that, the key works by messages. */
+static void wait_for_opening(ucp_ep_h ep, ucp_rkey_h rkey, uct_bytes_t sections)
+{
+    waiting_key_t *waiting = malloc(sizeof(*waiting) + sections.length);
+
+    if (waiting != NULL) {
+        *waiting = (waiting_key_t){.mutex = PTHREAD_MUTEX_INITIALIZER, rkey, sections.length};
+        memcpy(waiting->sections, sections.data, sections.length);
+        ucs_list_append(&ep->rma.keys, &waiting->link);
+        rkey->waiting = waiting;
+    }
+}
+
+/* With an endpoint, it first finishes a key that still exists. The second to let go frees. */
+static void let_go(waiting_key_t *waiting, ucp_ep_h ep)
+{
+    ucp_rkey_h rkey;
+
+    pthread_mutex_lock(&waiting->mutex);
+    rkey = waiting->rkey;
+    waiting->rkey = NULL;
+    if (rkey != NULL && ep != NULL) {
+        unpack_section(ep, rkey, (uct_bytes_t){waiting->sections, waiting->length});
+    }
+    pthread_mutex_unlock(&waiting->mutex);
+    if (rkey == NULL) {
+        free(waiting);
+    }
+}
+
+void ucp_rkeys_settle(ucp_ep_h ep)
+{
+    for (ucs_list_t *link; (link = ucs_list_pop(&ep->rma.keys)) != NULL;) {
+        let_go(ucs_container_of(link, waiting_key_t, link), ep);
     }
 }
 
@@ -134,7 +183,7 @@ static void unpack_pass(ucp_context_h context, ucp_rkey_h rkey, uct_bytes_t sect
 
 ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h *rkey_p)
 {
-    ucp_context_h context = ep->worker->context;
+    ucp_context_h context = ucp_ep_worker(ep)->context;
     uct_bytes_t sections;
     uct_bytes_t share;
     header_t header;
@@ -173,10 +222,15 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
         rkey->rights &= own->rights;
         rkey->mapping = (char *)(uintptr_t)header.address;
         rkey->stamp = &own->secret;
+        rkey->own = own;
     } else {
-        ucp_worker_enter(ep->worker);
+        ep = ucp_ep_enter(ep);
         ucp_ep_connect(ep);
-        unpack_section(ep, rkey, sections);
+        if (ep->state < UCP_EP_OPEN) {
+            wait_for_opening(ep, rkey, sections);
+        } else {
+            unpack_section(ep, rkey, sections);
+        }
         ucp_worker_leave(ep->worker);
     }
     *rkey_p = rkey;
@@ -187,6 +241,9 @@ void ucp_rkey_destroy(ucp_rkey_h rkey)
 {
     if (rkey == NULL) {
         return;
+    }
+    if (rkey->waiting != NULL) {
+        let_go(rkey->waiting, NULL);
     }
     if (rkey->transport != NULL) {
         rkey->transport->key_release(&rkey->key);

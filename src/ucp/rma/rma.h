@@ -20,8 +20,35 @@ struct ucp_rkey {
     uct_pass_t pass;
     bool has_device_atomics; /* then no CPU may apply one */
     bool is_on_gpu;
-    ucp_region_share_t *share; /* or NULL */
+    ucp_region_share_t *share;       /* or NULL */
+    ucp_mem_h own;                   /* the region, if it is this context's */
+    struct ucp_waiting_key *waiting; /* if it was unpacked before its endpoint had opened */
 };
+
+/* Finishes unpacking the keys that have waited for the endpoint to open, or to end. */
+void ucp_rkeys_settle(ucp_ep_h ep);
+
+/* Around a check and a direct access: another thread's ucp_mem_unmap waits for what lies between.
+ */
+UCS_INLINE void ucp_rkey_pin(ucp_rkey_h rkey)
+{
+    if (rkey != NULL && rkey->own != NULL) {
+        rkey->own->users++;
+    }
+}
+
+UCS_INLINE void ucp_rkey_unpin(ucp_rkey_h rkey)
+{
+    if (rkey != NULL && rkey->own != NULL) {
+        rkey->own->users--;
+    }
+}
+
+/* Whether a key that has a mapping still has its region. */
+UCS_INLINE bool ucp_rkey_is_live(ucp_rkey_h rkey)
+{
+    return *rkey->stamp == rkey->secret;
+}
 
 /* Whether nothing is under way that a later access could overtake. */
 static inline bool ucp_rma_is_quiet(ucp_ep_h ep)
@@ -42,8 +69,7 @@ UCS_INLINE ucs_status_t ucp_rkey_check(ucp_rkey_h rkey, uint64_t address, size_t
     }
     if (ucs_likely(ucp_range_contains(rkey->address, rkey->length, address, length) &&
                    (rkey->rights & rights) == rights &&
-                   (rkey->mapping == NULL ||
-                    atomic_load_explicit(rkey->stamp, memory_order_relaxed) == rkey->secret))) {
+                   (rkey->mapping == NULL || ucp_rkey_is_live(rkey)))) {
         return UCS_OK;
     }
     return ucp_rkey_refuse(rkey, address, length, rights);

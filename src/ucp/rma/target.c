@@ -102,8 +102,9 @@ bool ucp_target_hold_place(uct_conn_t *conn)
 {
     ucp_ep_h ep = conn->owner;
 
-    return ep->partial.region == NULL ||
-           pin_for_put(ep, &ep->partial.put, ep->partial.length, &ep->partial.region);
+    return !ep->partial.is_dropped &&
+           (ep->partial.region == NULL ||
+            pin_for_put(ep, &ep->partial.put, ep->partial.length, &ep->partial.region));
 }
 
 void ucp_target_release_place(uct_conn_t *conn)

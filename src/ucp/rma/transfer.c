@@ -16,11 +16,14 @@ static void send_signal(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *signal
                      ? ucp_rma_direct(ep, rkey, signal->access.address)
                      : NULL;
 
-    if (word != NULL) {
+    /* The region may have been unmapped while the data moved. The target then gives the verdict. */
+    ucp_rkey_pin(rkey);
+    if (word != NULL && ucp_rkey_is_live(rkey)) {
         ucp_atomic_apply(word, signal);
     } else {
         ucp_atomic_send(ep, UCP_QUEUE_CONTROL, rkey, signal);
     }
+    ucp_rkey_unpin(rkey);
 }
 
 static ucs_status_t step_put(ucp_request_t *request)
@@ -212,15 +215,17 @@ UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t cou
                                      uint64_t address, ucp_rkey_h rkey,
                                      const ucp_request_param_t *param)
 {
-    ucp_worker_h worker = ep->worker;
     ucs_status_ptr_t result;
+    ucp_worker_h worker;
     size_t length;
 
     /* The line travels during the checks. A prefetch of a wrong address does no harm. */
     if (way == PUT && rkey != NULL && rkey->mapping != NULL) {
         ucs_prefetch_to_write((void *)((uintptr_t)rkey->mapping + (address - rkey->address)));
     }
-    ucp_worker_enter(worker);
+    ep = ucp_ep_enter(ep);
+    worker = ep->worker;
+    ucp_rkey_pin(rkey);
     if (ucp_is_plain(worker, buffer, count, param, &length) && length > 0 && rkey != NULL &&
         rkey->mapping != NULL && !ep->rma.is_fenced && !worker->diag.is_detailed &&
         ep->status == UCS_OK && (worker->context->features & UCP_FEATURE_RMA) &&
@@ -239,6 +244,7 @@ UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t cou
     } else {
         result = post(ep, buffer, count, &(target_t){way, address, rkey, NULL, NULL}, param);
     }
+    ucp_rkey_unpin(rkey);
     ucp_worker_leave(worker);
     return result;
 }
@@ -276,11 +282,13 @@ ucs_status_ptr_t ucpx_put_signal_nbx(ucp_ep_h ep, const void *buffer, size_t cou
         status = ucp_atomic_check(signal->rkey, &update, PUT);
     }
     if (status != UCS_OK) {
-        return ucp_request_refuse(ep->worker, param, status);
+        return ucp_request_refuse(ucp_ep_worker(ep), param, status);
     }
-    ucp_worker_enter(ep->worker);
+    ep = ucp_ep_enter(ep);
+    ucp_rkey_pin(rkey);
     result =
         post(ep, buffer, count, &(target_t){PUT, remote_addr, rkey, signal->rkey, &update}, param);
+    ucp_rkey_unpin(rkey);
     ucp_worker_leave(ep->worker);
     return result;
 }

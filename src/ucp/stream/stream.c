@@ -25,17 +25,31 @@ static ucs_status_t step(ucp_request_t *request)
     return status;
 }
 
+/* A fence is a marker in the sends queue, so later bytes pass through that queue to their own. */
+static bool is_behind_fence(ucp_ep_h ep)
+{
+    return ep->rma.is_fenced && !ucs_list_is_empty(&ep->queues[UCP_QUEUE_SENDS]);
+}
+
+static ucs_status_t pass_fence(ucp_request_t *request)
+{
+    return ucp_send_move(request, UCP_QUEUE_STREAM, step);
+}
+
 ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
                                      const ucp_request_param_t *param)
 {
     ucp_request_t *request;
     ucs_status_ptr_t result;
 
-    ucp_worker_enter(ep->worker);
-    if (!ucp_send_directly(ep, UCP_SERVICE_STREAM, (ucp_key_t){0}, buffer, count, param, &result)) {
+    ep = ucp_ep_enter(ep);
+    if (is_behind_fence(ep) ||
+        !ucp_send_directly(ep, UCP_SERVICE_STREAM, (ucp_key_t){0}, buffer, count, param, &result)) {
         result = ucp_send_start(ep, UCP_OP_STREAM_SEND, buffer, count, param, &request);
         if (request != NULL) {
-            result = ucp_send_post_and_return(request, param, UCP_QUEUE_STREAM, step);
+            result = is_behind_fence(ep)
+                         ? ucp_send_post_and_return(request, param, UCP_QUEUE_SENDS, pass_fence)
+                         : ucp_send_post_and_return(request, param, UCP_QUEUE_STREAM, step);
         }
     }
     ucp_worker_leave(ep->worker);
@@ -94,7 +108,8 @@ void ucp_stream_on_message(ucp_ep_h ep, const uct_message_t *message)
         }
     }
     if (left > 0 && !(reader->flags & (UCP_EP_CLOSED | UCP_EP_RETIRED))) {
-        ucp_stored_t *stored = ucp_stored_new(ep, &reader->stream.messages, left, 1);
+        ucp_stored_t *stored =
+            ucp_stored_new(ep, UCP_SERVICE_STREAM, &reader->stream.messages, left);
 
         if (stored != NULL) {
             memcpy(ucp_stored_body(stored), data, left);
@@ -130,15 +145,6 @@ static void read_stored(ucp_ep_h ep, ucp_request_t *receive)
     }
 }
 
-/* UCS_OK while more bytes may come. */
-static ucs_status_t end_of(ucp_ep_h ep)
-{
-    if (ep->status == UCS_OK && (ep->flags & UCP_EP_PEER_CLOSED)) {
-        return UCS_ERR_CONNECTION_RESET;
-    }
-    return ep->status;
-}
-
 static size_t unit_of(const ucp_request_param_t *param)
 {
     ucp_datatype_t datatype = ucp_param_datatype(param);
@@ -170,7 +176,7 @@ static ucs_status_ptr_t post_receive(ucp_ep_h ep, void *buffer, size_t count, si
     needed = ucs_min(receive->receive.unit, receive->buffer.length);
     if (status == UCS_OK && ep->stream.unread < needed) {
         status = ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) ? UCS_ERR_NO_RESOURCE
-                                                                       : end_of(ep);
+                                                                       : ucp_ep_end_of_input(ep);
     }
     if (status != UCS_OK) {
         return ucp_request_abort(receive, param, status);
@@ -195,7 +201,7 @@ ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count, si
     ucs_status_ptr_t result;
     size_t unwanted;
 
-    ucp_worker_enter(ep->worker);
+    ep = ucp_ep_enter(ep);
     result = post_receive(ep, buffer, count, length != NULL ? length : &unwanted, param);
     ucp_worker_leave(ep->worker);
     return result;
@@ -221,21 +227,23 @@ static void *hand_out_oldest(ucp_ep_h ep, size_t *length)
     }
     ucs_list_append(&ep->worker->kept, &stored->link);
     count_read(ep, *length);
-    ucp_credit_feed_starved(ep->worker);
+    ucp_credit_reconsider(stored->ep, UCP_SERVICE_STREAM);
     return ucp_stored_body(stored);
 }
 
 ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
 {
-    ucs_status_t status = ucp_context_require(ep->worker->context, UCP_FEATURE_STREAM, __func__);
+    ucs_status_t status =
+        ucp_context_require(ucp_ep_worker(ep)->context, UCP_FEATURE_STREAM, __func__);
     ucs_status_ptr_t result;
 
     if (status != UCS_OK) {
         return UCS_STATUS_PTR(status);
     }
-    ucp_worker_enter(ep->worker);
+    ep = ucp_ep_enter(ep);
     ucp_ep_connect(ep); /* or the peer's end would go unnoticed */
-    result = ep->stream.unread > 0 ? hand_out_oldest(ep, length) : UCS_STATUS_PTR(end_of(ep));
+    result = ep->stream.unread > 0 ? hand_out_oldest(ep, length)
+                                   : UCS_STATUS_PTR(ucp_ep_end_of_input(ep));
     ucp_worker_leave(ep->worker);
     return result;
 }
@@ -265,7 +273,7 @@ ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_e
          count < max_eps && (link = ucs_list_pop(&worker->readable_eps)) != NULL;) {
         ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, stream.readable_link);
 
-        poll_eps[count++] = (ucp_stream_poll_ep_t){.ep = ep, .user_data = ep->user_data};
+        poll_eps[count++] = (ucp_stream_poll_ep_t){.ep = ep->handle, .user_data = ep->user_data};
     }
     ucp_worker_leave(worker);
     return (ssize_t)count;

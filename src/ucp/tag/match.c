@@ -28,57 +28,128 @@ void ucp_match_cleanup(ucp_tag_queues_t *queues)
     ucs_hash_cleanup(&queues->unexpected);
 }
 
-static ucs_hash_t *find_table(ucp_mask_table_t *tables, unsigned count, ucp_tag_t mask)
+static ucs_hash_t *find_table(ucp_mask_table_t *tables, unsigned count, ucp_keying_t keying)
 {
     for (unsigned i = 0; i < count; i++) {
-        if (tables[i].mask == mask) {
+        const ucp_keying_t *other = &tables[i].keying;
+
+        if (other->mask == keying.mask && other->by_origin == keying.by_origin &&
+            other->by_send_id == keying.by_send_id) {
             return &tables[i].table;
         }
     }
     return NULL;
 }
 
-static ucs_hash_t *add_table(ucp_mask_table_t *tables, unsigned *count, ucp_tag_t mask)
+static ucs_hash_t *add_table(ucp_mask_table_t *tables, unsigned *count, ucp_keying_t keying)
 {
     if (*count == UCP_MAX_MASKS || ucs_hash_init(&tables[*count].table) != UCS_OK) {
         return NULL;
     }
-    tables[*count].mask = mask;
+    tables[*count].keying = keying;
     return &tables[(*count)++].table;
 }
 
-static ucs_hash_t *group_for(ucp_tag_queues_t *queues, ucp_tag_t mask)
+static uint64_t make_key(ucp_keying_t keying, uint64_t word, uint64_t origin)
 {
-    ucs_hash_t *table = find_table(queues->groups, queues->group_count, mask);
+    return (word & keying.mask) ^ (keying.by_origin ? origin : UCP_ANY_ORIGIN);
+}
+
+static ucs_hash_t *group_for(ucp_tag_queues_t *queues, ucp_keying_t keying)
+{
+    ucs_hash_t *table = find_table(queues->groups, queues->group_count, keying);
 
     for (unsigned i = 0; table == NULL && i < queues->group_count; i++) {
         if (queues->groups[i].table.count == 0) {
-            queues->groups[i].mask = mask;
+            queues->groups[i].keying = keying;
             table = &queues->groups[i].table;
         }
     }
     if (table == NULL && (queues->group_count < queues->groups_made ||
-                          add_table(queues->groups, &queues->groups_made, mask) != NULL)) {
-        queues->groups[queues->group_count].mask = mask;
+                          add_table(queues->groups, &queues->groups_made, keying) != NULL)) {
+        queues->groups[queues->group_count].keying = keying;
         table = &queues->groups[queues->group_count++].table;
     }
     return table;
 }
 
-void ucp_match_post(ucp_tag_queues_t *queues, ucp_request_t *receive, ucp_tag_t tag, ucp_tag_t mask)
+void ucp_match_post(ucp_tag_queues_t *queues, ucp_request_t *receive, ucp_tag_t tag, ucp_tag_t mask,
+                    ucp_ep_h from)
 {
-    bool is_simple = ucp_match_is_simple(queues, mask);
-    ucs_hash_t *table = NULL;
+    ucp_keying_t keying = {mask, .by_origin = from != NULL};
+    ucs_hash_t *table;
 
-    ucp_match_post_simply(queues, receive, tag, mask);
-    if (!is_simple) {
-        table = mask == UCP_FULL_MASK ? &queues->exact : group_for(queues, mask);
+    if (from == NULL && ucp_match_is_simple(queues, mask)) {
+        ucp_match_post_simply(queues, receive, tag, mask);
+        return;
     }
+    table = from == NULL && mask == UCP_FULL_MASK ? &queues->exact : group_for(queues, keying);
+    receive->receive.origin = from != NULL ? from->origin.key : UCP_ANY_ORIGIN;
+    receive->entry.key = make_key(keying, tag, receive->receive.origin);
+    receive->receive.mask = mask;
+    receive->receive.order = queues->posted++;
+    receive->receive.count = table != NULL ? &table->count : &queues->masked_count;
     if (table != NULL) {
-        ucp_match_withdraw(receive);
-        receive->receive.count = &table->count;
         ucs_hash_insert(table, &receive->entry);
+    } else {
+        queues->masked_count++;
+        ucs_list_append(&queues->masked, &receive->entry.link);
     }
+    if (from != NULL) {
+        receive->flags |= UCP_REQUEST_DIRECTED;
+        ucs_list_append(&from->directed, &receive->ep_link);
+    }
+}
+
+static bool accepts(const ucp_request_t *receive, ucp_tag_t tag, uint64_t origin)
+{
+    if (receive->flags & UCP_REQUEST_DIRECTED) {
+        return receive->receive.origin == origin &&
+               receive->entry.key == ((tag & receive->receive.mask) ^ origin);
+    }
+    return receive->entry.key == (tag & receive->receive.mask);
+}
+
+/* The older of `oldest`, which may be NULL, and the list's first receive that matches. */
+UCS_INLINE ucp_request_t *find_older(ucp_request_t *oldest, ucs_list_t *receives, ucp_tag_t tag,
+                                     uint64_t origin)
+{
+    for (ucs_list_t *link = receives->next; link != receives; link = link->next) {
+        ucp_request_t *receive = ucp_request_at(link);
+
+        if (oldest != NULL && receive->receive.order > oldest->receive.order) {
+            break;
+        }
+        if (accepts(receive, tag, origin)) {
+            return receive;
+        }
+    }
+    return oldest;
+}
+
+ucp_request_t *ucp_match_take_receive(ucp_tag_queues_t *queues, ucp_tag_t tag, uint64_t origin)
+{
+    ucp_request_t *oldest = find_older(NULL, ucs_hash_bucket(&queues->exact, tag), tag, origin);
+
+    /* Once none is left, receives are obvious again. */
+    while (ucs_unlikely(queues->group_count > 0) &&
+           queues->groups[queues->group_count - 1].table.count == 0) {
+        queues->group_count--;
+    }
+    for (unsigned i = 0; ucs_unlikely(i < queues->group_count); i++) {
+        const ucp_mask_table_t *group = &queues->groups[i];
+
+        oldest =
+            find_older(oldest, ucs_hash_bucket(&group->table, make_key(group->keying, tag, origin)),
+                       tag, origin);
+    }
+    oldest = find_older(oldest, &queues->masked, tag, origin);
+    if (oldest != NULL) {
+        ucp_match_withdraw(oldest);
+        oldest->receive.info.sender_tag = tag;
+        oldest->receive.origin = origin;
+    }
+    return oldest;
 }
 
 static void visit_lists(ucs_list_t *lists, size_t count,
@@ -124,6 +195,12 @@ static void drop_indexes(ucp_tag_queues_t *queues)
     }
 }
 
+static uint64_t key_of(ucp_keying_t keying, const ucp_stored_t *stored)
+{
+    return make_key(keying, keying.by_send_id ? stored->source.send_id : stored->entry.key,
+                    stored->ep->origin.key);
+}
+
 static bool add_card(ucp_tag_queues_t *queues, unsigned index, ucp_stored_t *stored)
 {
     card_t *card = malloc(sizeof(*card));
@@ -132,8 +209,7 @@ static bool add_card(ucp_tag_queues_t *queues, unsigned index, ucp_stored_t *sto
         drop_indexes(queues);
         return false;
     }
-    *card =
-        (card_t){{.key = stored->entry.key & queues->indexes[index].mask}, stored, stored->cards};
+    *card = (card_t){{.key = key_of(queues->indexes[index].keying, stored)}, stored, stored->cards};
     stored->cards = card;
     ucs_hash_insert(&queues->indexes[index].table, &card->entry);
     return true;
@@ -147,9 +223,13 @@ void ucp_match_add_message(ucp_tag_queues_t *queues, ucp_stored_t *stored)
     }
 }
 
-static void make_index(ucp_tag_queues_t *queues, ucp_tag_t mask)
+static void make_index(ucp_tag_queues_t *queues, ucp_keying_t keying)
 {
-    if (add_table(queues->indexes, &queues->index_count, mask) != NULL) {
+    /* Cancels come in long runs, and must find room. */
+    if (keying.by_send_id && queues->index_count == UCP_MAX_MASKS) {
+        drop_indexes(queues);
+    }
+    if (add_table(queues->indexes, &queues->index_count, keying) != NULL) {
         ucs_list_for_each (link, &queues->arrivals) {
             if (!add_card(queues, queues->index_count - 1, ucp_stored_at(link))) {
                 return;
@@ -158,30 +238,52 @@ static void make_index(ucp_tag_queues_t *queues, ucp_tag_t mask)
     }
 }
 
-ucp_stored_t *ucp_match_find_message(ucp_tag_queues_t *queues, ucp_tag_t tag, ucp_tag_t mask)
+static bool is_wanted(const ucp_stored_t *stored, ucp_keying_t keying, uint64_t key,
+                      uint64_t origin)
 {
-    ucs_hash_t *index = find_table(queues->indexes, queues->index_count, mask);
+    return key_of(keying, stored) == key && (!keying.by_origin || stored->ep->origin.key == origin);
+}
+
+static ucp_stored_t *search(ucp_tag_queues_t *queues, ucp_keying_t keying, uint64_t word,
+                            uint64_t origin)
+{
+    ucs_hash_t *index = find_table(queues->indexes, queues->index_count, keying);
+    uint64_t key = make_key(keying, word, origin);
+    ucs_list_t *list = index != NULL ? ucs_hash_bucket(index, key) : &queues->arrivals;
     ucp_stored_t *found = NULL;
     size_t passed = 0;
 
-    if (mask == UCP_FULL_MASK) {
-        ucs_hash_entry_t *entry = ucs_hash_find(&queues->unexpected, tag);
+    for (ucs_list_t *link = list->next; found == NULL && link != list; link = link->next) {
+        ucp_stored_t *stored = index != NULL ? ucs_container_of(link, card_t, entry.link)->stored
+                                             : ucp_stored_at(link);
 
-        return entry != NULL ? ucs_container_of(entry, ucp_stored_t, entry) : NULL;
+        found = is_wanted(stored, keying, key, origin) ? stored : NULL;
+        passed++;
     }
-    if (index != NULL) {
-        ucs_hash_entry_t *entry = ucs_hash_find(index, tag & mask);
-
-        return entry != NULL ? ucs_container_of(entry, card_t, entry)->stored : NULL;
-    }
-    for (ucs_list_t *link = queues->arrivals.next; found == NULL && link != &queues->arrivals;
-         link = link->next, passed++) {
-        found = ((ucp_stored_at(link)->entry.key ^ tag) & mask) == 0 ? ucp_stored_at(link) : NULL;
-    }
-    if (passed > LONG_SEARCH) {
-        make_index(queues, mask);
+    if (index == NULL && passed > LONG_SEARCH) {
+        make_index(queues, keying);
     }
     return found;
+}
+
+ucp_stored_t *ucp_match_find_message(ucp_tag_queues_t *queues, ucp_tag_t tag, ucp_tag_t mask,
+                                     uint64_t origin)
+{
+    if (mask == UCP_FULL_MASK) {
+        ucs_hash_entry_t *entry = ucs_hash_find(&queues->unexpected, tag);
+        ucp_stored_t *oldest = entry != NULL ? ucs_container_of(entry, ucp_stored_t, entry) : NULL;
+
+        if (oldest == NULL || origin == UCP_ANY_ORIGIN || origin == oldest->ep->origin.key) {
+            return oldest;
+        }
+    }
+    return search(queues, (ucp_keying_t){mask, .by_origin = origin != UCP_ANY_ORIGIN}, tag, origin);
+}
+
+ucp_stored_t *ucp_match_find_send(ucp_ep_h ep, uint64_t send_id)
+{
+    return search(&ep->worker->tags, (ucp_keying_t){UINT64_MAX, true, true}, send_id,
+                  ep->origin.key);
 }
 
 void ucp_match_claim(ucp_worker_h worker, ucp_stored_t *stored)

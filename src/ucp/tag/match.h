@@ -38,29 +38,25 @@ UCS_INLINE void ucp_match_post_simply(ucp_tag_queues_t *queues, ucp_request_t *r
                     &receive->entry.link);
 }
 
-void ucp_match_post(ucp_tag_queues_t *queues, ucp_request_t *receive, ucp_tag_t tag,
-                    ucp_tag_t mask);
+/* With an endpoint in `from`, the receive is directed: it matches only that endpoint's messages. */
+void ucp_match_post(ucp_tag_queues_t *queues, ucp_request_t *receive, ucp_tag_t tag, ucp_tag_t mask,
+                    ucp_ep_h from);
 
 UCS_INLINE void ucp_match_withdraw(ucp_request_t *receive)
 {
     --*receive->receive.count;
     ucs_list_remove(&receive->entry.link);
+    if (ucs_unlikely(receive->flags & UCP_REQUEST_DIRECTED)) {
+        receive->flags &= ~UCP_REQUEST_DIRECTED;
+        ucs_list_remove(&receive->ep_link);
+    }
 }
 
 /* The visit may withdraw its receive. */
 void ucp_match_visit_posted(ucp_tag_queues_t *queues,
                             void (*visit)(void *, ucp_ep_h, ucp_request_t *), void *visitor);
 
-UCS_INLINE ucp_request_t *ucp_match_older(ucp_request_t *oldest, ucs_hash_entry_t *found)
-{
-    ucp_request_t *other = found != NULL ? ucp_request_at(&found->link) : NULL;
-
-    return oldest == NULL || (other != NULL && other->receive.order < oldest->receive.order)
-               ? other
-               : oldest;
-}
-
-/* The oldest receive that matches, if it takes no search to know; else NULL. */
+/* The oldest receive that matches, if it takes no search to know and is not directed. */
 UCS_INLINE ucp_request_t *ucp_match_obvious_receive(ucp_tag_queues_t *queues, ucp_tag_t tag)
 {
     bool is_exact = queues->masked_count == 0;
@@ -76,43 +72,17 @@ UCS_INLINE ucp_request_t *ucp_match_obvious_receive(ucp_tag_queues_t *queues, uc
 }
 
 /* Removes and returns the oldest receive that matches, or NULL. */
-UCS_INLINE ucp_request_t *ucp_match_take_receive(ucp_tag_queues_t *queues, ucp_tag_t tag)
-{
-    ucp_request_t *oldest = ucp_match_older(NULL, ucs_hash_find(&queues->exact, tag));
-
-    /* Once none is left, receives are obvious again. */
-    while (ucs_unlikely(queues->group_count > 0) &&
-           queues->groups[queues->group_count - 1].table.count == 0) {
-        queues->group_count--;
-    }
-    for (unsigned i = 0; ucs_unlikely(i < queues->group_count); i++) {
-        const ucp_mask_table_t *group = &queues->groups[i];
-
-        oldest = ucp_match_older(oldest, ucs_hash_find(&group->table, tag & group->mask));
-    }
-    for (ucs_list_t *link = queues->masked.next; link != &queues->masked; link = link->next) {
-        ucp_request_t *masked = ucp_request_at(link);
-
-        if (oldest != NULL && masked->receive.order > oldest->receive.order) {
-            break;
-        }
-        if (masked->entry.key == (tag & masked->receive.mask)) {
-            oldest = masked;
-            break;
-        }
-    }
-    if (oldest != NULL) {
-        ucp_match_withdraw(oldest);
-        oldest->receive.info.sender_tag = tag;
-    }
-    return oldest;
-}
+ucp_request_t *ucp_match_take_receive(ucp_tag_queues_t *queues, ucp_tag_t tag, uint64_t origin);
 
 /* The message has its tag, and is in `arrivals`. */
 void ucp_match_add_message(ucp_tag_queues_t *queues, ucp_stored_t *stored);
 
 /* The oldest message that matches, or NULL. */
-ucp_stored_t *ucp_match_find_message(ucp_tag_queues_t *queues, ucp_tag_t tag, ucp_tag_t mask);
+ucp_stored_t *ucp_match_find_message(ucp_tag_queues_t *queues, ucp_tag_t tag, ucp_tag_t mask,
+                                     uint64_t origin);
+
+/* The unmatched message whose sender calls it by this id, or NULL. */
+ucp_stored_t *ucp_match_find_send(ucp_ep_h ep, uint64_t send_id);
 
 /* Takes a message out of matching. */
 void ucp_match_claim(ucp_worker_h worker, ucp_stored_t *stored);

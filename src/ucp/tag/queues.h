@@ -7,9 +7,17 @@
 /* MPI uses four masks: with and without a source, and with and without a tag. */
 enum { UCP_MAX_MASKS = 8 };
 
-/* Entries by the bits of their tags that the mask keeps. */
+#define UCP_ANY_ORIGIN ((uint64_t)0)
+
+/* What makes the key of a receive or a message. */
 typedef struct {
-    uint64_t mask;
+    uint64_t mask;   /* these bits of its tag */
+    bool by_origin;  /* mixed with its origin */
+    bool by_send_id; /* of a message, in place of its tag */
+} ucp_keying_t;
+
+typedef struct {
+    ucp_keying_t keying;
     ucs_hash_t table;
 } ucp_mask_table_t;
 

@@ -11,6 +11,9 @@ void ucp_tag_on_cancel(ucp_ep_h ep, const uct_message_t *message);
 void ucp_tag_cancel_receive(ucp_request_t *receive);
 void ucp_tag_cancel_receives(ucp_worker_h worker);
 
+/* No more messages will come on the endpoint. Those that have arrived stay readable. */
+void ucp_tag_fail_receives_from(ucp_ep_h ep, ucs_status_t status);
+
 /* At the worker's end, moves them to `kept`. One warning sums them up. */
 void ucp_tag_drop_unmatched(ucp_worker_h worker);
 

@@ -1,131 +1,15 @@
-/* Tagged receives and probes, and the messages that arrive for them. */
+/* Tagged receives and probes, for any sender or for one endpoint. */
 #include <ucp/tag/tag.h>
 
-#include <inttypes.h>
-#include <ucp/proto/credit.h>
-#include <ucp/proto/receive.h>
+#include <ucp/api/ucpx.h>
 #include <ucp/proto/send.h>
 #include <ucp/tag/match.h>
-
-static UCS_NOINLINE void store_whole(ucp_ep_h ep, ucp_tag_t tag, const uct_message_t *message)
-{
-    ucp_tag_queues_t *queues = &ep->worker->tags;
-    ucp_stored_t *stored = ucp_stored_new(ep, &queues->arrivals, message->length, 1);
-
-    if (stored != NULL) {
-        stored->entry.key = tag;
-        ucs_copy(ucp_stored_body(stored), message->data, message->length);
-        ucp_match_add_message(queues, stored);
-        ucp_credit_enforce(ep, UCP_SERVICE_TAG);
-    }
-}
-
-static UCS_NOINLINE void deliver(ucp_ep_h ep, const uct_message_t *message, ucp_tag_t tag)
-{
-    ucp_request_t *receive = ucp_match_take_receive(&ep->worker->tags, tag);
-
-    ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, tag, message->length);
-    if (receive != NULL) {
-        ucp_receive_whole(receive, message->data, message->length);
-    } else {
-        store_whole(ep, tag, message);
-    }
-    ucp_credit_spend(ep, UCP_SERVICE_TAG, message->length);
-}
-
-static UCS_NOINLINE void catch_up(ucp_ep_h ep, size_t length)
-{
-    ucp_recorder_check_limit(ep->worker);
-    if (ep->unspent[UCP_SERVICE_TAG] < 0) {
-        ucp_credit_renew(ep, UCP_SERVICE_TAG, length);
-    }
-}
-
-/* A short message for a plain receive with no callback calls nothing, and so saves no registers. */
-void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
-{
-    ucp_worker_h worker = ep->worker;
-    size_t length = message->length;
-    ucp_request_t *receive;
-    ucp_tag_t tag;
-    bool is_at_limit;
-
-    UCP_READ_HEADER(tag, message);
-    receive = ucp_match_obvious_receive(&worker->tags, tag);
-    if (ucs_unlikely(receive == NULL || length > ucs_min(receive->buffer.length, UCS_CACHE_LINE) ||
-                     !ucp_buffer_is_host_piece(&receive->buffer) ||
-                     receive->flags != UCP_REQUEST_UNMATCHED || receive->callback.tag != NULL)) {
-        deliver(ep, message, tag);
-        return;
-    }
-    --*receive->receive.count;
-    ucs_list_unlink(&receive->entry.link);
-    ucs_copy_short(receive->buffer.data, message->data, length);
-    receive->receive.info = (ucp_tag_recv_info_t){tag, length};
-    receive->flags = UCP_REQUEST_FINISHED;
-    atomic_store_explicit(&receive->status, UCS_OK, memory_order_release);
-    is_at_limit = ucp_note_message(worker, ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, tag, length);
-    ep->unspent[UCP_SERVICE_TAG] -= (int64_t)length;
-    if (ucs_unlikely(is_at_limit || ep->unspent[UCP_SERVICE_TAG] < 0)) {
-        catch_up(ep, length);
-    }
-}
-
-/* A message that was cut off stays matchable, so that its receive fails instead of waiting. */
-static void on_body_stored(void *request, ucs_status_t status, void *user_data)
-{
-    ucp_stored_t *stored = user_data;
-
-    (void)request;
-    stored->status = status;
-    if (stored->receive != NULL) {
-        ucp_stored_receive(stored, stored->receive);
-        ucp_stored_free(stored);
-    }
-}
-
-void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice)
-{
-    ucp_tag_queues_t *queues = &ep->worker->tags;
-    ucp_request_t *receive = ucp_match_take_receive(queues, notice->key.word);
-
-    if (receive == NULL) {
-        ucp_stored_t *stored = ucp_stored_expect(ep, &queues->arrivals, notice, on_body_stored);
-
-        if (stored != NULL) {
-            ucp_match_add_message(queues, stored);
-            ucp_credit_enforce(ep, UCP_SERVICE_TAG);
-        }
-    } else if (notice->is_announced) {
-        ucp_receive_announced(ep, receive, notice->length, &notice->source);
-    } else {
-        ucp_receive_arriving(ep, receive, notice->length);
-        if (notice->source.send_id != UCS_NO_ID) {
-            ucp_send_done(ep, notice->source.send_id, UCS_OK, 0);
-        }
-    }
-}
-
-void ucp_tag_on_cancel(ucp_ep_h ep, const uct_message_t *message)
-{
-    uint64_t id;
-
-    UCP_READ_HEADER(id, message);
-    ucs_list_for_each (link, &ep->worker->tags.arrivals) {
-        ucp_stored_t *stored = ucp_stored_at(link);
-
-        if (stored->ep == ep && stored->source.send_id == id && stored->status == UCS_OK) {
-            ucp_match_claim(ep->worker, stored);
-            ucp_stored_free(stored);
-            ucp_send_done(ep, id, UCS_ERR_CANCELED, 0);
-            return;
-        }
-    }
-}
+#include <ucp/wireup/wireup.h>
 
 static void receive_claimed(ucp_stored_t *stored, ucp_request_t *receive)
 {
     receive->receive.info.sender_tag = stored->entry.key;
+    receive->receive.origin = stored->ep->origin.key;
     if (stored->source.send_id != UCS_NO_ID && !stored->is_announced) {
         ucp_send_done(stored->ep, stored->source.send_id, UCS_OK, 0);
     }
@@ -142,13 +26,31 @@ static bool can_finish_now(const ucp_stored_t *stored)
     return stored != NULL && stored->status != UCS_INPROGRESS && !stored->is_announced;
 }
 
+/* Which messages a receive or a probe is for. */
+typedef struct {
+    ucp_tag_t tag;
+    ucp_tag_t mask;
+    ucp_ep_h from; /* NULL: any sender's */
+} filter_t;
+
+static ucp_stored_t *find(ucp_worker_h worker, const filter_t *filter)
+{
+    return ucp_match_find_message(&worker->tags, filter->tag, filter->mask,
+                                  filter->from != NULL ? filter->from->origin.key : UCP_ANY_ORIGIN);
+}
+
 /* `stored` is the message that the receive has matched, if any. */
-static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
-                             ucp_tag_t mask, ucp_stored_t *stored, const ucp_request_param_t *param)
+static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count,
+                             const filter_t *filter, ucp_stored_t *stored,
+                             const ucp_request_param_t *param)
 {
     ucs_status_t status = ucp_context_require(worker->context, UCP_FEATURE_TAG, "a tagged receive");
     ucp_request_t *receive;
 
+    if (filter->from != NULL && stored == NULL && status == UCS_OK) {
+        ucp_ep_connect(filter->from); /* or the peer's end would go unnoticed */
+        status = ucp_ep_end_of_input(filter->from);
+    }
     if (ucs_unlikely(ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) && status == UCS_OK &&
         !can_finish_now(stored)) {
         status = UCS_ERR_NO_RESOURCE;
@@ -165,10 +67,10 @@ static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count, uc
     if (ucs_unlikely(status != UCS_OK)) {
         return ucp_request_abort(receive, param, status);
     }
-    ucp_record_start_if_detailed(receive, tag);
+    ucp_record_start_if_detailed(receive, filter->tag);
     if (stored == NULL) {
         receive->flags ^= UCP_REQUEST_POSTING | UCP_REQUEST_UNMATCHED;
-        ucp_match_post(&worker->tags, receive, tag, mask);
+        ucp_match_post(&worker->tags, receive, filter->tag, filter->mask, filter->from);
         return receive + 1;
     }
     if (ucs_list_is_linked(&stored->entry.link)) {
@@ -182,11 +84,11 @@ static UCS_NOINLINE ucs_status_ptr_t match_or_post(ucp_worker_h worker, void *bu
                                                    ucp_tag_t tag, ucp_tag_t tag_mask,
                                                    const ucp_request_param_t *param)
 {
+    filter_t filter = {tag, tag_mask, NULL};
     ucs_status_ptr_t result;
 
     ucp_worker_enter(worker);
-    result = post(worker, buffer, count, tag, tag_mask,
-                  ucp_match_find_message(&worker->tags, tag, tag_mask), param);
+    result = post(worker, buffer, count, &filter, find(worker, &filter), param);
     ucp_worker_leave(worker);
     return result;
 }
@@ -212,6 +114,17 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
     return receive + 1;
 }
 
+ucs_status_ptr_t ucpx_tag_recv_from_nbx(ucp_ep_h ep, void *buffer, size_t count, ucp_tag_t tag,
+                                        ucp_tag_t tag_mask, const ucp_request_param_t *param)
+{
+    filter_t filter = {tag, tag_mask, ucp_ep_enter(ep)};
+    ucp_worker_h worker = filter.from->worker;
+    ucs_status_ptr_t result = post(worker, buffer, count, &filter, find(worker, &filter), param);
+
+    ucp_worker_leave(worker);
+    return result;
+}
+
 ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,
                                       ucp_tag_message_h message, const ucp_request_param_t *param)
 {
@@ -223,9 +136,29 @@ ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t 
             ucs_refuse(UCS_ERR_INVALID_PARAM, "ucp_tag_msg_recv_nbx needs a message"));
     }
     ucp_worker_enter(worker);
-    result = post(worker, buffer, count, 0, 0, message, param);
+    result = post(worker, buffer, count, &(filter_t){0}, message, param);
     ucp_worker_leave(worker);
     return result;
+}
+
+static ucp_stored_t *probe(ucp_worker_h worker, const filter_t *filter, bool remove,
+                           ucp_tag_recv_info_t *info)
+{
+    ucp_stored_t *stored;
+
+    if (ucp_context_require(worker->context, UCP_FEATURE_TAG, "a probe") != UCS_OK) {
+        return NULL;
+    }
+    stored = find(worker, filter);
+    if (stored == NULL) {
+        worker->budget.has_probed_in_vain = true;
+        return NULL;
+    }
+    *info = (ucp_tag_recv_info_t){stored->entry.key, stored->length};
+    if (remove) {
+        ucp_match_claim(worker, stored);
+    }
+    return stored;
 }
 
 ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,
@@ -233,19 +166,48 @@ ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t
 {
     ucp_stored_t *stored;
 
-    if (ucp_context_require(worker->context, UCP_FEATURE_TAG, __func__) != UCS_OK) {
-        return NULL;
-    }
     ucp_worker_enter(worker);
-    stored = ucp_match_find_message(&worker->tags, tag, tag_mask);
-    if (stored != NULL) {
-        *info = (ucp_tag_recv_info_t){stored->entry.key, stored->length};
-        if (remove) {
-            ucp_match_claim(worker, stored);
-        }
-    }
+    stored = probe(worker, &(filter_t){tag, tag_mask, NULL}, remove, info);
     ucp_worker_leave(worker);
     return stored;
+}
+
+ucp_tag_message_h ucpx_tag_probe_from_nb(ucp_ep_h ep, ucp_tag_t tag, ucp_tag_t tag_mask, int remove,
+                                         ucp_tag_recv_info_t *info)
+{
+    ucp_stored_t *stored;
+
+    ep = ucp_ep_enter(ep);
+    stored = probe(ep->worker, &(filter_t){tag, tag_mask, ep}, remove, info);
+    ucp_worker_leave(ep->worker);
+    return stored;
+}
+
+static ucp_ep_h sender_of(ucp_worker_h worker, uint64_t origin)
+{
+    ucp_ep_h ep;
+
+    ucp_worker_enter(worker);
+    ep = ucp_ep_of_origin(worker, origin);
+    ep = ep != NULL ? ep->handle : NULL;
+    ucp_worker_leave(worker);
+    return ep;
+}
+
+ucp_ep_h ucpx_tag_recv_request_sender(void *request)
+{
+    ucs_status_t status = ucp_request_check_status(request);
+    ucp_request_t *receive = ucp_request_of(request);
+
+    return receive->kind == UCP_REQUEST_TAG_RECV &&
+                   (status == UCS_OK || status == UCS_ERR_MESSAGE_TRUNCATED)
+               ? sender_of(receive->worker, receive->receive.origin)
+               : NULL;
+}
+
+ucp_ep_h ucpx_tag_message_sender(ucp_tag_message_h message)
+{
+    return message != NULL ? sender_of(message->worker, message->ep->origin.key) : NULL;
 }
 
 ucs_status_t ucp_tag_recv_request_test(void *request, ucp_tag_recv_info_t *info)
@@ -276,22 +238,12 @@ void ucp_tag_cancel_receives(ucp_worker_h worker)
     ucp_match_visit_posted(&worker->tags, cancel, NULL);
 }
 
-void ucp_tag_drop_unmatched(ucp_worker_h worker)
+void ucp_tag_fail_receives_from(ucp_ep_h ep, ucs_status_t status)
 {
-    ucs_list_t *arrivals = &worker->tags.arrivals;
-    size_t bytes = 0;
+    while (!ucs_list_is_empty(&ep->directed)) {
+        ucp_request_t *receive = ucs_container_of(ep->directed.next, ucp_request_t, ep_link);
 
-    ucs_list_for_each (link, arrivals) {
-        bytes += ucp_stored_at(link)->length;
-    }
-    if (!ucs_list_is_empty(arrivals) && !ucs_events_inherited(&worker->events)) {
-        ucs_warn("worker %s ends with %zu tagged message%s (%zu bytes) that no receive matched; "
-                 "the oldest has tag 0x%" PRIx64,
-                 worker->name, worker->tags.unexpected.count,
-                 worker->tags.unexpected.count > 1 ? "s" : "", bytes,
-                 ucp_stored_at(arrivals->next)->entry.key);
-    }
-    ucs_list_for_each (link, arrivals) {
-        ucp_match_claim(worker, ucp_stored_at(link));
+        ucp_match_withdraw(receive);
+        ucp_request_complete(receive, status);
     }
 }

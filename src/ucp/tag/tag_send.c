@@ -13,6 +13,7 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
     request->entry.key = tag;
     request->send.service = UCP_SERVICE_TAG;
     request->send.is_synchronous = is_synchronous;
+    request->send.is_hasty = ucp_param_has(param, UCP_OP_ATTR_FLAG_FAST_CMPL);
     request->send.protocol = NULL;
     return ucp_send_post_and_return(request, param, UCP_QUEUE_SENDS, ucp_send_message);
 }
@@ -20,10 +21,11 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
 ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
                                   const ucp_request_param_t *param)
 {
-    ucp_worker_h worker = ep->worker;
     ucs_status_ptr_t result;
+    ucp_worker_h worker;
 
-    ucp_worker_enter(worker);
+    ep = ucp_ep_enter(ep);
+    worker = ep->worker;
     if (!ucp_send_directly(ep, UCP_SERVICE_TAG, (ucp_key_t){tag}, buffer, count, param, &result)) {
         result = post(ep, buffer, count, tag, param, false);
     }
@@ -36,7 +38,7 @@ ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t c
 {
     ucs_status_ptr_t result;
 
-    ucp_worker_enter(ep->worker);
+    ep = ucp_ep_enter(ep);
     result = post(ep, buffer, count, tag, param, true);
     ucp_worker_leave(ep->worker);
     return result;

@@ -13,12 +13,13 @@ typedef struct {
     uint16_t version;
     uint16_t length;
     uint16_t inverted_length; /* so that a damaged length is not followed */
-    uint64_t checksum;        /* of all that follows it */
+    uint32_t checksum;        /* of all that follows it */
+    uint32_t is_generous;
     uint64_t worker_id;
     ucp_process_name_t name;
 } header_t;
 
-enum { PREAMBLE = offsetof(header_t, checksum), SUMMED_FROM = offsetof(header_t, worker_id) };
+enum { PREAMBLE = offsetof(header_t, checksum), SUMMED_FROM = offsetof(header_t, is_generous) };
 
 static_assert(sizeof(header_t) == 56, "the header is part of the address format");
 
@@ -57,8 +58,14 @@ ucp_address_t *ucp_address_create(ucp_worker_h worker, ucp_address_scope_t scope
                                         (uct_bytes_t){iface->address, iface->address_length});
         }
     }
-    *header = (header_t){ADDRESS_MAGIC, UCP_WIRE_VERSION,  (uint16_t)length, (uint16_t)~length, 0,
-                         worker->id,    ucp_process_name()};
+    *header = (header_t){ADDRESS_MAGIC,
+                         UCP_WIRE_VERSION,
+                         (uint16_t)length,
+                         (uint16_t)~length,
+                         0,
+                         ucp_budget_is_generous(&worker->budget),
+                         worker->id,
+                         ucp_process_name()};
     header->checksum = ucp_checksum((char *)header + SUMMED_FROM, length - SUMMED_FROM);
     return (ucp_address_t *)header;
 }
@@ -96,7 +103,8 @@ ucs_status_t ucp_address_read(const void *address, size_t room, ucp_address_view
             *view = (ucp_address_view_t){
                 header.worker_id,
                 header.name,
-                {(const char *)address + sizeof(header), header.length - sizeof(header)}};
+                {(const char *)address + sizeof(header), header.length - sizeof(header)},
+                header.is_generous};
             view->name.text[sizeof(view->name.text) - 1] = '\0';
             return UCS_OK;
         }

@@ -22,6 +22,7 @@ typedef struct {
     uint64_t worker_id;
     ucp_process_name_t name;
     uct_bytes_t sections;
+    bool is_generous; /* its worker's budget is */
 } ucp_address_view_t;
 
 ucp_process_name_t ucp_process_name(void);

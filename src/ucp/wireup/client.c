@@ -96,6 +96,7 @@ ucs_status_t ucp_listener_dial(ucp_worker_h worker, const ucp_ep_params_t *param
         return UCS_ERR_NO_MEMORY;
     }
     ep->flags |= UCP_EP_FINAL;
+    ep->origin.key = ucs_random();
     ep->remote_address = remote;
     ep->dial->try_next = knock_at_next;
     ep->dial->flags = UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);

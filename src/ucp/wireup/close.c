@@ -6,11 +6,14 @@
 
 #include <ucp/proto/send.h>
 #include <ucp/stream/stream.h>
+#include <ucp/tag/tag.h>
 
 void ucp_on_close(ucp_ep_h ep, const uct_message_t *message)
 {
     (void)message;
     ep->flags |= UCP_EP_PEER_CLOSED;
+    ep->is_peer_stuck = false;
+    ucp_tag_fail_receives_from(ep, UCS_ERR_CONNECTION_RESET);
     ucp_stream_fail_receives(ep, UCS_ERR_CONNECTION_RESET);
     if (ep->flags & UCP_EP_HELD) {
         /* It carries the acknowledgement that the peer's close waits for, which TCP would delay. */
@@ -92,12 +95,14 @@ void ucp_ep_leave(ucp_ep_h ep)
     if (is_busy(ep, is_both) ||
         (!is_last && ep->close_request != NULL && ucp_ep_undelivered(ep) > 0)) {
         if (!ucp_ep_wait_for_delivery(ep)) {
-            ucp_ep_stop(ep, UCS_ERR_TIMED_OUT);
+            ucp_ep_stop_sending(ep, UCS_ERR_TIMED_OUT);
         }
+    } else if (is_last && !(ep->flags & UCP_EP_PEER_ACKED)) {
+        ucp_ep_stop_sending(ep, UCS_ERR_CONNECTION_RESET);
     } else if (is_last) {
         ucp_ep_stop(ep, UCS_ERR_CONNECTION_RESET);
     } else {
-        ep->deadline = 0;
+        ep->close_wait.since = 0;
         ucs_timer_stop(&ep->timer);
         ucp_ep_finish_close(ep);
     }
@@ -105,7 +110,9 @@ void ucp_ep_leave(ucp_ep_h ep)
 
 static void mark_closed(ucp_ep_h ep)
 {
-    ep->flags = (ep->flags & ~(UCP_EP_HELD | UCP_EP_LENT)) | UCP_EP_CLOSED;
+    ucp_ep_let_go(ep);
+    ep->flags |= UCP_EP_CLOSED;
+    ucp_tag_fail_receives_from(ep, UCS_ERR_CANCELED);
     ucp_stream_fail_receives(ep, UCS_ERR_CANCELED);
     ucp_stream_discard(ep);
     ucp_ep_schedule(ep);
@@ -116,6 +123,24 @@ static void abandon(ucp_ep_h ep)
 {
     ucp_ep_disconnect(ep);
     ucp_ep_stop(ep, UCS_ERR_CANCELED);
+    ucp_ep_stop_reading(ep);
+}
+
+void ucp_worker_disown(ucp_worker_h worker)
+{
+    if (!worker->is_disowned) {
+        worker->is_disowned = true;
+        ucs_list_for_each (link, &worker->eps) {
+            abandon(ucs_container_of(link, struct ucp_ep, link));
+        }
+    }
+}
+
+/* Whether the close may end before the transport has halted, as it must inside a callback. */
+static bool has_nothing_to_wait_for(ucp_ep_h ep)
+{
+    return ucs_list_is_empty(&ep->operations) && ucs_list_is_empty(&ep->inbound) &&
+           (ep->is_close_forced || (ep->state >= UCP_EP_DRAINING && ucp_ep_undelivered(ep) == 0));
 }
 
 static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
@@ -137,17 +162,15 @@ static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
     ucp_record_start(request, 0);
     ep->close_request = request;
     ep->close_result = UCS_OK;
+    ep->is_close_forced = ucp_param_flags(param) & UCP_EP_CLOSE_FLAG_FORCE;
     mark_closed(ep);
-    if (ucs_events_inherited(&worker->events)) {
-        abandon(ep);
-    } else if (ucp_param_flags(param) & UCP_EP_CLOSE_FLAG_FORCE) {
+    if (ep->is_close_forced) {
         say_once(ep, UCP_EP_GOODBYE_SENT, UCP_MSG_GOODBYE);
-        ucp_ep_stop(ep, UCS_ERR_CANCELED);
+        ucp_ep_stop_sending(ep, UCS_ERR_CANCELED);
     } else {
         ucp_flush_for_close(ep);
     }
-    if (ep->state >= UCP_EP_DRAINING && ucs_list_is_empty(&ep->operations) &&
-        ucs_list_is_empty(&ep->inbound)) {
+    if (has_nothing_to_wait_for(ep)) {
         ucp_ep_finish_close(ep);
     }
     if (!was_dispatching) {
@@ -155,16 +178,14 @@ static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
         ucp_ep_advance(ep);
     }
     worker->is_dispatching = was_dispatching;
-    return ucp_request_return(request, param);
+    return ucp_request_return_in_turn(request, param);
 }
 
 ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
 {
-    ucp_worker_h worker = ep->worker;
-    ucs_status_ptr_t result;
+    ucp_worker_h worker = ucp_ep_worker(ep);
+    ucs_status_ptr_t result = close_ep(ucp_ep_enter(ep), param);
 
-    ucp_worker_enter(worker);
-    result = close_ep(ep, param);
     ucp_worker_leave(worker);
     return result;
 }
@@ -177,7 +198,9 @@ void ucp_eps_close(ucp_worker_h worker)
         ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
 
         ep->flags |= UCP_EP_FINAL;
+        ep->close_wait.stalled_for = 0;
         mark_closed(ep);
+        ucp_ep_stop_reading(ep);
         if (is_inherited) {
             abandon(ep);
             ucp_ep_advance(ep);

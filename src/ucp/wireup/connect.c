@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <ucp/diag/recorder.h>
+#include <ucp/proto/credit.h>
+#include <ucp/rma/rma.h>
 
 ucs_status_t ucp_lane_probe(const ucp_lane_t *lane, const ucp_address_view_t *peer,
                             ucs_reason_t *reason)
@@ -63,6 +65,7 @@ void ucp_ep_open(ucp_ep_h ep)
         ucs_warn("using %s for %s; %s", ep->conn->transport->name, ep->peer, ep->dial->tried.text);
     }
     ucp_ep_end_dial(ep, UCS_OK);
+    ucp_rkeys_settle(ep);
     ucp_ep_report_path(ep);
     ucp_record_connection(ep, UCP_EVENT_CONNECT);
     ucp_pairing_retry_standby(ep);
@@ -115,7 +118,8 @@ static bool is_worth_trying(ucp_ep_h ep, const uct_transport_t *transport)
 
 static ucs_status_t connect_lane(ucp_ep_h ep, uct_conn_t **conn, ucs_reason_t *reason)
 {
-    ucp_offer_t offer = {UCP_WIRE_VERSION, ep->dial->partner, ucp_process_name()};
+    ucp_offer_t offer = {UCP_WIRE_VERSION, ucp_budget_is_generous(&ep->worker->budget),
+                         ep->dial->partner, ucp_process_name()};
     uct_iface_t *iface = ep->lane->iface;
     ucs_status_t status = ucp_lane_probe(ep->lane, &ep->dial->peer, reason);
 
@@ -141,6 +145,7 @@ static bool take_knock(ucp_ep_h ep)
     }
     dial->knock = NULL;
     ucp_ep_accept(ep, knock, lane->iface);
+    ucp_credit_widen_for_client(ep);
     return true;
 }
 
@@ -210,6 +215,9 @@ ucp_ep_h ucp_ep_new_dialing(ucp_worker_h worker, const char *name, const ucp_add
     *ep->dial = (ucp_dial_t){try_next_lanes, .status = UCS_ERR_UNREACHABLE, .partner = partner,
                              .peer = *peer};
     ep->connection = ucp_pairing_connection(worker, partner); /* unless it is paired */
+    if (peer->is_generous) {
+        ucp_credit_widen(ep);
+    }
     ep->dial->peer.sections.data = ep->dial->sections;
     ucs_copy(ep->dial->sections, peer->sections.data, peer->sections.length);
     return ep;

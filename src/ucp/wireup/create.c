@@ -49,6 +49,7 @@ static ucp_ep_h adopt_or_make(ucp_worker_h worker, ucp_pairing_t pairing,
         ucp_ep_schedule(existing);
     }
     ucp_pairing_add(ep, pairing);
+    ep->origin.key = ucp_pairing_origin(pairing);
     return ep;
 }
 
@@ -86,6 +87,9 @@ static ucs_status_t create(ucp_worker_h worker, const ucp_ep_params_t *params, u
 {
     unsigned flags = UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);
 
+    if (worker->is_disowned) {
+        return ucp_worker_refuse_child(worker);
+    }
     if (params->field_mask & UCP_EP_PARAM_FIELD_CONN_REQUEST) {
         return ucp_listener_accept(worker, params->conn_request, ep_p);
     }
@@ -109,11 +113,11 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
     ucp_worker_enter(worker);
     status = create(worker, params, &ep);
     if (status == UCS_OK) {
-        ep->flags |= UCP_EP_HELD;
-        ep->deadline = 0; /* its peer may have been closing it */
+        ucp_ep_hold(ep);
+        ep->close_wait.since = 0; /* its peer may have been closing it */
         ucp_ep_configure(ep, params);
         ucp_stream_list_if_readable(ep);
-        *ep_p = ep;
+        *ep_p = ep->handle;
     }
     ucp_worker_leave(worker);
     return status;

@@ -1,27 +1,31 @@
 /*
  * Closed or failed, every endpoint ends the same way: halt the transport, complete the requests,
  * run the handler, drain, disconnect.
+ *
+ * An endpoint that the caller has closed also reads on while it drains, until the peer ends too.
+ * Before the peer hears of the close, it may have been told that its own sends were done.
  */
 #include <ucp/wireup/wireup.h>
 
+#include <ucp/proto/credit.h>
 #include <ucp/proto/pipeline.h>
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
+#include <ucp/rma/rma.h>
 #include <ucp/stream/stream.h>
+#include <ucp/tag/tag.h>
 #include <ucs/sys/sys.h>
 
-/* No event tells that the peer's kernel has acknowledged, or that a stopped peer has gone on. */
+/* No event tells that a stopped peer has gone on. */
 #define POLL_SECONDS 1e-3
 
-static const ucs_setting_t close_timeout = {
-    .name = "CLOSE_TIMEOUT",
-    .default_text = "10s",
-    .syntax = &ucs_syntax_time,
-    .help = "How long closing an endpoint, or destroying a worker, waits for sent data to reach "
-            "the peer. With 0 it does not wait.",
-};
-
-ucs_setting_group_t ucp_close_settings = {&close_timeout, NULL};
+/*
+ * How long a closed endpoint waits for more of a half-received message. What its sender had
+ * finished needs only our progress to arrive or, over a network, perhaps a retransmission.
+ */
+#define LOCAL_STALL_SECONDS 0.1
+#define REMOTE_STALL_SECONDS 1.0
+#define READING_POLL_SECONDS 0.02
 
 void ucp_ep_refuse_operations(ucp_ep_h ep, ucs_status_t status)
 {
@@ -35,8 +39,26 @@ void ucp_ep_stop(ucp_ep_h ep, ucs_status_t status)
         ep->worker->open_count -= ep->open != NULL;
         ep->state = UCP_EP_HALTING;
         ep->open = NULL;
+        ep->starved = 0;
+        ucs_list_remove(&ep->starved_link);
         ucp_ep_refuse_operations(ep, status);
         ucp_record_connection(ep, UCP_EVENT_DISCONNECT);
+        ucp_ep_schedule(ep);
+    }
+}
+
+void ucp_ep_stop_sending(ucp_ep_h ep, ucs_status_t status)
+{
+    if (ep->open != NULL && ep->open->transport->can_read_on && !ep->worker->is_closing) {
+        ep->flags |= UCP_EP_READS_ON;
+    }
+    ucp_ep_stop(ep, status);
+}
+
+void ucp_ep_stop_reading(ucp_ep_h ep)
+{
+    if (ep->flags & UCP_EP_READS_ON) {
+        ep->flags &= ~UCP_EP_READS_ON;
         ucp_ep_schedule(ep);
     }
 }
@@ -60,7 +82,7 @@ static bool is_missed(ucp_ep_h ep)
 
 void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason)
 {
-    bool has_handler = ep->on_error.cb != NULL && (ep->flags & UCP_EP_HELD);
+    bool has_handler = ep->on_error != NULL && (ep->flags & UCP_EP_HELD);
 
     if (ep->state <= UCP_EP_OPEN) {
         if (is_missed(ep)) {
@@ -73,6 +95,7 @@ void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason)
                 reason);
         ucp_ep_stop(ep, status);
     }
+    ucp_ep_stop_reading(ep);
 }
 
 void ucp_ep_disconnect(ucp_ep_h ep)
@@ -124,27 +147,12 @@ static void poll_soon(ucp_ep_h ep)
     ucs_timer_start(&ep->worker->events, &ep->timer, POLL_SECONDS);
 }
 
-bool ucp_ep_wait_for_delivery(ucp_ep_h ep)
+/* A peer that has gone or has closed wants nothing more. After any other end it may live on. */
+static bool may_have_lost_sends(ucp_ep_h ep)
 {
-    double now = ucs_now();
-    size_t bytes;
-
-    if (ep->deadline == 0) {
-        ep->deadline = now + ucs_config_get(&ep->worker->context->config, &close_timeout).seconds;
-    }
-    poll_soon(ep);
-    if (now < ep->deadline) {
-        return true;
-    }
-    bytes = ucp_ep_undelivered(ep);
-    ucs_list_for_each (link, &ep->operations) {
-        bytes += ucs_container_of(link, ucp_request_t, ep_link)->buffer.length;
-    }
-    ucs_warn("gave up on %s after UCX_CLOSE_TIMEOUT, with %zu bytes undelivered: is it calling "
-             "ucp_worker_progress, and has it posted its receives?",
-             ep->peer, bytes);
-    ep->close_result = UCS_ERR_TIMED_OUT;
-    return false;
+    return ep->status != UCS_OK && ep->status != UCS_ERR_CONNECTION_RESET &&
+           ep->status != UCS_ERR_CANCELED &&
+           (ep->messages[UCP_EVENT_SEND] > 0 || ep->rma.written != ep->rma.flushed);
 }
 
 void ucp_ep_finish_close(ucp_ep_h ep)
@@ -153,6 +161,11 @@ void ucp_ep_finish_close(ucp_ep_h ep)
 
     if (request != NULL) {
         ep->close_request = NULL;
+        if (ep->close_result == UCS_OK && !ep->is_close_forced && may_have_lost_sends(ep)) {
+            /* A shortage would tell the caller that the close has not begun, and may be repeated.
+             */
+            ep->close_result = ucs_is_shortage(ep->status) ? UCS_ERR_CONNECTION_RESET : ep->status;
+        }
         ucp_request_complete(request, ep->close_result);
     }
 }
@@ -164,14 +177,37 @@ static bool awaits_its_reader(ucp_ep_h ep)
            ucs_list_is_linked(&ep->pairing_entry.link);
 }
 
-static void fail_all(ucs_list_t *requests, ucs_status_t status)
+static void fail_all(ucp_ep_h ep, ucs_list_t *requests)
 {
     while (!ucs_list_is_empty(requests)) {
         ucp_request_t *request = ucs_container_of(requests->next, ucp_request_t, ep_link);
 
+        ucp_receive_forget(ep, request);
         ucp_request_complete(request,
-                             request->flags & UCP_REQUEST_HAS_DATA ? request->result : status);
+                             request->flags & UCP_REQUEST_HAS_DATA ? request->result : ep->status);
     }
+}
+
+/* A callback may end any other request, so those to fail are first put in a list of their own. */
+static void fail_inbound(ucp_ep_h ep)
+{
+    ucs_list_t failing;
+
+    ucs_list_init(&failing);
+    ucs_list_for_each (link, &ep->inbound) {
+        if (!(ep->flags & UCP_EP_READS_ON) ||
+            !ucp_receive_is_under_way(ucs_container_of(link, ucp_request_t, ep_link))) {
+            ucs_list_remove(link);
+            ucs_list_append(&failing, link);
+        }
+    }
+    fail_all(ep, &failing);
+}
+
+static bool halt_transport(ucp_ep_h ep)
+{
+    ep->conn->reads_on = ep->flags & UCP_EP_READS_ON;
+    return ep->conn->transport->halt(ep->conn);
 }
 
 static void halt(ucp_ep_h ep)
@@ -190,7 +226,7 @@ static void halt(ucp_ep_h ep)
     }
     if (conn != NULL && !conn->is_open) {
         ucp_ep_disconnect(ep);
-    } else if (conn != NULL && !conn->transport->halt(conn)) {
+    } else if (conn != NULL && !halt_transport(ep)) {
         poll_soon(ep);
         return;
     }
@@ -200,27 +236,64 @@ static void halt(ucp_ep_h ep)
         ucp_pairing_remove(ep);
     }
     ucp_pairing_retry_standby(ep);
-    ucp_receive_abandon(ep);
+    ucp_rkeys_settle(ep);
     if (ep->conn != NULL) {
         ucp_send_collect_released(ep);
     }
     if (ep->close_request != NULL && ep->status != UCS_ERR_CANCELED && has_callers_operation(ep)) {
         ep->close_result = ep->status;
     }
-    fail_all(&ep->operations, ep->status);
-    fail_all(&ep->inbound, ep->status);
+    fail_all(ep, &ep->operations);
+    fail_inbound(ep);
+    ucp_tag_fail_receives_from(ep, ep->status);
     if (ep->gpu.lender.host != 0) {
         uct_gpus_forget(&ep->worker->gpus, &ep->gpu.lender);
     }
-    if (ep->status == UCS_ERR_CANCELED) {
-        ucp_ep_finish_close(ep);
+}
+
+/* A sender that has stopped in the middle of a message must not hold up its receive. */
+static void watch_reading(ucp_ep_h ep)
+{
+    uint64_t mark = ep->reading.messages + ep->conn->received;
+    double now = ucs_now();
+
+    /* Time in which the program made no progress says nothing of the peer. */
+    ep->reading.stalled_for += ucs_earlier(now - ep->reading.looked_at, READING_POLL_SECONDS);
+    ep->reading.looked_at = now;
+    if (mark != ep->reading.mark) {
+        ep->reading.mark = mark;
+        ep->reading.stalled_for = 0;
+    }
+    if (ep->reading.stalled_for >
+        (ep->conn->transport->is_local ? LOCAL_STALL_SECONDS : REMOTE_STALL_SECONDS)) {
+        fail_all(ep, &ep->inbound);
+    } else {
+        ucs_timer_start(&ep->worker->events, &ep->timer, READING_POLL_SECONDS);
     }
 }
 
 static void drain(ucp_ep_h ep)
 {
-    if (ep->close_result != UCS_ERR_TIMED_OUT && ucp_ep_undelivered(ep) > 0 &&
-        ucp_ep_wait_for_delivery(ep)) {
+    bool is_delivering;
+
+    if (!(ep->flags & UCP_EP_READS_ON)) {
+        if (ep->conn != NULL && ep->conn->reads_on) {
+            halt_transport(ep);
+        }
+        fail_all(ep, &ep->inbound);
+        ucp_receive_abandon(ep);
+    } else if (!ucs_list_is_empty(&ep->inbound)) {
+        watch_reading(ep);
+    }
+    is_delivering = ep->close_result != UCS_ERR_TIMED_OUT && ucp_ep_undelivered(ep) > 0 &&
+                    ucp_ep_wait_for_delivery(ep);
+    if (ep->conn != NULL && ep->conn->is_cut && ep->status == UCS_ERR_CONNECTION_RESET) {
+        ep->status = UCS_ERR_ENDPOINT_TIMEOUT;
+    }
+    if (ep->is_close_forced ? ucs_list_is_empty(&ep->inbound) : !is_delivering) {
+        ucp_ep_finish_close(ep);
+    }
+    if (is_delivering || (ep->flags & UCP_EP_READS_ON)) {
         return;
     }
     if (ep->conn != NULL) {
@@ -232,11 +305,11 @@ static void drain(ucp_ep_h ep)
 
 static void tell_handler(ucp_ep_h ep)
 {
-    ucp_err_handler_t handler = ep->on_error;
+    ucp_err_handler_cb_t handler = ep->on_error;
 
-    if (handler.cb != NULL && (ep->flags & UCP_EP_HELD)) {
-        ep->on_error.cb = NULL;
-        handler.cb(handler.arg, ep, ep->status);
+    if (handler != NULL && (ep->flags & UCP_EP_HELD)) {
+        ep->on_error = NULL;
+        handler(ep->user_data, ep->handle, ep->status);
     }
 }
 
@@ -244,7 +317,6 @@ void ucp_ep_retire(ucp_ep_h ep)
 {
     ep->flags |= UCP_EP_RETIRED;
     ucp_pairing_remove(ep);
-    ucs_list_remove(&ep->starved_link);
     ucp_stream_discard(ep);
     ucs_timer_stop(&ep->timer);
     ucs_list_remove(&ep->rma.link);
@@ -263,6 +335,7 @@ void ucp_ep_advance(ucp_ep_h ep)
         ucp_ep_reconnect(ep);
     }
     if (ep->state == UCP_EP_OPEN) {
+        ucp_credit_fetch_deferred(ep);
         ucp_send_resume(ep);
     }
     if (ep->state <= UCP_EP_OPEN && ucp_ep_is_leaving(ep)) {
@@ -279,7 +352,7 @@ void ucp_ep_advance(ucp_ep_h ep)
     }
     if (ep->state == UCP_EP_ENDED) {
         ucp_ep_finish_close(ep);
-        if (!(ep->flags & (UCP_EP_HELD | UCP_EP_LENT | UCP_EP_RETIRED)) && !awaits_its_reader(ep)) {
+        if (!(ep->flags & (UCP_EP_HELD | UCP_EP_RETIRED)) && !awaits_its_reader(ep)) {
             ucp_ep_retire(ep);
         }
     }

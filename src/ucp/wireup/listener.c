@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <ucs/sys/sys.h>
 
 enum { PORT_TRIES = 32 /* to find a number that is free on every transport */ };
 
@@ -208,7 +209,7 @@ void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t o
     } else if (listener->on_request.cb != NULL) {
         listener->on_request.cb(request, listener->on_request.arg);
     } else if (ucp_listener_accept(listener->worker, request, &ep) == UCS_OK) {
-        ep->flags |= UCP_EP_HELD;
+        ucp_ep_hold(ep);
         listener->on_accept.cb(ep, listener->on_accept.arg);
     }
 }
@@ -224,6 +225,7 @@ ucs_status_t ucp_listener_accept(ucp_worker_h worker, ucp_conn_request_h request
         return UCS_ERR_NO_MEMORY;
     }
     ep->flags |= UCP_EP_FINAL;
+    ep->origin.key = ucs_random();
     ep->local_address = request->local;
     ep->remote_address = request->remote;
     ep->dial->knock = request->conn;

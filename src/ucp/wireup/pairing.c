@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <ucp/proto/credit.h>
 
 /* An offer that can be neither taken nor dropped until the endpoint's own connection settles. */
 typedef struct ucp_standby {
@@ -75,6 +76,14 @@ uint64_t ucp_pairing_connection(ucp_worker_h worker, ucp_pairing_t pairing)
                                       : (worker->id ^ pairing.peer) + pairing.number;
 }
 
+/* Spread over all bits, because matching mixes origins with tags, which also count up. */
+uint64_t ucp_pairing_origin(ucp_pairing_t pairing)
+{
+    uint64_t origin = key_of(pairing) * 0x9e3779b97f4a7c15ULL;
+
+    return origin != UCP_ANY_ORIGIN ? origin : ~origin;
+}
+
 void ucp_pairing_add(ucp_ep_h ep, ucp_pairing_t pairing)
 {
     ep->connection = ucp_pairing_connection(ep->worker, pairing);
@@ -114,6 +123,14 @@ static bool peer_wins(ucp_ep_h ep)
                                               : (ep->pairing.number & 1) != 0;
 }
 
+static void accept_offer(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer)
+{
+    if (offer->is_generous) {
+        ucp_credit_widen(ep);
+    }
+    ucp_ep_accept(ep, offered, offered->iface);
+}
+
 /* False if the endpoint's connection is, or was, another than the one on offer. */
 static bool offer_to(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer)
 {
@@ -121,7 +138,7 @@ static bool offer_to(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer)
 
     if (ep->state < UCP_EP_OPEN) {
         if (ep->conn == NULL || offered->is_open || peer_wins(ep)) {
-            ucp_ep_accept(ep, offered, offered->iface);
+            accept_offer(ep, offered, offer);
         } else {
             put_aside(ep, offered, offer);
         }
@@ -154,6 +171,7 @@ static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t
         return;
     }
     ep->connection = ucp_pairing_connection(worker, offer->pairing);
+    ep->origin.key = ucp_pairing_origin(offer->pairing);
     if (is_loopback && partner != NULL) {
         ep->front = partner;
         partner->references++;
@@ -162,7 +180,7 @@ static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t
     } else if (!is_loopback) {
         ucp_pairing_add(ep, offer->pairing);
     }
-    ucp_ep_accept(ep, offered, offered->iface);
+    accept_offer(ep, offered, offer);
 }
 
 void ucp_on_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn, uct_bytes_t offer)

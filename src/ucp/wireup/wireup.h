@@ -10,7 +10,8 @@ enum { UCP_PEER_LISTENER = 0, UCP_PEER_LOOPBACK = 1 };
 
 /* What a connecting endpoint tells the worker that it connects to. */
 typedef struct {
-    uint64_t version;
+    uint32_t version;
+    uint32_t is_generous;  /* its worker's budget is */
     ucp_pairing_t pairing; /* of its partner there */
     ucp_process_name_t name;
 } ucp_offer_t;
@@ -46,6 +47,8 @@ void ucp_pairing_cleanup(ucp_worker_h worker);
 uint64_t *ucp_pairing_counter(ucp_worker_h worker, uint64_t peer_id);
 /* A number that the two paired endpoints share. */
 uint64_t ucp_pairing_connection(ucp_worker_h worker, ucp_pairing_t pairing);
+/* The origin of the messages that arrive on the endpoint with this pairing. */
+uint64_t ucp_pairing_origin(ucp_pairing_t pairing);
 void ucp_on_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn,
                   uct_bytes_t offer);
 /* Considers again an offer that was put aside, now that the endpoint has opened or failed. */
@@ -92,20 +95,26 @@ void ucp_eps_close(ucp_worker_h worker);
 void ucp_on_close(ucp_ep_h ep, const uct_message_t *message);
 void ucp_on_close_ack(ucp_ep_h ep, const uct_message_t *message);
 
-/* end.c */
+/* close_wait.c */
 extern ucs_setting_group_t ucp_close_settings;
+/* Schedules another look. False, with a warning, when it is time to give up. */
+bool ucp_ep_wait_for_delivery(ucp_ep_h ep);
+void ucp_on_stuck(ucp_ep_h ep, const uct_message_t *message);
+
+/* end.c */
 /* Does what is due. The worker must be dispatching, with no transport on the stack. */
 void ucp_ep_advance(ucp_ep_h ep);
 void ucp_ep_refuse_operations(ucp_ep_h ep, ucs_status_t status);
 /* Takes effect at once; progress then fails its requests and tells the caller. */
 void ucp_ep_stop(ucp_ep_h ep, ucs_status_t status);
-/* The same, with a line in the log. */
+/* The same for the caller's own close: it goes on reading, where the transport can. */
+void ucp_ep_stop_sending(ucp_ep_h ep, ucs_status_t status);
+void ucp_ep_stop_reading(ucp_ep_h ep);
+/* Stops both, with a line in the log. */
 void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason);
 /* Frees the connection, if there is one. */
 void ucp_ep_disconnect(ucp_ep_h ep);
 size_t ucp_ep_undelivered(ucp_ep_h ep);
-/* Schedules another look. False, with a warning, once UCX_CLOSE_TIMEOUT has passed. */
-bool ucp_ep_wait_for_delivery(ucp_ep_h ep);
 /* Completes the caller's close, if there is one. */
 void ucp_ep_finish_close(ucp_ep_h ep);
 /* Lets go of an endpoint that has no connection, and that the caller does not hold. */

@@ -194,7 +194,10 @@ static bool parse_time(const ucs_syntax_t *syntax, const char *text, ucs_value_t
     decimal_t number;
     int unit;
 
-    (void)syntax;
+    if (ucs_find_keyword(syntax->keywords, text) >= 0) {
+        value->seconds = UCS_TIME_AUTO;
+        return true;
+    }
     if (is_infinite(text)) {
         value->seconds = INFINITY;
         return true;
@@ -292,6 +295,12 @@ const ucs_syntax_t ucs_syntax_share = {.description = "a number from 0 to 1, suc
 const ucs_syntax_t ucs_syntax_time = {
     .description = "a time such as 20s, 500ms, 100us or 2m, or inf",
     .parse = parse_time,
+};
+
+const ucs_syntax_t ucs_syntax_time_or_auto = {
+    .description = "a time such as 20s, 500ms, 100us or 2m, or inf or auto",
+    .parse = parse_time,
+    .keywords = ucs_keywords_auto,
 };
 
 const ucs_syntax_t ucs_syntax_time_limit = {

@@ -6,6 +6,7 @@
 
 #define UCS_SIZE_INF SIZE_MAX
 #define UCS_SIZE_AUTO (SIZE_MAX - 1)
+#define UCS_TIME_AUTO (-1.0)
 
 typedef enum { UCS_CHOICE_NO, UCS_CHOICE_YES, UCS_CHOICE_TRY } ucs_choice_t;
 
@@ -34,6 +35,7 @@ extern const ucs_syntax_t ucs_syntax_threshold;
 extern const ucs_syntax_t ucs_syntax_share;
 extern const ucs_syntax_t ucs_syntax_time;
 extern const ucs_syntax_t ucs_syntax_time_limit; /* reads 0 as INFINITY */
+extern const ucs_syntax_t ucs_syntax_time_or_auto;
 extern const ucs_syntax_t ucs_syntax_text;
 extern const ucs_syntax_t ucs_syntax_names;
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -78,4 +79,26 @@ ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reas
     }
     *address = mapping;
     return UCS_OK;
+}
+
+ucs_status_t ucs_shm_map_from(pid_t pid, int their_fd, uint64_t inode, size_t size, void **address,
+                              ucs_reason_t *reason)
+{
+    ucs_status_t status;
+    struct stat file;
+    char path[64];
+    int fd;
+
+    snprintf(path, sizeof(path), "/proc/%d/fd/%d", pid, their_fd);
+    /* The descriptor may have been reused for a device, where even an open has effects. */
+    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode) || file.st_ino != inode) {
+        return ucs_fail(reason, UCS_ERR_NO_ELEM, "its file is not visible in /proc");
+    }
+    fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    if (fd < 0) {
+        return ucs_fail_errno(reason, "opening its file in /proc");
+    }
+    status = ucs_shm_map(fd, size, address, reason);
+    close(fd);
+    return status;
 }

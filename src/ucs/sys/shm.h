@@ -2,6 +2,7 @@
 #ifndef UCS_SYS_SHM_H
 #define UCS_SYS_SHM_H
 
+#include <sys/types.h>
 #include <ucs/debug/log.h>
 
 /* A zeroed file whose size is sealed, so that no mapping of it can ever raise SIGBUS. */
@@ -13,5 +14,9 @@ ucs_status_t ucs_map_pages(int fd, size_t offset, size_t size, void **address,
 
 /* Maps a file from ucs_shm_create, after checking its seal and size. It is not locked. */
 ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reason);
+
+/* The same for a file that another process has open. It needs no help from that process. */
+ucs_status_t ucs_shm_map_from(pid_t pid, int their_fd, uint64_t inode, size_t size, void **address,
+                              ucs_reason_t *reason);
 
 #endif

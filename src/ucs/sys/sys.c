@@ -2,12 +2,15 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <linux/futex.h>
 #include <math.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static char host_name[HOST_NAME_MAX + 1];
@@ -81,6 +84,18 @@ uint64_t ucs_random(void)
 size_t ucs_page_size(void)
 {
     return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+/* A requeue of no waiters only compares 32 bits, and the kernel survives a bad address. */
+bool ucs_holds_pointer(const void *address, const void *pointer)
+{
+    uint32_t first_half;
+
+    memcpy(&first_half, (const void *)&pointer, sizeof(first_half));
+    return (uintptr_t)address % sizeof(pointer) == 0 &&
+           syscall(SYS_futex, address, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, address, first_half) ==
+               0 &&
+           *(const void *const *)address == pointer;
 }
 
 void ucs_close(int *fd)

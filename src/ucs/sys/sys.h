@@ -25,6 +25,9 @@ uint64_t ucs_random(void);
 
 size_t ucs_page_size(void);
 
+/* Whether there is such a pointer at `address`, which need not be valid memory. */
+bool ucs_holds_pointer(const void *address, const void *pointer);
+
 /* Closes the descriptor if it is open, and marks it closed. */
 void ucs_close(int *fd);
 

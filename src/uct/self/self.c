@@ -125,7 +125,12 @@ static bool self_halt(uct_conn_t *base)
 {
     self_conn_t *conn = conn_of(base);
 
-    conn->state = SELF_ENDED;
+    /* The peer can queue nothing more, so one more turn delivers the rest. */
+    if (base->reads_on && conn->state == SELF_OPEN) {
+        schedule(conn);
+    } else {
+        conn->state = SELF_ENDED;
+    }
     if (conn->peer != NULL) {
         conn->peer->peer = NULL;
         schedule(conn->peer);
@@ -139,6 +144,7 @@ static void self_disconnect(uct_conn_t *base)
 {
     self_conn_t *conn = conn_of(base);
 
+    base->reads_on = false;
     self_halt(base);
     ucs_list_for_each (link, &conn->inbox) {
         free(ucs_container_of(link, self_message_t, link));
@@ -334,6 +340,7 @@ const uct_transport_t uct_self_transport = {
     .wire_id = 1,
     .is_local = true,
     .is_loopback = true,
+    .can_read_on = true,
     .domain_open = self_domain_open,
     .open = self_open,
     .close = self_close,

@@ -1,13 +1,21 @@
 /*
- * sm: shared memory between processes of one user on one host. Each direction of a connection is
- * a segment that its sender makes on first use and passes over a Unix socket. That socket also
- * gives the peer's credentials, wake-ups, and notice of its death.
+ * sm: shared memory between processes of one user on one host. Each direction of a connection is a
+ * segment. The connecting side makes both, and passes them over a Unix socket, which also gives
+ * each side's credentials.
  */
 #ifndef UCT_SM_SM_H
 #define UCT_SM_SM_H
 
+#include <ucs/sys/sys.h>
 #include <uct/acceptor.h>
 #include <uct/sm/sm_wire.h>
+
+typedef struct {
+    uct_domain_t base;
+    ucs_spare_fds_t spares;
+    sm_gate_t *gate; /* or NULL */
+    sm_card_t card;  /* but for the token */
+} sm_domain_t;
 
 typedef struct {
     uct_iface_t base;
@@ -24,7 +32,13 @@ typedef struct {
     } idle;
     bool memory_beats_far_cache;
     bool shared_lines_are_slow;
+    sm_domain_t *domain;
+    ucs_list_t unwatched; /* open connections that have no socket */
+    ucs_timer_t sweep;
+    ucs_list_t delayed; /* connections whose greeting waits for a shortage to end */
+    ucs_timer_t retry;
     sm_address_t self;
+    sm_card_t card;
     uct_acceptor_t acceptor;
 } sm_iface_t;
 
@@ -48,8 +62,14 @@ typedef struct sm_conn {
     bool prefers_memory;  /* to the cache, for the payloads that it sends */
     bool peer_may_sleep;
     bool blocked; /* a send was refused */
-    bool halted;
-    bool peer_gone;
+    bool owes_writable;
+    bool was_delayed; /* by a shortage, which has been logged */
+    bool is_cut_off;  /* its socket has been shut, and can serve no further */
+    bool may_join;    /* it has connected, and has not been joined to the peer's own connection */
+    bool halted;      /* it sends and copies no more */
+    bool is_quiet;    /* the peer can no longer write to this process's buffers */
+    bool is_deaf;     /* it makes no more upcalls */
+    bool peer_gone;   /* or halted: it writes nothing more */
     ucs_status_t failure;
     char *failure_reason;
     ucs_list_t busy_link; /* in the interface's `busy` */
@@ -62,6 +82,10 @@ typedef struct sm_conn {
     } idle;
 
     pid_t pid;
+    sm_address_t peer;
+    sm_gate_t *gate; /* the peer's, once a put has needed it */
+    uint64_t writer; /* how this process shows there */
+    bool lacks_gate;
     long alive_in_tick;      /* the last ucs_tick in which the peer was seen alive */
     ucs_list_t copies;       /* with bytes that no chunk covers yet */
     struct sm_chunk_record { /* our own record of tx->chunks, which the peer cannot alter */
@@ -69,15 +93,19 @@ typedef struct sm_conn {
         size_t offset;
         size_t length;
         bool is_for_peer; /* its help has been asked for */
+        bool is_shared;   /* the peer can claim it, or has */
     } chunks[SM_CHUNKS];
     unsigned next_chunk;
     unsigned open_chunks;
-    double waiting_since; /* for chunks that the peer has taken; 0 if not waiting */
+    double waiting_since; /* for what the peer is writing; 0 if not waiting */
+    double next_look;     /* at whether it has stopped */
 
     sm_watch_t socket;
     sm_watch_t crossed_socket; /* the peer's own, when both sides connected */
     sm_watch_t process;
     uct_visitor_t visitor;
+    ucs_list_t link;      /* in the interface's `unwatched` or `delayed` */
+    struct sm_call *call; /* until it has been able to greet */
 } sm_conn_t;
 
 extern const uct_transport_t uct_sm_transport;
@@ -103,17 +131,56 @@ void sm_conn_schedule(sm_conn_t *conn);
 void sm_conn_fail(sm_conn_t *conn, ucs_status_t status, const char *reason);
 
 /* sm_conn.c */
-ucs_status_t sm_listen(sm_iface_t *iface, ucs_reason_t *reason);
-ucs_status_t sm_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
-                        uct_conn_t **conn_p, ucs_reason_t *reason);
-void sm_collect_offers(uct_iface_t *base);
+/* Of a segment in its file. */
+static inline size_t sm_segment_stride(void)
+{
+    return ucs_align_up(sizeof(sm_segment_t), ucs_page_size());
+}
+
+/* Takes over the socket, which may be -1. NULL if out of memory. */
+sm_conn_t *sm_conn_create(uct_iface_t *iface, int fd);
+ucs_status_t sm_conn_map(sm_conn_t *conn, int fd, bool has_connected, ucs_reason_t *reason);
+void sm_conn_unmap(sm_conn_t *conn);
 void sm_accept(uct_conn_t *offered, uct_iface_t *iface);
 bool sm_join(uct_conn_t *base, uct_conn_t *offered);
 bool sm_halt(uct_conn_t *base);
 void sm_disconnect(uct_conn_t *base);
-/* Makes and passes the accepting side's segment. A failure fails the connection. */
-bool sm_conn_create_tx(sm_conn_t *conn);
+
+/* sm_greeting.c */
+ucs_status_t sm_listen(sm_iface_t *iface, ucs_reason_t *reason);
+void sm_unlisten(sm_iface_t *iface);
+ucs_status_t sm_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
+                        uct_conn_t **conn_p, ucs_reason_t *reason);
+void sm_collect_offers(uct_iface_t *base);
+
+/* sm_watch.c */
+/* A new socket, even if it takes a spare descriptor. Refill those once it is closed. */
+int sm_open_socket(sm_iface_t *iface);
+/* Starts to watch an open connection's peer: by its sockets, or else without them. */
+void sm_conn_watch(sm_conn_t *conn);
+void sm_conn_stop_watching(sm_conn_t *conn);
 void sm_conn_wake_peer(sm_conn_t *conn);
+/* A peer without a socket has woken this worker, and has not said which it is. */
+void sm_answer_knock(sm_iface_t *iface);
+void sm_sweep(ucs_timer_t *timer);
+
+static inline bool sm_conn_has_no_socket(const sm_conn_t *conn)
+{
+    return conn->tx->has_no_socket || conn->rx->has_no_socket;
+}
+
+/* sm_gate.c */
+void sm_gate_create(sm_domain_t *domain);
+void sm_gate_destroy(sm_domain_t *domain);
+/* Maps the gate that the card names. */
+bool sm_gate_map(sm_conn_t *conn, const sm_card_t *card);
+/* Shows a put at the peer's gate until sm_gate_leave. NULL if the gate is full. */
+sm_gate_slot_t *sm_gate_enter(sm_conn_t *conn, uint64_t stamp, uint64_t address, size_t length);
+void sm_gate_leave(sm_gate_slot_t *slot);
+void sm_end_puts(uct_domain_t *base, uint64_t stamp);
+
+/* A running peer writes a chunk in far less. After this, it may be one that has stopped. */
+#define SM_WRITER_PATIENCE_SECONDS 0.01
 
 /* sm_idle.c */
 void sm_conn_start_polling(sm_conn_t *conn);
@@ -126,8 +193,7 @@ ucs_status_t sm_send(uct_conn_t *base, uct_header_t header, const void *payload,
 ucs_status_t sm_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pack, void *source,
                             size_t room);
 void sm_ring_ask_for_help(sm_conn_t *conn, unsigned chunk);
-/* Whether the peer has consumed more since a send was last refused. */
-bool sm_ring_has_new_room(sm_conn_t *conn);
+void sm_retry(uct_conn_t *base);
 
 /* sm_receive.c */
 void sm_ring_return_room(sm_conn_t *conn);
@@ -149,7 +215,7 @@ static inline bool sm_ring_peek(const sm_conn_t *conn, sm_control_t *control)
 }
 
 /* sm_copy.c */
-void sm_copy_probe(sm_conn_t *conn, const sm_address_t *peer);
+void sm_copy_probe(sm_conn_t *conn);
 void sm_copy(uct_conn_t *base, uct_copy_t *copy);
 unsigned sm_copy_progress(sm_conn_t *conn);
 void sm_copy_help(sm_conn_t *conn, unsigned index);

@@ -4,14 +4,15 @@
  * A get is cut into chunks that either side may claim: the getter reads them with
  * process_vm_readv while the peer, if it is making progress, writes others with
  * process_vm_writev. Both cores copy, and a busy peer stalls nobody. A chunk that the peer has
- * taken must be waited for, even to fail the copy: until then it may write to the buffer.
+ * taken must be waited for, even to fail the copy: until then it may write to the buffer. If the
+ * peer has stopped, the chunk is taken back instead.
  */
 #include <uct/sm/sm.h>
 
 #include <errno.h>
 #include <poll.h>
 #include <sys/uio.h>
-#include <ucs/sys/sys.h>
+#include <ucs/sys/process.h>
 #include <unistd.h>
 
 #define LONGEST_CHUNK (512 * UCS_KIB) /* the system call's own cost is then a few percent */
@@ -21,71 +22,96 @@
 static const char refused[] =
     "the kernel refuses process_vm_readv (see kernel.yama.ptrace_scope, or the seccomp profile)";
 
-/*
- * A dead peer's process id may be another's by the time that we next make progress. Ids take far
- * longer than the kernel's tick to come round, so one look a tick is enough.
- */
-static bool pid_is_peers(sm_conn_t *conn)
+/* The kernel finds a process's memory through its main thread. */
+static const char unreachable[] = "the peer's main thread has ended";
+
+/* `there` is a struct iovec or an sm_target_t. */
+static ucs_status_t call_kernel(sm_conn_t *conn, bool write, struct iovec here, const void *there)
 {
-    struct pollfd ends[] = {{conn->socket.watch.fd, POLLRDHUP, 0},
-                            {conn->process.watch.fd, POLLIN, 0}};
-    long tick = ucs_tick();
+    ssize_t moved = write ? process_vm_writev(conn->pid, &here, 1, there, 1, 0)
+                          : process_vm_readv(conn->pid, &here, 1, there, 1, 0);
 
-    if (tick != conn->alive_in_tick) {
-        if (conn->peer_gone || TEMP_FAILURE_RETRY(poll(ends, UCS_ARRAY_LENGTH(ends), 0)) > 0) {
-            return false;
-        }
-        conn->alive_in_tick = tick;
-    }
-    return true;
-}
-
-static ucs_status_t move_bytes(sm_conn_t *conn, bool write, void *local, uint64_t remote,
-                               size_t length)
-{
-    struct iovec here = {local, length};
-    struct iovec there = {(void *)(uintptr_t)remote, length};
-    ssize_t moved;
-
-    if (!pid_is_peers(conn)) {
-        return UCS_ERR_CONNECTION_RESET;
-    }
-    moved = write ? process_vm_writev(conn->pid, &here, 1, &there, 1, 0)
-                  : process_vm_readv(conn->pid, &here, 1, &there, 1, 0);
-    if (moved == (ssize_t)length) {
+    if (moved == (ssize_t)here.iov_len) {
         return UCS_OK;
     }
     if (moved < 0 && errno == ESRCH) {
-        return UCS_ERR_CONNECTION_RESET;
-    }
-    if (moved < 0 && errno != EFAULT && errno != ENOMEM && !write) {
+        conn->base.no_copy_reason = unreachable;
+    } else if (moved < 0 && errno != EFAULT && errno != ENOMEM && !write) {
         conn->base.no_copy_reason = refused;
     }
     return UCS_ERR_UNSUPPORTED;
 }
 
-static bool peer_word_equals(sm_conn_t *conn, uint64_t address, uint64_t expected)
+static bool read_card(sm_conn_t *conn, sm_card_t *card)
 {
-    uint64_t word = 0;
+    struct iovec there = {(void *)(uintptr_t)conn->peer.card_address, sizeof(*card)};
 
-    return move_bytes(conn, false, &word, address, sizeof(word)) == UCS_OK && word == expected;
+    return call_kernel(conn, false, (struct iovec){card, sizeof(*card)}, &there) == UCS_OK &&
+           card->token == conn->peer.token;
+}
+
+/*
+ * A dead peer's process id may be another's by the time that we next make progress. Ids take far
+ * longer than the kernel's tick to come round, so one look a tick is enough.
+ */
+static ucs_status_t check_pid(sm_conn_t *conn)
+{
+    struct pollfd ends[] = {{conn->socket.watch.fd, POLLRDHUP, 0},
+                            {conn->process.watch.fd, POLLIN, 0}};
+    long tick = ucs_tick();
+    bool has_ended;
+
+    if (conn->peer_gone) {
+        return UCS_ERR_CONNECTION_RESET;
+    }
+    if (tick == conn->alive_in_tick) {
+        return UCS_OK;
+    }
+    has_ended = TEMP_FAILURE_RETRY(poll(ends, UCS_ARRAY_LENGTH(ends), 0)) > 0;
+    if (conn->socket.watch.fd < 0 || sm_conn_has_no_socket(conn)) {
+        if (!read_card(conn, &(sm_card_t){0})) {
+            return UCS_ERR_UNSUPPORTED;
+        }
+    } else if (has_ended) {
+        return UCS_ERR_CONNECTION_RESET;
+    }
+    conn->alive_in_tick = tick;
+    return UCS_OK;
+}
+
+static ucs_status_t read_bytes(sm_conn_t *conn, void *local, uint64_t remote, size_t length)
+{
+    struct iovec there = {(void *)(uintptr_t)remote, length};
+    ucs_status_t status = check_pid(conn);
+
+    return status == UCS_OK ? call_kernel(conn, false, (struct iovec){local, length}, &there)
+                            : status;
+}
+
+static ucs_status_t write_bytes(sm_conn_t *conn, void *local, const sm_target_t *to, size_t length)
+{
+    ucs_status_t status = check_pid(conn);
+
+    return status == UCS_OK ? call_kernel(conn, true, (struct iovec){local, length}, to) : status;
 }
 
 static bool region_is_live(sm_conn_t *conn, const uct_copy_t *copy)
 {
+    uint64_t word = 0;
+
     return copy->stamp.address == 0 ||
-           peer_word_equals(conn, copy->stamp.address, copy->stamp.value);
+           (read_bytes(conn, &word, copy->stamp.address, sizeof(word)) == UCS_OK &&
+            word == copy->stamp.value);
 }
 
-void sm_copy_probe(sm_conn_t *conn, const sm_address_t *peer)
+void sm_copy_probe(sm_conn_t *conn)
 {
-    if (!conn->base.iface->params.may_copy || !peer->may_copy) {
+    if (!conn->base.iface->params.may_copy || !conn->peer.may_copy) {
         conn->base.no_copy_reason = "UCX_TLS leaves out cma, here or at the peer";
     } else if (conn->pid == 0) {
         conn->base.no_copy_reason = "the peer is in a PID namespace that this process cannot see";
-    } else if (!peer_word_equals(conn, peer->token_address, peer->token) &&
-               conn->base.no_copy_reason == NULL) {
-        conn->base.no_copy_reason = "the peer's worker had ended when it was tried";
+    } else if (!read_card(conn, &(sm_card_t){0}) && conn->base.no_copy_reason != refused) {
+        conn->base.no_copy_reason = "the peer's worker or main thread had ended when it was tried";
     }
 }
 
@@ -110,7 +136,7 @@ static void finish_part(sm_conn_t *conn, uct_copy_t *copy, ucs_status_t status)
     }
     /* A peer that has halted has taken its buffer back, so what was read may be anything. */
     atomic_thread_fence(memory_order_seq_cst);
-    if (conn->rx != NULL && conn->rx->sender_halted) {
+    if (conn->rx->sender_halted) {
         copy->status = UCS_ERR_CONNECTION_RESET;
     } else if (copy->status == UCS_OK && !copy->is_put && !region_is_live(conn, copy)) {
         copy->status = UCS_ERR_UNSUPPORTED;
@@ -124,20 +150,50 @@ static void finish_starting(sm_conn_t *conn, uct_copy_t *copy, ucs_status_t stat
     finish_part(conn, copy, status);
 }
 
+static ucs_status_t put_to_buffer(sm_conn_t *conn, void *local, uint64_t remote, size_t length)
+{
+    ucs_status_t status = UCS_ERR_CONNECTION_RESET;
+
+    atomic_store_explicit(&conn->tx->put.address, remote, memory_order_relaxed);
+    atomic_store_explicit(&conn->tx->put.length, length, memory_order_relaxed);
+    /* Pairs with sm_halt: either the peer sees this flag and waits, or we see that it halted. */
+    conn->tx->sender_puts = 1;
+    if (!conn->tx->receiver_halted) {
+        status = write_bytes(conn, local, &conn->tx->put, length);
+    }
+    conn->tx->sender_puts = 0;
+    return status;
+}
+
+static ucs_status_t put_to_region(sm_conn_t *conn, const uct_copy_t *copy, size_t length)
+{
+    ucs_status_t status = UCS_ERR_UNSUPPORTED;
+    sm_gate_slot_t *slot;
+    sm_card_t card;
+
+    if (conn->gate == NULL && !conn->lacks_gate) {
+        conn->lacks_gate = !read_card(conn, &card) || !sm_gate_map(conn, &card);
+    }
+    slot = conn->gate != NULL
+               ? sm_gate_enter(conn, copy->stamp.value, copy->remote + copy->started, length)
+               : NULL;
+    if (slot != NULL) {
+        if (!conn->tx->receiver_halted && region_is_live(conn, copy)) {
+            status = write_bytes(conn, (char *)copy->local + copy->started, &slot->to, length);
+        }
+        sm_gate_leave(slot);
+    }
+    return status;
+}
+
 static void put_some(sm_conn_t *conn, uct_copy_t *copy)
 {
     size_t length = ucs_min(copy->length - copy->started, LONGEST_CHUNK);
-    ucs_status_t status = UCS_ERR_CONNECTION_RESET;
+    ucs_status_t status = copy->is_to_region
+                              ? put_to_region(conn, copy, length)
+                              : put_to_buffer(conn, (char *)copy->local + copy->started,
+                                              copy->remote + copy->started, length);
 
-    /* Pairs with sm_halt: either the peer sees this flag and waits, or we see that it halted. */
-    conn->tx->sender_puts = 1;
-    if (!region_is_live(conn, copy)) {
-        status = UCS_ERR_UNSUPPORTED;
-    } else if (!conn->tx->receiver_halted) {
-        status = move_bytes(conn, true, (char *)copy->local + copy->started,
-                            copy->remote + copy->started, length);
-    }
-    conn->tx->sender_puts = 0;
     copy->started += length;
     if (status != UCS_OK || copy->started == copy->length) {
         finish_starting(conn, copy, status);
@@ -161,17 +217,22 @@ static void offer_chunk(sm_conn_t *conn, uct_copy_t *copy)
     unsigned index = conn->next_chunk;
     sm_chunk_t *shared = &conn->tx->chunks[index];
     size_t length = chunk_length(conn, copy);
+    /* A peer that stopped with an earlier chunk may still have this place. */
+    bool is_shared = shared->state != SM_CHUNK_TAKEN;
     /* Every second one; with nothing else open we take this one ourselves, at once. */
-    bool is_for_peer =
-        conn->open_chunks > 0 && !conn->chunks[(index + SM_CHUNKS - 1) % SM_CHUNKS].is_for_peer;
+    bool is_for_peer = is_shared && conn->open_chunks > 0 &&
+                       !conn->chunks[(index + SM_CHUNKS - 1) % SM_CHUNKS].is_for_peer;
 
-    conn->chunks[index] = (struct sm_chunk_record){copy, copy->started, length, is_for_peer};
-    atomic_store_explicit(&shared->from, copy->remote + copy->started, memory_order_relaxed);
-    atomic_store_explicit(&shared->to, (uintptr_t)copy->local + copy->started,
-                          memory_order_relaxed);
-    atomic_store_explicit(&shared->length, (uint32_t)length, memory_order_relaxed);
-    /* Pairs with the exchange in sm_copy_help. */
-    atomic_store_explicit(&shared->state, SM_CHUNK_OFFERED, memory_order_release);
+    conn->chunks[index] =
+        (struct sm_chunk_record){copy, copy->started, length, is_for_peer, is_shared};
+    if (is_shared) {
+        atomic_store_explicit(&shared->from, copy->remote + copy->started, memory_order_relaxed);
+        atomic_store_explicit(&shared->to.address, (uintptr_t)copy->local + copy->started,
+                              memory_order_relaxed);
+        atomic_store_explicit(&shared->to.length, length, memory_order_relaxed);
+        /* Pairs with the exchange in sm_copy_help. */
+        atomic_store_explicit(&shared->state, SM_CHUNK_OFFERED, memory_order_release);
+    }
     conn->open_chunks++;
     if (is_for_peer) {
         sm_ring_ask_for_help(conn, index);
@@ -184,11 +245,16 @@ static void offer_chunk(sm_conn_t *conn, uct_copy_t *copy)
     }
 }
 
+static sm_chunk_state_t state_of(const sm_conn_t *conn, unsigned index)
+{
+    return conn->chunks[index].is_shared ? conn->tx->chunks[index].state : SM_CHUNK_FREE;
+}
+
 /* Returns the chunk's state; if that is SM_CHUNK_OFFERED, the offer has been withdrawn. */
 static sm_chunk_state_t reclaim_chunk(sm_conn_t *conn, unsigned index)
 {
     _Atomic uint32_t *shared = &conn->tx->chunks[index].state;
-    uint32_t state = atomic_load(shared);
+    uint32_t state = state_of(conn, index);
 
     if (state == SM_CHUNK_OFFERED) {
         atomic_compare_exchange_strong(shared, &state, SM_CHUNK_FREE);
@@ -206,13 +272,41 @@ static void close_chunk(sm_conn_t *conn, unsigned index, ucs_status_t status)
     finish_part(conn, copy, status);
 }
 
-static void note_waiting(sm_conn_t *conn)
+/*
+ * After a long wait, empties the targets that the peer may be about to write to. If none of its
+ * threads is inside the call by then, it can write nothing more, and we are true. A call that finds
+ * its target empty only refuses the chunk, so a peer that was merely slow comes to no harm.
+ */
+static bool take_back_if_stopped(sm_conn_t *conn)
 {
+    bool is_first = conn->waiting_since == 0;
+    unsigned taken = 0;
+
     if (ucs_wait_has_just_stalled(&conn->waiting_since)) {
-        ucs_warn("a receive is waiting for process %d, which stopped while writing to its buffer; "
-                 "it ends when that process continues or exits",
+        ucs_warn("a receive is waiting for process %d, which may be writing to its buffer; it ends "
+                 "when that process continues or exits",
                  conn->pid);
     }
+    if (is_first) {
+        conn->next_look = conn->waiting_since + SM_WRITER_PATIENCE_SECONDS;
+    }
+    if (is_first || ucs_now() < conn->next_look) {
+        return false;
+    }
+    conn->next_look = ucs_now() + SM_WRITER_PATIENCE_SECONDS;
+    for (unsigned index = 0; index < SM_CHUNKS; index++) {
+        if (conn->chunks[index].copy != NULL && state_of(conn, index) == SM_CHUNK_TAKEN) {
+            conn->tx->chunks[index].to.length = 0;
+            taken |= 1U << index;
+        }
+    }
+    if (ucs_process_may_be_writing(conn->pid)) {
+        return false;
+    }
+    for (unsigned index = 0; index < SM_CHUNKS; index++) {
+        conn->chunks[index].is_shared &= !(taken >> index & 1);
+    }
+    return true;
 }
 
 /* Closes the chunks of this kind that the peer has written, oldest first, and reads at most one. */
@@ -226,14 +320,14 @@ static bool advance_chunks(sm_conn_t *conn, bool is_for_peer, unsigned *closed)
         if (chunk->copy == NULL) {
             continue;
         }
-        state = chunk->is_for_peer == is_for_peer ? reclaim_chunk(conn, index)
-                                                  : conn->tx->chunks[index].state;
+        state =
+            chunk->is_for_peer == is_for_peer ? reclaim_chunk(conn, index) : state_of(conn, index);
         if (state == SM_CHUNK_WRITTEN) {
             close_chunk(conn, index, UCS_OK);
             ++*closed;
         } else if (state != SM_CHUNK_TAKEN && chunk->is_for_peer == is_for_peer) {
             close_chunk(conn, index,
-                        move_bytes(conn, false, (char *)chunk->copy->local + chunk->offset,
+                        read_bytes(conn, (char *)chunk->copy->local + chunk->offset,
                                    chunk->copy->remote + chunk->offset, chunk->length));
             ++*closed;
             return true;
@@ -251,16 +345,13 @@ static unsigned read_next_chunk(sm_conn_t *conn)
         advance_chunks(conn, true, &closed);
     }
     if (closed == 0 && conn->open_chunks > 0) {
-        note_waiting(conn);
+        take_back_if_stopped(conn);
     }
     return closed;
 }
 
 unsigned sm_copy_progress(sm_conn_t *conn)
 {
-    if (conn->tx == NULL && !sm_conn_create_tx(conn)) {
-        return 1;
-    }
     while (!ucs_list_is_empty(&conn->copies) && conn->chunks[conn->next_chunk].copy == NULL) {
         uct_copy_t *copy = ucs_container_of(conn->copies.next, uct_copy_t, link);
 
@@ -288,34 +379,43 @@ void sm_copy_help(sm_conn_t *conn, unsigned index)
     ucs_status_t status = UCS_ERR_UNSUPPORTED;
     size_t length;
 
-    if (conn->base.no_copy_reason != NULL || conn->peer_gone ||
+    if (conn->base.no_copy_reason != NULL || conn->peer_gone || conn->halted ||
         !atomic_compare_exchange_strong(&chunk->state, &offered, SM_CHUNK_TAKEN)) {
         return;
     }
-    length = chunk->length;
-    if (length <= LONGEST_CHUNK) {
-        status = move_bytes(conn, true, (void *)(uintptr_t)chunk->from, chunk->to, length);
+    length = chunk->to.length;
+    if (length > 0 && length <= LONGEST_CHUNK) {
+        status = write_bytes(conn, (void *)(uintptr_t)chunk->from, &chunk->to, length);
     }
     chunk->state = status == UCS_OK ? SM_CHUNK_WRITTEN : SM_CHUNK_REFUSED;
 }
 
-bool sm_copy_abandon(sm_conn_t *conn)
+static void fail_chunks(sm_conn_t *conn)
 {
-    bool peer_writes = !conn->peer_gone && conn->rx != NULL && conn->rx->sender_puts;
-
-    while (!ucs_list_is_empty(&conn->copies)) {
-        finish_starting(conn, ucs_container_of(conn->copies.next, uct_copy_t, link),
-                        UCS_ERR_CONNECTION_RESET);
-    }
     for (unsigned index = 0; index < SM_CHUNKS; index++) {
         if (conn->chunks[index].copy != NULL &&
             (reclaim_chunk(conn, index) != SM_CHUNK_TAKEN || conn->peer_gone)) {
             close_chunk(conn, index, UCS_ERR_CONNECTION_RESET);
         }
     }
-    if (peer_writes || conn->open_chunks > 0) {
-        note_waiting(conn);
+}
+
+bool sm_copy_abandon(sm_conn_t *conn)
+{
+    bool peer_puts = !conn->peer_gone && !conn->is_quiet && conn->rx->sender_puts;
+
+    while (!ucs_list_is_empty(&conn->copies)) {
+        finish_starting(conn, ucs_container_of(conn->copies.next, uct_copy_t, link),
+                        UCS_ERR_CONNECTION_RESET);
+    }
+    fail_chunks(conn);
+    if (peer_puts) {
+        conn->rx->put.length = 0;
+    }
+    if ((peer_puts || conn->open_chunks > 0) && !take_back_if_stopped(conn)) {
         return false;
     }
+    fail_chunks(conn);
+    conn->is_quiet = true;
     return true;
 }

@@ -30,7 +30,7 @@ void sm_conn_start_polling(sm_conn_t *conn)
 {
     sm_iface_t *iface = sm_iface_of(conn->base.iface);
 
-    if (conn->rx == NULL || conn->halted || conn->failure != UCS_OK) {
+    if (conn->is_deaf || conn->failure != UCS_OK) {
         return;
     }
     if (conn->idle.silent_ticks == SILENT_TICKS) {
@@ -119,12 +119,7 @@ static bool rest(sm_conn_t *conn)
 {
     sm_position_t consumed;
 
-    if (conn->rx != NULL) {
-        sm_ring_return_room(conn);
-    }
-    if (conn->tx == NULL) {
-        return true;
-    }
+    sm_ring_return_room(conn);
     consumed.word = conn->tx->consumed;
     if (consumed.bytes == conn->sent.bytes) {
         size_t first = ucs_align_up(offsetof(sm_segment_t, ring), ucs_page_size());

@@ -13,7 +13,7 @@ enum { PAUSES_PER_ANSWER = 32 };
 
 void sm_conn_schedule(sm_conn_t *conn)
 {
-    if (!conn->halted && conn->base.is_open) {
+    if (!conn->is_deaf && conn->base.is_open) {
         ucs_list_append_once(&sm_iface_of(conn->base.iface)->busy, &conn->busy_link);
         conn->base.iface->active = true;
     }
@@ -39,13 +39,14 @@ static unsigned serve(sm_conn_t *conn, const uct_upcalls_t *upcalls)
             sm_conn_schedule(conn);
             return 1 + sm_ring_receive(conn, control);
         }
-        conn->halted = true;
+        conn->is_deaf = true;
         ucs_list_remove(&conn->polled_link);
         upcalls->on_failure(&conn->base, conn->failure, sm_conn_failure_text(conn));
         return 1;
     }
-    if (conn->blocked && sm_ring_has_new_room(conn)) {
-        conn->blocked = false;
+    sm_retry(&conn->base);
+    if (conn->owes_writable) {
+        conn->owes_writable = false;
         upcalls->on_writable(&conn->base);
         work++;
     }
@@ -115,7 +116,7 @@ static bool sm_peek(uct_iface_t *base)
     ucs_list_for_each (link, &iface->busy) {
         sm_conn_t *conn = ucs_container_of(link, sm_conn_t, busy_link);
 
-        if (conn->failure != UCS_OK || sm_copy_is_busy(conn) ||
+        if (conn->failure != UCS_OK || conn->owes_writable || sm_copy_is_busy(conn) ||
             conn->tx->consumed != conn->consumed.word) {
             return true;
         }
@@ -171,7 +172,8 @@ static void sm_close(uct_iface_t *base)
     sm_iface_t *iface = sm_iface_of(base);
 
     ucs_timer_stop(&iface->idle.rest);
-    uct_acceptor_close(&iface->acceptor);
+    ucs_timer_stop(&iface->sweep);
+    sm_unlisten(iface);
     free(iface);
 }
 
@@ -198,10 +200,13 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
     iface->self = (sm_address_t){.network = ucs_network_id(),
                                  .socket_id = ucs_random(),
                                  .token = ucs_random(),
-                                 .token_address = (uintptr_t)&iface->self.token,
+                                 .card_address = (uintptr_t)&iface->card,
                                  .version = SM_VERSION,
                                  .may_sleep = params->may_sleep,
                                  .may_copy = params->may_copy};
+    iface->domain = ucs_container_of(domain, sm_domain_t, base);
+    iface->card = iface->domain->card;
+    iface->card.token = iface->self.token;
     memcpy(iface->base.address, &iface->self, sizeof(iface->self));
     iface->memory_beats_far_cache = ucs_memory_beats_far_cache();
     iface->shared_lines_are_slow = ucs_shared_lines_are_slow();
@@ -210,6 +215,8 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
     ucs_list_init(&iface->idle.silent);
     ucs_list_init(&iface->idle.worn);
     ucs_timer_init(&iface->idle.rest, sm_rest_rings);
+    ucs_list_init(&iface->unwatched);
+    ucs_timer_init(&iface->sweep, sm_sweep);
     status = sm_listen(iface, reason);
     if (status != UCS_OK) {
         sm_close(&iface->base);
@@ -223,15 +230,31 @@ static ucs_status_t sm_domain_open(const ucs_config_t *config, uct_domain_t **do
                                    ucs_reason_t *reason)
 {
     static const char *const devices[] = {"memory", NULL};
-    static uct_domain_t domain = {&uct_sm_transport, .devices = devices};
+    sm_domain_t *domain;
 
     (void)config;
     if (ucs_user_is_ambiguous()) {
         return ucs_fail(reason, UCS_ERR_NO_DEVICE,
                         "this user has no id in its namespace, so peers cannot be verified");
     }
-    *domain_p = &domain;
+    domain = calloc(1, sizeof(*domain));
+    if (domain == NULL) {
+        return ucs_fail_memory(reason);
+    }
+    domain->base = (uct_domain_t){&uct_sm_transport, .devices = devices};
+    ucs_spare_fds_init(&domain->spares);
+    sm_gate_create(domain);
+    *domain_p = &domain->base;
     return UCS_OK;
+}
+
+static void sm_domain_close(uct_domain_t *base)
+{
+    sm_domain_t *domain = ucs_container_of(base, sm_domain_t, base);
+
+    sm_gate_destroy(domain);
+    ucs_spare_fds_cleanup(&domain->spares);
+    free(domain);
 }
 
 const uct_transport_t uct_sm_transport = {
@@ -241,7 +264,9 @@ const uct_transport_t uct_sm_transport = {
     .copy_alias = "cma",
     .wire_id = 2,
     .is_local = true,
+    .can_read_on = true,
     .domain_open = sm_domain_open,
+    .domain_close = sm_domain_close,
     .open = sm_open,
     .close = sm_close,
     .progress = sm_progress,
@@ -256,7 +281,9 @@ const uct_transport_t uct_sm_transport = {
     .disconnect = sm_disconnect,
     .send = sm_send,
     .send_packed = sm_send_packed,
+    .retry = sm_retry,
     .copy = sm_copy,
+    .end_puts = sm_end_puts,
     .key_pack = sm_key_pack,
     .key_unpack = sm_key_unpack,
     .key_release = sm_key_release,

@@ -1,12 +1,10 @@
 /* The keys of regions, and mapping a peer's region where it is a shared memory file. */
 #include <uct/sm/sm.h>
 
-#include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <ucs/sys/shm.h>
-#include <ucs/sys/sys.h>
 
 size_t sm_key_pack(const uct_region_t *region, void *to)
 {
@@ -22,25 +20,16 @@ size_t sm_key_pack(const uct_region_t *region, void *to)
     return sizeof(key);
 }
 
-/* Going through /proc needs no help from the peer, and no right to trace it. */
 static void map_region(const sm_conn_t *conn, const sm_key_t *packed, uct_key_t *key)
 {
-    ucs_reason_t reason = {"its file is not visible in /proc"};
-    struct stat file;
-    char path[64];
-    int fd = -1;
+    ucs_reason_t reason;
 
-    snprintf(path, sizeof(path), "/proc/%d/fd/%d", conn->pid, (int)packed->fd);
-    /* The descriptor may have been reused for a device, where even an open has effects. */
-    if (stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_ino == packed->inode) {
-        fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-    }
-    if (fd >= 0 && ucs_shm_map(fd, packed->file_size, &key->mapping, &reason) == UCS_OK) {
+    if (ucs_shm_map_from(conn->pid, (int)packed->fd, packed->inode, packed->file_size,
+                         &key->mapping, &reason) == UCS_OK) {
         key->mapping_size = packed->file_size;
     } else {
         ucs_diag("not mapping a region of process %d: %s", conn->pid, reason.text);
     }
-    ucs_close(&fd);
 }
 
 ucs_status_t sm_key_unpack(uct_conn_t *base, uct_bytes_t packed, size_t length, uct_key_t *key)

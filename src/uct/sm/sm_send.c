@@ -35,17 +35,25 @@ UCS_INLINE bool fits(const sm_conn_t *conn, uint32_t ring_end)
            ring_end - conn->consumed.bytes <= SM_RING_BYTES;
 }
 
-bool sm_ring_has_new_room(sm_conn_t *conn)
+/* Whether the peer has consumed more since the last look. */
+static bool has_new_room(sm_conn_t *conn)
 {
     uint64_t known = conn->consumed.word;
 
-    if (conn->tx == NULL) {
-        return false;
-    }
     /* Pairs with the release in sm_ring_return_room: the peer has read what we are about to
      * overwrite. */
     conn->consumed.word = atomic_load_explicit(&conn->tx->consumed, memory_order_acquire);
     return conn->consumed.word != known;
+}
+
+void sm_retry(uct_conn_t *base)
+{
+    sm_conn_t *conn = sm_conn_of(base);
+
+    if (conn->blocked && has_new_room(conn)) {
+        conn->blocked = false;
+        conn->owes_writable = true;
+    }
 }
 
 /* The worker's connections whose rings share its cache; more than a ring has laps count alike. */
@@ -64,9 +72,9 @@ static bool has_new_room_timed(sm_conn_t *conn)
 {
     double before_clock = ucs_now();
     double before_read = ucs_now();
-    bool has_new_room = sm_ring_has_new_room(conn);
+    bool has_more = has_new_room(conn);
 
-    if (has_new_room) {
+    if (has_more) {
         bool seems_far = ucs_now() - before_read > before_read - before_clock + NEAR_READ_SECONDS;
 
         /* One reading may have been interrupted. */
@@ -77,19 +85,16 @@ static bool has_new_room_timed(sm_conn_t *conn)
         }
         conn->seemed_far = seems_far;
     }
-    return has_new_room;
+    return has_more;
 }
 
 static UCS_NOINLINE bool find_room(sm_conn_t *conn, uint32_t ring_end)
 {
-    if (conn->tx == NULL) {
-        return sm_conn_create_tx(conn);
-    }
     if (conn->sent.cells - conn->sent_before_receive > LONGEST_MONOLOGUE) {
         conn->sent_before_receive = conn->sent.cells;
         conn->blocked = true;
     }
-    /* While blocked, only progress looks for room, or the on_writable that is owed is lost. */
+    /* While blocked, only sm_retry looks for room, or the on_writable that is owed is lost. */
     if (!conn->blocked && has_new_room_timed(conn) && fits(conn, ring_end)) {
         return true;
     }
@@ -105,7 +110,12 @@ static UCS_NOINLINE bool find_room(sm_conn_t *conn, uint32_t ring_end)
 static UCS_NOINLINE bool lengthens_lap(const sm_conn_t *conn, size_t length)
 {
     size_t longer = ucs_align_up(conn->sent.bytes % SM_RING_BYTES, SM_LAP_BYTES) + SM_LAP_BYTES;
+    sm_position_t consumed = {conn->sent.bytes < SM_RING_BYTES ? conn->tx->consumed : UINT64_MAX};
 
+    /* The first lap could not restart before the reader has begun, so it takes the whole ring. */
+    if (consumed.bytes == 0) {
+        return longer <= SM_RING_BYTES;
+    }
     return sm_shared_lines_are_slow(conn) && !conn->prefers_memory && length >= SHORTEST_BULKY &&
            longer * rings_in_use(conn) <= SM_RING_BYTES;
 }
@@ -173,7 +183,7 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
         start = sm_ring_start(start, kind);
         end = sm_ring_end(start, length);
     }
-    if (ucs_unlikely(conn->tx == NULL || !fits(conn, end)) && !find_room(conn, end)) {
+    if (ucs_unlikely(!fits(conn, end)) && !find_room(conn, end)) {
         return UCS_ERR_NO_RESOURCE;
     }
     to = kind == SM_INLINE ? sm_next_cell(conn)->bytes + header.length
@@ -208,7 +218,7 @@ ucs_status_t sm_send(uct_conn_t *base, uct_header_t header, const void *payload,
     sm_conn_t *conn = sm_conn_of(base);
     sm_cell_t *cell;
 
-    if (header.length + length > SM_CELL_BYTES || conn->tx == NULL ||
+    if (header.length + length > SM_CELL_BYTES ||
         conn->sent.cells - conn->consumed.cells >= SM_CELLS) {
         return send_bytes(conn, header, payload, length);
     }

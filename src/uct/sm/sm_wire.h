@@ -7,10 +7,11 @@
 
 #include <assert.h>
 #include <stdatomic.h>
+#include <sys/uio.h>
 #include <uct/uct.h>
 
 enum {
-    SM_VERSION = 2,
+    SM_VERSION = 3,
     SM_CELLS = 256,
     SM_CELL_BYTES = 56,
     SM_RING_BYTES = 2048 * 1024, /* twice a large L2 cache */
@@ -19,22 +20,32 @@ enum {
     SM_SHORTEST_PIECE = 8 * 1024, /* of a message that has several */
     SM_GAP_BYTES = 1024,          /* left empty after a payload that is shorter than that */
     SM_CHUNKS = 8,
+    SM_GATE_SLOTS = 64,
 };
 
 /* How to reach a worker; the greeting carries the connecting side's. */
 typedef struct {
-    uint64_t network;       /* ucs_network_id */
-    uint64_t socket_id;     /* names the abstract Unix socket, which anyone can list */
-    uint64_t token;         /* which only holders of the address know */
-    uint64_t token_address; /* reading it from there proves that the single copy works */
+    uint64_t network;      /* ucs_network_id */
+    uint64_t socket_id;    /* names the abstract Unix socket, which anyone can list */
+    uint64_t token;        /* which only holders of the address know */
+    uint64_t card_address; /* reading the token from there proves that the single copy works */
     uint32_t version;
     uint16_t may_sleep;
     uint16_t may_copy;
 } sm_address_t;
 
+/* In a worker's own memory, for peers that have the single copy. */
+typedef struct {
+    uint64_t token;         /* 0 once the worker has ended */
+    uint64_t pid_namespace; /* ucs_pid_namespace */
+    uint64_t gate_inode;
+    int64_t gate_fd; /* -1 if it has no gate */
+} sm_card_t;
+
 /*
- * The first packet on a socket, with the connecting side's segment attached. Later packets are
- * one byte: with a segment, the accepting side's; without, a wake-up.
+ * The first packet on a socket. It comes with a file of two segments: first the one that the
+ * connecting side writes, then the other. Later packets are wake-ups, and so is a socket that is
+ * closed with no packet.
  */
 typedef struct {
     uint64_t token; /* the accepting side's */
@@ -83,12 +94,20 @@ typedef enum {
     SM_CHUNK_REFUSED
 } sm_chunk_state_t;
 
+/*
+ * Where one process writes to another's memory. The kernel reads it from here, as a struct iovec,
+ * so the memory's owner can withdraw it from a writer that has stopped just before its call.
+ */
+typedef struct {
+    _Atomic uint64_t address;
+    _Atomic uint64_t length;
+} sm_target_t;
+
 /* A part of a get by the segment's sender, which the receiver may write on its behalf. */
 typedef struct {
     _Alignas(UCS_CACHE_LINE) _Atomic uint32_t state;
-    _Atomic uint32_t length;
     _Atomic uint64_t from; /* in the receiver */
-    _Atomic uint64_t to;   /* in the sender */
+    sm_target_t to;        /* in the sender */
 } sm_chunk_t;
 
 typedef struct {
@@ -98,12 +117,26 @@ typedef struct {
     _Alignas(UCS_NO_FALSE_SHARING) _Atomic uint32_t sender_sleeps;
     _Alignas(UCS_NO_FALSE_SHARING) _Atomic uint32_t sender_halted;
     _Atomic uint32_t receiver_halted;
-    _Atomic uint32_t sender_puts;    /* it is writing to the receiver's memory right now */
+    _Atomic uint32_t sender_puts;    /* it is writing to `put` right now */
     _Atomic uint32_t accepted_alone; /* the receiver will never join this to another connection */
+    _Atomic uint32_t has_no_socket;  /* one side has closed the sockets, and lives on */
+    sm_target_t put;
     _Alignas(UCS_NO_FALSE_SHARING) sm_chunk_t chunks[SM_CHUNKS];
     _Alignas(UCS_NO_FALSE_SHARING) sm_cell_t cells[SM_CELLS];
     _Alignas(4096) char ring[SM_RING_BYTES];
 } sm_segment_t;
+
+/* A put into a region that is under way. */
+typedef struct {
+    _Alignas(UCS_CACHE_LINE) _Atomic uint64_t writer; /* its process; 0 while the slot is free */
+    _Atomic uint64_t stamp;                           /* of the region */
+    sm_target_t to;
+} sm_gate_slot_t;
+
+/* A context's shared memory file, in which its peers show their puts to ucp_mem_unmap. */
+typedef struct {
+    sm_gate_slot_t slots[SM_GATE_SLOTS];
+} sm_gate_t;
 
 /* A region's key. */
 typedef struct {
@@ -115,6 +148,7 @@ typedef struct {
 } sm_key_t;
 
 static_assert(sizeof(sm_address_t) == 40, "the address is part of the wire format");
+static_assert(sizeof(sm_target_t) == sizeof(struct iovec), "the kernel reads it as one");
 static_assert(sizeof(sm_cell_t) == UCS_CACHE_LINE, "a short message moves one cache line");
 static_assert(sizeof(sm_control_t) == sizeof(uint64_t), "the control word is stored at once");
 static_assert(SM_MAX_PAYLOAD <= UINT16_MAX, "a length fits the control word");

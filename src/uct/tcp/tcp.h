@@ -2,7 +2,10 @@
 #ifndef UCT_TCP_TCP_H
 #define UCT_TCP_TCP_H
 
+#include <errno.h>
 #include <net/if.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <uct/acceptor.h>
 #include <uct/network.h>
 #include <uct/tcp/tcp_wire.h>
@@ -71,6 +74,14 @@ typedef struct tcp_iface {
         ucs_list_t watched; /* connections that may have unacknowledged bytes */
         ucs_timer_t timer;
     } keepalive;
+    struct {
+        pthread_mutex_t mutex;
+        pthread_t thread;
+        bool is_running; /* these three: under the mutex */
+        unsigned idle_ticks;
+        ucs_list_t conns;
+        bool needs_join;
+    } backstop;
 } tcp_iface_t;
 
 typedef struct tcp_conn {
@@ -80,18 +91,27 @@ typedef struct tcp_conn {
     ucs_list_t watched_link;
     struct tcp_dial *dial; /* one of these two, until the connection is open */
     struct tcp_visit *visit;
-    bool running; /* open, and neither failed nor halted */
+    bool running; /* open, and still reading */
     bool shut;    /* our end of file has been queued */
 
     /* What has been taken and not written: staged bytes, then at most one borrowed payload. */
     char *staging;
     size_t staged_from;
-    size_t staged_to;
+    _Atomic size_t staged_to; /* the backstop reads it too */
     const char *borrowed;
     size_t borrowed_length;
     uint64_t sent_in; /* the epoch of the last send */
     unsigned sent_in_a_row;
     long burst_tick;
+    unsigned ungathered; /* sends that are still to go at once, since gathered ones had to wait */
+    struct {
+        bool is_lent; /* the backstop may write the staged bytes */
+        bool is_seen; /* it has found them there once */
+        _Atomic bool has_fired;
+        size_t written;
+        int error;
+        ucs_list_t link;
+    } backstop;
     bool stalled; /* the socket is full */
     int write_error;
 
@@ -112,6 +132,11 @@ static inline tcp_conn_t *tcp_conn_of(uct_conn_t *conn)
 static inline tcp_iface_t *tcp_iface_of(uct_iface_t *iface)
 {
     return ucs_container_of(iface, tcp_iface_t, base);
+}
+
+static inline bool tcp_write_may_work_later(int error)
+{
+    return error == EAGAIN || error == EINTR || error == ENOBUFS || error == ENOMEM;
 }
 
 /* tcp_settings.c */
@@ -178,6 +203,9 @@ void tcp_conn_open(tcp_conn_t *conn);
 void tcp_conn_fail(tcp_conn_t *conn, ucs_status_t status, const char *reason);
 /* Ends writing. The reader reports the error, once it has delivered what the peer did send. */
 void tcp_conn_break(tcp_conn_t *conn, int error);
+/* Ends writing in good order. What the kernel has taken is still delivered. */
+void tcp_conn_shut(tcp_conn_t *conn);
+size_t tcp_unacknowledged(const tcp_conn_t *conn);
 bool tcp_halt(uct_conn_t *base);
 size_t tcp_undelivered(uct_conn_t *base);
 void tcp_disconnect(uct_conn_t *base);
@@ -190,9 +218,18 @@ ucs_status_t tcp_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t p
 ucs_status_t tcp_send_zcopy(uct_conn_t *base, uct_header_t header, const void *payload,
                             size_t length);
 void tcp_push(uct_conn_t *base);
+void tcp_retry(uct_conn_t *base);
 /* Writes what is waiting, and tells the owner. */
 void tcp_send_progress(tcp_conn_t *conn);
 void tcp_release_staging(tcp_conn_t *conn);
+
+/* tcp_backstop.c */
+void tcp_backstop_init(tcp_iface_t *iface);
+void tcp_backstop_cleanup(tcp_iface_t *iface);
+/* Sees to it that what is staged now and later leaves soon. False if no thread can be had. */
+bool tcp_backstop_lend(tcp_conn_t *conn);
+/* Returns how many of the staged bytes it has written. */
+size_t tcp_backstop_recall(tcp_conn_t *conn);
 
 /* tcp_receive.c */
 unsigned tcp_receive(tcp_conn_t *conn);

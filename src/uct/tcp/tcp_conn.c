@@ -118,19 +118,33 @@ void tcp_conn_fail(tcp_conn_t *conn, ucs_status_t status, const char *reason)
 
 void tcp_conn_break(tcp_conn_t *conn, int error)
 {
-    conn->write_error = error;
+    conn->write_error = conn->write_error != 0 ? conn->write_error : error;
     shutdown(conn->watch.fd, SHUT_RDWR);
+}
+
+void tcp_conn_shut(tcp_conn_t *conn)
+{
+    if (conn->running && !conn->shut && !ucs_events_inherited(conn->base.iface->params.events)) {
+        tcp_release_staging(conn);
+        conn->shut = shutdown(conn->watch.fd, SHUT_WR) == 0;
+    }
 }
 
 bool tcp_halt(uct_conn_t *base)
 {
-    tcp_conn_t *conn = tcp_conn_of(base);
-
-    if (conn->running && !ucs_events_inherited(base->iface->params.events)) {
-        conn->shut = shutdown(conn->watch.fd, SHUT_WR) == 0;
+    tcp_conn_shut(tcp_conn_of(base));
+    if (!base->reads_on) {
+        stop(tcp_conn_of(base));
     }
-    stop(conn);
     return true;
+}
+
+size_t tcp_unacknowledged(const tcp_conn_t *conn)
+{
+    int queued = 0;
+
+    ioctl(conn->watch.fd, SIOCOUTQ, &queued);
+    return queued > 0 ? (size_t)queued - conn->shut : 0; /* the end of file counts as a byte */
 }
 
 /*
@@ -142,21 +156,23 @@ size_t tcp_undelivered(uct_conn_t *base)
     tcp_conn_t *conn = tcp_conn_of(base);
     struct tcp_info info;
     socklen_t size = sizeof(info);
-    int queued = 0;
+    size_t queued = tcp_unacknowledged(conn);
 
-    if (conn->shut) {
-        /* A peer that is closing too waits for us to read. */
-        recv(conn->watch.fd, NULL, UCT_MAX_PAYLOAD, MSG_TRUNC);
+    if (conn->shut && !conn->running) {
+        /* A peer that is closing too waits for us to read. Nothing else watches this socket now. */
+        bool has_timed_out =
+            recv(conn->watch.fd, NULL, UCT_MAX_PAYLOAD, MSG_TRUNC) < 0 && errno == ETIMEDOUT;
+
+        base->is_cut |=
+            queued > 0 &&
+            (has_timed_out || tcp_keepalive_is_cut(tcp_iface_of(base->iface), conn->watch.fd));
     }
-    if ((!conn->running && !conn->shut) ||
+    if ((!conn->running && !conn->shut) || base->is_cut ||
         getsockopt(conn->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
-        info.tcpi_state == TCP_CLOSE || ioctl(conn->watch.fd, SIOCOUTQ, &queued) != 0) {
+        info.tcpi_state == TCP_CLOSE) {
         return 0;
     }
-    if (conn->shut) {
-        return queued > 0 ? (size_t)queued - 1 : 0; /* the end of file counts as a byte */
-    }
-    return (size_t)queued + (base->posted - base->released);
+    return conn->shut ? queued : queued + (base->posted - base->released);
 }
 
 void tcp_disconnect(uct_conn_t *base)

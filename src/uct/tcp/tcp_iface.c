@@ -14,6 +14,13 @@ void tcp_iface_warm(tcp_iface_t *iface)
     iface->base.active = true;
 }
 
+static void tcp_push_all(uct_iface_t *base)
+{
+    ucs_list_for_each (link, &tcp_iface_of(base)->dirty) {
+        tcp_push(&ucs_container_of(link, tcp_conn_t, link)->base);
+    }
+}
+
 static unsigned write_dirty(tcp_iface_t *iface)
 {
     unsigned work = 0;
@@ -21,11 +28,9 @@ static unsigned write_dirty(tcp_iface_t *iface)
 
     ucs_list_move(&due, &iface->dirty);
     for (ucs_list_t *link; (link = ucs_list_pop(&due)) != NULL; work++) {
-        tcp_conn_t *conn = ucs_container_of(link, tcp_conn_t, link);
-
-        tcp_send_progress(conn);
-        tcp_push(&conn->base); /* what the owner has just added */
+        tcp_send_progress(ucs_container_of(link, tcp_conn_t, link));
     }
+    tcp_push_all(&iface->base); /* what the owners have just added */
     return work;
 }
 
@@ -64,9 +69,7 @@ static bool tcp_arm(uct_iface_t *base)
 {
     tcp_iface_t *iface = tcp_iface_of(base);
 
-    ucs_list_for_each (link, &iface->dirty) {
-        tcp_push(&ucs_container_of(link, tcp_conn_t, link)->base);
-    }
+    tcp_push_all(base);
     iface->epoch += 2;
     return ucs_list_is_empty(&iface->dirty);
 }
@@ -116,6 +119,7 @@ static void tcp_close(uct_iface_t *base)
         uct_acceptor_close(&iface->port.acceptor);
     }
     ucs_timer_stop(&iface->keepalive.timer);
+    tcp_backstop_cleanup(iface);
     free(iface->spare_staging);
     free(iface->inbox);
     free(iface);
@@ -147,6 +151,7 @@ static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *par
     iface->inbox = malloc(TCP_MAX_PREFIX + iface->inbox_size);
     ucs_list_init(&iface->dirty);
     tcp_keepalive_init(iface);
+    tcp_backstop_init(iface);
     if (iface->inbox == NULL) {
         status = ucs_fail_memory(reason);
     } else if (iface->domain != NULL) {
@@ -164,6 +169,7 @@ const uct_transport_t uct_tcp_transport = {
     .name = "tcp",
     .settings = tcp_settings,
     .wire_id = 3,
+    .can_read_on = true,
     .domain_open = tcp_domain_open,
     .domain_close = tcp_domain_close,
     .open = tcp_open,
@@ -180,6 +186,8 @@ const uct_transport_t uct_tcp_transport = {
     .send_packed = tcp_send_packed,
     .send_zcopy = tcp_send_zcopy,
     .push = tcp_push,
+    .push_all = tcp_push_all,
+    .retry = tcp_retry,
     .listen = tcp_listen,
     .unlisten = tcp_unlisten,
     .dial = tcp_dial,

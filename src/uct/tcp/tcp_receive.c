@@ -17,8 +17,12 @@ enum { READS_PER_CALL = 4 };
 static void fail_on_error(tcp_conn_t *conn, int error)
 {
     if (error == 0 || error == EPIPE || error == ECONNRESET) {
-        tcp_conn_fail(conn, UCS_ERR_CONNECTION_RESET, "its process exited or was killed");
+        /* The kernel closes a dead process's socket just as a living process does. */
+        tcp_conn_shut(conn);
+        tcp_conn_fail(conn, UCS_ERR_CONNECTION_RESET,
+                      "the other end closed it without a farewell; see that process's log");
     } else if (error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH) {
+        conn->base.is_cut = tcp_unacknowledged(conn) > 0;
         tcp_conn_fail(conn, UCS_ERR_ENDPOINT_TIMEOUT,
                       "its host stopped answering; check that host and the network");
     } else {
@@ -129,6 +133,7 @@ unsigned tcp_receive(tcp_conn_t *conn)
             return reads + 1;
         }
         reads++;
+        conn->base.received += (size_t)got;
         iface->hot = conn;
         tcp_iface_warm(iface);
         filled = (size_t)got == in_place + room;

@@ -1,6 +1,6 @@
 /*
- * Sending. The first message after a progress call is written at once, unless a burst has just
- * ended. Others are gathered, and written together by the next progress call or a full buffer.
+ * Sending. A message is written at once, unless it is part of a burst. Those are gathered, and
+ * written together by the next progress call, by a full buffer, or else by the backstop.
  * `posted` and `released` count the bytes taken and the bytes written.
  */
 #include <uct/tcp/tcp.h>
@@ -10,8 +10,34 @@
 #include <string.h>
 #include <ucs/sys/sys.h>
 
-/* After this many sends in a row, a send in the same clock tick probably begins another burst. */
-enum { LONG_BURST = 8 };
+enum {
+    /* So many sends in a row are a burst. A send in the same clock tick probably begins another. */
+    LONG_BURST = 8,
+    /* A program that has let a burst wait is likely to do it again. */
+    UNGATHERED_AFTER_WAIT = 512
+};
+
+static size_t staged_end(const tcp_conn_t *conn)
+{
+    return atomic_load_explicit(&conn->staged_to, memory_order_relaxed);
+}
+
+static void recall_from_backstop(tcp_conn_t *conn)
+{
+    if (conn->backstop.is_lent) {
+        size_t written = tcp_backstop_recall(conn);
+
+        conn->staged_from += written;
+        conn->base.released += written;
+        if (conn->backstop.error != 0) {
+            tcp_conn_break(conn, conn->backstop.error);
+        }
+        if (conn->backstop.has_fired) {
+            conn->backstop.has_fired = false;
+            conn->ungathered = UNGATHERED_AFTER_WAIT;
+        }
+    }
+}
 
 static size_t staging_size(const tcp_iface_t *iface)
 {
@@ -37,13 +63,15 @@ void tcp_release_staging(tcp_conn_t *conn)
 {
     tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
 
+    recall_from_backstop(conn);
     if (iface->spare_staging == NULL) {
         iface->spare_staging = conn->staging;
     } else {
         free(conn->staging);
     }
     conn->staging = NULL;
-    conn->staged_from = conn->staged_to = conn->borrowed_length = 0;
+    conn->staged_from = conn->borrowed_length = 0;
+    atomic_store_explicit(&conn->staged_to, 0, memory_order_relaxed);
     set_stalled(conn, false);
 }
 
@@ -53,9 +81,9 @@ static void mark_dirty(tcp_conn_t *conn)
     conn->base.iface->active = true;
 }
 
-static void write_out(tcp_conn_t *conn)
+static void write_staged(tcp_conn_t *conn)
 {
-    size_t staged = conn->staged_to - conn->staged_from;
+    size_t staged = staged_end(conn) - conn->staged_from;
     struct iovec parts[] = {{conn->staging + conn->staged_from, staged},
                             {(void *)conn->borrowed, conn->borrowed_length}};
     ssize_t written =
@@ -65,7 +93,7 @@ static void write_out(tcp_conn_t *conn)
                       MSG_NOSIGNAL);
 
     tcp_iface_warm(tcp_iface_of(conn->base.iface));
-    if (written < 0 && errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM) {
+    if (written < 0 && !tcp_write_may_work_later(errno)) {
         tcp_conn_break(conn, errno);
         tcp_release_staging(conn);
         return;
@@ -90,16 +118,22 @@ static void write_out(tcp_conn_t *conn)
     }
 }
 
+static void write_out(tcp_conn_t *conn)
+{
+    recall_from_backstop(conn);
+    write_staged(conn);
+}
+
 /* Returns where the frame's payload goes, or NULL if the frame cannot be taken now. */
 static char *reserve(tcp_conn_t *conn, uct_header_t header, size_t length)
 {
     tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
     size_t prefix = sizeof(tcp_frame_t) + header.length;
 
-    if (!conn->stalled && conn->staged_to + prefix + length > staging_size(iface)) {
+    if (!conn->stalled && staged_end(conn) + prefix + length > staging_size(iface)) {
         write_out(conn);
     }
-    if (conn->stalled || conn->write_error != 0 || !conn->running) {
+    if (conn->stalled || conn->write_error != 0 || !conn->running || conn->shut) {
         return NULL;
     }
     if (conn->staging == NULL) {
@@ -111,7 +145,13 @@ static char *reserve(tcp_conn_t *conn, uct_header_t header, size_t length)
             return NULL;
         }
     }
-    return conn->staging + conn->staged_to + prefix;
+    return conn->staging + staged_end(conn) + prefix;
+}
+
+/* A progress call writes all that was gathered before it returns. */
+static bool is_in_progress(uint64_t epoch)
+{
+    return epoch % 2 == 1;
 }
 
 static bool expects_company(tcp_conn_t *conn, uint64_t epoch)
@@ -125,7 +165,22 @@ static bool expects_company(tcp_conn_t *conn, uint64_t epoch)
     if (conn->sent_in_a_row == LONG_BURST) {
         conn->burst_tick = ucs_tick();
     }
-    return !is_first || follows_burst;
+    if (is_in_progress(epoch)) {
+        return !is_first || follows_burst;
+    }
+    if (conn->ungathered > 0) {
+        conn->ungathered--;
+        return false;
+    }
+    return follows_burst || conn->sent_in_a_row > LONG_BURST || conn->backstop.is_lent;
+}
+
+static bool will_leave_soon(tcp_conn_t *conn, uint64_t epoch)
+{
+    if (is_in_progress(epoch)) {
+        return true;
+    }
+    return conn->backstop.is_lent ? !conn->backstop.has_fired : tcp_backstop_lend(conn);
 }
 
 static ucs_status_t commit(tcp_conn_t *conn, uct_header_t header, size_t copied, size_t borrowed)
@@ -134,7 +189,7 @@ static ucs_status_t commit(tcp_conn_t *conn, uct_header_t header, size_t copied,
     size_t prefix = sizeof(tcp_frame_t) + header.length;
     tcp_frame_t frame = {(uint32_t)(copied + borrowed), (uint8_t)header.id, (uint8_t)header.length,
                          borrowed > 0 ? (uint16_t)(TCP_MAX_PREFIX - prefix) : 0};
-    char *at = conn->staging + conn->staged_to;
+    char *at = conn->staging + staged_end(conn);
     size_t staged = prefix + frame.padding + copied;
 
     if (frame.padding > 0) {
@@ -143,10 +198,12 @@ static ucs_status_t commit(tcp_conn_t *conn, uct_header_t header, size_t copied,
 
     memcpy(at, &frame, sizeof(frame));
     ucs_copy(at + sizeof(frame), header.data, header.length);
-    conn->staged_to += staged;
+    /* Pairs with the backstop's load. */
+    atomic_store_explicit(&conn->staged_to, staged_end(conn) + staged, memory_order_release);
     conn->borrowed_length = borrowed;
     conn->base.posted += staged + borrowed;
-    if (!expects_company(conn, iface->epoch) || borrowed > 0 || !iface->batch) {
+    if (!expects_company(conn, iface->epoch) || borrowed > 0 || !iface->batch ||
+        !will_leave_soon(conn, iface->epoch)) {
         write_out(conn);
         return conn->base.released == conn->base.posted ? UCS_OK : UCS_INPROGRESS;
     }
@@ -195,6 +252,16 @@ void tcp_push(uct_conn_t *base)
 
     if (conn->staging != NULL && !conn->stalled) {
         write_out(conn);
+    }
+}
+
+void tcp_retry(uct_conn_t *base)
+{
+    tcp_conn_t *conn = tcp_conn_of(base);
+
+    if (conn->stalled) {
+        write_out(conn);
+        mark_dirty(conn);
     }
 }
 

@@ -1,5 +1,7 @@
 #include "fixture.h"
 
+#include <fstream>
+
 #include <algorithm>
 #include <dlfcn.h>
 
@@ -191,6 +193,23 @@ void Peer::close_all()
     while (!eps.empty()) {
         wait(start_close(eps.back()));
     }
+}
+
+size_t held_by(const Peer &peer)
+{
+    std::string text =
+        printed_by([&](FILE *stream) { ucp_worker_print_info(peer.worker, stream); });
+
+    return std::stoul(text.substr(text.find("unexpected: ") + strlen("unexpected: ")));
+}
+
+size_t resident_bytes()
+{
+    size_t size = 0;
+    size_t resident = 0;
+
+    std::ifstream("/proc/self/statm") >> size >> resident;
+    return resident * sysconf(_SC_PAGESIZE);
 }
 
 void progress_all()

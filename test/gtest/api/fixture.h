@@ -106,6 +106,9 @@ ucp_tag_recv_info_t await_message(ucp_worker_h worker, ucp_tag_t tag);
 // Sends a message and receives it; true if it arrived intact.
 bool crosses(ucp_ep_h ep, ucp_worker_h worker, size_t length, ucp_tag_t tag = 99);
 std::string transport_of(ucp_ep_h ep);
+// What the worker counts against UCX_MAX_UNEXPECTED.
+size_t held_by(const Peer &peer);
+size_t resident_bytes();
 
 struct Path {
     std::string name;

@@ -1,30 +1,6 @@
 // A sender that floods a receiver that asks for nothing.
 #include "fixture.h"
 
-#include <fstream>
-
-namespace {
-
-// What the worker counts against UCX_MAX_UNEXPECTED.
-size_t held_by(const Peer &peer)
-{
-    std::string text =
-        printed_by([&](FILE *stream) { ucp_worker_print_info(peer.worker, stream); });
-
-    return std::stoul(text.substr(text.find("unexpected: ") + strlen("unexpected: ")));
-}
-
-size_t resident_bytes()
-{
-    size_t size = 0;
-    size_t resident = 0;
-
-    std::ifstream("/proc/self/statm") >> size >> resident;
-    return resident * sysconf(_SC_PAGESIZE);
-}
-
-} // namespace
-
 class Flood : public Pair {
 protected:
     static constexpr size_t BUDGET = MiB;
@@ -251,7 +227,7 @@ TEST(MillionMessages, StayWithinTheDefaultBudgetAndTheirMemoryIsGivenBack)
 #endif
     constexpr size_t MESSAGES = 1000000;
     constexpr size_t WINDOW = 2000;
-    constexpr size_t ENVELOPE = 192; // with its share of the hash table
+    constexpr size_t ENVELOPE = 208; // with its share of the hash table
     const std::string bytes = pattern(KiB);
     Peer receiver(PeerOptions{{{"LOG_LEVEL", "error"}}});
     std::string address = receiver.address();

@@ -148,7 +148,9 @@ TEST_P(Process, WithNoHandlerADeathIsLoggedOnce)
     });
     bool is_ud = GetParam().name == "ud"; // where a warning comes first
     EXPECT_CONTAINS(log, ":" + std::to_string(child) +
-                             (is_ud ? ": no answer within" : ": its process exited or was killed"));
+                             (is_ud                      ? ": no answer within"
+                              : GetParam().name == "tcp" ? ": the other end closed it"
+                                                         : ": its process exited or was killed"));
     EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 1 + is_ud);
     EXPECT_EQ(join(), SIGKILL);
 }

@@ -128,7 +128,7 @@ TEST_F(Setting, EachSourceOverridesTheWeakerOnes)
         EXPECT_CONTAINS(printed("APP"), std::string("UCX_CLOSE_TIMEOUT=") + value + "\n");
     };
 
-    expect("10s");
+    expect("auto");
     set("HOME", folder / "home");
     save("home/ucx.conf", "UCX_CLOSE_TIMEOUT=1");
     expect("1");
@@ -414,10 +414,12 @@ TEST_F(Setting, TcpGathersABurstUnlessToldNotTo)
         ucp_ep_h ep = here.connect(there.address());
 
         EXPECT_TRUE(crosses(ep, there.worker, 0));
-        EXPECT_EQ(start_send(ep, "", 1), nullptr);
-        void *second = start_send(ep, "", 1);
-        EXPECT_EQ(UCS_PTR_IS_PTR(second), gathers);
-        EXPECT_EQ(wait(second), UCS_OK);
+        for (int i = 0; i < 8; i++) {
+            EXPECT_EQ(start_send(ep, "", 1), nullptr);
+        }
+        void *ninth = start_send(ep, "", 1);
+        EXPECT_EQ(UCS_PTR_IS_PTR(ninth), gathers);
+        EXPECT_EQ(wait(ninth), UCS_OK);
     }
 }
 

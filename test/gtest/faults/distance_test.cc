@@ -23,7 +23,7 @@ protected:
         }
     }
 
-    // Whether a send of this length completes before any receive matches it.
+    // Whether the data of a send goes before any receive matches it. The send waits either way.
     bool is_eager(size_t length)
     {
         std::string bytes = pattern(length);
@@ -34,15 +34,16 @@ protected:
         for (int i = 0; i < 20; i++) {
             progress_all();
         }
-        bool has_completed = sent.is_done();
+        bool has_gone = held_by(*receiver) >= length;
+        EXPECT_FALSE(sent.is_done());
         EXPECT_TRUE(receive(receiver->worker, length, 1) == bytes);
         EXPECT_EQ(wait(sent), UCS_OK);
-        return has_completed;
+        return has_gone;
     }
 };
 ON_PATHS(Distance, (std::vector<Path>{{"sm", {{"TLS", "sm"}}}}));
 
-TEST_P(Distance, LongerMessagesAreEagerOnlyWhileThePeerIsNear)
+TEST_P(Distance, ChangesHowALongerMessageMovesButNotWhenItsSendCompletes)
 {
     open({});
     settle(FAR, 3000);

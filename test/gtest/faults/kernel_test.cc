@@ -4,6 +4,7 @@
 #include "conversation.h"
 
 #include <csignal>
+#include <poll.h>
 #include <sys/epoll.h>
 
 TEST(Kernel, AFixedRegionMayFillTheRoomThatTheNextMappingWouldTake)
@@ -69,24 +70,26 @@ protected:
     ucp_ep_h ep = nullptr;
 };
 
-TEST_F(SleepingPeer, ThatCannotBeWokenIsNotLeftAsleep)
+TEST_F(SleepingPeer, IsWokenThoughItsSocketTakesNothing)
 {
+    pollfd events{-1, POLLIN, 0};
+
+    require(ucp_worker_get_efd(sleeper.worker, &events.fd));
     call_double_fail("send", ENOBUFS);
-    EXPECT_CONTAINS(log_of([&] {
-                        wait(start_send(ep, "", 1));
-                        progress_until([&] { return failure.calls > 0; });
-                    }),
-                    "waking the peer: this process is out of memory");
+    EXPECT_EQ(start_send(ep, "", 1), nullptr);
     EXPECT_STREQ(call_double_rest(), "send");
-    EXPECT_EQ(failure.status, UCS_ERR_NO_MEMORY);
+    EXPECT_EQ(poll(&events, 1, 0), 1);
+    EXPECT_EQ(receive(sleeper.worker, 0, 1), "");
+    EXPECT_TRUE(crosses(ep, sleeper.worker, MiB));
+    EXPECT_EQ(failure.calls, 0);
 }
 
 TEST_F(SleepingPeer, DoesNotTakeAShortageOfMemoryForTheSendersEnd)
 {
-    call_double_fail("recvmsg", ENOMEM);
+    call_double_fail("recv", ENOMEM);
     EXPECT_TRUE(crosses(ep, sleeper.worker, 8));
     progress_until([&] { return ucp_worker_arm(sleeper.worker) == UCS_OK; });
-    EXPECT_STREQ(call_double_rest(), "recvmsg");
+    EXPECT_STREQ(call_double_rest(), "recv");
     EXPECT_TRUE(crosses(ep, sleeper.worker, 8));
     EXPECT_EQ(failure.calls, 0);
 }

@@ -180,7 +180,8 @@ TEST_P(Shortage, TheRealDescriptorLimitIsNamedWhereverItIsMet)
             });
             EXPECT_TRUE(!has_named_limit || contains(logged, "ulimit -n")) << logged;
         } while (has_named_limit && !HasFailure());
-        EXPECT_GT(spare, 1U);
+        // sm gets by on the descriptors that it holds in reserve.
+        EXPECT_EQ(spare > 1, GetParam().name != "sm" || meeting == Meeting::AT_LISTENER);
     }
 }
 

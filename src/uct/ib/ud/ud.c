@@ -348,6 +348,7 @@ const uct_transport_t uct_ud_transport = {
     IB_OPERATIONS,
     .domain_open = ud_domain_open,
     .open = ud_open,
+    .hides_death = true,
     .halt = ud_halt,
     .undelivered = ud_undelivered,
     .send = ud_send,

@@ -1,0 +1,130 @@
+/* Tagged messages as they arrive: each meets a posted receive, or is stored. */
+#include <ucp/tag/tag.h>
+
+#include <inttypes.h>
+#include <ucp/proto/credit.h>
+#include <ucp/proto/receive.h>
+#include <ucp/proto/send.h>
+#include <ucp/tag/match.h>
+
+static UCS_NOINLINE void store_whole(ucp_ep_h ep, ucp_tag_t tag, const uct_message_t *message)
+{
+    ucp_tag_queues_t *queues = &ep->worker->tags;
+    ucp_stored_t *stored = ucp_stored_new(ep, UCP_SERVICE_TAG, &queues->arrivals, message->length);
+
+    if (stored != NULL) {
+        stored->entry.key = tag;
+        ucs_copy(ucp_stored_body(stored), message->data, message->length);
+        ucp_match_add_message(queues, stored);
+        ucp_credit_enforce(ep, UCP_SERVICE_TAG);
+    }
+}
+
+static UCS_NOINLINE void deliver(ucp_ep_h ep, const uct_message_t *message, ucp_tag_t tag)
+{
+    ucp_request_t *receive = ucp_match_take_receive(&ep->worker->tags, tag, ep->origin.key);
+
+    ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, tag, message->length);
+    if (receive != NULL) {
+        ucp_receive_whole(receive, message->data, message->length);
+    } else {
+        store_whole(ep, tag, message);
+    }
+    ucp_credit_spend(ep, UCP_SERVICE_TAG, message->length);
+}
+
+static UCS_NOINLINE void catch_up(ucp_ep_h ep, size_t length)
+{
+    ucp_recorder_check_limit(ep->worker);
+    if (ep->unspent[UCP_SERVICE_TAG] < 0) {
+        ucp_credit_renew(ep, UCP_SERVICE_TAG, length);
+    }
+}
+
+/* A short message for a plain receive with no callback calls nothing, and so saves no registers. */
+void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
+{
+    ucp_worker_h worker = ep->worker;
+    size_t length = message->length;
+    ucp_request_t *receive;
+    ucp_tag_t tag;
+    bool is_at_limit;
+
+    UCP_READ_HEADER(tag, message);
+    receive = ucp_match_obvious_receive(&worker->tags, tag);
+    if (ucs_unlikely(receive == NULL || length > ucs_min(receive->buffer.length, UCS_CACHE_LINE) ||
+                     !ucp_buffer_is_host_piece(&receive->buffer) ||
+                     receive->flags != UCP_REQUEST_UNMATCHED || receive->callback.tag != NULL)) {
+        deliver(ep, message, tag);
+        return;
+    }
+    --*receive->receive.count;
+    ucs_list_unlink(&receive->entry.link);
+    ucs_copy_short(receive->buffer.data, message->data, length);
+    receive->receive.info = (ucp_tag_recv_info_t){tag, length};
+    receive->receive.origin = ep->origin.key;
+    receive->flags = UCP_REQUEST_FINISHED;
+    atomic_store_explicit(&receive->status, UCS_OK, memory_order_release);
+    is_at_limit = ucp_note_message(worker, ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, tag, length);
+    ep->unspent[UCP_SERVICE_TAG] -= (int64_t)length;
+    if (ucs_unlikely(is_at_limit || ep->unspent[UCP_SERVICE_TAG] < 0)) {
+        catch_up(ep, length);
+    }
+}
+
+void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice)
+{
+    ucp_tag_queues_t *queues = &ep->worker->tags;
+    ucp_request_t *receive = ucp_match_take_receive(queues, notice->key.word, ep->origin.key);
+
+    if (receive == NULL) {
+        ucp_stored_t *stored =
+            ucp_stored_expect(ep, &queues->arrivals, notice, ucp_stored_on_tagged_body);
+
+        if (stored != NULL) {
+            ucp_match_add_message(queues, stored);
+            ucp_credit_enforce(ep, UCP_SERVICE_TAG);
+        }
+    } else if (notice->is_announced) {
+        ucp_receive_announced(ep, receive, notice->length, &notice->source);
+    } else {
+        ucp_receive_arriving(ep, receive, notice->length);
+        if (notice->source.send_id != UCS_NO_ID) {
+            ucp_send_done(ep, notice->source.send_id, UCS_OK, 0);
+        }
+    }
+}
+
+void ucp_tag_on_cancel(ucp_ep_h ep, const uct_message_t *message)
+{
+    ucp_stored_t *stored;
+    uint64_t id;
+
+    UCP_READ_HEADER(id, message);
+    stored = id != UCS_NO_ID ? ucp_match_find_send(ep, id) : NULL;
+    if (stored != NULL && stored->ep == ep && stored->status == UCS_OK) {
+        ucp_match_claim(ep->worker, stored);
+        ucp_stored_free(stored);
+        ucp_send_done(ep, id, UCS_ERR_CANCELED, 0);
+    }
+}
+
+void ucp_tag_drop_unmatched(ucp_worker_h worker)
+{
+    ucs_list_t *arrivals = &worker->tags.arrivals;
+    size_t bytes = 0;
+
+    ucs_list_for_each (link, arrivals) {
+        bytes += ucp_stored_at(link)->length;
+    }
+    if (!ucs_list_is_empty(arrivals) && !ucs_events_inherited(&worker->events)) {
+        ucs_warn("worker %s ends with %zu tagged message%s (%zu bytes) that no receive matched; "
+                 "the oldest has tag 0x%" PRIx64,
+                 worker->name, worker->tags.unexpected.count,
+                 worker->tags.unexpected.count > 1 ? "s" : "", bytes,
+                 ucp_stored_at(arrivals->next)->entry.key);
+    }
+    ucs_list_for_each (link, arrivals) {
+        ucp_match_claim(worker, ucp_stored_at(link));
+    }
+}

@@ -1,0 +1,25 @@
+/* What the kernel tells of this process's limits, and of other processes. */
+#ifndef UCS_SYS_PROCESS_H
+#define UCS_SYS_PROCESS_H
+
+#include <sys/types.h>
+#include <ucs/sys/compiler.h>
+
+/* The least of the host's memory, the cgroup's limit, `ulimit -v` and `ulimit -d`. */
+size_t ucs_memory_allowed(void);
+
+/* Equal for processes that give each other the same ids; 0 if /proc does not say. */
+uint64_t ucs_pid_namespace(void);
+
+/* With the id, this tells a process from a later one. 0 if /proc does not say. */
+uint64_t ucs_process_start_time(pid_t pid);
+
+bool ucs_process_is_gone(pid_t pid);
+
+/*
+ * False only if each thread of the process has just been seen outside process_vm_writev. Any call
+ * that it makes later reads its arguments anew.
+ */
+bool ucs_process_may_be_writing(pid_t pid);
+
+#endif

@@ -1,0 +1,135 @@
+/*
+ * The gate keeps a peer's put out of a region that has been unmapped.
+ *
+ * The writer takes a slot, and only then checks the region's stamp. The owner clears the stamp, and
+ * only then looks at the slots. So either the writer gives up, or the owner sees it and waits. The
+ * gate belongs to the context, since a put may come by a connection that no worker has accepted.
+ */
+#include <uct/sm/sm.h>
+
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <ucs/sys/process.h>
+#include <ucs/sys/shm.h>
+#include <unistd.h>
+
+enum { PID_BITS = 24 }; /* the kernel's ids have at most 22 */
+
+static uint64_t writer_of(pid_t pid)
+{
+    return ucs_process_start_time(pid) << PID_BITS | (uint64_t)pid;
+}
+
+static pid_t pid_of(uint64_t writer)
+{
+    return (pid_t)(writer % UCS_BIT(PID_BITS));
+}
+
+void sm_gate_create(sm_domain_t *domain)
+{
+    ucs_reason_t reason;
+    struct stat file;
+    void *gate;
+    int fd;
+
+    domain->card = (sm_card_t){.pid_namespace = ucs_pid_namespace(), .gate_fd = -1};
+    if (ucs_shm_create("tagwire-gate", sizeof(sm_gate_t), &fd, &reason) != UCS_OK ||
+        ucs_shm_map(fd, sizeof(sm_gate_t), &gate, &reason) != UCS_OK) {
+        ucs_diag("sm: puts from peers will come as messages: %s", reason.text);
+        ucs_close(&fd);
+        return;
+    }
+    domain->gate = gate;
+    domain->card.gate_fd = fd;
+    domain->card.gate_inode = fstat(fd, &file) == 0 ? file.st_ino : 0;
+}
+
+void sm_gate_destroy(sm_domain_t *domain)
+{
+    if (domain->gate != NULL) {
+        munmap(domain->gate, sizeof(*domain->gate));
+        close((int)domain->card.gate_fd);
+    }
+}
+
+bool sm_gate_map(sm_conn_t *conn, const sm_card_t *card)
+{
+    ucs_reason_t reason = {"it has no gate, or is in another PID namespace"};
+    void *gate;
+
+    if (card->gate_fd < 0 || card->pid_namespace == 0 ||
+        card->pid_namespace != ucs_pid_namespace() ||
+        ucs_shm_map_from(conn->pid, (int)card->gate_fd, card->gate_inode, sizeof(sm_gate_t), &gate,
+                         &reason) != UCS_OK) {
+        ucs_diag("puts to process %d go as messages: %s", conn->pid, reason.text);
+        return false;
+    }
+    conn->gate = gate;
+    conn->writer = writer_of(getpid());
+    return true;
+}
+
+/* The second time round, it also takes the slots of writers that have died in them. */
+sm_gate_slot_t *sm_gate_enter(sm_conn_t *conn, uint64_t stamp, uint64_t address, size_t length)
+{
+    for (unsigned i = 0; i < 2 * SM_GATE_SLOTS; i++) {
+        sm_gate_slot_t *slot = &conn->gate->slots[(conn->writer + i) % SM_GATE_SLOTS];
+        uint64_t writer = slot->writer;
+
+        if ((writer == 0 || (i >= SM_GATE_SLOTS && ucs_process_is_gone(pid_of(writer)))) &&
+            atomic_compare_exchange_strong(&slot->writer, &writer, conn->writer)) {
+            atomic_store_explicit(&slot->to.address, address, memory_order_relaxed);
+            atomic_store_explicit(&slot->to.length, length, memory_order_relaxed);
+            slot->stamp = stamp; /* last, so that the owner's emptying of `to` is never undone */
+            return slot;
+        }
+    }
+    return NULL;
+}
+
+void sm_gate_leave(sm_gate_slot_t *slot)
+{
+    atomic_store_explicit(&slot->stamp, 0, memory_order_release);
+    atomic_store_explicit(&slot->writer, 0, memory_order_release);
+}
+
+static bool may_be_writing(uint64_t writer)
+{
+    uint64_t now = writer_of(pid_of(writer));
+    bool is_another = writer >> PID_BITS != 0 && now >> PID_BITS != 0 && now != writer;
+
+    return writer != 0 && !is_another && ucs_process_may_be_writing(pid_of(writer));
+}
+
+static void wait_for_writer(sm_gate_slot_t *slot, uint64_t stamp)
+{
+    double next_look = ucs_now() + SM_WRITER_PATIENCE_SECONDS;
+    double waiting_since = 0;
+
+    slot->to.length = 0;
+    while (slot->stamp == stamp) {
+        if (ucs_now() >= next_look) {
+            if (!may_be_writing(slot->writer)) {
+                return;
+            }
+            next_look = ucs_now() + SM_WRITER_PATIENCE_SECONDS;
+        }
+        if (ucs_wait_has_just_stalled(&waiting_since)) {
+            ucs_warn("ucp_mem_unmap is waiting for process %d to finish a put",
+                     pid_of(slot->writer));
+        }
+        sched_yield();
+    }
+}
+
+void sm_end_puts(uct_domain_t *base, uint64_t stamp)
+{
+    sm_gate_t *gate = ucs_container_of(base, sm_domain_t, base)->gate;
+
+    for (unsigned i = 0; gate != NULL && i < SM_GATE_SLOTS; i++) {
+        if (gate->slots[i].stamp == stamp) {
+            wait_for_writer(&gate->slots[i], stamp);
+        }
+    }
+}

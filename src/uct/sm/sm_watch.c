@@ -1,0 +1,224 @@
+/*
+ * Waking a peer, and noticing its end.
+ *
+ * While descriptors are plentiful, a connection keeps its socket for both, and a pidfd as well.
+ * Otherwise either side closes the sockets, and says so in the segments. A wake-up is then a knock:
+ * a connection to the peer's listening socket that is closed at once. A sweep notices the end of a
+ * peer by that socket's name, which the kernel frees when the worker or its process ends.
+ */
+#include <uct/sm/sm.h>
+
+#include <errno.h>
+#include <sys/syscall.h>
+#include <ucs/sys/unix_socket.h>
+#include <unistd.h>
+
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434 /* since Linux 5.3; without it the socket alone tells of a death */
+#endif
+
+#define SWEEP_SECONDS 0.2 /* each costs about a microsecond for each peer */
+
+static sm_iface_t *iface_of(const sm_conn_t *conn)
+{
+    return sm_iface_of(conn->base.iface);
+}
+
+static ucs_events_t *events_of(const sm_conn_t *conn)
+{
+    return conn->base.iface->params.events;
+}
+
+static sm_conn_t *conn_at(ucs_list_t *link)
+{
+    return ucs_container_of(link, sm_conn_t, link);
+}
+
+int sm_open_socket(sm_iface_t *iface)
+{
+    int fd;
+
+    do {
+        fd = ucs_unix_socket();
+    } while (fd < 0 && ucs_spare_fds_give_way(&iface->domain->spares));
+    return fd;
+}
+
+static void close_socket(sm_iface_t *iface, int fd)
+{
+    ucs_close(&fd);
+    ucs_spare_fds_refill(&iface->domain->spares);
+}
+
+static void drop_sockets(sm_conn_t *conn)
+{
+    sm_iface_t *iface = iface_of(conn);
+
+    conn->tx->has_no_socket = 1;
+    conn->rx->has_no_socket = 1;
+    ucs_watch_close(events_of(conn), &conn->socket.watch);
+    ucs_watch_close(events_of(conn), &conn->crossed_socket.watch);
+    ucs_spare_fds_refill(&iface->domain->spares);
+    sm_conn_start_polling(conn); /* a wake-up may have gone unread */
+    ucs_list_append_once(&iface->unwatched, &conn->link);
+    if (!ucs_list_is_linked(&iface->sweep.link)) {
+        ucs_timer_start(events_of(conn), &iface->sweep, SWEEP_SECONDS);
+    }
+}
+
+void sm_conn_stop_watching(sm_conn_t *conn)
+{
+    ucs_watch_set(events_of(conn), &conn->socket.watch, 0);
+    ucs_watch_close(events_of(conn), &conn->crossed_socket.watch);
+    ucs_watch_close(events_of(conn), &conn->process.watch);
+    ucs_list_remove(&conn->link);
+}
+
+/* If a knock fails, the peer's next sweep stands in for it. */
+static void knock(sm_conn_t *conn)
+{
+    ucs_unix_name_t name = ucs_unix_name("sm", conn->peer.socket_id);
+    int fd = sm_open_socket(iface_of(conn));
+
+    if (fd >= 0) {
+        TEMP_FAILURE_RETRY(connect(fd, &name.any, name.length));
+    }
+    close_socket(iface_of(conn), fd);
+}
+
+void sm_conn_wake_peer(sm_conn_t *conn)
+{
+    if (conn->peer_gone) {
+        return;
+    }
+    if (conn->socket.watch.fd < 0 || sm_conn_has_no_socket(conn)) {
+        knock(conn);
+    } else if (TEMP_FAILURE_RETRY(send(conn->socket.watch.fd, "", 1, MSG_NOSIGNAL)) < 0 &&
+               (errno == ENOMEM || errno == ENOBUFS)) {
+        /* That wakes it too. If the socket was only full or closed, the peer is awake or gone. */
+        drop_sockets(conn);
+    }
+}
+
+static bool has_peer_halted(const sm_conn_t *conn)
+{
+    return conn->rx->sender_halted || conn->tx->receiver_halted;
+}
+
+/* Collect the offers first: the peer's last messages may be in a segment that is not joined yet. */
+static void lose_peer(sm_conn_t *conn)
+{
+    const char *reason = "its process exited or was killed";
+
+    if (has_peer_halted(conn)) {
+        reason = "it closed the connection";
+    } else if (conn->may_join && !conn->tx->accepted_alone) {
+        reason = "its worker ended, or turned the connection down, before accepting it";
+    }
+    sm_conn_stop_watching(conn);
+    conn->peer_gone = true;
+    sm_conn_fail(conn, UCS_ERR_CONNECTION_RESET, reason);
+}
+
+/* False at the end of the file. After a shortage of memory the event set calls again. */
+static bool drain_socket(int fd)
+{
+    ssize_t length;
+    char byte;
+
+    do {
+        length = TEMP_FAILURE_RETRY(recv(fd, &byte, sizeof(byte), 0));
+    } while (length > 0);
+    return length < 0 && (errno == EAGAIN || errno == ENOMEM || errno == ENOBUFS);
+}
+
+static unsigned on_peer_event(ucs_watch_t *watch, uint32_t events)
+{
+    sm_conn_t *conn = ucs_container_of(watch, sm_watch_t, watch)->conn;
+    bool is_socket = watch != &conn->process.watch;
+
+    (void)events;
+    if (is_socket && drain_socket(watch->fd)) {
+        sm_conn_start_polling(conn);
+    } else if (is_socket && sm_conn_has_no_socket(conn) && !has_peer_halted(conn)) {
+        drop_sockets(conn);
+    } else {
+        sm_collect_offers(conn->base.iface);
+        lose_peer(conn);
+    }
+    return 1;
+}
+
+static bool keep(sm_conn_t *conn, ucs_watch_t *watch)
+{
+    watch->ready = on_peer_event;
+    return watch->fd < 0 ||
+           (!ucs_fd_is_scarce(watch->fd) && ucs_spare_fds_refill(&iface_of(conn)->domain->spares) &&
+            ucs_watch_set(events_of(conn), watch, EPOLLIN));
+}
+
+void sm_conn_watch(sm_conn_t *conn)
+{
+    sm_conn_start_polling(conn);
+    if (conn->is_cut_off || sm_conn_has_no_socket(conn) || !keep(conn, &conn->socket.watch) ||
+        !keep(conn, &conn->crossed_socket.watch)) {
+        drop_sockets(conn);
+    }
+    /* A forked child can hold a socket open after the peer's death, so watch the process too. */
+    if (conn->pid != 0 && conn->process.watch.fd < 0) {
+        conn->process.watch.fd = (int)syscall(SYS_pidfd_open, conn->pid, 0);
+        if (!keep(conn, &conn->process.watch)) {
+            ucs_watch_close(events_of(conn), &conn->process.watch);
+        }
+    }
+}
+
+void sm_answer_knock(sm_iface_t *iface)
+{
+    ucs_list_for_each (link, &iface->unwatched) {
+        if (sm_ring_peek(conn_at(link), &(sm_control_t){0})) {
+            sm_conn_start_polling(conn_at(link));
+        }
+    }
+}
+
+/* A failed bind disturbs nobody. One that succeeds uses up the socket. */
+static bool is_name_free(sm_conn_t *conn, int *fd)
+{
+    ucs_unix_name_t name = ucs_unix_name("sm", conn->peer.socket_id);
+
+    if (*fd < 0) {
+        *fd = sm_open_socket(iface_of(conn));
+    }
+    if (*fd < 0 || bind(*fd, &name.any, name.length) != 0) {
+        return false;
+    }
+    ucs_close(fd);
+    return ucs_network_id() == conn->peer.network; /* this thread may have moved to another */
+}
+
+void sm_sweep(ucs_timer_t *timer)
+{
+    sm_iface_t *iface = ucs_container_of(timer, sm_iface_t, sweep);
+    ucs_list_t ended;
+    int fd = -1;
+
+    ucs_list_init(&ended);
+    ucs_list_for_each (link, &iface->unwatched) {
+        if (has_peer_halted(conn_at(link)) || is_name_free(conn_at(link), &fd)) {
+            ucs_list_remove(link);
+            ucs_list_append(&ended, link);
+        }
+    }
+    close_socket(iface, fd);
+    if (!ucs_list_is_empty(&ended)) {
+        sm_collect_offers(&iface->base);
+    }
+    while (!ucs_list_is_empty(&ended)) {
+        lose_peer(conn_at(ended.next));
+    }
+    sm_answer_knock(iface);
+    if (!ucs_list_is_empty(&iface->unwatched)) {
+        ucs_timer_start(iface->base.params.events, timer, SWEEP_SECONDS);
+    }
+}

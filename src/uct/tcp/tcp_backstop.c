@@ -1,0 +1,122 @@
+/*
+ * Gathered messages wait for the next progress call, and a program may compute for hours before it
+ * makes one. The backstop is a thread that writes them after a millisecond or two. It exists only
+ * while a worker gathers.
+ *
+ * A sender takes the mutex once for each batch, not for each message: it only appends to the staged
+ * bytes, and the thread only reads those below `staged_to`.
+ */
+#include <uct/tcp/tcp.h>
+
+#include <errno.h>
+#include <ucs/sys/thread.h>
+
+enum { TICK_NANOSECONDS = 1000000, IDLE_TICKS_TO_END = 100 };
+
+void tcp_backstop_init(tcp_iface_t *iface)
+{
+    pthread_mutex_init(&iface->backstop.mutex, NULL);
+    ucs_list_init(&iface->backstop.conns);
+}
+
+/* False if there is nothing more to do for it. */
+static bool write_waiting(tcp_conn_t *conn)
+{
+    size_t from = conn->staged_from + conn->backstop.written;
+    size_t to;
+    ssize_t written;
+
+    if (!conn->backstop.is_seen) {
+        conn->backstop.is_seen = true;
+        return true;
+    }
+    /* The sender looks at this after each message, and then writes for itself. */
+    conn->backstop.has_fired = true;
+    to = conn->staged_to;
+    written = from < to ? send(conn->watch.fd, conn->staging + from, to - from, MSG_NOSIGNAL) : 0;
+    conn->backstop.written += written > 0 ? (size_t)written : 0;
+    /* The kernel tells the cause of a socket's end only once, so the worker must hear it from us.
+     */
+    if (written < 0 && !tcp_write_may_work_later(errno) && conn->backstop.error == 0) {
+        conn->backstop.error = errno;
+    }
+    return from < to && conn->backstop.error == 0;
+}
+
+static void *run(void *argument)
+{
+    tcp_iface_t *iface = argument;
+    bool is_running = true;
+
+    while (is_running) {
+        nanosleep(&(struct timespec){.tv_nsec = TICK_NANOSECONDS}, NULL);
+        pthread_mutex_lock(&iface->backstop.mutex);
+        ucs_list_for_each (link, &iface->backstop.conns) {
+            if (write_waiting(ucs_container_of(link, tcp_conn_t, backstop.link))) {
+                iface->backstop.idle_ticks = 0;
+            }
+        }
+        is_running = ++iface->backstop.idle_ticks < IDLE_TICKS_TO_END;
+        iface->backstop.is_running = is_running;
+        pthread_mutex_unlock(&iface->backstop.mutex);
+    }
+    return NULL;
+}
+
+static void join(tcp_iface_t *iface)
+{
+    if (iface->backstop.needs_join) {
+        pthread_join(iface->backstop.thread, NULL);
+        iface->backstop.needs_join = false;
+    }
+}
+
+bool tcp_backstop_lend(tcp_conn_t *conn)
+{
+    tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
+
+    pthread_mutex_lock(&iface->backstop.mutex);
+    if (!iface->backstop.is_running) {
+        join(iface);
+        iface->backstop.is_running = iface->backstop.needs_join =
+            ucs_thread_start(&iface->backstop.thread, "tagwire-tcp", run, iface);
+    }
+    if (iface->backstop.is_running) {
+        iface->backstop.idle_ticks = 0;
+        conn->backstop.is_lent = true;
+        conn->backstop.is_seen = false;
+        conn->backstop.written = 0;
+        ucs_list_append(&iface->backstop.conns, &conn->backstop.link);
+    }
+    pthread_mutex_unlock(&iface->backstop.mutex);
+    return conn->backstop.is_lent;
+}
+
+/* A forked child has no such thread, and may have inherited the mutex from it. */
+static bool has_thread(const tcp_iface_t *iface)
+{
+    return !ucs_events_inherited(iface->base.params.events);
+}
+
+size_t tcp_backstop_recall(tcp_conn_t *conn)
+{
+    tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
+
+    if (has_thread(iface)) {
+        pthread_mutex_lock(&iface->backstop.mutex);
+        ucs_list_remove(&conn->backstop.link);
+        pthread_mutex_unlock(&iface->backstop.mutex);
+    }
+    conn->backstop.is_lent = false;
+    return conn->backstop.written;
+}
+
+void tcp_backstop_cleanup(tcp_iface_t *iface)
+{
+    if (has_thread(iface)) {
+        pthread_mutex_lock(&iface->backstop.mutex);
+        iface->backstop.idle_ticks = IDLE_TICKS_TO_END;
+        pthread_mutex_unlock(&iface->backstop.mutex);
+        join(iface);
+    }
+}
