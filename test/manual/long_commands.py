@@ -33,6 +33,12 @@ def _compare(name, *arguments):
     subprocess.run([sys.executable, "-c", parse, *arguments], cwd=ROOT / "scripts", check=True)
 
 
+def _stress(name, rounds, *command):
+    _script(name)
+    assert rounds.isdecimal()
+    _script(*command)
+
+
 def _configure(_, *arguments):
     with tempfile.TemporaryDirectory() as scratch:  # under some shells even --help leaves a file
         usage = subprocess.check_output([ROOT / "configure", "--help"], cwd=scratch, text=True)
@@ -60,6 +66,7 @@ def _venv(*words):
 
 CHECKS = {
     r"scripts/compare\b": _compare,
+    r"scripts/stress\b": _stress,
     r"scripts/|test/|\.ci/|\./autogen\.sh": _script,
     r"[./]+configure\b": _configure,
     r"make\b": _make,
