@@ -49,7 +49,8 @@ test_fault_test_LDFLAGS = \
 	-Wl,--wrap=epoll_create1,--wrap=epoll_ctl,--wrap=epoll_wait,--wrap=poll,--wrap=eventfd \
 	-Wl,--wrap=timerfd_create,--wrap=getifaddrs,--wrap=socket,--wrap=bind,--wrap=listen \
 	-Wl,--wrap=accept4,--wrap=connect,--wrap=send,--wrap=sendmsg,--wrap=recv,--wrap=recvmsg \
-	-Wl,--wrap=process_vm_readv,--wrap=process_vm_writev,--wrap=clock_gettime
+	-Wl,--wrap=process_vm_readv,--wrap=process_vm_writev,--wrap=clock_gettime \
+	-Wl,--wrap=timerfd_settime,--wrap=sysconf
 
 test_isolation_test_SOURCES = test/gtest/isolation/suite.cc
 test_isolation_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)

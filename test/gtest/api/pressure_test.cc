@@ -1,5 +1,5 @@
 // A sender that floods a receiver that asks for nothing.
-#include "fixture.h"
+#include "region.h"
 
 class Flood : public Pair {
 protected:
@@ -185,6 +185,88 @@ TEST_P(Flood, ActiveMessagesThatAreKeptAreSlowedAndKeepTheirOrder)
             kept.pop_front();
         }
         expect_recovery();
+    }
+}
+
+TEST_P(Flood, ActiveMessagesThatMustWaitHoldUpNeitherTagsNorOneSidedAccess)
+{
+    static std::vector<void *> kept;
+    ucp_am_handler_param_t handler{
+        UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+            UCP_AM_HANDLER_PARAM_FIELD_CB,
+        1, UCP_AM_FLAG_PERSISTENT_DATA,
+        [](void *, const void *, size_t, void *data, size_t, const ucp_am_recv_param_t *) {
+            kept.push_back(data);
+            return UCS_INPROGRESS;
+        }};
+    const std::string bytes = pattern(KiB);
+    Region region(*receiver, ep, KiB, false);
+
+    kept.clear();
+    require(ucp_worker_set_am_recv_handler(receiver->worker, &handler));
+    size_t count = send_until_slowed([&](size_t) {
+        return ucp_am_send_nbx(ep, 1, nullptr, 0, bytes.data(), KiB, Param().get());
+    });
+    for (size_t size : {size_t{8}, 20 * KiB, MiB}) {
+        EXPECT_TRUE(crosses(ep, receiver->worker, size));
+    }
+    EXPECT_EQ(wait(ucp_put_nbx(ep, bytes.data(), KiB, region.address, region.rkey, Param().get())),
+              UCS_OK);
+    EXPECT_EQ(wait(ucp_ep_flush_nbx(ep, Param().get())), UCS_OK);
+    EXPECT_TRUE(std::string(region.bytes, KiB) == bytes);
+    EXPECT_TRUE(is_pending());
+    for (size_t number = 0; number <= count; number++) {
+        progress_until([&] { return kept.size() > number; });
+        ucp_am_data_release(receiver->worker, kept[number]);
+    }
+    expect_recovery();
+}
+
+TEST_P(Flood, ASendThatHadToWaitCompletesUnmatchedOnceThereIsRoom)
+{
+    const std::string bytes = pattern(KiB);
+    size_t count = send_until_slowed([&](size_t) { return start_send(ep, bytes, 1); });
+
+    for (size_t number = 0; number <= count; number++) {
+        if (number == count / 2) {
+            EXPECT_EQ(wait(slowed), UCS_OK);
+        }
+        ASSERT_TRUE(receive(receiver->worker, KiB, 1) == bytes);
+    }
+}
+
+TEST_P(Flood, AnotherPeerWhoseReceiverKeepsUpIsNeverSlowed)
+{
+    const std::string bytes = pattern(KiB);
+    ucp_ep_h other = sender->connect(receiver->address());
+    size_t count = send_until_slowed([&](size_t) { return start_send(ep, bytes, 1); });
+
+    for (int i = 0; i < 500; i++) {
+        ASSERT_EQ(wait(start_send(other, bytes, 2)), UCS_OK);
+        await_message(receiver->worker, 2);
+        receive(receiver->worker, KiB, 2);
+    }
+    for (size_t number = 0; number <= count; number++) {
+        receive(receiver->worker, KiB, 1);
+    }
+    expect_recovery();
+}
+
+class NewConnection : public Pair {};
+ON_PATHS(NewConnection, (std::vector<Path>{{"sm", {{"TLS", "sm"}}}, {"tcp", {{"TLS", "tcp"}}}}));
+
+TEST_P(NewConnection, TakesWhatItsTransportCanBufferWhileTheReceiverComputes)
+{
+    const std::string bytes = pattern(GetParam().name == "sm" ? 8 * KiB : KiB);
+
+    ASSERT_TRUE(crosses(ep, receiver->worker, 0));
+    receiver->is_paused = true;
+    for (int i = 0; i < 200; i++) {
+        ASSERT_EQ(wait(start_send(ep, bytes, 1)), UCS_OK);
+    }
+    receiver->is_paused = false;
+    for (int i = 0; i < 200; i++) {
+        ASSERT_TRUE(receive(receiver->worker, bytes.size(), 1) == bytes);
     }
 }
 

@@ -9,8 +9,10 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/timerfd.h>
 #include <sys/uio.h>
 #include <time.h>
+#include <unistd.h>
 
 enum {
     INTERRUPTIBLE = 1 << 0,
@@ -35,6 +37,41 @@ static _Thread_local struct {
     long readings;
     struct timespec now;
 } paced;
+
+static struct {
+    long factor;
+    double since;
+} hastened = {1, 0};
+
+static size_t host_memory;
+
+static double seconds_of(struct timespec time)
+{
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+/* The moment that lies `factor` times as far from the start of the haste. */
+static struct timespec stretch(struct timespec time, double factor)
+{
+    double seconds = hastened.since + (seconds_of(time) - hastened.since) * factor;
+
+    return (struct timespec){(time_t)seconds, (long)((seconds - (double)(time_t)seconds) * 1e9)};
+}
+
+void call_double_hasten_clock(long factor)
+{
+    struct timespec now;
+
+    hastened.factor = 1;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    hastened.since = seconds_of(now);
+    hastened.factor = factor;
+}
+
+void call_double_set_memory(size_t bytes)
+{
+    host_memory = bytes;
+}
 
 void call_double_run_short(unsigned long n, bool lasts)
 {
@@ -194,12 +231,39 @@ int __real_clock_gettime(clockid_t clock, struct timespec *now);
 int __wrap_clock_gettime(clockid_t clock, struct timespec *now)
 {
     if (!paced.is_on || clock != CLOCK_MONOTONIC) {
-        return __real_clock_gettime(clock, now);
+        int result = __real_clock_gettime(clock, now);
+
+        if (clock == CLOCK_MONOTONIC && hastened.factor != 1) {
+            *now = stretch(*now, (double)hastened.factor);
+        }
+        return result;
     }
     paced.now.tv_nsec += 1 + paced.growth * (paced.readings++ % 1000);
     paced.now.tv_sec += paced.now.tv_nsec / 1000000000;
     paced.now.tv_nsec %= 1000000000;
     *now = paced.now;
     return 0;
+}
+
+int __real_timerfd_settime(int fd, int flags, const struct itimerspec *when,
+                           struct itimerspec *old);
+
+/* The library sets only absolute times, or 0 to stop the timer. */
+int __wrap_timerfd_settime(int fd, int flags, const struct itimerspec *when, struct itimerspec *old)
+{
+    struct itimerspec real = *when;
+
+    if (hastened.factor != 1 && when->it_value.tv_sec != 0) {
+        real.it_value = stretch(when->it_value, 1 / (double)hastened.factor);
+    }
+    return __real_timerfd_settime(fd, flags, &real, old);
+}
+
+long __real_sysconf(int name);
+
+long __wrap_sysconf(int name)
+{
+    return name == _SC_PHYS_PAGES && host_memory != 0 ? (long)host_memory / getpagesize()
+                                                      : __real_sysconf(name);
 }
 /* NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses) */

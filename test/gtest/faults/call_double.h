@@ -3,6 +3,7 @@
 #define TEST_FAULTS_CALL_DOUBLE_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <ucs/sys/compiler_def.h>
 
 BEGIN_C_DECLS
@@ -22,7 +23,13 @@ void call_double_fail(const char *function, int error);
 /* This thread's precise clock moves only when read, each time by so many nanoseconds more. */
 void call_double_pace_clock(long growth);
 
-/* Ends the above. Returns the first function that was made to fail, or NULL. */
+/* The precise clock and its timers run so many times as fast; 1 ends that. No worker may exist. */
+void call_double_hasten_clock(long factor);
+
+/* The host has this much memory; 0 ends that. */
+void call_double_set_memory(size_t bytes);
+
+/* Ends all but the last two. Returns the first function that was made to fail, or NULL. */
 const char *call_double_rest(void);
 
 END_C_DECLS

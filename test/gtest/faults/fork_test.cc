@@ -88,6 +88,17 @@ TEST_P(ForkedPair, AChildsExitHandlersLeaveItsParentsTrafficAlone)
     EXPECT_TRUE(crosses(client, receiver->worker, 8));
 }
 
+TEST_P(ForkedPair, AChildsSendIsRefusedAndDoesItsParentNoHarm)
+{
+    ASSERT_TRUE(crosses(ep, receiver->worker, 8));
+    in_child([&] {
+        EXPECT_CONTAINS(
+            log_of([&] { EXPECT_EQ(wait(start_send(ep, "child", 99)), UCS_ERR_CANCELED); }),
+            "a forked child needs a worker of its own");
+    });
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+}
+
 TEST_P(Fork, AChildThatLivesOnHidesNoDeathAndKeepsNoPort)
 {
     if (rdma_devices() != nullptr) {

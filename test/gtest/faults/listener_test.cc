@@ -1,4 +1,5 @@
 // A listener that ends, or rejects, while clients are at every stage of reaching it.
+#include "../api/region.h"
 #include "conversation.h"
 
 namespace {
@@ -111,3 +112,22 @@ TEST_P(BusyListener, IsDestroyedFromItsOwnCallback)
 }
 
 } // namespace
+
+TEST(ListenersClient, MapsARegionWhoseKeyItUnpackedBeforeItHadConnected)
+{
+    const PeerOptions over_sm{{{"TLS", "sm"}}};
+    Peer client(over_sm);
+    Peer server(over_sm);
+    Door door(server);
+    ucp_ep_h ep = client.create_ep(Door::to_dial(door.address), nullptr);
+    Region region(server, ep, 8, true);
+    void *mapped = nullptr;
+
+    ucp_rkey_destroy(region.unpack_for(ep)); // one that does not live to see the connection
+    progress_until([&] { return !door.requests.empty(); });
+    server.create_ep(door.to_accept_next(), nullptr);
+    ASSERT_TRUE(crosses(ep, server.worker, 8));
+    ASSERT_EQ(ucp_rkey_ptr(region.rkey, region.address, &mapped), UCS_OK);
+    region.word<uint64_t>() = 42;
+    EXPECT_EQ(*static_cast<uint64_t *>(mapped), 42U);
+}
