@@ -35,7 +35,7 @@ struct Crowd {
 std::string forged(std::string address, char wire_id, size_t offset)
 {
     constexpr size_t CHECKSUM_AT = 8;
-    constexpr size_t SUMMED_FROM = 16;
+    constexpr size_t SUMMED_FROM = 12;
     constexpr size_t SECTION_HEADER = 3;
     size_t section = 56;
     uint32_t sum = 2166136261U;
@@ -142,6 +142,11 @@ TEST_P(Port, StrangersGiveWayWhenDescriptorsRunOut)
 
     target.expect_service();
     progress_a_while();
+    // sm gives up its spare descriptors first. These outnumber them, yet are no crowd.
+    std::vector<Descriptor> others(6);
+    for (Descriptor &other : others) {
+        other = plain_client(target.port);
+    }
     Descriptor next = plain_client(target.port, "not a greeting");
     Limit limit(RLIMIT_NOFILE, FEW_DESCRIPTORS);
     do {
