@@ -167,7 +167,7 @@ uninstall-local:
 	for header in $(public_headers); do rm -f "$(DESTDIR)$(includedir)/$${header#src/}"; done
 
 EXTRA_DIST = \
-	.clang-format .clang-tidy MANIFEST.in README.md autogen.sh bindings docs pyproject.toml \
+	.clang-format .clang-tidy CHANGELOG.md MANIFEST.in README.md autogen.sh bindings docs pyproject.toml \
 	scripts setup.py src/companions/libucs.map src/ucp/libucp.map
 EXTRA_DIST += examples/mpi test/manual
 CLEANFILES =

@@ -1,15 +1,15 @@
 /*
- * Streams, active messages and one-sided access, each in a few lines. The worker is its own peer,
- * so addresses and keys need no carrying.
+ * A receive from one endpoint, streams, active messages and one-sided access, each in a few lines.
+ * The worker is its own peer, so addresses and keys need no carrying.
  *
  *     cc services.c $(pkg-config --cflags --libs ucx) -o services && ./services
  */
 #include <inttypes.h>
 #include <stdbool.h>
 #include <stdlib.h>
-#include <ucp/api/ucp.h>
+#include <ucp/api/ucpx.h>
 
-enum { GREETING_ID = 7 };
+enum { TAG = 1, GREETING_ID = 7 };
 
 static const ucp_request_param_t defaults = {0};
 
@@ -32,6 +32,15 @@ static void wait_for(ucp_worker_h worker, ucs_status_ptr_t request)
         ucp_request_free(request);
     }
     require(status);
+}
+
+static void use_one_sender(ucp_worker_h worker, ucp_ep_h ep)
+{
+    char text[5] = "";
+
+    wait_for(worker, ucp_tag_send_nbx(ep, "mine", 4, TAG, &defaults));
+    wait_for(worker, ucpx_tag_recv_from_nbx(ep, text, 4, TAG, ~(ucp_tag_t)0, &defaults));
+    printf("tagged: %s\n", text);
 }
 
 static void use_stream(ucp_worker_h worker, ucp_ep_h ep)
@@ -126,7 +135,8 @@ static ucp_ep_h connect_to_itself(ucp_worker_h worker)
 int main(void)
 {
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-                           .features = UCP_FEATURE_STREAM | UCP_FEATURE_AM | UCP_FEATURE_RMA};
+                           .features = UCP_FEATURE_TAG | UCP_FEATURE_STREAM | UCP_FEATURE_AM |
+                                       UCP_FEATURE_RMA};
     ucp_context_h context;
     ucp_worker_h worker;
     ucp_ep_h ep;
@@ -134,6 +144,7 @@ int main(void)
     require(ucp_init(&params, NULL, &context));
     require(ucp_worker_create(context, &(ucp_worker_params_t){0}, &worker));
     ep = connect_to_itself(worker);
+    use_one_sender(worker, ep);
     use_stream(worker, ep);
     use_active_message(worker, ep);
     use_region(context, worker, ep);

@@ -60,7 +60,10 @@ typedef struct ucp_ep_params {
  */
 ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p);
 
-/* Completes when earlier puts, gets and atomics have taken effect and earlier sends have left. */
+/*
+ * Completes when earlier puts, gets and atomics have taken effect and earlier sends have left, but
+ * for active messages that the receiver is holding back because its budget is spent.
+ */
 ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param);
 
 typedef enum {
@@ -68,8 +71,9 @@ typedef enum {
 } ucp_ep_close_flags_t;
 
 /*
- * Flushes and lets operations finish, for up to UCX_CLOSE_TIMEOUT, then releases the endpoint.
+ * Flushes and lets operations finish, however long a living peer takes, then releases the endpoint.
  * Success means that completed sends survive this process's exit. The handle is invalid at once.
+ * Messages that the peer has sent still reach the worker, even after a forced close.
  */
 ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param);
 

@@ -97,6 +97,20 @@ static UCS_NOINLINE unsigned refuse_child(ucp_worker_h worker)
     return 0;
 }
 
+static UCS_NOINLINE void note_nested_call(ucp_worker_h worker)
+{
+    enum { SURELY_WAITING = 1 << 24 };
+
+    worker->nested.count =
+        worker->nested.outer_call == worker->calls ? worker->nested.count + 1 : 0;
+    worker->nested.outer_call = worker->calls;
+    if (worker->nested.count == SURELY_WAITING) {
+        ucs_warn("a callback of worker %s is waiting for progress, which cannot come before it "
+                 "returns; wait outside the callback",
+                 worker->name);
+    }
+}
+
 unsigned ucp_worker_progress(ucp_worker_h worker)
 {
     unsigned work = 0;
@@ -109,6 +123,7 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
         return 0;
     }
     if (ucs_unlikely(worker->is_dispatching)) {
+        note_nested_call(worker);
         ucs_unlock(&worker->lock);
         return 0;
     }

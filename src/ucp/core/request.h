@@ -150,6 +150,7 @@ UCS_INLINE uint32_t ucp_param_flags(const ucp_request_param_t *param)
     return ucp_param_has(param, UCP_OP_ATTR_FIELD_FLAGS) ? param->flags : 0;
 }
 
+void ucp_request_pool_init(ucp_worker_h worker);
 bool ucp_request_pool_grow(ucp_worker_h worker);
 void ucp_request_pool_cleanup(ucp_worker_h worker);
 

@@ -84,19 +84,10 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     if (worker == NULL) {
         return ucs_refuse_memory("create a worker");
     }
-    ucs_list_t *lists[] = {&worker->due_eps,
-                           &worker->due_callbacks,
-                           &worker->tags.masked,
-                           &worker->tags.arrivals,
-                           &worker->request_blocks,
-                           &worker->kept,
-                           &worker->kept_active,
-                           &worker->readable_eps,
-                           &worker->rma_eps,
-                           &worker->starved_eps,
-                           &worker->eps,
-                           &worker->spare_eps,
-                           &worker->spent_eps,
+    ucs_list_t *lists[] = {&worker->due_eps,       &worker->due_callbacks, &worker->tags.masked,
+                           &worker->tags.arrivals, &worker->kept,          &worker->kept_active,
+                           &worker->readable_eps,  &worker->rma_eps,       &worker->starved_eps,
+                           &worker->eps,           &worker->spare_eps,     &worker->spent_eps,
                            &worker->listeners};
 
     for (size_t i = 0; i < UCS_ARRAY_LENGTH(lists); i++) {
@@ -105,6 +96,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     worker->context = context;
     worker->id = ucs_random();
     worker->signal.fd = -1;
+    ucp_request_pool_init(worker);
     ucp_credit_init_worker(worker);
     worker->client_id = UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, client_id, 0);
     worker->am_alignment =

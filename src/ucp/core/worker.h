@@ -50,7 +50,13 @@ struct ucp_worker {
     size_t am_alignment;
 
     ucs_id_table_t request_ids;
-    ucs_list_t request_blocks;
+    struct { /* of request_pool.c */
+        ucs_list_t blocks;
+        ucs_list_t emptied;
+        size_t count;
+        unsigned trim_seconds;
+        ucs_timer_t timer;
+    } pool;
     ucs_list_t kept;         /* tagged messages and stream data that the caller holds */
     ucs_list_t kept_active;  /* the same for active messages */
     ucs_list_t readable_eps; /* for ucp_stream_worker_poll */
@@ -59,6 +65,10 @@ struct ucp_worker {
     size_t held;             /* the cost of stored messages */
     size_t peak_footprint;
     ucp_budget_t budget;
+    struct { /* progress calls from inside a callback */
+        unsigned count;
+        unsigned outer_call;
+    } nested;
     unsigned fragments; /* of GPU pipelines, on their way out */
     unsigned rationed;  /* requests with UCP_REQUEST_RATIONED that have not been freed */
     bool warned_of_truncation;

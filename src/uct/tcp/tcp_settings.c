@@ -30,9 +30,9 @@ const ucs_setting_t tcp_batch = {
     .name = "TCP_BATCH",
     .default_text = "y",
     .syntax = &ucs_syntax_switch,
-    .help = "Gather sends that follow each other with no progress call in between, and write "
-            "them together. They complete in the next progress call. So does a send that comes "
-            "within milliseconds of a burst.",
+    .help = "Gather a burst of more than 8 sends, and those that come within milliseconds of one, "
+            "and write them together. They complete in the next progress call. If none comes, a "
+            "thread writes them within about 2ms.",
 };
 
 static bool parse_port(const char **text, size_t *port)

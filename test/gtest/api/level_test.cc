@@ -99,6 +99,23 @@ TEST_P(Level, ReplyEndpointsAreReusedAndAnOldHandleReachesNoLaterClient)
     EXPECT_EQ(wait(ucp_ep_close_nbx(replies[1], Param().get())), UCS_OK);
 }
 
+TEST_P(Level, TheRequestsOfAFloodGiveTheirMemoryBackAndCanBeUsedAgain)
+{
+    std::vector<void *> receives(100000);
+
+    for (int round = 0; round < 2; round++) {
+        for (void *&request : receives) {
+            request = ucp_tag_recv_nbx(receiver->worker, nullptr, 0, 1, FULL_MASK, Param().get());
+        }
+        size_t peak = resident_bytes();
+        for (void *request : receives) {
+            ucp_request_cancel(receiver->worker, request);
+            ASSERT_EQ(wait(request), UCS_ERR_CANCELED);
+        }
+        progress_until([&] { return round == 1 || resident_bytes() < peak - 32 * MiB; });
+    }
+}
+
 // A search for each would take many minutes, and so meet the deadline of `wait`.
 TEST_P(Level, ManySendsAreCancelledNewestFirstWithoutASearchForEach)
 {

@@ -152,6 +152,26 @@ TEST_P(ReliedBetweenWorkers, AForcedCloseInsideACallbackEndsAtOnce)
     EXPECT_EQ(closing, nullptr);
 }
 
+TEST(ReliedInCallbacks, OneThatWaitsForProgressIsToldWhyNoneComes)
+{
+    ONLY_TAGWIRE("the warning");
+    Peer peer(PeerOptions{{{"TLS", "self"}}});
+    Param param = Param().with(UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA);
+
+    param.user_data = peer.worker;
+    param.cb.recv = [](void *, ucs_status_t, const ucp_tag_recv_info_t *, void *worker) {
+        for (int i = 0; i < 17000000; i++) {
+            ucp_worker_progress(static_cast<ucp_worker_h>(worker));
+        }
+    };
+    void *request = ucp_tag_recv_nbx(peer.worker, nullptr, 0, 1, FULL_MASK, &param);
+    EXPECT_CONTAINS(log_of([&] {
+                        wait(start_send(peer.connect(peer.address()), "", 1));
+                        wait(request);
+                    }),
+                    "wait outside the callback");
+}
+
 TEST(ReliedByThreads, AQueryDoesNotWaitForAThreadThatIsInsideTheWorker)
 {
     static std::function<void()> in_callback;
