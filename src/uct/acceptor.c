@@ -112,7 +112,7 @@ static uct_hearing_t step(uct_acceptor_t *acceptor)
         do {
             fd = TEMP_FAILURE_RETRY(
                 accept4(acceptor->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
-        } while (fd < 0 && acceptor->spares != NULL && ucs_spare_fds_give_way(acceptor->spares));
+        } while (fd < 0 && acceptor->spares != NULL && ucs_spare_fds_give_first(acceptor->spares));
         if (fd >= 0) {
             ucs_fork_withhold(fd);
             acceptor->reported = false;

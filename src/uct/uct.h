@@ -257,6 +257,8 @@ struct uct_transport {
      * halt.
      */
     bool (*halt)(uct_conn_t *conn);
+    /* Whether the peer's process has been stopped or frozen, where that can be seen. */
+    bool (*is_peer_stopped)(uct_conn_t *conn);
     /* How many bytes that were sent would be lost if this process exited now. */
     size_t (*undelivered)(uct_conn_t *conn);
     /* Frees the connection. An open one must have been halted. */
@@ -342,6 +344,12 @@ const char *uct_listener_transports(const ucs_config_t *config,
 static inline const char *uct_why_copy_fails(const uct_conn_t *conn)
 {
     return conn != NULL && conn->transport->copy != NULL ? conn->no_copy_reason : NULL;
+}
+
+static inline bool uct_is_peer_stopped(uct_conn_t *conn)
+{
+    return conn != NULL && conn->transport->is_peer_stopped != NULL &&
+           conn->transport->is_peer_stopped(conn);
 }
 
 #endif

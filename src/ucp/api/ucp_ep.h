@@ -61,8 +61,9 @@ typedef struct ucp_ep_params {
 ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p);
 
 /*
- * Completes when earlier puts, gets and atomics have taken effect and earlier sends have left, but
- * for active messages that the receiver is holding back because its budget is spent.
+ * Completes when earlier puts, gets and atomics have taken effect and earlier sends have left.
+ * Short ones that the receiver's budget holds back are copied instead, and leave with later
+ * progress.
  */
 ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param);
 

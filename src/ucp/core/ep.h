@@ -76,8 +76,9 @@ struct ucp_ep {
 
     ucs_list_t queues[UCP_QUEUES];
     bool has_heard;
-    uint8_t turn;                  /* the queues of data take turns at going first */
-    bool is_mid_message;           /* MORE messages are due, so no other envelope may go */
+    uint8_t turn;        /* the queues of data take turns at going first */
+    bool is_mid_message; /* MORE messages are due, so no other envelope may go */
+    bool has_unsent_confirmation;
     bool has_wide_credit;          /* the peer's first credit has been widened */
     bool must_announce;            /* the peer wants the envelopes of what it has denied */
     bool is_denied[UCP_SERVICES];  /* the peer's budget is spent, so data stays here */
@@ -88,6 +89,7 @@ struct ucp_ep {
     size_t held[UCP_SERVICES];     /* the cost of the peer's stored messages */
     ucs_list_t deferred;           /* those of them that it has announced for want of credit */
     unsigned fetches;              /* of those, under way */
+    size_t deferred_sends;         /* our own such messages */
     ucs_list_t unreleased;         /* requests, in order of their tickets */
     ucs_list_t operations;         /* unfinished requests that began on this side */
     ucs_list_t inbound;            /* and those that began with the peer */
@@ -107,17 +109,19 @@ struct ucp_ep {
         ucs_list_t receives;
         ucs_list_t messages; /* empty unless `receives` is */
         size_t unread;
+        uint64_t posted; /* numbers the sends that have had to queue, for flushes */
         ucs_list_t readable_link;
     } stream;
 
     struct {
-        size_t unfinished;   /* gets, fetches and copies that have started */
-        uint64_t written;    /* puts and atomics that went as messages */
-        uint64_t flushed;    /* how many of those the peer has confirmed */
-        unsigned unpumped;   /* atomics that have met a backlog */
-        ucs_list_t keys;     /* that were unpacked before it opened */
-        bool is_fenced;      /* nothing may overtake them */
-        ucs_status_t result; /* of the peer's writes here, for its next flush */
+        size_t unfinished;      /* gets, fetches and copies that have started */
+        uint64_t written;       /* puts and atomics that went as messages */
+        uint64_t flushed;       /* how many of those the peer has confirmed */
+        bool is_target_stalled; /* waiting for it to take atomics has been in vain */
+        unsigned unpumped;      /* atomics in a row that have met a backlog */
+        ucs_list_t keys;        /* that were unpacked before it opened */
+        bool is_fenced;         /* nothing may overtake them */
+        ucs_status_t result;    /* of the peer's writes here, for its next flush */
         ucs_list_t link;
     } rma;
 
@@ -162,8 +166,9 @@ struct ucp_ep {
     ucs_status_t close_result;
     bool is_close_forced;
     ucp_close_wait_t close_wait;
-    bool is_peer_stuck; /* its own close waits for us to receive */
-    struct {            /* with UCP_EP_READS_ON */
+    bool has_peer_cut_short; /* it has closed by force with receives from us unfinished */
+    bool is_peer_stuck;      /* its own close waits for us to receive */
+    struct {                 /* with UCP_EP_READS_ON */
         uint64_t messages;
         uint64_t mark; /* of what had arrived, at the last look */
         double looked_at;

@@ -10,6 +10,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <ucs/sys/sys.h>
 
 enum { LAST_GENERATION = UINT16_MAX };
 
@@ -56,10 +57,12 @@ void ucp_ep_free(ucp_ep_h ep)
     } else if (worker->gone_ep == NULL) {
         ep->status = UCS_ERR_CONNECTION_RESET;
         ep->user_data = NULL;
+        ep->origin.key = ucs_random();
         snprintf(ep->peer, sizeof(ep->peer), "a peer that has left");
         worker->gone_ep = ep;
         ucs_list_append(&worker->spent_eps, &ep->link);
     } else {
+        ep->handle = NULL;
         ucs_list_append(ep->generation < LAST_GENERATION ? &worker->spare_eps : &worker->spent_eps,
                         &ep->link);
     }

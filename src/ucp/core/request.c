@@ -61,6 +61,7 @@ void ucp_request_detach(ucp_request_t *request)
     if (request->flags & UCP_REQUEST_LENDS) {
         ucp_rendezvous_reclaim(ep, request);
     }
+    ep->deferred_sends -= (request->flags & UCP_REQUEST_DEFERRED) != 0;
     if (request->flags & UCP_REQUEST_OWNS_HEADER) {
         free((void *)request->send.header);
     }

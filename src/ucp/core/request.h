@@ -40,6 +40,8 @@ enum {
     UCP_REQUEST_STORES = 1 << 18,          /* it brings a message that is not matched yet */
     UCP_REQUEST_OWES_CANCEL = 1 << 19,     /* to the peer, once its body has left */
     UCP_REQUEST_RATIONED = 1 << 20,        /* it counts in its worker's `rationed` */
+    UCP_REQUEST_DEFERRED = 1 << 21,        /* it counts in its endpoint's `deferred_sends` */
+    UCP_REQUEST_BUFFERED = 1 << 22,        /* it has its own copy of what the caller gave it */
 };
 
 /* Either end of a GPU pipeline. */
@@ -120,7 +122,8 @@ typedef struct ucp_request {
         uint64_t peer_id;
         uint64_t confirms; /* with UCP_REQUEST_FLUSHES: how many writes */
     };
-    uint64_t ticket; /* what the connection's `released` must reach */
+    uint64_t
+        ticket; /* what the connection's `released` must reach; before that, see stream.posted */
     uct_loan_t *loan;
     uct_copy_t copy;
     ucp_pipeline_t pipeline;

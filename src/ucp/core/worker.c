@@ -123,13 +123,6 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     return UCS_OK;
 }
 
-ucs_status_t ucp_worker_refuse_child(ucp_worker_h worker)
-{
-    return ucs_refuse(UCS_ERR_CANCELED,
-                      "worker %s is the parent process's; a forked child needs a worker of its own",
-                      worker->name);
-}
-
 void ucp_worker_destroy(ucp_worker_h worker)
 {
     struct pollfd events = {worker->events.fd, POLLIN, 0};

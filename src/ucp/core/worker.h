@@ -122,8 +122,12 @@ void ucp_worker_look_soon(ucp_worker_h worker);
 /* Wakes a sleeper if a call since ucp_worker_arm has left work for progress. */
 void ucp_worker_rearm(ucp_worker_h worker);
 
-/* Logs that a forked child cannot use its parent's worker, and gives the status for that. */
-ucs_status_t ucp_worker_refuse_child(ucp_worker_h worker);
+static inline ucs_status_t ucp_worker_refuse_child(ucp_worker_h worker)
+{
+    return ucs_refuse(UCS_ERR_CANCELED,
+                      "worker %s is the parent process's; a forked child needs a worker of its own",
+                      worker->name);
+}
 
 /* In a forked child: lets go of the connections, where anything it did would harm its parent. */
 void ucp_worker_disown(ucp_worker_h worker);

@@ -54,6 +54,7 @@ typedef struct {
     int pipe_fd;
     char pipe_path[PATH_MAX];
     double metrics_due;
+    double ran_at; /* when the thread last knew that the process was running */
     bool has_warned_of_metrics;
 } monitor_t;
 
@@ -134,13 +135,29 @@ static void remove_pipe(const monitor_t *monitor)
     }
 }
 
+/* Time in which the whole process was stopped counts against no worker. */
+static bool was_suspended(monitor_t *monitor, double pause)
+{
+    double now = ucs_now();
+    bool is_late = now - monitor->ran_at > pause + SUSPENSION_SECONDS;
+
+    monitor->ran_at = now;
+    if (is_late) {
+        ucs_list_for_each (link, &monitor->watched) {
+            watched_at(link)->watchdog.resumed_at = now;
+        }
+    }
+    return is_late;
+}
+
 static void check(monitor_t *monitor, ucp_watchdog_t *watchdog)
 {
     ucp_worker_h worker = watchdog->worker;
     bool is_held = ucs_lock_soon(&worker->lock);
     ucs_reason_t report;
+    bool has_report = ucp_watchdog_check(watchdog, is_held, &report);
 
-    if (ucp_watchdog_check(watchdog, is_held, &report)) {
+    if (!was_suspended(monitor, 0) && has_report) {
         ucs_warn("%s", report.text);
         if (watchdog->dumps) {
             ucp_dump_save(ucp_dump_file_name(worker), UCS_LOG_LEVEL_WARN, report.text,
@@ -189,19 +206,15 @@ static void *run(void *argument)
 
     ucs_log_bypass_handler();
     pthread_mutex_lock(&mutex);
+    monitor->ran_at = ucs_now();
     while (current == monitor) {
         double pause = do_round(monitor);
-        double start = ucs_now();
         struct pollfd fds[] = {{monitor->wake_fd, POLLIN, 0}, {monitor->pipe_fd, POLLIN, 0}};
 
         pthread_mutex_unlock(&mutex);
         poll(fds, UCS_ARRAY_LENGTH(fds), 1 + (int)(pause * 1e3));
         pthread_mutex_lock(&mutex);
-        if (ucs_now() - start > pause + SUSPENSION_SECONDS) {
-            ucs_list_for_each (link, &monitor->watched) {
-                watched_at(link)->watchdog.resumed_at = ucs_now();
-            }
-        }
+        was_suspended(monitor, pause);
     }
     pthread_mutex_unlock(&mutex);
     return NULL;

@@ -82,17 +82,39 @@ bool ucp_budget_tick(ucp_budget_t *budget, bool is_worker_waiting)
     cap = ucs_memory_allowed() / MEMORY_PER_CAP;
     step = ucs_min(step, cap - ucs_min(cap, usual + extra_in_process));
     set_extra(budget, budget->extra + step);
+    budget->has_helped = false;
     budget->is_at_cap = step == 0;
     return true;
 }
 
-/* Dropping the whole raise keeps memory level for a receiver that pauses now and then. */
-void ucp_budget_note_headway(ucp_budget_t *budget)
+static void drop_raise(ucp_budget_t *budget)
 {
+    budget->has_helped = false;
+    if (budget->extra > 0) {
+        set_extra(budget, 0);
+    }
+}
+
+/*
+ * A program that goes on while new messages are coming in has needed them, and may always run that
+ * far behind, so it keeps its raise. One that goes on while its senders wait had only paused. Its
+ * raise is dropped, or each pause would add to its memory.
+ */
+void ucp_budget_note_headway(ucp_budget_t *budget, bool do_senders_wait)
+{
+    if (!do_senders_wait) {
+        budget->has_helped = true;
+    } else if (!budget->has_helped || budget->idle_ticks > 1) {
+        drop_raise(budget);
+    }
     budget->idle_ticks = 0;
     budget->wants_envelopes = budget->is_fixed;
     budget->is_at_cap = false;
-    if (budget->extra > 0) {
-        set_extra(budget, 0);
+}
+
+void ucp_budget_note_level(ucp_budget_t *budget, size_t held)
+{
+    if (held < (budget->limit - budget->extra) / 2) {
+        drop_raise(budget);
     }
 }

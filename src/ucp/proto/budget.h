@@ -19,7 +19,8 @@ typedef struct {
     size_t extra; /* how much of the limit is a raise */
     bool is_fixed;
     bool wants_envelopes;
-    bool is_at_cap; /* it was to be raised, and memory allows no more */
+    bool has_helped; /* the program got going again when the raise let more messages in */
+    bool is_at_cap;  /* it was to be raised, and memory allows no more */
     bool has_probed_in_vain;
     bool has_warned;
     unsigned idle_ticks; /* for which senders have waited, and none of the backlog was consumed */
@@ -38,7 +39,10 @@ void ucp_budget_cleanup(ucp_budget_t *budget);
 bool ucp_budget_tick(ucp_budget_t *budget, bool is_worker_waiting);
 
 /* The program has consumed some of the backlog, so it is not stuck. */
-void ucp_budget_note_headway(ucp_budget_t *budget);
+void ucp_budget_note_headway(ucp_budget_t *budget, bool do_senders_wait);
+
+/* After any stored message has been freed, with what is still held. */
+void ucp_budget_note_level(ucp_budget_t *budget, size_t held);
 
 /* Whether it can afford to take whatever a new connection's transport buffers. */
 static inline bool ucp_budget_is_generous(const ucp_budget_t *budget)

@@ -197,8 +197,9 @@ void ucp_credit_note_release(const ucp_stored_t *stored)
     ucp_worker_h worker = stored->worker;
 
     if (stored->since <= worker->budget.spent_at) {
-        ucp_budget_note_headway(&worker->budget);
+        ucp_budget_note_headway(&worker->budget, !ucs_list_is_empty(&worker->starved_eps));
     }
+    ucp_budget_note_level(&worker->budget, worker->held);
     /* Each in turn, for as long as there is room. */
     while (worker->held <= worker->budget.limit && !ucs_list_is_empty(&worker->starved_eps)) {
         ucs_list_t *first = ucs_list_pop(&worker->starved_eps);

@@ -8,18 +8,29 @@ static bool has_arrived(ucp_ep_h ep)
            ep->open->transport->flush(ep->open);
 }
 
-/* Active messages that the peer has denied credit must not hold up one-sided access. */
-static bool has_earlier_messages(ucp_ep_h ep)
+static bool has_held_back(ucp_ep_h ep)
 {
-    return !ucs_list_is_empty(&ep->queues[UCP_QUEUE_STREAM]) ||
-           ucp_send_has_parked(ep, UCP_SERVICE_TAG) ||
-           (ucp_send_has_parked(ep, UCP_SERVICE_AM) && !ep->is_denied[UCP_SERVICE_AM]);
+    return ucp_send_has_parked(ep, UCP_SERVICE_TAG) || ucp_send_has_parked(ep, UCP_SERVICE_AM) ||
+           ep->deferred_sends > 0;
 }
 
 static bool is_flushed(ucp_ep_h ep)
 {
-    return ucp_rma_is_quiet(ep) && !has_earlier_messages(ep) &&
-           (ep->conn == NULL || ep->conn->released == ep->conn->posted) && has_arrived(ep);
+    return ucp_rma_is_quiet(ep) && ucs_list_is_empty(&ep->queues[UCP_QUEUE_STREAM]) &&
+           !has_held_back(ep) && (ep->conn == NULL || ep->conn->released == ep->conn->posted) &&
+           has_arrived(ep);
+}
+
+/* What the peer has denied credit is not waited for, or it would hold up one-sided access. */
+static bool has_earlier_messages(const ucp_request_t *marker)
+{
+    ucp_ep_h ep = marker->ep;
+    ucs_list_t *stream = &ep->queues[UCP_QUEUE_STREAM];
+
+    return ep->is_mid_message ||
+           (!ucs_list_is_empty(stream) && ucp_request_at(stream->next)->ticket < marker->ticket) ||
+           (ucp_send_has_parked(ep, UCP_SERVICE_TAG) && !ep->is_denied[UCP_SERVICE_TAG]) ||
+           (ucp_send_has_parked(ep, UCP_SERVICE_AM) && !ep->is_denied[UCP_SERVICE_AM]);
 }
 
 /* A put's signal may be waiting in the control queue. */
@@ -50,9 +61,14 @@ ucs_status_t ucp_flush_ask(ucp_request_t *request)
 static ucs_status_t step_flush(ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;
+    ucs_status_t status;
 
-    if (step_fence(request) != UCS_OK || has_earlier_messages(ep)) {
+    if (step_fence(request) != UCS_OK || has_earlier_messages(request)) {
         return UCS_ERR_NO_RESOURCE;
+    }
+    status = has_held_back(ep) ? ucp_send_buffer_held_back(request) : UCS_OK;
+    if (status != UCS_OK) {
+        return status;
     }
     if (ep->rma.flushed != ep->rma.written) {
         return ucp_flush_ask(request);
@@ -65,6 +81,7 @@ static void post_marker(ucp_ep_h ep, ucp_request_t *request,
                         ucs_status_t (*step)(ucp_request_t *request))
 {
     ucp_ep_adopt(ep, &ep->operations, request);
+    request->ticket = ep->stream.posted;
     ucp_send_post(request, UCP_QUEUE_SENDS, step);
     ucp_send_push(ep);
 }

@@ -1,6 +1,7 @@
 /* A tagged or active message on its way out: its credit, its protocol and its envelope. */
 #include <ucp/proto/rendezvous.h>
 
+#include <stdlib.h>
 #include <ucp/proto/credit.h>
 
 static ucs_status_t step_more(ucp_request_t *request)
@@ -50,7 +51,8 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
         return UCS_ERR_NO_MEMORY;
     }
     envelope.id = request->id;
-    if (is_announcement && ucp_buffer_is_host_piece(&request->buffer) &&
+    /* A deferred message's data may yet move to a copy, so the peer must ask for it. */
+    if (is_announcement && !envelope.is_deferred && ucp_buffer_is_host_piece(&request->buffer) &&
         request->ep->open->no_copy_reason == NULL) {
         envelope.address = (uintptr_t)request->buffer.data;
         envelope.has_pass = request->ep->open->transport->lend != NULL &&
@@ -84,6 +86,9 @@ static const ucp_protocol_t *choose_protocol(ucp_request_t *request, size_t leng
                                  : ucp_ep_path(ep, ucp_buffer_is_host_piece(&request->buffer));
     const ucp_protocol_t *protocol = ucp_table_find(&path->sends, length);
 
+    if (request->send.protocol != NULL) {
+        return request->send.protocol;
+    }
     if (protocol->send != NULL || request->send.service != UCP_SERVICE_TAG) {
         return protocol;
     }
@@ -104,8 +109,7 @@ static ucs_status_t send_if_allowed(ucp_request_t *request)
     ucp_ep_h ep = request->ep;
     ucp_service_t service = request->send.service;
     size_t length = request->buffer.length + request->trailer;
-    const ucp_protocol_t *protocol =
-        request->send.protocol != NULL ? request->send.protocol : choose_protocol(request, length);
+    const ucp_protocol_t *protocol = choose_protocol(request, length);
     bool is_eager = protocol->send != NULL;
     ucs_status_t status;
 
@@ -125,6 +129,10 @@ static ucs_status_t send_if_allowed(ucp_request_t *request)
     request->total = is_eager ? length : request->trailer;
     status = is_eager ? protocol->send(request) : ucp_send_envelope(request, UCP_MSG_ANNOUNCE);
     if (status >= 0) {
+        if (request->send.is_deferred) {
+            request->flags |= UCP_REQUEST_DEFERRED;
+            ep->deferred_sends++;
+        }
         if (is_eager || request->trailer > 0) {
             ucp_credit_use(ep, service, is_eager ? length : 0, request->total);
         }
@@ -151,4 +159,63 @@ ucs_status_t ucp_send_message(ucp_request_t *request)
 
     return status == LACKS_CREDIT ? ucp_send_move(request, UCP_QUEUE_PARKED + service, step_parked)
                                   : status;
+}
+
+/* The header comes first in the one allocation, which the request then owns. */
+static ucs_status_t take_own_copy(ucp_request_t *request, size_t length)
+{
+    char *copy = malloc(request->trailer + length + 1);
+    size_t done = request->flags & UCP_REQUEST_DEFERRED ? request->offset : 0;
+
+    if (copy == NULL) {
+        return ucs_refuse_memory("copy a message that must wait");
+    }
+    for (size_t packed = 1; done < length; done += packed) {
+        packed =
+            ucp_buffer_pack(&request->buffer, done, copy + request->trailer + done, length - done);
+        if (packed == 0) {
+            free(copy);
+            return UCS_ERR_IO_ERROR;
+        }
+    }
+    if (request->trailer > 0) {
+        memcpy(copy, request->send.header, request->trailer);
+    }
+    if (request->flags & UCP_REQUEST_OWNS_HEADER) {
+        free((void *)request->send.header);
+    }
+    request->send.header = copy;
+    request->flags |= UCP_REQUEST_OWNS_HEADER | UCP_REQUEST_BUFFERED;
+    if (length > 0) {
+        ucp_buffer_close(&request->buffer);
+        ucp_buffer_wrap(&request->buffer, copy + request->trailer, length);
+    }
+    return UCS_OK;
+}
+
+ucs_status_t ucp_send_buffer_held_back(ucp_request_t *marker)
+{
+    const ucs_list_t *start = &marker->ep->operations;
+    ucs_list_t *link = marker->ep_link.prev;
+    ucs_status_t status = UCS_OK;
+
+    /* An earlier flush has seen to all that is older than its last copy. */
+    while (link != start &&
+           !(ucs_container_of(link, ucp_request_t, ep_link)->flags & UCP_REQUEST_BUFFERED)) {
+        link = link->prev;
+    }
+    for (link = link->next; status == UCS_OK && link != &marker->ep_link; link = link->next) {
+        ucp_request_t *request = ucs_container_of(link, ucp_request_t, ep_link);
+        size_t length = request->buffer.length;
+
+        if (request->flags & UCP_REQUEST_DEFERRED) {
+            status = take_own_copy(request, length);
+        } else if ((request->flags & UCP_REQUEST_SENDING) && request->step == step_parked) {
+            /* The data of a rendezvous is the library's until its request completes, as ever. */
+            status = take_own_copy(
+                request,
+                choose_protocol(request, length + request->trailer)->send != NULL ? length : 0);
+        }
+    }
+    return status;
 }

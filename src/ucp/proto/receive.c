@@ -54,6 +54,20 @@ bool ucp_receive_is_under_way(const ucp_request_t *request)
             flags == UCP_REQUEST_TAKES_DATA);
 }
 
+bool ucp_receive_has_matched(ucp_ep_h ep)
+{
+    ucs_list_for_each (link, &ep->inbound) {
+        const ucp_request_t *request = ucs_container_of(link, ucp_request_t, ep_link);
+
+        if (request->kind != UCP_REQUEST_SEND ||
+            (ucp_receive_is_under_way(request) &&
+             ((const ucp_stored_t *)request->user_data)->receive != NULL)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void ucp_receive_note_truncation(ucp_request_t *receive, size_t length)
 {
     ucp_worker_h worker = receive->worker;
@@ -263,6 +277,7 @@ static const struct {
     [UCP_MSG_FRAGMENT] = {sizeof(ucp_fragment_header_t), ucp_on_fragment, NULL},
     [UCP_MSG_TAKEN] = {0, ucp_on_taken, NULL},
     [UCP_MSG_HALTED] = {0, ucp_on_halted, NULL},
+    [UCP_MSG_CUT_SHORT] = {0, ucp_on_goodbye, NULL},
     [UCP_MSG_STUCK] = {0, ucp_on_stuck, NULL},
 };
 

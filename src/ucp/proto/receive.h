@@ -27,6 +27,9 @@ void *ucp_receive_gather(ucp_ep_h ep, const uct_message_t *message);
 /* Whether the request is a receive whose sender needs nothing more from us to finish it. */
 bool ucp_receive_is_under_way(const ucp_request_t *request);
 
+/* Whether one of the caller's receives waits for the rest of a message from this endpoint. */
+bool ucp_receive_has_matched(ucp_ep_h ep);
+
 /* For a request that is about to fail: what still comes for it goes nowhere. */
 void ucp_receive_forget(ucp_ep_h ep, const ucp_request_t *request);
 

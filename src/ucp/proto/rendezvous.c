@@ -2,6 +2,8 @@
 
 #include <ucp/wireup/wireup.h>
 
+#define STOP_POLL_SECONDS 0.1
+
 bool ucp_rendezvous_lend(ucp_request_t *request, size_t length, bool is_writable)
 {
     uct_conn_t *conn = request->ep->open;
@@ -127,5 +129,40 @@ static ucs_status_t step_confirm(ucp_request_t *request)
 
 void ucp_rendezvous_confirm(ucp_request_t *request)
 {
+    ucp_ep_h ep = request->ep;
+
     ucp_send_post(request, UCP_QUEUE_CONTROL, step_confirm);
+    if (!ucs_list_is_empty(&ep->queues[UCP_QUEUE_CONTROL])) {
+        ep->has_unsent_confirmation = true;
+        ucp_ep_schedule(ep);
+    }
+}
+
+void ucp_rendezvous_bypass_stopped_peer(ucp_ep_h ep)
+{
+    ucs_list_t *control = &ep->queues[UCP_QUEUE_CONTROL];
+    ucs_list_t finished;
+
+    ep->has_unsent_confirmation &= !ucs_list_is_empty(control);
+    if (!ep->has_unsent_confirmation) {
+        return;
+    }
+    if (!uct_is_peer_stopped(ep->open)) {
+        ucs_timer_start(&ep->worker->events, &ep->timer, STOP_POLL_SECONDS);
+        return;
+    }
+    ep->has_unsent_confirmation = false;
+    ucs_list_init(&finished);
+    ucs_list_for_each (link, control) {
+        if (ucp_request_at(link)->flags & UCP_REQUEST_HAS_DATA) {
+            ucs_list_remove(link);
+            ucs_list_append(&finished, link);
+        }
+    }
+    for (ucs_list_t *link; (link = ucs_list_pop(&finished)) != NULL;) {
+        ucp_request_t *receive = ucp_request_at(link);
+
+        ucp_send_done(ep, receive->peer_id, UCS_OK, 0);
+        ucp_request_complete(receive, receive->result);
+    }
 }

@@ -32,6 +32,9 @@ void ucp_rendezvous_write(ucp_request_t *send, uint64_t address, const uct_pass_
  * make no progress afterwards. */
 void ucp_rendezvous_confirm(ucp_request_t *request);
 
+/* Completes the receives whose confirmations wait for room that a stopped peer will not make. */
+void ucp_rendezvous_bypass_stopped_peer(ucp_ep_h ep);
+
 void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message);
 
 #endif

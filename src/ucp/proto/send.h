@@ -23,8 +23,11 @@ void ucp_send_done(ucp_ep_h ep, uint64_t id, ucs_status_t status, uint64_t value
 /* Writes what the transport has gathered: progress may never be called again. */
 void ucp_send_push(ucp_ep_h ep);
 
-/* Sends the bare messages at the front of a queue, if there is room by now. Runs no callback. */
-void ucp_send_pump(ucp_ep_h ep, ucp_queue_t queue);
+/*
+ * Sends the bare messages at the front of a queue, if there is room by now, and runs no callback.
+ * True if it is only room that keeps the next one back.
+ */
+bool ucp_send_pump(ucp_ep_h ep, ucp_queue_t queue);
 
 /* Sends what waits. May run callbacks, so the worker must be dispatching. */
 void ucp_send_resume(ucp_ep_h ep);
@@ -66,6 +69,9 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id);
 
 /* The first step of tagged and active messages, which chooses their protocol. */
 ucs_status_t ucp_send_message(ucp_request_t *request);
+
+/* Copies the messages before a flush that the peer holds back, so that their buffers are free. */
+ucs_status_t ucp_send_buffer_held_back(ucp_request_t *marker);
 
 /* Makes the adopted request of a public send. If that is NULL, returns the call's result. */
 ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, ucp_operation_t operation, const void *data,

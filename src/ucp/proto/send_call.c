@@ -16,6 +16,7 @@ ucs_status_ptr_t ucp_send_return_gathered(ucp_ep_h ep, ucp_service_t service, uc
     request = ucp_request_start(ep->worker, param, UCP_REQUEST_SEND);
     request->operation = UCP_OP_TAG_SEND + service;
     request->entry.key = key.word;
+    request->step = NULL;
     request->buffer.length = length;
     ucp_ep_adopt(ep, &ep->operations, request);
     request->flags |= UCP_REQUEST_SENDING;

@@ -24,25 +24,27 @@ static ucs_status_t step_control(ucp_request_t *request)
     return ucp_step_result(send_header(request->ep, request->control.header, payload));
 }
 
-void ucp_send_pump(ucp_ep_h ep, ucp_queue_t queue)
+bool ucp_send_pump(ucp_ep_h ep, ucp_queue_t queue)
 {
-    ucs_list_t *requests = &ep->queues[queue];
-
     if (ep->open == NULL || ep->open->transport->retry == NULL) {
-        return;
+        return false;
     }
     ep->open->transport->retry(ep->open);
-    ucs_list_for_each (link, requests) {
+    ucs_list_for_each (link, &ep->queues[queue]) {
         ucp_request_t *request = ucp_request_at(link);
 
-        if (request->step != step_control || request->callback.send != NULL ||
-            step_control(request) != UCS_OK) {
-            return;
+        if (request->step != step_control || request->callback.send != NULL) {
+            break;
+        }
+        if (step_control(request) != UCS_OK) {
+            return true;
         }
         ucs_list_remove(link);
         request->flags &= ~UCP_REQUEST_SENDING;
         ucp_request_settle(request);
     }
+    ucp_send_push(ep);
+    return false;
 }
 
 void ucp_send_post_control(ucp_request_t *request, ucp_queue_t queue, uct_header_t header,

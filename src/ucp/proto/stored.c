@@ -165,7 +165,8 @@ void ucp_stored_free(ucp_stored_t *stored)
         free(deferred_of(stored)->data);
     }
     set_cost(stored, 0);
-    if (ucs_unlikely(!ucs_list_is_empty(&worker->starved_eps) || worker->budget.wants_envelopes)) {
+    if (ucs_unlikely(!ucs_list_is_empty(&worker->starved_eps) || worker->budget.wants_envelopes ||
+                     worker->budget.extra > 0)) {
         ucp_credit_note_release(stored);
     }
     ucp_ep_drop_reference(stored->ep);

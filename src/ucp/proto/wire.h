@@ -34,11 +34,12 @@ typedef enum {
     UCP_MSG_CLOSE_ACK, /* both have, and this end has answered all that came before */
     UCP_MSG_GOODBYE,   /* this end is going away */
     UCP_MSG_NOP,
-    UCP_MSG_PULL,     /* ucp_pull_t; a uct_process_t, to ask for shares: send it in fragments */
-    UCP_MSG_FRAGMENT, /* ucp_fragment_header_t; a share, or else a pass */
-    UCP_MSG_TAKEN,    /* a fragment has reached its buffer, so another may come */
-    UCP_MSG_HALTED,   /* this end has stopped, and its GPU has finished with what was shared */
-    UCP_MSG_STUCK,    /* this end's close has long been waiting for the other to receive */
+    UCP_MSG_PULL,      /* ucp_pull_t; a uct_process_t, to ask for shares: send it in fragments */
+    UCP_MSG_FRAGMENT,  /* ucp_fragment_header_t; a share, or else a pass */
+    UCP_MSG_TAKEN,     /* a fragment has reached its buffer, so another may come */
+    UCP_MSG_HALTED,    /* this end has stopped, and its GPU has finished with what was shared */
+    UCP_MSG_STUCK,     /* this end's close has long been waiting for the other to receive */
+    UCP_MSG_CUT_SHORT, /* as GOODBYE, and receives that it has matched may not finish */
     UCP_MSG_COUNT
 } ucp_message_id_t;
 

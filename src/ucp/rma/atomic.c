@@ -5,14 +5,19 @@
 #include <ucp/rma/rma.h>
 
 #include <inttypes.h>
+#include <sched.h>
 #include <string.h>
 #include <ucp/proto/send.h>
+#include <ucs/sys/sys.h>
 
 enum {
     MOST_RATIONED = 4096,  /* OpenSHMEM never frees such requests, so they must run out */
     DEVICE_BACKLOG = 1024, /* more than a device's queue takes */
+    DEEP_BACKLOG = 16384,  /* some megabytes of requests */
     ATOMICS_PER_PUMP = 64  /* a pump may cost a system call */
 };
+
+#define TARGET_PATIENCE_SECONDS 0.05 /* longer than a busy machine keeps a process from running */
 
 uint64_t ucp_atomic_combine(uint64_t old, const ucp_atomic_t *atomic)
 {
@@ -152,6 +157,29 @@ static bool has_backlog(ucp_ep_h ep)
     return !ucs_list_is_empty(&ep->queues[UCP_QUEUE_SENDS]) || ep->rma.unfinished > DEVICE_BACKLOG;
 }
 
+/* A deep backlog is sent in full, but only for as long as the target keeps taking it. */
+static void pump(ucp_ep_h ep)
+{
+    bool may_wait = ep->rma.unpumped >= DEEP_BACKLOG && !ep->rma.is_target_stalled;
+    double give_up_at = may_wait ? ucs_now() + TARGET_PATIENCE_SECONDS : 0;
+
+    for (;;) {
+        uint64_t written = ep->rma.written;
+        bool waits_for_room = ucp_send_pump(ep, UCP_QUEUE_SENDS);
+
+        if (!may_wait || !waits_for_room) {
+            return;
+        }
+        if (ep->rma.written != written) {
+            give_up_at = ucs_now() + TARGET_PATIENCE_SECONDS;
+        } else if (ucs_now() > give_up_at) {
+            ep->rma.is_target_stalled = true;
+            return;
+        }
+        sched_yield();
+    }
+}
+
 /*
  * An atomic that fetches nothing needs no request. But when such atomics pile up, the caller gets
  * one, so that waiting for it slows the caller down. For a caller that never waits, the backlog is
@@ -163,8 +191,11 @@ static ucs_status_ptr_t post_update(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atom
     ucp_worker_h worker = ep->worker;
     ucp_request_t *request;
 
-    if (has_backlog(ep) && ++ep->rma.unpumped % ATOMICS_PER_PUMP == 0) {
-        ucp_send_pump(ep, UCP_QUEUE_SENDS);
+    if (!has_backlog(ep)) {
+        ep->rma.unpumped = 0;
+        ep->rma.is_target_stalled = false;
+    } else if (++ep->rma.unpumped % ATOMICS_PER_PUMP == 0) {
+        pump(ep);
     }
     if (!has_backlog(ep) || worker->rationed == MOST_RATIONED ||
         ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {

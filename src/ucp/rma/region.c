@@ -9,7 +9,6 @@
 void ucp_regions_init(ucp_regions_t *regions)
 {
     pthread_mutex_init(&regions->mutex, NULL);
-    regions->owner = getpid();
 }
 
 void ucp_regions_cleanup(ucp_regions_t *regions)
@@ -106,6 +105,7 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
         return ucs_refuse(status, "cannot map memory: %s", reason.text);
     }
     memh->context = context;
+    memh->owner = getpid();
     memh->rights =
         UCP_PARAM(params, UCP_MEM_MAP_PARAM_FIELD_PROT, prot, UCP_EVERY_RIGHT) & UCP_EVERY_RIGHT;
     memh->region = wanted.region;
@@ -143,7 +143,7 @@ ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
         return ucs_refuse(UCS_ERR_INVALID_PARAM, "that is not a mapped region of this context");
     }
     /* A forked child shares the stamp with its parent, whose region lives on. */
-    if (regions->owner == getpid()) {
+    if (memh->owner == getpid()) {
         *(_Atomic uint64_t *)memh->region.stamp = 0;
         end_copies(context, secret);
     }

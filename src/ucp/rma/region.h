@@ -25,6 +25,7 @@ struct ucp_mem {
     _Atomic unsigned users;
     unsigned rights;
     uint32_t slot;
+    pid_t owner; /* the process that mapped it */
     uct_region_t region;
     uct_memory_t memory;
     bool is_gpu_allocation; /* ours, to free */
@@ -41,7 +42,6 @@ struct ucp_mem {
 
 typedef struct {
     pthread_mutex_t mutex; /* for mapping and unmapping */
-    pid_t owner;
     ucp_mem_h first_free;
     unsigned page_count;
     _Atomic unsigned recalled_count; /* ever */

@@ -47,6 +47,7 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t cou
         !ucp_send_directly(ep, UCP_SERVICE_STREAM, (ucp_key_t){0}, buffer, count, param, &result)) {
         result = ucp_send_start(ep, UCP_OP_STREAM_SEND, buffer, count, param, &request);
         if (request != NULL) {
+            request->ticket = ep->stream.posted++;
             result = is_behind_fence(ep)
                          ? ucp_send_post_and_return(request, param, UCP_QUEUE_SENDS, pass_fence)
                          : ucp_send_post_and_return(request, param, UCP_QUEUE_STREAM, step);

@@ -15,6 +15,9 @@ static void receive_claimed(ucp_stored_t *stored, ucp_request_t *receive)
     }
     if (stored->status == UCS_INPROGRESS) {
         stored->receive = receive;
+        if (stored->ep->flags & UCP_EP_READS_ON) {
+            ucp_ep_schedule(stored->ep); /* which sees to it that the receive ends */
+        }
     } else {
         ucp_stored_receive(stored, receive);
         ucp_stored_free(stored);

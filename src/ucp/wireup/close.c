@@ -4,6 +4,7 @@
  */
 #include <ucp/wireup/wireup.h>
 
+#include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
 #include <ucp/stream/stream.h>
 #include <ucp/tag/tag.h>
@@ -49,10 +50,10 @@ static bool would_lose_data(ucp_ep_h ep)
            ep->conn->transport->lend != NULL && ucp_ep_undelivered(ep) > 0;
 }
 
-/* A worker that is being destroyed does not wait for answers. */
+/* A worker that is being destroyed does not wait for answers, but for those to deferred sends. */
 static bool is_busy(ucp_ep_h ep, bool is_last)
 {
-    return has_unsent(ep) || would_lose_data(ep) ||
+    return has_unsent(ep) || ep->deferred_sends > 0 || would_lose_data(ep) ||
            (!ep->worker->is_closing &&
             (!ucs_list_is_empty(&ep->operations) || (is_last && !ucs_list_is_empty(&ep->inbound))));
 }
@@ -80,11 +81,26 @@ static void say_farewell(ucp_ep_h ep)
     }
 }
 
+/*
+ * The peer may have accepted our connect and sent, unknown to us. So a close ends for the caller,
+ * and the endpoint waits for the outcome. If it opens, it says goodbye and reads on.
+ */
+static bool may_have_been_accepted(ucp_ep_h ep)
+{
+    return ep->state == UCP_EP_CONNECTING && !ep->worker->is_closing &&
+           (ep->conn == NULL || ep->conn->transport->can_read_on);
+}
+
 void ucp_ep_leave(ucp_ep_h ep)
 {
     bool is_last = (ep->flags & (UCP_EP_FINAL | UCP_EP_PEER_ACKED)) || ep->state == UCP_EP_IDLE;
     bool is_both = is_last || (ep->flags & UCP_EP_PEER_CLOSED);
 
+    if (is_last && may_have_been_accepted(ep) && (ep->is_close_forced || !is_busy(ep, true))) {
+        ucp_ep_fail_operations(ep);
+        ucp_ep_finish_close(ep);
+        return;
+    }
     if (!is_last && (ep->flags & (is_both ? UCP_EP_ACK_SENT : UCP_EP_CLOSE_SENT)) &&
         ep->close_request == NULL) {
         return;
@@ -164,8 +180,12 @@ static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
     ep->close_result = UCS_OK;
     ep->is_close_forced = ucp_param_flags(param) & UCP_EP_CLOSE_FLAG_FORCE;
     mark_closed(ep);
-    if (ep->is_close_forced) {
-        say_once(ep, UCP_EP_GOODBYE_SENT, UCP_MSG_GOODBYE);
+    if (ep->is_close_forced && may_have_been_accepted(ep)) {
+        ep->flags |= UCP_EP_FINAL;
+        ucp_ep_refuse_operations(ep, UCS_ERR_CANCELED);
+    } else if (ep->is_close_forced) {
+        say_once(ep, UCP_EP_GOODBYE_SENT,
+                 ucp_receive_has_matched(ep) ? UCP_MSG_CUT_SHORT : UCP_MSG_GOODBYE);
         ucp_ep_stop_sending(ep, UCS_ERR_CANCELED);
     } else {
         ucp_flush_for_close(ep);

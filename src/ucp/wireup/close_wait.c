@@ -61,6 +61,18 @@ static void measure(ucp_ep_h ep, double now)
     wait->measured_at = now;
 }
 
+/* Confirmations count too, if their peer has been stopped and so cannot be waiting for them. */
+static bool has_only_farewell(ucp_ep_h ep)
+{
+    for (int queue = UCP_QUEUE_CONTROL + 1; queue < UCP_QUEUES; queue++) {
+        if (!ucs_list_is_empty(&ep->queues[queue])) {
+            return false;
+        }
+    }
+    return (ep->flags & UCP_EP_GOODBYE_SENT) ||
+           (ep->deferred_sends == 0 && uct_is_peer_stopped(ep->open));
+}
+
 static double patience_of(ucp_ep_h ep)
 {
     bool may_be_dead = ep->conn != NULL && ep->conn->transport->hides_death;
@@ -75,7 +87,7 @@ static double patience_of(ucp_ep_h ep)
     if (ucp_ep_undelivered(ep) > 0) {
         return PROMISED_SECONDS;
     }
-    return ep->flags & UCP_EP_GOODBYE_SENT ? UNWANTED_SECONDS : UNFINISHED_SECONDS;
+    return has_only_farewell(ep) ? UNWANTED_SECONDS : UNFINISHED_SECONDS;
 }
 
 static size_t bytes_left(ucp_ep_h ep)
@@ -111,8 +123,7 @@ static void give_up(ucp_ep_h ep, bool is_auto)
         ucs_warn("gave up on %s after UCX_CLOSE_TIMEOUT, with %zu bytes undelivered: " QUESTION,
                  ep->peer, bytes);
     } else {
-        ucs_log(bytes == 0 && (ep->flags & UCP_EP_GOODBYE_SENT) ? UCS_LOG_LEVEL_DIAG
-                                                                : UCS_LOG_LEVEL_WARN,
+        ucs_log(bytes == 0 && has_only_farewell(ep) ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
                 "gave up on %s after %.0f s without headway, with %zu bytes undelivered: " QUESTION
                 " UCX_CLOSE_TIMEOUT sets the time",
                 ep->peer, ep->close_wait.stalled_for, bytes);

@@ -182,6 +182,12 @@ void ucp_ep_connect(ucp_ep_h ep)
     }
 }
 
+static bool is_unwanted(ucp_ep_h ep)
+{
+    return (ep->flags & UCP_EP_FINAL) && (ep->flags & UCP_EP_CLOSED) &&
+           (ep->is_close_forced || ucs_list_is_empty(&ep->operations));
+}
+
 /* The peer may have turned our connection down for one of its own, which is already on offer. */
 void ucp_ep_reconnect(ucp_ep_h ep)
 {
@@ -193,8 +199,9 @@ void ucp_ep_reconnect(ucp_ep_h ep)
         }
     }
     ucp_pairing_retry_standby(ep);
-    if (ep->conn == NULL && !ep->dial->try_next(ep)) {
-        ucp_ep_fail(ep, ep->dial->status, ep->dial->tried.text);
+    if (ep->conn == NULL && (is_unwanted(ep) || !ep->dial->try_next(ep))) {
+        ucp_ep_fail(ep, ep->is_close_forced ? UCS_ERR_CANCELED : ep->dial->status,
+                    ep->dial->tried.text);
     }
 }
 

@@ -10,6 +10,7 @@
 #include <ucp/proto/credit.h>
 #include <ucp/proto/pipeline.h>
 #include <ucp/proto/receive.h>
+#include <ucp/proto/rendezvous.h>
 #include <ucp/proto/send.h>
 #include <ucp/rma/rma.h>
 #include <ucp/stream/stream.h>
@@ -125,7 +126,7 @@ void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason)
 
 void ucp_on_goodbye(ucp_ep_h ep, const uct_message_t *message)
 {
-    (void)message;
+    ep->has_peer_cut_short = message->header.id == UCP_MSG_CUT_SHORT;
     if (has_callers_operation(ep)) {
         ucs_diag("%s went away with operations to it unfinished", ep->peer);
         ucp_record_loss(ep, "it went away with operations to it unfinished");
@@ -147,9 +148,12 @@ static void poll_soon(ucp_ep_h ep)
     ucs_timer_start(&ep->worker->events, &ep->timer, POLL_SECONDS);
 }
 
-/* A peer that has gone or has closed wants nothing more. After any other end it may live on. */
+/* A peer that has gone wants nothing more, and one that has closed reads on. */
 static bool may_have_lost_sends(ucp_ep_h ep)
 {
+    if (ep->has_peer_cut_short) {
+        return true;
+    }
     return ep->status != UCS_OK && ep->status != UCS_ERR_CONNECTION_RESET &&
            ep->status != UCS_ERR_CANCELED &&
            (ep->messages[UCP_EVENT_SEND] > 0 || ep->rma.written != ep->rma.flushed);
@@ -186,6 +190,11 @@ static void fail_all(ucp_ep_h ep, ucs_list_t *requests)
         ucp_request_complete(request,
                              request->flags & UCP_REQUEST_HAS_DATA ? request->result : ep->status);
     }
+}
+
+void ucp_ep_fail_operations(ucp_ep_h ep)
+{
+    fail_all(ep, &ep->operations);
 }
 
 /* A callback may end any other request, so those to fail are first put in a list of their own. */
@@ -232,7 +241,8 @@ static void halt(ucp_ep_h ep)
     }
     ucp_ep_end_dial(ep, ep->flags & UCP_EP_CLOSED ? UCS_OK : UCS_ERR_UNREACHABLE);
     ep->state = UCP_EP_DRAINING;
-    if (!awaits_its_reader(ep)) {
+    /* While it reads on, the peer's connection may still cross ours. */
+    if (!awaits_its_reader(ep) && !(ep->flags & UCP_EP_READS_ON)) {
         ucp_pairing_remove(ep);
     }
     ucp_pairing_retry_standby(ep);
@@ -243,7 +253,7 @@ static void halt(ucp_ep_h ep)
     if (ep->close_request != NULL && ep->status != UCS_ERR_CANCELED && has_callers_operation(ep)) {
         ep->close_result = ep->status;
     }
-    fail_all(ep, &ep->operations);
+    ucp_ep_fail_operations(ep);
     fail_inbound(ep);
     ucp_tag_fail_receives_from(ep, ep->status);
     if (ep->gpu.lender.host != 0) {
@@ -282,7 +292,7 @@ static void drain(ucp_ep_h ep)
         }
         fail_all(ep, &ep->inbound);
         ucp_receive_abandon(ep);
-    } else if (!ucs_list_is_empty(&ep->inbound)) {
+    } else if (ucp_receive_has_matched(ep)) {
         watch_reading(ep);
     }
     is_delivering = ep->close_result != UCS_ERR_TIMED_OUT && ucp_ep_undelivered(ep) > 0 &&
@@ -290,7 +300,7 @@ static void drain(ucp_ep_h ep)
     if (ep->conn != NULL && ep->conn->is_cut && ep->status == UCS_ERR_CONNECTION_RESET) {
         ep->status = UCS_ERR_ENDPOINT_TIMEOUT;
     }
-    if (ep->is_close_forced ? ucs_list_is_empty(&ep->inbound) : !is_delivering) {
+    if (ep->is_close_forced ? !ucp_receive_has_matched(ep) : !is_delivering) {
         ucp_ep_finish_close(ep);
     }
     if (is_delivering || (ep->flags & UCP_EP_READS_ON)) {
@@ -337,6 +347,7 @@ void ucp_ep_advance(ucp_ep_h ep)
     if (ep->state == UCP_EP_OPEN) {
         ucp_credit_fetch_deferred(ep);
         ucp_send_resume(ep);
+        ucp_rendezvous_bypass_stopped_peer(ep);
     }
     if (ep->state <= UCP_EP_OPEN && ucp_ep_is_leaving(ep)) {
         ucp_ep_leave(ep);

@@ -148,8 +148,9 @@ static bool offer_to(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer)
         drop(offered); /* it crossed ours, which the peer takes instead */
         return true;
     }
-    return ep->open != NULL && ep->open->transport == transport && transport->join != NULL &&
-           transport->join(ep->open, offered);
+    return (ep->open != NULL || (ep->flags & UCP_EP_READS_ON)) &&
+           ep->conn->transport == transport && transport->join != NULL &&
+           transport->join(ep->conn, offered);
 }
 
 static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t *offer)

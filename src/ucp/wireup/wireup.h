@@ -112,6 +112,8 @@ void ucp_ep_stop_sending(ucp_ep_h ep, ucs_status_t status);
 void ucp_ep_stop_reading(ucp_ep_h ep);
 /* Stops both, with a line in the log. */
 void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason);
+/* With the endpoint's status. No transport may have any of them. */
+void ucp_ep_fail_operations(ucp_ep_h ep);
 /* Frees the connection, if there is one. */
 void ucp_ep_disconnect(ucp_ep_h ep);
 size_t ucp_ep_undelivered(ucp_ep_h ep);

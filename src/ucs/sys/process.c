@@ -84,12 +84,28 @@ uint64_t ucs_pid_namespace(void)
                                                                                : 0;
 }
 
-static ucs_short_text_t read_of_thread(pid_t pid, long thread, const char *file)
+bool ucs_process_is_gone(pid_t pid)
 {
+    return kill(pid, 0) != 0 && errno == ESRCH;
+}
+
+typedef struct {
+    pid_t pid;
+    long id;
+    ucs_spare_fds_t *spares;
+} thread_t;
+
+static ucs_short_text_t read_of(thread_t thread, const char *file)
+{
+    ucs_short_text_t text;
     char path[64];
 
-    snprintf(path, sizeof(path), "/proc/%d/task/%ld/%s", pid, thread, file);
-    return ucs_read_short_file(path);
+    snprintf(path, sizeof(path), "/proc/%d/task/%ld/%s", thread.pid, thread.id, file);
+    do {
+        errno = 0;
+        text = ucs_read_short_file(path);
+    } while (ucs_spare_fds_give_way(thread.spares));
+    return text;
 }
 
 /* By its number in proc(5). The second field is a name in brackets, which may hold anything. */
@@ -103,55 +119,71 @@ static const char *stat_field(const ucs_short_text_t *stat, int number)
     return before != NULL ? before + 1 : "";
 }
 
-uint64_t ucs_process_start_time(pid_t pid)
+uint64_t ucs_process_start_time(pid_t pid, ucs_spare_fds_t *spares)
 {
     enum { START_TIME = 22 };
-    ucs_short_text_t stat = read_of_thread(pid, pid, "stat");
+    ucs_short_text_t stat = read_of((thread_t){pid, pid, spares}, "stat");
 
+    ucs_spare_fds_refill(spares);
     return strtoull(stat_field(&stat, START_TIME), NULL, 10);
 }
 
-bool ucs_process_is_gone(pid_t pid)
-{
-    return kill(pid, 0) != 0 && errno == ESRCH;
-}
-
-/* A thread stops or freezes only on its way into or out of that call, never in the middle. */
-static bool thread_may_be_writing(pid_t pid, long thread)
+/* Or it has ended. A thread stops only on its way into or out of process_vm_writev. */
+static bool is_stopped(thread_t thread)
 {
     enum { STATE = 3 };
-    ucs_short_text_t text = read_of_thread(pid, thread, "stat");
+    ucs_short_text_t text = read_of(thread, "stat");
     char state = *stat_field(&text, STATE);
-    char *end;
-    long call;
 
-    if (state == '\0' || strchr("TtZX", state) != NULL) {
-        return state == '\0';
+    if (state != 'S' && state != 'D') {
+        return state != '\0' && strchr("TtZX", state) != NULL;
     }
-    text = read_of_thread(pid, thread, "syscall"); /* its number, or "running" */
-    call = strtol(text.text, &end, 10);
-    if (end == text.text || call != SYS_process_vm_writev) {
-        return end == text.text;
-    }
-    text = read_of_thread(pid, thread, "wchan");
-    return strstr(text.text, "freezer") == NULL && strstr(text.text, "refrigerator") == NULL;
+    text = read_of(thread, "wchan");
+    return strstr(text.text, "freezer") != NULL || strstr(text.text, "refrigerator") != NULL;
 }
 
-bool ucs_process_may_be_writing(pid_t pid)
+static bool is_outside_write(thread_t thread)
 {
-    bool may_be_writing = false;
+    ucs_short_text_t text = read_of(thread, "syscall"); /* its number, or "running" */
+    char *end;
+    long call = strtol(text.text, &end, 10);
+
+    return (end != text.text && call != SYS_process_vm_writev) || is_stopped(thread);
+}
+
+/* False too if /proc does not say. */
+static bool holds_for_each_thread(pid_t pid, ucs_spare_fds_t *spares, bool (*holds)(thread_t))
+{
+    bool is_true = true;
     char path[32];
     DIR *threads;
 
+    if (pid == 0 || !proc_is_ours()) {
+        return false;
+    }
     snprintf(path, sizeof(path), "/proc/%d/task", pid);
-    threads = proc_is_ours() ? opendir(path) : NULL;
-    if (threads == NULL) {
-        return pid == 0 || !ucs_process_is_gone(pid);
+    do {
+        threads = opendir(path);
+    } while (threads == NULL && ucs_spare_fds_give_way(spares));
+    for (const struct dirent *entry; threads != NULL && is_true && (entry = readdir(threads));) {
+        is_true = entry->d_name[0] == '.' ||
+                  holds((thread_t){pid, strtol(entry->d_name, NULL, 10), spares});
     }
-    for (const struct dirent *entry; !may_be_writing && (entry = readdir(threads)) != NULL;) {
-        may_be_writing =
-            entry->d_name[0] != '.' && thread_may_be_writing(pid, strtol(entry->d_name, NULL, 10));
+    is_true &= threads != NULL;
+    if (threads != NULL) {
+        closedir(threads);
     }
-    closedir(threads);
-    return may_be_writing;
+    ucs_spare_fds_refill(spares);
+    return is_true;
+}
+
+bool ucs_process_is_stopped(pid_t pid, ucs_spare_fds_t *spares)
+{
+    return holds_for_each_thread(pid, spares, is_stopped);
+}
+
+bool ucs_process_may_be_writing(pid_t pid, ucs_spare_fds_t *spares)
+{
+    return !holds_for_each_thread(pid, spares, is_outside_write) &&
+           (pid == 0 || !ucs_process_is_gone(pid));
 }

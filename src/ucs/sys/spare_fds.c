@@ -41,6 +41,11 @@ bool ucs_spare_fds_give_way(ucs_spare_fds_t *spares)
     return errno == EMFILE && close_one(spares);
 }
 
+bool ucs_spare_fds_give_first(ucs_spare_fds_t *spares)
+{
+    return spares->fds[0] >= 0 && spares->fds[1] >= 0 && ucs_spare_fds_give_way(spares);
+}
+
 bool ucs_spare_fds_refill(ucs_spare_fds_t *spares)
 {
     for (size_t i = 0; i < UCS_ARRAY_LENGTH(spares->fds); i++) {

@@ -17,6 +17,9 @@ void ucs_spare_fds_cleanup(ucs_spare_fds_t *spares);
 /* After a call has failed: if errno tells of a lack of descriptors, closes a spare and is true. */
 bool ucs_spare_fds_give_way(ucs_spare_fds_t *spares);
 
+/* The same for a descriptor that is of use only with a second one, so it never takes the last. */
+bool ucs_spare_fds_give_first(ucs_spare_fds_t *spares);
+
 /* False if a spare is still missing. */
 bool ucs_spare_fds_refill(ucs_spare_fds_t *spares);
 

@@ -82,6 +82,8 @@ typedef struct sm_conn {
     } idle;
 
     pid_t pid;
+    long stop_checked_in_tick;
+    bool is_peer_stopped;
     sm_address_t peer;
     sm_gate_t *gate; /* the peer's, once a put has needed it */
     uint64_t writer; /* how this process shows there */
@@ -149,7 +151,7 @@ void sm_disconnect(uct_conn_t *base);
 /* sm_greeting.c */
 ucs_status_t sm_listen(sm_iface_t *iface, ucs_reason_t *reason);
 void sm_unlisten(sm_iface_t *iface);
-ucs_status_t sm_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
+ucs_status_t sm_connect(uct_iface_t *base, uct_bytes_t address, uct_bytes_t offer,
                         uct_conn_t **conn_p, ucs_reason_t *reason);
 void sm_collect_offers(uct_iface_t *base);
 
@@ -163,6 +165,7 @@ void sm_conn_wake_peer(sm_conn_t *conn);
 /* A peer without a socket has woken this worker, and has not said which it is. */
 void sm_answer_knock(sm_iface_t *iface);
 void sm_sweep(ucs_timer_t *timer);
+bool sm_is_peer_stopped(uct_conn_t *base);
 
 static inline bool sm_conn_has_no_socket(const sm_conn_t *conn)
 {

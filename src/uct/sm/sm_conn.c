@@ -67,11 +67,14 @@ bool sm_join(uct_conn_t *base, uct_conn_t *offered)
     sm_conn_t *other = sm_conn_of(offered);
     sm_segment_t *unused = conn->rx;
 
-    if (!conn->may_join || conn->tx->accepted_alone || conn->halted || conn->peer_gone) {
+    if (!conn->may_join || conn->tx->accepted_alone || conn->is_deaf || conn->peer_gone) {
         return false;
     }
     conn->may_join = false;
     conn->rx = other->rx;
+    if (conn->halted) {
+        conn->rx->receiver_halted = 1;
+    }
     conn->crossed_socket.watch.fd = other->socket.watch.fd;
     conn->is_cut_off = other->is_cut_off;
     other->rx = unused;
@@ -125,6 +128,7 @@ void sm_disconnect(uct_conn_t *base)
         tell_peer_of_end(conn);
     }
     ucs_close(&conn->socket.watch.fd);
+    ucs_close(&conn->crossed_socket.watch.fd);
     ucs_list_remove(&conn->polled_link);
     ucs_list_remove(&conn->busy_link);
     ucs_list_remove(&conn->idle.worn_link);

@@ -217,8 +217,12 @@ static void offer_chunk(sm_conn_t *conn, uct_copy_t *copy)
     unsigned index = conn->next_chunk;
     sm_chunk_t *shared = &conn->tx->chunks[index];
     size_t length = chunk_length(conn, copy);
-    /* A peer that stopped with an earlier chunk may still have this place. */
-    bool is_shared = shared->state != SM_CHUNK_TAKEN;
+    /*
+     * A peer that stopped with an earlier chunk may still have this place. And without a /proc of
+     * our own, a chunk could not be taken back.
+     */
+    bool is_shared =
+        shared->state != SM_CHUNK_TAKEN && sm_iface_of(conn->base.iface)->card.pid_namespace != 0;
     /* Every second one; with nothing else open we take this one ourselves, at once. */
     bool is_for_peer = is_shared && conn->open_chunks > 0 &&
                        !conn->chunks[(index + SM_CHUNKS - 1) % SM_CHUNKS].is_for_peer;
@@ -300,7 +304,7 @@ static bool take_back_if_stopped(sm_conn_t *conn)
             taken |= 1U << index;
         }
     }
-    if (ucs_process_may_be_writing(conn->pid)) {
+    if (ucs_process_may_be_writing(conn->pid, &sm_iface_of(conn->base.iface)->domain->spares)) {
         return false;
     }
     for (unsigned index = 0; index < SM_CHUNKS; index++) {

@@ -16,9 +16,9 @@
 
 enum { PID_BITS = 24 }; /* the kernel's ids have at most 22 */
 
-static uint64_t writer_of(pid_t pid)
+static uint64_t writer_of(pid_t pid, sm_domain_t *domain)
 {
-    return ucs_process_start_time(pid) << PID_BITS | (uint64_t)pid;
+    return ucs_process_start_time(pid, &domain->spares) << PID_BITS | (uint64_t)pid;
 }
 
 static pid_t pid_of(uint64_t writer)
@@ -66,7 +66,7 @@ bool sm_gate_map(sm_conn_t *conn, const sm_card_t *card)
         return false;
     }
     conn->gate = gate;
-    conn->writer = writer_of(getpid());
+    conn->writer = writer_of(getpid(), sm_iface_of(conn->base.iface)->domain);
     return true;
 }
 
@@ -94,15 +94,16 @@ void sm_gate_leave(sm_gate_slot_t *slot)
     atomic_store_explicit(&slot->writer, 0, memory_order_release);
 }
 
-static bool may_be_writing(uint64_t writer)
+static bool may_be_writing(uint64_t writer, sm_domain_t *domain)
 {
-    uint64_t now = writer_of(pid_of(writer));
+    uint64_t now = writer_of(pid_of(writer), domain);
     bool is_another = writer >> PID_BITS != 0 && now >> PID_BITS != 0 && now != writer;
 
-    return writer != 0 && !is_another && ucs_process_may_be_writing(pid_of(writer));
+    return writer != 0 && !is_another &&
+           ucs_process_may_be_writing(pid_of(writer), &domain->spares);
 }
 
-static void wait_for_writer(sm_gate_slot_t *slot, uint64_t stamp)
+static void wait_for_writer(sm_domain_t *domain, sm_gate_slot_t *slot, uint64_t stamp)
 {
     double next_look = ucs_now() + SM_WRITER_PATIENCE_SECONDS;
     double waiting_since = 0;
@@ -110,7 +111,7 @@ static void wait_for_writer(sm_gate_slot_t *slot, uint64_t stamp)
     slot->to.length = 0;
     while (slot->stamp == stamp) {
         if (ucs_now() >= next_look) {
-            if (!may_be_writing(slot->writer)) {
+            if (!may_be_writing(slot->writer, domain)) {
                 return;
             }
             next_look = ucs_now() + SM_WRITER_PATIENCE_SECONDS;
@@ -125,11 +126,12 @@ static void wait_for_writer(sm_gate_slot_t *slot, uint64_t stamp)
 
 void sm_end_puts(uct_domain_t *base, uint64_t stamp)
 {
-    sm_gate_t *gate = ucs_container_of(base, sm_domain_t, base)->gate;
+    sm_domain_t *domain = ucs_container_of(base, sm_domain_t, base);
+    sm_gate_t *gate = domain->gate;
 
     for (unsigned i = 0; gate != NULL && i < SM_GATE_SLOTS; i++) {
         if (gate->slots[i].stamp == stamp) {
-            wait_for_writer(&gate->slots[i], stamp);
+            wait_for_writer(domain, &gate->slots[i], stamp);
         }
     }
 }

@@ -21,8 +21,12 @@
  */
 #define TOO_MANY_IN_FLIGHT UCS_ERR_NO_RESOURCE
 
+/* The peer has dropped our socket before we greeted on it, as it would a stranger's. */
+#define HUNG_UP UCS_ERR_CONNECTION_RESET
+
 typedef struct sm_call {
-    double deadline;
+    double deadline; /* for a peer that keeps hanging up */
+    bool has_warned;
     size_t length;
     sm_greeting_t greeting;
 } sm_call_t;
@@ -75,7 +79,7 @@ static ucs_status_t judge_failed_send(ucs_reason_t *reason)
     ucs_status_t status = ucs_fail_errno(reason, "passing shared memory");
 
     if (error == EPIPE || error == ECONNRESET) {
-        return ucs_fail(reason, UCS_ERR_UNREACHABLE, "the worker hung up before it was greeted");
+        return ucs_fail(reason, HUNG_UP, "the worker hung up before it was greeted");
     }
     return error == ETOOMANYREFS ? TOO_MANY_IN_FLIGHT : status;
 }
@@ -102,14 +106,18 @@ static ucs_status_t pass_segments(sm_conn_t *conn, ucs_reason_t *reason)
 
 static ucs_status_t greet(sm_conn_t *conn, ucs_reason_t *reason)
 {
-    ucs_status_t status = reach_peer(conn, reason);
+    ucs_status_t status = conn->socket.watch.fd < 0 ? reach_peer(conn, reason) : UCS_OK;
 
     if (status == UCS_OK) {
         status = pass_segments(conn, reason);
     }
     if (status != UCS_OK) {
         sm_conn_unmap(conn);
-        ucs_close(&conn->socket.watch.fd);
+        /* Each new socket would take another place in the peer's backlog. */
+        if (status != TOO_MANY_IN_FLIGHT || ucs_fd_is_scarce(conn->socket.watch.fd) ||
+            !ucs_spare_fds_refill(&iface_of(conn)->domain->spares)) {
+            ucs_close(&conn->socket.watch.fd);
+        }
         ucs_spare_fds_refill(&iface_of(conn)->domain->spares);
         return status;
     }
@@ -137,12 +145,13 @@ ucs_status_t sm_connect(uct_iface_t *base, uct_bytes_t address, uct_bytes_t offe
     }
     memcpy(&conn->peer, address.data, sizeof(conn->peer));
     *call = (sm_call_t){ucs_now() + connect_timeout(iface),
+                        false,
                         offsetof(sm_greeting_t, offer) + offer.length,
                         {.token = conn->peer.token, .sender = iface->self}};
     memcpy(call->greeting.offer, offer.data, offer.length);
     conn->call = call;
     status = greet(conn, reason);
-    if (status == TOO_MANY_IN_FLIGHT) {
+    if (status == TOO_MANY_IN_FLIGHT || status == HUNG_UP) {
         delay(conn);
     } else if (status != UCS_OK) {
         sm_disconnect(&conn->base);
@@ -152,23 +161,31 @@ ucs_status_t sm_connect(uct_iface_t *base, uct_bytes_t address, uct_bytes_t offe
     return UCS_OK;
 }
 
-/* False if it is still too early, for this connection and so for the others. */
+/*
+ * False if too many are still in flight, for this connection and so for the others. A peer that
+ * computes is waited for. One that keeps hanging up is awake, and another transport may reach it.
+ */
 static bool greet_again(sm_conn_t *conn, bool is_worth_trying)
 {
     const uct_upcalls_t *upcalls = conn->base.iface->params.upcalls;
-    bool is_last_try = ucs_now() >= conn->call->deadline;
+    bool is_late = ucs_now() >= conn->call->deadline;
     ucs_reason_t reason;
     ucs_status_t status =
-        is_worth_trying || is_last_try ? greet(conn, &reason) : TOO_MANY_IN_FLIGHT;
+        is_worth_trying || (is_late && !conn->call->has_warned) || conn->socket.watch.fd >= 0
+            ? greet(conn, &reason)
+            : TOO_MANY_IN_FLIGHT;
 
     if (status == UCS_OK) {
         upcalls->on_writable(&conn->base);
-    } else if (status != TOO_MANY_IN_FLIGHT) {
-        upcalls->on_failure(&conn->base, status, reason.text);
-    } else if (is_last_try) {
-        upcalls->on_failure(&conn->base, UCS_ERR_EXCEEDS_LIMIT, reason.text);
-    } else {
+    } else if (status == TOO_MANY_IN_FLIGHT || (status == HUNG_UP && !is_late)) {
+        if (is_late && !conn->call->has_warned) {
+            conn->call->has_warned = true;
+            ucs_warn("still waiting to connect to %s: %s", conn->base.peer_name, reason.text);
+        }
         delay(conn);
+    } else {
+        upcalls->on_failure(&conn->base, status == HUNG_UP ? UCS_ERR_UNREACHABLE : status,
+                            reason.text);
     }
     return status != TOO_MANY_IN_FLIGHT;
 }
@@ -205,6 +222,11 @@ static ucs_status_t take_greeting(sm_conn_t *conn, sm_greeting_t *greeting, ssiz
 
     do {
         *length = peek(conn, greeting, &fd);
+        /* The kernel finds the queue empty before it looks for the end, and both may come between.
+         */
+        if (*length == 0 && fd < 0) {
+            *length = peek(conn, greeting, &fd);
+        }
     } while (*length < 0 && ucs_spare_fds_give_way(&iface->domain->spares));
     if (*length < 0) {
         return errno == EAGAIN ? UCS_INPROGRESS : ucs_fail_errno(reason, "receiving shared memory");

@@ -278,6 +278,7 @@ const uct_transport_t uct_sm_transport = {
     .accept = sm_accept,
     .join = sm_join,
     .halt = sm_halt,
+    .is_peer_stopped = sm_is_peer_stopped,
     .disconnect = sm_disconnect,
     .send = sm_send,
     .send_packed = sm_send_packed,

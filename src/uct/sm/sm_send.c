@@ -234,11 +234,15 @@ ucs_status_t sm_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pa
     return send_message(sm_conn_of(base), header, pack, source, room);
 }
 
-/* Help is optional, so a full ring just goes without. */
+static bool is_half_free(const sm_conn_t *conn)
+{
+    return conn->sent.cells - conn->consumed.cells < SM_CELLS / 2;
+}
+
+/* Help is optional, so it leaves room for the messages that will confirm the copies. */
 void sm_ring_ask_for_help(sm_conn_t *conn, unsigned chunk)
 {
-    if (fits(conn, conn->sent.bytes) ||
-        (!conn->blocked && has_new_room_timed(conn) && fits(conn, conn->sent.bytes))) {
+    if (is_half_free(conn) || (!conn->blocked && has_new_room_timed(conn) && is_half_free(conn))) {
         publish(conn, sm_next_cell(conn), (uct_header_t){.id = chunk}, SM_HELP, 0);
     }
 }

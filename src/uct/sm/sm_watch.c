@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <sys/syscall.h>
+#include <ucs/sys/process.h>
 #include <ucs/sys/unix_socket.h>
 #include <unistd.h>
 
@@ -66,10 +67,11 @@ static void drop_sockets(sm_conn_t *conn)
     }
 }
 
+/* The sockets stay open: a peer that reads on takes their end to mean that we send no more. */
 void sm_conn_stop_watching(sm_conn_t *conn)
 {
     ucs_watch_set(events_of(conn), &conn->socket.watch, 0);
-    ucs_watch_close(events_of(conn), &conn->crossed_socket.watch);
+    ucs_watch_set(events_of(conn), &conn->crossed_socket.watch, 0);
     ucs_watch_close(events_of(conn), &conn->process.watch);
     ucs_list_remove(&conn->link);
 }
@@ -98,6 +100,18 @@ void sm_conn_wake_peer(sm_conn_t *conn)
         /* That wakes it too. If the socket was only full or closed, the peer is awake or gone. */
         drop_sockets(conn);
     }
+}
+
+bool sm_is_peer_stopped(uct_conn_t *base)
+{
+    sm_conn_t *conn = sm_conn_of(base);
+    long tick = ucs_tick();
+
+    if (tick != conn->stop_checked_in_tick) {
+        conn->stop_checked_in_tick = tick;
+        conn->is_peer_stopped = ucs_process_is_stopped(conn->pid, &iface_of(conn)->domain->spares);
+    }
+    return conn->is_peer_stopped;
 }
 
 static bool has_peer_halted(const sm_conn_t *conn)

@@ -148,12 +148,6 @@ static char *reserve(tcp_conn_t *conn, uct_header_t header, size_t length)
     return conn->staging + staged_end(conn) + prefix;
 }
 
-/* A progress call writes all that was gathered before it returns. */
-static bool is_in_progress(uint64_t epoch)
-{
-    return epoch % 2 == 1;
-}
-
 static bool expects_company(tcp_conn_t *conn, uint64_t epoch)
 {
     bool is_first = conn->sent_in != epoch;
@@ -165,9 +159,6 @@ static bool expects_company(tcp_conn_t *conn, uint64_t epoch)
     if (conn->sent_in_a_row == LONG_BURST) {
         conn->burst_tick = ucs_tick();
     }
-    if (is_in_progress(epoch)) {
-        return !is_first || follows_burst;
-    }
     if (conn->ungathered > 0) {
         conn->ungathered--;
         return false;
@@ -175,11 +166,8 @@ static bool expects_company(tcp_conn_t *conn, uint64_t epoch)
     return follows_burst || conn->sent_in_a_row > LONG_BURST || conn->backstop.is_lent;
 }
 
-static bool will_leave_soon(tcp_conn_t *conn, uint64_t epoch)
+static bool will_leave_soon(tcp_conn_t *conn)
 {
-    if (is_in_progress(epoch)) {
-        return true;
-    }
     return conn->backstop.is_lent ? !conn->backstop.has_fired : tcp_backstop_lend(conn);
 }
 
@@ -203,7 +191,7 @@ static ucs_status_t commit(tcp_conn_t *conn, uct_header_t header, size_t copied,
     conn->borrowed_length = borrowed;
     conn->base.posted += staged + borrowed;
     if (!expects_company(conn, iface->epoch) || borrowed > 0 || !iface->batch ||
-        !will_leave_soon(conn, iface->epoch)) {
+        !will_leave_soon(conn)) {
         write_out(conn);
         return conn->base.released == conn->base.posted ? UCS_OK : UCS_INPROGRESS;
     }

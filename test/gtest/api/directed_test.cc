@@ -173,6 +173,22 @@ TEST_P(DirectedBetweenWorkers, ItFailsWhenThePeerEndsButNotBeforeItsMessagesAreT
     EXPECT_EQ(wait(at_end.outcome), UCS_ERR_CONNECTION_RESET);
 }
 
+TEST_P(DirectedBetweenWorkers, AConnectThatCrossesAForcedCloseStillBringsTheMessagesFirst)
+{
+    if (GetParam().name != "sm") {
+        GTEST_SKIP() << "only sm sends on a connection that has not been accepted";
+    }
+    receiver->is_paused = true;
+    Receive posted(back, 1);
+
+    say(ep, "last");
+    EXPECT_EQ(wait(sender->start_close(ep, UCP_EP_CLOSE_FLAG_FORCE)), UCS_OK);
+    progress_a_while();
+    receiver->is_paused = false;
+    EXPECT_EQ(posted.text(), "last");
+    EXPECT_EQ(wait(Receive(back, 1).outcome), UCS_ERR_CONNECTION_RESET);
+}
+
 TEST_P(DirectedBetweenWorkers, AnEndpointGetsWhatCameBeforeItAndNothingOfAClosedOnes)
 {
     ucp_ep_h third = sender->connect(receiver->address());

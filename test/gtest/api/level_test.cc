@@ -20,6 +20,15 @@ protected:
     // It is always 0 under a sanitizer, so each test also checks what brings the level about.
     static size_t heap_in_use() { return mallinfo2().uordblks; }
 
+    static bool is_resident(void *address)
+    {
+        unsigned char state = 0;
+        auto *byte = static_cast<char *>(address);
+
+        EXPECT_EQ(mincore(byte - reinterpret_cast<uintptr_t>(byte) % getpagesize(), 1, &state), 0);
+        return (state & 1) != 0;
+    }
+
     void *add_one(const Region &region) const
     {
         static const uint64_t one = 1;
@@ -96,7 +105,17 @@ TEST_P(Level, ReplyEndpointsAreReusedAndAnOldHandleReachesNoLaterClient)
     }
     EXPECT_LT(heap_in_use(), warm + VISITS * 100);
     EXPECT_EQ(std::set(replies.begin(), replies.end()).size(), VISITS);
-    EXPECT_EQ(wait(ucp_ep_close_nbx(replies[1], Param().get())), UCS_OK);
+    handler.cb = [](void *, const void *, size_t, void *, size_t, const ucp_am_recv_param_t *) {
+        for (; !replies.empty(); replies.pop_back()) {
+            EXPECT_EQ(ucp_ep_close_nbx(replies.back(), Param().get()), nullptr);
+        }
+        return UCS_OK;
+    };
+    progress_a_while();
+    require(ucp_worker_set_am_recv_handler(receiver->worker, &handler));
+    require(wait(ucp_am_send_nbx(ep, 1, nullptr, 0, nullptr, 0, Param().get())));
+    progress_until([] { return replies.empty(); });
+    EXPECT_TRUE(crosses(receiver->connect(sender->address()), sender->worker, 8));
 }
 
 TEST_P(Level, TheRequestsOfAFloodGiveTheirMemoryBackAndCanBeUsedAgain)
@@ -107,12 +126,14 @@ TEST_P(Level, TheRequestsOfAFloodGiveTheirMemoryBackAndCanBeUsedAgain)
         for (void *&request : receives) {
             request = ucp_tag_recv_nbx(receiver->worker, nullptr, 0, 1, FULL_MASK, Param().get());
         }
-        size_t peak = resident_bytes();
         for (void *request : receives) {
             ucp_request_cancel(receiver->worker, request);
             ASSERT_EQ(wait(request), UCS_ERR_CANCELED);
         }
-        progress_until([&] { return round == 1 || resident_bytes() < peak - 32 * MiB; });
+        progress_until([&] {
+            return round == 1 || !is_resident(receives[receives.size() / 2]) ||
+                   !is_resident(receives[receives.size() / 2 + 100]);
+        });
     }
 }
 

@@ -222,6 +222,58 @@ TEST_P(Flood, ActiveMessagesThatMustWaitHoldUpNeitherTagsNorOneSidedAccess)
     expect_recovery();
 }
 
+TEST_P(Flood, AfterAFlushTheBuffersOfWaitingSendsAreFree)
+{
+    static std::vector<void *> kept;
+    constexpr size_t COUNT = 2 * BUDGET / (2 * KiB);
+    ucp_am_handler_param_t handler{
+        UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+            UCP_AM_HANDLER_PARAM_FIELD_CB,
+        1, UCP_AM_FLAG_PERSISTENT_DATA,
+        [](void *, const void *header, size_t length, void *data, size_t,
+           const ucp_am_recv_param_t *) {
+            EXPECT_EQ(std::string(static_cast<const char *>(header), length), pattern(8));
+            kept.push_back(data);
+            return UCS_INPROGRESS;
+        }};
+    std::string bytes = pattern(KiB);
+    std::vector<void *> sends;
+
+    kept.clear();
+    require(ucp_worker_set_am_recv_handler(receiver->worker, &handler));
+    for (size_t i = 0; i < COUNT; i++) {
+        sends.push_back(start_send(ep, bytes, 1));
+        sends.push_back(ucp_am_send_nbx(ep, 1, bytes.data(), 8, bytes.data(), KiB, Param().get()));
+    }
+    EXPECT_EQ(wait(ucp_ep_flush_nbx(ep, Param().get())), UCS_OK);
+    std::fill(bytes.begin(), bytes.end(), '!');
+    for (size_t i = 0; i < COUNT; i++) {
+        ASSERT_TRUE(receive(receiver->worker, KiB, 1) == pattern(KiB));
+        progress_until([&] { return kept.size() > i; });
+        ASSERT_TRUE(std::string(static_cast<char *>(kept[i]), KiB) == pattern(KiB));
+        ucp_am_data_release(receiver->worker, kept[i]);
+    }
+    for (void *send : sends) {
+        ASSERT_EQ(wait(send), UCS_OK);
+    }
+}
+
+TEST_P(Flood, AFlushDoesNotWaitForStreamBytesThatCameAfterIt)
+{
+    std::string bytes = pattern(3 * BUDGET);
+    void *earlier = ucp_stream_send_nbx(ep, bytes.data(), bytes.size(), Param().get());
+    void *flush = ucp_ep_flush_nbx(ep, Param().get());
+    void *later = ucp_stream_send_nbx(ep, bytes.data(), bytes.size(), Param().get());
+    std::string got = bytes;
+
+    for (void *awaited : {flush, later}) {
+        require(wait(ucp_stream_recv_nbx(back, got.data(), got.size(), nullptr,
+                                         Param().with_flags(UCP_STREAM_RECV_FLAG_WAITALL).get())));
+        EXPECT_EQ(wait(awaited), UCS_OK);
+    }
+    EXPECT_EQ(wait(earlier), UCS_OK);
+}
+
 TEST_P(Flood, ASendThatHadToWaitCompletesUnmatchedOnceThereIsRoom)
 {
     const std::string bytes = pattern(KiB);

@@ -113,6 +113,39 @@ TEST_P(AutoBudget, GivesWayToAHandlerThatKeepsItsData)
     EXPECT_GT(held_by(*receiver), BACKLOG * KiB);
 }
 
+// With a new climb of seconds for each message, this would meet the test's deadline.
+TEST_P(AutoBudget, StaysRaisedForAReceiverThatAlwaysRunsThatFarBehind)
+{
+    static std::deque<void *> kept;
+    static size_t handled;
+    constexpr size_t COUNT = 30 * BACKLOG;
+    ucp_am_handler_param_t handler{
+        UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+            UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        1, UCP_AM_FLAG_PERSISTENT_DATA,
+        [](void *worker, const void *, size_t, void *data, size_t, const ucp_am_recv_param_t *) {
+            if (++handled > BACKLOG) {
+                ucp_am_data_release(static_cast<ucp_worker_h>(worker), kept.front());
+                kept.pop_front();
+            }
+            kept.push_back(data);
+            return UCS_INPROGRESS;
+        },
+        receiver->worker};
+
+    kept.clear();
+    handled = 0;
+    require(ucp_worker_set_am_recv_handler(receiver->worker, &handler));
+    for (size_t i = 0; i < COUNT; i++) {
+        void *send = ucp_am_send_nbx(ep, 1, nullptr, 0, piece.data(), KiB, Param().get());
+
+        if (send != nullptr) {
+            ucp_request_free(send);
+        }
+    }
+    progress_until([] { return handled == COUNT; });
+}
+
 TEST_P(AutoBudget, KeepsMemoryLevelForAReceiverThatIsOnlySlower)
 {
     std::deque<void *> sends;

@@ -1,32 +1,14 @@
 // sm with few descriptors, or none.
 #include "haste.h"
+#include "hoard.h"
 #include "leftovers.h"
 
 #include <csignal>
-#include <fcntl.h>
 #include <poll.h>
 
 namespace {
 
 const PeerOptions WAKEFUL_SM{{{"TLS", "sm"}}, UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
-
-// Takes every descriptor that the limit leaves.
-class Hoard {
-public:
-    Hoard()
-    {
-        for (int fd; (fd = open("/", O_PATH | O_CLOEXEC)) >= 0;) {
-            fds.push_back(fd);
-        }
-    }
-    Hoard(const Hoard &) = delete;
-    Hoard &operator=(const Hoard &) = delete;
-    ~Hoard() { std::for_each(fds.begin(), fds.end(), close); }
-
-private:
-    Limit limit{RLIMIT_NOFILE, 128};
-    std::vector<int> fds;
-};
 
 // Each peer is an endpoint of one worker, which costs the hub what a process would.
 TEST(FewDescriptors, AHubServesFarMorePeersThanItsLimit)
@@ -74,6 +56,31 @@ TEST(FewDescriptors, WhatClosedEndpointsSentReachesAReceiverThatHasNoneLeft)
     for (ucp_tag_t peer = 0; peer < PEERS; peer++) {
         ASSERT_EQ(receive(collector.worker, 6, peer), "result");
     }
+}
+
+TEST(FewDescriptors, APeerThatIsSlowToGreetNeitherBlocksOthersNorIsLost)
+{
+    Peer collector(WAKEFUL_SM);
+    auto send_from_child = [&](ucp_tag_t tag, bool stops) {
+        return start_child([&] {
+            collector.is_paused = true;
+            Peer sender(WAKEFUL_SM);
+
+            if (stops) {
+                call_double_precede("sendmsg", [] { raise(SIGSTOP); });
+            }
+            EXPECT_EQ(wait(start_send(sender.connect(collector.address()), "result", tag)), UCS_OK);
+        });
+    };
+    pid_t slow = send_from_child(1, true);
+
+    waitpid(slow, nullptr, WUNTRACED);
+    join_child(send_from_child(2, false));
+    Hoard hoard;
+    EXPECT_EQ(receive(collector.worker, 6, 2), "result");
+    kill(slow, SIGCONT);
+    EXPECT_EQ(receive(collector.worker, 6, 1), "result");
+    join_child(slow);
 }
 
 TEST(FewDescriptors, AGreetingWaitsUntilItsSegmentsCanBeMapped)

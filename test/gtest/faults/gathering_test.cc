@@ -98,6 +98,27 @@ TEST_P(Gathering, AnswersLeaveBeforeTheProgressCallThatMadeThemReturns)
     }
 }
 
+TEST_P(Gathering, SendsLeaveThoughTheCallbackThatPostedThemComputes)
+{
+    static std::function<void()> in_callback;
+    Param param = Param().with(UCP_OP_ATTR_FIELD_CALLBACK);
+    std::vector<void *> sends;
+
+    in_callback = [&] {
+        sends = send_burst(20);
+        sender->is_paused = true;
+        await_message(receiver->worker, 19);
+        sender->is_paused = false;
+    };
+    param.cb.recv = [](void *, ucs_status_t, const ucp_tag_recv_info_t *, void *) {
+        in_callback();
+    };
+    void *request = ucp_tag_recv_nbx(sender->worker, nullptr, 0, 1, FULL_MASK, &param);
+    require(wait(start_send(back, "", 1)));
+    EXPECT_EQ(wait(request), UCS_OK);
+    expect_burst(sends);
+}
+
 TEST_P(Gathering, NeedsAThreadOnlyWhileThereAreBursts)
 {
     size_t before = threads();

@@ -103,6 +103,70 @@ TEST_P(ReadingOn, AMessageWhoseSenderStopsHalfwayHoldsNeitherItsReceiveNorTheClo
     EXPECT_EQ(got.find_first_not_of('!'), std::string::npos);
 }
 
+TEST_P(ReadingOn, ASenderWhoseMatchedMessageWasCutShortIsNotToldThatAllWentWell)
+{
+    open_and_warm({{"RNDV_THRESH", "1k"}, {"RNDV_SCHEME", "am"}, {"LOG_LEVEL", "fatal"}});
+    const std::string bytes = pattern(40 * KiB);
+    std::string got(bytes.size(), '?');
+    void *send = start_send(ep, bytes, 1);
+
+    await_message(receiver->worker, 1);
+    sender->is_paused = true;
+    post_receive(got);
+    EXPECT_EQ(force_close(), UCS_OK);
+    EXPECT_EQ(outcome.status, UCS_ERR_CANCELED);
+    sender->is_paused = false;
+    wait(send);
+    progress_a_while();
+    EXPECT_EQ(wait(sender->start_close(ep)), UCS_ERR_CONNECTION_RESET);
+}
+
+TEST_P(ReadingOn, ACloseBeforeWeHaveSeenThePeerAcceptKeepsWhatItSent)
+{
+    open_and_warm();
+    Door door(*sender);
+
+    for (uint32_t flags : {uint32_t{0}, uint32_t{UCP_EP_CLOSE_FLAG_FORCE}}) {
+        ucp_ep_h client = receiver->create_ep(Door::to_dial(door.address), nullptr);
+
+        progress_until([&] { return !door.requests.empty(); });
+        ucp_ep_h server = sender->create_ep(door.to_accept_next(), nullptr);
+        send_while_receiver_computes([&] { return start_send(server, "first", 1); });
+        send_while_receiver_computes([&] { return sender->start_close(server); });
+        EXPECT_EQ(wait(receiver->start_close(client, flags)), UCS_OK);
+        EXPECT_EQ(receive(receiver->worker, 5, 1), "first");
+    }
+}
+
+// The sender is still reading the closer's messages when it sends, and so has not met the goodbye.
+TEST_P(ReadingOn, AConnectionMadeFromBothEndsIsReadUntilThePeerHasReallyEnded)
+{
+    constexpr int COUNT = 200;
+    Failure failure;
+
+    open({});
+    ucp_ep_h near = sender->connect(receiver->address(), &failure);
+    ucp_ep_h far = receiver->connect(sender->address(), &failure);
+    ASSERT_TRUE(crosses(near, receiver->worker, 8));
+    progress_a_while();
+    sender->is_paused = true;
+    for (int i = 0; i < COUNT; i++) {
+        require(wait(start_send(far, "", 2)));
+    }
+    EXPECT_EQ(wait(receiver->start_close(far, UCP_EP_CLOSE_FLAG_FORCE)), UCS_OK);
+    for (int sent = 0; sent < COUNT && failure.calls == 0; sent++) {
+        usleep(5000); // the kernel's tick makes progress look at its sockets
+        ucp_worker_progress(sender->worker);
+        progress_a_while();
+        if (start_send(near, "more", 1) == nullptr) {
+            ASSERT_EQ(receive(receiver->worker, 4, 1), "more");
+        }
+    }
+    for (int i = 0; i < COUNT; i++) {
+        receive(sender->worker, 0, 2);
+    }
+}
+
 TEST_P(ReadingOn, AListenersEndpointThatClosesFirstKeepsWhatItsClientSent)
 {
     open_and_warm();

@@ -2,6 +2,7 @@
 #include "../api/process.h"
 #include "../api/region.h"
 #include "haste.h"
+#include "hoard.h"
 
 #include <sys/syscall.h>
 #include <thread>
@@ -54,6 +55,33 @@ TEST_P(StoppedWriter, HoldsNoReceiveWithAChunkThatItHasClaimed)
     expect_no_late_write(got.data(), got.size());
 }
 
+TEST_P(StoppedWriter, HoldsNoneOfMoreReceivesThanItsRingCanConfirm)
+{
+    constexpr int COUNT = 600;
+    const std::string bytes = pattern(64 * KiB);
+
+    start([&] {
+        std::vector<void *> sends(COUNT);
+
+        for (void *&send : sends) {
+            send = start_send(ep, bytes, 1);
+        }
+        require(wait(start_send(ep, "", 2)));
+        raise(SIGSTOP);
+        for (void *send : sends) {
+            EXPECT_EQ(wait(send), UCS_OK);
+        }
+    });
+    receive(peer->worker, 0, 2);
+    progress_until([&] { return has_stopped(); });
+    Hoard hoard;
+    for (int i = 0; i < COUNT; i++) {
+        ASSERT_TRUE(receive(peer->worker, bytes.size(), 1) == bytes);
+    }
+    kill(child, SIGCONT);
+    EXPECT_EQ(join(), 0);
+}
+
 TEST_P(StoppedWriter, HoldsNoForcedCloseWithARendezvousPut)
 {
     start(
@@ -90,6 +118,7 @@ TEST_P(StoppedWriter, PutsNothingInARegionThatHasBeenUnmapped)
     tell(std::to_string(region.address));
     tell(region.packed_key());
     waitpid(child, nullptr, WUNTRACED);
+    Hoard hoard;
     region.unmap();
     expect_no_late_write(region.bytes, 256 * KiB);
 }
