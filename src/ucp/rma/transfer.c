@@ -155,8 +155,8 @@ typedef struct {
     const ucp_atomic_t *signal;
 } target_t;
 
-static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_t count,
-                                          const target_t *target, const ucp_request_param_t *param)
+static ucs_status_ptr_t post_pinned(ucp_ep_h ep, const void *buffer, size_t count,
+                                    const target_t *target, const ucp_request_param_t *param)
 {
     ucp_request_t *request;
     ucs_status_ptr_t refusal = ucp_send_start(ep, target->way == PUT ? UCP_OP_PUT : UCP_OP_GET,
@@ -199,6 +199,17 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
     return ucp_send_post_and_return(request, param, UCP_QUEUE_SENDS, ucp_transfer_start);
 }
 
+static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_t count,
+                                          const target_t *target, const ucp_request_param_t *param)
+{
+    ucs_status_ptr_t result;
+
+    ucp_rkey_pin(target->rkey);
+    result = post_pinned(ep, buffer, count, target, param);
+    ucp_rkey_unpin(target->rkey);
+    return result;
+}
+
 /* A word takes one store. The C library makes two, and a peer that polls may come between them. */
 UCS_INLINE void copy_mapped(void *to, const void *from, size_t length)
 {
@@ -225,10 +236,10 @@ UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t cou
     }
     ep = ucp_ep_enter(ep);
     worker = ep->worker;
-    ucp_rkey_pin(rkey);
     if (ucp_is_plain(worker, buffer, count, param, &length) && length > 0 && rkey != NULL &&
-        rkey->mapping != NULL && !ep->rma.is_fenced && !worker->diag.is_detailed &&
-        ep->status == UCS_OK && (worker->context->features & UCP_FEATURE_RMA) &&
+        rkey->mapping != NULL && rkey->own == NULL && !ep->rma.is_fenced &&
+        !worker->diag.is_detailed && ep->status == UCS_OK &&
+        (worker->context->features & UCP_FEATURE_RMA) &&
         !ucp_param_has(param, UCP_OP_ATTR_FIELD_REMOTE_DATATYPE | UCP_OP_ATTR_FIELD_REMOTE)) {
         ucs_status_t status = ucp_rkey_check(rkey, address, length, way);
         char *remote = rkey->mapping + (status == UCS_OK ? address - rkey->address : 0);
@@ -244,7 +255,6 @@ UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t cou
     } else {
         result = post(ep, buffer, count, &(target_t){way, address, rkey, NULL, NULL}, param);
     }
-    ucp_rkey_unpin(rkey);
     ucp_worker_leave(worker);
     return result;
 }
@@ -285,10 +295,8 @@ ucs_status_ptr_t ucpx_put_signal_nbx(ucp_ep_h ep, const void *buffer, size_t cou
         return ucp_request_refuse(ucp_ep_worker(ep), param, status);
     }
     ep = ucp_ep_enter(ep);
-    ucp_rkey_pin(rkey);
     result =
         post(ep, buffer, count, &(target_t){PUT, remote_addr, rkey, signal->rkey, &update}, param);
-    ucp_rkey_unpin(rkey);
     ucp_worker_leave(ep->worker);
     return result;
 }

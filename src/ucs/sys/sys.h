@@ -56,6 +56,15 @@ static inline double ucs_later(double a, double b)
     return a > b ? a : b;
 }
 
+/* As ucs_now, to within a few milliseconds, and far cheaper. */
+static inline double ucs_coarse_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
 /* Changes with the kernel's timer tick, every few milliseconds; far cheaper than ucs_now. */
 static inline long ucs_tick(void)
 {

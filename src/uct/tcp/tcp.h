@@ -102,7 +102,7 @@ typedef struct tcp_conn {
     size_t borrowed_length;
     uint64_t sent_in; /* the epoch of the last send */
     unsigned sent_in_a_row;
-    long burst_tick;
+    double burst_at;
     unsigned ungathered; /* sends that are still to go at once, since gathered ones had to wait */
     struct {
         bool is_lent; /* the backstop may write the staged bytes */

@@ -1,6 +1,6 @@
 /*
  * Gathered messages wait for the next progress call, and a program may compute for hours before it
- * makes one. The backstop is a thread that writes them after a millisecond or two. It exists only
+ * makes one. The backstop is a thread that writes them within a few milliseconds. It exists only
  * while a worker gathers.
  *
  * A sender takes the mutex once for each batch, not for each message: it only appends to the staged
@@ -11,7 +11,8 @@
 #include <errno.h>
 #include <ucs/sys/thread.h>
 
-enum { TICK_NANOSECONDS = 1000000, IDLE_TICKS_TO_END = 100 };
+/* Each tick may take the CPU from the sender, which at 1 ms cost it several percent. */
+enum { TICK_NANOSECONDS = 4000000, IDLE_TICKS_TO_END = 25 };
 
 void tcp_backstop_init(tcp_iface_t *iface)
 {
@@ -26,12 +27,12 @@ static bool write_waiting(tcp_conn_t *conn)
     size_t to;
     ssize_t written;
 
-    if (!conn->backstop.is_seen) {
-        conn->backstop.is_seen = true;
-        return true;
-    }
-    /* The sender looks at this after each message, and then writes for itself. */
-    conn->backstop.has_fired = true;
+    /*
+     * A batch that is met twice has really waited. The sender looks at this after each message, and
+     * then writes for itself.
+     */
+    conn->backstop.has_fired = conn->backstop.is_seen;
+    conn->backstop.is_seen = true;
     to = conn->staged_to;
     written = from < to ? send(conn->watch.fd, conn->staging + from, to - from, MSG_NOSIGNAL) : 0;
     conn->backstop.written += written > 0 ? (size_t)written : 0;

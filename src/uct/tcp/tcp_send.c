@@ -10,9 +10,11 @@
 #include <string.h>
 #include <ucs/sys/sys.h>
 
+/* Within this of a burst, another is likely. It spans one tick of the coarsest clock. */
+#define BURST_GAP_SECONDS 0.011
+
 enum {
-    /* So many sends in a row are a burst. A send in the same clock tick probably begins another. */
-    LONG_BURST = 8,
+    LONG_BURST = 8, /* so many sends in a row are a burst */
     /* A program that has let a burst wait is likely to do it again. */
     UNGATHERED_AFTER_WAIT = 512
 };
@@ -151,19 +153,20 @@ static char *reserve(tcp_conn_t *conn, uct_header_t header, size_t length)
 static bool expects_company(tcp_conn_t *conn, uint64_t epoch)
 {
     bool is_first = conn->sent_in != epoch;
-    bool follows_burst =
-        is_first && conn->sent_in_a_row >= LONG_BURST && conn->burst_tick == ucs_tick();
+    /* A send that follows a burst, or is the second of its run, may begin another. */
+    bool may_begin_burst = is_first ? conn->sent_in_a_row >= LONG_BURST : conn->sent_in_a_row == 1;
 
     conn->sent_in = epoch;
     conn->sent_in_a_row = is_first ? 1 : conn->sent_in_a_row + 1;
     if (conn->sent_in_a_row == LONG_BURST) {
-        conn->burst_tick = ucs_tick();
+        conn->burst_at = ucs_coarse_now();
     }
     if (conn->ungathered > 0) {
         conn->ungathered--;
         return false;
     }
-    return follows_burst || conn->sent_in_a_row > LONG_BURST || conn->backstop.is_lent;
+    return conn->backstop.is_lent || conn->sent_in_a_row > LONG_BURST ||
+           (may_begin_burst && ucs_coarse_now() - conn->burst_at < BURST_GAP_SECONDS);
 }
 
 static bool will_leave_soon(tcp_conn_t *conn)

@@ -32,7 +32,7 @@ const ucs_setting_t tcp_batch = {
     .syntax = &ucs_syntax_switch,
     .help = "Gather a burst of more than 8 sends, and those that come within milliseconds of one, "
             "and write them together. They complete in the next progress call. If none comes, a "
-            "thread writes them within about 2ms.",
+            "thread writes them within about 4ms.",
 };
 
 static bool parse_port(const char **text, size_t *port)

@@ -56,9 +56,13 @@ TEST_P(Gathering, SendsLeaveThoughTheSenderComputesEvenRightAfterABurst)
 
 TEST_P(Gathering, StopsForAProgramThatHasLetABurstWait)
 {
-    sender->is_paused = true;
-    expect_burst(send_burst(20));
+    size_t before = threads();
     std::vector<void *> sends = send_burst(20);
+
+    sender->is_paused = true;
+    progress_until([&] { return threads() <= before; });
+    expect_burst(sends);
+    sends = send_burst(20);
     EXPECT_EQ(std::count(sends.begin(), sends.end(), nullptr), 20);
     expect_burst(sends);
 }
