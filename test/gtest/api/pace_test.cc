@@ -119,14 +119,6 @@ protected:
         progress_all();
         return UCS_PTR_IS_PTR(sends[0]);
     }
-
-    static long tick()
-    {
-        timespec now{};
-
-        clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-        return now.tv_nsec;
-    }
 };
 ON_PATHS(PaceOverTcp, (std::vector<Path>{{"tcp", {{"TLS", "tcp"}}}}));
 
@@ -139,6 +131,6 @@ TEST_P(PaceOverTcp, OnlyTheSendRightAfterABurstWaitsForCompany)
 TEST_P(PaceOverTcp, ABurstIsSoonForgotten)
 {
     send_in_a_row(8);
-    repeat_until([then = tick()] { return tick() != then; }, [] {});
+    usleep(30000); // the time itself is what is tested: 11 ms, and a tick of the clock
     EXPECT_FALSE(send_in_a_row(1));
 }
