@@ -124,12 +124,12 @@ void fuzz_repair_address(void *address, size_t room)
     struct {
         uint16_t length;
         uint16_t inverted_length;
-        uint32_t checksum[2];
-    } checks = {(uint16_t)room, (uint16_t)~room, {0}};
+        uint32_t checksum;
+    } checks = {(uint16_t)room, (uint16_t)~room, 0};
     enum { CHECKS_FROM = 4, SUMMED_FROM = CHECKS_FROM + sizeof(checks) };
 
     if (room >= SUMMED_FROM) {
-        checks.checksum[0] = ucp_checksum((char *)address + SUMMED_FROM, room - SUMMED_FROM);
+        checks.checksum = ucp_checksum((char *)address + SUMMED_FROM, room - SUMMED_FROM);
         memcpy((char *)address + CHECKS_FROM, &checks, sizeof(checks));
     }
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <cstring>
 #include <functional>
 #include <gtest/gtest.h>
@@ -74,15 +75,33 @@ inline void repeat_until(const std::function<bool()> &is_done, const std::functi
     }
 }
 
+// Where stderr really goes, while it is captured.
+inline int real_stderr = -1;
+
+// What was written before an abort says why it came, so it must not vanish with the capture.
+inline void show_captured_log(int)
+{
+    static char text[64 * KiB];
+    ssize_t length = pread(STDERR_FILENO, text, sizeof(text), 0);
+
+    if (length > 0 && write(real_stderr, text, length) < 0) {
+        _exit(1);
+    }
+}
+
 // GoogleTest's own capture needs to write in /tmp, which a guest cannot.
 inline std::string log_of(const std::function<void()> &action)
 {
     int original = dup(STDERR_FILENO);
     int file = memfd_create("log", MFD_CLOEXEC);
+    int outer = std::exchange(real_stderr, real_stderr >= 0 ? real_stderr : original);
+    auto on_abort = signal(SIGABRT, show_captured_log);
     auto finish = [&] {
         std::string text(lseek(file, 0, SEEK_END), '\0');
 
         EXPECT_EQ(pread(file, text.data(), text.size(), 0), static_cast<ssize_t>(text.size()));
+        signal(SIGABRT, on_abort);
+        real_stderr = outer;
         dup2(original, STDERR_FILENO);
         close(original);
         close(file);
