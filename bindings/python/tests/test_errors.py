@@ -116,7 +116,7 @@ async def test_a_listener_drops_a_client_of_another_version_and_serves_the_next(
     served = []
     async with ucxx.create_listener(served.append, ip="127.0.0.1") as listener:
         stranger = libucxx.UCXEndpoint.create(ucxx.core._ctx.worker, "127.0.0.1", listener.port)
-        stranger.stream_send(b"TWP2" + bytes(8))
+        stranger.stream_send(b"TWP1" + bytes(8))
         await until(lambda: not stranger.alive)
         assert "not this version of ucxx" in caplog.text and served == []
         _client = await ucxx.create_endpoint("127.0.0.1", listener.port)

@@ -38,7 +38,7 @@ async def test_cancellation_keeps_the_order(pair, way, cancelled):
         if way == "am":
             client._ep.am_send(message)
         else:
-            ucxx._frames.post(client._ep, [Array(message)], client._send_tag(None, False), 0)
+            ucxx._frames.post(client._ep, [Array(message)], client._send_tag(None, False))
     send_without_yielding(client)
     for task in tasks:
         task.cancel()
@@ -295,3 +295,35 @@ def test_ctrl_c_works_and_exit_prints_nothing(python, mode):
     process.send_signal(signal.SIGINT)
     assert process.communicate(timeout=STUCK) == ("interrupted\n", "")
     assert process.returncode == 0
+
+
+@pytest.mark.parametrize("transport", ["sm", "tcp"])
+def test_an_inherited_endpoint_raises_in_the_child_and_still_serves_the_parent(python, transport):
+    process = python(
+        """
+        import asyncio, multiprocessing, ucxx
+        async def misuse(ep):
+            room = bytearray(8)
+            for call in ep.send(room), ep.recv(room), ep.recv_obj(), ep.am_send(b''), ep.am_recv():
+                try:
+                    await call
+                except ucxx.exceptions.UCXCloseError as error:
+                    print("forked child" in str(error), flush=True)
+            await ep.close()
+        async def main():
+            accepted = asyncio.Queue()
+            listener = ucxx.create_listener(accepted.put, ip="127.0.0.1")
+            client = await ucxx.create_endpoint("127.0.0.1", listener.port)
+            server = await accepted.get()
+            await client.send_obj(b"before")
+            fork = multiprocessing.get_context("fork")
+            child = fork.Process(target=lambda: asyncio.run(misuse(server)))
+            child.start()
+            child.join()
+            await server.send_obj(await server.recv_obj())
+            print((await client.recv_obj()).decode(), child.exitcode)
+        asyncio.run(main())
+        """,
+        UCX_TLS=transport,
+    )
+    assert process.communicate() == ("True\n" * 5 + "before 0\n", "")

@@ -229,3 +229,13 @@ async def test_worker_addresses_connect_two_processes(python):
     assert await asyncio.to_thread(peer.communicate) == ("", "")
     with pytest.raises(exceptions.UCXInvalidAddrError, match="cut short"):
         ucxx.get_ucx_address_from_buffer(buffer[: length - 9])
+
+
+@pytest.mark.parametrize("sizes", [[8191], [3000] * 3, [4096] * 100, [1] * 5000])
+async def test_both_ends_may_send_short_frames_before_they_receive(pair, sizes):
+    ends = await pair()
+    frames = [data(size) for size in sizes]
+    for ep in ends:
+        await ep.send_multi(frames)
+    for ep in ends:
+        assert [bytes(frame) for frame in await ep.recv_multi()] == frames

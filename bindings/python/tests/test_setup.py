@@ -133,3 +133,16 @@ def test_the_echo_example_and_the_benchmark_run():
         sys.executable, "-m", "ucxx.benchmarks.send_recv", "--sizes", "8", "--pairs", "1"
     )
     assert table.splitlines()[-1].startswith("| 8 |")
+
+
+def test_a_listener_needs_a_running_loop():
+    with pytest.raises(RuntimeError, match="no event loop is running"):
+        ucxx.create_listener(print, ip="127.0.0.1")
+
+
+def test_init_logs_its_settings_and_refuses_a_bad_one_as_rapids_does(caplog):
+    caplog.set_level("INFO", "ucx")
+    with pytest.raises(ucxx.exceptions.UCXInvalidParamError):
+        ucxx.init({"RNDV_THRESH": "some"})
+    ucxx.init({"TLS": "tcp"})
+    assert "'TLS': 'tcp'" in caplog.text

@@ -1,12 +1,10 @@
 """The process's context, worker and driver."""
 
 import asyncio
-import collections
 import math
 import weakref
 from collections.abc import Mapping
 
-from ucxx import _tags
 from ucxx._driver import Driver
 from ucxx._endpoint import Endpoint
 from ucxx._lib import libucxx
@@ -48,26 +46,16 @@ class ApplicationContext:
         self.mailbox = Mailbox(self.worker, self.driver)
         self.tasks: set[asyncio.Task[None]] = set()
         self.open_objects: weakref.WeakSet[Endpoint | Listener] = weakref.WeakSet()
-        self._uid = self.worker.get_address().worker_uid
-        self._endpoints_to: collections.Counter[int] = collections.Counter()
 
     def time_limit(self, connect_timeout: float | None) -> float:
         """0 means none, as for the library's timeouts."""
         return (self.connect_timeout if connect_timeout is None else connect_timeout) or math.inf
 
     def connect_to_worker(self, address: libucxx.UCXAddress) -> Endpoint:
-        """Its tags are private to it and to the peer's n-th endpoint to this worker."""
+        """Its partner is the peer's n-th endpoint to this worker, if it is our n-th to the peer."""
         endpoint = libucxx.UCXEndpoint.create_from_worker_address(self.worker, address)
-        peer = address.worker_uid
-        number = self._endpoints_to[peer]
-        self._endpoints_to[peer] += 1
         self.driver.attach(asyncio.get_running_loop())
-        return Endpoint(
-            endpoint,
-            self,
-            _tags.agreed_key((self._uid, peer, number)),
-            _tags.agreed_key((peer, self._uid, number)),
-        )
+        return Endpoint(endpoint, self)
 
     def continuous_ucx_progress(self, event_loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.driver.attach(event_loop or asyncio.get_event_loop())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ucxx import _frames, _tags
 from ucxx._lib.arr import Array
 from ucxx._lib.libucxx import UCXEndpoint, UCXRequest
-from ucxx._mailbox import ProbeResult, after_matching
+from ucxx._mailbox import ProbeResult, Slot, after_matching
 from ucxx.exceptions import UCXCloseError, UCXError, UCXIOError, UCXMessageTruncatedError
 
 if TYPE_CHECKING:
@@ -26,19 +26,15 @@ class _SeveralFrames(UCXIOError):
 class Endpoint:
     """A connection to one peer.
 
-    A tag is any hashable, and is private to this pair of endpoints. With `force_tag` a number is
-    used as it is, and matches any receive of that number on the peer's worker.
+    A tag is any hashable, and is private to this pair of endpoints. With `force_tag` it
+    matches any forced receive of that tag on the peer's worker.
     """
 
-    def __init__(
-        self, endpoint: UCXEndpoint, context: "ApplicationContext", send_key: int, receive_key: int
-    ) -> None:
+    def __init__(self, endpoint: UCXEndpoint, context: "ApplicationContext") -> None:
         self._ep = endpoint
         self._ctx = context
         self._driver = context.driver
         self._mailbox = context.mailbox
-        self._send_key = send_key
-        self._receive_key = receive_key
         self._unfinished: dict[UCXRequest, _frames.Incoming] = {}
         self._received = 0
         self._close_after: int | None = None
@@ -96,14 +92,14 @@ class Endpoint:
     def _send_tag(self, tag: Hashable, force_tag: bool) -> int:
         if force_tag:
             return _tags.forced(tag)
-        return self._send_key | (_tags.DEFAULT if tag is None else _tags.private(tag))
+        return _tags.DEFAULT if tag is None else _tags.private(tag)
 
-    def _receive_tag(self, tag: Hashable, force_tag: bool) -> int:
+    def _slot(self, tag: Hashable, force_tag: bool) -> Slot:
         if self._is_aborted:
             raise UCXCloseError(f"endpoint {self.uid:#x} is closed")
         if force_tag:
-            return _tags.forced(tag)
-        return self._receive_key | (_tags.DEFAULT if tag is None else _tags.private(tag))
+            return None, _tags.forced(tag)
+        return self._ep, _tags.DEFAULT if tag is None else _tags.private(tag)
 
     def _count_receive(self) -> None:
         self._received += 1
@@ -129,7 +125,7 @@ class Endpoint:
         buffer, and is then copied to the next receive. Till then only a receive may reuse it.
         """
         request = await self._mailbox.receive(
-            self._ep, as_array(buffer), self._receive_tag(tag, force_tag)
+            self._ep, as_array(buffer), self._slot(tag, force_tag)
         )
         self._count_receive()
         return request.length
@@ -139,29 +135,28 @@ class Endpoint:
     ) -> None:
         """If the task is cancelled, the message is still sent."""
         arrays = [as_array(buffer) for buffer in buffers]
-        for request in _frames.post(
-            self._ep, arrays, self._send_tag(tag, force_tag), self._send_key
-        ):
+        for request in _frames.post(self._ep, arrays, self._send_tag(tag, force_tag)):
             await self._driver.wait(request)
             request.check_error()
 
-    async def _receive_head(self, array: Array, tag: int) -> UCXRequest:
+    async def _receive_head(self, array: Array, slot: Slot) -> UCXRequest:
         try:
-            return await self._mailbox.receive(self._ep, array, tag)
+            return await self._mailbox.receive(self._ep, array, slot)
         except UCXMessageTruncatedError:
             raise UCXMessageTruncatedError(_frames.NOT_FRAMES) from None
 
     async def _receive_frames(
-        self, tag: int, allocate: _frames.Allocator, only_one: bool = False
+        self, slot: Slot, allocate: _frames.Allocator, only_one: bool = False
     ) -> list[Any]:
         buffer = bytearray(_frames.HEAD_ROOM)
         array = Array(buffer)
-        request = await self._receive_head(array, tag)
+        request = await self._receive_head(array, slot)
         head = memoryview(buffer)[: request.length]
-        self._mailbox.hold(after_matching(tag), request)
+        self._mailbox.hold(after_matching(slot), request)
+        receive_rest = self._ep.tag_recv if slot[0] is None else self._ep.tag_recv_own
         try:
             incoming = self._unfinished.pop(request, None) or _frames.Incoming(
-                self._ep, head, self._ctx.max_frames, self._ctx.worker.max_message_size
+                receive_rest, head, self._ctx.max_frames, self._ctx.worker.max_message_size
             )
             if only_one and incoming.count != 1:
                 raise _SeveralFrames(
@@ -170,27 +165,27 @@ class Endpoint:
             frames = await incoming.finish(self._driver, allocate)
         except (asyncio.CancelledError, _SeveralFrames):
             self._unfinished[request] = incoming
-            self._mailbox.put_back(request, array, tag)
+            self._mailbox.put_back(request, array, slot)
             raise
         except Exception:
             if self.alive:
                 self.abort()  # the rest of the message would hold up its sender for ever
             raise
         finally:
-            self._mailbox.let_go(after_matching(tag), request)
+            self._mailbox.let_go(after_matching(slot), request)
         self._count_receive()
         return frames
 
     async def recv_multi(self, tag: Hashable = None, force_tag: bool = False) -> list[Any]:
         """Gives a NumPy array of bytes for each host frame, and a buffer for each device frame."""
-        return await self._receive_frames(self._receive_tag(tag, force_tag), _frames.allocate_bytes)
+        return await self._receive_frames(self._slot(tag, force_tag), _frames.allocate_bytes)
 
     async def send_obj(self, obj: object, tag: Hashable = None) -> None:
         """Sends a buffer along with its size."""
         await self.send_multi([obj], tag)
 
     async def recv_obj(self, tag: Hashable = None, allocator: _frames.Allocator = bytearray) -> Any:
-        (frame,) = await self._receive_frames(self._receive_tag(tag, False), allocator, True)
+        (frame,) = await self._receive_frames(self._slot(tag, False), allocator, True)
         return frame
 
     async def am_send(self, buffer: object) -> None:
@@ -217,7 +212,7 @@ class Endpoint:
         self, tag: Hashable = None, force_tag: bool = False, remove: bool = False
     ) -> ProbeResult:
         """With `remove`, only `recv_with_handle` can receive the message."""
-        return self._mailbox.probe(self._receive_tag(tag, force_tag), remove)
+        return self._mailbox.probe(self._slot(tag, force_tag), remove)
 
     async def recv_with_handle(self, buffer: object, probe_result: ProbeResult) -> int:
         request = await self._mailbox.receive_probed(as_array(buffer), probe_result)
@@ -239,8 +234,7 @@ class Endpoint:
         if self._is_aborted:
             return
         self._is_aborted = True
-        self._ep.close()
-        self._mailbox.discard(self._receive_key, _tags.KEY_MASK)
+        self._mailbox.close(self._ep)
 
     def close_after_n_recv(self, n: int, count_from_ep_creation: bool = False) -> None:
         if self._close_after is not None:

@@ -2,8 +2,8 @@
 
 A head goes on the caller's tag. The table of sizes and the small frames are packed together, inside
 the head if they fit. What does not fit, and each large frame, follows on a fresh tag that the head
-names, so that concurrent messages cannot mix. A frame of device memory has the top bit of its size
-set, and is never packed.
+names, so that concurrent messages cannot mix. The packed bytes go in pieces too short to wait for
+the receiver. A frame of device memory has the top bit of its size set, and is never packed.
 """
 
 import struct
@@ -18,7 +18,7 @@ from ucxx._lib.arr import Array
 from ucxx._lib.libucxx import UCXEndpoint, UCXRequest
 from ucxx.exceptions import UCXIOError, over_limit
 
-MAGIC = b"TWF1"  # the digit is the format's version
+MAGIC = b"TWF2"  # the digit is the format's version
 HEAD = struct.Struct("<4sIQQ")  # magic, frames, packed bytes, the tag of the rest
 HEAD_ROOM = 8000  # below the default rendezvous threshold
 LONGEST_PACKED = 4096
@@ -30,7 +30,11 @@ SIZES_DISAGREE = "the peer sent frames that do not agree with their sizes"
 Allocator = Callable[[int], Any]
 
 
-def post(endpoint: UCXEndpoint, arrays: Sequence[Array], tag: int, key: int) -> list[UCXRequest]:
+def _pieces(packed: memoryview) -> list[memoryview]:
+    return [packed[start : start + HEAD_ROOM] for start in range(0, len(packed), HEAD_ROOM)]
+
+
+def post(endpoint: UCXEndpoint, arrays: Sequence[Array], tag: int) -> list[UCXRequest]:
     sizes = [array.nbytes | ON_DEVICE if array.cuda else array.nbytes for array in arrays]
     parts = [struct.pack(f"<{len(sizes)}Q", *sizes)]
     rest: list[object] = []
@@ -43,8 +47,8 @@ def post(endpoint: UCXEndpoint, arrays: Sequence[Array], tag: int, key: int) -> 
     packed = b"".join(parts)
     fits = HEAD.size + len(packed) <= HEAD_ROOM
     if not fits:
-        rest.insert(0, packed)
-    rest_tag = key | _tags.new_rest() if rest else 0
+        rest[:0] = _pieces(memoryview(packed))
+    rest_tag = _tags.new_rest() if rest else 0
     head = HEAD.pack(MAGIC, len(sizes), len(packed), rest_tag)
     requests = [endpoint.tag_send(head + packed if fits else head, tag)]
     return requests + [endpoint.tag_send(part, rest_tag) for part in rest]
@@ -58,7 +62,11 @@ class Incoming:
     """A message whose head has arrived. After a cancelled `finish`, another can carry on."""
 
     def __init__(
-        self, endpoint: UCXEndpoint, head: memoryview, max_frames: int, max_size: int
+        self,
+        receive: Callable[[object, int], UCXRequest],
+        head: memoryview,
+        max_frames: int,
+        max_size: int,
     ) -> None:
         if len(head) < HEAD.size or head[: len(MAGIC)] != MAGIC:
             raise UCXIOError(NOT_FRAMES)
@@ -67,18 +75,22 @@ class Incoming:
             raise over_limit(self.count, "frames", max_frames, "max_frames")
         if packed_size - 2 * ALIGNMENT * self.count > max_size:
             raise over_limit(packed_size, "bytes", max_size, "max_message_size")
-        self._endpoint = endpoint
+        if packed_size > (8 + LONGEST_PACKED) * self.count:
+            raise UCXIOError(SIZES_DISAGREE)
+        self._receive = receive
         self._max_size = max_size
         self._frames: list[Any] | None = None
         self._parts: list[tuple[UCXRequest, int]] = []
         if len(head) == HEAD.size + packed_size:
             self._packed = numpy.frombuffer(bytearray(head[HEAD.size :]), numpy.uint8)
         else:
-            self._packed = self._expect(allocate_bytes, packed_size)
+            self._packed = allocate_bytes(packed_size)
+            for piece in _pieces(self._packed.data):
+                self._parts.append((receive(piece, self._rest_tag), len(piece)))
 
     def _expect(self, allocate: Allocator, size: int) -> Any:
         buffer = allocate(size)
-        self._parts.append((self._endpoint.tag_recv(buffer, self._rest_tag), size))
+        self._parts.append((self._receive(buffer, self._rest_tag), size))
         return buffer
 
     def _unpack(self, allocate: Allocator) -> list[Any]:

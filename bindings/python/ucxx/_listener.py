@@ -1,4 +1,4 @@
-"""Listeners and their clients, and the greeting in which they agree on their private tags."""
+"""Listeners and their clients, and the greeting that shows each end that the other is there."""
 
 import asyncio
 import inspect
@@ -6,12 +6,10 @@ import ipaddress
 import logging
 import math
 import socket
-import struct
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
-from ucxx import _tags
 from ucxx._endpoint import Endpoint
 from ucxx._lib.libucxx import UCXEndpoint, UCXListener
 from ucxx.exceptions import UCXError, UCXIOError, UCXTimedOutError, UCXUnreachableError
@@ -21,23 +19,17 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("ucx")
 
-MAGIC = b"TWP1"  # the digit is the format's version
-GREETING = struct.Struct("<4sQ")  # magic, the key of the tags that the sender receives on
+GREETING = b"TWP2"  # the digit is the version of the tags' layout
 
 
 async def _greet(context: "ApplicationContext", endpoint: UCXEndpoint, timeout: float) -> Endpoint:
-    receive_key = _tags.new_key()
-    answer = bytearray(GREETING.size)
+    answer = bytearray(len(GREETING))
     try:
         async with asyncio.timeout(None if math.isinf(timeout) else timeout):
-            for request in (
-                endpoint.stream_recv(answer),
-                endpoint.stream_send(GREETING.pack(MAGIC, receive_key)),
-            ):
+            for request in endpoint.stream_recv(answer), endpoint.stream_send(GREETING):
                 await context.driver.wait(request)
                 request.check_error()
-        magic, send_key = GREETING.unpack(answer)
-        if magic != MAGIC:
+        if answer != GREETING:
             raise UCXIOError("the peer is not this version of ucxx")
     except BaseException as error:
         endpoint.close()
@@ -47,7 +39,7 @@ async def _greet(context: "ApplicationContext", endpoint: UCXEndpoint, timeout: 
                 "is its event loop running? connect_timeout sets the limit"
             ) from None
         raise
-    return Endpoint(endpoint, context, send_key, receive_key)
+    return Endpoint(endpoint, context)
 
 
 async def _resolve(host: str) -> list[str]:
@@ -89,7 +81,12 @@ class Listener:
         self._ctx = context
         self._callback = callback
         self._timeout = timeout
-        self._loop = asyncio.get_event_loop()
+        try:
+            self._loop = asyncio.get_running_loop()
+        except RuntimeError:
+            raise RuntimeError(
+                "no event loop is running to serve the clients: call create_listener in a coroutine"
+            ) from None
         self._clients: set[asyncio.Task[None]] = set()
         admit = weakref.WeakMethod(self._admit)  # so that dropping the listener closes it
 

@@ -2,20 +2,27 @@
 
 import asyncio
 import bisect
+import collections
 import dataclasses
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import numpy
+
+from ucxx import _tags
 from ucxx._driver import Driver
 from ucxx._lib.arr import Array
 from ucxx._lib.libucxx import TagProbeResult, UCXEndpoint, UCXRequest, UCXWorker
-from ucxx.exceptions import UCXMessageTruncatedError
+from ucxx.exceptions import UCXError, UCXMessageTruncatedError
 from ucxx.types import Tag
 
+# What a receive matches: the endpoint whose messages it takes, or None for any, and the tag.
+Slot = tuple[UCXEndpoint | None, int]
 
-def after_matching(tag: int) -> Hashable:
+
+def after_matching(slot: Slot) -> Hashable:
     """The key of receives that have their message, and so cannot be withdrawn like the others."""
-    return (tag,)
+    return (slot,)
 
 
 class _Leftover:
@@ -46,9 +53,15 @@ class ProbeResult:
     sender_tag: Tag | None = None
     length: int | None = None
     handle: TagProbeResult | _Leftover | None = None
+    slot: Slot | None = None
 
     def __bool__(self) -> bool:
         return self.matched
+
+
+def _probe_result(found: TagProbeResult, slot: Slot) -> ProbeResult:
+    handle = found if found.handle else None
+    return ProbeResult(found.matched, found.sender_tag, found.length, handle, slot)
 
 
 class Mailbox:
@@ -58,8 +71,10 @@ class Mailbox:
         self._worker = worker
         self._driver = driver
         self._holders: dict[Hashable, dict[UCXRequest, asyncio.Task[Any] | None]] = {}
-        self._leftovers: dict[int, list[_Leftover]] = {}
+        self._leftovers: dict[Slot, list[_Leftover]] = {}
         self._arriving: set[_Leftover] = set()
+        # Forced messages that closed endpoints left unread. No other endpoint may get them.
+        self._orphans: dict[int, collections.deque[TagProbeResult]] = {}
 
     def hold(self, key: Hashable, request: UCXRequest) -> None:
         """Notes that this task has, or may get, a message that it would put back if cancelled."""
@@ -76,10 +91,10 @@ class Mailbox:
             task is not None and task.cancelling() for task in list(self._holders[key].values())
         )
 
-    def put_back(self, request: UCXRequest, array: Array, tag: int) -> None:
+    def put_back(self, request: UCXRequest, array: Array, slot: Slot) -> None:
         """Keeps the request's message, if it has matched one, for the next receive on this tag."""
         if request.cancel():
-            self._recall_a_receive(tag)
+            self._recall_a_receive(slot)
             return
         leftover = _Leftover(request, array)
 
@@ -89,23 +104,23 @@ class Mailbox:
 
         self._arriving.add(leftover)
         request.add_done_callback(copy_out)
-        self._keep(leftover, tag)
+        self._keep(leftover, slot)
 
-    def _keep(self, leftover: _Leftover, tag: int) -> None:
+    def _keep(self, leftover: _Leftover, slot: Slot) -> None:
         bisect.insort(
-            self._leftovers.setdefault(tag, []), leftover, key=lambda item: item.request.number
+            self._leftovers.setdefault(slot, []), leftover, key=lambda item: item.request.number
         )
-        self._recall_a_receive(tag)
+        self._recall_a_receive(slot)
 
-    def _recall_a_receive(self, tag: int) -> None:
+    def _recall_a_receive(self, slot: Slot) -> None:
         """A receive that is already waiting is withdrawn, and so looks at the leftovers again."""
-        if tag in self._leftovers:
-            any(waiting.cancel() for waiting in list(self._holders.get(tag, ())))
+        if slot in self._leftovers:
+            any(waiting.cancel() for waiting in list(self._holders.get(slot, ())))
 
-    def _take_leftover(self, tag: int) -> _Leftover:
-        leftover = self._leftovers[tag].pop(0)
-        if not self._leftovers[tag]:
-            del self._leftovers[tag]
+    def _take_leftover(self, slot: Slot) -> _Leftover:
+        leftover = self._leftovers[slot].pop(0)
+        if not self._leftovers[slot]:
+            del self._leftovers[slot]
         return leftover
 
     async def _vacate(self, array: Array) -> None:
@@ -114,16 +129,16 @@ class Mailbox:
                 await self._driver.wait(leftover.request)
                 leftover.data()
 
-    async def _deliver(self, leftover: _Leftover, array: Array, tag: int) -> UCXRequest:
-        self.hold(after_matching(tag), leftover.request)
+    async def _deliver(self, leftover: _Leftover, array: Array, slot: Slot) -> UCXRequest:
+        self.hold(after_matching(slot), leftover.request)
         try:
             array.require_fillable()
             await self._driver.wait(leftover.request)
         except (asyncio.CancelledError, ValueError):
-            self._keep(leftover, tag)
+            self._keep(leftover, slot)
             raise
         finally:
-            self.let_go(after_matching(tag), leftover.request)
+            self.let_go(after_matching(slot), leftover.request)
         leftover.request.check_error()
         array.write(leftover.data())
         if leftover.request.length > array.nbytes:
@@ -136,65 +151,96 @@ class Mailbox:
         self,
         source: UCXEndpoint | UCXWorker,
         array: Array,
-        tag: int,
+        slot: Slot,
         post: Callable[[], UCXRequest] | None = None,
     ) -> UCXRequest:
         """Returns the request that has filled the array. `post` stands in for the usual receive."""
         if (
             post is None
             and self._holders
-            and (self.is_being_put_back(tag) or self.is_being_put_back(after_matching(tag)))
+            and (self.is_being_put_back(slot) or self.is_being_put_back(after_matching(slot)))
         ):
             await asyncio.sleep(0)
         if post is None and self._arriving:
             await self._vacate(array)
-        while post is not None or tag not in self._leftovers:
-            request = source.tag_recv(array, tag) if post is None else post()
-            self.hold(tag, request)
+        while post is not None or slot not in self._leftovers:
+            if post is not None:
+                request = post()
+            elif slot[0] is not None:
+                request = slot[0].tag_recv_own(array, slot[1])
+            else:
+                request = source.tag_recv(array, slot[1])
+            self.hold(slot, request)
             try:
                 await self._driver.wait(request)
             except BaseException:
-                self.let_go(tag, request)
-                self.put_back(request, array, tag)
+                self.let_go(slot, request)
+                self.put_back(request, array, slot)
                 raise
-            self.let_go(tag, request)
+            self.let_go(slot, request)
             if not request.cancelled:
                 request.check_error()
                 return request
-        return await self._deliver(self._take_leftover(tag), array, tag)
+        return await self._deliver(self._take_leftover(slot), array, slot)
 
-    def probe(self, tag: int, remove: bool) -> ProbeResult:
+    async def receive_from_any(self, array: Array, tag: int) -> UCXRequest:
+        slot = None, tag
+        while tag in self._orphans and slot not in self._leftovers:
+            array.require_fillable()
+            orphan = self._orphans[tag].popleft()
+            if not self._orphans[tag]:
+                del self._orphans[tag]
+            try:
+                return await self.receive_probed(array, _probe_result(orphan, slot))
+            except UCXMessageTruncatedError:
+                raise
+            except UCXError:
+                continue  # its data was still with the sender, whose send has failed
+        return await self.receive(self._worker, array, slot)
+
+    def probe(self, slot: Slot, remove: bool) -> ProbeResult:
+        owner, tag = slot
         self._worker.progress()
-        if tag not in self._leftovers:
-            found = self._worker.tag_probe(tag, remove=remove)
-            return ProbeResult(
-                found.matched, found.sender_tag, found.length, found if found.handle else None
-            )
-        request = self._leftovers[tag][0].request
+        if slot not in self._leftovers:
+            probe = self._worker.tag_probe if owner is None else owner.tag_probe_own
+            return _probe_result(probe(tag, remove=remove), slot)
+        request = self._leftovers[slot][0].request
         if not request.completed:
             return ProbeResult(False)
         return ProbeResult(
-            True, Tag(tag), request.length, self._take_leftover(tag) if remove else None
+            True, Tag(tag), request.length, self._take_leftover(slot) if remove else None, slot
         )
 
     async def receive_probed(self, array: Array, probed: ProbeResult) -> UCXRequest:
         await self._vacate(array)
         handle = probed.handle
-        if handle is None or probed.sender_tag is None:
+        if handle is None or probed.slot is None:
             raise ValueError("the probe removed no message, or that has been received already")
         array.require_fillable()
         probed.handle = None
         if isinstance(handle, _Leftover):
-            return await self._deliver(handle, array, probed.sender_tag.value)
+            return await self._deliver(handle, array, probed.slot)
         return await self.receive(
             self._worker,
             array,
-            probed.sender_tag.value,
+            probed.slot,
             lambda: self._worker.tag_recv_with_handle(array, handle),
         )
 
-    def discard(self, tag: int, mask: int) -> None:
-        """Drops a closed endpoint's unread messages, which would use up the worker's budget."""
-        for unread in [unread for unread in list(self._leftovers) if unread & mask == tag]:
-            del self._leftovers[unread]
-        self._worker.tag_discard(tag, mask)
+    def close(self, endpoint: UCXEndpoint) -> None:
+        """Closes it, and drops its unread private messages, which would use up the budget."""
+        unread = []
+        while message := endpoint.tag_probe_own(0, 0, remove=True):
+            unread.append(message)
+        endpoint.close()
+        for slot in list(self._leftovers):
+            if slot[0] is endpoint:
+                del self._leftovers[slot]
+        for message in unread:
+            assert message.sender_tag is not None and message.length is not None
+            tag = message.sender_tag.value
+            if _tags.is_private(tag):
+                room = min(message.length, self._worker.max_message_size)
+                self._worker.tag_recv_with_handle(numpy.empty(room, numpy.uint8), message)
+            else:
+                self._orphans.setdefault(tag, collections.deque()).append(message)

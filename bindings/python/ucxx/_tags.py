@@ -1,7 +1,8 @@
 """Turns any hashable into a number that is the same in every process, which `hash` is not.
 
-A private tag has its receiving endpoint's key in the high half. In the low half are a small number
-as it is, the default tag, the tag of the rest of a multi-frame message, or a digest.
+The top byte says what kind of tag it is, and the other 56 bits which one. A forced number is used
+as it is, unless its top byte is one of those. A tag says nothing of its endpoint: the library's
+receive from one endpoint keeps them apart.
 """
 
 import dataclasses
@@ -11,6 +12,7 @@ import hashlib
 import itertools
 import numbers
 import operator
+import os
 import secrets
 from collections.abc import Hashable
 
@@ -18,34 +20,41 @@ import numpy
 
 from ucxx.types import Tag
 
-KEY_MASK = 0xFFFF_FFFF << 32
-DEFAULT = 1 << 30
-_DIGESTS = 1 << 31
+BITS = 56
+_RANGE = 1 << BITS
+# Rare in numbers that programs choose, whether small, negative or made of flags.
+DEFAULT, _NUMBER, _NEGATIVE, _DIGEST, _REST, _FORCED_DIGEST = (
+    kind << BITS for kind in range(0xD8, 0xDE)
+)
 
-_keys = itertools.count(secrets.randbits(31))
-_rests = itertools.count()
-
-
-def new_key() -> int:
-    """Unlike any other in this process, and never 0, where forced tags usually are."""
-    return (next(_keys) % (_DIGESTS - 1) + 1) << 32
+# The frames of a forced message are received from any sender, so senders must not count alike.
+_rests = itertools.count(secrets.randbits(BITS))
 
 
-def agreed_key(description: Hashable) -> int:
-    """A key that two processes work out alike without a greeting."""
-    return digest(description) & KEY_MASK | 1 << 63
+def _count_anew() -> None:
+    global _rests
+    _rests = itertools.count(secrets.randbits(BITS))
+
+
+os.register_at_fork(after_in_child=_count_anew)
 
 
 def new_rest() -> int:
-    return DEFAULT + 1 + next(_rests) % (DEFAULT - 1)
+    """A tag for what follows the head of a multi-frame message."""
+    return _REST | next(_rests) % _RANGE
+
+
+def is_private(number: int) -> bool:
+    """Whether only the endpoint that it came to has a use for a message with this tag."""
+    return DEFAULT <= number < _FORCED_DIGEST
 
 
 @functools.lru_cache(maxsize=1024)
 def private(tag: Hashable) -> int:
     text = _describe(tag)
-    return (
-        int(text) if text.isdecimal() and int(text) < DEFAULT else _DIGESTS | digest(tag) % _DIGESTS
-    )
+    if text.removeprefix("-").isdecimal() and -_RANGE <= (number := int(text)) < _RANGE:
+        return (_NEGATIVE if number < 0 else _NUMBER) | number % _RANGE
+    return _DIGEST | _digest(tag)
 
 
 def _describe(value: object) -> str:
@@ -76,19 +85,19 @@ def _describe(value: object) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def digest(tag: Hashable) -> int:
-    return int.from_bytes(
-        hashlib.blake2b(_describe(tag).encode(), digest_size=8).digest(), "little"
-    )
+def _digest(tag: Hashable) -> int:
+    hashed = hashlib.blake2b(_describe(tag).encode(), digest_size=BITS // 8)
+    return int.from_bytes(hashed.digest(), "little")
 
 
 def forced(tag: Hashable) -> int:
-    """A number as it is."""
     if tag is None:
         raise ValueError("force_tag needs a tag")
     if not isinstance(tag, numbers.Integral | Tag):
-        return digest(tag)
+        return _FORCED_DIGEST | _digest(tag)
     number = operator.index(tag)
     if not -(1 << 63) <= number < 1 << 64:
         raise ValueError(f"the tag {number} does not fit in 64 bits")
-    return number % (1 << 64)
+    number %= 1 << 64
+    is_taken = DEFAULT <= number < _FORCED_DIGEST + _RANGE
+    return _FORCED_DIGEST | _digest(number) if is_taken else number

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import gc
+import logging
 import os
 import re
 import threading
@@ -20,6 +21,8 @@ from ucxx.exceptions import UCXError
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, StrOrBytesPath
+
+logger = logging.getLogger("ucx")
 
 _ctx: ApplicationContext | None = None
 _lock = threading.RLock()
@@ -45,6 +48,7 @@ def init(
         _ctx = ApplicationContext(
             options, progress_mode, connect_timeout, max_message_size, max_frames
         )
+        logger.info("UCX is initialised with these settings: %s", _ctx.context.get_config())
 
 
 def _get_ctx() -> ApplicationContext:
@@ -77,7 +81,10 @@ def reset() -> None:
     gc.collect()
     still_open = [repr(item) for item in (_ctx.open_objects if _ctx else ()) if not item.closed]
     if still_open:
-        raise UCXError(f"close these before ucxx.reset(): {', '.join(sorted(still_open))}")
+        raise UCXError(
+            "Trying to reset UCX but not all Endpoints and/or Listeners are closed. "
+            f"Close these first: {', '.join(sorted(still_open))}"
+        )
     _shut_down()
 
 
@@ -172,5 +179,5 @@ async def create_endpoint_from_worker_address(
 async def recv(buffer: object, tag: Hashable) -> int:
     """Receives what any peer has sent with `force_tag`. Returns the message's length."""
     context = _get_ctx()
-    request = await context.mailbox.receive(context.worker, as_array(buffer), _tags.forced(tag))
+    request = await context.mailbox.receive_from_any(as_array(buffer), _tags.forced(tag))
     return request.length

@@ -9,10 +9,6 @@ class UCXCloseError(UCXError):
     """The endpoint or worker has been closed."""
 
 
-class UCXConfigError(UCXError):
-    """A setting is unknown, or has a bad value."""
-
-
 class UCXNoMessageError(UCXError):
     status = -1
 
@@ -31,6 +27,10 @@ class UCXNoMemoryError(UCXError):
 
 class UCXInvalidParamError(UCXError):
     status = -5
+
+
+class UCXConfigError(UCXInvalidParamError):
+    """A setting is unknown, or has a bad value."""
 
 
 class UCXUnreachableError(UCXError):

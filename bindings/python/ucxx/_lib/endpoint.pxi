@@ -154,6 +154,7 @@ cdef class UCXEndpoint:
     cdef UCXRequest request(self, operation_t operation):
         if self._handle == NULL:
             raise exceptions.UCXCloseError(f"endpoint {self.handle:#x} is closed")
+        self._worker.require_open()
         return UCXRequest.make(self._worker, self, operation)
 
     cdef UCXRequest post(self, operation_t operation, arr, uint64_t tag=0, uint64_t mask=0):
@@ -171,6 +172,19 @@ cdef class UCXEndpoint:
 
     def tag_recv(self, arr, tag, tag_mask=UCXXTagMaskFull):
         return self.post(TAG_RECEIVE, arr, number_of(tag), number_of(tag_mask))
+
+    def tag_recv_own(self, arr, tag, tag_mask=UCXXTagMaskFull):
+        """Matches only what the peer has sent on this connection."""
+        return self.post(OWN_TAG_RECEIVE, arr, number_of(tag), number_of(tag_mask))
+
+    def tag_probe_own(self, tag, tag_mask=UCXXTagMaskFull, bint remove=False):
+        cdef uint64_t number = number_of(tag), mask = number_of(tag_mask)
+        cdef ucp_tag_recv_info_t info
+        cdef ucp_recv_desc *message = NULL
+
+        if self._handle != NULL and self._worker.is_usable():
+            message = ucpx_tag_probe_from_nb(self._handle, number, mask, remove, &info)
+        return TagProbeResult.make(self._worker, message, &info, remove)
 
     def stream_send(self, arr):
         return self.post(STREAM_SEND, arr)

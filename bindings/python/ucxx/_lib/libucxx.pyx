@@ -46,6 +46,9 @@ LOG_LEVELS += [logging.DEBUG] * 8 + [logging.WARNING]
 cdef dict owners = {}
 cdef object serial_numbers = itertools.count(1)
 
+# Kept here because every operation compares it, and getpid is a system call.
+cdef int this_process = getpid()
+
 
 cdef void *register(owner) except NULL:
     serial = next(serial_numbers)
@@ -135,6 +138,8 @@ def get_ucx_version():
 
 
 def _after_fork():
+    global this_process
+    this_process = getpid()
     forget_events()
 
 

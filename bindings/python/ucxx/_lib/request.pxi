@@ -10,7 +10,8 @@ cdef inline Array as_array(buffer):
 
 
 ctypedef enum operation_t:
-    TAG_SEND, STREAM_SEND, AM_SEND, TAG_RECEIVE, PROBED_RECEIVE, STREAM_RECEIVE, AM_RECEIVE
+    TAG_SEND, STREAM_SEND, AM_SEND
+    TAG_RECEIVE, OWN_TAG_RECEIVE, PROBED_RECEIVE, STREAM_RECEIVE, AM_RECEIVE
 
 
 @cython.final
@@ -68,6 +69,8 @@ cdef class UCXRequest:
         param.tag_info = &self._info
         if self._operation == TAG_RECEIVE:
             return ucp_tag_recv_nbx(worker, data, size, tag, mask, &param)
+        if self._operation == OWN_TAG_RECEIVE:
+            return ucpx_tag_recv_from_nbx(<ucp_ep *>target, data, size, tag, mask, &param)
         if self._operation == PROBED_RECEIVE:
             return ucp_tag_msg_recv_nbx(worker, data, size, <ucp_recv_desc *>target, &param)
         param.callback = <void *>on_bytes_received
@@ -82,11 +85,17 @@ cdef class UCXRequest:
         cdef bint sends = self._operation <= AM_SEND
         cdef void *data = array.bytes_to_send() if sends else array.bytes_to_fill()
         cdef size_t size = array._view.len
+        cdef void *message
         cdef void *result
 
         worker.require_open()
         self._array = array
         # With the GIL released, another thread could close the endpoint under a call that takes it.
+        # A long message that is here already is therefore received by its handle.
+        if size >= LONG_COPY and self._operation == OWN_TAG_RECEIVE:
+            message = ucpx_tag_probe_from_nb(<ucp_ep *>target, tag, mask, True, &self._info)
+            if message != NULL:
+                self._operation, target = PROBED_RECEIVE, message
         if size >= LONG_COPY and self._operation in (TAG_RECEIVE, PROBED_RECEIVE, AM_RECEIVE):
             worker._callers += 1
             with nogil:

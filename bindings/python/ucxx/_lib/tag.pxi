@@ -44,6 +44,20 @@ cdef class TagProbeResult:
     cdef readonly object sender_tag
     cdef readonly object length
 
+    @staticmethod
+    cdef TagProbeResult make(
+        UCXWorker worker, ucp_recv_desc *message, ucp_tag_recv_info_t *info, bint is_removed
+    ):
+        cdef TagProbeResult result = TagProbeResult()
+
+        if message != NULL:
+            result.matched = True
+            result.sender_tag = UCXXTag(info.sender_tag)
+            result.length = info.length
+            result._message = message if is_removed else NULL
+            result._worker = worker
+        return result
+
     @property
     def handle(self):
         """Of a message that the probe removed and that has not been received; else None."""

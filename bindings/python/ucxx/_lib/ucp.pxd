@@ -136,6 +136,10 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
     void *ucp_tag_send_nbx(ucp_ep *, void *, size_t, uint64_t, ucp_request_param_t *)
     void *ucp_tag_recv_nbx(ucp_worker *, void *, size_t, uint64_t, uint64_t, ucp_request_param_t *)
     ucp_recv_desc *ucp_tag_probe_nb(ucp_worker *, uint64_t, uint64_t, int, ucp_tag_recv_info_t *)
+    void *ucpx_tag_recv_from_nbx(
+        ucp_ep *, void *, size_t, uint64_t, uint64_t, ucp_request_param_t *
+    )
+    ucp_recv_desc *ucpx_tag_probe_from_nb(ucp_ep *, uint64_t, uint64_t, int, ucp_tag_recv_info_t *)
     void *ucp_tag_msg_recv_nbx(ucp_worker *, void *, size_t, ucp_recv_desc *, ucp_request_param_t *)
     void *ucp_stream_send_nbx(ucp_ep *, void *, size_t, ucp_request_param_t *)
     void *ucp_stream_recv_nbx(ucp_ep *, void *, size_t, size_t *, ucp_request_param_t *)

@@ -62,6 +62,10 @@ cdef class UCXWorker:
     cdef inline int require_open(self) except -1:
         if not self._is_open:
             raise exceptions.UCXCloseError("the worker is closed")
+        if self._process != this_process:
+            raise exceptions.UCXCloseError(
+                f"this belongs to process {self._process}: a forked child must connect anew"
+            )
         return 0
 
     def close(self):
@@ -213,19 +217,12 @@ cdef class UCXWorker:
         return request.post(array, NULL, number_of(tag), number_of(tag_mask))
 
     def tag_probe(self, tag, tag_mask=UCXXTagMaskFull, bint remove=False):
-        cdef TagProbeResult result = TagProbeResult()
         cdef ucp_tag_recv_info_t info
         cdef ucp_recv_desc *message
 
         self.require_open()
         message = ucp_tag_probe_nb(self._handle, number_of(tag), number_of(tag_mask), remove, &info)
-        if message != NULL:
-            result.matched = True
-            result.sender_tag = UCXXTag(info.sender_tag)
-            result.length = info.length
-            result._message = message if remove else NULL
-            result._worker = self
-        return result
+        return TagProbeResult.make(self, message, &info, remove)
 
     def tag_recv_with_handle(self, arr, TagProbeResult probe_result not None):
         cdef Array array = as_array(arr)
@@ -238,12 +235,6 @@ cdef class UCXWorker:
         array.bytes_to_fill()
         probe_result._message = NULL
         return UCXRequest.make(self, None, PROBED_RECEIVE).post(array, message)
-
-    def tag_discard(self, tag, tag_mask):
-        """Drops the messages that have arrived with such a tag."""
-        while self.is_usable() and (unread := self.tag_probe(tag, tag_mask, True)):
-            room = min(unread.length, self.max_message_size)
-            self.tag_recv_with_handle(numpy.empty(room, numpy.uint8), unread)
 
     cdef take_active_message(self, event_t *event):
         """Fetches it at once, so that a sender never waits for an am_recv."""
