@@ -17,6 +17,7 @@ protected:
         const PeerOptions options{GetParam().settings, DATA_FEATURES | UCP_FEATURE_WAKEUP};
 
         EXPECT_EQ(log_of([&] {
+                      signal(SIGABRT, SIG_DFL); // log_of's handler would pass for the library's
                       Peer first(options);
                       Peer second(options);
 
