@@ -90,8 +90,9 @@ struct link *link_add(struct dc_qp *dc);
 /* Leaves the queue pair in INIT, since RESET does not lead to ERR. */
 void link_create_qp(const struct dc_qp *dc, struct link *link);
 
-/* Takes the queue pair to RTS, with the attributes that RC needs for that. */
-void link_connect(struct link *link, struct ibv_qp_attr attr);
+/* Takes the queue pair to RTS, with the attributes that RC needs for that. False, and
+ * still in INIT, if the kernel finds no route to the other end. */
+bool link_connect(struct link *link, struct ibv_qp_attr attr);
 void link_fail(struct link *link);
 void link_remove(struct link *link);
 void link_remove_all(struct dc_qp *dc);

@@ -49,14 +49,23 @@ void link_create_qp(const struct dc_qp *dc, struct link *link)
     move(link, dc->attr, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
-void link_connect(struct link *link, struct ibv_qp_attr attr)
+bool link_connect(struct link *link, struct ibv_qp_attr attr)
 {
-    move(link, attr, IBV_QPS_RTR,
-         IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-             IBV_QP_MIN_RNR_TIMER);
+    attr.qp_state = IBV_QPS_RTR;
+    int error =
+        real.modify_qp(link->qp, &attr,
+                       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                           IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    if (error == ETIMEDOUT || error == ENETUNREACH || error == EHOSTUNREACH) {
+        return false;
+    }
+    if (error != 0) {
+        refuse("cannot connect a hidden queue pair: %s", strerror(error));
+    }
     move(link, attr, IBV_QPS_RTS,
          IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
              IBV_QP_MAX_QP_RD_ATOMIC);
+    return true;
 }
 
 void link_fail(struct link *link)

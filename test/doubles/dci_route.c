@@ -90,7 +90,11 @@ static struct link *find_or_make_link(struct dc_qp *dc, const struct ibv_ah_attr
     link_create_qp(dc, link);
     attr.ah_attr = *path;
     attr.dest_qp_num = greet(dc, link, path);
-    link_connect(link, attr);
+    if (!link_connect(link, attr)) {
+        /* A real DCI looks up no route, and so finds out only when its request goes unanswered. */
+        dc->record->sends->has_no_route = true;
+        link_fail(link);
+    }
     return link;
 }
 

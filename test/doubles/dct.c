@@ -50,8 +50,8 @@ static bool admit(struct dc_qp *dc, struct link *link)
     attr.dest_qp_num = greeting.qp_num;
     attr.path_mtu = greeting.path_mtu;
     attr.max_dest_rd_atomic = greeting.max_rd_atomic;
-    link_connect(link, attr);
-    return send(link->socket, &link->qp->qp_num, sizeof(link->qp->qp_num), MSG_NOSIGNAL) > 0;
+    return link_connect(link, attr) &&
+           send(link->socket, &link->qp->qp_num, sizeof(link->qp->qp_num), MSG_NOSIGNAL) > 0;
 }
 
 static void *serve(void *argument)

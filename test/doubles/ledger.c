@@ -215,6 +215,10 @@ bool slot_complete(struct cq_record *cq, struct ibv_wc *wc)
                ibv_wc_status_str(wc->status), kind_names[queue->kind]);
     }
     wc->wr_id = slot->wr_id;
+    if (queue->has_no_route) {
+        queue->has_no_route = false;
+        wc->status = IBV_WC_RETRY_EXC_ERR;
+    }
     if (wc->status != IBV_WC_SUCCESS) {
         queue->failed = true;
     }

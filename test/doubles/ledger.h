@@ -37,6 +37,7 @@ struct queue {
     uint32_t qp_num;    /* what a DCI's completions report */
     atomic_uint used;   /* the length of held_slots */
     atomic_bool failed; /* an error completion has been polled */
+    bool has_no_route;  /* the next completion is a flush that stands for a time-out */
     bool retired;
     LIST_HEAD(, feed) feeds;
     TAILQ_HEAD(, slot) held_slots; /* oldest first */

@@ -138,6 +138,31 @@ TEST_P(Rails, AnErrorOfASharedQueueEndsTheRequestsThatNeedIt)
     }
 }
 
+// On dc, sends that overlap take further initiators, whose first contact is then over a dead link.
+TEST_P(Rails, ALinkThatGoesDownUnderSeveralEndpointsFailsThemAll)
+{
+    const std::string bytes = pattern(100 * KiB);
+    std::vector<ucp_ep_h> eps(4);
+    std::vector<void *> sends(eps.size());
+
+    open_apart({{"RNDV_THRESH", "1k"}, {"KEEPALIVE_INTERVAL", "50ms"}, {"RC_TIMEOUT", "30ms"}});
+    for (ucp_ep_h &each : eps) {
+        each = sender->connect(receiver->address());
+        EXPECT_TRUE(crosses(each, receiver->worker, 8));
+    }
+    log_of([&] {
+        DownLink link;
+
+        for (size_t i = 0; i < eps.size(); i++) {
+            sends[i] = start_send(eps[i], bytes, 1);
+        }
+        for (void *send : sends) {
+            EXPECT_LT(wait(send), UCS_OK);
+        }
+        TearDown();
+    });
+}
+
 TEST_P(Fabric, ACompletionQueueThatCannotBeReadFailsItsConnections)
 {
     open_apart({{"KEEPALIVE_INTERVAL", "inf"}});
