@@ -239,3 +239,20 @@ async def test_both_ends_may_send_short_frames_before_they_receive(pair, sizes):
         await ep.send_multi(frames)
     for ep in ends:
         assert [bytes(frame) for frame in await ep.recv_multi()] == frames
+
+
+async def test_a_client_that_spends_a_set_budget_leaves_room_for_another():
+    ucxx.init({"MAX_UNEXPECTED": "128m"})
+    (flooder, _flooded), (client, server) = await make_pair(), await make_pair()
+
+    async def flood():
+        while True:
+            await flooder.send(bytes(8000))
+
+    flooding = asyncio.ensure_future(flood())
+    await until(lambda: ucxx.get_stats()["tagwire_slowed_peers"]["samples"][0]["value"])
+    for _ in range(100):
+        await client.send_obj(data(4000))
+    for _ in range(100):
+        assert await server.recv_obj() == data(4000)
+    flooding.cancel()

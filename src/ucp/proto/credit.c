@@ -11,6 +11,9 @@
 #define WIDEST_WINDOW (64 * UCS_MIB)
 #define WINDOWS_PER_BUDGET 4
 
+/* A size that the user has set is overdrawn only a little, for peers that hold little of it. */
+#define FIXED_BUDGET_PER_OVERDRAFT 32
+
 enum { MOST_FETCHES = 64 }; /* each takes a request, which the budget does not count */
 
 void ucp_credit_init(ucp_ep_h ep)
@@ -62,10 +65,10 @@ uint64_t ucp_credit_left(ucp_ep_h ep, ucp_event_kind_t direction)
 static size_t allowance_of(ucp_worker_h worker)
 {
     const ucp_budget_t *budget = &worker->budget;
-    size_t share =
-        (budget->limit - budget->extra) / WINDOWS_PER_BUDGET / ucs_max(1, worker->open_count);
+    size_t overdraft = (budget->limit - budget->extra) /
+                       (budget->is_fixed ? FIXED_BUDGET_PER_OVERDRAFT : WINDOWS_PER_BUDGET);
 
-    return budget->is_fixed ? FIRST_CREDIT : ucs_max(FIRST_CREDIT, share);
+    return ucs_max(FIRST_CREDIT, overdraft / ucs_max(1, worker->open_count));
 }
 
 static bool may_grant(ucp_ep_h ep, ucp_service_t service)
