@@ -97,9 +97,7 @@ class Endpoint:
     def _slot(self, tag: Hashable, force_tag: bool) -> Slot:
         if self._is_aborted:
             raise UCXCloseError(f"endpoint {self.uid:#x} is closed")
-        if force_tag:
-            return None, _tags.forced(tag)
-        return self._ep, _tags.DEFAULT if tag is None else _tags.private(tag)
+        return None if force_tag else self._ep, self._send_tag(tag, force_tag)
 
     def _count_receive(self) -> None:
         self._received += 1

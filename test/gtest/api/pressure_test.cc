@@ -157,7 +157,8 @@ TEST_P(Flood, AStreamOfAnyWritesIsSlowedAndKeepsItsOrder)
     }
 }
 
-TEST_P(Flood, ActiveMessagesThatAreKeptAreSlowedAndKeepTheirOrder)
+// Sets a handler that keeps each message, and gives the queue that it adds them to.
+static std::deque<void *> &keep_active_messages(ucp_worker_h worker)
 {
     static std::deque<void *> kept;
     ucp_am_handler_param_t handler{
@@ -169,7 +170,15 @@ TEST_P(Flood, ActiveMessagesThatAreKeptAreSlowedAndKeepTheirOrder)
             return UCS_INPROGRESS;
         }};
 
-    require(ucp_worker_set_am_recv_handler(receiver->worker, &handler));
+    kept.clear();
+    require(ucp_worker_set_am_recv_handler(worker, &handler));
+    return kept;
+}
+
+TEST_P(Flood, ActiveMessagesThatAreKeptAreSlowedAndKeepTheirOrder)
+{
+    std::deque<void *> &kept = keep_active_messages(receiver->worker);
+
     for (size_t size : {size_t{0}, size_t{8}, KiB}) {
         std::string bytes;
         size_t count = send_until_slowed([&](size_t number) {
@@ -178,7 +187,7 @@ TEST_P(Flood, ActiveMessagesThatAreKeptAreSlowedAndKeepTheirOrder)
         });
 
         for (size_t number = 0; number <= count; number++) {
-            progress_until([] { return !kept.empty(); });
+            progress_until([&] { return !kept.empty(); });
             ASSERT_TRUE(std::string(static_cast<char *>(kept.front()), size) ==
                         pattern(size, number));
             ucp_am_data_release(receiver->worker, kept.front());
@@ -190,20 +199,11 @@ TEST_P(Flood, ActiveMessagesThatAreKeptAreSlowedAndKeepTheirOrder)
 
 TEST_P(Flood, ActiveMessagesThatMustWaitHoldUpNeitherTagsNorOneSidedAccess)
 {
-    static std::vector<void *> kept;
-    ucp_am_handler_param_t handler{
-        UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
-            UCP_AM_HANDLER_PARAM_FIELD_CB,
-        1, UCP_AM_FLAG_PERSISTENT_DATA,
-        [](void *, const void *, size_t, void *data, size_t, const ucp_am_recv_param_t *) {
-            kept.push_back(data);
-            return UCS_INPROGRESS;
-        }};
     const std::string bytes = pattern(KiB);
     Region region(*receiver, ep, KiB, false);
 
-    kept.clear();
-    require(ucp_worker_set_am_recv_handler(receiver->worker, &handler));
+    std::deque<void *> &kept = keep_active_messages(receiver->worker);
+
     size_t count = send_until_slowed([&](size_t) {
         return ucp_am_send_nbx(ep, 1, nullptr, 0, bytes.data(), KiB, Param().get());
     });
