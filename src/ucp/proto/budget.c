@@ -34,7 +34,8 @@ static const ucs_setting_t max_unexpected = {
             "their senders wait. With auto it is 256M, and rises in steps, up to half of the "
             "memory that the process may use, while none of the backlog is being received. A "
             "size is a hard limit, past which tagged data stays at its sender but can still be "
-            "matched. What is already on its way is still taken.",
+            "matched. What is already on its way is still taken, and peers that hold little share "
+            "a further 1/32 of the size for each service.",
 };
 
 ucs_setting_group_t ucp_budget_settings = {&max_unexpected, NULL};
