@@ -133,6 +133,11 @@ void sm_conn_schedule(sm_conn_t *conn);
 void sm_conn_fail(sm_conn_t *conn, ucs_status_t status, const char *reason);
 
 /* sm_conn.c */
+static inline sm_iface_t *sm_conn_iface(const sm_conn_t *conn)
+{
+    return sm_iface_of(conn->base.iface);
+}
+
 /* Of a segment in its file. */
 static inline size_t sm_segment_stride(void)
 {

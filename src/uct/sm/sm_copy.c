@@ -222,7 +222,7 @@ static void offer_chunk(sm_conn_t *conn, uct_copy_t *copy)
      * our own, a chunk could not be taken back.
      */
     bool is_shared =
-        shared->state != SM_CHUNK_TAKEN && sm_iface_of(conn->base.iface)->card.pid_namespace != 0;
+        shared->state != SM_CHUNK_TAKEN && sm_conn_iface(conn)->card.pid_namespace != 0;
     /* Every second one; with nothing else open we take this one ourselves, at once. */
     bool is_for_peer = is_shared && conn->open_chunks > 0 &&
                        !conn->chunks[(index + SM_CHUNKS - 1) % SM_CHUNKS].is_for_peer;
@@ -304,7 +304,7 @@ static bool take_back_if_stopped(sm_conn_t *conn)
             taken |= 1U << index;
         }
     }
-    if (ucs_process_may_be_writing(conn->pid, &sm_iface_of(conn->base.iface)->domain->spares)) {
+    if (ucs_process_may_be_writing(conn->pid, &sm_conn_iface(conn)->domain->spares)) {
         return false;
     }
     for (unsigned index = 0; index < SM_CHUNKS; index++) {

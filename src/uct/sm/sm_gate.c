@@ -66,7 +66,7 @@ bool sm_gate_map(sm_conn_t *conn, const sm_card_t *card)
         return false;
     }
     conn->gate = gate;
-    conn->writer = writer_of(getpid(), sm_iface_of(conn->base.iface)->domain);
+    conn->writer = writer_of(getpid(), sm_conn_iface(conn)->domain);
     return true;
 }
 

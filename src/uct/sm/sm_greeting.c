@@ -31,11 +31,6 @@ typedef struct sm_call {
     sm_greeting_t greeting;
 } sm_call_t;
 
-static sm_iface_t *iface_of(const sm_conn_t *conn)
-{
-    return sm_iface_of(conn->base.iface);
-}
-
 static double connect_timeout(const sm_iface_t *iface)
 {
     return ucs_config_get(iface->base.params.config, &uct_connect_timeout).seconds;
@@ -43,7 +38,7 @@ static double connect_timeout(const sm_iface_t *iface)
 
 static void delay(sm_conn_t *conn)
 {
-    sm_iface_t *iface = iface_of(conn);
+    sm_iface_t *iface = sm_conn_iface(conn);
 
     ucs_list_append_once(&iface->delayed, &conn->link);
     if (!ucs_list_is_linked(&iface->retry.link)) {
@@ -55,7 +50,7 @@ static ucs_status_t reach_peer(sm_conn_t *conn, ucs_reason_t *reason)
 {
     ucs_unix_name_t name = ucs_unix_name("sm", conn->peer.socket_id);
 
-    conn->socket.watch.fd = sm_open_socket(iface_of(conn));
+    conn->socket.watch.fd = sm_open_socket(sm_conn_iface(conn));
     if (conn->socket.watch.fd < 0) {
         return ucs_fail_errno(reason, "creating a socket");
     }
@@ -92,7 +87,7 @@ static ucs_status_t pass_segments(sm_conn_t *conn, ucs_reason_t *reason)
     do {
         errno = 0;
         status = ucs_shm_create("tagwire-ring", 2 * sm_segment_stride(), &fd, reason);
-    } while (status != UCS_OK && ucs_spare_fds_give_way(&iface_of(conn)->domain->spares));
+    } while (status != UCS_OK && ucs_spare_fds_give_way(&sm_conn_iface(conn)->domain->spares));
     if (status == UCS_OK) {
         status = sm_conn_map(conn, fd, true, reason);
     }
@@ -115,10 +110,10 @@ static ucs_status_t greet(sm_conn_t *conn, ucs_reason_t *reason)
         sm_conn_unmap(conn);
         /* Each new socket would take another place in the peer's backlog. */
         if (status != TOO_MANY_IN_FLIGHT || ucs_fd_is_scarce(conn->socket.watch.fd) ||
-            !ucs_spare_fds_refill(&iface_of(conn)->domain->spares)) {
+            !ucs_spare_fds_refill(&sm_conn_iface(conn)->domain->spares)) {
             ucs_close(&conn->socket.watch.fd);
         }
-        ucs_spare_fds_refill(&iface_of(conn)->domain->spares);
+        ucs_spare_fds_refill(&sm_conn_iface(conn)->domain->spares);
         return status;
     }
     free(conn->call);
@@ -216,7 +211,7 @@ static ssize_t peek(sm_conn_t *conn, sm_greeting_t *greeting, int *fd)
 static ucs_status_t take_greeting(sm_conn_t *conn, sm_greeting_t *greeting, ssize_t *length,
                                   ucs_reason_t *reason)
 {
-    sm_iface_t *iface = iface_of(conn);
+    sm_iface_t *iface = sm_conn_iface(conn);
     ucs_status_t status;
     int fd;
 
@@ -259,7 +254,7 @@ static void offer(sm_conn_t *conn, const sm_greeting_t *greeting, size_t length)
 
 static uct_hearing_t hear(sm_conn_t *conn, bool is_last_chance)
 {
-    sm_iface_t *iface = iface_of(conn);
+    sm_iface_t *iface = sm_conn_iface(conn);
     ucs_events_t *events = iface->base.params.events;
     sm_greeting_t greeting;
     ucs_reason_t reason;
@@ -312,7 +307,7 @@ static void drop_visitor(uct_visitor_t *visitor, bool is_crowded_out)
     sm_conn_t *conn = ucs_container_of(visitor, sm_conn_t, visitor);
 
     (void)is_crowded_out;
-    if (iface_of(conn)->card.token == 0) {
+    if (sm_conn_iface(conn)->card.token == 0) {
         sm_disconnect(&conn->base);
     } else {
         hear(conn, true);

@@ -28,7 +28,7 @@ static bool has_many(sm_iface_t *iface)
 
 void sm_conn_start_polling(sm_conn_t *conn)
 {
-    sm_iface_t *iface = sm_iface_of(conn->base.iface);
+    sm_iface_t *iface = sm_conn_iface(conn);
 
     if (conn->is_deaf || conn->failure != UCS_OK) {
         return;
@@ -149,7 +149,7 @@ void sm_rest_rings(ucs_timer_t *timer)
 
 void sm_conn_note_wear(sm_conn_t *conn)
 {
-    sm_iface_t *iface = sm_iface_of(conn->base.iface);
+    sm_iface_t *iface = sm_conn_iface(conn);
 
     ucs_list_append(&iface->idle.worn, &conn->idle.worn_link);
     if (!ucs_list_is_linked(&iface->idle.rest.link)) {

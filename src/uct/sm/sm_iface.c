@@ -14,7 +14,7 @@ enum { PAUSES_PER_ANSWER = 32 };
 void sm_conn_schedule(sm_conn_t *conn)
 {
     if (!conn->is_deaf && conn->base.is_open) {
-        ucs_list_append_once(&sm_iface_of(conn->base.iface)->busy, &conn->busy_link);
+        ucs_list_append_once(&sm_conn_iface(conn)->busy, &conn->busy_link);
         conn->base.iface->active = true;
     }
 }

@@ -59,7 +59,7 @@ void sm_retry(uct_conn_t *base)
 /* The worker's connections whose rings share its cache; more than a ring has laps count alike. */
 static size_t rings_in_use(const sm_conn_t *conn)
 {
-    const ucs_list_t *worn = &sm_iface_of(conn->base.iface)->idle.worn;
+    const ucs_list_t *worn = &sm_conn_iface(conn)->idle.worn;
 
     return ucs_max(1, ucs_list_count(worn, SM_RING_BYTES / SM_LAP_BYTES));
 }
@@ -80,8 +80,7 @@ static bool has_new_room_timed(sm_conn_t *conn)
         /* One reading may have been interrupted. */
         if (seems_far == conn->seemed_far) {
             conn->base.is_near = !seems_far && rings_in_use(conn) <= RINGS_IN_CACHE;
-            conn->prefers_memory =
-                seems_far && sm_iface_of(conn->base.iface)->memory_beats_far_cache;
+            conn->prefers_memory = seems_far && sm_conn_iface(conn)->memory_beats_far_cache;
         }
         conn->seemed_far = seems_far;
     }

@@ -20,11 +20,6 @@
 
 #define SWEEP_SECONDS 0.2 /* each costs about a microsecond for each peer */
 
-static sm_iface_t *iface_of(const sm_conn_t *conn)
-{
-    return sm_iface_of(conn->base.iface);
-}
-
 static ucs_events_t *events_of(const sm_conn_t *conn)
 {
     return conn->base.iface->params.events;
@@ -53,7 +48,7 @@ static void close_socket(sm_iface_t *iface, int fd)
 
 static void drop_sockets(sm_conn_t *conn)
 {
-    sm_iface_t *iface = iface_of(conn);
+    sm_iface_t *iface = sm_conn_iface(conn);
 
     conn->tx->has_no_socket = 1;
     conn->rx->has_no_socket = 1;
@@ -80,12 +75,12 @@ void sm_conn_stop_watching(sm_conn_t *conn)
 static void knock(sm_conn_t *conn)
 {
     ucs_unix_name_t name = ucs_unix_name("sm", conn->peer.socket_id);
-    int fd = sm_open_socket(iface_of(conn));
+    int fd = sm_open_socket(sm_conn_iface(conn));
 
     if (fd >= 0) {
         TEMP_FAILURE_RETRY(connect(fd, &name.any, name.length));
     }
-    close_socket(iface_of(conn), fd);
+    close_socket(sm_conn_iface(conn), fd);
 }
 
 void sm_conn_wake_peer(sm_conn_t *conn)
@@ -109,7 +104,8 @@ bool sm_is_peer_stopped(uct_conn_t *base)
 
     if (tick != conn->stop_checked_in_tick) {
         conn->stop_checked_in_tick = tick;
-        conn->is_peer_stopped = ucs_process_is_stopped(conn->pid, &iface_of(conn)->domain->spares);
+        conn->is_peer_stopped =
+            ucs_process_is_stopped(conn->pid, &sm_conn_iface(conn)->domain->spares);
     }
     return conn->is_peer_stopped;
 }
@@ -166,9 +162,9 @@ static unsigned on_peer_event(ucs_watch_t *watch, uint32_t events)
 static bool keep(sm_conn_t *conn, ucs_watch_t *watch)
 {
     watch->ready = on_peer_event;
-    return watch->fd < 0 ||
-           (!ucs_fd_is_scarce(watch->fd) && ucs_spare_fds_refill(&iface_of(conn)->domain->spares) &&
-            ucs_watch_set(events_of(conn), watch, EPOLLIN));
+    return watch->fd < 0 || (!ucs_fd_is_scarce(watch->fd) &&
+                             ucs_spare_fds_refill(&sm_conn_iface(conn)->domain->spares) &&
+                             ucs_watch_set(events_of(conn), watch, EPOLLIN));
 }
 
 void sm_conn_watch(sm_conn_t *conn)
@@ -202,7 +198,7 @@ static bool is_name_free(sm_conn_t *conn, int *fd)
     ucs_unix_name_t name = ucs_unix_name("sm", conn->peer.socket_id);
 
     if (*fd < 0) {
-        *fd = sm_open_socket(iface_of(conn));
+        *fd = sm_open_socket(sm_conn_iface(conn));
     }
     if (*fd < 0 || bind(*fd, &name.any, name.length) != 0) {
         return false;
