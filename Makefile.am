@@ -87,7 +87,8 @@ ucp_sources = \
 	src/ucp/core/ep.c src/ucp/core/ep.h src/ucp/core/ep_handle.c src/ucp/core/ep_info.c src/ucp/core/lanes.c \
 	src/ucp/core/library.c src/ucp/core/memory.c src/ucp/core/memory.h src/ucp/core/progress.c \
 	src/ucp/core/request.c src/ucp/core/request.h src/ucp/core/request_pool.c \
-	src/ucp/core/section.c src/ucp/core/section.h src/ucp/core/wakeup.c src/ucp/core/worker.c \
+	src/ucp/core/section.c src/ucp/core/section.h src/ucp/core/takeover.c src/ucp/core/takeover.h \
+	src/ucp/core/wakeup.c src/ucp/core/worker.c \
 	src/ucp/core/worker.h \
 	src/ucp/proto/budget.c src/ucp/proto/budget.h \
 	src/ucp/proto/copy.c src/ucp/proto/copy.h src/ucp/proto/costs.c src/ucp/proto/costs.h \
@@ -96,7 +97,8 @@ ucp_sources = \
 	src/ucp/proto/message.c src/ucp/proto/pipeline.c src/ucp/proto/pipeline.h \
 	src/ucp/proto/pipeline_halt.c src/ucp/proto/pipeline_receive.c \
 	src/ucp/proto/pipeline_route.c src/ucp/proto/pipeline_route.h \
-	src/ucp/proto/pipeline_send.c src/ucp/proto/receive.c src/ucp/proto/receive.h \
+	src/ucp/proto/pipeline_send.c src/ucp/proto/recall.c src/ucp/proto/recall.h \
+	src/ucp/proto/receive.c src/ucp/proto/receive.h \
 	src/ucp/proto/rendezvous.c src/ucp/proto/rendezvous.h src/ucp/proto/rendezvous_get.c \
 	src/ucp/proto/rendezvous_put.c src/ucp/proto/rendezvous_stream.c src/ucp/proto/select.c \
 	src/ucp/proto/select.h src/ucp/proto/select_settings.c src/ucp/proto/select_settings.h \

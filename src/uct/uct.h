@@ -67,8 +67,8 @@ typedef struct {
                      uct_bytes_t offer);
     /* If bytes are still to come, returns where they go (NULL: nowhere); on_received follows. */
     void *(*on_message)(uct_conn_t *conn, const uct_message_t *message);
-    /* Around each write to that place. False: it is gone, and the rest goes nowhere. */
-    bool (*hold_place)(uct_conn_t *conn);
+    /* Around each write to that place. Returns where it is by now, or NULL if it is gone. */
+    void *(*hold_place)(uct_conn_t *conn, void *place);
     void (*release_place)(uct_conn_t *conn);
     void (*on_received)(uct_conn_t *conn);
     /* The connection has opened, `released` has grown, or a refused send may now fit. */
@@ -128,6 +128,7 @@ struct uct_conn {
     /* A send that gave UCS_INPROGRESS is done when `released` reaches the `posted` after it. */
     uint64_t posted;
     uint64_t released;
+    uint64_t stranded; /* the last so many of `posted` cannot arrive now; set by `undelivered` */
     uint64_t received; /* bytes, where a message may arrive in parts */
     bool reads_on;     /* the owner's to set; see `halt` */
     bool is_cut;       /* the peer's host stopped answering before it had all that was sent */
@@ -274,6 +275,8 @@ struct uct_transport {
                                 void *source, size_t room);
     ucs_status_t (*send_zcopy)(uct_conn_t *conn, uct_header_t header, const void *payload,
                                size_t length);
+    /* Copies what send_zcopy still borrows. False if out of memory. */
+    bool (*stop_borrowing)(uct_conn_t *conn);
     /* Sends now what would otherwise wait, for company, until the next progress. */
     void (*push)(uct_conn_t *conn);
     void (*push_all)(uct_iface_t *iface);
@@ -285,6 +288,12 @@ struct uct_transport {
 
     /* `done` runs once, from progress or halt. */
     void (*copy)(uct_conn_t *conn, uct_copy_t *copy);
+    /*
+     * Where the two ends share memory: raises a count, and reads the peer's. A copy that ended
+     * before the count rose has read nothing that its peer wrote afterwards.
+     */
+    void (*recall)(uct_conn_t *conn);
+    uint32_t (*count_recalls)(uct_conn_t *conn);
     /*
      * Where copies need registered memory: opens a buffer to the peer for one transfer, and a
      * region to any peer. Both add to a zeroed pass what they could register, and give NULL without

@@ -2,6 +2,7 @@
 #include <ucp/am/am.h>
 
 #include <stdlib.h>
+#include <ucp/api/ucpx.h>
 #include <ucp/proto/credit.h>
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
@@ -91,7 +92,7 @@ static void dispose(ucp_stored_t *stored, ucs_status_t verdict)
     }
     stored->is_spent = true;
     if (!stored->is_in_handler) {
-        ucp_stored_free(stored);
+        ucp_stored_discard(stored);
     }
 }
 
@@ -178,7 +179,8 @@ static ucs_status_ptr_t receive_data(ucp_stored_t *stored, void *buffer, size_t 
     }
     if (stored->is_spent) {
         status = ucs_refuse(UCS_ERR_INVALID_PARAM, "this active message has been received already");
-    } else if (stored->is_announced && ucp_param_has(&param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
+    } else if ((stored->is_announced || stored->status == UCS_INPROGRESS) &&
+               ucp_param_has(&param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
         status = UCS_ERR_NO_RESOURCE;
     } else {
         status = ucp_buffer_open(receive->worker, &receive->buffer, buffer, count, &param,
@@ -191,7 +193,11 @@ static ucs_status_ptr_t receive_data(ucp_stored_t *stored, void *buffer, size_t 
         param.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL; /* MPICH relies on its callback */
     }
     ucp_record_start_if_detailed(receive, 0);
-    ucp_stored_receive(stored, receive);
+    if (stored->status == UCS_INPROGRESS) {
+        stored->receive = receive;
+    } else {
+        ucp_stored_receive(stored, receive);
+    }
     stored->is_spent = true;
     dispose(stored, UCS_OK);
     return ucp_request_return(receive, &param);
@@ -206,6 +212,18 @@ ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data_desc, void
     result = receive_data(ucp_stored_of(data_desc), buffer, count, *param);
     ucp_worker_leave(worker);
     return result;
+}
+
+void ucpx_am_data_store(ucp_worker_h worker, void *data)
+{
+    ucp_stored_t *stored = ucp_stored_of(data);
+
+    ucp_worker_enter(worker);
+    if (stored->is_announced && !stored->is_deferred && !stored->is_in_handler &&
+        !(worker->budget.is_fixed && stored->length > worker->budget.limit)) {
+        ucp_stored_defer(stored);
+    }
+    ucp_worker_leave(worker);
 }
 
 void ucp_am_data_release(ucp_worker_h worker, void *data)

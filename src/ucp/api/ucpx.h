@@ -48,6 +48,58 @@ ucp_ep_h ucpx_tag_recv_request_sender(void *request);
 /* The same for a message that a probe has found, and that has not been received yet. */
 ucp_ep_h ucpx_tag_message_sender(ucp_tag_message_h message);
 
+enum { UCPX_MAX_MARK = 15 };
+
+/* ucp_tag_send_nbx with a small number that travels beside the tag, and takes no part in matching.
+ */
+ucs_status_ptr_t ucpx_tag_send_marked_nbx(ucp_ep_h ep, const void *buffer, size_t count,
+                                          ucp_tag_t tag, unsigned mark,
+                                          const ucp_request_param_t *param);
+
+/* The mark of the message that a completed tagged receive got; 0 if it had none. */
+unsigned ucpx_tag_recv_request_mark(void *request);
+
+/*
+ * Has a pending send, receive, put or get go on in `to`, which is as long as its buffer and of the
+ * same kind of memory. For a send or put, copy the data there first. For a receive or get, copy
+ * the first `*done` bytes there afterwards. With UCS_OK the old buffer is the caller's again.
+ *
+ * With UCS_INPROGRESS a copy is under way or the peer must answer: make progress and, unless the
+ * request has completed, call again. A peer that must answer, and is silent for 2 seconds, loses
+ * its connection. A NULL `to` only waits in that way.
+ */
+ucs_status_t ucpx_request_move_buffer(void *request, void *to, size_t *done);
+
+/*
+ * For a rendezvous active message that its handler has kept, after the handler has returned. The
+ * library fetches the data as soon as its budget has room, so that the send can complete. Receive
+ * or release the message as ever.
+ */
+void ucpx_am_data_store(ucp_worker_h worker, void *data);
+
+/* Counts messages that the caller keeps against the worker's budget. Less than 0 gives room back.
+ */
+void ucpx_worker_charge_budget(ucp_worker_h worker, ptrdiff_t bytes);
+
+/*
+ * Starts a thread that makes progress whenever the worker has work, and the program has not called
+ * ucp_worker_progress for about a millisecond. Callbacks may then run on that thread. After each
+ * of its progress calls it calls `on_work`, if given, with the worker unlocked. It ends with the
+ * worker, which needs UCS_THREAD_MODE_MULTI and UCP_FEATURE_WAKEUP.
+ */
+ucs_status_t ucpx_worker_start_takeover(ucp_worker_h worker, void (*on_work)(void *arg), void *arg);
+
+/*
+ * A flag of ucp_ep_close_nbx. The connection ends for both sides, unfinished operations are
+ * cancelled, and the peer's unmatched tagged messages are dropped. Unless it is forced too, the
+ * close waits until completed sends would survive this process's exit, and fails if they could
+ * not be delivered. ucp_request_cancel ends that wait.
+ */
+enum { UCPX_EP_CLOSE_FLAG_FINAL = UCS_BIT(16) };
+
+/* Whether the peer has closed its end. If not, UCS_ERR_CONNECTION_RESET means that it has died. */
+int ucpx_ep_has_peer_closed(ucp_ep_h ep);
+
 /* An update of a 64-bit word at the target. */
 typedef struct ucpx_signal {
     ucp_atomic_op_t op; /* UCP_ATOMIC_OP_ADD to count, or UCP_ATOMIC_OP_SWAP to set */

@@ -1,6 +1,7 @@
 /* ucp_request_cancel, which programs also give pointers that are not requests. */
 #include <ucp/proto/send.h>
 #include <ucp/tag/tag.h>
+#include <ucp/wireup/wireup.h>
 #include <ucs/sys/sys.h>
 
 static bool is_in_a_list(const ucs_list_t *link)
@@ -30,6 +31,8 @@ static void cancel(ucp_request_t *request)
         ucp_request_notify(request);
     } else if (!(request->flags & UCP_REQUEST_UNMATCHED)) {
         return;
+    } else if (request->operation == UCP_OP_CLOSE) {
+        ucp_close_cancel(request);
     } else if (request->kind == UCP_REQUEST_SEND) {
         ucp_send_cancel(request);
     } else if (request->kind == UCP_REQUEST_TAG_RECV) {

@@ -18,11 +18,22 @@ ucp_ep_h ucp_ep_new(ucp_worker_h worker, const char *peer)
         ucs_error("cannot create an endpoint to %s: " UCS_OUT_OF_MEMORY, peer);
         return NULL;
     }
-    ucs_list_t *lists[] = {&ep->deferred,        &ep->unreleased,      &ep->operations,
-                           &ep->inbound,         &ep->directed,        &ep->origin.link,
-                           &ep->stream.receives, &ep->stream.messages, &ep->stream.readable_link,
-                           &ep->rma.link,        &ep->rma.keys,        &ep->pairing_entry.link,
-                           &ep->due_link,        &ep->starved_link};
+    ucs_list_t *lists[] = {&ep->deferred[UCP_SERVICE_TAG],
+                           &ep->deferred[UCP_SERVICE_AM],
+                           &ep->closing,
+                           &ep->unreleased,
+                           &ep->operations,
+                           &ep->inbound,
+                           &ep->directed,
+                           &ep->origin.link,
+                           &ep->stream.receives,
+                           &ep->stream.messages,
+                           &ep->stream.readable_link,
+                           &ep->rma.link,
+                           &ep->rma.keys,
+                           &ep->pairing_entry.link,
+                           &ep->due_link,
+                           &ep->starved_link};
 
     for (size_t i = 0; i < UCS_ARRAY_LENGTH(lists); i++) {
         ucs_list_init(lists[i]);

@@ -87,13 +87,14 @@ struct ucp_ep {
     int64_t frozen[UCP_SERVICES];  /* our own, while it is denied */
     int64_t grace[UCP_SERVICES];   /* the part of that which may still be used */
     size_t held[UCP_SERVICES];     /* the cost of the peer's stored messages */
-    ucs_list_t deferred;           /* those of them that it has announced for want of credit */
-    unsigned fetches;              /* of those, under way */
-    size_t deferred_sends;         /* our own such messages */
-    ucs_list_t unreleased;         /* requests, in order of their tickets */
-    ucs_list_t operations;         /* unfinished requests that began on this side */
-    ucs_list_t inbound;            /* and those that began with the peer */
-    ucs_list_t directed;           /* posted tagged receives for its messages alone */
+    ucs_list_t deferred[UCP_SERVICE_STREAM]; /* those of them whose data waits for room */
+    unsigned fetches;                        /* of those, under way */
+    size_t deferred_sends; /* our own tagged messages that were announced for want of credit */
+    uint32_t recalls;      /* how often the peer has taken back its addresses */
+    ucs_list_t unreleased; /* requests, in order of their tickets */
+    ucs_list_t operations; /* unfinished requests that began on this side */
+    ucs_list_t inbound;    /* and those that began with the peer */
+    ucs_list_t directed;   /* posted tagged receives for its messages alone */
 
     ucp_request_t *arriving; /* takes the MORE messages */
     struct {                 /* a message whose payload the transport is still receiving */
@@ -102,6 +103,7 @@ struct ucp_ep {
         struct ucp_gathered *gathered;
         ucp_mem_h region; /* if it is a put that goes straight there */
         ucp_access_t put;
+        uintptr_t shift; /* by which its request's buffer has moved since the last write */
         bool is_dropped; /* its request has ended, so the rest goes nowhere */
     } partial;
 
@@ -165,6 +167,11 @@ struct ucp_ep {
     ucp_request_t *close_request;
     ucs_status_t close_result;
     bool is_close_forced;
+    bool is_close_final; /* by UCPX_EP_CLOSE_FLAG_FINAL */
+    ucs_list_t closing;  /* holds the request of such a close, which can be cancelled */
+    uint64_t promised;   /* the connection's `posted`, when that close began */
+    bool has_lost_bytes; /* the connection has ended before the peer's host had those */
+    bool has_peer_left;  /* it has said goodbye */
     ucp_close_wait_t close_wait;
     bool has_peer_cut_short; /* it has closed by force with receives from us unfinished */
     bool is_peer_stuck;      /* its own close waits for us to receive */

@@ -111,6 +111,19 @@ static UCS_NOINLINE void note_nested_call(ucp_worker_h worker)
     }
 }
 
+/* A call that finds the worker locked counts too: it tells the takeover thread to step back. */
+static UCS_NOINLINE bool visit(ucp_worker_h worker)
+{
+    unsigned visits = atomic_load_explicit(&worker->visits, memory_order_relaxed);
+
+    atomic_store_explicit(&worker->visits, visits + 1, memory_order_relaxed);
+    if (ucs_lock_if_idle(&worker->lock)) {
+        return true;
+    }
+    sched_yield();
+    return false;
+}
+
 unsigned ucp_worker_progress(ucp_worker_h worker)
 {
     unsigned work = 0;
@@ -118,8 +131,7 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
     if (ucs_unlikely(ucs_events_inherited(&worker->events))) {
         return refuse_child(worker);
     }
-    if (!ucs_lock_if_idle(&worker->lock)) {
-        sched_yield();
+    if (ucs_unlikely(worker->lock.enabled) && !visit(worker)) {
         return 0;
     }
     if (ucs_unlikely(worker->is_dispatching)) {

@@ -42,7 +42,15 @@ enum {
     UCP_REQUEST_RATIONED = 1 << 20,        /* it counts in its worker's `rationed` */
     UCP_REQUEST_DEFERRED = 1 << 21,        /* it counts in its endpoint's `deferred_sends` */
     UCP_REQUEST_BUFFERED = 1 << 22,        /* it has its own copy of what the caller gave it */
+    UCP_REQUEST_COPYING = 1 << 23,   /* a copy that needs nothing of the peer has its buffer */
+    UCP_REQUEST_EXPOSED = 1 << 24,   /* the peer may copy out of its buffer at any time */
+    UCP_REQUEST_RECALLING = 1 << 25, /* the peer has been told not to */
+    UCP_REQUEST_PINNED = 1 << 26,    /* the peer or a fragment has its buffer until it ends */
+    UCP_REQUEST_MOVING = 1 << 27,    /* the caller waits to have its buffer back */
 };
+
+/* The top bits of a tagged request's flags are its message's mark. */
+enum { UCP_REQUEST_MARK_SHIFT = 28 };
 
 /* Either end of a GPU pipeline. */
 typedef struct {
@@ -124,9 +132,14 @@ typedef struct ucp_request {
     };
     uint64_t
         ticket; /* what the connection's `released` must reach; before that, see stream.posted */
+    uint32_t recalls; /* of a rendezvous receive: its endpoint's, when it began */
     uct_loan_t *loan;
     uct_copy_t copy;
     ucp_pipeline_t pipeline;
+    struct { /* with UCP_REQUEST_MOVING */
+        uint64_t headway;
+        double since; /* that last changed */
+    } moving;
     struct { /* with UCP_REQUEST_RECORDED */
         uint32_t number;
         uint64_t range;
@@ -141,6 +154,16 @@ UCS_INLINE ucp_request_t *ucp_request_of(void *handle)
 UCS_INLINE ucp_request_t *ucp_request_at(ucs_list_t *link)
 {
     return ucs_container_of(link, ucp_request_t, entry.link);
+}
+
+UCS_INLINE unsigned ucp_request_mark(const ucp_request_t *request)
+{
+    return request->flags >> UCP_REQUEST_MARK_SHIFT;
+}
+
+UCS_INLINE void ucp_request_set_mark(ucp_request_t *request, uint32_t mark)
+{
+    request->flags |= mark << UCP_REQUEST_MARK_SHIFT;
 }
 
 UCS_INLINE bool ucp_param_has(const ucp_request_param_t *param, uint32_t bits)

@@ -3,6 +3,7 @@
 
 #include <poll.h>
 #include <stdlib.h>
+#include <ucp/core/takeover.h>
 #include <ucp/diag/dump.h>
 #include <ucp/diag/nvtx.h>
 #include <ucp/diag/recorder.h>
@@ -127,6 +128,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
 {
     struct pollfd events = {worker->events.fd, POLLIN, 0};
 
+    ucp_takeover_stop(worker);
     ucp_monitor_remove(worker);
     if (!ucs_events_inherited(&worker->events)) {
         ucp_worker_run_due_callbacks(worker);

@@ -91,6 +91,9 @@ struct ucp_worker {
     ucs_thread_mode_t thread_mode;
     char name[UCP_ENTITY_NAME_MAX];
     ucs_watch_t signal;
+    struct ucp_takeover *takeover;
+    _Atomic unsigned visits; /* calls of progress, where it has a lock; the count may lose some */
+    bool is_taken_over;      /* this call of progress is the takeover thread's */
     struct {
         bool is_allowed;
         uint8_t pause;      /* how many arms go without, after it has been in vain */

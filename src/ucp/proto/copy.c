@@ -4,7 +4,7 @@ void ucp_copy_start(ucp_request_t *request, uct_copy_t copy)
 {
     uct_conn_t *conn = request->ep->open;
 
-    request->flags |= UCP_REQUEST_SENDING;
+    request->flags |= UCP_REQUEST_SENDING | UCP_REQUEST_COPYING;
     request->copy = copy;
     request->copy.local = request->buffer.data;
     request->copy.length = request->total;
@@ -20,7 +20,7 @@ ucp_request_t *ucp_copy_end(uct_copy_t *copy, ucs_status_t status)
 {
     ucp_request_t *request = ucs_container_of(copy, ucp_request_t, copy);
 
-    request->flags &= ~UCP_REQUEST_SENDING;
+    request->flags &= ~(UCP_REQUEST_SENDING | UCP_REQUEST_COPYING);
     return status == UCS_OK || (status == UCS_ERR_UNSUPPORTED && request->ep->open != NULL)
                ? request
                : NULL;

@@ -1,5 +1,6 @@
 #include <ucp/proto/credit.h>
 
+#include <ucp/api/ucpx.h>
 #include <ucp/diag/pending.h>
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
@@ -141,9 +142,11 @@ static int64_t window_of(ucp_worker_h worker)
 /* Room goes first to the messages that have waited for it, since their senders may be blocked. */
 void ucp_credit_fetch_deferred(ucp_ep_h ep)
 {
-    while (!ucs_list_is_empty(&ep->deferred) && ep->open != NULL && ep->fetches < MOST_FETCHES &&
-           !ucp_credit_enforce(ep, UCP_SERVICE_TAG)) {
-        ucp_stored_fetch_deferred(ep);
+    for (ucp_service_t service = UCP_SERVICE_TAG; service <= UCP_SERVICE_AM; service++) {
+        while (!ucs_list_is_empty(&ep->deferred[service]) && ep->open != NULL &&
+               ep->fetches < MOST_FETCHES && !ucp_credit_enforce(ep, service)) {
+            ucp_stored_fetch_deferred(ep, service);
+        }
     }
 }
 
@@ -152,7 +155,7 @@ static void top_up(ucp_ep_h ep, ucp_service_t service)
     int64_t left = ep->unspent[service] + ep->reserve[service];
     int64_t window;
 
-    if (service == UCP_SERVICE_TAG) {
+    if (service != UCP_SERVICE_STREAM) {
         ucp_credit_fetch_deferred(ep);
     }
     if (ucp_credit_enforce(ep, service)) {
@@ -195,13 +198,8 @@ static void visit_services(ucp_ep_h ep, void (*visit)(ucp_ep_h ep, ucp_service_t
     }
 }
 
-void ucp_credit_note_release(const ucp_stored_t *stored)
+static void share_room(ucp_worker_h worker)
 {
-    ucp_worker_h worker = stored->worker;
-
-    if (stored->since <= worker->budget.spent_at) {
-        ucp_budget_note_headway(&worker->budget, !ucs_list_is_empty(&worker->starved_eps));
-    }
     ucp_budget_note_level(&worker->budget, worker->held);
     /* Each in turn, for as long as there is room. */
     while (worker->held <= worker->budget.limit && !ucs_list_is_empty(&worker->starved_eps)) {
@@ -210,7 +208,25 @@ void ucp_credit_note_release(const ucp_stored_t *stored)
         ucs_list_append(&worker->starved_eps, first);
         visit_services(ucs_container_of(first, struct ucp_ep, starved_link), top_up);
     }
+}
+
+void ucp_credit_note_release(const ucp_stored_t *stored)
+{
+    ucp_worker_h worker = stored->worker;
+
+    if (stored->since <= worker->budget.spent_at) {
+        ucp_budget_note_headway(&worker->budget, !ucs_list_is_empty(&worker->starved_eps));
+    }
+    share_room(worker);
     ucp_credit_reconsider(stored->ep, stored->service);
+}
+
+void ucpx_worker_charge_budget(ucp_worker_h worker, ptrdiff_t bytes)
+{
+    ucp_worker_enter(worker);
+    worker->held += (size_t)bytes;
+    share_room(worker);
+    ucp_worker_leave(worker);
 }
 
 static void on_tick(ucs_timer_t *timer)
@@ -221,7 +237,8 @@ static void on_tick(ucs_timer_t *timer)
     if (ucs_list_is_empty(&worker->starved_eps)) {
         return;
     }
-    if (!budget->is_at_cap &&
+    /* A program that computes is not waiting for anything behind the backlog. */
+    if (!budget->is_at_cap && !worker->is_taken_over &&
         ucp_budget_tick(budget, budget->has_probed_in_vain ||
                                     !ucs_list_is_empty(&worker->kept_active) ||
                                     ucp_pending_count(worker) > 0)) {

@@ -17,8 +17,9 @@ static ucs_status_t send_whole(ucp_request_t *request)
     uct_header_t header = UCP_HEADER(request->send.service, request->entry.key);
     ucs_status_t status;
 
-    /* An answer needs an id; and a body that may be packed short, its length. */
-    if (request->send.is_synchronous || !ucp_buffer_packs_fully(&request->buffer)) {
+    /* An answer needs an id, a mark its field, and a body that may be packed short its length. */
+    if (request->send.is_synchronous || ucp_request_mark(request) != 0 ||
+        !ucp_buffer_packs_fully(&request->buffer)) {
         return ucp_send_envelope(request, UCP_MSG_EAGER);
     }
     status =

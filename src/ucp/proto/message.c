@@ -41,6 +41,7 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
     ucp_envelope_t envelope = {{request->entry.key},
                                request->buffer.length,
                                .service = request->send.service,
+                               .mark = (uint16_t)ucp_request_mark(request),
                                .is_on_gpu =
                                    is_announcement && ucp_buffer_is_on_device(&request->buffer),
                                .is_deferred = request->send.is_deferred};
@@ -69,7 +70,8 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
         ucp_record_envelope(request->ep, UCP_EVENT_SEND, id, &envelope);
         request->step = step_more;
         request->ep->is_mid_message = status == UCS_INPROGRESS;
-        request->flags |= UCP_REQUEST_ANNOUNCED | (is_announcement ? UCP_REQUEST_OFFERS_DATA : 0);
+        request->flags |= UCP_REQUEST_ANNOUNCED | (is_announcement ? UCP_REQUEST_OFFERS_DATA : 0) |
+                          (envelope.address != 0 ? UCP_REQUEST_EXPOSED : 0);
     }
     return status;
 }

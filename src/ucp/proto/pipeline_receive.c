@@ -82,7 +82,8 @@ static void fetch_part(ucp_fragment_t *fragment, uint64_t address, uct_pass_t *p
     ucp_request_t *part = ucp_fragment_start_part(fragment, &fragment->ep->inbound);
 
     if (part != NULL) {
-        ucp_rendezvous_fetch(part, &(ucp_source_t){fragment->header.id, address, pass, false});
+        ucp_rendezvous_fetch(part, &(ucp_source_t){fragment->header.id, address, pass,
+                                                   .recalls = fragment->ep->recalls});
     }
 }
 
@@ -127,6 +128,7 @@ void ucp_on_fragment(ucp_ep_h ep, const uct_message_t *message)
         return;
     }
     ep->gpu.received++;
+    receive->offset = header.offset + header.length;
     fragment->header = header;
     fragment->copy.done = on_copied;
     if (is_shared) {

@@ -198,6 +198,7 @@ void ucp_on_pull(ucp_ep_h ep, const uct_message_t *message)
                                       .refused = pull.refused,
                                       .drops_mappings = pull.drops_mappings != 0};
     ucp_read_payload(&send->pipeline.receiver, sizeof(uct_process_t), message);
+    send->flags |= UCP_REQUEST_PINNED;
     ucp_send_post(send, UCP_QUEUE_FRAGMENTS, step);
 }
 

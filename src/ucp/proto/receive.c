@@ -5,6 +5,7 @@
 #include <ucp/diag/recorder.h>
 #include <ucp/proto/credit.h>
 #include <ucp/proto/pipeline.h>
+#include <ucp/proto/recall.h>
 #include <ucp/rma/rma.h>
 #include <ucp/stream/stream.h>
 #include <ucp/tag/tag.h>
@@ -182,7 +183,8 @@ static void *on_envelope(ucp_ep_h ep, const uct_message_t *message)
     ucp_record_envelope(ep, UCP_EVENT_ARRIVE, message->header.id, &envelope);
     notice = (ucp_notice_t){envelope.key, envelope.length, (ucp_service_t)envelope.service,
                             message->header.id == UCP_MSG_ANNOUNCE,
-                            .source = {envelope.id, envelope.address, NULL, envelope.is_on_gpu}};
+                            .source = {envelope.id, envelope.address, NULL, envelope.is_on_gpu,
+                                       (uint8_t)envelope.mark, ep->recalls}};
     notice.is_deferred =
         envelope.is_deferred && notice.is_announced && notice.service == UCP_SERVICE_TAG;
     if (envelope.has_pass) {
@@ -279,6 +281,8 @@ static const struct {
     [UCP_MSG_HALTED] = {0, ucp_on_halted, NULL},
     [UCP_MSG_CUT_SHORT] = {0, ucp_on_goodbye, NULL},
     [UCP_MSG_STUCK] = {0, ucp_on_stuck, NULL},
+    [UCP_MSG_RECALL] = {sizeof(uint64_t), ucp_on_recall, NULL},
+    [UCP_MSG_RECALLED] = {sizeof(uint64_t), ucp_on_recalled, NULL},
 };
 
 /* Whether the peer may have been told that what this message belongs to is done. */

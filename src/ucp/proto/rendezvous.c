@@ -30,16 +30,19 @@ void ucp_rendezvous_reclaim(ucp_ep_h ep, ucp_request_t *request)
     }
 }
 
-/* The library's own requests are the parts of a pipeline, and so never one themselves. */
+/* The parts of a pipeline are never one themselves. */
 static const ucp_path_t *path_for(const ucp_request_t *receive, const ucp_source_t *source)
 {
     const ucp_buffer_t *buffer = &receive->buffer;
+    bool is_part =
+        (receive->flags & UCP_REQUEST_INTERNAL) && !(receive->flags & UCP_REQUEST_STORES);
+    bool has_address = source->address != 0 && source->recalls == receive->ep->recalls;
 
-    if (!(receive->flags & UCP_REQUEST_INTERNAL) && ucp_buffer_is_one_piece(buffer) &&
+    if (!is_part && ucp_buffer_is_one_piece(buffer) &&
         (source->is_on_gpu || ucp_buffer_is_on_device(buffer))) {
         return &receive->ep->lane->device_path;
     }
-    return ucp_ep_path(receive->ep, source->address != 0 && ucp_ep_may_copy(receive->ep, buffer));
+    return ucp_ep_path(receive->ep, has_address && ucp_ep_may_copy(receive->ep, buffer));
 }
 
 void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
@@ -59,6 +62,7 @@ void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
     protocol = ucp_table_find(&path_for(receive, source)->fetches, receive->total);
     ucs_trace("receiving %zu bytes from %s by %s", receive->total, ep->peer, protocol->name);
     receive->peer_id = source->send_id;
+    receive->recalls = ep->recalls;
     receive->copy.remote = source->address;
     receive->copy.pass = source->pass != NULL ? *source->pass : (uct_pass_t){0};
     protocol->fetch(receive);
@@ -74,7 +78,7 @@ void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address)
         return;
     }
     clear.receive_id = receive->id;
-    receive->flags |= UCP_REQUEST_TAKES_DATA;
+    receive->flags |= UCP_REQUEST_TAKES_DATA | (address != 0 ? UCP_REQUEST_PINNED : 0);
     ucp_send_control_with(receive->ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CLEAR, clear),
                           (uct_bytes_t){&receive->copy.pass, has_pass ? sizeof(uct_pass_t) : 0});
 }
@@ -93,7 +97,7 @@ ucp_request_t *ucp_rendezvous_take_answer(ucp_ep_h ep, uint64_t send_id, uint64_
     }
     ucp_request_expect_no_answer(send);
     ucs_list_remove(&send->entry.link); /* from `unreleased`, if the answer came first */
-    send->flags &= ~(UCP_REQUEST_UNMATCHED | UCP_REQUEST_OFFERS_DATA);
+    send->flags &= ~(UCP_REQUEST_UNMATCHED | UCP_REQUEST_OFFERS_DATA | UCP_REQUEST_EXPOSED);
     send->peer_id = receive_id;
     send->offset = 0;
     send->total = length;

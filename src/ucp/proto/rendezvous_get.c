@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <ucp/proto/copy.h>
+#include <ucp/proto/recall.h>
 
 static double estimate(const ucp_path_t *path, size_t length)
 {
@@ -17,7 +18,7 @@ static void on_copied(uct_copy_t *copy, ucs_status_t status)
 {
     ucp_request_t *receive = ucp_copy_end(copy, status);
 
-    if (receive != NULL && status != UCS_OK) {
+    if (receive != NULL && (status != UCS_OK || ucp_is_recalled(receive))) {
         ucp_rendezvous_stream.fetch(receive);
     } else if (receive != NULL) {
         receive->flags |= UCP_REQUEST_HAS_DATA;

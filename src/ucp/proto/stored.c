@@ -69,10 +69,11 @@ ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_
                                 ucp_send_nbx_callback_t on_arrival)
 {
     bool is_am = notice->service == UCP_SERVICE_AM;
+    bool may_defer = notice->is_deferred || (is_am && notice->is_announced);
     size_t size =
         (notice->is_announced ? 0 : notice->length) + (is_am ? notice->key.am.header_length : 0);
     ucp_stored_t *stored = ucp_stored_new(ep, notice->service, list,
-                                          notice->is_deferred ? sizeof(ucp_deferred_t) : size);
+                                          may_defer ? ucs_max(size, sizeof(ucp_deferred_t)) : size);
 
     if (stored == NULL) {
         return NULL;
@@ -106,7 +107,7 @@ ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_
 }
 
 /* A message that was cut off stays matchable, so that its receive fails instead of waiting. */
-void ucp_stored_on_tagged_body(void *request, ucs_status_t status, void *user_data)
+void ucp_stored_on_body(void *request, ucs_status_t status, void *user_data)
 {
     ucp_stored_t *stored = user_data;
 
@@ -115,25 +116,35 @@ void ucp_stored_on_tagged_body(void *request, ucs_status_t status, void *user_da
     if (stored->receive != NULL) {
         ucp_stored_receive(stored, stored->receive);
         ucp_stored_free(stored);
+    } else if (stored->is_spent) {
+        ucp_stored_free(stored);
     } else if (stored->is_deferred && stored->is_announced && status == UCS_OK) {
-        ucs_list_append(&stored->ep->deferred, &deferred_of(stored)->link);
         stored->worker->budget.envelopes++;
-        ucp_credit_fetch_deferred(stored->ep);
+        ucp_stored_defer(stored);
     }
+}
+
+void ucp_stored_defer(ucp_stored_t *stored)
+{
+    stored->is_deferred = true;
+    deferred_of(stored)->data = NULL;
+    ucs_list_append(&stored->ep->deferred[stored->service], &deferred_of(stored)->link);
+    ucp_credit_fetch_deferred(stored->ep);
 }
 
 static void on_fetched(void *request, ucs_status_t status, void *user_data)
 {
     ucp_ep_h ep = ((ucp_stored_t *)user_data)->ep;
 
-    ucp_stored_on_tagged_body(request, status, user_data);
+    ucp_stored_on_body(request, status, user_data);
     ep->fetches--;
     ucp_ep_schedule(ep); /* for the next */
 }
 
-void ucp_stored_fetch_deferred(ucp_ep_h ep)
+void ucp_stored_fetch_deferred(ucp_ep_h ep, ucp_service_t service)
 {
-    ucp_deferred_t *deferred = ucs_container_of(ucs_list_pop(&ep->deferred), ucp_deferred_t, link);
+    ucp_deferred_t *deferred =
+        ucs_container_of(ucs_list_pop(&ep->deferred[service]), ucp_deferred_t, link);
     ucp_stored_t *stored = ucp_stored_of(deferred);
     ucp_source_t source = stored->source;
     ucp_request_t *fetch;
@@ -175,6 +186,14 @@ void ucp_stored_free(ucp_stored_t *stored)
     }
     free((char *)stored - stored->padding);
     give_memory_back(worker);
+}
+
+void ucp_stored_discard(ucp_stored_t *stored)
+{
+    stored->is_spent = true;
+    if (stored->status != UCS_INPROGRESS) {
+        ucp_stored_free(stored);
+    }
 }
 
 void ucp_stored_free_all(ucs_list_t *list)

@@ -10,6 +10,8 @@ typedef struct {
     uint64_t address;
     uct_pass_t *pass; /* NULL if it has none */
     bool is_on_gpu;
+    uint8_t mark;
+    uint32_t recalls; /* its endpoint's, when it arrived */
 } ucp_source_t;
 
 /* A received envelope. */
@@ -42,10 +44,13 @@ typedef struct ucp_recv_desc {
     bool is_announced; /* the data is still at the sender */
     bool is_deferred;  /* its body is a ucp_deferred_t */
     bool is_in_handler;
-    bool is_spent; /* the handler has taken the data, or given it back */
+    bool is_spent; /* the caller has taken the data, or given it back */
 } ucp_stored_t;
 
-/* Stands in for the data of a tagged message that was announced for want of credit. */
+/*
+ * Stands in for the data of an announced message that is fetched as soon as the budget has room: a
+ * tagged one that lacked credit, or an active one given to ucpx_am_data_store.
+ */
 typedef struct {
     ucs_list_t link; /* in its endpoint's `deferred`, until the data is fetched */
     void *data;
@@ -76,13 +81,18 @@ ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucp_service_t service, ucs_list_t *lis
 ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_t *notice,
                                 ucp_send_nbx_callback_t on_arrival);
 
-/* Fetches the endpoint's oldest deferred message, which lets its send complete. */
-void ucp_stored_fetch_deferred(ucp_ep_h ep);
+/* Has an announced message fetched when the budget allows. Its body must have room for that. */
+void ucp_stored_defer(ucp_stored_t *stored);
 
-/* The callback of a request that fills a tagged message, which is its user data. */
-void ucp_stored_on_tagged_body(void *request, ucs_status_t status, void *user_data);
+/* Fetches the service's oldest deferred message, which lets its send complete. */
+void ucp_stored_fetch_deferred(ucp_ep_h ep, ucp_service_t service);
+
+/* The callback of a request that fills a message, which is its user data. */
+void ucp_stored_on_body(void *request, ucs_status_t status, void *user_data);
 
 void ucp_stored_free(ucp_stored_t *stored);
+/* The same for a message whose body may still be arriving. */
+void ucp_stored_discard(ucp_stored_t *stored);
 void ucp_stored_free_all(ucs_list_t *list);
 
 /* Starts to move an arrived message's data into a receive's buffer. */

@@ -8,7 +8,7 @@
 #include <assert.h>
 #include <uct/uct.h>
 
-enum { UCP_WIRE_VERSION = 2 };
+enum { UCP_WIRE_VERSION = 3 };
 
 /* The kinds of traffic that have credits of their own. */
 typedef enum { UCP_SERVICE_TAG, UCP_SERVICE_AM, UCP_SERVICE_STREAM, UCP_SERVICES } ucp_service_t;
@@ -40,6 +40,8 @@ typedef enum {
     UCP_MSG_HALTED,    /* this end has stopped, and its GPU has finished with what was shared */
     UCP_MSG_STUCK,     /* this end's close has long been waiting for the other to receive */
     UCP_MSG_CUT_SHORT, /* as GOODBYE, and receives that it has matched may not finish */
+    UCP_MSG_RECALL,    /* no address announced so far may be read; the id of a send, if it waits */
+    UCP_MSG_RECALLED,  /* that id: nothing is reading its data */
     UCP_MSG_COUNT
 } ucp_message_id_t;
 
@@ -58,7 +60,8 @@ typedef struct {
     uint64_t length;  /* of the data */
     uint64_t id;      /* of a send that waits for DONE or CLEAR; else UCS_NO_ID */
     uint64_t address; /* of announced data that a copy may read; else 0 */
-    uint32_t service;
+    uint16_t service;
+    uint16_t mark; /* of a tagged message; see ucpx_tag_send_marked_nbx */
     uint16_t has_pass;
     uint8_t is_on_gpu;
     uint8_t is_deferred; /* announced for want of credit; it may be fetched before its match */

@@ -135,8 +135,8 @@ ucs_status_t ucp_gpu_transfer_stage(ucp_request_t *whole);
 /* target.c */
 /* Returns where the transport puts the bytes that are still to come. */
 void *ucp_target_on_put(ucp_ep_h ep, const uct_message_t *message);
-/* A region is the only such place that may go away between two of the transport's writes. */
-bool ucp_target_hold_place(uct_conn_t *conn);
+/* Between two of the transport's writes, a region may go away, and a request's buffer move. */
+void *ucp_target_hold_place(uct_conn_t *conn, void *place);
 void ucp_target_release_place(uct_conn_t *conn);
 void ucp_target_on_get(ucp_ep_h ep, const uct_message_t *message);
 void ucp_target_on_atomic(ucp_ep_h ep, const uct_message_t *message);

@@ -98,13 +98,17 @@ void *ucp_target_on_put(ucp_ep_h ep, const uct_message_t *message)
     return (char *)pointer_of(&access) + message->at_hand;
 }
 
-bool ucp_target_hold_place(uct_conn_t *conn)
+void *ucp_target_hold_place(uct_conn_t *conn, void *place)
 {
     ucp_ep_h ep = conn->owner;
+    uintptr_t shift = ep->partial.shift;
 
+    ep->partial.shift = 0;
     return !ep->partial.is_dropped &&
-           (ep->partial.region == NULL ||
-            pin_for_put(ep, &ep->partial.put, ep->partial.length, &ep->partial.region));
+                   (ep->partial.region == NULL ||
+                    pin_for_put(ep, &ep->partial.put, ep->partial.length, &ep->partial.region))
+               ? (void *)((uintptr_t)place + shift)
+               : NULL;
 }
 
 void ucp_target_release_place(uct_conn_t *conn)

@@ -116,9 +116,11 @@ ucs_status_t ucp_transfer_start(ucp_request_t *request)
     request->flags &= ~UCP_REQUEST_UNMATCHED;
     ucp_rma_hold_fence(request);
     if (route == UCP_ROUTE_HOST_STAGED) {
+        request->flags |= UCP_REQUEST_PINNED;
         request->step = ucp_gpu_transfer_stage;
         return request->step(request);
     }
+    request->flags |= UCP_REQUEST_COPYING;
     if (route == UCP_ROUTE_DIRECT) {
         ucp_copy_start(request, (uct_copy_t){.remote = request->rma.access.address,
                                              .stamp = rkey->key.stamp,

@@ -14,6 +14,9 @@ void ucp_tag_cancel_receives(ucp_worker_h worker);
 /* No more messages will come on the endpoint. Those that have arrived stay readable. */
 void ucp_tag_fail_receives_from(ucp_ep_h ep, ucs_status_t status);
 
+/* Frees the endpoint's messages that nothing has matched. */
+void ucp_tag_discard_from(ucp_ep_h ep);
+
 /* At the worker's end, moves them to `kept`. One warning sums them up. */
 void ucp_tag_drop_unmatched(ucp_worker_h worker);
 

@@ -78,14 +78,16 @@ void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice)
     ucp_request_t *receive = ucp_match_take_receive(queues, notice->key.word, ep->origin.key);
 
     if (receive == NULL) {
-        ucp_stored_t *stored =
-            ucp_stored_expect(ep, &queues->arrivals, notice, ucp_stored_on_tagged_body);
+        ucp_stored_t *stored = ucp_stored_expect(ep, &queues->arrivals, notice, ucp_stored_on_body);
 
         if (stored != NULL) {
             ucp_match_add_message(queues, stored);
             ucp_credit_enforce(ep, UCP_SERVICE_TAG);
         }
-    } else if (notice->is_announced) {
+        return;
+    }
+    ucp_request_set_mark(receive, notice->source.mark);
+    if (notice->is_announced) {
         ucp_receive_announced(ep, receive, notice->length, &notice->source);
     } else {
         ucp_receive_arriving(ep, receive, notice->length);
@@ -106,6 +108,17 @@ void ucp_tag_on_cancel(ucp_ep_h ep, const uct_message_t *message)
         ucp_match_claim(ep->worker, stored);
         ucp_stored_free(stored);
         ucp_send_done(ep, id, UCS_ERR_CANCELED, 0);
+    }
+}
+
+void ucp_tag_discard_from(ucp_ep_h ep)
+{
+    ucp_worker_h worker = ep->worker;
+
+    for (ucp_stored_t *stored;
+         (stored = ucp_match_find_message(&worker->tags, 0, 0, ep->origin.key)) != NULL;) {
+        ucp_match_claim(worker, stored);
+        ucp_stored_discard(stored);
     }
 }
 

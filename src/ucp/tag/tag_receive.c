@@ -10,6 +10,7 @@ static void receive_claimed(ucp_stored_t *stored, ucp_request_t *receive)
 {
     receive->receive.info.sender_tag = stored->entry.key;
     receive->receive.origin = stored->ep->origin.key;
+    ucp_request_set_mark(receive, stored->source.mark);
     if (stored->source.send_id != UCS_NO_ID && !stored->is_announced) {
         ucp_send_done(stored->ep, stored->source.send_id, UCS_OK, 0);
     }
@@ -206,6 +207,13 @@ ucp_ep_h ucpx_tag_recv_request_sender(void *request)
                    (status == UCS_OK || status == UCS_ERR_MESSAGE_TRUNCATED)
                ? sender_of(receive->worker, receive->receive.origin)
                : NULL;
+}
+
+unsigned ucpx_tag_recv_request_mark(void *request)
+{
+    return ucp_request_check_status(request) != UCS_INPROGRESS
+               ? ucp_request_mark(ucp_request_of(request))
+               : 0;
 }
 
 ucp_ep_h ucpx_tag_message_sender(ucp_tag_message_h message)

@@ -1,8 +1,9 @@
+#include <ucp/api/ucpx.h>
 #include <ucp/proto/send.h>
 
 static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_t count,
                                           ucp_tag_t tag, const ucp_request_param_t *param,
-                                          bool is_synchronous)
+                                          bool is_synchronous, unsigned mark)
 {
     ucp_request_t *request;
     ucs_status_ptr_t refusal = ucp_send_start(ep, UCP_OP_TAG_SEND, buffer, count, param, &request);
@@ -11,6 +12,7 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
         return refusal;
     }
     request->entry.key = tag;
+    ucp_request_set_mark(request, mark);
     request->send.service = UCP_SERVICE_TAG;
     request->send.is_synchronous = is_synchronous;
     request->send.is_hasty = ucp_param_has(param, UCP_OP_ATTR_FLAG_FAST_CMPL);
@@ -27,7 +29,7 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
     ep = ucp_ep_enter(ep);
     worker = ep->worker;
     if (!ucp_send_directly(ep, UCP_SERVICE_TAG, (ucp_key_t){tag}, buffer, count, param, &result)) {
-        result = post(ep, buffer, count, tag, param, false);
+        result = post(ep, buffer, count, tag, param, false, 0);
     }
     ucp_worker_leave(worker);
     return result;
@@ -39,7 +41,24 @@ ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t c
     ucs_status_ptr_t result;
 
     ep = ucp_ep_enter(ep);
-    result = post(ep, buffer, count, tag, param, true);
+    result = post(ep, buffer, count, tag, param, true, 0);
+    ucp_worker_leave(ep->worker);
+    return result;
+}
+
+ucs_status_ptr_t ucpx_tag_send_marked_nbx(ucp_ep_h ep, const void *buffer, size_t count,
+                                          ucp_tag_t tag, unsigned mark,
+                                          const ucp_request_param_t *param)
+{
+    ucs_status_ptr_t result;
+
+    if (mark > UCPX_MAX_MARK) {
+        return ucp_request_refuse(
+            ucp_ep_worker(ep), param,
+            ucs_refuse(UCS_ERR_INVALID_PARAM, "mark %u is over %d", mark, UCPX_MAX_MARK));
+    }
+    ep = ucp_ep_enter(ep);
+    result = post(ep, buffer, count, tag, param, false, mark);
     ucp_worker_leave(ep->worker);
     return result;
 }

@@ -4,6 +4,7 @@
  */
 #include <ucp/wireup/wireup.h>
 
+#include <ucp/api/ucpx.h>
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
 #include <ucp/stream/stream.h>
@@ -35,7 +36,8 @@ void ucp_on_close_ack(ucp_ep_h ep, const uct_message_t *message)
 
 static bool has_unsent(ucp_ep_h ep)
 {
-    for (int queue = 0; queue < UCP_QUEUES; queue++) {
+    for (int queue = 0; queue < (ep->is_close_final ? UCP_QUEUE_CONTROL + 1 : UCP_QUEUES);
+         queue++) {
         if (!ucs_list_is_empty(&ep->queues[queue])) {
             return true;
         }
@@ -53,9 +55,13 @@ static bool would_lose_data(ucp_ep_h ep)
 /* A worker that is being destroyed does not wait for answers, but for those to deferred sends. */
 static bool is_busy(ucp_ep_h ep, bool is_last)
 {
-    return has_unsent(ep) || ep->deferred_sends > 0 || would_lose_data(ep) ||
-           (!ep->worker->is_closing &&
-            (!ucs_list_is_empty(&ep->operations) || (is_last && !ucs_list_is_empty(&ep->inbound))));
+    if (has_unsent(ep) || would_lose_data(ep)) {
+        return true;
+    }
+    return !ep->is_close_final &&
+           (ep->deferred_sends > 0 ||
+            (!ep->worker->is_closing && (!ucs_list_is_empty(&ep->operations) ||
+                                         (is_last && !ucs_list_is_empty(&ep->inbound)))));
 }
 
 static void say_once(ucp_ep_h ep, unsigned flag, ucp_message_id_t id)
@@ -71,7 +77,9 @@ static void say_once(ucp_ep_h ep, unsigned flag, ucp_message_id_t id)
 static void say_farewell(ucp_ep_h ep)
 {
     if (ep->flags & UCP_EP_FINAL) {
-        say_once(ep, UCP_EP_GOODBYE_SENT, UCP_MSG_GOODBYE);
+        say_once(ep, UCP_EP_GOODBYE_SENT,
+                 ep->is_close_final && ucp_receive_has_matched(ep) ? UCP_MSG_CUT_SHORT
+                                                                   : UCP_MSG_GOODBYE);
         return;
     }
     say_once(ep, UCP_EP_CLOSE_SENT, UCP_MSG_CLOSE);
@@ -111,10 +119,10 @@ void ucp_ep_leave(ucp_ep_h ep)
     if (is_busy(ep, is_both) ||
         (!is_last && ep->close_request != NULL && ucp_ep_undelivered(ep) > 0)) {
         if (!ucp_ep_wait_for_delivery(ep)) {
-            ucp_ep_stop_sending(ep, UCS_ERR_TIMED_OUT);
+            ucp_ep_stop_sending(ep, ep->is_close_final ? UCS_ERR_CANCELED : UCS_ERR_TIMED_OUT);
         }
     } else if (is_last && !(ep->flags & UCP_EP_PEER_ACKED)) {
-        ucp_ep_stop_sending(ep, UCS_ERR_CONNECTION_RESET);
+        ucp_ep_stop_sending(ep, ep->is_close_final ? UCS_ERR_CANCELED : UCS_ERR_CONNECTION_RESET);
     } else if (is_last) {
         ucp_ep_stop(ep, UCS_ERR_CONNECTION_RESET);
     } else {
@@ -159,6 +167,40 @@ static bool has_nothing_to_wait_for(ucp_ep_h ep)
            (ep->is_close_forced || (ep->state >= UCP_EP_DRAINING && ucp_ep_undelivered(ep) == 0));
 }
 
+static void force(ucp_ep_h ep)
+{
+    ep->is_close_forced = true;
+    if (may_have_been_accepted(ep)) {
+        ep->flags |= UCP_EP_FINAL;
+        ucp_ep_refuse_operations(ep, UCS_ERR_CANCELED);
+    } else {
+        say_once(ep, UCP_EP_GOODBYE_SENT,
+                 ucp_receive_has_matched(ep) ? UCP_MSG_CUT_SHORT : UCP_MSG_GOODBYE);
+        ucp_ep_stop_sending(ep, UCS_ERR_CANCELED);
+    }
+}
+
+static void begin_final_close(ucp_ep_h ep, ucp_request_t *request)
+{
+    ep->flags |= UCP_EP_FINAL;
+    ep->is_close_final = true;
+    ep->promised = ep->conn != NULL ? ep->conn->posted : 0;
+    request->flags |= UCP_REQUEST_UNMATCHED;
+    ucs_list_append(&ep->closing, &request->ep_link);
+    if (ep->state >= UCP_EP_DRAINING) {
+        ucp_tag_discard_from(ep);
+    }
+}
+
+void ucp_close_cancel(ucp_request_t *request)
+{
+    ucp_ep_h ep = ucs_container_of(request->ep_link.next, struct ucp_ep, closing);
+
+    ep->close_result = UCS_ERR_CANCELED;
+    force(ep);
+    ucp_ep_schedule(ep);
+}
+
 static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
 {
     ucp_worker_h worker = ep->worker;
@@ -178,16 +220,13 @@ static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
     ucp_record_start(request, 0);
     ep->close_request = request;
     ep->close_result = UCS_OK;
-    ep->is_close_forced = ucp_param_flags(param) & UCP_EP_CLOSE_FLAG_FORCE;
     mark_closed(ep);
-    if (ep->is_close_forced && may_have_been_accepted(ep)) {
-        ep->flags |= UCP_EP_FINAL;
-        ucp_ep_refuse_operations(ep, UCS_ERR_CANCELED);
-    } else if (ep->is_close_forced) {
-        say_once(ep, UCP_EP_GOODBYE_SENT,
-                 ucp_receive_has_matched(ep) ? UCP_MSG_CUT_SHORT : UCP_MSG_GOODBYE);
-        ucp_ep_stop_sending(ep, UCS_ERR_CANCELED);
-    } else {
+    if (ucp_param_flags(param) & UCPX_EP_CLOSE_FLAG_FINAL) {
+        begin_final_close(ep, request);
+    }
+    if (ucp_param_flags(param) & UCP_EP_CLOSE_FLAG_FORCE) {
+        force(ep);
+    } else if (!ep->is_close_final) {
         ucp_flush_for_close(ep);
     }
     if (has_nothing_to_wait_for(ep)) {
@@ -208,6 +247,16 @@ ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
 
     ucp_worker_leave(worker);
     return result;
+}
+
+int ucpx_ep_has_peer_closed(ucp_ep_h ep)
+{
+    bool has_closed;
+
+    ep = ucp_ep_enter(ep);
+    has_closed = ep->has_peer_left || (ep->flags & UCP_EP_PEER_CLOSED);
+    ucp_worker_leave(ep->worker);
+    return has_closed;
 }
 
 void ucp_eps_close(ucp_worker_h worker)

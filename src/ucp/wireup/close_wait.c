@@ -77,6 +77,9 @@ static double patience_of(ucp_ep_h ep)
 {
     bool may_be_dead = ep->conn != NULL && ep->conn->transport->hides_death;
 
+    if (ep->is_close_final && (ep->worker->is_closing || ucp_ep_undelivered(ep) == 0)) {
+        return UNWANTED_SECONDS;
+    }
     if (!ep->worker->is_closing && !may_be_dead) {
         return ep->is_peer_stuck || ep->pairing.peer == UCP_PEER_LOOPBACK ? DEADLOCK_SECONDS
                                                                           : INFINITY;
@@ -118,6 +121,9 @@ static void give_up(ucp_ep_h ep, bool is_auto)
 {
     size_t bytes = bytes_left(ep);
 
+    if (ep->is_close_final && ucp_ep_undelivered(ep) == 0) {
+        return; /* only the farewell is lost */
+    }
     ep->close_result = UCS_ERR_TIMED_OUT;
     if (!is_auto) {
         ucs_warn("gave up on %s after UCX_CLOSE_TIMEOUT, with %zu bytes undelivered: " QUESTION,

@@ -50,7 +50,8 @@ void ucp_ep_stop(ucp_ep_h ep, ucs_status_t status)
 
 void ucp_ep_stop_sending(ucp_ep_h ep, ucs_status_t status)
 {
-    if (ep->open != NULL && ep->open->transport->can_read_on && !ep->worker->is_closing) {
+    if (ep->open != NULL && ep->open->transport->can_read_on && !ep->worker->is_closing &&
+        !ep->is_close_final) {
         ep->flags |= UCP_EP_READS_ON;
     }
     ucp_ep_stop(ep, status);
@@ -126,6 +127,7 @@ void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason)
 
 void ucp_on_goodbye(ucp_ep_h ep, const uct_message_t *message)
 {
+    ep->has_peer_left = true;
     ep->has_peer_cut_short = message->header.id == UCP_MSG_CUT_SHORT;
     if (has_callers_operation(ep)) {
         ucs_diag("%s went away with operations to it unfinished", ep->peer);
@@ -151,7 +153,7 @@ static void poll_soon(ucp_ep_h ep)
 /* A peer that has gone wants nothing more, and one that has closed reads on. */
 static bool may_have_lost_sends(ucp_ep_h ep)
 {
-    if (ep->has_peer_cut_short) {
+    if (ep->has_peer_cut_short || (ep->is_close_final && ep->has_lost_bytes)) {
         return true;
     }
     return ep->status != UCS_OK && ep->status != UCS_ERR_CONNECTION_RESET &&
@@ -165,10 +167,13 @@ void ucp_ep_finish_close(ucp_ep_h ep)
 
     if (request != NULL) {
         ep->close_request = NULL;
+        ucs_list_init(&ep->closing);
         if (ep->close_result == UCS_OK && !ep->is_close_forced && may_have_lost_sends(ep)) {
             /* A shortage would tell the caller that the close has not begun, and may be repeated.
              */
-            ep->close_result = ucs_is_shortage(ep->status) ? UCS_ERR_CONNECTION_RESET : ep->status;
+            ep->close_result = ucs_is_shortage(ep->status) || ep->status == UCS_ERR_CANCELED
+                                   ? UCS_ERR_CONNECTION_RESET
+                                   : ep->status;
         }
         ucp_request_complete(request, ep->close_result);
     }
@@ -250,12 +255,16 @@ static void halt(ucp_ep_h ep)
     if (ep->conn != NULL) {
         ucp_send_collect_released(ep);
     }
-    if (ep->close_request != NULL && ep->status != UCS_ERR_CANCELED && has_callers_operation(ep)) {
+    if (ep->close_request != NULL && ep->status != UCS_ERR_CANCELED && !ep->is_close_final &&
+        has_callers_operation(ep)) {
         ep->close_result = ep->status;
     }
     ucp_ep_fail_operations(ep);
     fail_inbound(ep);
     ucp_tag_fail_receives_from(ep, ep->status);
+    if (ep->is_close_final) {
+        ucp_tag_discard_from(ep);
+    }
     if (ep->gpu.lender.host != 0) {
         uct_gpus_forget(&ep->worker->gpus, &ep->gpu.lender);
     }
@@ -282,6 +291,17 @@ static void watch_reading(ucp_ep_h ep)
     }
 }
 
+static void note_losses(ucp_ep_h ep)
+{
+    const uct_conn_t *conn = ep->conn;
+    uint64_t farewell = ep->is_close_final ? conn->posted - ep->promised : 0;
+
+    ep->has_lost_bytes = !ep->has_peer_left && conn->stranded > farewell;
+    if (conn->is_cut && (ep->status == UCS_ERR_CONNECTION_RESET || ep->is_close_final)) {
+        ep->status = UCS_ERR_ENDPOINT_TIMEOUT;
+    }
+}
+
 static void drain(ucp_ep_h ep)
 {
     bool is_delivering;
@@ -297,8 +317,8 @@ static void drain(ucp_ep_h ep)
     }
     is_delivering = ep->close_result != UCS_ERR_TIMED_OUT && ucp_ep_undelivered(ep) > 0 &&
                     ucp_ep_wait_for_delivery(ep);
-    if (ep->conn != NULL && ep->conn->is_cut && ep->status == UCS_ERR_CONNECTION_RESET) {
-        ep->status = UCS_ERR_ENDPOINT_TIMEOUT;
+    if (ep->conn != NULL) {
+        note_losses(ep);
     }
     if (ep->is_close_forced ? !ucp_receive_has_matched(ep) : !is_delivering) {
         ucp_ep_finish_close(ep);

@@ -91,6 +91,8 @@ ucs_status_t ucp_listener_dial(ucp_worker_h worker, const ucp_ep_params_t *param
 /* close.c */
 /* Takes the next step of a graceful close, by this end or by the peer. */
 void ucp_ep_leave(ucp_ep_h ep);
+/* Forces a final close that is waiting. */
+void ucp_close_cancel(ucp_request_t *request);
 void ucp_eps_close(ucp_worker_h worker);
 void ucp_on_close(ucp_ep_h ep, const uct_message_t *message);
 void ucp_on_close_ack(ucp_ep_h ep, const uct_message_t *message);

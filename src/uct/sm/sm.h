@@ -225,6 +225,8 @@ static inline bool sm_ring_peek(const sm_conn_t *conn, sm_control_t *control)
 /* sm_copy.c */
 void sm_copy_probe(sm_conn_t *conn);
 void sm_copy(uct_conn_t *base, uct_copy_t *copy);
+void sm_recall(uct_conn_t *base);
+uint32_t sm_count_recalls(uct_conn_t *base);
 unsigned sm_copy_progress(sm_conn_t *conn);
 void sm_copy_help(sm_conn_t *conn, unsigned index);
 /* Fails every copy. False while the peer may still write to this process's memory. */

@@ -126,6 +126,18 @@ void sm_copy(uct_conn_t *base, uct_copy_t *copy)
     sm_conn_schedule(conn);
 }
 
+/* Pairs with the fence in finish_part, after which the owner reads the count. */
+void sm_recall(uct_conn_t *base)
+{
+    sm_conn_of(base)->tx->recalls++;
+    atomic_thread_fence(memory_order_seq_cst);
+}
+
+uint32_t sm_count_recalls(uct_conn_t *base)
+{
+    return sm_conn_of(base)->rx->recalls;
+}
+
 static void finish_part(sm_conn_t *conn, uct_copy_t *copy, ucs_status_t status)
 {
     if (status != UCS_OK) {

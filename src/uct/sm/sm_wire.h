@@ -11,7 +11,7 @@
 #include <uct/uct.h>
 
 enum {
-    SM_VERSION = 3,
+    SM_VERSION = 4,
     SM_CELLS = 256,
     SM_CELL_BYTES = 56,
     SM_RING_BYTES = 2048 * 1024, /* twice a large L2 cache */
@@ -120,6 +120,7 @@ typedef struct {
     _Atomic uint32_t sender_puts;    /* it is writing to `put` right now */
     _Atomic uint32_t accepted_alone; /* the receiver will never join this to another connection */
     _Atomic uint32_t has_no_socket;  /* one side has closed the sockets, and lives on */
+    _Atomic uint32_t recalls;        /* by the sender, of the buffers that it has announced */
     sm_target_t put;
     _Alignas(UCS_NO_FALSE_SHARING) sm_chunk_t chunks[SM_CHUNKS];
     _Alignas(UCS_NO_FALSE_SHARING) sm_cell_t cells[SM_CELLS];

@@ -217,6 +217,7 @@ ucs_status_t tcp_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t p
                              size_t room);
 ucs_status_t tcp_send_zcopy(uct_conn_t *base, uct_header_t header, const void *payload,
                             size_t length);
+bool tcp_stop_borrowing(uct_conn_t *base);
 void tcp_push(uct_conn_t *base);
 void tcp_retry(uct_conn_t *base);
 /* Writes what is waiting, and tells the owner. */

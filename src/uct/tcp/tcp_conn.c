@@ -170,6 +170,7 @@ size_t tcp_undelivered(uct_conn_t *base)
     if ((!conn->running && !conn->shut) || base->is_cut ||
         getsockopt(conn->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
         info.tcpi_state == TCP_CLOSE) {
+        base->stranded = queued + (base->posted - base->released);
         return 0;
     }
     return conn->shut ? queued : queued + (base->posted - base->released);

@@ -185,6 +185,7 @@ const uct_transport_t uct_tcp_transport = {
     .send = tcp_send,
     .send_packed = tcp_send_packed,
     .send_zcopy = tcp_send_zcopy,
+    .stop_borrowing = tcp_stop_borrowing,
     .push = tcp_push,
     .push_all = tcp_push_all,
     .retry = tcp_retry,

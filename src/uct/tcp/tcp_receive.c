@@ -87,8 +87,9 @@ static bool parse(tcp_conn_t *conn, const char *at, size_t left)
 
 static bool hold_destination(tcp_conn_t *conn)
 {
-    if (conn->destination != NULL && !conn->base.iface->params.upcalls->hold_place(&conn->base)) {
-        conn->destination = NULL;
+    if (conn->destination != NULL) {
+        conn->destination =
+            conn->base.iface->params.upcalls->hold_place(&conn->base, conn->destination);
     }
     return conn->destination != NULL;
 }

@@ -66,7 +66,7 @@ void tcp_release_staging(tcp_conn_t *conn)
     tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
 
     recall_from_backstop(conn);
-    if (iface->spare_staging == NULL) {
+    if (iface->spare_staging == NULL && staged_end(conn) <= staging_size(iface)) {
         iface->spare_staging = conn->staging;
     } else {
         free(conn->staging);
@@ -234,6 +234,27 @@ ucs_status_t tcp_send_zcopy(uct_conn_t *base, uct_header_t header, const void *p
     }
     conn->borrowed = payload;
     return commit(conn, header, 0, length);
+}
+
+/* Only a stalled connection still borrows, and that takes no frame until all has been written. */
+bool tcp_stop_borrowing(uct_conn_t *base)
+{
+    tcp_conn_t *conn = tcp_conn_of(base);
+    size_t end = staged_end(conn) + conn->borrowed_length;
+    char *staging;
+
+    if (conn->borrowed_length == 0) {
+        return true;
+    }
+    staging = realloc(conn->staging, ucs_max(end, staging_size(tcp_iface_of(base->iface))));
+    if (staging == NULL) {
+        return false;
+    }
+    memcpy(staging + staged_end(conn), conn->borrowed, conn->borrowed_length);
+    conn->staging = staging;
+    conn->borrowed_length = 0;
+    atomic_store_explicit(&conn->staged_to, end, memory_order_relaxed);
+    return true;
 }
 
 /* The connection stays dirty, so progress still tells the owner. */

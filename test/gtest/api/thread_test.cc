@@ -5,7 +5,11 @@
 #include <poll.h>
 #include <sys/epoll.h>
 #include <thread>
+#include <ucp/api/ucpx.h>
 #include <unistd.h>
+
+// OpenUCX's library lacks it.
+#pragma weak ucpx_worker_start_takeover
 
 class Threads : public Pair {
 protected:
@@ -82,6 +86,24 @@ protected:
     }
 };
 ON_PATHS(Threads, transports());
+
+TEST_P(Threads, TheTakeoverReceivesForAProgramThatMakesNoProgress)
+{
+    const std::string bytes = pattern(MiB);
+
+    ONLY_TAGWIRE("ucpx_worker_start_takeover");
+    require(ucpx_worker_start_takeover(receiver->worker, nullptr, nullptr));
+    for (bool is_paused : {true, false, true}) {
+        std::string got(bytes.size(), '?');
+        void *request =
+            ucp_tag_recv_nbx(receiver->worker, got.data(), got.size(), 1, FULL_MASK, Param().get());
+
+        receiver->is_paused = is_paused;
+        EXPECT_EQ(wait(start_send(ep, bytes, 1)), UCS_OK);
+        EXPECT_TRUE(wait(request) == UCS_OK && got == bytes);
+    }
+    receiver->is_paused = false;
+}
 
 TEST_P(Threads, ManyShareOneWorkerAndOneEndpoint)
 {

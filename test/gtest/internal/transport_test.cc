@@ -85,9 +85,10 @@ protected:
                 conn->owner = &test->far;
             },
             on_message,
-            [](uct_conn_t *conn) {
+            [](uct_conn_t *conn, void *place) {
                 EXPECT_FALSE(end_of(conn).is_held);
-                return end_of(conn).is_held = !end_of(conn).loses_places;
+                end_of(conn).is_held = !end_of(conn).loses_places;
+                return end_of(conn).is_held ? place : nullptr;
             },
             [](uct_conn_t *conn) { EXPECT_TRUE(std::exchange(end_of(conn).is_held, false)); },
             [](uct_conn_t *conn) {
