@@ -92,7 +92,12 @@ class UCXX(Comm):
         )
 
     async def close(self) -> None:
-        await self.ep.close()
+        """As with Dask's other comms, it does not raise for a peer that is gone."""
+        try:
+            await self.ep.close()
+        except self._failure as error:
+            level = logging.WARNING if isinstance(error, TimeoutError) else logging.INFO
+            logger.log(level, "in %r: %s", self, error)
 
     def abort(self) -> None:
         self.ep.abort()
@@ -137,7 +142,7 @@ class UCXXListener(BaseListener):
         _refuse_encryption(connection_args)
         self.prefix = prefix
         host, self.port = parse_host_port(address, default_port)
-        self.ip = host or "0.0.0.0"
+        self.ip: str = host
         self._comm_handler = comm_handler
         self._deserialize = deserialize
         self._allow_offload = allow_offload
@@ -164,12 +169,14 @@ class UCXXListener(BaseListener):
         initialise()
         try:
             self._listener = ucxx.create_listener(
-                self._serve, self.port, connect_timeout=NO_TIMEOUT, ip=self.ip
+                self._serve, self.port, connect_timeout=NO_TIMEOUT, ip=self.ip or None
             )
         except ucxx.exceptions.UCXBusyError as error:
             raise OSError(errno.EADDRINUSE, str(error)) from error  # Dask then tries its next port
         except ucxx.exceptions.UCXError as error:
             raise OSError(str(error)) from error
+        if not self.ip and self._listener.ip == "::":  # Dask's own guess needs a default route
+            self._default_host = self._default_host or ucxx.get_address()
         self.ip, self.port = self._listener.ip, self._listener.port
 
     def stop(self) -> None:

@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 import dask.config
-from dask.utils import parse_bytes
+from dask.utils import parse_bytes, parse_timedelta
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +23,7 @@ SWITCH_WORDS = dict.fromkeys(("y", "yes", "on", "true", "1"), True) | dict.fromk
     ("", "n", "no", "off", "false", "0"), False
 )
 DASKS_POOL_SIZE = "distributed.rmm.pool-size"
+INTERVALS_TO_NOTICE_A_CUT = 4.5  # a little more than the library takes
 
 _lock = threading.Lock()
 
@@ -42,11 +43,21 @@ def is_on(key: str) -> bool:
     return SWITCH_WORDS[value.strip().lower()]
 
 
+def keepalive_option() -> dict[str, object]:
+    """Has a cut link noticed within Dask's limit, unless the user has chosen an interval."""
+    from ucxx._lib.libucxx import UCXConfig
+
+    seconds = parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp", None))
+    if not seconds or "KEEPALIVE_INTERVAL" in UCXConfig().get(only_changed=True):
+        return {}
+    return {"KEEPALIVE_INTERVAL": f"{max(1, seconds // INTERVALS_TO_NOTICE_A_CUT):.0f}s"}
+
+
 def library_options() -> dict[str, object]:
     """Naming any transport leaves out the others, except tcp. The environment has the last word."""
     from ucxx._settings import is_in_environment
 
-    options: dict[str, object] = {}
+    options = keepalive_option()
     if chosen := [names for key, names in TRANSPORTS.items() if is_on(key)]:
         options["TLS"] = ",".join(dict.fromkeys(",".join([*chosen, "tcp"]).split(",")))
         options["SOCKADDR_TLS_PRIORITY"] = "rdmacm,tcp" if is_on("rdmacm") else "tcp"

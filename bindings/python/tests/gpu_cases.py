@@ -108,6 +108,40 @@ async def cancelled_receive():
     assert download(target) == data
 
 
+async def buffers_after_a_time_out():
+    left, right = await connect()
+    data, blank = pattern(20 << 20), bytes(20 << 20)
+    for turns in range(1, 8):
+        source, first, second = DeviceArray(data), DeviceArray(blank), DeviceArray(blank)
+        receiving = asyncio.create_task(right.recv_obj(allocator=lambda _, own=first: own))
+        sending = asyncio.create_task(left.send_obj(source))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        sending.cancel(), receiving.cancel()
+        await asyncio.wait([sending, receiving])
+        if receiving.cancelled():
+            Array(source).write(blank), Array(first).write(blank)
+            await right.recv_obj(allocator=lambda _, own=second: own)
+            assert (download(first), download(second)) == (blank, data)
+        else:
+            assert download(first) == data
+
+
+async def one_sided():
+    left, right = await connect()
+    data = pattern(3 << 20)
+    there, word = DeviceArray(data), bytearray(8)
+    with ucxx.expose(there, writable=True) as memory, ucxx.expose(word, writable=True) as signal:
+        here, host = DeviceArray(bytes(1 << 20)), bytearray(5)
+        await left.get([here, host], memory.key, [1 << 20, 7])
+        assert (download(here), host) == (data[1 << 20 : 2 << 20], data[7:12])
+        await left.put_signal(here, memory.key, signal_key=signal.key)
+        await signal.wait_signal()
+        assert download(there) == download(here) + data[1 << 20 :]
+    await left.am_send(here)
+    assert (await right.am_recv()).copy_to_host().tobytes() == download(here)
+
+
 async def contexts():
     assert _cuda_context.existing_context() is None
     assert "libcuda" not in Path("/proc/self/maps").read_text()

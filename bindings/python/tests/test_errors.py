@@ -10,7 +10,7 @@ import numpy
 import pytest
 import ucxx
 from conftest import make_pair, until
-from ucxx import _frames, _tags, exceptions
+from ucxx import _tags, exceptions
 from ucxx._lib import libucxx
 from ucxx._lib.arr import Array
 
@@ -103,7 +103,7 @@ async def test_an_exception_aborts_the_endpoint_without_waiting_for_its_sends():
 )
 async def test_frames_that_belie_their_sizes_end_the_endpoint(packed, rest):
     client, server = await make_pair()
-    await client.send(_frames.HEAD.pack(_frames.MAGIC, 1, len(packed), 9) + packed)
+    await client.send(libucxx.HEAD.pack(libucxx.MAGIC, 1, len(packed), 9) + packed)
     if rest is not None:
         await client.send(rest, 9, force_tag=True)
     with pytest.raises(exceptions.UCXIOError, match="do not agree with their sizes"):

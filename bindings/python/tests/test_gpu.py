@@ -54,6 +54,12 @@ def test_a_cancelled_receive_loses_nothing():
     run("cancelled_receive")
 
 
+@pytest.mark.parametrize("transports", ["all", "tcp,cuda_copy"])
+@pytest.mark.parametrize("case", ["buffers_after_a_time_out", "one_sided"])
+def test_device_memory_in(case, transports):
+    run(case, UCX_TLS=transports)
+
+
 def test_contexts_are_made_only_on_request_and_work_from_any_thread():
     run("contexts")
 

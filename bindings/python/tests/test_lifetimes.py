@@ -10,7 +10,6 @@ import pytest
 import ucxx
 from conftest import STUCK, until
 from ucxx import exceptions
-from ucxx._lib.arr import Array
 
 
 async def cancel(task):
@@ -38,7 +37,7 @@ async def test_cancellation_keeps_the_order(pair, way, cancelled):
         if way == "am":
             client._ep.am_send(message)
         else:
-            ucxx._frames.post(client._ep, [Array(message)], client._send_tag(None, False))
+            client._ep.tag_send_multi([message], client._send_tag(None, False))
     send_without_yielding(client)
     for task in tasks:
         task.cancel()

@@ -1,5 +1,8 @@
 import asyncio
 import concurrent.futures
+import ctypes
+import select
+import struct
 import threading
 import time
 
@@ -7,7 +10,7 @@ import psutil
 import pytest
 import ucxx
 import uvloop
-from conftest import STUCK, make_pair
+from conftest import STUCK, make_pair, until
 
 
 async def ping_pong(rounds=200):
@@ -77,3 +80,64 @@ async def test_an_idle_process_sleeps(mode):
     await asyncio.sleep(1)
     assert sum(psutil.Process().cpu_times()[:2]) - before < 0.1
     waiting.cancel()
+
+
+@pytest.mark.parametrize(
+    ("here", "there"),
+    [
+        ("recv", "ep.send(block)"),
+        ("recv_obj", "ep.send_obj(block)"),
+        ("recv_multi", "ep.send_multi([bytes(3000)] * 5 + [block])"),
+        ("am_recv", "ep.am_send(block)"),
+        ("send", "ep.recv(block)"),
+        ("send_obj", "ep.recv_obj()"),
+        (None, "ep.am_send(block)"),
+        (None, "ep.get(block, key)"),
+    ],
+)
+async def test_transfers_go_on_while_the_program_computes(transport, client, here, there):
+    process, ep = await client(
+        f"""
+        block, key = bytearray(20 << 20), await ep.recv_obj("key")
+        input()
+        await {there}
+        print("done", flush=True)
+        await ep.recv(bytearray(), "end")
+        """
+    )
+    block = bytearray(20 << 20)
+    await ep.send_obj(ucxx.expose(block).key, "key")
+    arguments = [block] if here in ("recv", "send", "send_obj") else []
+    mine = asyncio.ensure_future(getattr(ep, here)(*arguments) if here else asyncio.sleep(0))
+    await asyncio.sleep(0.01)
+    print(file=process.stdin, flush=True)
+    assert select.select([process.stdout], [], [], STUCK)[0]
+    assert process.stdout.readline() == "done\n"
+    await mine
+
+
+async def test_transfers_go_on_while_the_program_holds_the_gil(transport, client):
+    process, ep = await client(
+        """
+        input()
+        for _ in range(3):
+            await ep.send(bytes(20 << 20))
+        print(flush=True)
+        await ep.recv(bytearray())
+        """
+    )
+    receives = asyncio.gather(*(ep.recv(bytearray(20 << 20)) for _ in range(3)))
+    await asyncio.sleep(0.01)
+    print(file=process.stdin, flush=True)
+    request = struct.pack("ihh", process.stdout.fileno(), select.POLLIN, 0)
+    assert ctypes.PyDLL(None).poll(ctypes.create_string_buffer(request), 1, STUCK * 1000) == 1
+    assert await receives == [20 << 20] * 3
+
+
+async def test_a_close_callback_waits_for_the_loops_own_thread(client):
+    process, ep = await client("input()\nawait ep.close()")
+    threads = []
+    ep.set_close_callback(lambda: threads.append(threading.current_thread()))
+    process.communicate("\n", STUCK)
+    await until(lambda: threads)
+    assert threads == [threading.current_thread()]

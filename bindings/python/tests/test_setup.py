@@ -61,7 +61,7 @@ def test_times_and_sizes_are_written_as_for_the_library(monkeypatch, text, secon
     context = ucxx.core._ctx
     assert (context.time_limit(None), context.worker.max_message_size) == (seconds, 1 << 29)
     assert (context.time_limit(0), context.time_limit(3)) == (math.inf, 3)
-    assert (context.progress_mode, context.max_frames) == ("polling", 2048)
+    assert (context.progress_mode, context.worker.max_frames) == ("polling", 2048)
 
 
 def test_bad_settings_name_their_cause():

@@ -1,18 +1,20 @@
 """Tagwire's asyncio API, with the names and behaviour of ucxx."""
 
-import logging
+import os
 
-from ucxx import core, exceptions, types
+from ucxx import core, exceptions, types, utils
 from ucxx._endpoint import Endpoint
+from ucxx._exposed import ExposedMemory
 from ucxx._lib import libucxx
 from ucxx._listener import Listener
-from ucxx._settings import from_environment
 from ucxx.core import (
+    allocate,
     continuous_ucx_progress,
     create_endpoint,
     create_endpoint_from_worker_address,
     create_listener,
     dump,
+    expose,
     get_active_transports,
     get_address,
     get_config,
@@ -29,6 +31,7 @@ from ucxx.core import (
     reset,
     stop_notifier_thread,
 )
+from ucxx.utils import get_ucxpy_logger
 
 __version__ = libucxx.VERSION
 __git_commit__ = libucxx.COMMIT
@@ -36,7 +39,9 @@ __ucx_version__ = ".".join(map(str, get_ucx_version()))
 
 __all__ = [
     "Endpoint",
+    "ExposedMemory",
     "Listener",
+    "allocate",
     "continuous_ucx_progress",
     "core",
     "create_endpoint",
@@ -44,6 +49,7 @@ __all__ = [
     "create_listener",
     "dump",
     "exceptions",
+    "expose",
     "get_active_transports",
     "get_address",
     "get_config",
@@ -53,6 +59,7 @@ __all__ = [
     "get_ucp_worker_info",
     "get_ucx_address_from_buffer",
     "get_ucx_version",
+    "get_ucxpy_logger",
     "get_worker_address",
     "init",
     "progress",
@@ -60,20 +67,9 @@ __all__ = [
     "reset",
     "stop_notifier_thread",
     "types",
+    "utils",
 ]
 
 
-def _log_to_stderr(level: str) -> None:
-    levels = logging.getLevelNamesMapping() | {"DIAG": logging.INFO, "TRACE": logging.DEBUG}
-    if level.upper() not in levels:
-        raise ValueError("expected error, warn, diag, info, debug or trace")
-    logger = logging.getLogger("ucx")
-    handler = logging.StreamHandler()
-    handler.setFormatter(
-        logging.Formatter("[%(created).6f] [%(process)d] UCXPY %(levelname)s %(message)s")
-    )
-    logger.setLevel(levels[level.upper()])
-    logger.addHandler(handler)
-
-
-from_environment(None, "UCXPY_LOG_LEVEL", _log_to_stderr, None)
+if os.environ.get("UCXPY_LOG_LEVEL", "").strip(" \t\"'"):
+    get_ucxpy_logger()

@@ -12,7 +12,6 @@ from ucxx._listener import Listener
 from ucxx._mailbox import Mailbox
 from ucxx._settings import from_environment, parse_count, parse_seconds
 
-DEFAULT_MAX_FRAMES = 1 << 20
 DEFAULT_CONNECT_TIMEOUT = 5.0
 
 
@@ -31,9 +30,6 @@ class ApplicationContext:
         self.connect_timeout = from_environment(
             connect_timeout, "UCXPY_CONNECT_TIMEOUT", parse_seconds, DEFAULT_CONNECT_TIMEOUT
         )
-        self.max_frames = from_environment(
-            max_frames, "UCXPY_MAX_FRAMES", parse_count, DEFAULT_MAX_FRAMES
-        )
         self.context = libucxx.UCXContext(options)
         self.worker = libucxx.UCXWorker(self.context)
         self.worker.max_message_size = from_environment(
@@ -42,10 +38,20 @@ class ApplicationContext:
             parse_count,
             libucxx.DEFAULT_MAX_MESSAGE_SIZE,
         )
+        self.worker.max_frames = from_environment(
+            max_frames, "UCXPY_MAX_FRAMES", parse_count, libucxx.DEFAULT_MAX_FRAMES
+        )
         self.driver = Driver(self.worker, self.progress_mode)
         self.mailbox = Mailbox(self.worker, self.driver)
         self.tasks: set[asyncio.Task[None]] = set()
         self.open_objects: weakref.WeakSet[Endpoint | Listener] = weakref.WeakSet()
+
+    def close(self) -> None:
+        """Once its endpoint is closed, a peer that takes nothing delays this only briefly."""
+        for item in list(self.open_objects):
+            if isinstance(item, Endpoint):
+                item._close_in_background()
+        self.driver.close()
 
     def time_limit(self, connect_timeout: float | None) -> float:
         """0 means none, as for the library's timeouts."""

@@ -57,6 +57,13 @@ class DeviceBuffer:
     def __len__(self) -> int:
         return self.size
 
+    def copy_to_host(self) -> Any:
+        """The bytes, as a NumPy array."""
+        host = numpy.empty(self.size, numpy.uint8)
+        if self.size > 0:
+            copy(host.ctypes.data, self.ptr, self.size, self.ptr)
+        return host
+
     def __reduce__(self) -> str:
         raise TypeError("device memory cannot be pickled; copy it to the host first")
 
@@ -70,6 +77,10 @@ class DeviceBuffer:
             "stream": None,
             "version": 3,
         }
+
+
+def allocate_beside(pointer: int, size: int) -> DeviceBuffer:
+    return DeviceBuffer(size, context_of(pointer))
 
 
 @functools.cache

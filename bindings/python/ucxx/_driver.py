@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import os
-import select
 import threading
+from collections.abc import Callable
 from time import monotonic
 
-from ucxx._lib.libucxx import UCXRequest, UCXWorker, future_of
+from ucxx._lib.libucxx import UCXBufferRequests, UCXRequest, UCXWorker, future_of
 from ucxx.exceptions import UCXCloseError, UCXConfigError
 
 MODES = ("blocking", "polling", "thread", "thread-polling")
@@ -20,6 +20,9 @@ WAITS_BETWEEN_TRIES = 64
 
 # How long operations that complete at once may keep a loop from its other tasks.
 TIME_SLICE = 1e-3
+
+# No event tells that a buffer has come free.
+RELEASE_POLL = 1e-3
 
 
 class _LoopState:
@@ -41,22 +44,20 @@ class Driver:
         self._loops: dict[asyncio.AbstractEventLoop, _LoopState] = {}
         self._lock = threading.RLock()
         if mode.startswith("thread"):
-            descriptor = os.dup(worker.epoll_file_descriptor)
-            threading.Thread(
-                target=self._run_thread, args=(descriptor,), name="ucxx", daemon=True
-            ).start()
+            worker.start_progress_thread(polling_mode=mode == "thread-polling")
+        worker.start_takeover(self._wake_loops)
 
-    def _run_thread(self, descriptor: int) -> None:
-        events = select.poll()
-        events.register(descriptor, select.POLLIN)
+    def _wake_loops(self) -> None:
+        if self._mode.startswith("thread"):
+            self._catch_up()
+            return
+        for loop in list(self._loops):
+            with contextlib.suppress(RuntimeError):  # it has been closed
+                loop.call_soon_threadsafe(self._catch_up)
+
+    def _catch_up(self) -> None:
         with contextlib.suppress(UCXCloseError):
-            while True:
-                if self._mode == "thread-polling":
-                    self._worker.spin(TIME_SLICE)
-                else:
-                    self._worker.progress_and_arm()
-                    events.poll()
-        os.close(descriptor)
+            self._worker.progress()
 
     def _on_readable(self) -> None:
         if not self._worker.closed:
@@ -81,6 +82,7 @@ class Driver:
                 state.descriptor = os.dup(self._worker.epoll_file_descriptor)
                 loop.add_reader(state.descriptor, self._on_readable)
                 self._worker.signal()
+                loop.call_soon(self._catch_up)  # on what came while no loop was there
             return state
 
     def _detach(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -105,9 +107,7 @@ class Driver:
 
     def close(self) -> None:
         self.detach_all()
-        if not self._worker.closed:
-            self._worker.signal()  # the thread, if there is one, then finds the worker closed
-            self._worker.close()
+        self._worker.close()
 
     def _spin(self, request: UCXRequest, state: _LoopState) -> bool:
         state.waits += 1
@@ -132,3 +132,33 @@ class Driver:
         else:
             return
         state.yield_at = monotonic() + TIME_SLICE
+
+    async def release(self, is_released: Callable[[], bool], cause: BaseException) -> None:
+        """For a call that is about to raise `cause`: returns once its buffers are the caller's.
+
+        Mostly they are at once. Otherwise the wait is short, and so ignores more cancellations.
+        """
+        try:
+            while isinstance(cause, asyncio.CancelledError) and not is_released():
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.sleep(RELEASE_POLL)
+        finally:
+            while not is_released():
+                self._worker.spin(RELEASE_POLL)
+
+    async def finish(self, parts: UCXBufferRequests, withdraws: bool = False) -> None:
+        """Waits for sends, puts or gets. Whatever it raises, their buffers are free."""
+        try:
+            for request in parts.requests:
+                await self.wait(request)
+                request.check_status()
+        except BaseException as cause:
+            await self.abandon(parts.requests, withdraws, cause)
+            raise
+
+    async def abandon(
+        self, requests: list[UCXRequest], withdraws: bool, cause: BaseException
+    ) -> None:
+        for request in requests if withdraws else ():
+            request.cancel()
+        await self.release(lambda: all([part.release_buffer() for part in requests]), cause)

@@ -1,26 +1,27 @@
 """The asyncio endpoint."""
 
 import asyncio
-import contextlib
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from ucxx import _frames, _tags
-from ucxx._lib.arr import Array
-from ucxx._lib.libucxx import UCXEndpoint, UCXRequest
-from ucxx._mailbox import ProbeResult, Slot, after_matching
-from ucxx.exceptions import UCXCloseError, UCXError, UCXIOError, UCXMessageTruncatedError
+from ucxx import _closing, _tags
+from ucxx._lib.arr import asarray
+from ucxx._lib.libucxx import UCXEndpoint, UCXRequest, allocate_bytes
+from ucxx._mailbox import ProbeResult, Slot
+from ucxx.exceptions import UCXCloseError, UCXError, UCXTimedOutError
 
 if TYPE_CHECKING:
     from ucxx._context import ApplicationContext
 
-
-def as_array(buffer: object) -> Array:
-    return buffer if isinstance(buffer, Array) else Array(buffer)
+Offsets = int | Sequence[int]
 
 
-class _SeveralFrames(UCXIOError):
-    pass
+def _blocks(buffer: object, offset: Any) -> tuple[Sequence[object], Sequence[int]]:
+    if isinstance(buffer, list | tuple):
+        if not hasattr(offset, "__len__"):
+            raise TypeError("a list of buffers needs a list of offsets")
+        return buffer, offset
+    return (buffer,), (offset,)
 
 
 class Endpoint:
@@ -35,7 +36,8 @@ class Endpoint:
         self._ctx = context
         self._driver = context.driver
         self._mailbox = context.mailbox
-        self._unfinished: dict[UCXRequest, _frames.Incoming] = {}
+        self._close_lock = asyncio.Lock()
+        self._has_put = False  # since the last flush
         self._received = 0
         self._close_after: int | None = None
         self._is_aborted = False
@@ -107,82 +109,45 @@ class Endpoint:
     async def _finish_send(self, request: UCXRequest) -> None:
         try:
             await self._driver.wait(request)
-        except asyncio.CancelledError:
-            request.cancel()
+        except BaseException as cause:
+            await self._driver.abandon([request], True, cause)
             raise
-        request.check_error()
+        request.check_status()
 
     async def send(self, buffer: object, tag: Hashable = None, force_tag: bool = False) -> None:
         """If the task is cancelled, the message arrives whole or not at all."""
         await self._finish_send(self._ep.tag_send(buffer, self._send_tag(tag, force_tag)))
 
     async def recv(self, buffer: object, tag: Hashable = None, force_tag: bool = False) -> int:
-        """Returns the message's length.
-
-        If the task is cancelled after a message has matched, that message still arrives in the
-        buffer, and is then copied to the next receive. Till then only a receive may reuse it.
-        """
-        request = await self._mailbox.receive(
-            self._ep, as_array(buffer), self._slot(tag, force_tag)
-        )
+        """Returns the message's length. If the task is cancelled, the next receive gets it."""
+        request = await self._mailbox.receive(self._ep, asarray(buffer), self._slot(tag, force_tag))
         self._count_receive()
         return request.length
 
     async def send_multi(
         self, buffers: Iterable[object], tag: Hashable = None, force_tag: bool = False
     ) -> None:
-        """If the task is cancelled, the message is still sent."""
-        arrays = [as_array(buffer) for buffer in buffers]
-        for request in _frames.post(self._ep, arrays, self._send_tag(tag, force_tag)):
-            await self._driver.wait(request)
-            request.check_error()
-
-    async def _receive_head(self, array: Array, slot: Slot) -> UCXRequest:
-        try:
-            return await self._mailbox.receive(self._ep, array, slot)
-        except UCXMessageTruncatedError:
-            raise UCXMessageTruncatedError(_frames.NOT_FRAMES) from None
+        """If the task is cancelled, the message is still sent, from a copy."""
+        await self._driver.finish(self._ep.tag_send_multi(buffers, self._send_tag(tag, force_tag)))
 
     async def _receive_frames(
-        self, slot: Slot, allocate: _frames.Allocator, only_one: bool = False
+        self, slot: Slot, allocate: Callable[[int], Any], only_one: bool = False
     ) -> list[Any]:
-        buffer = bytearray(_frames.HEAD_ROOM)
-        array = Array(buffer)
-        request = await self._receive_head(array, slot)
-        head = memoryview(buffer)[: request.length]
-        self._mailbox.hold(after_matching(slot), request)
-        receive_rest = self._ep.tag_recv if slot[0] is None else self._ep.tag_recv_own
-        try:
-            incoming = self._unfinished.pop(request, None) or _frames.Incoming(
-                receive_rest, head, self._ctx.max_frames, self._ctx.worker.max_message_size
-            )
-            if only_one and incoming.count != 1:
-                raise _SeveralFrames(
-                    f"recv_obj got {incoming.count} frames, which are kept for recv_multi"
-                )
-            frames = await incoming.finish(self._driver, allocate)
-        except (asyncio.CancelledError, _SeveralFrames):
-            self._unfinished[request] = incoming
-            self._mailbox.put_back(request, array, slot)
-            raise
-        except Exception:
-            if self.alive:
-                self.abort()  # the rest of the message would hold up its sender for ever
-            raise
-        finally:
-            self._mailbox.let_go(after_matching(slot), request)
+        frames = await self._mailbox.receive_frames(self._ep, slot, allocate, only_one, self.abort)
         self._count_receive()
         return frames
 
     async def recv_multi(self, tag: Hashable = None, force_tag: bool = False) -> list[Any]:
         """Gives a NumPy array of bytes for each host frame, and a buffer for each device frame."""
-        return await self._receive_frames(self._slot(tag, force_tag), _frames.allocate_bytes)
+        return await self._receive_frames(self._slot(tag, force_tag), allocate_bytes)
 
     async def send_obj(self, obj: object, tag: Hashable = None) -> None:
         """Sends a buffer along with its size."""
         await self.send_multi([obj], tag)
 
-    async def recv_obj(self, tag: Hashable = None, allocator: _frames.Allocator = bytearray) -> Any:
+    async def recv_obj(
+        self, tag: Hashable = None, allocator: Callable[[int], Any] = bytearray
+    ) -> Any:
         (frame,) = await self._receive_frames(self._slot(tag, False), allocator, True)
         return frame
 
@@ -196,7 +161,7 @@ class Endpoint:
         self._mailbox.hold(self._ep, request)
         try:
             await self._driver.wait(request)
-        except asyncio.CancelledError:
+        except BaseException:
             if not request.cancel():
                 self._ep.am_put_back(request)
             raise
@@ -213,26 +178,94 @@ class Endpoint:
         return self._mailbox.probe(self._slot(tag, force_tag), remove)
 
     async def recv_with_handle(self, buffer: object, probe_result: ProbeResult) -> int:
-        request = await self._mailbox.receive_probed(as_array(buffer), probe_result)
+        request = await self._mailbox.receive_probed(asarray(buffer), probe_result)
         self._count_receive()
         return request.length
 
-    async def close(self, period: int = 10**10, max_attempts: int = 1) -> None:
-        """Gives unfinished sends `period * max_attempts` nanoseconds (0: for ever), then aborts."""
+    def discard(self, tag: Hashable = None, force_tag: bool = False) -> int:
+        """Drops the messages that are waiting on this tag, and says how many there were."""
+        return self._mailbox.discard(self._ep, self._slot(tag, force_tag))
+
+    async def get(self, buffer: object, key: object, offset: Offsets = 0) -> None:
+        """Fills the buffer from the peer's exposed memory. Lists give an offset for each buffer."""
+        buffers, offsets = _blocks(buffer, offset)
+        await self._driver.finish(self._ep.get(buffers, key, offsets), withdraws=True)
+
+    async def put(self, buffer: object, key: object, offset: Offsets = 0) -> None:
+        """The reverse of `get`. When it returns the buffer is free; a flush makes it land."""
+        buffers, offsets = _blocks(buffer, offset)
+        self._has_put = True
+        await self._driver.finish(self._ep.put(buffers, key, offsets), withdraws=True)
+
+    async def put_signal(
+        self,
+        buffer: object,
+        key: object,
+        offset: Offsets = 0,
+        *,
+        signal_key: object,
+        signal_offset: int = 0,
+        value: int = 1,
+        add: bool = True,
+    ) -> None:
+        """A put, after which `value` is added to, or else replaces, a 64-bit word at the peer."""
+        buffers, offsets = _blocks(buffer, offset)
+        if len(buffers) != 1:  # a signal follows only its own put
+            self._ep.check_signal(signal_key, signal_offset)
+            await self.put(buffers, key, offsets)
+            await self.flush()
+            buffers, offsets = [b""], [0]
+        self._has_put = True
+        parts = self._ep.put(buffers, key, offsets, (signal_key, signal_offset, value, add))
+        await self._driver.finish(parts, withdraws=True)
+
+    async def flush(self) -> None:
+        """Returns when earlier puts have landed. Raises if the peer has refused one."""
+        request = self._ep.flush()
+        had_put, self._has_put = self._has_put, False
         try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(period * max_attempts / 1e9 or None):
-                    for request in self._ep.unfinished_sends:
-                        await self._driver.wait(request)
+            await self._driver.wait(request)
+        except BaseException:
+            self._has_put |= had_put
+            raise
+        request.check_status()
+
+    async def close(self, period: int = 10**10, max_attempts: int = 1) -> None:
+        """Returns once all that was sent has left for good, and otherwise raises.
+
+        It waits for at most `period * max_attempts` nanoseconds; 0 is for ever. The endpoint is
+        closed in any case. A failure that another call has raised is not raised again.
+        """
+        try:
+            async with self._close_lock:
+                if self._ep.is_usable and not self._ep.has_reported_failure:
+                    await _closing.deliver(
+                        self._ep,
+                        self._driver,
+                        period * max_attempts / 1e9 or None,
+                        self.flush if self._has_put else None,
+                        self._close_in_background,
+                    )
+        except UCXError as error:
+            raise type(error)(f"closing {self!r} left data undelivered: {error}") from None
+        except TimeoutError:
+            raise UCXTimedOutError(
+                f"closing {self!r} left data undelivered: the peer did not take it in time"
+            ) from None
         finally:
             self.abort()
 
+    def _close_in_background(self) -> UCXRequest | None:
+        if not self._ep.is_usable:
+            return None
+        self._is_aborted = True
+        return self._mailbox.close(self._ep, self._ep.close_when_delivered)
+
     def abort(self, period: int = 10**10, max_attempts: int = 1) -> None:
         """Closes at once. Sends that have completed still arrive; the other operations raise."""
-        if self._is_aborted:
-            return
-        self._is_aborted = True
-        self._mailbox.close(self._ep)
+        if not self._is_aborted:
+            self._is_aborted = True
+            self._mailbox.close(self._ep, self._ep.close)
 
     def close_after_n_recv(self, n: int, count_from_ep_creation: bool = False) -> None:
         if self._close_after is not None:

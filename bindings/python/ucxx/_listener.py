@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("ucx")
 
-GREETING = b"TWP2"  # the digit is the version of the tags' layout
+GREETING = b"TWP3"  # the digit is the version of the tags' layout
 
 
 async def _greet(context: "ApplicationContext", endpoint: UCXEndpoint, timeout: float) -> Endpoint:
@@ -74,7 +74,7 @@ class Listener:
         self,
         context: "ApplicationContext",
         callback: Callable[[Endpoint], object],
-        ip: str,
+        ip: str | None,
         port: int,
         timeout: float,
     ) -> None:

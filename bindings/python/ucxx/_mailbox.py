@@ -1,50 +1,35 @@
 """Tagged receives that lose no message, and change no order, when their tasks are cancelled."""
 
 import asyncio
-import bisect
-import collections
 import dataclasses
 from collections.abc import Callable, Hashable
-from typing import Any
-
-import numpy
+from typing import Any, TypeVar
 
 from ucxx import _tags
 from ucxx._driver import Driver
+from ucxx._leftovers import ORPHANS, Leftover, Leftovers
+from ucxx._leftovers import Slot as Slot
 from ucxx._lib.arr import Array
-from ucxx._lib.libucxx import TagProbeResult, UCXEndpoint, UCXRequest, UCXWorker
-from ucxx.exceptions import UCXError, UCXMessageTruncatedError
+from ucxx._lib.libucxx import (
+    NOT_FRAMES,
+    IncomingFrames,
+    TagProbeResult,
+    UCXEndpoint,
+    UCXRequest,
+    UCXWorker,
+    allocate_bytes,
+)
+from ucxx.exceptions import UCXIOError, UCXMessageTruncatedError, cut_short
 from ucxx.types import Tag
 
-# What a receive matches: the endpoint whose messages it takes, or None for any, and the tag.
-Slot = tuple[UCXEndpoint | None, int]
+NO_HANDLE = "the probe removed no message, or that has been received already"
+
+Result = TypeVar("Result")
 
 
-def after_matching(slot: Slot) -> Hashable:
+def _after_matching(slot: Slot) -> Hashable:
     """The key of receives that have their message, and so cannot be withdrawn like the others."""
     return (slot,)
-
-
-class _Leftover:
-    """A message that a cancelled task had matched. It may still be arriving in its buffer."""
-
-    def __init__(self, request: UCXRequest, array: Array) -> None:
-        self.request = request
-        self._source: Array | bytes = array
-
-    def data(self) -> bytes:
-        source = self._source
-        if isinstance(source, Array):
-            source = self._source = source.read(self.request.length)
-        return source
-
-    def occupies(self, array: Array) -> bool:
-        own = self._source
-        return (
-            isinstance(own, Array)
-            and own.ptr < array.ptr + array.nbytes
-            and array.ptr < own.ptr + own.nbytes
-        )
 
 
 @dataclasses.dataclass
@@ -52,16 +37,11 @@ class ProbeResult:
     matched: bool
     sender_tag: Tag | None = None
     length: int | None = None
-    handle: TagProbeResult | _Leftover | None = None
+    handle: TagProbeResult | Leftover | None = None
     slot: Slot | None = None
 
     def __bool__(self) -> bool:
         return self.matched
-
-
-def _probe_result(found: TagProbeResult, slot: Slot) -> ProbeResult:
-    handle = found if found.handle else None
-    return ProbeResult(found.matched, found.sender_tag, found.length, handle, slot)
 
 
 class Mailbox:
@@ -71,10 +51,8 @@ class Mailbox:
         self._worker = worker
         self._driver = driver
         self._holders: dict[Hashable, dict[UCXRequest, asyncio.Task[Any] | None]] = {}
-        self._leftovers: dict[Slot, list[_Leftover]] = {}
-        self._arriving: set[_Leftover] = set()
-        # Forced messages that closed endpoints left unread. No other endpoint may get them.
-        self._orphans: dict[int, collections.deque[TagProbeResult]] = {}
+        self._leftovers = Leftovers(worker)
+        self._waiting = self._leftovers.by_slot
 
     def hold(self, key: Hashable, request: UCXRequest) -> None:
         """Notes that this task has, or may get, a message that it would put back if cancelled."""
@@ -91,156 +69,199 @@ class Mailbox:
             task is not None and task.cancelling() for task in list(self._holders[key].values())
         )
 
-    def put_back(self, request: UCXRequest, array: Array, slot: Slot) -> None:
-        """Keeps the request's message, if it has matched one, for the next receive on this tag."""
-        if request.cancel():
+    def _keep(self, leftover: Leftover, slot: Slot, source: UCXEndpoint | UCXWorker) -> None:
+        is_closed = isinstance(source, UCXEndpoint) and not source.is_usable
+        if not is_closed:
+            self._leftovers.add(leftover, slot)
             self._recall_a_receive(slot)
-            return
-        leftover = _Leftover(request, array)
-
-        def copy_out(_: UCXRequest) -> None:
-            leftover.data()
-            self._arriving.discard(leftover)
-
-        self._arriving.add(leftover)
-        request.add_done_callback(copy_out)
-        self._keep(leftover, slot)
-
-    def _keep(self, leftover: _Leftover, slot: Slot) -> None:
-        bisect.insort(
-            self._leftovers.setdefault(slot, []), leftover, key=lambda item: item.request.number
-        )
-        self._recall_a_receive(slot)
+        elif slot[0] is None:
+            self._leftovers.add(leftover, (ORPHANS, slot[1]))
 
     def _recall_a_receive(self, slot: Slot) -> None:
         """A receive that is already waiting is withdrawn, and so looks at the leftovers again."""
-        if slot in self._leftovers:
+        if slot in self._waiting:
             any(waiting.cancel() for waiting in list(self._holders.get(slot, ())))
 
-    def _take_leftover(self, slot: Slot) -> _Leftover:
-        leftover = self._leftovers[slot].pop(0)
-        if not self._leftovers[slot]:
-            del self._leftovers[slot]
-        return leftover
-
-    async def _vacate(self, array: Array) -> None:
-        for leftover in list(self._arriving):
-            if leftover.occupies(array):
-                await self._driver.wait(leftover.request)
-                leftover.data()
-
-    async def _deliver(self, leftover: _Leftover, array: Array, slot: Slot) -> UCXRequest:
-        self.hold(after_matching(slot), leftover.request)
+    async def _deliver(
+        self, leftover: Leftover, array: Array, slot: Slot, source: UCXEndpoint | UCXWorker
+    ) -> bool:
+        """False if the message has been lost with its sender."""
+        request = leftover.request
+        self.hold(_after_matching(slot), request)
         try:
             array.require_fillable()
-            await self._driver.wait(leftover.request)
-        except (asyncio.CancelledError, ValueError):
-            self._keep(leftover, slot)
+            await self._driver.wait(request)
+            array.require_order(request.order)
+        except BaseException:
+            self._keep(leftover, slot, source)
             raise
         finally:
-            self.let_go(after_matching(slot), leftover.request)
-        leftover.request.check_error()
-        array.write(leftover.data())
-        if leftover.request.length > array.nbytes:
-            raise UCXMessageTruncatedError(
-                f"a message of {leftover.request.length} bytes was cut to {array.nbytes}"
-            )
-        return leftover.request
+            self.let_go(_after_matching(slot), request)
+        if request.has_message():
+            request.check_status()
+            array.write(leftover.data, request.length)
+            if request.length > array.nbytes:
+                raise cut_short(request.length, array.nbytes)
+        return request.has_message()
 
     async def receive(
         self,
         source: UCXEndpoint | UCXWorker,
         array: Array,
         slot: Slot,
-        post: Callable[[], UCXRequest] | None = None,
+        frames: IncomingFrames | None = None,
+        probed: TagProbeResult | None = None,
     ) -> UCXRequest:
-        """Returns the request that has filled the array. `post` stands in for the usual receive."""
+        """Returns the request that has filled the array. With `frames`, that is their head."""
         if (
-            post is None
+            probed is None
             and self._holders
-            and (self.is_being_put_back(slot) or self.is_being_put_back(after_matching(slot)))
+            and (self.is_being_put_back(slot) or self.is_being_put_back(_after_matching(slot)))
         ):
             await asyncio.sleep(0)
-        if post is None and self._arriving:
-            await self._vacate(array)
-        while post is not None or slot not in self._leftovers:
-            if post is not None:
-                request = post()
-            elif slot[0] is not None:
-                request = slot[0].tag_recv_own(array, slot[1])
-            else:
+        while True:
+            if probed is not None:
+                request = self._worker.tag_recv_with_handle(array, probed)
+            elif self._waiting and slot in self._waiting:
+                leftover = self._leftovers.take(slot)
+                if await self._deliver(leftover, array, slot, source):
+                    return leftover.request
+                continue
+            elif slot[0] is None:
                 request = source.tag_recv(array, slot[1])
+            else:
+                request = slot[0].tag_recv_own(array, slot[1])
+            if frames is not None:
+                request.attachment = frames
+                request.add_done_callback(frames.on_head)
             self.hold(slot, request)
             try:
-                await self._driver.wait(request)
-            except BaseException:
-                self.let_go(slot, request)
-                self.put_back(request, array, slot)
+                try:
+                    await self._driver.wait(request)
+                finally:
+                    self.let_go(slot, request)
+                if request.is_misordered:
+                    array.require_order(request.order)
+            except BaseException as cause:
+                await self._put_back(request, array, slot, source, cause)
                 raise
-            self.let_go(slot, request)
             if not request.cancelled:
-                request.check_error()
+                request.check_status()
                 return request
-        return await self._deliver(self._take_leftover(slot), array, slot)
+
+    async def _put_back(
+        self,
+        request: UCXRequest,
+        array: Array,
+        slot: Slot,
+        source: UCXEndpoint | UCXWorker,
+        cause: BaseException,
+    ) -> None:
+        """Keeps the request's message, if it has matched one, for the next receive on this tag."""
+        if request.cancel():
+            self._recall_a_receive(slot)
+            return
+        leftover = Leftover(request, array)
+        self._keep(leftover, slot, source)
+        if request.attachment is None:  # or the array is no caller's
+            await self._driver.release(leftover.release_buffer, cause)
+
+    async def receive_frames(
+        self,
+        endpoint: UCXEndpoint,
+        slot: Slot,
+        allocate: Callable[[int], Any],
+        only_one: bool,
+        abort: Callable[[], None],
+    ) -> list[Any]:
+        fresh = IncomingFrames(endpoint, slot[0] is not None, allocate)
+        try:
+            head = await self.receive(endpoint, fresh.head, slot, fresh)
+        except UCXMessageTruncatedError:
+            raise UCXMessageTruncatedError(NOT_FRAMES) from None
+        frames: IncomingFrames = head.attachment or fresh
+        head.attachment, frames.allocate = frames, allocate
+        is_sound = False
+        self.hold(_after_matching(slot), head)
+        try:
+            frames.on_head(head)
+            frames.advance(False)
+            if only_one and frames.count != 1:
+                is_sound = True
+                raise UCXIOError(
+                    f"recv_obj got {frames.count} frames, which are kept for recv_multi"
+                )
+            while (request := frames.advance()) is not None:
+                await self._driver.wait(request)
+            is_sound = True
+            return frames.take_frames()
+        except BaseException as cause:
+            if is_sound or not isinstance(cause, Exception):
+                self._keep(Leftover(head, fresh.head), slot, endpoint)
+            elif endpoint.alive:
+                abort()  # the rest of the message would hold up its sender for ever
+            await self._driver.release(frames.release_buffer, cause)
+            raise
+        finally:
+            self.let_go(_after_matching(slot), head)
 
     async def receive_from_any(self, array: Array, tag: int) -> UCXRequest:
-        slot = None, tag
-        while tag in self._orphans and slot not in self._leftovers:
-            array.require_fillable()
-            orphan = self._orphans[tag].popleft()
-            if not self._orphans[tag]:
-                del self._orphans[tag]
-            try:
-                return await self.receive_probed(array, _probe_result(orphan, slot))
-            except UCXMessageTruncatedError:
-                raise
-            except UCXError:
-                continue  # its data was still with the sender, whose send has failed
-        return await self.receive(self._worker, array, slot)
+        while (ORPHANS, tag) in self._waiting:
+            orphan = self._leftovers.take((ORPHANS, tag))
+            if await self._deliver(orphan, array, (ORPHANS, tag), self._worker):
+                return orphan.request
+        return await self.receive(self._worker, array, (None, tag))
 
     def probe(self, slot: Slot, remove: bool) -> ProbeResult:
         owner, tag = slot
         self._worker.progress()
-        if slot not in self._leftovers:
+        if slot not in self._waiting:
             probe = self._worker.tag_probe if owner is None else owner.tag_probe_own
-            return _probe_result(probe(tag, remove=remove), slot)
-        request = self._leftovers[slot][0].request
+            found = probe(tag, remove=remove)
+            handle = found if found.handle else None
+            return ProbeResult(found.matched, found.sender_tag, found.length, handle, slot)
+        request = self._waiting[slot][0].request
         if not request.completed:
             return ProbeResult(False)
-        return ProbeResult(
-            True, Tag(tag), request.length, self._take_leftover(slot) if remove else None, slot
-        )
+        leftover = self._leftovers.take(slot) if remove else None
+        return ProbeResult(True, Tag(tag), request.length, leftover, slot)
 
     async def receive_probed(self, array: Array, probed: ProbeResult) -> UCXRequest:
-        await self._vacate(array)
-        handle = probed.handle
-        if handle is None or probed.slot is None:
-            raise ValueError("the probe removed no message, or that has been received already")
+        handle, slot = probed.handle, probed.slot
+        if handle is None or slot is None:
+            raise ValueError(NO_HANDLE)
         array.require_fillable()
         probed.handle = None
-        if isinstance(handle, _Leftover):
-            return await self._deliver(handle, array, probed.slot)
-        return await self.receive(
-            self._worker,
-            array,
-            probed.slot,
-            lambda: self._worker.tag_recv_with_handle(array, handle),
-        )
+        source = slot[0] or self._worker
+        if not isinstance(handle, Leftover):
+            return await self.receive(source, array, slot, probed=handle)
+        await self._deliver(handle, array, slot, source)
+        handle.request.check_status()
+        return handle.request
 
-    def close(self, endpoint: UCXEndpoint) -> None:
-        """Closes it, and drops its unread private messages, which would use up the budget."""
-        unread = []
-        while message := endpoint.tag_probe_own(0, 0, remove=True):
-            unread.append(message)
-        endpoint.close()
-        for slot in list(self._leftovers):
-            if slot[0] is endpoint:
-                del self._leftovers[slot]
+    def _set_aside(self, message: TagProbeResult) -> Leftover:
+        assert message.length is not None
+        array = Array(allocate_bytes(min(message.length, self._worker.max_message_size)))
+        return Leftover(self._worker.tag_recv_with_handle(array, message), array)
+
+    def discard(self, endpoint: UCXEndpoint, slot: Slot) -> int:
+        count = 0
+        while slot in self._waiting:
+            self._leftovers.take(slot).drain(endpoint, slot)
+            count += 1
+        while isinstance(message := self.probe(slot, True).handle, TagProbeResult):
+            self._set_aside(message).drain(endpoint, slot)
+            count += 1
+        return count
+
+    def close(self, endpoint: UCXEndpoint, close: Callable[[], Result]) -> Result:
+        """Closing drops what is unread, so forced messages are first set aside for ucxx.recv."""
+        self._leftovers.disown(endpoint)
+        unread = list(iter(lambda: endpoint.tag_probe_own(0, 0, remove=True) or None, None))
+        result = close()
         for message in unread:
-            assert message.sender_tag is not None and message.length is not None
-            tag = message.sender_tag.value
-            if _tags.is_private(tag):
-                room = min(message.length, self._worker.max_message_size)
-                self._worker.tag_recv_with_handle(numpy.empty(room, numpy.uint8), message)
-            else:
-                self._orphans.setdefault(tag, collections.deque()).append(message)
+            assert message.sender_tag is not None
+            leftover = self._set_aside(message)
+            if not _tags.is_private(tag := message.sender_tag.value):
+                self._leftovers.add(leftover, (ORPHANS, tag))
+        return result

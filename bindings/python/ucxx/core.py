@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 from ucxx import _listener, _tags
 from ucxx._context import ApplicationContext
 from ucxx._devices import get_address as get_address
-from ucxx._endpoint import Endpoint, as_array
+from ucxx._endpoint import Endpoint
+from ucxx._exposed import ExposedMemory
 from ucxx._lib import libucxx
+from ucxx._lib.arr import asarray
 from ucxx._listener import Listener
 from ucxx._settings import effective_options
 from ucxx.exceptions import UCXError
@@ -65,7 +67,7 @@ def _shut_down() -> None:
     with _lock:
         context, _ctx = _ctx, None
     if context is not None:
-        context.driver.close()
+        context.close()
 
 
 def _forget_parent() -> None:
@@ -153,11 +155,23 @@ def create_listener(
     endpoint_error_handling: bool = True,
     connect_timeout: float | None = None,
     *,
-    ip: str = "0.0.0.0",
+    ip: str | None = None,
 ) -> Listener:
     """The callback may be a coroutine function. Errors are always handled. `ip="::"` adds IPv6."""
     context = _get_ctx()
     return Listener(context, callback_func, ip, port or 0, context.time_limit(connect_timeout))
+
+
+def expose(buffer: object, writable: bool = False) -> ExposedMemory:
+    """Lets whoever has the result's `key` get from the buffer and, if `writable`, put to it."""
+    worker = _get_ctx().worker
+    return ExposedMemory(worker, worker.expose(buffer, writable))
+
+
+def allocate(nbytes: int, writable: bool = False) -> ExposedMemory:
+    """The same for new host memory, the result's `buffer`. Peers on this host reach it fastest."""
+    worker = _get_ctx().worker
+    return ExposedMemory(worker, worker.allocate(nbytes, writable))
 
 
 async def create_endpoint(
@@ -179,5 +193,5 @@ async def create_endpoint_from_worker_address(
 async def recv(buffer: object, tag: Hashable) -> int:
     """Receives what any peer has sent with `force_tag`. Returns the message's length."""
     context = _get_ctx()
-    request = await context.mailbox.receive_from_any(as_array(buffer), _tags.forced(tag))
+    request = await context.mailbox.receive_from_any(asarray(buffer), _tags.forced(tag))
     return request.length

@@ -1,4 +1,4 @@
-"""One exception for each of the library's statuses, and two of the bindings' own."""
+"""One exception for each of the library's statuses, and a few of the bindings' own."""
 
 
 class UCXError(Exception):
@@ -113,6 +113,10 @@ class UCXConnectionResetError(UCXError):
     status = -25
 
 
+class UCXPeerClosedError(UCXConnectionResetError, UCXCanceledError):
+    """The peer has closed the connection. One that dies gives a plain UCXConnectionResetError."""
+
+
 class UCXFirstLinkFailureError(UCXError):
     status = -40
 
@@ -147,4 +151,15 @@ def over_limit(claimed: int, unit: str, limit: int, name: str) -> UCXError:
     return UCXExceedsLimitError(
         f"the peer sent a message of {claimed} {unit}, and the limit is {limit}; "
         f"to raise it, set UCXPY_{name.upper()} or pass {name} to ucxx.init"
+    )
+
+
+def cut_short(length: int, room: int) -> UCXError:
+    return UCXMessageTruncatedError(f"a message of {length} bytes was cut to {room}")
+
+
+def misordered() -> ValueError:
+    return ValueError(
+        "one array is in C order and the other in Fortran order, which would scramble the "
+        "elements; give both the same order, or use a flat one such as array.ravel('K')"
     )

@@ -58,7 +58,8 @@ cdef bytes pack_socket_address(str host, port):
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
-        address = ipaddress.ip_address(socket.gethostbyname(host))
+        # IPv4 first, which is what listeners use where they can.
+        address = ipaddress.ip_address(min(socket.getaddrinfo(host, None))[4][0])
     if address.version == 4:
         return struct.pack("H", socket.AF_INET) + struct.pack("!H4s8x", port, address.packed)
     scope = socket.getaddrinfo(host, port, socket.AF_INET6)[0][4][3] if address.scope_id else 0

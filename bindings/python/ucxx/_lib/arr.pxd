@@ -5,6 +5,10 @@ from libc.stdint cimport uintptr_t
 cdef enum:
     LONG_COPY = 65536
 
+# How an array's elements lie in memory. FLAT suits either order, as one dimension does.
+cdef enum:
+    FLAT, C_ORDER, FORTRAN_ORDER
+
 
 cdef class Array:
     cdef Py_buffer _view
@@ -18,6 +22,8 @@ cdef class Array:
     cdef _lay_out(self, shape, strides, Py_ssize_t itemsize)
     cdef _open_cuda_interface(self, interface)
     cdef _open_dlpack(self)
+    cdef int memory_order(self) noexcept
+    cdef bint is_constant(self)
     cdef int synchronize(self) except -1
     cdef void *bytes_to_send(self) except? NULL
     cdef void *bytes_to_fill(self) except? NULL

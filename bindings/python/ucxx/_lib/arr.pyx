@@ -7,13 +7,14 @@ from cpython.buffer cimport (
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memmove
 
 import numpy
 
 from ucxx import _cuda_memory
-from ucxx.exceptions import UCXUnsupportedError
+from ucxx.exceptions import UCXUnsupportedError, misordered
 
 # The layouts of the DLPack standard, version 1.
 cdef struct DLTensor:
@@ -190,6 +191,21 @@ cdef class Array:
             raise ValueError(f"cannot receive into a read-only {type(self.obj).__name__}")
         return self.bytes_to_send()
 
+    cdef int memory_order(self) noexcept:
+        if self._view.ndim < 2:
+            return FLAT
+        if not PyBuffer_IsContiguous(&self._view, b"C"):
+            return FORTRAN_ORDER
+        return FLAT if PyBuffer_IsContiguous(&self._view, b"F") else C_ORDER
+
+    cdef bint is_constant(self):
+        return type(self.obj.obj if type(self.obj) is memoryview else self.obj) is bytes
+
+    def require_order(self, int order):
+        """Of the array that the bytes come from, or go to."""
+        if order != FLAT and self.memory_order() not in (FLAT, order):
+            raise misordered()
+
     def require_sendable(self):
         self.bytes_to_send()
 
@@ -205,16 +221,22 @@ cdef class Array:
         move(<char *>copy, start, len(copy), start if self.cuda else NULL)
         return copy
 
-    def write(self, data):
+    def copy_to_host(self):
+        """The bytes, in the order of memory, as a NumPy array."""
+        copy = numpy.empty(self._view.len, numpy.uint8)
+        Array(copy).write(self)
+        return copy
+
+    def write(self, data, Py_ssize_t limit=PY_SSIZE_T_MAX):
         """Copies as much of `data` as fits."""
-        cdef Array source = Array(data)
+        cdef Array source = asarray(data)
         cdef void *start = source.bytes_to_send()
         cdef void *target = self.bytes_to_fill()
         cdef void *on_device = target if self.cuda else start if source.cuda else NULL
 
         source.synchronize()
         self.synchronize()
-        move(target, start, min(source._view.len, self._view.len), on_device)
+        move(target, start, min(source._view.len, self._view.len, limit), on_device)
 
     @property
     def nbytes(self):
@@ -249,3 +271,7 @@ cdef class Array:
     @property
     def contiguous(self):
         return PyBuffer_IsContiguous(&self._view, b"A")
+
+
+def asarray(obj):
+    return obj if isinstance(obj, Array) else Array(obj)

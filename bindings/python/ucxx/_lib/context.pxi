@@ -44,12 +44,14 @@ cdef class UCXConfig:
 cdef class UCXContext:
     cdef ucp_context *_handle
     cdef uint64_t _features
+    cdef size_t _request_size
     cdef readonly dict config
     cdef readonly tuple feature_flags
 
     def __cinit__(self, config_dict=None, feature_flags=DEFAULT_FEATURES):
         cdef UCXConfig config = UCXConfig(config_dict)
         cdef ucp_params_t params
+        cdef ucp_context_attr_t attr
 
         self.config = config.get()
         self.feature_flags = tuple(feature_flags)
@@ -58,6 +60,9 @@ cdef class UCXContext:
         params.field_mask = UCP_PARAM_FIELD_FEATURES
         params.features = self._features
         check(ucp_init(&params, config._handle, &self._handle))
+        attr.field_mask = UCP_ATTR_FIELD_REQUEST_SIZE
+        check(ucp_context_query(self._handle, &attr))
+        self._request_size = attr.request_size
 
     def __dealloc__(self):
         if self._handle != NULL:

@@ -8,9 +8,12 @@ cdef class UCXEndpoint:
     cdef ucp_ep *_handle
     cdef ucs_status_t _failure
     cdef set _requests
-    cdef object _inbox  # requests that fetch active messages, oldest first
+    cdef object _inbox  # active messages, oldest first
     cdef object _readers  # requests of am_recv that wait for those
     cdef object _on_close
+    cdef dict _keys  # unpacked, by their bytes
+    cdef bint _has_peer_closed
+    cdef readonly bint has_reported_failure
     cdef readonly uintptr_t handle
     cdef readonly object local_address  # these two: (host, port), if it came through a listener
     cdef readonly object remote_address
@@ -24,6 +27,7 @@ cdef class UCXEndpoint:
         worker.require_open()
         self._worker = worker
         self._requests = set()
+        self._keys = {}
         self._readers = collections.deque()
         params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_USER_DATA
         params.err_handler.cb = <void *>on_endpoint_failed
@@ -38,9 +42,7 @@ cdef class UCXEndpoint:
                 self.remote_address = unpack_socket_address(&attr.remote_sockaddr)
                 self.local_address = unpack_socket_address(&attr.local_sockaddr)
             worker._endpoints[self.handle] = weakref.ref(self)
-            for request in worker._early_messages.pop(self.handle, ()):
-                self._inbox.append(request)
-                request.add_done_callback(self._match_active_messages)
+            self._inbox.extend(worker._early_messages.pop(self.handle, ()))
         check(status)
         return self
 
@@ -87,7 +89,7 @@ cdef class UCXEndpoint:
         if handle != NULL and self._worker.is_usable():
             self._worker._endpoints.pop(self.handle, None)
             param.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS
-            param.flags = UCP_EP_CLOSE_FLAG_FORCE
+            param.flags = UCP_EP_CLOSE_FLAG_FORCE | UCPX_EP_CLOSE_FLAG_FINAL
             result = ucp_ep_close_nbx(handle, &param)
             if UCS_PTR_IS_PTR(result):
                 ucp_request_free(result)
@@ -107,14 +109,32 @@ cdef class UCXEndpoint:
     cdef fail(self, ucs_status_t status):
         if self._handle != NULL:
             self._failure = status
+            self.note_peers_close()
             self.end_waiting()
 
     def close(self):
         """Ends the connection. Operations that have not completed are cancelled."""
         if self._handle != NULL:
             self.release()
-            self._inbox.clear()
-            self.end_waiting()
+            self.forget()
+
+    def close_when_delivered(self):
+        """As close. Its request ends when the completed sends would outlive this process."""
+        cdef UCXRequest request = self.request(CLOSE)
+        cdef ucp_ep *handle = self._handle
+
+        self.note_peers_close()
+        self._handle = NULL
+        self._worker._endpoints.pop(self.handle, None)
+        request._endpoint = None
+        request.started(request.call_ucp(handle, NULL, 0, 0, 0, False), 0)
+        self.forget()
+        return request
+
+    cdef forget(self):
+        self._inbox.clear()
+        self._keys.clear()
+        self.end_waiting()
 
     def close_blocking(self, period=0, max_attempts=1):
         self.close()
@@ -128,13 +148,26 @@ cdef class UCXEndpoint:
     def remove_close_callback(self):
         self._on_close = None
 
+    cdef report(self, ucs_status_t status):
+        """The error for a failure of the connection."""
+        peer = "{}:{}".format(*self.remote_address) if self.remote_address else "its peer"
+        name = f"endpoint {self.handle:#x} to {peer}"
+        cause = ucs_status_string(status).decode()
+        self.has_reported_failure = True
+        self.note_peers_close()
+        if status == UCS_ERR_CONNECTION_RESET and self._has_peer_closed:
+            return exceptions.UCXPeerClosedError(f"{name}: the peer has closed the connection")
+        if status == UCS_ERR_NOT_CONNECTED:
+            cause += "; is anything listening there?"
+        return error_for(status, f"{name}: {cause}")
+
+    cdef note_peers_close(self):
+        if self._handle != NULL and self._worker.is_usable():
+            self._has_peer_closed = ucpx_ep_has_peer_closed(self._handle)
+
     def raise_on_error(self):
         if self._failure != UCS_OK:
-            peer = "{}:{}".format(*self.remote_address) if self.remote_address else "its peer"
-            cause = ucs_status_string(self._failure).decode()
-            if self._failure == UCS_ERR_NOT_CONNECTED:
-                cause += "; is anything listening there?"
-            raise error_for(self._failure, f"endpoint {self.handle:#x} to {peer}: {cause}")
+            raise self.report(self._failure)
 
     def is_alive(self):
         return self.alive
@@ -151,10 +184,18 @@ cdef class UCXEndpoint:
     def unfinished_sends(self):
         return [item for item in self._requests if (<UCXRequest>item)._operation <= AM_SEND]
 
-    cdef UCXRequest request(self, operation_t operation):
+    @property
+    def is_usable(self):
+        """False once this end or its worker is closed, and in a forked child."""
+        return self._handle != NULL and self._worker.is_usable()
+
+    cdef inline int require_open(self) except -1:
         if self._handle == NULL:
             raise exceptions.UCXCloseError(f"endpoint {self.handle:#x} is closed")
-        self._worker.require_open()
+        return self._worker.require_open()
+
+    cdef UCXRequest request(self, operation_t operation):
+        self.require_open()
         return UCXRequest.make(self._worker, self, operation)
 
     cdef UCXRequest post(self, operation_t operation, arr, uint64_t tag=0, uint64_t mask=0):
@@ -186,6 +227,13 @@ cdef class UCXEndpoint:
             message = ucpx_tag_probe_from_nb(self._handle, number, mask, remove, &info)
         return TagProbeResult.make(self._worker, message, &info, remove)
 
+    def tag_send_multi(self, arrays, tag):
+        return send_frames(self, arrays, number_of(tag))
+
+    def tag_recv_multi(self, tag, tag_mask=UCXXTagMaskFull):
+        """The result's `py_buffers` get the frames."""
+        return FramesReceive(self, number_of(tag), number_of(tag_mask))
+
     def stream_send(self, arr):
         return self.post(STREAM_SEND, arr)
 
@@ -208,23 +256,22 @@ cdef class UCXEndpoint:
 
     def am_put_back(self, UCXRequest request not None):
         """Gives the message of a completed am_recv to the next one."""
-        bisect.insort(self._inbox, request, key=operator.attrgetter("number"))
-        self._match_active_messages(None)
+        put_back_active_message(self, request.attachment)
 
     def _match_active_messages(self, _):
-        cdef UCXRequest reader, message
+        match_active_messages(self)
 
-        while self._readers:
-            reader = self._readers[0]
-            if reader.completed:
-                self._readers.popleft()
-            elif self._inbox and self._inbox[0].completed:
-                message = self._inbox.popleft()
-                reader.recv_buffer = message.recv_buffer
-                reader._error = message._error
-                reader.number = message.number
-                reader.finish(message._status, 0, message._info.length)
-            elif not self._inbox and not self.alive:
-                reader.withdraw()
-            else:
-                return
+    def put(self, buffers, key, offsets, tuple signal=None):
+        """`signal`, for one buffer, is a key, an offset, a value, and whether to add it."""
+        return access(self, PUT, buffers, key, offsets, signal)
+
+    def check_signal(self, key, offset):
+        unpack_key(self, key).locate_word(offset)
+
+    def get(self, buffers, key, offsets):
+        return access(self, GET, buffers, key, offsets)
+
+    def flush(self):
+        cdef UCXRequest request = self.request(FLUSH)
+
+        return request.started(request.call_ucp(self._handle, NULL, 0, 0, 0, False), 0)

@@ -7,6 +7,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -126,6 +127,20 @@ static inline void on_line(ucs_log_level_t level, const char *text)
     if (copy != NULL) {
         push_event((event_t){NULL, LINE_LOGGED, (int)level, NULL, copy, 0, 0, NULL});
     }
+}
+
+static inline void on_takeover(void *has_events)
+{
+    int count;
+
+    if (queue_head != NULL && sem_getvalue(has_events, &count) == 0 && count == 0) {
+        sem_post(has_events);
+    }
+}
+
+static inline uint64_t load_word(void *word)
+{
+    return atomic_load_explicit((_Atomic uint64_t *)word, memory_order_acquire);
 }
 
 static inline double seconds_now(void)

@@ -5,13 +5,15 @@ Any thread may call anything here. A call that can copy for long releases the GI
 
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport uint64_t, uintptr_t
 from libc.stdio cimport FILE, fclose
 from libc.stdlib cimport free
+from libc.string cimport memcpy
 from posix.stdio cimport open_memstream
 from posix.unistd cimport getpid
 
-from ucxx._lib.arr cimport LONG_COPY, Array
+from ucxx._lib.arr cimport FLAT, LONG_COPY, Array
 from ucxx._lib.ucp cimport *
 
 import asyncio
@@ -26,14 +28,18 @@ import logging
 import operator
 import os
 import re
+import secrets
+import select
 import socket
 import struct
+import sys
+import threading
 import time
 import weakref
 
 import numpy
 
-from ucxx import _cuda_memory, exceptions
+from ucxx import _cuda_memory, _devices, exceptions
 
 logger = logging.getLogger("ucx")
 
@@ -68,30 +74,38 @@ cdef call_safely(callback, tuple arguments):
         logger.exception("a callback failed: %r", callback)
 
 
+cdef int handle_event(event_t *event, list errors) except -1:
+    if event.kind == REQUEST_DONE:
+        (<UCXRequest>event.owner).on_done(event)
+    elif event.kind == LINE_LOGGED:
+        text = (<char *>event.handle).decode(errors="replace")
+        free(event.handle)
+        if errors is not None and event.status == UCS_LOG_LEVEL_ERROR:
+            errors.append(text)
+        else:
+            logger.log(LOG_LEVELS[event.status], "%s", text)
+    else:
+        owner = look_up(owners, <uintptr_t>event.owner)
+        if event.kind == CLIENT_ARRIVED:
+            offer_client(owner, <ucp_conn_request *>event.handle)
+        elif owner is not None and event.kind == ENDPOINT_FAILED:
+            (<UCXEndpoint>owner).fail(<ucs_status_t>event.status)
+        elif owner is not None:
+            take_active_message(owner, event)
+    return 0
+
+
 cdef int handle_events(list errors=None) except -1:
     """Error lines go to `errors`, if given, in place of the log."""
     cdef event_t event
 
-    while pop_event(&event):
-        if event.kind == REQUEST_DONE:
-            ucp_request_free(event.handle)
-            (<UCXRequest>event.owner).finish(<ucs_status_t>event.status, event.number, event.length)
-        elif event.kind == LINE_LOGGED:
-            text = (<char *>event.handle).decode(errors="replace")
-            free(event.handle)
-            if errors is not None and event.status == UCS_LOG_LEVEL_ERROR:
-                errors.append(text)
-            else:
-                logger.log(LOG_LEVELS[event.status], "%s", text)
-        else:
-            owner = look_up(owners, <uintptr_t>event.owner)
-            if event.kind == CLIENT_ARRIVED:
-                offer_client(owner, <ucp_conn_request *>event.handle)
-            elif owner is not None and event.kind == ENDPOINT_FAILED:
-                (<UCXEndpoint>owner).fail(<ucs_status_t>event.status)
-            elif owner is not None:
-                (<UCXWorker>owner).take_active_message(&event)
-    return 0
+    while True:
+        if postponed:
+            saved = postponed.popleft()
+            memcpy(&event, <char *>saved, sizeof(event))
+        elif not pop_event(&event):
+            return 0
+        handle_event(&event, errors)
 
 
 cdef error_for(ucs_status_t status, str detail=None):
@@ -138,8 +152,10 @@ def get_ucx_version():
 
 
 def _after_fork():
-    global this_process
+    global this_process, rest_count
     this_process = getpid()
+    rest_count = secrets.randbits(56)
+    postponed.clear()
     forget_events()
 
 
@@ -150,6 +166,10 @@ include "request.pxi"
 include "worker.pxi"
 include "endpoint.pxi"
 include "listener.pxi"
+include "active.pxi"
+include "frames.pxi"
+include "memory.pxi"
+include "threads.pxi"
 
 VERSION = ucpx_get_version_string().decode()
 COMMIT = GIT_COMMIT.decode()

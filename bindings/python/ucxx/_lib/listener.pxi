@@ -40,11 +40,13 @@ cdef class UCXListener:
     @classmethod
     def create(
         cls, UCXWorker worker not None, port, cb_func, cb_args=None, cb_kwargs=None,
-        deliver_endpoint=False, ip="0.0.0.0",
+        deliver_endpoint=False, ip=None, endpoint_error_handling=True,
     ):
         """Calls `cb_func` with each client's request or, with `deliver_endpoint`, its endpoint."""
         cdef UCXListener self = UCXListener.__new__(UCXListener)
-        cdef bytes address = pack_socket_address(ip, port)
+        cdef bytes address = pack_socket_address(
+            _devices.any_address() if ip is None else ip, port
+        )
         cdef ucp_listener_params_t params
         cdef ucp_listener_attr_t attr
         listener = weakref.ref(self)

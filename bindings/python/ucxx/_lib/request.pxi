@@ -10,8 +10,9 @@ cdef inline Array as_array(buffer):
 
 
 ctypedef enum operation_t:
-    TAG_SEND, STREAM_SEND, AM_SEND
-    TAG_RECEIVE, OWN_TAG_RECEIVE, PROBED_RECEIVE, STREAM_RECEIVE, AM_RECEIVE
+    TAG_SEND, STREAM_SEND, PUT, AM_SEND
+    TAG_RECEIVE, OWN_TAG_RECEIVE, PROBED_RECEIVE, STREAM_RECEIVE, AM_RECEIVE, GET
+    FLUSH, CLOSE
 
 
 @cython.final
@@ -29,6 +30,16 @@ cdef class UCXRequest:
     cdef list _callbacks
     cdef bint _is_long
     cdef bint _is_cancelled
+    cdef bint _is_misordered
+    cdef int _array_order
+    cdef char *_memory  # of a tagged receive's handle, which can then be asked after its end
+    cdef ucp_rkey *_key
+    cdef ucpx_signal_t *_signal  # only while it is being posted
+    cdef Array _spare
+    cdef readonly Array own_buffer  # in which it has gone on since release_buffer
+    cdef readonly bint is_abandoned  # by release_buffer
+    cdef readonly int order  # of the array that a tagged receive's message came from
+    cdef public object attachment
     cdef readonly object recv_buffer
     cdef readonly uint64_t number  # grows with each request of its worker
 
@@ -44,10 +55,13 @@ cdef class UCXRequest:
         worker._request_count += 1
         return request
 
+    def __dealloc__(self):
+        PyMem_Free(self._memory)
+
     cdef void *call_ucp(
         self, void *target, void *data, size_t size, uint64_t tag, uint64_t mask, bint is_cuda,
     ) noexcept nogil:
-        """`target` is the endpoint, or the message to receive."""
+        """`target` is the endpoint, or the message to receive. A put's `tag` is its address."""
         cdef ucp_worker *worker = self._worker._handle
         cdef ucp_request_param_t param
 
@@ -56,14 +70,34 @@ cdef class UCXRequest:
         param.user_data = <void *>self
         param.callback = <void *>on_sent
         param.flags = 0
+        if self._operation == TAG_SEND and self._array_order != FLAT:
+            return ucpx_tag_send_marked_nbx(
+                <ucp_ep *>target, data, size, tag, self._array_order, &param
+            )
         if self._operation == TAG_SEND:
             return ucp_tag_send_nbx(<ucp_ep *>target, data, size, tag, &param)
         if self._operation == STREAM_SEND:
             return ucp_stream_send_nbx(<ucp_ep *>target, data, size, &param)
         if self._operation == AM_SEND:
             param.flags = UCP_AM_SEND_FLAG_REPLY
-            # A header of one byte marks device memory; see on_active_message.
+            # A header marks device memory; see on_active_message.
             return ucp_am_send_nbx(<ucp_ep *>target, 0, <char *>"D", is_cuda, data, size, &param)
+        if self._operation == PUT and self._signal != NULL:
+            return ucpx_put_signal_nbx(
+                <ucp_ep *>target, data, size, tag, self._key, self._signal, &param
+            )
+        if self._operation == PUT:
+            return ucp_put_nbx(<ucp_ep *>target, data, size, tag, self._key, &param)
+        if self._operation == GET:
+            return ucp_get_nbx(<ucp_ep *>target, data, size, tag, self._key, &param)
+        if self._operation == FLUSH:
+            return ucp_ep_flush_nbx(<ucp_ep *>target, &param)
+        if self._operation == CLOSE:
+            param.flags = UCPX_EP_CLOSE_FLAG_FINAL
+            return ucp_ep_close_nbx(<ucp_ep *>target, &param)
+        if self._memory != NULL:
+            param.op_attr_mask |= UCP_OP_ATTR_FIELD_REQUEST
+            param.request = self._memory + self._worker.context._request_size
         param.op_attr_mask |= UCP_OP_ATTR_FIELD_RECV_INFO
         param.callback = <void *>on_tag_received
         param.tag_info = &self._info
@@ -90,6 +124,11 @@ cdef class UCXRequest:
 
         worker.require_open()
         self._array = array
+        self._array_order = array.memory_order()
+        if TAG_RECEIVE <= self._operation <= PROBED_RECEIVE:
+            self._memory = <char *>PyMem_Malloc(worker.context._request_size)
+            if self._memory == NULL:
+                raise MemoryError()
         # With the GIL released, another thread could close the endpoint under a call that takes it.
         # A long message that is here already is therefore received by its handle.
         if size >= LONG_COPY and self._operation == OWN_TAG_RECEIVE:
@@ -103,6 +142,11 @@ cdef class UCXRequest:
             worker._callers -= 1
         else:
             result = self.call_ucp(target, data, size, tag, mask, array.cuda)
+        return self.started(result, size)
+
+    cdef UCXRequest started(self, void *result, size_t size):
+        cdef UCXWorker worker = self._worker
+
         if not UCS_PTR_IS_PTR(result):
             if result != NULL:
                 self.explain(UCS_PTR_STATUS(result))
@@ -123,13 +167,21 @@ cdef class UCXRequest:
         if errors:
             self._error = error_for(status, "; ".join(errors))
 
+    cdef on_done(self, event_t *event):
+        if self._memory == NULL:
+            ucp_request_free(event.handle)
+        self.finish(<ucs_status_t>event.status, event.number, event.length)
+
     cdef finish(self, ucs_status_t status, uint64_t sender_tag, size_t length):
         cdef object keep_alive = self
 
         self._status = status
         self._info.sender_tag = sender_tag
         self._info.length = length
-        self._array = None
+        self._array = self._spare = None
+        if self._memory != NULL and self.has_message():
+            self.order = ucpx_tag_recv_request_mark(self.own_handle())
+            self._is_misordered = self.order + self._array_order == 3  # one C, one Fortran
         self._worker._requests.discard(self)
         if self._handle != NULL:
             self._handle = NULL
@@ -140,6 +192,61 @@ cdef class UCXRequest:
         if callbacks is not None:
             for callback in callbacks:
                 call_safely(callback, (keep_alive,))
+
+    cdef inline void *own_handle(self):
+        return self._memory + self._worker.context._request_size
+
+    cpdef bint has_message(self):
+        """Whether a receive has ended with a message, whole or cut."""
+        return self._status == UCS_OK or self._status == UCS_ERR_MESSAGE_TRUNCATED
+
+    def release_buffer(self, Array filled=None):
+        """Has the operation go on in memory of its own. Make progress and repeat until it is True.
+
+        From then on the caller's buffer is neither read nor written. To keep a receive's message
+        in `own_buffer`, pass that buffer as `filled`.
+        """
+        cdef size_t done
+        cdef Array spare
+        cdef void *to
+
+        self.is_abandoned = True
+        handle_events()
+        if self._status == UCS_INPROGRESS and self._spare is None and self._array is not None:
+            if self._array.is_constant():
+                return True
+            self.make_spare()
+        if self._status != UCS_INPROGRESS:
+            if filled is not None and self.own_buffer is None and self.has_message():
+                self.own_buffer = Array(filled.read(self._info.length))
+            return True
+        if self._array is None or self._array is self._spare or not self._worker.is_usable():
+            return True
+        spare = self._spare
+        to = NULL if spare is None else spare._view.buf
+        if ucpx_request_move_buffer(self._handle, to, &done) != UCS_OK:
+            return False
+        self._array = spare
+        if filled is not None:
+            spare.write(filled, done)
+            self.own_buffer = spare
+        return True
+
+    cdef make_spare(self):
+        """Without memory for one, the operation must end where it is."""
+        cdef Array array = self._array, spare
+
+        try:
+            if array.cuda:
+                spare = Array(_cuda_memory.allocate_beside(array.ptr, array._view.len))
+            else:
+                spare = Array(allocate_bytes(array._view.len))
+            if self._operation <= AM_SEND:
+                spare.write(array)
+        except (MemoryError, exceptions.UCXError):
+            return
+        if self._status == UCS_INPROGRESS:
+            self._spare = spare
 
     cdef withdraw(self):
         if self._handle != NULL:
@@ -165,13 +272,22 @@ cdef class UCXRequest:
             self._callbacks.append(callback)
 
     def check_error(self):
+        self.check_status()
+        if self._is_misordered:
+            raise exceptions.misordered()
+
+    cpdef check_status(self):
+        cdef UCXEndpoint endpoint = self._endpoint
+
         if self._status >= UCS_OK:
             return
         if self._error is not None:
             raise self._error
-        if self._endpoint is not None and self._endpoint._failure != UCS_OK and not self.cancelled:
-            if self._status == UCS_ERR_CANCELED or self._status == self._endpoint._failure:
-                self._endpoint.raise_on_error()
+        if endpoint is not None and not self.cancelled:
+            if self._status == UCS_ERR_CANCELED:
+                endpoint.raise_on_error()
+            elif self._status == UCS_ERR_CONNECTION_RESET or self._status == endpoint._failure:
+                raise endpoint.report(self._status)
         raise error_for(self._status)
 
     def is_completed(self):
@@ -198,6 +314,17 @@ cdef class UCXRequest:
     def length(self):
         """How many bytes a receive has stored."""
         return self._info.length
+
+    @property
+    def is_misordered(self):
+        return self._is_misordered
+
+    @property
+    def sender(self):
+        """The `handle` of the open endpoint on which a tagged receive got its message, or 0."""
+        if self._memory == NULL or not self._worker.is_usable():
+            return 0
+        return <uintptr_t>ucpx_tag_recv_request_sender(self.own_handle())
 
     @property
     def sender_tag(self):

@@ -9,9 +9,18 @@ cdef extern from "<sys/socket.h>" nogil:
         pass
 
 
+cdef extern from "<semaphore.h>" nogil:
+    ctypedef struct sem_t:
+        pass
+    int sem_init(sem_t *, int, unsigned)
+    int sem_post(sem_t *)
+    int sem_wait(sem_t *)
+
+
 cdef extern from "<ucp/api/ucpx.h>" nogil:
     ctypedef enum ucs_status_t:
         UCS_OK, UCS_INPROGRESS, UCS_ERR_BUSY, UCS_ERR_CANCELED, UCS_ERR_NOT_CONNECTED
+        UCS_ERR_CONNECTION_RESET, UCS_ERR_MESSAGE_TRUNCATED, UCS_ERR_NO_MEMORY
     const char *ucs_status_string(ucs_status_t status)
     bint UCS_PTR_IS_PTR(void *result)
     ucs_status_t UCS_PTR_STATUS(void *result)
@@ -26,11 +35,15 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
         UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, UCP_EP_PARAM_FIELD_SOCK_ADDR
         UCP_EP_PARAM_FIELD_CONN_REQUEST, UCP_EP_PARAM_FIELD_ERR_HANDLER
         UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR, UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR
-        UCP_EP_PARAM_FIELD_USER_DATA, UCP_EP_CLOSE_FLAG_FORCE
+        UCP_EP_PARAM_FIELD_USER_DATA, UCP_EP_CLOSE_FLAG_FORCE, UCPX_EP_CLOSE_FLAG_FINAL
         UCP_LISTENER_PARAM_FIELD_SOCK_ADDR, UCP_LISTENER_PARAM_FIELD_CONN_HANDLER
         UCP_LISTENER_ATTR_FIELD_SOCKADDR
         UCP_OP_ATTR_FIELD_CALLBACK, UCP_OP_ATTR_FIELD_USER_DATA, UCP_OP_ATTR_FIELD_FLAGS
-        UCP_OP_ATTR_FIELD_RECV_INFO
+        UCP_OP_ATTR_FIELD_RECV_INFO, UCP_OP_ATTR_FIELD_REQUEST
+        UCP_MEM_MAP_PARAM_FIELD_ADDRESS, UCP_MEM_MAP_PARAM_FIELD_LENGTH
+        UCP_MEM_MAP_PARAM_FIELD_PROT, UCP_MEM_MAP_PROT_LOCAL_READ, UCP_MEM_MAP_PROT_LOCAL_WRITE
+        UCP_MEM_MAP_PROT_REMOTE_READ, UCP_MEM_MAP_PROT_REMOTE_WRITE
+        UCP_MEM_MAP_PARAM_FIELD_FLAGS, UCP_MEM_MAP_ALLOCATE, UCP_MEM_ATTR_FIELD_ADDRESS
         UCP_STREAM_RECV_FLAG_WAITALL, UCP_AM_SEND_FLAG_REPLY, UCP_AM_FLAG_PERSISTENT_DATA
         UCP_AM_HANDLER_PARAM_FIELD_ID, UCP_AM_HANDLER_PARAM_FIELD_CB
         UCP_AM_HANDLER_PARAM_FIELD_ARG, UCP_AM_HANDLER_PARAM_FIELD_FLAGS
@@ -43,7 +56,25 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
     ctypedef struct ucp_listener "struct ucp_listener"
     ctypedef struct ucp_conn_request "struct ucp_conn_request"
     ctypedef struct ucp_recv_desc "struct ucp_recv_desc"
+    ctypedef struct ucp_mem "struct ucp_mem"
+    ctypedef struct ucp_rkey "struct ucp_rkey"
 
+    ctypedef enum ucp_atomic_op_t:
+        UCP_ATOMIC_OP_ADD, UCP_ATOMIC_OP_SWAP
+    ctypedef struct ucpx_signal_t:
+        ucp_atomic_op_t op
+        uint64_t value, remote_addr
+        ucp_rkey *rkey
+    ctypedef struct ucp_mem_map_params_t:
+        uint64_t field_mask
+        void *address
+        size_t length
+        unsigned flags, prot
+    ctypedef struct ucp_mem_attr_t:
+        uint64_t field_mask
+        void *address
+    ctypedef struct ucp_memh_pack_params_t:
+        uint64_t field_mask
     ctypedef struct ucs_sock_addr_t:
         const sockaddr *addr
         unsigned addrlen
@@ -78,12 +109,13 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
         uint64_t sender_tag
         size_t length
     enum:
-        UCP_ATTR_FIELD_MEMORY_TYPES
+        UCP_ATTR_FIELD_MEMORY_TYPES, UCP_ATTR_FIELD_REQUEST_SIZE
         UCS_MEMORY_TYPE_CUDA
 
     ctypedef struct ucp_context_attr_t:
         uint64_t field_mask
         uint64_t memory_types
+        size_t request_size
 
     ctypedef struct ucp_am_handler_param_t:
         uint64_t field_mask
@@ -93,6 +125,7 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
         void *arg
     ctypedef struct ucp_request_param_t:
         uint32_t op_attr_mask, flags
+        void *request
         void *callback "cb.send"
         void *user_data
         ucp_tag_recv_info_t *tag_info "recv_info.tag_info"
@@ -118,6 +151,8 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
     unsigned ucp_worker_progress(ucp_worker *)
     ucs_status_t ucp_worker_get_efd(ucp_worker *, int *)
     ucs_status_t ucp_worker_arm(ucp_worker *)
+    ucs_status_t ucpx_worker_start_takeover(ucp_worker *, void *, void *)
+    void ucpx_worker_charge_budget(ucp_worker *, Py_ssize_t)
     ucs_status_t ucp_worker_signal(ucp_worker *)
     ucs_status_t ucp_worker_get_address(ucp_worker *, ucp_address_t **, size_t *)
     void ucp_worker_release_address(ucp_worker *, ucp_address_t *)
@@ -128,6 +163,8 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
     ucs_status_t ucp_ep_create(ucp_worker *, ucp_ep_params_t *, ucp_ep **)
     ucs_status_t ucp_ep_query(ucp_ep *, ucp_ep_attr_t *)
     void *ucp_ep_close_nbx(ucp_ep *, ucp_request_param_t *)
+    void *ucp_ep_flush_nbx(ucp_ep *, ucp_request_param_t *)
+    bint ucpx_ep_has_peer_closed(ucp_ep *)
     ucs_status_t ucp_listener_create(ucp_worker *, ucp_listener_params_t *, ucp_listener **)
     ucs_status_t ucp_listener_query(ucp_listener *, ucp_listener_attr_t *)
     ucs_status_t ucp_listener_reject(ucp_listener *, ucp_conn_request *)
@@ -146,6 +183,27 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
     void *ucp_am_send_nbx(ucp_ep *, unsigned, void *, size_t, void *, size_t, ucp_request_param_t *)
     void *ucp_am_recv_data_nbx(ucp_worker *, void *, void *, size_t, ucp_request_param_t *)
     void ucp_am_data_release(ucp_worker *, void *)
+    void ucpx_am_data_store(ucp_worker *, void *)
+    void *ucpx_tag_send_marked_nbx(
+        ucp_ep *, void *, size_t, uint64_t, unsigned, ucp_request_param_t *
+    )
+    unsigned ucpx_tag_recv_request_mark(void *)
+    ucp_ep *ucpx_tag_recv_request_sender(void *)
+
+    ucs_status_t ucp_mem_map(ucp_context *, ucp_mem_map_params_t *, ucp_mem **)
+    ucs_status_t ucp_mem_query(ucp_mem *, ucp_mem_attr_t *)
+    ucs_status_t ucp_mem_unmap(ucp_context *, ucp_mem *)
+    ucs_status_t ucp_memh_pack(ucp_mem *, ucp_memh_pack_params_t *, void **, size_t *)
+    void ucp_memh_buffer_release(void *, void *)
+    ucs_status_t ucp_ep_rkey_unpack(ucp_ep *, void *, ucp_rkey **)
+    void ucp_rkey_destroy(ucp_rkey *)
+    void *ucp_put_nbx(ucp_ep *, void *, size_t, uint64_t, ucp_rkey *, ucp_request_param_t *)
+    void *ucp_get_nbx(ucp_ep *, void *, size_t, uint64_t, ucp_rkey *, ucp_request_param_t *)
+    void *ucpx_put_signal_nbx(
+        ucp_ep *, void *, size_t, uint64_t, ucp_rkey *, ucpx_signal_t *, ucp_request_param_t *
+    )
+
+    ucs_status_t ucpx_request_move_buffer(void *, void *, size_t *)
     void ucp_request_cancel(ucp_worker *, void *)
     void ucp_request_free(void *)
 
@@ -162,6 +220,7 @@ cdef extern from "events.h" nogil:
         uint64_t number
         size_t length
         void *endpoint
+    uint64_t load_word(void *word)
     bint pop_event(event_t *event)
     void forget_events()
     bint progress_for(ucp_worker *worker, double patience, double limit)
@@ -174,3 +233,4 @@ cdef extern from "events.h" nogil:
     void on_client_arrived()
     void on_active_message()
     void on_line()
+    void on_takeover()

@@ -4,8 +4,9 @@
 cdef double TIME_SLICE = 1e-3
 
 DEFAULT_MAX_MESSAGE_SIZE = 64 << 30
+DEFAULT_MAX_FRAMES = 1 << 20
 
-# The library points at unfinished requests, so the cycle collector must never see them as garbage.
+# The library points at unfinished requests and exposed memory, so they must never be garbage.
 cdef dict all_requests = {}
 
 
@@ -22,8 +23,13 @@ cdef class UCXWorker:
     cdef set _requests
     cdef dict _endpoints  # weak references, by handle
     cdef dict _early_messages  # active ones, by the handle of an endpoint that is yet to be created
+    cdef set _exposed
+    cdef _Takeover _takeover
+    cdef object _progress_thread
+    cdef object _on_thread_start
     cdef readonly UCXContext context
     cdef public size_t max_message_size
+    cdef public size_t max_frames
 
     def __cinit__(
         self, UCXContext context not None, enable_delayed_submission=False,
@@ -34,6 +40,9 @@ cdef class UCXWorker:
 
         self.context = context
         self.max_message_size = DEFAULT_MAX_MESSAGE_SIZE
+        self.max_frames = DEFAULT_MAX_FRAMES
+        self._exposed = set()
+        self._on_thread_start = tuple
         self._process = getpid()
         self._requests = set()
         self._endpoints = {}
@@ -42,7 +51,7 @@ cdef class UCXWorker:
         params.thread_mode = UCS_THREAD_MODE_MULTI
         check(ucp_worker_create(context._handle, &params, &self._handle))
         self._is_open = True
-        all_requests[<uintptr_t>self._handle] = self._requests
+        all_requests[<uintptr_t>self._handle] = self._requests, self._exposed
         if context._features & UCP_FEATURE_AM:
             handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB
             handler.field_mask |= UCP_AM_HANDLER_PARAM_FIELD_ARG | UCP_AM_HANDLER_PARAM_FIELD_FLAGS
@@ -68,11 +77,19 @@ cdef class UCXWorker:
             )
         return 0
 
+    cdef int require_within_limit(self, size) except -1:
+        if size > self.max_message_size:
+            raise exceptions.over_limit(size, "bytes", self.max_message_size, "max_message_size")
+        return 0
+
     def close(self):
         """Gives what was sent time to arrive, and cancels the rest."""
         if not self.is_usable():
             return
+        self.stop_progress_thread()
         self._is_open = False
+        if self._takeover is not None:
+            self._takeover.stop()
         while self._callers > 0:
             time.sleep(TIME_SLICE)
         handle_events()
@@ -89,6 +106,11 @@ cdef class UCXWorker:
         for handle in list(self._endpoints):
             if (endpoint := look_up(self._endpoints, handle)) is not None:
                 endpoint.close()
+        while self._exposed:
+            memory = self._exposed.pop()
+            if (<UCXMemory>memory)._views == 0:  # or it ends with the context, which it holds
+                memory.close()
+        self._early_messages.clear()
         handle_events()
 
     cdef bint advance(self, double patience, double limit) except -1:
@@ -133,6 +155,50 @@ cdef class UCXWorker:
             if not self._is_open or self.arm():
                 return
         self.signal()
+
+    def init_blocking_progress_mode(self):
+        """For programs that call it. A worker is always ready for progress_worker_event."""
+
+    def progress_worker_event(self, int epoll_timeout=-1):
+        """Makes progress. If there was none to make, sleeps first for at most that many ms."""
+        if self.progress():
+            return True
+        if self.arm():
+            events = select.poll()
+            events.register(self.epoll_file_descriptor, select.POLLIN)
+            events.poll(epoll_timeout)
+        self._is_armed = False
+        return self.progress()
+
+    def set_progress_thread_start_callback(self, cb_func, cb_args=None, cb_kwargs=None):
+        self._on_thread_start = functools.partial(cb_func, *(cb_args or ()), **(cb_kwargs or {}))
+
+    def start_progress_thread(self, bint polling_mode=False, epoll_timeout=1):
+        """The thread makes progress until stop_progress_thread or close, and runs the callbacks."""
+        self.require_open()
+        if self._progress_thread is None:
+            is_polling = polling_mode or not self.context._features & UCP_FEATURE_WAKEUP
+            arguments = self, is_polling, self._on_thread_start
+            self._progress_thread = threading.Thread(
+                target=_run_progress, args=arguments, name="ucxx-progress", daemon=True
+            )
+            self._progress_thread.start()
+
+    def stop_progress_thread(self):
+        thread, self._progress_thread = self._progress_thread, None
+        if thread is not None and self.is_usable():
+            if self.context._features & UCP_FEATURE_WAKEUP:
+                self.signal()
+            join_other(thread)
+
+    def start_takeover(self, wake_program):
+        """Has threads stand in while nobody makes progress.
+
+        They run only the callbacks of requests. For the rest they call `wake_program`, after
+        which the program must make progress.
+        """
+        self.require_open()
+        _Takeover(self, wake_program)
 
     def arm(self):
         cdef ucs_status_t status
@@ -210,6 +276,14 @@ cdef class UCXWorker:
     def create_endpoint_from_worker_address(self, address, endpoint_error_handling=True):
         return UCXEndpoint.create_from_worker_address(self, address)
 
+    def expose(self, buffer, bint writable=False):
+        return UCXMemory(self, as_array(buffer), writable)
+
+    def allocate(self, nbytes, bint writable=False):
+        if not 0 < operator.index(nbytes) <= sys.maxsize:
+            raise ValueError(f"cannot allocate {nbytes} bytes")
+        return UCXMemory(self, None, writable, nbytes)
+
     def tag_recv(self, arr, tag, tag_mask=UCXXTagMaskFull):
         cdef Array array = as_array(arr)
 
@@ -235,46 +309,3 @@ cdef class UCXWorker:
         array.bytes_to_fill()
         probe_result._message = NULL
         return UCXRequest.make(self, None, PROBED_RECEIVE).post(array, message)
-
-    cdef take_active_message(self, event_t *event):
-        """Fetches it at once, so that a sender never waits for an am_recv."""
-        cdef UCXEndpoint endpoint
-        cdef UCXRequest request
-        cdef void *data = event.handle
-
-        if not self._is_open:
-            return
-        if event.endpoint == NULL:
-            endpoint = look_up(self._endpoints, event.number)
-        else:
-            endpoint = look_up(owners, <uintptr_t>event.endpoint)
-            if endpoint is None or endpoint._handle == NULL:
-                ucp_am_data_release(self._handle, data)
-                return
-        request = UCXRequest.make(self, None, AM_RECEIVE)
-        if endpoint is not None:
-            endpoint._inbox.append(request)
-        else:
-            self._early_messages.setdefault(event.number, []).append(request)
-        try:
-            if event.length > self.max_message_size:
-                raise exceptions.over_limit(
-                    event.length, "bytes", self.max_message_size, "max_message_size"
-                )
-            if event.status:
-                request.recv_buffer = _cuda_memory.allocate(event.length)
-            else:
-                request.recv_buffer = numpy.empty(event.length, numpy.uint8)
-            array = Array(request.recv_buffer)
-        except Exception as error:  # whatever an allocator raises is for am_recv's caller
-            request._error = error
-        # Allocating device memory lets other threads run, which may have closed either.
-        is_wanted = self._is_open and (endpoint is None or endpoint._handle != NULL)
-        if request._error is None and is_wanted:
-            request.post(array, data)
-        else:
-            if self._is_open:
-                ucp_am_data_release(self._handle, data)
-            request.finish(UCS_ERR_CANCELED, 0, 0)
-        if endpoint is not None:
-            request.add_done_callback(endpoint._match_active_messages)
