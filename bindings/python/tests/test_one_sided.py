@@ -128,7 +128,7 @@ async def test_allocated_memory_is_not_freed_under_an_array(transport, client):
         """
     )
     await ep.send_obj(memory.key)
-    await memory.wait_signal()
+    assert await memory.wait_signal() == 1
     await output_of(process)
     with pytest.raises(BufferError, match="arrays still use"):
         memory.close()

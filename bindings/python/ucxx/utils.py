@@ -55,7 +55,7 @@ def parse_bytes(text: object) -> int:
     size = str(text).strip().lower().removesuffix("b")
     if size[-1:] not in tuple("kmgt"):
         return parse_count(size + "b")
-    return round(float(size[:-1]) * 1000 ** " kmgt".index(size[-1]))
+    return round(float(size[:-1]) * 1000.0 ** " kmgt".index(size[-1]))
 
 
 def hmean(a: Sequence[float]) -> float:

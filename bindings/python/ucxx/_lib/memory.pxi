@@ -103,7 +103,7 @@ cdef class UCXMemory:
         word = <uintptr_t>self._start + <size_t>operator.index(offset)
         if word % 8 != 0 or (self._array is not None and self._array.cuda):
             raise ValueError(NOT_A_WORD)
-        return load_word(<void *>word)
+        return load_word(<void *><uintptr_t>word)
 
 
 cdef int require_range(offset, size_t length, size_t room) except -1:
