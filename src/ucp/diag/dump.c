@@ -6,12 +6,14 @@
 #include <ucp/diag/metrics.h>
 #include <ucp/diag/pending.h>
 #include <ucp/diag/recorder.h>
+#include <ucp/diag/tag_names.h>
+#include <ucp/diag/unserved.h>
 #include <ucp/proto/stored.h>
 #include <ucp/wireup/address.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
-enum { DUMP_VERSION = 1, LONGEST_LIST = 10000 };
+enum { DUMP_VERSION = 1 };
 
 static double calendar_time(void)
 {
@@ -46,15 +48,15 @@ static void print_endpoint(ucs_json_t *json, ucp_ep_h ep)
 {
     static const char *const states[] = {"idle",    "connecting", "open",
                                          "closing", "closing",    "ended"};
+    bool is_closing =
+        (ep->state == UCP_EP_CONNECTING || ep->state == UCP_EP_OPEN) && ucp_ep_is_leaving(ep);
     const uct_conn_t *conn = ep->conn;
 
     ucs_json_open(json, NULL, '{');
     ucs_json_hex(json, "connection", ep->connection);
     ucs_json_text(json, "name", ep->name);
     ucs_json_text(json, "peer", ep->peer);
-    ucs_json_text(
-        json, "state",
-        states[ep->state == UCP_EP_OPEN && ucp_ep_is_leaving(ep) ? UCP_EP_HALTING : ep->state]);
+    ucs_json_text(json, "state", states[is_closing ? UCP_EP_HALTING : ep->state]);
     ucs_json_text(json, "transport", conn != NULL ? conn->transport->name : NULL);
     ucs_json_text(json, "device", conn != NULL ? conn->device : NULL);
     ucs_json_text(json, "passed_over", ep->passed_over);
@@ -62,6 +64,7 @@ static void print_endpoint(ucs_json_t *json, ucp_ep_h ep)
     ucs_json_text(json, "slow_path", slow_path_reason(ep));
     ucs_json_count(json, "sent", ep->messages[UCP_EVENT_SEND]);
     ucs_json_count(json, "received", ep->messages[UCP_EVENT_ARRIVE]);
+    ucs_json_count(json, "unread", ucp_ep_front(ep)->stream.unread);
     ucs_json_close(json, '}');
 }
 
@@ -115,14 +118,19 @@ static int compare_ages(const void *first, const void *second)
 
 static void print_operation(ucs_json_t *json, ucp_ep_h ep, const ucp_request_t *request)
 {
+    ucp_ep_h awaited = ep == NULL && (request->flags & UCP_REQUEST_DIRECTED)
+                           ? ucp_ep_of_origin(request->worker, request->receive.origin)
+                           : ep;
+
     ucs_json_open(json, NULL, '{');
     ucs_json_text(json, "kind", ucp_operation_names[request->operation]);
-    if (ep != NULL) {
-        ucs_json_hex(json, "connection", ep->connection);
-        ucs_json_text(json, "peer", ep->peer);
+    if (awaited != NULL) {
+        ucs_json_hex(json, "connection", awaited->connection);
+        ucs_json_text(json, "peer", awaited->peer);
     }
     if (ucp_operation_is_tagged(request->operation)) {
         ucs_json_hex(json, "tag", ucp_operation_tag(request));
+        ucp_tag_names_print_one(json, request->worker, ucp_operation_tag(request));
     }
     if (ep == NULL) {
         ucs_json_hex(json, "mask", request->receive.mask);
@@ -133,7 +141,7 @@ static void print_operation(ucs_json_t *json, ucp_ep_h ep, const ucp_request_t *
     ucs_json_count(json, "size", request->buffer.length);
     ucs_json_count(json, "moved", ucp_operation_moved(request));
     ucs_json_text(json, "step", ucp_step_names[ucp_operation_step(request)]);
-    ucs_json_seconds(json, "age", request->worker->diag.now - request->since);
+    ucp_dump_age(json, request->worker, request->since);
     ucs_json_close(json, '}');
 }
 
@@ -149,7 +157,7 @@ static void print_operations(ucs_json_t *json, ucp_worker_h worker)
     }
     ucs_json_count(json, "operation_count", count);
     ucs_json_open(json, "operations", '[');
-    for (size_t i = 0; i < ucs_min(operations.count, LONGEST_LIST); i++) {
+    for (size_t i = 0; i < ucs_min(operations.count, UCP_DUMP_LONGEST_LIST); i++) {
         print_operation(json, operations.items[i].ep, operations.items[i].request);
     }
     ucs_json_close(json, ']');
@@ -165,14 +173,15 @@ static void print_unmatched(ucs_json_t *json, ucp_worker_h worker)
     ucs_list_for_each (link, &worker->tags.arrivals) {
         const ucp_stored_t *stored = ucp_stored_at(link);
 
-        if (listed++ == LONGEST_LIST) {
+        if (listed++ == UCP_DUMP_LONGEST_LIST) {
             break;
         }
         ucs_json_open(json, NULL, '{');
         ucs_json_hex(json, "connection", stored->ep->connection);
         ucs_json_hex(json, "tag", stored->entry.key);
+        ucp_tag_names_print_one(json, worker, stored->entry.key);
         ucs_json_count(json, "size", stored->length);
-        ucs_json_seconds(json, "age", worker->diag.now - stored->since);
+        ucp_dump_age(json, worker, stored->since);
         ucs_json_flag(json, "sender_waits", stored->source.send_id != UCS_NO_ID);
         ucs_json_close(json, '}');
     }
@@ -263,6 +272,8 @@ static void print_state(ucs_json_t *json, ucp_worker_h worker)
     print_losses(json, &worker->diag);
     print_operations(json, worker);
     print_unmatched(json, worker);
+    ucp_unserved_print(json, worker);
+    ucp_tag_names_print_latest(json, worker);
     print_events(json, &worker->diag.recorder);
     ucp_metrics_print_json(worker, json, "metrics");
 }

@@ -5,6 +5,15 @@
 #include <ucp/core/worker.h>
 #include <ucs/debug/json.h>
 
+enum { UCP_DUMP_LONGEST_LIST = 10000 };
+
+/* An item's age differs from dump to dump. Its "since" does not, so it can be recognised. */
+static inline void ucp_dump_age(ucs_json_t *json, ucp_worker_h worker, double since)
+{
+    ucs_json_seconds(json, "age", worker->diag.now - since);
+    ucs_json_seconds(json, "since", since);
+}
+
 /* Adds workers to a dump, each by ucp_dump_worker. */
 typedef void (*ucp_dump_fill_t)(ucs_json_t *json, void *source);
 

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <ucp/diag/nvtx.h>
 #include <ucp/diag/pending.h>
+#include <ucp/diag/tag_names.h>
+#include <ucp/diag/unserved.h>
 #include <ucp/proto/credit.h>
 #include <ucs/sys/sys.h>
 
@@ -83,6 +85,8 @@ void ucp_recorder_cleanup(ucp_worker_h worker)
     free(worker->diag.recorder.times);
     free(worker->diag.recorder.stacks);
     free(worker->diag.losses);
+    ucp_tag_names_cleanup(worker);
+    ucp_unserved_cleanup(worker);
 }
 
 uint64_t ucp_recorder_count(const ucp_recorder_t *recorder)

@@ -102,6 +102,8 @@ typedef struct {
     double progressed_at;
     ucp_loss_t *losses; /* a ring; NULL before the first */
     uint64_t loss_count;
+    struct ucp_tag_names *tag_names; /* these two: NULL until they are needed */
+    struct ucp_unserved *unserved;
     uct_acceptor_t askers;
     struct ucp_watched *watched; /* by the monitor; or NULL */
 } ucp_diag_t;

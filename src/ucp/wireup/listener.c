@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <ucp/diag/unserved.h>
 #include <ucs/sys/sys.h>
 
 enum { PORT_TRIES = 32 /* to find a number that is free on every transport */ };
@@ -21,6 +22,7 @@ struct ucp_listener {
 
 struct ucp_conn_request {
     uct_conn_t *conn;
+    ucp_caller_t *caller; /* shows it in dumps while the program has it */
     ucs_sockaddr_t local;
     ucs_sockaddr_t remote;
     ucp_address_view_t client;
@@ -149,6 +151,7 @@ ucs_status_t ucp_listener_query(ucp_listener_h listener, ucp_listener_attr_t *at
 static void turn_down(ucp_conn_request_h request, ucs_status_t status)
 {
     request->conn->transport->reject(request->conn, status);
+    ucp_caller_answer(request->caller);
     free(request);
 }
 
@@ -207,6 +210,8 @@ void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t o
         ucs_diag("turning away %s: %s", ucs_sockaddr_text(&request->remote).text, reason.text);
         turn_down(request, UCS_ERR_UNSUPPORTED);
     } else if (listener->on_request.cb != NULL) {
+        request->caller = ucp_caller_note(listener->worker, request->knock.number,
+                                          ucs_sockaddr_text(&request->remote).text);
         listener->on_request.cb(request, listener->on_request.arg);
     } else if (ucp_listener_accept(listener->worker, request, &ep) == UCS_OK) {
         ucp_ep_hold(ep);
@@ -230,6 +235,7 @@ ucs_status_t ucp_listener_accept(ucp_worker_h worker, ucp_conn_request_h request
     ep->remote_address = request->remote;
     ep->dial->knock = request->conn;
     ep->dial->takes_knock = request->knock.takes_socket;
+    ucp_caller_answer(request->caller);
     free(request);
     if (!ep->dial->try_next(ep)) {
         ucs_error("no transport reaches the client at %s: %s", ep->peer, ep->dial->tried.text);

@@ -48,6 +48,26 @@ inline std::string listed(const Json::Value &items, const std::vector<std::strin
     return text;
 }
 
+constexpr unsigned KEPT_ID = 3;
+
+// Sets a handler that keeps each message with KEPT_ID, and fetches none.
+inline void keep_active_messages(const Peer &peer, std::vector<void *> *kept)
+{
+    ucp_am_handler_param_t handler{};
+
+    handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
+                         UCP_AM_HANDLER_PARAM_FIELD_ARG | UCP_AM_HANDLER_PARAM_FIELD_FLAGS;
+    handler.id = KEPT_ID;
+    handler.flags = UCP_AM_FLAG_PERSISTENT_DATA;
+    handler.arg = kept;
+    handler.cb = [](void *list, const void *, size_t, void *data, size_t,
+                    const ucp_am_recv_param_t *) {
+        static_cast<std::vector<void *> *>(list)->push_back(data);
+        return UCS_INPROGRESS;
+    };
+    require(ucp_worker_set_am_recv_handler(peer.worker, &handler));
+}
+
 class InFolder {
 protected:
     InFolder()

@@ -3,3 +3,5 @@
 #include "monitor_test.cc"
 #include "nvtx_test.cc"
 #include "output_test.cc"
+#include "tag_names_test.cc"
+#include "unserved_test.cc"
