@@ -123,7 +123,8 @@ diag_sources = \
 	src/ucp/diag/dump_file.c src/ucp/diag/metrics.c src/ucp/diag/metrics.h \
 	src/ucp/diag/monitor.c src/ucp/diag/nvtx.c src/ucp/diag/nvtx.h src/ucp/diag/pending.c \
 	src/ucp/diag/pending.h src/ucp/diag/recorder.c src/ucp/diag/recorder.h \
-	src/ucp/diag/state.h src/ucp/diag/watchdog.c src/ucp/diag/watchdog.h
+	src/ucp/diag/state.h src/ucp/diag/tag_names.c src/ucp/diag/tag_names.h \
+	src/ucp/diag/unserved.c src/ucp/diag/unserved.h src/ucp/diag/watchdog.c src/ucp/diag/watchdog.h
 
 # All three layers with every symbol visible, for ucx_info and for the tests of internals.
 noinst_LTLIBRARIES = libtagwire.la

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <ucp/api/ucpx.h>
+#include <ucp/diag/unserved.h>
 #include <ucp/proto/credit.h>
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
@@ -81,6 +82,7 @@ UCS_INLINE ucs_status_t call_handler(ucp_ep_h ep, ucp_key_t key, const void *hea
         ucs_warn("dropping an active message from %s: id %u has %s", ep->peer, key.am.id,
                  handler->old_callback == NULL ? "no handler"
                                                : "an old-style handler, which cannot fetch data");
+        ucp_note_unhandled(ep, key.am.id);
     }
     return UCS_ERR_NO_ELEM;
 }

@@ -22,6 +22,14 @@ void ucpx_set_log_handler(void (*handler)(ucs_log_level_t level, const char *tex
  */
 ucs_status_t ucpx_worker_dump(ucp_worker_h worker, const char *path);
 
+/*
+ * Has dumps and ucx_doctor show `name`, which is UTF-8, for the tags that match `tag` under the
+ * mask. Its first 120 bytes are copied. The worker keeps the last 4096 names given, and those of
+ * its pending operations and unmatched messages. It takes 4 masks besides the full one.
+ */
+ucs_status_t ucpx_worker_name_tag(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,
+                                  const char *name);
+
 /* Prints the worker's counters and gauges as JSON: the `metrics` of a dump. */
 void ucpx_worker_print_stats(ucp_worker_h worker, FILE *stream);
 
