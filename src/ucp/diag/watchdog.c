@@ -12,8 +12,8 @@ static const ucs_setting_t op_timeout = {
     .default_text = "inf",
     .syntax = &ucs_syntax_time_limit,
     .help = "The watchdog reports an operation that has made no headway for this long: a send "
-            "that has not been received in its turn, another operation while its endpoint moves "
-            "nothing, or a posted receive while nothing reaches its worker.",
+            "that has not been received or given credit in its turn, another operation while its "
+            "endpoint moves nothing, or a posted receive while nothing reaches its worker.",
 };
 
 static const ucs_setting_t heartbeat_timeout = {
@@ -74,15 +74,20 @@ static uint64_t bytes_moved(ucs_list_t *requests)
     return sum;
 }
 
-static uint64_t oldest_operation(ucp_ep_h ep)
+/* Changes when the endpoint's oldest send moves or ends. */
+static uint64_t oldest_send(ucp_ep_h ep)
 {
-    const ucp_request_t *request = ucs_container_of(ep->operations.next, ucp_request_t, ep_link);
+    ucs_list_for_each (link, &ep->operations) {
+        const ucp_request_t *request = ucs_container_of(link, ucp_request_t, ep_link);
 
-    if (ucs_list_is_empty(&ep->operations)) {
-        return 0;
+        if (request->kind == UCP_REQUEST_SEND) {
+            /* The next request may have the same memory. */
+            uint64_t number = request->flags & UCP_REQUEST_RECORDED ? request->trace.number : 0;
+
+            return (uintptr_t)request + (number << 32) + ucp_operation_moved(request);
+        }
     }
-    /* The next request may have the same memory. */
-    return (uintptr_t)request + (request->flags & UCP_REQUEST_RECORDED ? request->trace.number : 0);
+    return 0;
 }
 
 static void observe(ucp_observation_t *observation, uint64_t value, double now)
@@ -104,10 +109,20 @@ static void note_headway(ucp_watchdog_t *watchdog, double now)
                        ep->headway.completions + (ep->open != NULL ? ep->open->released : 0);
 
         observe(&ep->headway.traffic, sum, now);
-        observe(&ep->headway.oldest, oldest_operation(ep), now);
+        observe(&ep->headway.oldest, oldest_send(ep), now);
         arrivals += incoming;
     }
     observe(&watchdog->arrivals, arrivals, now);
+}
+
+/* Other messages pass such a send, so a heartbeat among them must not count as its headway. */
+static bool awaits_receiver(const ucp_request_t *request)
+{
+    ucp_step_t step = ucp_operation_step(request);
+
+    return step == UCP_STEP_OUT_OF_CREDIT ||
+           (request->operation == UCP_OP_TAG_SEND && step == UCP_STEP_UNMATCHED) ||
+           (request->operation == UCP_OP_AM_SEND && step == UCP_STEP_AWAITING_ANSWER);
 }
 
 /* A send that the receiver is still to copy looks unmatched, so only its turn can be timed. */
@@ -115,8 +130,7 @@ static double stuck_since(const ucp_watchdog_t *watchdog, ucp_ep_h ep, const ucp
 {
     const ucp_observation_t *headway = ep != NULL ? &ep->headway.traffic : &watchdog->arrivals;
 
-    if (ep != NULL && request->operation == UCP_OP_TAG_SEND &&
-        ucp_operation_step(request) == UCP_STEP_UNMATCHED) {
+    if (ep != NULL && awaits_receiver(request)) {
         headway = &ep->headway.oldest;
     }
     return ucs_later(ucs_later(headway->changed_at, request->since), watchdog->resumed_at);

@@ -147,6 +147,39 @@ TEST_F(Monitor, AStuckSendGivesOneReportAndADumpThoughItsEndpointIsBusy)
     EXPECT_EQ(wait(send), UCS_OK);
 }
 
+TEST_F(Monitor, AnUnfetchedActiveMessageIsReportedThoughItsEndpointIsBusy)
+{
+    std::vector<void *> kept;
+
+    open_on_stopped_clock({{"OP_TIMEOUT", "100ms"}});
+    keep_active_messages(*receiver, &kept);
+    void *send =
+        ucp_am_send_nbx(ep, KEPT_ID, nullptr, 0, large.data(), large.size(), Param().get());
+
+    EXPECT_CONTAINS(
+        log_of([&] { pass(400, [&] { EXPECT_TRUE(crosses(ep, receiver->worker, 8)); }); }),
+        "am send of 4194304 bytes");
+    ucp_am_data_release(receiver->worker, kept.at(0));
+    EXPECT_EQ(wait(send), UCS_OK);
+}
+
+TEST_F(Monitor, AStreamThatIsOutOfCreditIsReportedThoughItsEndpointIsBusy)
+{
+    open_on_stopped_clock({{"OP_TIMEOUT", "100ms"}});
+    Peer frugal(PeerOptions{{{"MAX_UNEXPECTED", "64k"}, {"LOG_LEVEL", "warn"}}});
+    ucp_ep_h to_frugal = sender->connect(frugal.address(), &failure);
+
+    frugal.connect(sender->address(), &failure);
+    void *send = ucp_stream_send_nbx(to_frugal, large.data(), large.size(), Param().get());
+
+    log_of(progress_a_while);
+    EXPECT_CONTAINS(
+        log_of([&] { pass(400, [&] { EXPECT_TRUE(crosses(to_frugal, frugal.worker, 8)); }); }),
+        ": out of credit");
+    log_of([&] { wait(sender->start_close(to_frugal, UCP_EP_CLOSE_FLAG_FORCE)); });
+    EXPECT_EQ(wait(send), UCS_ERR_CANCELED);
+}
+
 TEST_F(Monitor, ASlowTransferAndAReceiveBesideItAreNotStuck)
 {
     open_on_stopped_clock(
