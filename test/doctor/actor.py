@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import time
 
 import psutil
 from ucxx._lib import libucxx
@@ -48,6 +49,19 @@ class Program:
     def send(self, pid, tag, size=8):
         return self._keep(self.endpoints[pid].tag_send(bytes(size), tag))
 
+    def send_many(self, pid, tags, size):
+        data = bytes(size)
+        for tag in tags:
+            self._keep(self.endpoints[pid].tag_send(data, tag))
+
+    def am_send(self, pid, size):
+        return self._keep(self.endpoints[pid].am_send(bytes(size)))
+
+    def request(self, pid, size, reply_tag):
+        """Sends an active message, and at once posts the receive for its reply."""
+        self.am_send(pid, size)
+        self.receive(reply_tag)
+
     def receive(self, tag, mask=FULL_MASK, size=8):
         return self._keep(self.worker.tag_recv(bytearray(size), tag, mask))
 
@@ -82,6 +96,20 @@ class Program:
                     self.worker.tag_recv(bytearray(8), tag),
                     self.endpoints[pid].tag_send(bytes(8), tag),
                 ]
+
+        self.chores.append(turn)
+
+    def consume(self, tags, size, pause):
+        """Receives one of those tags after another, with a pause after each."""
+        tags = iter(tags)
+        buffer = bytearray(size)
+        due = 0
+
+        def turn():
+            nonlocal due
+            if time.monotonic() >= due and (tag := next(tags, None)) is not None:
+                self._keep(self.worker.tag_recv(buffer, tag))
+                due = time.monotonic() + pause
 
         self.chores.append(turn)
 

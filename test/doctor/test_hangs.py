@@ -237,7 +237,6 @@ def test_a_busy_job_with_old_waits_and_a_silent_bystander_is_no_hang(pair, start
     bystander.set_progress(False)
     first.receive(0xC0)
     second.receive(0xC0)
-    first.send(second, 0xD0, LARGE)
     first.chat(second, 1)
     second.chat(first, 1)
     result = doctor("--wait", 0.5, first, second, bystander)

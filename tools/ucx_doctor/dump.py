@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from ucx_doctor import members
+from ucx_doctor import members, tags
 from ucx_doctor.members import Json
 
 DUMP_FORMAT = "tagwire-dump"
 REPORT_FORMAT = "tagwire-doctor"
 VERSION = 1
 PEER_HOST_BYTES = 20
+MOVING_STEPS = ("sending", "copying", "receiving")
 
 
 def _identifier(text: str) -> str:
@@ -33,6 +34,8 @@ class Endpoint:
         self.slow_path = members.optional(source, "slow_path", str)
         self.sent = members.count(source, "sent")
         self.received = members.count(source, "received")
+        self.unread = members.count(source, "unread")
+        self.being_read = bool(source.get("being_read"))
 
 
 class Loss:
@@ -55,6 +58,12 @@ class Operation:
         self.tag = members.bits(source, "tag")
         self.mask = members.bits(source, "mask")
         self.number = members.optional(source, "number", int)
+        self.moving = members.optional(source, "moving", bool)  # known only after two looks
+        self.label = tags.plain(self.tag or 0)
+
+    @property
+    def is_transferring(self) -> bool:
+        return self.step in MOVING_STEPS and self.moved > 0
 
     @property
     def is_posted_receive(self) -> bool:
@@ -63,6 +72,10 @@ class Operation:
     @property
     def is_announced_send(self) -> bool:
         return self.step == "unmatched" and self.kind.endswith("send")
+
+    @property
+    def awaits_fetch(self) -> bool:
+        return (self.kind, self.step, self.moved) == ("am send", "awaiting the answer", 0)
 
     def differing_bits(self, tag: int) -> int:
         """Those that keep this receive from matching the tag."""
@@ -78,6 +91,65 @@ class Message:
         # An envelope outlasts its connection, and the send does not.
         self.sender_waits = bool(source.get("sender_waits")) and self.connection in connections
         self.is_lost = bool(source.get("sender_waits")) and not self.sender_waits
+        self.label = tags.plain(self.tag)
+
+
+class ActiveMessage(Message):
+    def __init__(self, source: Json, connections: set[int | None]) -> None:
+        super().__init__(source, connections)
+        self.id = members.count(source, "id")
+
+
+class Caller:
+    """A client whose request has been neither accepted nor rejected."""
+
+    def __init__(self, source: Json) -> None:
+        self.connection = members.bits(source, "connection")
+        self.peer = members.required(source, "peer", str)
+        self.age = members.number(source, "age")
+
+
+class Drop:
+    """Active messages for which there was no handler."""
+
+    def __init__(self, source: Json) -> None:
+        self.connection = members.bits(source, "connection")
+        self.peer = members.required(source, "peer", str)
+        self.id = members.count(source, "id")
+        self.count = members.count(source, "count")
+        self.age = members.number(source, "age")
+        self.first_age = members.number(source, "first_age")
+
+
+@dataclass
+class Ending:
+    """An operation, a message or a client's request whose wait is over."""
+
+    connection: int | None
+    is_outgoing: bool
+    sender_waited: bool
+    age: float  # of its start
+    waited: float  # at least
+    ago: float = 0  # 0 if it ended between two looks
+
+
+def _ending_from(source: Json) -> Ending:
+    return Ending(
+        members.bits(source, "connection"),
+        bool(source.get("is_outgoing")),
+        bool(source.get("sender_waited")),
+        members.number(source, "age"),
+        members.number(source, "waited"),
+    )
+
+
+def _tag_names(source: Json) -> dict[int, str]:
+    return {
+        members.bits(item, "tag") or 0: name
+        for member in ("tag_names", "operations", "unmatched")
+        for item in members.items(source, member, dict)
+        if (name := members.optional(item, "tag_name", str))
+    }
 
 
 class Event:
@@ -91,6 +163,8 @@ class Event:
         )
         self.tag = members.bits(source, "tag")
         self.number = members.optional(source, "number", int)
+        self.size = members.count(source, "size")
+        self.label = tags.plain(self.tag or 0)
         self.stack = members.items(source, "stack", str)
 
 
@@ -128,8 +202,25 @@ class Worker:
             Message(item, lasting) for item in members.items(source, "unmatched", dict)
         ]
         self.unmatched_count = max(members.count(source, "unmatched_count"), len(self.unmatched))
+        self.unaccepted = [Caller(item) for item in members.items(source, "unaccepted", dict)]
+        self.unfetched = [
+            ActiveMessage(item, lasting) for item in members.items(source, "unfetched", dict)
+        ]
+        self.unhandled = [Drop(item) for item in members.items(source, "unhandled", dict)]
+        self.ended = [_ending_from(item) for item in members.items(source, "ended", dict)]
+        self.tag_names = _tag_names(source)
         self.events = [Event(item) for item in members.items(source, "events", dict)]
         self.metrics = [Metric(item) for item in members.items(source, "metrics", dict)]
+
+    def label_tags(self, job_names: dict[int, str]) -> None:
+        labeller = tags.Labeller(self.tag_names, job_names)
+        for operation in self.operations:
+            operation.label = labeller.label(operation.tag or 0, operation.mask)
+        for message in self.unmatched:
+            message.label = labeller.label(message.tag)
+        for event in self.events:
+            if (event.what or "").startswith("tag"):
+                event.label = labeller.label(event.tag or 0)
 
     def total(self, metric: str) -> int:
         samples = (

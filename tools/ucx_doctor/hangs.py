@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ucx_doctor import dump_checks, process_checks, wait_checks
+from ucx_doctor import dump_checks, process_checks, server_checks, wait_checks
 from ucx_doctor.job import Job
 from ucx_doctor.ledger import Ledger
 from ucx_doctor.verdicts import Verdict
@@ -15,11 +15,15 @@ def diagnose(job: Job) -> list[Verdict]:
         *process_checks.dead_peers(ledger),
         *process_checks.stalled_processes(ledger),
         *process_checks.spent_budgets(ledger),
+        *server_checks.unaccepted_connections(ledger),
+        *server_checks.missing_handlers(ledger),
+        *server_checks.unfetched_messages(ledger),
         *wait_checks.wrong_tags(ledger),
         *wait_checks.cycles(ledger),
     ]
     chained = [
         *wait_checks.unreceived_sends(ledger),
+        *wait_checks.idle_cycles(ledger),
         *wait_checks.unsent_receives(ledger),
         *wait_checks.other_waits(ledger),
     ]

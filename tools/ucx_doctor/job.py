@@ -7,10 +7,17 @@ import dataclasses
 import re
 from collections.abc import Iterable
 
+from ucx_doctor import tags
 from ucx_doctor.dump import Process, Worker
 
 # On a crowded host, even a worker that is progressed may be without a CPU for a while.
 LEAST_NEGLECT_SECONDS = 2.0
+# Messages of one tag that come at least this many seconds apart have a rhythm, which may be slower
+# than the wait. It has stopped once the next is late by half. One gap alone may be chance, so it is
+# believed only up to a limit.
+LEAST_PERIOD_SECONDS = 1.0
+LATENESS = 1.5
+LONGEST_UNPROVEN_PERIOD_SECONDS = 10.0
 SOCKET_ADDRESS = re.compile(r"([\d.]+|\[.*\]):\d+")
 
 
@@ -41,6 +48,19 @@ def _merged(dumps: list[Process]) -> Process:
     return dataclasses.replace(dumps[-1], cause=cause, workers=list(workers.values()))
 
 
+def _keeps_rhythm(worker: Worker) -> bool:
+    series = collections.defaultdict(list)
+    for event in worker.events:
+        if event.event in ("send", "arrive", "end"):
+            series[event.event, event.connection, event.tag].append(event.time)
+    for times in series.values():
+        gaps = [b - a for a, b in zip(times, times[1:]) if b - a >= LEAST_PERIOD_SECONDS]
+        period = min([LONGEST_UNPROVEN_PERIOD_SECONDS, *gaps][-2:])
+        if gaps and worker.time - times[-1] < LATENESS * period:
+            return True
+    return False
+
+
 class Job:
     def __init__(self, dumps: Iterable[Process], patience: float) -> None:
         by_name = collections.defaultdict(list)
@@ -55,6 +75,9 @@ class Job:
             if process.is_from_watchdog and worker.operations
         ]
         self.patience = min([patience, *timed_out])
+        names = tags.pooled(worker.tag_names for _, worker in self.workers)
+        for _, worker in self.workers:
+            worker.label_tags(names)
 
         self._named = collections.defaultdict(list)
         for process in self.processes:
@@ -64,6 +87,7 @@ class Job:
         self._loopbacks: set[int | None] = set()
         for process, worker in self.workers:
             ends = [(each.connection, each.peer) for each in worker.endpoints]
+            ends += [(each.connection, each.peer) for each in worker.unaccepted]
             held = dict(ends)
             ends += [
                 (loss.connection, loss.peer) for loss in worker.lost if loss.connection not in held
@@ -93,6 +117,8 @@ class Job:
         )
 
     def _is_moving(self, worker: Worker) -> bool:
+        if self.patience > 0 and worker not in self.neglected and _keeps_rhythm(worker):
+            return True
         if worker.moving is not None:
             return worker.moving
         ages = [max(0, worker.time - event.time) for event in worker.events[-1:]]
@@ -109,3 +135,6 @@ class Job:
     def is_active(self, process: Process | None) -> bool:
         """It has lately sent or received something, so its waits may yet end."""
         return process in self._active
+
+    def are_quiet(self, *processes: Process | None) -> bool:
+        return self._active.isdisjoint(processes)

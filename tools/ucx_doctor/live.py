@@ -9,8 +9,8 @@ import struct
 import time
 from collections.abc import Callable, Iterable
 
-from ucx_doctor import procfs, reader
-from ucx_doctor.dump import Process, Silence, Worker
+from ucx_doctor import looks, procfs, reader
+from ucx_doctor.dump import Process, Silence
 from ucx_doctor.job import LEAST_NEGLECT_SECONDS
 from ucx_doctor.reader import InputError
 
@@ -83,28 +83,20 @@ def _await_answers(
 
 def _has_pending_work(inquiry: _Inquiry) -> bool:
     workers = (worker for answer in inquiry.answers for worker in answer.workers)
-    return any(worker.operations or worker.unmatched for worker in workers)
-
-
-def _headway(worker: Worker) -> object:
-    return (
-        sum(endpoint.sent + endpoint.received for endpoint in worker.endpoints),
-        sum(operation.moved for operation in worker.operations),
-        [
-            [sample.value for sample in metric.samples]
-            for metric in worker.metrics
-            if metric.type == "counter"
-        ],
-    )
+    return any(worker.source.get(queue) for worker in workers for queue in looks.QUEUES)
 
 
 def _last_answer(inquiry: _Inquiry) -> Process:
-    before = {worker.id: _headway(worker) for worker in inquiry.answers[0].workers}
-    for worker in inquiry.answers[-1].workers:
+    answer = inquiry.answers[-1]
+    if len(inquiry.answers) > 1:
+        before = {worker.id: worker for worker in inquiry.answers[0].workers}
+        answer.workers = [
+            looks.compared(before[worker.id], worker) if worker.id in before else worker
+            for worker in answer.workers
+        ]
+    for worker in answer.workers:
         worker.since_progress = 0  # it answered from a progress call, whatever went before
-        if len(inquiry.answers) > 1:
-            worker.moving = _headway(worker) != before.get(worker.id)
-    return inquiry.answers[-1]
+    return answer
 
 
 def _outcome(pid: int, inquiries: list[_Inquiry], waited: float) -> list[Process]:

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Iterator
 
 from ucx_doctor import words
-from ucx_doctor.dump import Event, Worker
+from ucx_doctor.dump import Event, Operation, Worker
 from ucx_doctor.job import Job
 from ucx_doctor.members import Json
 
@@ -57,8 +57,9 @@ def _times(workers: list[Worker], arrivals: dict[Event, Event], start: float) ->
     return {event: round(time - earliest, 3) for event, time in times.items()}
 
 
-def _title(*parts: str | None, tag: int | None) -> str:
-    return words.printable(" ".join(filter(None, [*parts, None if tag is None else f"{tag:#x}"])))
+def _title(*parts: str | None, of: Event | Operation) -> str:
+    tag = None if of.tag is None else of.label.cell
+    return words.printable(" ".join(filter(None, [*parts, tag])))
 
 
 def _spans(worker: Worker, times: dict[Event, float], start: float) -> Iterator[Json]:
@@ -66,7 +67,7 @@ def _spans(worker: Worker, times: dict[Event, float], start: float) -> Iterator[
     starts = {event.number: event for event in worker.events if event.event == "start"}
     now = max([(worker.time - start) * MICROSECONDS, *(times[e] for e in worker.events[-1:])])
     spans = [
-        (_title(end.what, tag=end.tag), times[starts[end.number]], times[end], end.source)
+        (_title(end.what, of=end), times[starts[end.number]], times[end], end.source)
         for end in worker.events
         if end.event == "end" and end.number in starts
     ]
@@ -74,7 +75,7 @@ def _spans(worker: Worker, times: dict[Event, float], start: float) -> Iterator[
         event = starts.get(each.number)
         begin = times[event] if event else max(0, now - each.age * MICROSECONDS)
         details = {"step": each.step, "peer": each.peer, "size": each.size}
-        spans.append((_title("pending", each.kind, tag=each.tag), begin, now, details))
+        spans.append((_title("pending", each.kind, of=each), begin, now, details))
     for number, (name, begin, end, details) in enumerate(spans):
         common = {"cat": "operation", "name": name, "id": f"{worker.id}.{number}"}
         yield common | {"ph": "b", "ts": begin, "args": details}
@@ -86,7 +87,7 @@ def _track(
 ) -> Iterator[Json]:
     yield {"ph": "M", "name": "thread_name", "args": {"name": words.printable(worker.name)}}
     for event in worker.events:
-        name = _title(event.event, event.what, tag=event.tag)
+        name = _title(event.event, event.what, of=event)
         yield {"ph": "X", "name": name, "ts": times[event], "dur": WIDTH, "args": event.source}
         if event in flows:
             end = {"ph": "s"} if event.event == "send" else {"ph": "f", "bp": "e"}

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from ucx_doctor import words
-from ucx_doctor.dump import Endpoint, Operation, Process, Worker
+from ucx_doctor.dump import Endpoint, Message, Operation, Process, Worker
 from ucx_doctor.job import Job
 from ucx_doctor.verdicts import Verdict
 from ucx_doctor.words import LONGEST_LIST, counted, duration
@@ -76,8 +76,8 @@ def _operations(job: Job, process: Process, worker: Worker) -> Iterator[str]:
             duration(each.age),
             each.kind,
             peer,
-            _hex(each.tag),
-            _hex(each.mask),
+            "-" if each.tag is None else each.label.cell,
+            "-" if each.label.is_python else _hex(each.mask),
             size,
             each.step,
         ]
@@ -91,20 +91,46 @@ def _operations(job: Job, process: Process, worker: Worker) -> Iterator[str]:
         yield from (f"      {frame}" for frame in stack)
 
 
+def _sender(message: Message) -> str:
+    return "waits" if message.sender_waits else "gone" if message.is_lost else "done"
+
+
 def _unmatched(job: Job, process: Process, worker: Worker) -> Iterator[str]:
     senders = [job.peer(process, message.connection).name for message in worker.unmatched]
     rows = [
         [
             duration(message.age),
             sender,
-            _hex(message.tag),
+            message.label.cell,
             f"{message.size:,}",
-            "waits" if message.sender_waits else "gone" if message.is_lost else "done",
+            _sender(message),
         ]
         for message, sender in zip(worker.unmatched[:LONGEST_LIST], senders)
     ]
     rest = _rest(worker.unmatched_count, [f"from {sender}" for sender in senders])
     return _table("Unmatched messages", "AGE FROM TAG BYTES SENDER", rows, rest)
+
+
+def _unserved(job: Job, process: Process, worker: Worker) -> Iterator[str]:
+    def table(title: str, headings: str, rows: list[list[str]]) -> Iterator[str]:
+        rest = _rest(len(rows), [f"from {sender}" for _, sender, *_ in rows])
+        return _table(title, f"AGE FROM {headings}", rows[:LONGEST_LIST], rest)
+
+    def origin(age: float, connection: int | None, name: str | None = None) -> list[str]:
+        return [duration(age), job.peer(process, connection, name).name]
+
+    callers = [origin(each.age, each.connection, each.peer) for each in worker.unaccepted]
+    yield from table("Connections not accepted", "", callers)
+    kept = [
+        [*origin(each.age, each.connection), str(each.id), f"{each.size:,}", _sender(each)]
+        for each in worker.unfetched
+    ]
+    yield from table("Active messages kept", "ID BYTES SENDER", kept)
+    dropped = [
+        [*origin(each.age, each.connection, each.peer), str(each.id), f"{each.count:,}"]
+        for each in worker.unhandled
+    ]
+    yield from table("Active messages dropped", "ID COUNT", dropped)
 
 
 def _process(job: Job, process: Process) -> Iterator[str]:
@@ -122,6 +148,7 @@ def _process(job: Job, process: Process) -> Iterator[str]:
         yield from _endpoints(job, process, worker)
         yield from _operations(job, process, worker)
         yield from _unmatched(job, process, worker)
+        yield from _unserved(job, process, worker)
     yield ""
 
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterable, Iterator
 
-from ucx_doctor import waits, words
-from ucx_doctor.dump import Message, Operation, Process, Worker
+from ucx_doctor import headway, waits, words
+from ucx_doctor.dump import MOVING_STEPS, Message, Operation, Process, Worker
 from ucx_doctor.job import DEPARTED, Peer
 from ucx_doctor.ledger import Ledger
 from ucx_doctor.verdicts import Verdict, process_names
 from ucx_doctor.waits import Wait
 from ucx_doctor.words import counted, duration
 
-MOVING_STEPS = ("sending", "copying", "receiving")
+MOST_NAMES_COMPARED = 256  # for each verdict, since comparing two takes a while
 
 
 def _missing_dumps(peers: Iterable[Peer]) -> list[str]:
@@ -22,11 +23,20 @@ def _missing_dumps(peers: Iterable[Peer]) -> list[str]:
     return [f"{words.listed(names)} {'is' if len(names) == 1 else 'are'} not among the dumps."]
 
 
-def _nearest(receives: Iterable[Operation], tag: int) -> Operation | None:
+def _nearest(receives: list[Operation], message: Message) -> Operation | None:
+    """By number; but a Python tag by its text, since its number may be a hash."""
+
     def distance(receive: Operation) -> int:
         mask = receive.mask or 0
-        return abs(((receive.tag or 0) & mask) - (tag & mask))
+        return abs(((receive.tag or 0) & mask) - (message.tag & mask))
 
+    def unlikeness(receive: Operation) -> tuple[bool, float, int]:
+        is_elsewhere = receive.connection not in (None, message.connection)
+        likeness = difflib.SequenceMatcher(None, receive.label.cell, message.label.cell).ratio()
+        return is_elsewhere and receive.tag != message.tag, -likeness, distance(receive)
+
+    if message.label.is_python:
+        return min(receives[:MOST_NAMES_COMPARED], key=unlikeness, default=None)
     return min(receives, key=distance, default=None)
 
 
@@ -54,21 +64,46 @@ def _sends(ledger: Ledger, sender: Peer, messages: list[Message]) -> list[Wait]:
     ]
 
 
+def _nearest_receive(nearest: Operation, message: Message) -> list[str]:
+    text = (
+        f"The nearest receive posted there is for {nearest.label.phrase}, "
+        f"{duration(nearest.age)} old"
+    )
+    if nearest.connection not in (None, message.connection):
+        return [f"{text}, but on another endpoint."]
+    if nearest.label.is_python:
+        return [f"{text}."]
+    return [f"{text}; the bits that differ are {nearest.differing_bits(message.tag):#x}."]
+
+
+def _is_wrong_tag(
+    ledger: Ledger, worker: Worker, sender: Peer, messages: list[Message], receives: list[Wait]
+) -> bool:
+    """For messages whose sends have ended, so that only a receive can be held up."""
+    if not receives:
+        return False
+    receiver = receives[0].process
+    if ledger.job.are_quiet(receiver, sender.process):
+        return True
+    senders_waits = ledger.waits_of[sender.process] if sender.process else []
+    is_awaited = any(wait.peer == sender for wait in receives) or any(
+        wait.target is receiver for wait in senders_waits
+    )
+    return is_awaited and headway.is_unwanted(worker, messages)
+
+
 def _unreceived(ledger: Ledger, process: Process, worker: Worker, sender: Peer) -> Verdict:
     messages = ledger.unread.pop((process, worker, sender))
     message = next((each for each in messages if each.sender_waits), messages[0])
-    ledger.take(_sends(ledger, sender, messages))
+    sends = _sends(ledger, sender, messages)
+    ledger.take(sends)
     receives = _receives_from(ledger, process, worker, sender)
     likely = [receive for wait in receives for receive in wait.operations]
-    nearest = _nearest(likely or _posted(worker), message.tag)
+    nearest = _nearest(likely or _posted(worker), message)
     if nearest is None:
         details = [f"{process.name} has no tagged receive posted."]
     else:
-        details = [
-            f"The nearest receive posted there is for {words.tag_of(nearest)}, "
-            f"{duration(nearest.age)} old; the bits that differ are "
-            f"{nearest.differing_bits(message.tag):#x}."
-        ]
+        details = _nearest_receive(nearest, message)
         if any(wait.peer is None and nearest in wait.operations for wait in receives):
             details.append("That receive may be meant for another sender.")
         ledger.take(wait for wait in receives if wait.operations == [nearest])
@@ -77,14 +112,17 @@ def _unreceived(ledger: Ledger, process: Process, worker: Worker, sender: Peer) 
     if message.sender_waits:
         details.append("The send cannot complete until it is received.")
     if len(messages) > 1:
-        details.append(f"It is one of {len(messages):,} such messages from there.")
+        labels = words.listed(list(dict.fromkeys(each.label.cell for each in messages)))
+        details.append(f"It is one of {len(messages):,} such messages from there; tags: {labels}.")
+    if ledger.headway.line_moves(Peer(process.name, process), message.age, message.sender_waits):
+        details.append("The receiver is taking messages that have waited, so it may only be slow.")
     details += ledger.waits_in_turn(process, sender.process)
-    is_quiet = not (ledger.job.is_active(process) or ledger.job.is_active(sender.process))
     return Verdict(
         "unreceived_send",
-        is_quiet and (message.sender_waits or bool(receives)),
+        ledger.is_left_waiting(process, worker, message, sends)
+        and (message.sender_waits or _is_wrong_tag(ledger, worker, sender, messages, receives)),
         process_names([process.name, sender.name]),
-        f"Nobody receives tag {message.tag:#x} ({counted(message.size, 'byte')}), which "
+        f"Nobody receives {message.label.phrase} ({counted(message.size, 'byte')}), which "
         f"{sender.name} sent to {process.name} {duration(message.age)} ago.",
         details,
     )
@@ -114,9 +152,17 @@ def _is_blocked(wait: Wait) -> bool:
 
 
 def cycles(ledger: Ledger) -> Iterator[Verdict]:
-    stuck = [wait for wait in ledger.all_waits if ledger.is_stuck(wait) and _is_blocked(wait)]
-    # Sends name their peers, so a cycle of them is certain even if a wrong tag is its cause.
-    found = waits.cycles(wait for wait in stuck if wait.oldest.is_announced_send)
+    blocked = list(filter(_is_blocked, ledger.all_waits))
+    stuck = list(filter(ledger.is_stuck, blocked))
+    # Sends name their peers, so a cycle of them is certain even if a wrong tag is its cause, and
+    # whatever else the processes are exchanging.
+    found = waits.cycles(
+        wait
+        for wait in blocked
+        if wait.oldest.is_announced_send
+        and not ledger.is_served(wait)
+        and (wait.oldest.moving is False or wait.worker.events or ledger.is_quiet(wait))
+    )
     in_cycle = {wait.process for cycle in found for wait in cycle}
     unexplained = (w for w in stuck if w in ledger.open_waits and w not in ledger.mistaken)
     found += waits.cycles(wait for wait in unexplained if wait.process not in in_cycle)
@@ -133,6 +179,27 @@ def cycles(ledger: Ledger) -> Iterator[Verdict]:
             details.append("None of them is sending. Processes that are only idle look the same.")
         summary = f"{words.listed(names)} wait for each other in a cycle."
         yield Verdict("cycle", True, names, summary, details)
+
+
+def idle_cycles(ledger: Ledger) -> Iterator[Verdict]:
+    """The cycles of receives that are left have traffic beside them."""
+    receives = [
+        wait
+        for wait in ledger.open_waits
+        if wait.oldest.is_posted_receive and wait not in ledger.mistaken
+    ]
+    for cycle in waits.cycles(receives):
+        names = process_names([], ledger.take(cycle))
+        yield Verdict(
+            "cycle",
+            False,
+            names,
+            f"{words.listed(names)} each wait to receive from the next, while other messages move.",
+            [
+                *words.shortened(list(map(str, cycle))),
+                "Idle servers do that. It is a deadlock only if one should have sent first.",
+            ],
+        )
 
 
 def unreceived_sends(ledger: Ledger) -> Iterator[Verdict]:
@@ -181,10 +248,14 @@ def other_waits(ledger: Ledger) -> Iterator[Verdict]:
     for wait in ledger.take_if(lambda wait: True):
         operation = wait.oldest
         # One look cannot tell a long transfer from one that has stopped.
-        has_stood = wait.worker.moving is False or wait.process.is_from_watchdog
+        has_stood = False in (operation.moving, wait.worker.moving) or wait.process.is_from_watchdog
         details = [f'Its step is "{operation.step}"; {counted(operation.moved, "byte")} moved.']
         if operation.step == "out of credit":
             details.append("The receiver has spent its UCX_MAX_UNEXPECTED, or has stalled.")
+        elif operation.awaits_fetch:
+            details.append("The receiver has not fetched the message's data.")
+        elif operation.step == "connecting" and wait.peer and wait.peer.is_anonymous:
+            details.append("The server has not accepted the connection, or cannot be reached.")
         yield Verdict(
             "long_wait",
             ledger.is_stuck(wait) and (has_stood or operation.step not in MOVING_STEPS),

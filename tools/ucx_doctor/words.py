@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from ucx_doctor.dump import Operation
 
-FULL_MASK = 2**64 - 1
 LONGEST_LIST = 8
 
 
@@ -39,18 +38,12 @@ def shortened(lines: Sequence[str]) -> list[str]:
     return [*lines[:LONGEST_LIST], f"... and {rest:,} more"] if rest > 1 else list(lines)
 
 
-def tag_of(operation: Operation) -> str:
-    if operation.mask in (None, FULL_MASK):
-        return f"tag {operation.tag or 0:#x}"
-    return f"tag {operation.tag or 0:#x} under mask {operation.mask:#x}"
-
-
 def task(operation: Operation) -> str:
     """Completes "waits to ..."."""
     service, _, verb = operation.kind.rpartition(" ")
     if service == "tag":
         size = "" if operation.is_posted_receive else f" ({counted(operation.size, 'byte')})"
-        return f"{verb} {tag_of(operation)}{size}"
+        return f"{verb} {operation.label.phrase}{size}"
     if service:
         return f"{verb} {'on a stream' if service == 'stream' else 'an active message'}"
     return f"finish {'an' if verb == 'atomic' else 'a'} {verb}"
