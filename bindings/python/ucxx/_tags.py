@@ -3,6 +3,9 @@
 The top byte says what kind of tag it is, and the other 56 bits which one. A forced number is used
 as it is, unless its top byte is one of those. A tag says nothing of its endpoint: the library's
 receive from one endpoint keeps them apart.
+
+ucx_doctor turns these numbers back into tags, as docs/dump-format.md describes. For a tag that has
+been hashed it needs a name, which the worker is given when the hash is computed.
 """
 
 import dataclasses
@@ -18,6 +21,7 @@ from collections.abc import Hashable
 
 import numpy
 
+from ucxx._lib import libucxx
 from ucxx.types import Tag
 
 BITS = 56
@@ -26,6 +30,7 @@ _RANGE = 1 << BITS
 DEFAULT, _NUMBER, _NEGATIVE, _DIGEST, _REST, _FORCED_DIGEST = (
     kind << BITS for kind in range(0xD8, 0xDE)
 )
+_LONGEST_NAME = 200  # characters, which is more than the worker keeps
 
 # The frames of a forced message are received from any sender, so senders must not count alike.
 _rests = itertools.count(secrets.randbits(BITS))
@@ -39,9 +44,19 @@ def _count_anew() -> None:
 os.register_at_fork(after_in_child=_count_anew)
 
 
-def new_rest() -> int:
+def give_names_to(worker: libucxx.UCXWorker) -> None:
+    """From now on, this worker's dumps show tags as the program wrote them."""
+    libucxx.start_naming_tags(worker, _empty_caches)
+
+
+def _empty_caches() -> None:
+    private.cache_clear()
+    _hashed.cache_clear()
+
+
+def new_rest(head: int) -> int:
     """A tag for what follows the head of a multi-frame message."""
-    return _REST | next(_rests) % _RANGE
+    return libucxx.frames_tag(head) | next(_rests) % (1 << 32)
 
 
 def is_private(number: int) -> bool:
@@ -54,7 +69,7 @@ def private(tag: Hashable) -> int:
     text = _describe(tag)
     if text.removeprefix("-").isdecimal() and -_RANGE <= (number := int(text)) < _RANGE:
         return (_NEGATIVE if number < 0 else _NUMBER) | number % _RANGE
-    return _DIGEST | _digest(tag)
+    return _hashed(_DIGEST, tag)
 
 
 def _describe(value: object) -> str:
@@ -85,19 +100,22 @@ def _describe(value: object) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _digest(tag: Hashable) -> int:
+def _hashed(kind: int, tag: Hashable) -> int:
     hashed = hashlib.blake2b(_describe(tag).encode(), digest_size=BITS // 8)
-    return int.from_bytes(hashed.digest(), "little")
+    number = kind | int.from_bytes(hashed.digest(), "little")
+    name = repr(tag)[:_LONGEST_NAME].replace("\0", "\\x00")
+    libucxx.name_tag(number, name.encode(errors="backslashreplace"))
+    return number
 
 
 def forced(tag: Hashable) -> int:
     if tag is None:
         raise ValueError("force_tag needs a tag")
     if not isinstance(tag, numbers.Integral | Tag):
-        return _FORCED_DIGEST | _digest(tag)
+        return _hashed(_FORCED_DIGEST, tag)
     number = operator.index(tag)
     if not -(1 << 63) <= number < 1 << 64:
         raise ValueError(f"the tag {number} does not fit in 64 bits")
     number %= 1 << 64
     is_taken = DEFAULT <= number < _FORCED_DIGEST + _RANGE
-    return _FORCED_DIGEST | _digest(number) if is_taken else number
+    return _hashed(_FORCED_DIGEST, number) if is_taken else number
