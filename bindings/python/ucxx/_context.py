@@ -5,6 +5,7 @@ import math
 import weakref
 from collections.abc import Mapping
 
+from ucxx import _tags
 from ucxx._driver import Driver
 from ucxx._endpoint import Endpoint
 from ucxx._lib import libucxx
@@ -41,6 +42,7 @@ class ApplicationContext:
         self.worker.max_frames = from_environment(
             max_frames, "UCXPY_MAX_FRAMES", parse_count, libucxx.DEFAULT_MAX_FRAMES
         )
+        _tags.give_names_to(self.worker)
         self.driver = Driver(self.worker, self.progress_mode)
         self.mailbox = Mailbox(self.worker, self.driver)
         self.tasks: set[asyncio.Task[None]] = set()

@@ -12,11 +12,8 @@ import dataclasses
 import enum
 import functools
 import hashlib
-import itertools
 import numbers
 import operator
-import os
-import secrets
 from collections.abc import Hashable
 
 import numpy
@@ -32,17 +29,6 @@ DEFAULT, _NUMBER, _NEGATIVE, _DIGEST, _REST, _FORCED_DIGEST = (
 )
 _LONGEST_NAME = 200  # characters, which is more than the worker keeps
 
-# The frames of a forced message are received from any sender, so senders must not count alike.
-_rests = itertools.count(secrets.randbits(BITS))
-
-
-def _count_anew() -> None:
-    global _rests
-    _rests = itertools.count(secrets.randbits(BITS))
-
-
-os.register_at_fork(after_in_child=_count_anew)
-
 
 def give_names_to(worker: libucxx.UCXWorker) -> None:
     """From now on, this worker's dumps show tags as the program wrote them."""
@@ -52,11 +38,6 @@ def give_names_to(worker: libucxx.UCXWorker) -> None:
 def _empty_caches() -> None:
     private.cache_clear()
     _hashed.cache_clear()
-
-
-def new_rest(head: int) -> int:
-    """A tag for what follows the head of a multi-frame message."""
-    return libucxx.frames_tag(head) | next(_rests) % (1 << 32)
 
 
 def is_private(number: int) -> bool:

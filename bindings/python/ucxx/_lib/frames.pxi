@@ -7,7 +7,6 @@
 
 MAGIC = b"TWF3"  # the digit is the format's version
 HEAD = struct.Struct("<4sIQQ")  # magic, frames, packed bytes, the tag of the rest
-REST_TAGS = 0xDC << 56  # the first of 2^56
 NOT_FRAMES = "the message did not come from this version's send_multi or send_obj"
 SIZES_DISAGREE = "the peer sent frames that do not agree with their sizes"
 
@@ -22,7 +21,7 @@ cdef enum:
 cdef uint64_t SIZE_MASK = (<uint64_t>1 << ORDER_SHIFT) - 1
 
 # The frames of a forced message are received from any sender, so senders must not count alike.
-cdef uint64_t rest_count = secrets.randbits(56)
+cdef uint64_t rest_count = secrets.randbits(32)
 
 
 cdef list pieces_of(packed):
@@ -102,7 +101,7 @@ cdef UCXBufferRequests send_frames(UCXEndpoint endpoint, buffers, uint64_t tag):
         rest[:0] = pieces_of(packed)
     if rest:
         rest_count += 1
-        rest_tag = REST_TAGS | rest_count % (1 << 56)
+        rest_tag = frames_tag(tag) | rest_count & ~FRAMES_MASK
     head = HEAD.pack(MAGIC, len(entries), len(packed), rest_tag)
     sends.requests = [endpoint.post(TAG_SEND, head + packed if fits else head, tag)]
     sends.requests += [endpoint.post(TAG_SEND, part, rest_tag) for part in rest]

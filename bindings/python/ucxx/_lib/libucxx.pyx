@@ -154,7 +154,7 @@ def get_ucx_version():
 def _after_fork():
     global this_process, rest_count
     this_process = getpid()
-    rest_count = secrets.randbits(56)
+    rest_count = secrets.randbits(32)
     postponed.clear()
     forget_events()
 

@@ -109,7 +109,7 @@ cpdef name_tag(uint64_t tag, bytes name, uint64_t mask=FULL_MASK):
         check(ucpx_worker_name_tag(worker._handle, tag, mask, name))
 
 
-cpdef uint64_t frames_tag(uint64_t head) except 0:
+cdef uint64_t frames_tag(uint64_t head) except 0:
     """The high half of the tag for frames that follow a head with this tag."""
     global frames_tag_count
 

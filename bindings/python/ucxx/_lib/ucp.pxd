@@ -147,6 +147,7 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
     void ucp_worker_destroy(ucp_worker *)
     void ucp_worker_print_info(ucp_worker *, FILE *)
     ucs_status_t ucpx_worker_dump(ucp_worker *, const char *)
+    ucs_status_t ucpx_worker_name_tag(ucp_worker *, uint64_t, uint64_t, const char *)
     void ucpx_worker_print_stats(ucp_worker *, FILE *)
     unsigned ucp_worker_progress(ucp_worker *)
     ucs_status_t ucp_worker_get_efd(ucp_worker *, int *)
