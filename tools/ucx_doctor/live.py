@@ -95,7 +95,8 @@ def _last_answer(inquiry: _Inquiry) -> Process:
             for worker in answer.workers
         ]
     for worker in answer.workers:
-        worker.since_progress = 0  # it answered from a progress call, whatever went before
+        if not worker.source.get("taken_over"):
+            worker.since_progress = 0  # the program answered from a progress call
     return answer
 
 

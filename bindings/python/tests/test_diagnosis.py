@@ -67,6 +67,19 @@ async def test_a_sleeping_program_answers_the_doctor(mode):
     receive.cancel()
 
 
+async def test_a_held_up_loop_is_blamed_although_its_transfers_go_on(client):
+    process, ep = await client("await ep.recv(bytearray())\nawait ep.send(b'')\ninput()")
+    await ep.send(b"")
+    await ep.recv(bytearray())
+    request = asyncio.create_task(ep.send(bytes(LARGE)))
+    pids = map(str, (os.getpid(), process.pid))
+    doctor = await asyncio.create_subprocess_exec(DOCTOR, *pids, stdout=asyncio.subprocess.PIPE)
+    text = (await doctor.communicate())[0].decode()
+    assert re.search(f":{process.pid} had not called progress", text) and doctor.returncode == 1
+    assert f":{os.getpid()} had not" not in text
+    request.cancel()
+
+
 def doctor(*arguments):
     command = [DOCTOR, "--wait=0", *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True)

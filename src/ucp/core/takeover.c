@@ -27,6 +27,8 @@ typedef struct ucp_takeover {
     pthread_t thread;
     int stop_fd;
     atomic_bool is_stopping;
+    unsigned visits; /* these two, under the worker's lock: the count with its last own call */
+    double since;    /* when it began to stand in; 0 if it never has */
 } ucp_takeover_t;
 
 static unsigned count_visits(ucp_worker_h worker)
@@ -64,6 +66,10 @@ static void take_over(ucp_takeover_t *takeover, unsigned visits)
            ucs_lock_if_idle(&worker->lock)) {
         unsigned work;
 
+        if (takeover->since == 0 || takeover->visits + 1 != visits) {
+            takeover->since = ucs_now();
+        }
+        takeover->visits = visits;
         worker->is_taken_over = true;
         work = ucp_worker_progress(worker);
         worker->is_taken_over = false;
@@ -104,6 +110,15 @@ static void *run(void *argument)
     return NULL;
 }
 
+double ucp_takeover_seconds(ucp_worker_h worker)
+{
+    const ucp_takeover_t *takeover = worker->takeover;
+
+    return takeover != NULL && takeover->since != 0 && takeover->visits == count_visits(worker)
+               ? ucs_now() - takeover->since
+               : 0;
+}
+
 static void release(ucp_takeover_t *takeover)
 {
     ucs_close(&takeover->stop_fd);
@@ -134,7 +149,9 @@ ucs_status_t ucpx_worker_start_takeover(ucp_worker_h worker, void (*on_work)(voi
         release(takeover);
         return ucs_refuse(status, "%s", reason.text);
     }
+    ucs_lock(&worker->lock);
     worker->takeover = takeover;
+    ucs_unlock(&worker->lock);
     return UCS_OK;
 }
 

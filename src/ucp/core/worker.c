@@ -128,8 +128,8 @@ void ucp_worker_destroy(ucp_worker_h worker)
 {
     struct pollfd events = {worker->events.fd, POLLIN, 0};
 
-    ucp_takeover_stop(worker);
     ucp_monitor_remove(worker);
+    ucp_takeover_stop(worker);
     if (!ucs_events_inherited(&worker->events)) {
         ucp_worker_run_due_callbacks(worker);
     }

@@ -3,6 +3,7 @@
 #include <execinfo.h>
 #include <stdlib.h>
 #include <string.h>
+#include <ucp/core/takeover.h>
 #include <ucp/diag/metrics.h>
 #include <ucp/diag/pending.h>
 #include <ucp/diag/recorder.h>
@@ -261,9 +262,12 @@ static void print_events(ucs_json_t *json, const ucp_recorder_t *recorder)
 
 static void print_state(ucs_json_t *json, ucp_worker_h worker)
 {
-    ucs_json_seconds(json, "since_progress",
-                     ucp_clock_advance(worker) - worker->diag.progressed_at);
-    ucs_json_flag(json, "asleep", ucp_worker_is_asleep(worker));
+    double since_progress = ucp_clock_advance(worker) - worker->diag.progressed_at;
+    double taken_over = ucp_takeover_seconds(worker);
+
+    ucs_json_seconds(json, "since_progress", taken_over > 0 ? taken_over : since_progress);
+    ucs_json_flag(json, "asleep", taken_over == 0 && ucp_worker_is_asleep(worker));
+    ucs_json_flag(json, "taken_over", taken_over > 0);
     ucs_json_open(json, "endpoints", '[');
     ucs_list_for_each (link, &worker->eps) {
         print_endpoint(json, ucs_container_of(link, struct ucp_ep, link));

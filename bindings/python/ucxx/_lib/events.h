@@ -129,12 +129,19 @@ static inline void on_line(ucs_log_level_t level, const char *text)
     }
 }
 
-static inline void on_takeover(void *has_events)
+typedef struct {
+    sem_t has_news;
+    atomic_bool has_woken_program; /* and that has not made progress since */
+} takeover_t;
+
+static inline void on_takeover(void *argument)
 {
+    takeover_t *takeover = argument;
     int count;
 
-    if (queue_head != NULL && sem_getvalue(has_events, &count) == 0 && count == 0) {
-        sem_post(has_events);
+    if ((queue_head != NULL || !takeover->has_woken_program) &&
+        sem_getvalue(&takeover->has_news, &count) == 0 && count == 0) {
+        sem_post(&takeover->has_news);
     }
 }
 

@@ -1,11 +1,13 @@
 # The threads that may run for a worker.
 
+cdef int STOP_CHECK_MILLISECONDS = 500
+
 # The events that the takeover's Python thread has left to the program's own threads.
 cdef object postponed = collections.deque()
 
 
-cdef bint handle_quiet_events() except -1:
-    """Handles those that run none of the program's code. True if there are others."""
+cdef handle_quiet_events():
+    """Handles those that run none of the program's code."""
     cdef event_t event
 
     while pop_event(&event):
@@ -15,35 +17,39 @@ cdef bint handle_quiet_events() except -1:
             handle_event(&event, None)
         else:
             postponed.append((<char *>&event)[:sizeof(event)])
-    return len(postponed) > 0
 
 
 @cython.final
 cdef class _Takeover:
     """The library's thread moves the data, and never waits for the GIL. This one follows it."""
 
-    cdef sem_t _has_events
+    cdef takeover_t _shared
     cdef bint _is_stopping
     cdef object _thread
 
     def __cinit__(self, UCXWorker worker, wake_program):
-        sem_init(&self._has_events, 0, 0)
-        check(ucpx_worker_start_takeover(worker._handle, <void *>on_takeover, &self._has_events))
+        sem_init(&self._shared.has_news, 0, 0)
+        check(ucpx_worker_start_takeover(worker._handle, <void *>on_takeover, &self._shared))
         worker._takeover = self  # the library points at it from now on
         thread = threading.Thread(target=self._run, args=(wake_program,), name="ucxx", daemon=True)
         thread.start()
         self._thread = thread
 
     def _run(self, wake_program):
-        while not self._is_stopping:
-            if handle_quiet_events():
-                wake_program()
+        while True:
             with nogil:
-                sem_wait(&self._has_events)
+                sem_wait(&self._shared.has_news)
+            if self._is_stopping:
+                return
+            handle_quiet_events()
+            # It may only be asleep, and have missed the event that the takeover took.
+            if not self._shared.has_woken_program:
+                self._shared.has_woken_program = True
+                wake_program()
 
     cdef stop(self):
         self._is_stopping = True
-        sem_post(&self._has_events)
+        sem_post(&self._shared.has_news)
         join_other(self._thread)
 
 
@@ -64,6 +70,3 @@ def _run_progress(UCXWorker worker, bint is_polling, on_start):
                 worker.progress_worker_event(STOP_CHECK_MILLISECONDS)
     except exceptions.UCXCloseError:
         pass
-
-
-cdef int STOP_CHECK_MILLISECONDS = 500

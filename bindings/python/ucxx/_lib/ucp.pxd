@@ -221,6 +221,9 @@ cdef extern from "events.h" nogil:
         uint64_t number
         size_t length
         void *endpoint
+    ctypedef struct takeover_t:
+        sem_t has_news
+        bint has_woken_program
     uint64_t load_word(void *word)
     bint pop_event(event_t *event)
     void forget_events()

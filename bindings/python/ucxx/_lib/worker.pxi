@@ -117,6 +117,8 @@ cdef class UCXWorker:
         cdef bint has_worked
 
         self.require_open()
+        if self._takeover is not None and self._takeover._shared.has_woken_program:
+            self._takeover._shared.has_woken_program = False
         if patience > 0 or self._long_requests > 0:
             self._callers += 1
             with nogil:
@@ -194,8 +196,8 @@ cdef class UCXWorker:
     def start_takeover(self, wake_program):
         """Has threads stand in while nobody makes progress.
 
-        They run only the callbacks of requests. For the rest they call `wake_program`, after
-        which the program must make progress.
+        They run only the callbacks of requests, and call `wake_program`. After that the program
+        must make progress as soon as it can.
         """
         self.require_open()
         _Takeover(self, wake_program)
