@@ -172,7 +172,9 @@ async def test_what_waits_on_a_tag_can_be_discarded(pair, send, size):
     await client.send(b"", "sent")
     await server.recv(bytearray(), "sent")
     room = bytearray(size + 100)
-    ucxx.core._ctx.driver.attach(asyncio.get_running_loop()).yield_at = 0  # so that it suspends
+    ucxx.core._ctx.driver.attach(asyncio.get_running_loop()).spinner.start_turn(
+        0
+    )  # so that it suspends
     receiving = asyncio.create_task(server.recv(room, "old"))
     await asyncio.sleep(0)
     receiving.cancel()

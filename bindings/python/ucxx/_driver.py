@@ -5,18 +5,11 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable
-from time import monotonic
 
-from ucxx._lib.libucxx import UCXBufferRequests, UCXRequest, UCXWorker, future_of
+from ucxx._lib.libucxx import Spinner, UCXBufferRequests, UCXRequest, UCXWorker, future_of
 from ucxx.exceptions import UCXCloseError, UCXConfigError
 
 MODES = ("blocking", "polling", "thread", "thread-polling")
-
-# A wait spins first, because going to sleep and waking costs tens of microseconds. Each spin that
-# is in vain halves the next, down to none; then only an occasional wait tries again.
-LONGEST_SPIN = 150e-6
-SHORTEST_SPIN = 10e-6
-WAITS_BETWEEN_TRIES = 64
 
 # How long operations that complete at once may keep a loop from its other tasks.
 TIME_SLICE = 1e-3
@@ -26,11 +19,9 @@ RELEASE_POLL = 1e-3
 
 
 class _LoopState:
-    def __init__(self) -> None:
+    def __init__(self, spinner: Spinner) -> None:
         self.descriptor: int | None = None
-        self.spin = LONGEST_SPIN
-        self.waits = 0
-        self.yield_at = 0.0
+        self.spinner = spinner
 
 
 class Driver:
@@ -43,6 +34,7 @@ class Driver:
         self._mode = mode
         self._loops: dict[asyncio.AbstractEventLoop, _LoopState] = {}
         self._lock = threading.RLock()
+        self.spinner = Spinner(worker, False)  # that of the loop which last slept
         if mode.startswith("thread"):
             worker.start_progress_thread(polling_mode=mode == "thread-polling")
         worker.start_takeover(self._wake_loops)
@@ -74,7 +66,9 @@ class Driver:
                 self._detach(closed)
             if loop in self._loops:
                 return self._loops[loop]
-            state = self._loops[loop] = _LoopState()
+            state = self._loops[loop] = _LoopState(
+                Spinner(self._worker, not self._mode.startswith("thread"))
+            )
             if self._mode == "polling":
                 loop.call_soon(self._poll, loop, state)
             elif self._mode == "blocking":
@@ -104,34 +98,27 @@ class Driver:
         with self._lock:
             for loop in list(self._loops):
                 self._detach(loop)
+            self.spinner = Spinner(self._worker, False)
 
     def close(self) -> None:
         self.detach_all()
         self._worker.close()
 
-    def _spin(self, request: UCXRequest, state: _LoopState) -> bool:
-        state.waits += 1
-        patience = LONGEST_SPIN if state.waits % WAITS_BETWEEN_TRIES == 0 else state.spin
-        if patience < SHORTEST_SPIN or self._mode.startswith("thread"):
-            return False
-        has_worked = self._worker.spin(patience)
-        if request.completed:
-            state.spin = LONGEST_SPIN
-        elif not has_worked:
-            state.spin /= 2
-        return request.completed
-
     async def wait(self, request: UCXRequest) -> None:
         """Returns when the request has completed, well or not."""
+        if not self.spinner.settle(request):
+            await self.sleep_on(request)
+
+    async def sleep_on(self, request: UCXRequest) -> None:
+        """The rest of a wait, after `spinner.settle`. The hot paths save a coroutine so."""
         loop = asyncio.get_running_loop()
-        state = self._loops.get(loop) or self.attach(loop)
-        if not request.completed and not self._spin(request, state):
-            await future_of(request)
-        elif monotonic() >= state.yield_at:
-            await asyncio.sleep(0)
-        else:
-            return
-        state.yield_at = monotonic() + TIME_SLICE
+        spinner = (self._loops.get(loop) or self.attach(loop)).spinner
+        if spinner is not self.spinner:
+            self.spinner = spinner
+            if spinner.settle(request):
+                return
+        await (asyncio.sleep(0) if request.completed else future_of(request))
+        spinner.start_turn(TIME_SLICE)
 
     async def release(self, is_released: Callable[[], bool], cause: BaseException) -> None:
         """For a call that is about to raise `cause`: returns once its buffers are the caller's.
@@ -149,12 +136,16 @@ class Driver:
     async def finish(self, parts: UCXBufferRequests, withdraws: bool = False) -> None:
         """Waits for sends, puts or gets. Whatever it raises, their buffers are free."""
         try:
-            for request in parts.requests:
-                await self.wait(request)
-                request.check_status()
+            if not self.spinner.settle_all(parts):
+                await self._sleep_on_all(parts)
         except BaseException as cause:
             await self.abandon(parts.requests, withdraws, cause)
             raise
+
+    async def _sleep_on_all(self, parts: UCXBufferRequests) -> None:
+        await self.sleep_on(parts.advance() or parts.requests[0])
+        while (request := parts.advance()) is not None:
+            await self.wait(request)
 
     async def abandon(
         self, requests: list[UCXRequest], withdraws: bool, cause: BaseException

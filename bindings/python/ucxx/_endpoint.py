@@ -16,14 +16,6 @@ if TYPE_CHECKING:
 Offsets = int | Sequence[int]
 
 
-def _blocks(buffer: object, offset: Any) -> tuple[Sequence[object], Sequence[int]]:
-    if isinstance(buffer, list | tuple):
-        if not hasattr(offset, "__len__"):
-            raise TypeError("a list of buffers needs a list of offsets")
-        return buffer, offset
-    return (buffer,), (offset,)
-
-
 class Endpoint:
     """A connection to one peer.
 
@@ -106,17 +98,16 @@ class Endpoint:
         if self._close_after is not None and self._received >= self._close_after:
             self.abort()
 
-    async def _finish_send(self, request: UCXRequest) -> None:
-        try:
-            await self._driver.wait(request)
+    async def send(self, buffer: object, tag: Hashable = None, force_tag: bool = False) -> None:
+        """If the task is cancelled, the message arrives whole or not at all."""
+        request = self._ep.tag_send(buffer, self._send_tag(tag, force_tag))
+        try:  # as _finish_send, without the two coroutines that a short send would feel
+            if not self._driver.spinner.settle(request):
+                await self._driver.sleep_on(request)
         except BaseException as cause:
             await self._driver.abandon([request], True, cause)
             raise
         request.check_status()
-
-    async def send(self, buffer: object, tag: Hashable = None, force_tag: bool = False) -> None:
-        """If the task is cancelled, the message arrives whole or not at all."""
-        await self._finish_send(self._ep.tag_send(buffer, self._send_tag(tag, force_tag)))
 
     async def recv(self, buffer: object, tag: Hashable = None, force_tag: bool = False) -> int:
         """Returns the message's length. If the task is cancelled, the next receive gets it."""
@@ -154,6 +145,14 @@ class Endpoint:
     async def am_send(self, buffer: object) -> None:
         await self._finish_send(self._ep.am_send(buffer))
 
+    async def _finish_send(self, request: UCXRequest) -> None:
+        try:
+            await self._driver.wait(request)
+        except BaseException as cause:
+            await self._driver.abandon([request], True, cause)
+            raise
+        request.check_status()
+
     async def am_recv(self) -> Any:
         if self._mailbox.is_being_put_back(self._ep):
             await asyncio.sleep(0)
@@ -188,14 +187,14 @@ class Endpoint:
 
     async def get(self, buffer: object, key: object, offset: Offsets = 0) -> None:
         """Fills the buffer from the peer's exposed memory. Lists give an offset for each buffer."""
-        buffers, offsets = _blocks(buffer, offset)
-        await self._driver.finish(self._ep.get(buffers, key, offsets), withdraws=True)
+        parts = self._ep.get(buffer, key, offset)
+        if not self._driver.spinner.is_settled(parts):
+            await self._driver.finish(parts, withdraws=True)
 
     async def put(self, buffer: object, key: object, offset: Offsets = 0) -> None:
         """The reverse of `get`. When it returns the buffer is free; a flush makes it land."""
-        buffers, offsets = _blocks(buffer, offset)
         self._has_put = True
-        await self._driver.finish(self._ep.put(buffers, key, offsets), withdraws=True)
+        await self._driver.finish(self._ep.put(buffer, key, offset), withdraws=True)
 
     async def put_signal(
         self,
@@ -209,15 +208,15 @@ class Endpoint:
         add: bool = True,
     ) -> None:
         """A put, after which `value` is added to, or else replaces, a 64-bit word at the peer."""
-        buffers, offsets = _blocks(buffer, offset)
-        if len(buffers) != 1:  # a signal follows only its own put
+        if isinstance(buffer, list | tuple):  # a signal follows only its own put
             self._ep.check_signal(signal_key, signal_offset)
-            await self.put(buffers, key, offsets)
+            await self.put(buffer, key, offset)
             await self.flush()
-            buffers, offsets = [b""], [0]
+            buffer, offset = b"", 0
         self._has_put = True
-        parts = self._ep.put(buffers, key, offsets, (signal_key, signal_offset, value, add))
-        await self._driver.finish(parts, withdraws=True)
+        await self._finish_send(
+            self._ep.put_signal(buffer, key, offset, signal_key, signal_offset, value, add)
+        )
 
     async def flush(self) -> None:
         """Returns when earlier puts have landed. Raises if the peer has refused one."""

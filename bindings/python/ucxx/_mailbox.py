@@ -134,12 +134,9 @@ class Mailbox:
             if frames is not None:
                 request.attachment = frames
                 request.add_done_callback(frames.on_head)
-            self.hold(slot, request)
             try:
-                try:
-                    await self._driver.wait(request)
-                finally:
-                    self.let_go(slot, request)
+                if not self._driver.spinner.settle(request):
+                    await self._sleep_on(request, slot)
                 if request.is_misordered:
                     array.require_order(request.order)
             except BaseException as cause:
@@ -148,6 +145,14 @@ class Mailbox:
             if not request.cancelled:
                 request.check_status()
                 return request
+
+    async def _sleep_on(self, request: UCXRequest, slot: Slot) -> None:
+        self.hold(slot, request)
+        try:
+            self._recall_a_receive(slot)  # another thread may have put a message back by now
+            await self._driver.sleep_on(request)
+        finally:
+            self.let_go(slot, request)
 
     async def _put_back(
         self,

@@ -23,6 +23,7 @@ cdef class Array:
     cdef _open_cuda_interface(self, interface)
     cdef _open_dlpack(self)
     cdef int memory_order(self) noexcept
+    cpdef require_order(self, int order)
     cdef bint is_constant(self)
     cdef int synchronize(self) except -1
     cdef void *bytes_to_send(self) except? NULL

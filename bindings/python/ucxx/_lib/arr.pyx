@@ -60,8 +60,18 @@ cdef int move(void *target, void *source, size_t length, void *on_device) except
     return 0
 
 
-cdef object HOST_TYPES = frozenset((bytes, bytearray, memoryview, numpy.ndarray))
-cdef str ONLY_POINTERS = "an array of Python objects holds only pointers; pickle it"
+cdef object ndarray = numpy.ndarray
+cdef object HOST_TYPES = frozenset((bytes, bytearray, memoryview))
+cdef object last_plain_type = None
+
+
+cdef inline int refuse_pointers(element) except -1:
+    global last_plain_type
+    if element is not last_plain_type:
+        if getattr(element, "hasobject", False):
+            raise TypeError("an array of Python objects holds only pointers; pickle it")
+        last_plain_type = element
+    return 0
 
 
 # The cycle collector would clear a memoryview while this still holds its buffer.
@@ -71,7 +81,7 @@ cdef class Array:
         self.obj = obj
         # This comes first, because a device array may have a buffer protocol that only raises.
         interface = None
-        if type(obj) not in HOST_TYPES:
+        if type(obj) is not ndarray and type(obj) not in HOST_TYPES:
             interface = getattr(obj, "__cuda_array_interface__", None)
         if interface is not None:
             # Before version 3 it names no stream, whereas DLPack can order the producer's work.
@@ -83,8 +93,7 @@ cdef class Array:
                 self._open_cuda_interface(interface)
         elif PyObject_CheckBuffer(obj):
             if type(obj) is not bytes and type(obj) is not bytearray:
-                if getattr(getattr(obj, "dtype", None), "hasobject", False):
-                    raise TypeError(ONLY_POINTERS)
+                refuse_pointers(getattr(obj, "dtype", None))
             PyObject_GetBuffer(obj, &self._view, PyBUF_STRIDES)
         elif hasattr(obj, "__dlpack__"):
             self._open_dlpack()
@@ -118,8 +127,7 @@ cdef class Array:
         pointer, is_readonly = interface["data"]
         stream = interface.get("stream")
 
-        if element.hasobject:
-            raise TypeError(ONLY_POINTERS)
+        refuse_pointers(element)
         if interface.get("mask") is not None:
             raise UCXUnsupportedError("a masked array is two buffers; send each by itself")
         if stream == 0:
@@ -201,7 +209,7 @@ cdef class Array:
     cdef bint is_constant(self):
         return type(self.obj.obj if type(self.obj) is memoryview else self.obj) is bytes
 
-    def require_order(self, int order):
+    cpdef require_order(self, int order):
         """Of the array that the bytes come from, or go to."""
         if order != FLAT and self.memory_order() not in (FLAT, order):
             raise misordered()

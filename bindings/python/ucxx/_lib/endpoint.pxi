@@ -261,9 +261,11 @@ cdef class UCXEndpoint:
     def _match_active_messages(self, _):
         match_active_messages(self)
 
-    def put(self, buffers, key, offsets, tuple signal=None):
-        """`signal`, for one buffer, is a key, an offset, a value, and whether to add it."""
-        return access(self, PUT, buffers, key, offsets, signal)
+    def put(self, buffers, key, offsets):
+        return access(self, PUT, buffers, key, offsets)
+
+    def put_signal(self, buffer, key, offset, signal_key, signal_offset, value, add):
+        return put_with_signal(self, buffer, key, offset, signal_key, signal_offset, value, add)
 
     def check_signal(self, key, offset):
         unpack_key(self, key).locate_word(offset)

@@ -6,6 +6,7 @@ Any thread may call anything here. A call that can copy for long releases the GI
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport uint64_t, uintptr_t
 from libc.stdio cimport FILE, fclose
 from libc.stdlib cimport free
@@ -170,6 +171,7 @@ include "active.pxi"
 include "frames.pxi"
 include "memory.pxi"
 include "threads.pxi"
+include "spinner.pxi"
 
 VERSION = ucpx_get_version_string().decode()
 COMMIT = GIT_COMMIT.decode()

@@ -161,35 +161,64 @@ cdef _RemoteKey unpack_key(UCXEndpoint endpoint, key):
     return found
 
 
-cdef UCXBufferRequests access(
-    UCXEndpoint endpoint, operation_t operation, buffers, key, offsets, tuple signal=None
-):
+cdef uint64_t place_block(_RemoteKey remote, Array array, offset, bint is_put) except? 0:
+    array.bytes_to_send() if is_put else array.bytes_to_fill()
+    array.require_order(remote._order)
+    return remote.locate(offset, array._view.len, is_put)
+
+
+cdef UCXRequest start_access(UCXEndpoint endpoint, operation_t operation, _RemoteKey remote):
+    cdef UCXRequest request = endpoint.request(operation)
+
+    request.attachment = remote  # which must outlive it
+    request._key = remote._handle
+    return request
+
+
+cdef UCXBufferRequests access(UCXEndpoint endpoint, operation_t operation, buffers, key, offsets):
     """Checks every block before it moves any."""
-    cdef UCXBufferRequests accesses = UCXBufferRequests()
-    cdef _RemoteKey remote = unpack_key(endpoint, key), signal_key = None
-    cdef ucpx_signal_t update
-    cdef UCXRequest request
-    cdef list blocks = []
+    cdef UCXBufferRequests accesses = UCXBufferRequests.__new__(UCXBufferRequests)
+    cdef _RemoteKey remote = unpack_key(endpoint, key)
+    cdef uint64_t address
     cdef Array array
 
+    if not isinstance(buffers, (list, tuple)):
+        array = as_array(buffers)
+        address = place_block(remote, array, offsets, operation == PUT)
+        accesses.requests = [
+            start_access(endpoint, operation, remote).post(array, endpoint._handle, address)
+        ]
+        return accesses
+    if not hasattr(offsets, "__len__"):
+        raise TypeError("a list of buffers needs a list of offsets")
     if len(buffers) != len(offsets):
         raise ValueError(f"{len(buffers)} buffers need as many offsets, and not {len(offsets)}")
-    for buffer, offset in zip(buffers, offsets):
-        array = as_array(buffer)
-        array.bytes_to_send() if operation == PUT else array.bytes_to_fill()
-        array.require_order(remote._order)
-        blocks.append((array, remote.locate(offset, array._view.len, operation == PUT)))
-    if signal is not None:
-        signal_key = unpack_key(endpoint, signal[0])
-        update.rkey = signal_key._handle
-        update.remote_addr = signal_key.locate_word(signal[1])
-        update.value = signal[2]
-        update.op = UCP_ATOMIC_OP_ADD if signal[3] else UCP_ATOMIC_OP_SWAP
-    accesses.requests = []
-    for array, address in blocks:
-        request = endpoint.request(operation)
-        request.attachment = remote, signal_key
-        request._key = remote._handle
-        request._signal = &update if signal is not None else NULL
-        accesses.requests.append(request.post(array, endpoint._handle, address))
+    arrays = [as_array(buffer) for buffer in buffers]
+    addresses = [
+        place_block(remote, array, offset, operation == PUT)
+        for array, offset in zip(arrays, offsets)
+    ]
+    accesses.requests = [
+        start_access(endpoint, operation, remote).post(array, endpoint._handle, address)
+        for array, address in zip(arrays, addresses)
+    ]
     return accesses
+
+
+cdef UCXRequest put_with_signal(
+    UCXEndpoint endpoint, buffer, key, offset, signal_key, signal_offset, uint64_t value, bint add
+):
+    cdef _RemoteKey remote = unpack_key(endpoint, key), word = unpack_key(endpoint, signal_key)
+    cdef Array array = as_array(buffer)
+    cdef uint64_t address = place_block(remote, array, offset, True)
+    cdef ucpx_signal_t signal
+    cdef UCXRequest request
+
+    signal.op = UCP_ATOMIC_OP_ADD if add else UCP_ATOMIC_OP_SWAP
+    signal.value = value
+    signal.remote_addr = word.locate_word(signal_offset)
+    signal.rkey = word._handle
+    request = start_access(endpoint, PUT, remote)
+    request.attachment = remote, word
+    request._signal = &signal
+    return request.post(array, endpoint._handle, address)

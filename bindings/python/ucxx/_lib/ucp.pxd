@@ -224,6 +224,7 @@ cdef extern from "events.h" nogil:
     ctypedef struct takeover_t:
         sem_t has_news
         bint has_woken_program
+    double seconds_now()
     uint64_t load_word(void *word)
     bint pop_event(event_t *event)
     void forget_events()

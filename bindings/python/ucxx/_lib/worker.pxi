@@ -141,7 +141,7 @@ cdef class UCXWorker:
         handle_events()
         return has_worked
 
-    def spin(self, double patience):
+    cpdef bint spin(self, double patience) except -1:
         """Makes progress until something completes, or `patience` seconds pass with no work."""
         has_worked = self.advance(patience, TIME_SLICE)
         self.disarm()
