@@ -18,6 +18,9 @@ AC_PROG_CXX
 AM_PROG_AR
 LT_INIT([disable-static])
 
+AC_ARG_ENABLE([assertions], [AS_HELP_STRING([--enable-assertions], [check invariants, for tests])])
+AS_IF([test "x$enable_assertions" = xyes], [CPPFLAGS="$CPPFLAGS -DUCS_CHECKS_ASSERTIONS"])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])], [],
               [enable_werror=no])
 WARNINGS="-Wall -Wextra -Wshadow"

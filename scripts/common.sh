@@ -177,8 +177,9 @@ need_python_tools() {
         -r "$root/bindings/python/tests/requirements.txt"
 }
 
-# Installs the package there as a user would, but unoptimized, which halves the time. It is built in
-# a folder of its own, so that a user's `pip install` does not take up those objects.
+# Installs the package there as a user would, but with assertions and unoptimized, which halves the
+# time. It is built in a folder of its own, so that a user's `pip install` does not take up
+# those objects.
 build_python() {
     local settings=$root/build/python/setup.cfg
 
@@ -186,5 +187,5 @@ build_python() {
     need_python_tools
     echo "Building the Python package in build/python" >&2
     printf '[build]\nbuild_base = %s\n' "$root/build/python/objects" >"$settings"
-    CFLAGS=-O0 DIST_EXTRA_CONFIG=$settings quietly alone "$root/build/python/bin/pip" install "$root"
+    CFLAGS=-O0 CPPFLAGS=-DUCS_CHECKS_ASSERTIONS DIST_EXTRA_CONFIG=$settings quietly alone "$root/build/python/bin/pip" install "$root"
 }

@@ -32,7 +32,7 @@ typedef struct uct_transport uct_transport_t;
 typedef struct uct_iface uct_iface_t;
 typedef struct uct_conn uct_conn_t;
 typedef struct uct_listener uct_listener_t;
-typedef struct uct_loan uct_loan_t;
+typedef struct uct_registration uct_registration_t;
 typedef struct uct_grant uct_grant_t;
 
 typedef struct {
@@ -134,9 +134,9 @@ struct uct_conn {
     bool is_cut;       /* the peer's host stopped answering before it had all that was sent */
     bool is_open;      /* sends are taken, so the connection can no longer be swapped for another */
     bool is_near;      /* at the last look, its bytes could stay in a cache that both CPUs share */
-    bool needs_awake_peer; /* to open: a dead one is as silent as one that computes */
-    bool is_unproven;      /* it has not answered at all yet, and keeps nothing of this attempt */
-    unsigned loans;        /* that the owner has taken, and not reclaimed */
+    bool needs_awake_peer;  /* to open: a dead one is as silent as one that computes */
+    bool is_unproven;       /* it has not answered at all yet, and keeps nothing of this attempt */
+    unsigned registrations; /* that the owner has taken, and not reclaimed */
     const char *device;
     const char *peer_name;      /* for the log; the owner's to set */
     const char *no_copy_reason; /* NULL if `copy` works */
@@ -159,7 +159,7 @@ typedef struct {
 typedef struct {
     uint32_t devices;
     uint32_t keys[UCT_MAX_DEVICES];
-} uct_pass_t;
+} uct_remote_keys_t;
 
 enum {
     UCT_MAY_READ = 1 << 0,
@@ -180,7 +180,7 @@ typedef struct uct_copy {
     uct_stamp_t stamp; /* of the peer's region, if it is one; else zeroed */
     /* UCS_ERR_UNSUPPORTED: this memory cannot be copied so; the peer no longer touches it. */
     void (*done)(struct uct_copy *copy, ucs_status_t status);
-    uct_pass_t pass; /* for a transport that can `lend` */
+    uct_remote_keys_t remote_keys; /* for a transport that can `lend` */
     bool is_put;
     bool is_to_region;
     bool is_on_gpu;      /* `local` is; only a transport that can `lend` may be asked */
@@ -188,7 +188,7 @@ typedef struct uct_copy {
     ucs_status_t status; /* from here on: the transport's own */
     unsigned unfinished;
     size_t started;
-    uct_loan_t *loan;
+    uct_registration_t *registration;
 } uct_copy_t;
 
 /* Memory that peers may access. It stays registered while `*stamp` keeps its value. */
@@ -299,11 +299,11 @@ struct uct_transport {
      * region to any peer. Both add to a zeroed pass what they could register, and give NULL without
      * memory. A loan that the peer may not have finished with must not be kept for another.
      */
-    uct_loan_t *(*lend)(uct_conn_t *conn, void *address, size_t length, unsigned rights,
-                        uct_pass_t *pass);
-    void (*reclaim)(uct_loan_t *loan, bool may_keep);
+    uct_registration_t *(*register_buffer)(uct_conn_t *conn, void *address, size_t length,
+                                           unsigned rights, uct_remote_keys_t *remote_keys);
+    void (*deregister_buffer)(uct_registration_t *loan, bool may_keep);
     uct_grant_t *(*grant)(uct_domain_t *domain, const uct_region_t *region, unsigned rights,
-                          uct_pass_t *pass);
+                          uct_remote_keys_t *remote_keys);
     void (*revoke)(uct_grant_t *grant);
     /* After a region's stamp has been cleared, from any thread: waits until no put can reach it. */
     void (*end_puts)(uct_domain_t *domain, uint64_t stamp);

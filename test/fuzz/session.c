@@ -79,7 +79,7 @@ void tap_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn, u
 
 void *tap_message(uct_conn_t *conn, const uct_message_t *message)
 {
-    static const uct_pass_t pass;
+    static const uct_remote_keys_t remote_keys;
     ucp_envelope_t envelope;
     uct_message_t changed;
 
@@ -87,9 +87,10 @@ void *tap_message(uct_conn_t *conn, const uct_message_t *message)
     if (seed.feigns_gpus && message->header.id == UCP_MSG_ANNOUNCE) {
         memcpy(&envelope, message->header.data, sizeof(envelope));
         envelope.is_on_gpu = true;
-        envelope.has_pass = message->length == 0;
-        changed = envelope.has_pass
-                      ? (uct_message_t){message->header, &pass, sizeof(pass), sizeof(pass)}
+        envelope.has_remote_keys = message->length == 0;
+        changed = envelope.has_remote_keys
+                      ? (uct_message_t){message->header, &remote_keys, sizeof(remote_keys),
+                                        sizeof(remote_keys)}
                       : *message;
         changed.header.data = &envelope;
         message = &changed;

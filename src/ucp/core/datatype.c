@@ -52,7 +52,7 @@ ucs_status_t ucp_buffer_open_piece(ucp_worker_h worker, ucp_buffer_t *buffer, co
         worker != NULL ? ucp_memory_find_gpu(worker, data, length, stated, &gpu) : UCS_OK;
 
     *buffer = (ucp_buffer_t){(void *)data, status == UCS_OK ? length : 0,
-                             gpu != NULL ? UCP_BUFFER_DEVICE : UCP_BUFFER_HOST, .gpu = gpu};
+                             gpu != NULL ? UCP_BUFFER_GPU : UCP_BUFFER_HOST, .gpu = gpu};
     return status;
 }
 
@@ -102,7 +102,7 @@ static ucs_status_t open_iov(ucp_worker_h worker, ucp_buffer_t *buffer, const uc
                                             stated)) != UCS_OK) {
             return status;
         }
-        has_device |= ucp_buffer_is_on_device(&entry);
+        has_device |= ucp_buffer_is_on_gpu(&entry);
         length += iov[i].length;
     }
     *buffer = (ucp_buffer_t){(void *)iov, length, UCP_BUFFER_IOV,
@@ -208,7 +208,7 @@ static ucs_status_t move(ucp_buffer_t *buffer, size_t offset, char *bytes, size_
 {
     return buffer->kind == UCP_BUFFER_IOV
                ? walk_iov(buffer, offset, bytes, length, direction)
-               : move_piece(ucp_buffer_is_on_device(buffer) ? buffer->gpu : NULL,
+               : move_piece(ucp_buffer_is_on_gpu(buffer) ? buffer->gpu : NULL,
                             (char *)buffer->data + offset, bytes, length, direction);
 }
 

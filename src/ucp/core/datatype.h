@@ -7,8 +7,8 @@
 typedef enum { UCP_TO_PACK, UCP_TO_UNPACK } ucp_direction_t;
 
 typedef enum {
-    UCP_BUFFER_HOST,   /* one piece of host memory, which is called contiguous */
-    UCP_BUFFER_DEVICE, /* one piece of GPU memory */
+    UCP_BUFFER_HOST, /* one piece of host memory, which is called contiguous */
+    UCP_BUFFER_GPU,  /* one piece of GPU memory */
     UCP_BUFFER_IOV,
     UCP_BUFFER_GENERIC
 } ucp_buffer_kind_t;
@@ -73,14 +73,14 @@ UCS_INLINE bool ucp_buffer_is_host_piece(const ucp_buffer_t *buffer)
     return buffer->kind == UCP_BUFFER_HOST;
 }
 
-UCS_INLINE bool ucp_buffer_is_on_device(const ucp_buffer_t *buffer)
+UCS_INLINE bool ucp_buffer_is_on_gpu(const ucp_buffer_t *buffer)
 {
-    return buffer->kind == UCP_BUFFER_DEVICE;
+    return buffer->kind == UCP_BUFFER_GPU;
 }
 
 UCS_INLINE bool ucp_buffer_is_one_piece(const ucp_buffer_t *buffer)
 {
-    return buffer->kind <= UCP_BUFFER_DEVICE;
+    return buffer->kind <= UCP_BUFFER_GPU;
 }
 
 /* Whether ucp_buffer_pack gives all that it is asked for. */

@@ -197,17 +197,17 @@ ucp_ep_h ucp_ep_allocate(ucp_worker_h worker);
 void ucp_ep_free(ucp_ep_h ep);
 void ucp_ep_free_spares(ucp_worker_h worker);
 /* The handle to give an active message's handler, which may use it at any later time. */
-ucp_ep_h ucp_ep_lend(ucp_ep_h ep);
+ucp_ep_h ucp_ep_reply_handle(ucp_ep_h ep);
 
-enum { UCP_HANDLE_IS_LENT = 1, UCP_HANDLE_ADDRESS_BITS = 48 };
+enum { UCP_HANDLE_IS_REPLY = 1, UCP_HANDLE_ADDRESS_BITS = 48 };
 
 UCS_INLINE ucp_ep_h ucp_ep_memory_of(ucp_ep_h handle)
 {
     uintptr_t bits = (uintptr_t)handle;
 
-    return ucs_likely(!(bits & UCP_HANDLE_IS_LENT))
+    return ucs_likely(!(bits & UCP_HANDLE_IS_REPLY))
                ? handle
-               : (ucp_ep_h)((bits - UCP_HANDLE_IS_LENT) % UCS_BIT(UCP_HANDLE_ADDRESS_BITS));
+               : (ucp_ep_h)((bits - UCP_HANDLE_IS_REPLY) % UCS_BIT(UCP_HANDLE_ADDRESS_BITS));
 }
 
 UCS_INLINE ucp_worker_h ucp_ep_worker(ucp_ep_h handle)
@@ -285,7 +285,7 @@ static inline const ucp_path_t *ucp_ep_path(ucp_ep_h ep, bool may_copy)
 static inline bool ucp_ep_may_copy(ucp_ep_h ep, const ucp_buffer_t *buffer)
 {
     return ucp_buffer_is_host_piece(buffer) ||
-           (ucp_buffer_is_on_device(buffer) && ep->conn->transport->lend != NULL);
+           (ucp_buffer_is_on_gpu(buffer) && ep->conn->transport->register_buffer != NULL);
 }
 
 /* Ties the request to the endpoint's life. `list` is its `operations` or its `inbound`. */

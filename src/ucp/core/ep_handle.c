@@ -34,7 +34,7 @@ ucp_ep_h ucp_ep_allocate(ucp_worker_h worker)
     return ep;
 }
 
-ucp_ep_h ucp_ep_lend(ucp_ep_h ep)
+ucp_ep_h ucp_ep_reply_handle(ucp_ep_h ep)
 {
     if ((ep->flags & UCP_EP_HELD) || ep->handle != ep) {
         return ep->handle;
@@ -43,7 +43,7 @@ ucp_ep_h ucp_ep_lend(ucp_ep_h ep)
         ep->generation = LAST_GENERATION;
     } else {
         ep->handle = (ucp_ep_h)((uintptr_t)++ep->generation << UCP_HANDLE_ADDRESS_BITS |
-                                (uintptr_t)ep | UCP_HANDLE_IS_LENT);
+                                (uintptr_t)ep | UCP_HANDLE_IS_REPLY);
     }
     return ep->handle;
 }

@@ -12,7 +12,7 @@ static void print_path(ucp_ep_h ep, FILE *stream)
     ucp_path_print(ucp_ep_path(ep, true), stream);
     if (ep->worker->gpus.has_driver) {
         fputs("#   GPU memory:\n", stream);
-        ucp_path_print(&ep->lane->device_path, stream);
+        ucp_path_print(&ep->lane->gpu_path, stream);
     }
     if (ep->passed_over != NULL) {
         fprintf(stream, "#   passed over: %s\n", ep->passed_over);

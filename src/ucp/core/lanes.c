@@ -45,7 +45,7 @@ static ucs_status_t open_lane(ucp_worker_h worker, const uct_transport_t *transp
     if (status == UCS_OK && domain != NULL) {
         ucp_path_init(&lane->paths[false], lane->iface, false);
         ucp_path_init(&lane->paths[true], lane->iface, transport->copy != NULL);
-        ucp_path_init_for_devices(&lane->device_path, lane->iface);
+        ucp_path_init_for_gpu(&lane->gpu_path, lane->iface);
     }
     return status;
 }

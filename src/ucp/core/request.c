@@ -58,8 +58,8 @@ void ucp_request_detach(ucp_request_t *request)
     ucs_list_remove(&request->ep_link);
     ucp_request_expect_no_answer(request);
     request->ep = NULL;
-    if (request->flags & UCP_REQUEST_LENDS) {
-        ucp_rendezvous_reclaim(ep, request);
+    if (request->flags & UCP_REQUEST_REGISTERED) {
+        ucp_request_deregister(ep, request);
     }
     ep->deferred_sends -= (request->flags & UCP_REQUEST_DEFERRED) != 0;
     if (request->flags & UCP_REQUEST_OWNS_HEADER) {

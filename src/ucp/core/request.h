@@ -32,7 +32,7 @@ enum {
     UCP_REQUEST_ANNOUNCED = 1 << 10,       /* the peer has its envelope */
     UCP_REQUEST_FETCHES = 1 << 11,         /* its answer brings the old value of a word */
     UCP_REQUEST_FLUSHES = 1 << 12,         /* its answer confirms earlier writes */
-    UCP_REQUEST_LENDS = 1 << 13,           /* the peer has a pass for its buffer */
+    UCP_REQUEST_REGISTERED = 1 << 13,      /* the peer has a pass for its buffer */
     UCP_REQUEST_TAKES_FRAGMENTS = 1 << 14, /* the peer may answer with FRAGMENT */
     UCP_REQUEST_RECORDED = 1 << 15,        /* the recorder has its start */
     UCP_REQUEST_HAS_DATA = 1 << 16,        /* all of it, so its endpoint's end does not fail it */
@@ -94,8 +94,8 @@ typedef struct ucp_request {
         struct {
             ucp_service_t service;
             bool is_synchronous;
-            bool is_deferred; /* as in its envelope */
-            bool is_hasty;    /* the caller prefers an early completion to a fast transfer */
+            bool is_deferred;     /* as in its envelope */
+            bool completes_early; /* the caller prefers an early completion to a fast transfer */
             const ucp_protocol_t *protocol; /* NULL until it is chosen, unless forced */
             const void *header;
         } send;
@@ -133,7 +133,7 @@ typedef struct ucp_request {
     uint64_t
         ticket; /* what the connection's `released` must reach; before that, see stream.posted */
     uint32_t recalls; /* of a rendezvous receive: its endpoint's, when it began */
-    uct_loan_t *loan;
+    uct_registration_t *registration;
     uct_copy_t copy;
     ucp_pipeline_t pipeline;
     struct { /* with UCP_REQUEST_MOVING */

@@ -22,9 +22,9 @@ typedef struct {
     uct_iface_t *iface;
     bool carries_data; /* false if UCX_TLS leaves it out, and only listeners use it */
     ucp_counters_t counters;
-    ucp_path_t paths[2];    /* without and with the one-sided copy */
-    ucp_path_t device_path; /* for GPU memory */
-    bool is_shown[2];       /* by UCX_PROTO_INFO */
+    ucp_path_t paths[2]; /* without and with the one-sided copy */
+    ucp_path_t gpu_path; /* for GPU memory */
+    bool is_shown[2];    /* by UCX_PROTO_INFO */
 } ucp_lane_t;
 
 struct ucp_worker {

@@ -161,7 +161,7 @@ ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)
     }
     if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_MEM_TYPE) {
         attr->mem_type =
-            ucp_buffer_is_on_device(&own->buffer) ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
+            ucp_buffer_is_on_gpu(&own->buffer) ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
     }
     return UCS_OK;
 }

@@ -8,7 +8,7 @@ void ucp_copy_start(ucp_request_t *request, uct_copy_t copy)
     request->copy = copy;
     request->copy.local = request->buffer.data;
     request->copy.length = request->total;
-    request->copy.is_on_gpu = ucp_buffer_is_on_device(&request->buffer);
+    request->copy.is_on_gpu = ucp_buffer_is_on_gpu(&request->buffer);
     conn->transport->copy(conn, &request->copy);
 }
 

@@ -15,8 +15,7 @@ double ucp_path_transfer_time(const ucp_path_t *path, size_t length, size_t piec
     double further_pieces = length > piece ? (double)(length - piece) / (double)piece : 0;
 
     return costs->latency + further_pieces * costs->overhead +
-           (2 + further_pieces) * path->device_copy_time +
-           ((double)length + tail) / costs->bandwidth;
+           (2 + further_pieces) * path->gpu_copy_time + ((double)length + tail) / costs->bandwidth;
 }
 
 double ucp_early_arrival_time(size_t length)

@@ -23,11 +23,11 @@ static ucs_status_t step_more(ucp_request_t *request)
 }
 
 /* The body then begins in the next message. */
-static ucs_status_t send_with_pass(ucp_request_t *request, uct_header_t header)
+static ucs_status_t send_with_remote_keys(ucp_request_t *request, uct_header_t header)
 {
     uct_conn_t *conn = request->ep->open;
     ucs_status_t status =
-        conn->transport->send(conn, header, &request->copy.pass, sizeof(uct_pass_t));
+        conn->transport->send(conn, header, &request->copy.remote_keys, sizeof(uct_remote_keys_t));
 
     if (status == UCS_ERR_NO_RESOURCE) {
         return status;
@@ -43,7 +43,7 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
                                .service = request->send.service,
                                .mark = (uint16_t)ucp_request_mark(request),
                                .is_on_gpu =
-                                   is_announcement && ucp_buffer_is_on_device(&request->buffer),
+                                   is_announcement && ucp_buffer_is_on_gpu(&request->buffer),
                                .is_deferred = request->send.is_deferred};
     ucs_status_t status;
 
@@ -56,14 +56,14 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
     if (is_announcement && !envelope.is_deferred && ucp_buffer_is_host_piece(&request->buffer) &&
         request->ep->open->no_copy_reason == NULL) {
         envelope.address = (uintptr_t)request->buffer.data;
-        envelope.has_pass = request->ep->open->transport->lend != NULL &&
-                            ucp_table_find(&ucp_ep_path(request->ep, true)->fetches,
-                                           envelope.length) == &ucp_rendezvous_get &&
-                            envelope.length > 0 &&
-                            ucp_rendezvous_lend(request, envelope.length, false);
+        envelope.has_remote_keys = request->ep->open->transport->register_buffer != NULL &&
+                                   ucp_table_find(&ucp_ep_path(request->ep, true)->fetches,
+                                                  envelope.length) == &ucp_rendezvous_get &&
+                                   envelope.length > 0 &&
+                                   ucp_request_register(request, envelope.length, false);
     }
-    status = envelope.has_pass ? send_with_pass(request, UCP_HEADER(id, envelope))
-                               : ucp_send_piece(request, UCP_HEADER(id, envelope));
+    status = envelope.has_remote_keys ? send_with_remote_keys(request, UCP_HEADER(id, envelope))
+                                      : ucp_send_piece(request, UCP_HEADER(id, envelope));
     if (status == UCS_ERR_NO_RESOURCE) {
         ucp_request_expect_no_answer(request); /* the next try may choose another protocol */
     } else {
@@ -83,8 +83,8 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
 static const ucp_protocol_t *choose_protocol(ucp_request_t *request, size_t length)
 {
     ucp_ep_h ep = request->ep;
-    const ucp_path_t *path = ucp_buffer_is_on_device(&request->buffer)
-                                 ? &ep->lane->device_path
+    const ucp_path_t *path = ucp_buffer_is_on_gpu(&request->buffer)
+                                 ? &ep->lane->gpu_path
                                  : ucp_ep_path(ep, ucp_buffer_is_host_piece(&request->buffer));
     const ucp_protocol_t *protocol = ucp_table_find(&path->sends, length);
 
@@ -94,7 +94,7 @@ static const ucp_protocol_t *choose_protocol(ucp_request_t *request, size_t leng
     if (protocol->send != NULL || request->send.service != UCP_SERVICE_TAG) {
         return protocol;
     }
-    if (request->send.is_hasty && length < path->hasty_below) {
+    if (request->send.completes_early && length < path->early_below) {
         return &ucp_eager_streamed;
     }
     if (ep->open->is_near && ep->credit[UCP_SERVICE_TAG] > 0) {

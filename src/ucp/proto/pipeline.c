@@ -11,8 +11,8 @@ enum { FRAGMENTS_PER_WORKER = 64 };
 /* The sender does not know the receiver's memory yet, so it counts on the route that all have. */
 static double estimate(const ucp_path_t *path, size_t length)
 {
-    return path->device_copy_time > 0 ? 3 * path->costs.latency + ucp_host_staged_time(path, length)
-                                      : INFINITY;
+    return path->gpu_copy_time > 0 ? 3 * path->costs.latency + ucp_host_staged_time(path, length)
+                                   : INFINITY;
 }
 
 const ucp_protocol_t ucp_rendezvous_pipeline = {"GPU pipeline", estimate,
@@ -71,9 +71,9 @@ void ucp_ep_note_taken(ucp_ep_h ep)
     ucp_ep_schedule(ep);
 }
 
-bool ucp_fragment_take_staging(ucp_fragment_t *fragment, bool is_on_device)
+bool ucp_fragment_take_staging(ucp_fragment_t *fragment, bool is_on_gpu)
 {
-    fragment->staging = uct_staging_take(fragment->whole->buffer.gpu, is_on_device);
+    fragment->staging = uct_staging_take(fragment->whole->buffer.gpu, is_on_gpu);
     if (fragment->staging != NULL) {
         fragment->header.length = ucs_min(fragment->header.length, fragment->staging->size);
     }

@@ -51,7 +51,7 @@ ucp_fragment_t *ucp_fragment_new(ucp_request_t *whole, const ucp_fragment_role_t
 ucp_fragment_t *ucp_fragment_begin(ucp_request_t *whole, const ucp_fragment_role_t *role);
 void ucp_ep_note_taken(ucp_ep_h ep);
 /* Shortens the fragment to fit. False if there is none. */
-bool ucp_fragment_take_staging(ucp_fragment_t *fragment, bool is_on_device);
+bool ucp_fragment_take_staging(ucp_fragment_t *fragment, bool is_on_gpu);
 /* These start its copy: from the whole's buffer into the staging, and into the whole's buffer. */
 ucs_status_t ucp_fragment_copy_out(ucp_fragment_t *fragment);
 ucs_status_t ucp_fragment_copy_in(ucp_fragment_t *fragment, uct_way_t way, const void *from);

@@ -20,8 +20,8 @@ void ucp_pipeline_fetch(ucp_request_t *receive)
 {
     ucp_ep_h ep = receive->ep;
     const uct_gpus_t *gpus = &ep->worker->gpus;
-    bool is_on_device = ucp_buffer_is_on_device(&receive->buffer);
-    bool is_staged = is_on_device && !takes_directly(receive);
+    bool is_on_gpu = ucp_buffer_is_on_gpu(&receive->buffer);
+    bool is_staged = is_on_gpu && !takes_directly(receive);
     ucp_pull_t pull = {receive->peer_id, .length = receive->total,
                        .longest = is_staged ? gpus->options.staging_size[false] : SIZE_MAX,
                        .refused = ep->gpu.refused, .drops_mappings = !gpus->options.keeps_mappings};
@@ -35,7 +35,7 @@ void ucp_pipeline_fetch(ucp_request_t *receive)
     /* A sender whose data is in several pieces answers with messages instead. */
     receive->flags |= UCP_REQUEST_TAKES_FRAGMENTS | UCP_REQUEST_TAKES_DATA;
     ucp_send_control_with(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_PULL, pull),
-                          (uct_bytes_t){&gpus->process, is_on_device && gpus->options.may_share
+                          (uct_bytes_t){&gpus->process, is_on_gpu && gpus->options.may_share
                                                             ? sizeof(gpus->process)
                                                             : 0});
 }
@@ -77,12 +77,12 @@ static void on_copied(uct_gpu_copy_t *copy, ucs_status_t status)
 
 static const ucp_fragment_role_t receiving = {NULL, finish};
 
-static void fetch_part(ucp_fragment_t *fragment, uint64_t address, uct_pass_t *pass)
+static void fetch_part(ucp_fragment_t *fragment, uint64_t address, uct_remote_keys_t *remote_keys)
 {
     ucp_request_t *part = ucp_fragment_start_part(fragment, &fragment->ep->inbound);
 
     if (part != NULL) {
-        ucp_rendezvous_fetch(part, &(ucp_source_t){fragment->header.id, address, pass,
+        ucp_rendezvous_fetch(part, &(ucp_source_t){fragment->header.id, address, remote_keys,
                                                    .recalls = fragment->ep->recalls});
     }
 }
@@ -108,7 +108,7 @@ void ucp_on_fragment(ucp_ep_h ep, const uct_message_t *message)
     ucp_fragment_t *fragment;
     ucp_request_t *receive;
     uct_share_t share;
-    uct_pass_t pass;
+    uct_remote_keys_t remote_keys;
     bool is_shared = ucp_read_payload(&share, sizeof(share), message);
 
     UCP_READ_HEADER(header, message);
@@ -118,7 +118,7 @@ void ucp_on_fragment(ucp_ep_h ep, const uct_message_t *message)
     }
     if (!ucp_range_contains(0, receive->total, header.offset, header.length) ||
         ep->gpu.received == UCP_FRAGMENTS_PER_EP ||
-        (is_shared ? !ucp_buffer_is_on_device(&receive->buffer)
+        (is_shared ? !ucp_buffer_is_on_gpu(&receive->buffer)
                    : header.length > receive->pipeline.longest)) {
         ucp_reject_message(ep, "a fragment that was not asked for");
         return;
@@ -138,6 +138,7 @@ void ucp_on_fragment(ucp_ep_h ep, const uct_message_t *message)
         fetch_part(fragment, 0, NULL); /* piece by piece, into the buffer itself */
     } else {
         fetch_part(fragment, header.address,
-                   ucp_read_payload(&pass, sizeof(pass), message) ? &pass : NULL);
+                   ucp_read_payload(&remote_keys, sizeof(remote_keys), message) ? &remote_keys
+                                                                                : NULL);
     }
 }

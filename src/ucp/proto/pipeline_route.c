@@ -5,13 +5,13 @@
 #include <ucp/proto/rendezvous.h>
 
 /* Typical figures, not measured ones. */
-#define BUS_BANDWIDTH 20e9     /* between a GPU and the host, or an RDMA device */
-#define DEVICE_BANDWIDTH 100e9 /* within a GPU, or to its neighbour */
-#define SET_UP_TIME 200e-6     /* to map or register GPU memory, and to undo that */
+#define BUS_BANDWIDTH 20e9  /* between a GPU and the host, or an RDMA device */
+#define GPU_BANDWIDTH 100e9 /* within a GPU, or to its neighbour */
+#define SET_UP_TIME 200e-6  /* to map or register GPU memory, and to undo that */
 
 static double shared_time(const ucp_path_t *path, size_t length)
 {
-    return path->device_copy_time + (double)length / DEVICE_BANDWIDTH;
+    return path->gpu_copy_time + (double)length / GPU_BANDWIDTH;
 }
 
 static double wire_time(const ucp_path_t *path, size_t length)
@@ -24,7 +24,7 @@ static double wire_time(const ucp_path_t *path, size_t length)
 }
 
 /* Each fragment is a copy at the receiver, and the sender's first overlaps nothing. */
-static double device_staged_time(const ucp_path_t *path, size_t length)
+static double gpu_staged_time(const ucp_path_t *path, size_t length)
 {
     size_t fragment = ucs_clamp(length, 1, path->staging_size[true]);
 
@@ -36,8 +36,7 @@ double ucp_host_staged_time(const ucp_path_t *path, size_t length)
 {
     size_t fragment = ucs_min(length, path->staging_size[false]);
 
-    return wire_time(path, length) +
-           2 * (path->device_copy_time + (double)fragment / BUS_BANDWIDTH);
+    return wire_time(path, length) + 2 * (path->gpu_copy_time + (double)fragment / BUS_BANDWIDTH);
 }
 
 static const struct {
@@ -47,7 +46,7 @@ static const struct {
     [UCP_ROUTE_PIECES] = {"piece by piece", ucp_path_stream_time},
     [UCP_ROUTE_SHARED] = {"shared by cuda_ipc", shared_time},
     [UCP_ROUTE_DIRECT] = {"direct by GPUDirect RDMA", wire_time},
-    [UCP_ROUTE_DEVICE_STAGED] = {"staged through device memory", device_staged_time},
+    [UCP_ROUTE_GPU_STAGED] = {"staged through device memory", gpu_staged_time},
     [UCP_ROUTE_HOST_STAGED] = {"staged through host memory", ucp_host_staged_time},
 };
 
@@ -68,7 +67,7 @@ void ucp_routing_init(ucp_routing_t *routing, ucp_request_t *request)
 void ucp_routing_offer(ucp_routing_t *routing, ucp_route_t route, size_t set_ups)
 {
     routing->times[route] =
-        routes[route].estimate(&routing->request->ep->lane->device_path, routing->length) +
+        routes[route].estimate(&routing->request->ep->lane->gpu_path, routing->length) +
         (double)set_ups * SET_UP_TIME;
 }
 
@@ -78,9 +77,9 @@ void ucp_routing_offer_direct(ucp_routing_t *routing)
     bool is_kept = request->worker->gpus.options.keeps_registrations &&
                    uct_sharing_lasts(routing->memory.sharing);
 
-    if (request->ep->open->transport->lend != NULL) {
+    if (request->ep->open->transport->register_buffer != NULL) {
         ucp_routing_offer(routing, UCP_ROUTE_DIRECT,
-                          !is_kept && !(request->flags & UCP_REQUEST_LENDS));
+                          !is_kept && !(request->flags & UCP_REQUEST_REGISTERED));
     }
 }
 
@@ -103,7 +102,7 @@ static ucp_route_t best_of(const double *times)
 ucp_route_t ucp_routing_choose(ucp_routing_t *routing, bool is_written)
 {
     if (best_of(routing->times) == UCP_ROUTE_DIRECT &&
-        !ucp_rendezvous_lend(routing->request, routing->request->total, is_written)) {
+        !ucp_request_register(routing->request, routing->request->total, is_written)) {
         ucs_reason_add(&routing->why, "the RDMA device cannot reach it (UCX_IB_GPU_DIRECT_RDMA)");
         ucp_routing_withdraw(routing, UCP_ROUTE_DIRECT);
     }

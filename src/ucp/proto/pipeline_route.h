@@ -6,11 +6,11 @@
 
 /* Simplest first. */
 typedef enum {
-    UCP_ROUTE_PIECES,        /* as messages, with each copy waited for */
-    UCP_ROUTE_SHARED,        /* one end maps the other's memory, and its GPU copies */
-    UCP_ROUTE_DIRECT,        /* the transport's device reads or writes GPU memory itself */
-    UCP_ROUTE_DEVICE_STAGED, /* through fragments of device memory, which are shared */
-    UCP_ROUTE_HOST_STAGED,   /* through fragments of pinned host memory */
+    UCP_ROUTE_PIECES,      /* as messages, with each copy waited for */
+    UCP_ROUTE_SHARED,      /* one end maps the other's memory, and its GPU copies */
+    UCP_ROUTE_DIRECT,      /* the transport's device reads or writes GPU memory itself */
+    UCP_ROUTE_GPU_STAGED,  /* through fragments of device memory, which are shared */
+    UCP_ROUTE_HOST_STAGED, /* through fragments of pinned host memory */
     UCP_ROUTES
 } ucp_route_t;
 

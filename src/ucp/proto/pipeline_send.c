@@ -24,7 +24,7 @@ static ucs_status_t step_announce(ucp_request_t *part)
     uct_bytes_t payload = {&fragment->share, sizeof(fragment->share)};
 
     if (!fragment->is_shared) {
-        payload = (uct_bytes_t){&part->copy.pass, sizeof(part->copy.pass)};
+        payload = (uct_bytes_t){&part->copy.remote_keys, sizeof(part->copy.remote_keys)};
     }
     fragment->header.id = part->id;
     return ucp_step_result(conn->transport->send(
@@ -44,13 +44,13 @@ static void announce(ucp_fragment_t *fragment)
     }
     part->flags |= UCP_REQUEST_OFFERS_DATA;
     part->total = 0;
-    part->copy.pass = (uct_pass_t){0};
+    part->copy.remote_keys = (uct_remote_keys_t){0};
     if (!fragment->is_in_pieces) {
         fragment->header.address =
             (uintptr_t)(fragment->staging != NULL ? fragment->staging->bytes : part->buffer.data);
     }
     if (!fragment->is_shared && !fragment->is_in_pieces) {
-        ucp_rendezvous_lend(part, part->buffer.length, false);
+        ucp_request_register(part, part->buffer.length, false);
     }
     ucp_send_post(part, UCP_QUEUE_REPLIES, step_announce);
 }
@@ -87,7 +87,7 @@ static void offer_sharing(ucp_routing_t *routing)
     }
     if (gpus->options.stages_on_device && pipeline->receiver.host == gpus->process.host &&
         !(pipeline->refused & ucp_sharing_bit(UCT_BY_HANDLE))) {
-        ucp_routing_offer(routing, UCP_ROUTE_DEVICE_STAGED,
+        ucp_routing_offer(routing, UCP_ROUTE_GPU_STAGED,
                           maps_anew ? (routing->length + fragment - 1) / fragment : 0);
     }
 }
@@ -120,7 +120,7 @@ static bool take_route(ucp_fragment_t *fragment, ucp_route_t route, ucs_reason_t
         }
         return fragment->is_shared;
     }
-    if (route == UCP_ROUTE_DEVICE_STAGED) {
+    if (route == UCP_ROUTE_GPU_STAGED) {
         if (ucp_fragment_take_staging(fragment, true) &&
             !share(fragment, fragment->staging->bytes, why)) {
             uct_staging_return(fragment->staging);
@@ -162,7 +162,7 @@ static ucs_status_t step(ucp_request_t *send)
         return UCS_ERR_NO_RESOURCE;
     }
     fragment->header.receive_id = send->peer_id;
-    if (ucp_buffer_is_on_device(&send->buffer)) {
+    if (ucp_buffer_is_on_gpu(&send->buffer)) {
         choose_route(fragment);
     } else {
         fragment->header.length = ucs_min(fragment->header.length, send->pipeline.longest);

@@ -102,9 +102,9 @@ static ucs_status_t loosen(ucp_request_t *request, bool has_room)
         ((request->flags & UCP_REQUEST_TAKES_FRAGMENTS) && request->pipeline.unfinished > 0)) {
         return await_peer(request);
     }
-    if (request->flags & UCP_REQUEST_LENDS) {
-        request->flags &= ~UCP_REQUEST_LENDS;
-        ucp_rendezvous_reclaim(ep, request);
+    if (request->flags & UCP_REQUEST_REGISTERED) {
+        request->flags &= ~UCP_REQUEST_REGISTERED;
+        ucp_request_deregister(ep, request);
     }
     request->flags &= ~(UCP_REQUEST_MOVING | UCP_REQUEST_RECALLING);
     return fills_its_buffer(request) || conn == NULL || conn->transport->stop_borrowing == NULL ||

@@ -171,12 +171,13 @@ static void *on_envelope(ucp_ep_h ep, const uct_message_t *message)
     static const uct_message_t nothing;
     ucp_envelope_t envelope;
     ucp_notice_t notice;
-    uct_pass_t pass;
+    uct_remote_keys_t remote_keys;
 
     UCP_READ_HEADER(envelope, message);
     if (ep->arriving != NULL || envelope.length > LONGEST_MESSAGE ||
         envelope.service > UCP_SERVICE_AM ||
-        (envelope.has_pass && !ucp_read_payload(&pass, sizeof(pass), message))) {
+        (envelope.has_remote_keys &&
+         !ucp_read_payload(&remote_keys, sizeof(remote_keys), message))) {
         ucp_reject_message(ep, "a malformed envelope");
         return NULL;
     }
@@ -187,8 +188,8 @@ static void *on_envelope(ucp_ep_h ep, const uct_message_t *message)
                                        (uint8_t)envelope.mark, ep->recalls}};
     notice.is_deferred =
         envelope.is_deferred && notice.is_announced && notice.service == UCP_SERVICE_TAG;
-    if (envelope.has_pass) {
-        notice.source.pass = &pass;
+    if (envelope.has_remote_keys) {
+        notice.source.remote_keys = &remote_keys;
         message = &nothing;
     }
     if (notice.service == UCP_SERVICE_TAG) {

@@ -4,29 +4,29 @@
 
 #define STOP_POLL_SECONDS 0.1
 
-bool ucp_rendezvous_lend(ucp_request_t *request, size_t length, bool is_writable)
+bool ucp_request_register(ucp_request_t *request, size_t length, bool is_writable)
 {
     uct_conn_t *conn = request->ep->open;
 
-    if (conn->transport->lend != NULL && !(request->flags & UCP_REQUEST_LENDS)) {
-        request->copy.pass = (uct_pass_t){0};
-        request->loan = conn->transport->lend(
+    if (conn->transport->register_buffer != NULL && !(request->flags & UCP_REQUEST_REGISTERED)) {
+        request->copy.remote_keys = (uct_remote_keys_t){0};
+        request->registration = conn->transport->register_buffer(
             conn, request->buffer.data, length,
             UCT_MAY_READ | (is_writable ? UCT_MAY_WRITE : 0) |
-                (ucp_buffer_is_on_device(&request->buffer) ? UCT_IS_ON_GPU : 0),
-            &request->copy.pass);
-        request->flags |= request->loan != NULL ? UCP_REQUEST_LENDS : 0;
-        conn->loans += request->loan != NULL;
+                (ucp_buffer_is_on_gpu(&request->buffer) ? UCT_IS_ON_GPU : 0),
+            &request->copy.remote_keys);
+        request->flags |= request->registration != NULL ? UCP_REQUEST_REGISTERED : 0;
+        conn->registrations += request->registration != NULL;
     }
-    return (request->flags & UCP_REQUEST_LENDS) && request->copy.pass.devices != 0;
+    return (request->flags & UCP_REQUEST_REGISTERED) && request->copy.remote_keys.devices != 0;
 }
 
-void ucp_rendezvous_reclaim(ucp_ep_h ep, ucp_request_t *request)
+void ucp_request_deregister(ucp_ep_h ep, ucp_request_t *request)
 {
     /* A forked child has disconnected already, and the loan is its parent's. */
     if (ep->conn != NULL) {
-        ep->conn->transport->reclaim(request->loan, ep->open != NULL);
-        ep->conn->loans--;
+        ep->conn->transport->deregister_buffer(request->registration, ep->open != NULL);
+        ep->conn->registrations--;
     }
 }
 
@@ -39,8 +39,8 @@ static const ucp_path_t *path_for(const ucp_request_t *receive, const ucp_source
     bool has_address = source->address != 0 && source->recalls == receive->ep->recalls;
 
     if (!is_part && ucp_buffer_is_one_piece(buffer) &&
-        (source->is_on_gpu || ucp_buffer_is_on_device(buffer))) {
-        return &receive->ep->lane->device_path;
+        (source->is_on_gpu || ucp_buffer_is_on_gpu(buffer))) {
+        return &receive->ep->lane->gpu_path;
     }
     return ucp_ep_path(receive->ep, has_address && ucp_ep_may_copy(receive->ep, buffer));
 }
@@ -64,14 +64,15 @@ void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
     receive->peer_id = source->send_id;
     receive->recalls = ep->recalls;
     receive->copy.remote = source->address;
-    receive->copy.pass = source->pass != NULL ? *source->pass : (uct_pass_t){0};
+    receive->copy.remote_keys =
+        source->remote_keys != NULL ? *source->remote_keys : (uct_remote_keys_t){0};
     protocol->fetch(receive);
 }
 
 void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address)
 {
     ucp_clear_t clear = {receive->peer_id, .length = receive->total, .address = address};
-    bool has_pass = address != 0 && ucp_rendezvous_lend(receive, receive->total, true);
+    bool has_remote_keys = address != 0 && ucp_request_register(receive, receive->total, true);
 
     if (ucp_request_expect_answer(receive) != UCS_OK) {
         ucp_ep_fail(receive->ep, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);
@@ -79,8 +80,9 @@ void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address)
     }
     clear.receive_id = receive->id;
     receive->flags |= UCP_REQUEST_TAKES_DATA | (address != 0 ? UCP_REQUEST_PINNED : 0);
-    ucp_send_control_with(receive->ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CLEAR, clear),
-                          (uct_bytes_t){&receive->copy.pass, has_pass ? sizeof(uct_pass_t) : 0});
+    ucp_send_control_with(
+        receive->ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CLEAR, clear),
+        (uct_bytes_t){&receive->copy.remote_keys, has_remote_keys ? sizeof(uct_remote_keys_t) : 0});
 }
 
 ucp_request_t *ucp_rendezvous_take_answer(ucp_ep_h ep, uint64_t send_id, uint64_t receive_id,
@@ -107,18 +109,18 @@ ucp_request_t *ucp_rendezvous_take_answer(ucp_ep_h ep, uint64_t send_id, uint64_
 
 void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message)
 {
-    uct_pass_t pass = {0};
+    uct_remote_keys_t remote_keys = {0};
     ucp_request_t *send;
     ucp_clear_t clear;
 
     UCP_READ_HEADER(clear, message);
-    ucp_read_payload(&pass, sizeof(pass), message);
+    ucp_read_payload(&remote_keys, sizeof(remote_keys), message);
     send = ucp_rendezvous_take_answer(ep, clear.send_id, clear.receive_id, clear.length);
     if (send == NULL) {
         return;
     }
     if (clear.address != 0 && ucp_ep_path(ep, ucp_ep_may_copy(ep, &send->buffer))->can_copy) {
-        ucp_rendezvous_write(send, clear.address, &pass);
+        ucp_rendezvous_write(send, clear.address, &remote_keys);
     } else {
         ucp_rendezvous_send_data(send);
     }

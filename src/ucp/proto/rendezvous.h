@@ -15,8 +15,8 @@ void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source);
  * On a transport whose copies need one, puts a pass for the buffer's first bytes into the request's
  * copy. True if it has one then. The loan lasts until the request ends.
  */
-bool ucp_rendezvous_lend(ucp_request_t *request, size_t length, bool is_writable);
-void ucp_rendezvous_reclaim(ucp_ep_h ep, ucp_request_t *request);
+bool ucp_request_register(ucp_request_t *request, size_t length, bool is_writable);
+void ucp_request_deregister(ucp_ep_h ep, ucp_request_t *request);
 
 /* Tells the sender to write to `address` or, if that is 0, to send DATA messages. */
 void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address);
@@ -27,7 +27,8 @@ ucp_request_t *ucp_rendezvous_take_answer(ucp_ep_h ep, uint64_t send_id, uint64_
 
 /* The sender's answers to that. */
 void ucp_rendezvous_send_data(ucp_request_t *send);
-void ucp_rendezvous_write(ucp_request_t *send, uint64_t address, const uct_pass_t *pass);
+void ucp_rendezvous_write(ucp_request_t *send, uint64_t address,
+                          const uct_remote_keys_t *remote_keys);
 /* Tells the peer that the data has moved, and completes only once that has left: the caller may
  * make no progress afterwards. */
 void ucp_rendezvous_confirm(ucp_request_t *request);

@@ -30,7 +30,7 @@ static void fetch(ucp_request_t *receive)
 {
     ucp_copy_start(receive, (uct_copy_t){.remote = receive->copy.remote,
                                          .done = on_copied,
-                                         .pass = receive->copy.pass});
+                                         .remote_keys = receive->copy.remote_keys});
 }
 
 const ucp_protocol_t ucp_rendezvous_get = {"rendezvous get", estimate, .fetch = fetch};

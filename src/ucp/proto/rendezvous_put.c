@@ -29,10 +29,13 @@ static void on_copied(uct_copy_t *copy, ucs_status_t status)
     }
 }
 
-void ucp_rendezvous_write(ucp_request_t *send, uint64_t address, const uct_pass_t *pass)
+void ucp_rendezvous_write(ucp_request_t *send, uint64_t address,
+                          const uct_remote_keys_t *remote_keys)
 {
-    ucp_copy_start(
-        send, (uct_copy_t){.remote = address, .done = on_copied, .pass = *pass, .is_put = true});
+    ucp_copy_start(send, (uct_copy_t){.remote = address,
+                                      .done = on_copied,
+                                      .remote_keys = *remote_keys,
+                                      .is_put = true});
 }
 
 const ucp_protocol_t ucp_rendezvous_put = {"rendezvous put", estimate, .fetch = fetch};

@@ -7,8 +7,8 @@
 #include <uct/gpu.h>
 
 #define FIXED_RNDV_THRESH (64 * UCS_KIB)
-#define DEVICE_COPY_TIME 10e-6 /* of a short copy that is waited for */
-#define HASTY_BELOW \
+#define GPU_COPY_TIME 10e-6 /* of a short copy that is waited for */
+#define EARLY_BELOW \
     (256 * UCS_KIB) /* OpenUCX's, on which programs that use MPI_Send have come to rely */
 #define MOST_HANDSHAKE_SHARE 0.1
 #define LONGEST_AUTO_EAGER (4 * UCS_MIB) /* one message may overdraw the receiver's budget */
@@ -161,8 +161,8 @@ void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy)
 
     *path = path_of_messages(iface);
     path->can_copy = can_copy;
-    path->hasty_below =
-        ucp_select_options_read(iface).rendezvous_from == UCS_SIZE_AUTO ? HASTY_BELOW : 0;
+    path->early_below =
+        ucp_select_options_read(iface).rendezvous_from == UCS_SIZE_AUTO ? EARLY_BELOW : 0;
     if (iface->transport->send_zcopy != NULL) {
         path->zcopy_from = ucs_max(1, unless_auto(zcopy, iface->costs.zcopy_from));
     }
@@ -173,12 +173,12 @@ void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy)
     fill_tables(path, iface, can_copy ? NULL : &ucp_rendezvous_stream);
 }
 
-void ucp_path_init_for_devices(ucp_path_t *path, const uct_iface_t *iface)
+void ucp_path_init_for_gpu(ucp_path_t *path, const uct_iface_t *iface)
 {
     uct_gpu_options_t options = uct_gpu_options_read(iface->params.config);
 
     *path = path_of_messages(iface);
-    path->device_copy_time = DEVICE_COPY_TIME;
+    path->gpu_copy_time = GPU_COPY_TIME;
     memcpy(path->staging_size, options.staging_size, sizeof(path->staging_size));
     path->costs.pipeline_piece = 0; /* each piece costs a copy */
     fill_tables(path, iface, &ucp_rendezvous_pipeline);

@@ -33,12 +33,12 @@ typedef struct {
 typedef struct ucp_path {
     uct_costs_t costs;
     bool can_copy;
-    double device_copy_time; /* of each piece, at each end; 0 for host memory */
-    size_t staging_size[2];  /* of GPU memory's fragments: on the host, and on the device */
-    size_t zcopy_from;       /* SIZE_MAX if the transport cannot borrow */
-    size_t put_copy_from;    /* the lengths from which one-sided access uses the copy */
+    double gpu_copy_time;   /* of each piece, at each end; 0 for host memory */
+    size_t staging_size[2]; /* of GPU memory's fragments: on the host, and on the device */
+    size_t zcopy_from;      /* SIZE_MAX if the transport cannot borrow */
+    size_t put_copy_from;   /* the lengths from which one-sided access uses the copy */
     size_t get_copy_from;
-    size_t hasty_below; /* a tagged send that is in haste to complete is eager below this */
+    size_t early_below; /* a tagged send that is in haste to complete is eager below this */
     ucp_table_t sends;
     ucp_table_t near_sends; /* while the connection `is_near` */
     ucp_table_t fetches;    /* for a rendezvous, whatever made the sender choose one */
@@ -47,7 +47,7 @@ typedef struct ucp_path {
 extern ucs_setting_group_t ucp_select_settings;
 
 void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy);
-void ucp_path_init_for_devices(ucp_path_t *path, const uct_iface_t *iface);
+void ucp_path_init_for_gpu(ucp_path_t *path, const uct_iface_t *iface);
 void ucp_path_print(const ucp_path_t *path, FILE *stream);
 bool ucp_paths_are_shown(const ucs_config_t *config);
 

@@ -28,8 +28,8 @@ ucs_status_t ucp_send_piece(ucp_request_t *request, uct_header_t header)
 {
     ucp_ep_h ep = request->ep;
     const uct_transport_t *transport = ep->open->transport;
-    const ucp_path_t *path = ucp_buffer_is_on_device(&request->buffer) ? &ep->lane->device_path
-                                                                       : &ep->lane->paths[false];
+    const ucp_path_t *path =
+        ucp_buffer_is_on_gpu(&request->buffer) ? &ep->lane->gpu_path : &ep->lane->paths[false];
     size_t start = request->offset;
     size_t data_length = request->total - request->trailer;
     size_t adjacent =

@@ -95,8 +95,9 @@ ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_
     stored->length = notice->length;
     stored->source = notice->source;
     /* Without memory for the pass, the data comes as messages. */
-    if (notice->source.pass != NULL && (stored->source.pass = malloc(sizeof(uct_pass_t))) != NULL) {
-        *stored->source.pass = *notice->source.pass;
+    if (notice->source.remote_keys != NULL &&
+        (stored->source.remote_keys = malloc(sizeof(uct_remote_keys_t))) != NULL) {
+        *stored->source.remote_keys = *notice->source.remote_keys;
     }
     stored->status = UCS_INPROGRESS;
     stored->is_announced = notice->is_announced;
@@ -181,8 +182,8 @@ void ucp_stored_free(ucp_stored_t *stored)
         ucp_credit_note_release(stored);
     }
     ucp_ep_drop_reference(stored->ep);
-    if (ucs_unlikely(stored->source.pass != NULL)) {
-        free(stored->source.pass);
+    if (ucs_unlikely(stored->source.remote_keys != NULL)) {
+        free(stored->source.remote_keys);
     }
     free((char *)stored - stored->padding);
     give_memory_back(worker);

@@ -8,7 +8,7 @@
 typedef struct {
     uint64_t send_id;
     uint64_t address;
-    uct_pass_t *pass; /* NULL if it has none */
+    uct_remote_keys_t *remote_keys; /* NULL if it has none */
     bool is_on_gpu;
     uint8_t mark;
     uint32_t recalls; /* its endpoint's, when it arrived */

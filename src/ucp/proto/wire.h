@@ -62,7 +62,7 @@ typedef struct {
     uint64_t address; /* of announced data that a copy may read; else 0 */
     uint16_t service;
     uint16_t mark; /* of a tagged message; see ucpx_tag_send_marked_nbx */
-    uint16_t has_pass;
+    uint16_t has_remote_keys;
     uint8_t is_on_gpu;
     uint8_t is_deferred; /* announced for want of credit; it may be fetched before its match */
 } ucp_envelope_t;
@@ -126,7 +126,7 @@ typedef struct {
     uint64_t id;          /* UCS_NO_ID if nothing is fetched */
 } ucp_atomic_t;
 
-enum { UCP_MAX_CONTROL = sizeof(ucp_clear_t) + sizeof(uct_pass_t) };
+enum { UCP_MAX_CONTROL = sizeof(ucp_clear_t) + sizeof(uct_remote_keys_t) };
 
 static_assert(UCP_MAX_CONTROL >= (int)UCT_MAX_HEADER, "any header can wait in a request");
 static_assert(sizeof(ucp_key_t) == sizeof(uint64_t), "a key is as wide as a tag");

@@ -211,7 +211,7 @@ static ucs_status_ptr_t post_update(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atom
     ucp_rma_note_activity(ep);
     if (rkey->has_device_atomics) {
         request->rma.atomic = *atomic;
-        request->copy.pass = rkey->pass;
+        request->copy.remote_keys = rkey->remote_keys;
         ucp_send_post(request, UCP_QUEUE_SENDS, ucp_device_atomic_step);
     } else {
         ucp_send_post_control(request, UCP_QUEUE_SENDS, UCP_HEADER(UCP_MSG_ATOMIC, *atomic),
@@ -253,7 +253,7 @@ static ucs_status_ptr_t post(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *a
     ucp_buffer_wrap(&request->buffer, reply, atomic->access.width);
     ucp_ep_adopt(ep, &ep->operations, request);
     request->rma.atomic = *atomic;
-    request->copy.pass = rkey->pass;
+    request->copy.remote_keys = rkey->remote_keys;
     ucp_rma_note_activity(ep);
     return ucp_send_post_and_return(request, param, UCP_QUEUE_SENDS,
                                     rkey->has_device_atomics ? ucp_device_atomic_step : step_fetch);

@@ -21,7 +21,7 @@ static void apply(ucp_request_t *request, uint64_t guess)
                                  .remote = atomic->access.address,
                                  .length = sizeof(uint64_t),
                                  .done = on_applied,
-                                 .pass = request->copy.pass,
+                                 .remote_keys = request->copy.remote_keys,
                                  .atomic = is_addition ? UCT_ATOMIC_ADD : UCT_ATOMIC_COMPARE_SWAP};
     conn->transport->copy(conn, &request->copy);
 }
@@ -87,7 +87,7 @@ void ucp_device_atomic_send(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *at
     }
     ucp_ep_adopt(ep, &ep->operations, request);
     request->rma.atomic = *atomic;
-    request->copy.pass = rkey->pass;
+    request->copy.remote_keys = rkey->remote_keys;
     if (atomic->access.is_signal) {
         ucp_rma_hold_fence(request);
     }

@@ -26,8 +26,8 @@ static void grant(ucp_mem_h memh, uct_domain_t *domain)
                       (memh->memory.type != UCS_MEMORY_TYPE_HOST ? UCT_IS_ON_GPU : 0);
 
     memh->granter = domain->transport;
-    memh->grant = domain->transport->grant(domain, &memh->region, rights, &memh->pass);
-    memh->has_device_atomics = has_atomics && memh->pass.devices != 0;
+    memh->grant = domain->transport->grant(domain, &memh->region, rights, &memh->remote_keys);
+    memh->has_device_atomics = has_atomics && memh->remote_keys.devices != 0;
 }
 
 static void share(ucp_mem_h memh)
@@ -53,7 +53,7 @@ static void export(ucp_mem_h memh)
     memh->has_device_atomics = false;
     memh->granter = NULL;
     memh->grant = NULL;
-    memh->pass = (uct_pass_t){0};
+    memh->remote_keys = (uct_remote_keys_t){0};
     memh->has_share = false;
     for (unsigned i = 0; i < context->domain_count && memh->granter == NULL; i++) {
         if (context->domains[i]->transport->grant != NULL && memh->region.length > 0) {

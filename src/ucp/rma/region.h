@@ -33,7 +33,7 @@ struct ucp_mem {
     bool has_device_atomics;
     const uct_transport_t *granter;
     uct_grant_t *grant;
-    uct_pass_t pass;
+    uct_remote_keys_t remote_keys;
     bool has_share;
     uct_share_t share;
     ucp_context_h context;

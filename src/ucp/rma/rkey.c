@@ -70,9 +70,9 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params,
         size += ucp_section_write((char *)header + size, uct_gpu_transports[UCT_GPU_IPC],
                                   (uct_bytes_t){&share, sizeof(share)});
     }
-    if (memh->pass.devices != 0) {
+    if (memh->remote_keys.devices != 0) {
         size += ucp_section_write((char *)header + size, memh->granter,
-                                  (uct_bytes_t){&memh->pass, sizeof(memh->pass)});
+                                  (uct_bytes_t){&memh->remote_keys, sizeof(memh->remote_keys)});
     }
     *header = (header_t){.magic = KEY_MAGIC,
                          .version = UCP_WIRE_VERSION,
@@ -169,14 +169,14 @@ void ucp_rkeys_settle(ucp_ep_h ep)
 }
 
 /* A pass needs no connection, and serves whichever of the siblings the endpoint comes to use. */
-static void unpack_pass(ucp_context_h context, ucp_rkey_h rkey, uct_bytes_t sections)
+static void unpack_remote_keys(ucp_context_h context, ucp_rkey_h rkey, uct_bytes_t sections)
 {
     for (unsigned i = 0; i < context->domain_count; i++) {
         const uct_transport_t *transport = context->domains[i]->transport;
         uct_bytes_t section = ucp_section_find(sections, transport);
 
-        if (transport->grant != NULL && section.length == sizeof(rkey->pass)) {
-            memcpy(&rkey->pass, section.data, section.length);
+        if (transport->grant != NULL && section.length == sizeof(rkey->remote_keys)) {
+            memcpy(&rkey->remote_keys, section.data, section.length);
         }
     }
 }
@@ -207,7 +207,7 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
                               .is_on_gpu = header.is_on_gpu};
     sections =
         (uct_bytes_t){(const char *)rkey_buffer + sizeof(header), header.size - sizeof(header)};
-    unpack_pass(context, rkey, sections);
+    unpack_remote_keys(context, rkey, sections);
     share = ucp_section_find(sections, uct_gpu_transports[UCT_GPU_IPC]);
     if (share.length == sizeof(*rkey->share) && (rkey->share = malloc(share.length)) != NULL) {
         memcpy(rkey->share, share.data, share.length);

@@ -17,7 +17,7 @@ struct ucp_rkey {
     const _Atomic uint64_t *stamp;    /* with a mapping: equals the secret while the region lasts */
     const uct_transport_t *transport; /* that unpacked `key`, or NULL */
     uct_key_t key;
-    uct_pass_t pass;
+    uct_remote_keys_t remote_keys;
     bool has_device_atomics; /* then no CPU may apply one */
     bool is_on_gpu;
     ucp_region_share_t *share;       /* or NULL */

@@ -90,7 +90,7 @@ static bool suits_a_copy(const ucp_request_t *request)
     ucp_ep_h ep = request->ep;
     ucp_rkey_h rkey = request->rma.rkey;
     const ucp_path_t *path = ucp_ep_path(ep, ucp_ep_may_copy(ep, &request->buffer));
-    bool is_in_reach = ep->open->transport->grant != NULL ? rkey->pass.devices != 0
+    bool is_in_reach = ep->open->transport->grant != NULL ? rkey->remote_keys.devices != 0
                                                           : rkey->transport == ep->open->transport;
 
     return is_in_reach && request->total > 0 &&
@@ -106,7 +106,7 @@ ucs_status_t ucp_transfer_start(ucp_request_t *request)
     bool may_copy = may_overtake && suits_a_copy(request);
     ucp_route_t route = may_copy ? UCP_ROUTE_DIRECT : UCP_ROUTE_PIECES;
 
-    if (ucp_buffer_is_on_device(&request->buffer)) {
+    if (ucp_buffer_is_on_gpu(&request->buffer)) {
         route = ucp_gpu_transfer_route(request, may_overtake, may_copy);
     }
     if (route == UCP_ROUTE_PIECES) {
@@ -125,7 +125,7 @@ ucs_status_t ucp_transfer_start(ucp_request_t *request)
         ucp_copy_start(request, (uct_copy_t){.remote = request->rma.access.address,
                                              .stamp = rkey->key.stamp,
                                              .done = on_copied,
-                                             .pass = rkey->pass,
+                                             .remote_keys = rkey->remote_keys,
                                              .is_put = request->copy.is_put,
                                              .is_to_region = true});
     }

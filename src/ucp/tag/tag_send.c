@@ -15,7 +15,7 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
     ucp_request_set_mark(request, mark);
     request->send.service = UCP_SERVICE_TAG;
     request->send.is_synchronous = is_synchronous;
-    request->send.is_hasty = ucp_param_has(param, UCP_OP_ATTR_FLAG_FAST_CMPL);
+    request->send.completes_early = ucp_param_has(param, UCP_OP_ATTR_FLAG_FAST_CMPL);
     request->send.protocol = NULL;
     return ucp_send_post_and_return(request, param, UCP_QUEUE_SENDS, ucp_send_message);
 }

@@ -49,7 +49,7 @@ static bool has_unsent(ucp_ep_h ep)
 static bool would_lose_data(ucp_ep_h ep)
 {
     return (ep->flags & (UCP_EP_FINAL | UCP_EP_PEER_ACKED)) && ep->conn != NULL &&
-           ep->conn->transport->lend != NULL && ucp_ep_undelivered(ep) > 0;
+           ep->conn->transport->register_buffer != NULL && ucp_ep_undelivered(ep) > 0;
 }
 
 /* A worker that is being destroyed does not wait for answers, but for those to deferred sends. */

@@ -2,6 +2,7 @@
 #ifndef UCS_SYS_COMPILER_H
 #define UCS_SYS_COMPILER_H
 
+#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -10,6 +11,13 @@
 #define ucs_unlikely(condition) __builtin_expect(!!(condition), 0)
 #define ucs_container_of(pointer, type, member) \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+/* States an invariant, never a check of what a peer or a caller has given. Only tests run it. */
+#ifdef UCS_CHECKS_ASSERTIONS
+#define ucs_assert(condition) assert(condition)
+#else
+#define ucs_assert(condition) ((void)sizeof(condition))
+#endif
 
 #define UCS_ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 #define UCS_INLINE static inline __attribute__((always_inline))

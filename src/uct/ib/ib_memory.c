@@ -92,7 +92,7 @@ void ib_loan_end(ib_loan_t *loan, bool may_keep)
 }
 
 uct_grant_t *ib_grant(uct_domain_t *domain, const uct_region_t *region, unsigned rights,
-                      uct_pass_t *pass)
+                      uct_remote_keys_t *remote_keys)
 {
     ib_ports_t *all = ib_ports_of(domain);
     uct_grant_t *grant = calloc(1, sizeof(*grant));
@@ -113,8 +113,8 @@ uct_grant_t *ib_grant(uct_domain_t *domain, const uct_region_t *region, unsigned
             report_refusal(port, region->length);
         }
         if (grant->regions[i] != NULL) {
-            pass->devices |= 1U << i;
-            pass->keys[i] = grant->regions[i]->rkey;
+            remote_keys->devices |= 1U << i;
+            remote_keys->keys[i] = grant->regions[i]->rkey;
         }
     }
     return grant;

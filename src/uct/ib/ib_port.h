@@ -92,7 +92,7 @@ struct ibv_ah_attr ib_path_to(const ib_port_t *port, const ib_port_address_t *pe
 
 /* ib_memory.c */
 /* A buffer's registrations, by port. */
-typedef struct uct_loan {
+typedef struct uct_registration {
     ucs_rcache_entry_t *entries[UCT_MAX_DEVICES];
     struct ib_gpu_entry *gpu_entries[UCT_MAX_DEVICES];
 } ib_loan_t;
@@ -105,7 +105,7 @@ struct ibv_mr *ib_loan_add(ib_loan_t *loan, ib_port_t *port, const void *address
                            unsigned access, bool is_on_gpu);
 void ib_loan_end(ib_loan_t *loan, bool may_keep);
 uct_grant_t *ib_grant(uct_domain_t *domain, const uct_region_t *region, unsigned rights,
-                      uct_pass_t *pass);
+                      uct_remote_keys_t *remote_keys);
 void ib_revoke(uct_grant_t *grant);
 
 /* The access flag for buffers that only a completion tells about. */

@@ -128,8 +128,8 @@ protected:
     {
         hang_up(near);
         hang_up(far);
-        for (uct_loan_t *loan : loans) {
-            transport.reclaim(loan, false);
+        for (uct_registration_t *registration : registrations) {
+            transport.deregister_buffer(registration, false);
         }
         transport.close(iface);
         if (transport.domain_close != nullptr) {
@@ -198,9 +198,10 @@ protected:
             reinterpret_cast<Copy *>(done)->calls++;
             reinterpret_cast<Copy *>(done)->status = status;
         };
-        if (transport.lend != nullptr) {
-            loans.push_back(transport.lend(far.conn, remote.data(), remote.size(),
-                                           is_put ? UCT_MAY_WRITE : UCT_MAY_READ, &copy.copy.pass));
+        if (transport.register_buffer != nullptr) {
+            registrations.push_back(transport.register_buffer(
+                far.conn, remote.data(), remote.size(), is_put ? UCT_MAY_WRITE : UCT_MAY_READ,
+                &copy.copy.remote_keys));
         }
         transport.copy(near.conn, &copy.copy);
     }
@@ -212,7 +213,7 @@ protected:
     uct_domain_t *domain = nullptr;
     uct_iface_t *iface = nullptr;
     std::string offer;
-    std::vector<uct_loan_t *> loans;
+    std::vector<uct_registration_t *> registrations;
     End near;
     End far;
 };

@@ -87,17 +87,17 @@ void rc_copy(uct_conn_t *base, uct_copy_t *copy);
 /* Posts what there is room for. `done` may run only with `may_finish`. */
 void rc_copies_advance(rc_conn_t *conn, bool may_finish);
 void rc_copy_on_request(rc_conn_t *conn, const ib_load_t *load, bool has_succeeded);
-uct_loan_t *rc_lend(uct_conn_t *base, void *address, size_t length, unsigned rights,
-                    uct_pass_t *pass);
+uct_registration_t *rc_lend(uct_conn_t *base, void *address, size_t length, unsigned rights,
+                            uct_remote_keys_t *remote_keys);
 
 #define RC_KIND                                                                 \
     .max_lanes = IB_MAX_LANES, .conn_size = sizeof(rc_conn_t), .init = rc_init, \
     .on_frame = rc_on_frame, .resume = rc_resume, .check_peer = rc_check_peer, .stop = rc_stop
 
-#define RC_OPERATIONS                                                                           \
-    IB_OPERATIONS, .open = ib_iface_open, .halt = rc_halt, .undelivered = rc_undelivered,       \
-                   .send = rc_send, .send_packed = rc_send_packed, .flush = rc_flush,           \
-                   .copy = rc_copy, .lend = rc_lend, .reclaim = ib_loan_end, .grant = ib_grant, \
-                   .revoke = ib_revoke
+#define RC_OPERATIONS                                                                             \
+    IB_OPERATIONS, .open = ib_iface_open, .halt = rc_halt, .undelivered = rc_undelivered,         \
+                   .send = rc_send, .send_packed = rc_send_packed, .flush = rc_flush,             \
+                   .copy = rc_copy, .register_buffer = rc_lend, .deregister_buffer = ib_loan_end, \
+                   .grant = ib_grant, .revoke = ib_revoke
 
 #endif

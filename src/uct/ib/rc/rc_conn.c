@@ -112,7 +112,7 @@ bool rc_halt(uct_conn_t *base)
     conn->halted_at = conn->ib.is_halted ? conn->halted_at : now;
     conn->ib.is_halted = true;
     rc_copies_advance(conn, true);
-    if (base->loans == 0 && conn->copy_count == 0) {
+    if (base->registrations == 0 && conn->copy_count == 0) {
         return true;
     }
     if (conn->next_check == 0) {
@@ -122,5 +122,5 @@ bool rc_halt(uct_conn_t *base)
         rc_stop(&conn->ib);
     }
     return conn->copy_count == 0 &&
-           (!rc_is_dc(&conn->ib) || base->loans == 0 || has_peer_let_go(conn, now));
+           (!rc_is_dc(&conn->ib) || base->registrations == 0 || has_peer_let_go(conn, now));
 }

@@ -14,8 +14,8 @@ enum { SLOTS_FOR_MESSAGES = RC_DEPTH / 4 };
 
 typedef enum { POSTED, MUST_WAIT, REFUSED } outcome_t;
 
-uct_loan_t *rc_lend(uct_conn_t *base, void *address, size_t length, unsigned rights,
-                    uct_pass_t *pass)
+uct_registration_t *rc_lend(uct_conn_t *base, void *address, size_t length, unsigned rights,
+                            uct_remote_keys_t *remote_keys)
 {
     const unsigned access =
         IBV_ACCESS_REMOTE_READ |
@@ -31,8 +31,8 @@ uct_loan_t *rc_lend(uct_conn_t *base, void *address, size_t length, unsigned rig
                                              : NULL;
 
         if (region != NULL) {
-            pass->devices |= 1U << rail->port->index;
-            pass->keys[rail->port->index] = region->rkey;
+            remote_keys->devices |= 1U << rail->port->index;
+            remote_keys->keys[rail->port->index] = region->rkey;
         }
     }
     return loan;
@@ -49,8 +49,8 @@ static void finish_part(rc_conn_t *conn, uct_copy_t *copy, ucs_status_t status)
     if (conn->ib.is_halted || conn->ib.state != IB_RUNNING) {
         copy->status = UCS_ERR_CONNECTION_RESET;
     }
-    if (copy->loan != NULL) {
-        ib_loan_end(copy->loan, true);
+    if (copy->registration != NULL) {
+        ib_loan_end(copy->registration, true);
     }
     conn->copy_count--;
     copy->done(copy, copy->status);
@@ -66,7 +66,8 @@ void rc_copy_on_request(rc_conn_t *conn, const ib_load_t *load, bool has_succeed
 
 static bool is_usable(const ib_lane_t *lane, const uct_copy_t *copy)
 {
-    return lane->rail != NULL && !lane->has_failed && (copy->pass.devices >> lane->peer.device & 1);
+    return lane->rail != NULL && !lane->has_failed &&
+           (copy->remote_keys.devices >> lane->peer.device & 1);
 }
 
 static size_t bytes_on(const ib_lane_t *lane)
@@ -84,7 +85,7 @@ static struct ibv_send_wr request_for(const ib_lane_t *lane, const uct_copy_t *c
                                       struct ibv_sge *piece)
 {
     const uint64_t *operands = copy->local;
-    uint32_t key = copy->pass.keys[lane->peer.device];
+    uint32_t key = copy->remote_keys.keys[lane->peer.device];
     struct ibv_send_wr request = {.sg_list = piece,
                                   .num_sge = 1,
                                   .opcode = copy->is_put ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
@@ -144,7 +145,7 @@ static outcome_t post_short(ib_lane_t *lane, uct_copy_t *copy)
 static outcome_t post_chunk(ib_lane_t *lane, uct_copy_t *copy, size_t length)
 {
     ib_port_t *port = lane->rail->port;
-    struct ibv_mr *region = ib_loan_add(copy->loan, port, copy->local, copy->length,
+    struct ibv_mr *region = ib_loan_add(copy->registration, port, copy->local, copy->length,
                                         copy->is_put ? 0 : IBV_ACCESS_LOCAL_WRITE, copy->is_on_gpu);
     struct ibv_sge piece = {(uintptr_t)copy->local + copy->started,
                             (uint32_t)ucs_min(length, port->attr.max_msg_sz), 0};
@@ -195,7 +196,7 @@ static outcome_t post_some(rc_conn_t *conn, uct_copy_t *copy)
     if (copy->length <= IB_SEGMENT_PAYLOAD && !copy->is_on_gpu) {
         return post_short(idlest, copy);
     }
-    if (copy->loan == NULL && (copy->loan = calloc(1, sizeof(ib_loan_t))) == NULL) {
+    if (copy->registration == NULL && (copy->registration = calloc(1, sizeof(ib_loan_t))) == NULL) {
         return REFUSED;
     }
     return post_chunk(idlest, copy,
@@ -234,7 +235,7 @@ void rc_copy(uct_conn_t *base, uct_copy_t *copy)
     copy->status = UCS_OK;
     copy->started = 0;
     copy->unfinished = 1; /* for the bytes that no request covers yet */
-    copy->loan = NULL;
+    copy->registration = NULL;
     conn->copy_count++;
     ucs_list_append(&conn->copies, &copy->link);
     rc_copies_advance(conn, false);
