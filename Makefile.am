@@ -19,32 +19,32 @@ ucs_sources = \
 	src/ucs/datastruct/hash.c src/ucs/datastruct/hash.h src/ucs/datastruct/id_table.c \
 	src/ucs/datastruct/id_table.h src/ucs/datastruct/list.h \
 	src/ucs/debug/file.c src/ucs/debug/file.h src/ucs/debug/json.c src/ucs/debug/json.h \
-	src/ucs/debug/log.c src/ucs/debug/log.h src/ucs/debug/reason.c src/ucs/debug/reason.h \
+	src/ucs/debug/log.c src/ucs/debug/log.h src/ucs/type/reason.c src/ucs/type/reason.h \
 	src/ucs/memory/page_watch.c src/ucs/memory/page_watch.h src/ucs/memory/rcache.c \
 	src/ucs/memory/rcache.h \
 	src/ucs/sys/ascii.h src/ucs/sys/compiler.h src/ucs/sys/cpu.h src/ucs/sys/events.c \
-	src/ucs/sys/events.h src/ucs/sys/fork.c src/ucs/sys/fork.h src/ucs/sys/library.c \
+	src/ucs/sys/events.h src/ucs/sys/fork.c src/ucs/sys/library.c \
 	src/ucs/sys/library.h src/ucs/sys/lock.h src/ucs/sys/numa.c src/ucs/sys/numa.h \
 	src/ucs/sys/process.c src/ucs/sys/process.h src/ucs/sys/spare_fds.c src/ucs/sys/spare_fds.h \
 	src/ucs/sys/process_lock.h src/ucs/sys/shm.c src/ucs/sys/shm.h src/ucs/sys/sockaddr.c \
 	src/ucs/sys/sockaddr.h src/ucs/sys/sys.c src/ucs/sys/sys.h src/ucs/sys/thread.c \
 	src/ucs/sys/thread.h src/ucs/sys/topology.c src/ucs/sys/topology.h \
 	src/ucs/sys/unix_socket.c src/ucs/sys/unix_socket.h \
-	src/ucs/type/status.c
+	src/ucs/type/base.h src/ucs/type/status.c
 
 uct_sources = \
 	src/uct/acceptor.c src/uct/acceptor.h src/uct/gpu.h src/uct/gpu_process.c \
 	src/uct/gpu_settings.c src/uct/network.c src/uct/network.h src/uct/transports.c \
-	src/uct/uct.h \
+	src/uct/tls.c src/uct/uct.h \
 	src/uct/ib/ib_settings.c src/uct/ib/ib_settings.h \
 	src/uct/ib/ud/ud_window.c src/uct/ib/ud/ud_window.h \
 	src/uct/self/self.c \
-	src/uct/sm/sm.h src/uct/sm/sm_conn.c src/uct/sm/sm_copy.c src/uct/sm/sm_gate.c \
+	src/uct/sm/sm.h src/uct/sm/sm_conn.c src/uct/sm/sm_copy.c src/uct/sm/sm_region.c \
 	src/uct/sm/sm_greeting.c src/uct/sm/sm_idle.c src/uct/sm/sm_watch.c \
-	src/uct/sm/sm_iface.c src/uct/sm/sm_key.c src/uct/sm/sm_receive.c src/uct/sm/sm_ring.h \
-	src/uct/sm/sm_send.c src/uct/sm/sm_wire.h \
+	src/uct/sm/sm_iface.c src/uct/sm/sm_receive.c src/uct/sm/sm_ring.h \
+	src/uct/sm/sm_send.c src/uct/sm/sm_tuning.h src/uct/sm/sm_wire.h \
 	src/uct/tcp/tcp.h src/uct/tcp/tcp_backstop.c \
-	src/uct/tcp/tcp_call.c src/uct/tcp/tcp_conn.c src/uct/tcp/tcp_devices.c \
+	src/uct/tcp/tcp_attempt.c src/uct/tcp/tcp_conn.c src/uct/tcp/tcp_devices.c \
 	src/uct/tcp/tcp_dial.c src/uct/tcp/tcp_dial.h src/uct/tcp/tcp_iface.c \
 	src/uct/tcp/tcp_keepalive.c src/uct/tcp/tcp_port.c src/uct/tcp/tcp_receive.c \
 	src/uct/tcp/tcp_routes.c src/uct/tcp/tcp_send.c src/uct/tcp/tcp_settings.c \
@@ -52,10 +52,10 @@ uct_sources = \
 
 if HAVE_CUDA
 uct_sources += \
-	src/uct/cuda/cuda_context.c src/uct/cuda/cuda_call.c src/uct/cuda/cuda_driver.c src/uct/cuda/cuda_driver.h \
+	src/uct/cuda/cuda_context.c src/uct/cuda/cuda_driver.c src/uct/cuda/cuda_driver.h \
 	src/uct/cuda/cuda_memory.c \
-	src/uct/cuda/cuda_copy/cuda_copy.c src/uct/cuda/cuda_copy/cuda_staging.c \
-	src/uct/cuda/cuda_ipc/cuda_export.c src/uct/cuda/cuda_ipc/cuda_import.c
+	src/uct/cuda/cuda_copy.c \
+	src/uct/cuda/cuda_export.c src/uct/cuda/cuda_import.c
 else
 uct_sources += src/uct/cuda/cuda_absent.c
 endif
@@ -64,15 +64,15 @@ if HAVE_VERBS
 uct_sources += \
 	src/uct/ib/ib.h src/uct/ib/ib_buffers.c src/uct/ib/ib_conn.c src/uct/ib/ib_datagram.c \
 	src/uct/ib/ib_domain.c src/uct/ib/ib_gpu.c src/uct/ib/ib_handshake.c src/uct/ib/ib_hub.c \
-	src/uct/ib/ib_lanes.c src/uct/ib/ib_memory.c src/uct/ib/ib_ping.c src/uct/ib/ib_ping.h \
+	src/uct/ib/ib_memory.c \
 	src/uct/ib/ib_port.c src/uct/ib/ib_port.h src/uct/ib/ib_queue.c src/uct/ib/ib_rail.c \
-	src/uct/ib/ib_rail.h src/uct/ib/ib_addressing.c src/uct/ib/ib_verbs.c src/uct/ib/ib_verbs.h \
+	src/uct/ib/ib_rail.h src/uct/ib/ib_addressing.c \
 	src/uct/ib/ib_wire.h \
 	src/uct/ib/dc/dc.c \
 	src/uct/ib/rc/rc.c src/uct/ib/rc/rc.h src/uct/ib/rc/rc_conn.c src/uct/ib/rc/rc_copy.c \
-	src/uct/ib/rc/rc_lane.c src/uct/ib/rc/rc_message.c \
+	src/uct/ib/rc/rc_flow.c src/uct/ib/rc/rc_message.c \
 	src/uct/ib/rdmacm/rdmacm.c src/uct/ib/rdmacm/rdmacm.h src/uct/ib/rdmacm/rdmacm_client.c \
-	src/uct/ib/rdmacm/rdmacm_server.c src/uct/ib/rdmacm/rdmacm_socket.c \
+	src/uct/ib/rdmacm/rdmacm_socket.c \
 	src/uct/ib/ud/ud.c
 else
 uct_sources += src/uct/ib/ib_absent.c
@@ -136,7 +136,7 @@ libucp_la_LIBADD = libtagwire.la
 libucp_la_LDFLAGS = -Wl,--version-script=$(srcdir)/src/ucp/libucp.map -Wl,-Bsymbolic-functions
 EXTRA_libucp_la_DEPENDENCIES = src/ucp/libucp.map
 libucs_la_SOURCES = src/companions/libucs.c src/ucs/debug/file.c src/ucs/debug/log.c \
-	src/ucs/debug/reason.c src/ucs/sys/sys.c src/ucs/type/status.c
+	src/ucs/type/reason.c src/ucs/sys/sys.c src/ucs/type/status.c
 libucs_la_LDFLAGS = -Wl,--version-script=$(srcdir)/src/companions/libucs.map
 EXTRA_libucs_la_DEPENDENCIES = src/companions/libucs.map
 libuct_la_SOURCES = src/companions/libuct.c

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <ucs/debug/log.h>
 #include <ucs/sys/sys.h>
 #include <ucs/sys/unix_socket.h>
 #include <unistd.h>

@@ -163,9 +163,8 @@ ucs_status_t uct_gpu_copy_now(uct_gpu_t *gpu, void *to, const void *from, size_t
 ucs_status_t uct_gpu_start_copy(uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t way, void *to,
                                 const void *from, size_t length);
 
-/* cuda_staging.c */
 /* Pinned host memory, or device memory. NULL if there is none. */
-uct_staging_t *uct_staging_take(uct_gpu_t *gpu, bool is_on_device);
+uct_staging_t *uct_staging_take(uct_gpu_t *gpu, bool is_on_gpu);
 
 static inline void uct_staging_return(uct_staging_t *staging)
 {

@@ -13,6 +13,7 @@
 #define UCT_UCT_H
 
 #include <ucs/config/config.h>
+#include <ucs/debug/log.h>
 #include <ucs/sys/events.h>
 #include <ucs/sys/sockaddr.h>
 
@@ -301,7 +302,7 @@ struct uct_transport {
      */
     uct_registration_t *(*register_buffer)(uct_conn_t *conn, void *address, size_t length,
                                            unsigned rights, uct_remote_keys_t *remote_keys);
-    void (*deregister_buffer)(uct_registration_t *loan, bool may_keep);
+    void (*deregister_buffer)(uct_registration_t *registration, bool may_keep);
     uct_grant_t *(*grant)(uct_domain_t *domain, const uct_region_t *region, unsigned rights,
                           uct_remote_keys_t *remote_keys);
     void (*revoke)(uct_grant_t *grant);
@@ -332,6 +333,12 @@ extern ucs_setting_group_t uct_settings;
 
 typedef enum { UCT_EXCLUDED, UCT_ALLOWED_WITHOUT_COPY, UCT_ALLOWED } uct_allowance_t;
 
+/* tls.c */
+extern const ucs_setting_t uct_tls;
+
+/* Strips an item of UCX_TLS down to a transport's name, in place. */
+const char *uct_tls_plain_name(char *item);
+
 /* Whether UCX_TLS would take `name` for the transport, or for a part of it. */
 bool uct_transport_is_named(const uct_transport_t *transport, const char *name);
 
@@ -342,6 +349,7 @@ uct_allowance_t uct_transport_allowance(const uct_transport_t *transport,
 /* Whether UCX_TLS names it after a ^, and does not merely leave it out. */
 bool uct_transport_is_ruled_out(const uct_transport_t *transport, const ucs_config_t *config);
 
+/* transports.c */
 /* Logs the names in UCX_TLS that select nothing here, and returns the setting's text. */
 const char *uct_report_absent_transports(const ucs_config_t *config);
 

@@ -10,7 +10,7 @@
 #include <uct/ib/ud/ud_window.h>
 
 enum { DATAGRAM = 1, DELAYED = 3 /* until after the next */ };
-enum { LONGEST_RECORDED = 96, SHORT_SIGNAL = offsetof(ib_signal_t, dc_key) };
+enum { LONGEST_RECORDED = 96, SHORT_SIGNAL = offsetof(ib_control_t, dc_key) };
 
 typedef struct {
     ib_frame_t frame;
@@ -38,7 +38,7 @@ static void watch_worker(uint32_t qp_number, uct_bytes_t datagram)
 
     (void)qp_number;
     fuzz_take(&datagram, &packet, sizeof(packet));
-    if ((packet.frame.type == IB_MESSAGE || packet.frame.type == IB_NUDGE) &&
+    if ((packet.frame.type == IB_MESSAGE || packet.frame.type == IB_ACK_REQUEST) &&
         (!has_sent || (int32_t)(packet.numbers.number - newest.numbers.number) > 0)) {
         newest = packet;
         has_sent = true;
@@ -63,7 +63,7 @@ static void repair(packet_t *packet)
         packet->numbers.number += first + next_number;
         packet->numbers.acknowledged =
             (has_sent ? newest.numbers.number + 1 : first) - packet->numbers.acknowledged;
-        next_number += packet->frame.type != IB_RECEIPT;
+        next_number += packet->frame.type != IB_ACK;
     }
 }
 
@@ -98,8 +98,9 @@ static void send_step(unsigned kind, uct_bytes_t bytes)
 static void hang_up(void)
 {
     ucs_list_for_each (link, &hub->conns) {
-        ib_signal_t reset = {{ucs_container_of(link, ib_conn_t, link)->entry.key, .type = IB_RESET},
-                             .version = IB_WIRE_VERSION};
+        ib_control_t reset = {
+            {ucs_container_of(link, ib_conn_t, link)->entry.key, .type = IB_RESET},
+            .version = IB_WIRE_VERSION};
 
         ib_on_frame(hub->rails, &reset.frame, SHORT_SIGNAL);
     }
@@ -128,7 +129,7 @@ static void record_datagram(uint32_t qp_number, uct_bytes_t datagram)
         return;
     }
     fuzz_take(&datagram, &packet, sizeof(packet));
-    if (packet.frame.type == IB_RECEIPT) {
+    if (packet.frame.type == IB_ACK) {
         record_hole(packet.frame);
     }
     if (packet.frame.type < IB_PING) {

@@ -5,7 +5,7 @@
 #ifndef UCS_DATASTRUCT_ID_TABLE_H
 #define UCS_DATASTRUCT_ID_TABLE_H
 
-#include <ucs/sys/compiler.h>
+#include <ucs/type/base.h>
 
 #define UCS_NO_ID ((uint64_t)0)
 

@@ -2,7 +2,7 @@
 #ifndef UCS_DATASTRUCT_LIST_H
 #define UCS_DATASTRUCT_LIST_H
 
-#include <ucs/sys/compiler.h>
+#include <ucs/type/base.h>
 
 typedef struct ucs_list {
     struct ucs_list *prev;

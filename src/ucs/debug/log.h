@@ -4,7 +4,8 @@
 
 #include <stdarg.h>
 #include <ucs/config/types.h>
-#include <ucs/debug/reason.h>
+#include <ucs/sys/compiler.h>
+#include <ucs/type/reason.h>
 
 /* Writes one line, if the level is enabled. Leaves errno alone. */
 void ucs_log(ucs_log_level_t level, const char *format, ...) UCS_PRINTF(2);

@@ -3,14 +3,7 @@
 #define UCS_SYS_COMPILER_H
 
 #include <assert.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#define ucs_likely(condition) __builtin_expect(!!(condition), 1)
-#define ucs_unlikely(condition) __builtin_expect(!!(condition), 0)
-#define ucs_container_of(pointer, type, member) \
-    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+#include <ucs/type/base.h>
 
 /* States an invariant, never a check of what a peer or a caller has given. Only tests run it. */
 #ifdef UCS_CHECKS_ASSERTIONS
@@ -19,38 +12,9 @@
 #define ucs_assert(condition) ((void)sizeof(condition))
 #endif
 
-#define UCS_ARRAY_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
-#define UCS_INLINE static inline __attribute__((always_inline))
-#define UCS_NOINLINE __attribute__((noinline))
-#define UCS_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
-
-#define UCS_KIB ((size_t)1 << 10)
-#define UCS_MIB ((size_t)1 << 20)
-#define UCS_GIB ((size_t)1 << 30)
-
 #define UCS_CACHE_LINE ((size_t)64)
 /* CPUs prefetch lines in pairs, so words with different writers stay this far apart. */
 #define UCS_NO_FALSE_SHARING 128
-
-static inline size_t ucs_min(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
-static inline size_t ucs_max(size_t a, size_t b)
-{
-    return a > b ? a : b;
-}
-
-static inline size_t ucs_clamp(size_t value, size_t lowest, size_t highest)
-{
-    return ucs_min(ucs_max(value, lowest), highest);
-}
-
-static inline size_t ucs_align_up(size_t value, size_t power_of_two)
-{
-    return (value + power_of_two - 1) & ~(power_of_two - 1);
-}
 
 /* Without -march the builtin only reads on x86; CPUs that lack this instruction ignore it. */
 UCS_INLINE void ucs_prefetch_to_write(const void *address)

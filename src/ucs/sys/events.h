@@ -4,7 +4,19 @@
 
 #include <sys/epoll.h>
 #include <ucs/datastruct/list.h>
-#include <ucs/sys/fork.h>
+#include <ucs/sys/compiler.h>
+#include <ucs/type/reason.h>
+
+/*
+ * fork.c: a forked child must not keep its parent's sockets open. That would hide the parent's
+ * death from its peers, and keep its ports taken.
+ */
+/* Registers the fork handler. It takes no lock, so any thread may fork at any time. */
+ucs_status_t ucs_fork_watch(ucs_reason_t *reason);
+/* If `fd` is a socket, a forked child gets an inert descriptor in its place. */
+void ucs_fork_withhold(int fd);
+/* How many forks lie between the first ucs_fork_watch and this process. */
+extern unsigned ucs_fork_depth __attribute__((visibility("hidden")));
 
 enum { UCS_EVENTS_BATCH = 32 };
 
@@ -62,6 +74,14 @@ static inline void ucs_timer_init(ucs_timer_t *timer, void (*expired)(ucs_timer_
 
 /* Fires once. Restarts a running timer; an infinite delay stops it. */
 void ucs_timer_start(ucs_events_t *events, ucs_timer_t *timer, double delay);
+
+/* Starts the timer unless it is running already. */
+static inline void ucs_timer_start_once(ucs_events_t *events, ucs_timer_t *timer, double delay)
+{
+    if (!ucs_list_is_linked(&timer->link)) {
+        ucs_timer_start(events, timer, delay);
+    }
+}
 
 static inline void ucs_timer_stop(ucs_timer_t *timer)
 {

@@ -1,4 +1,4 @@
-#include <ucs/sys/fork.h>
+#include <ucs/sys/events.h>
 
 #include <errno.h>
 #include <fcntl.h>

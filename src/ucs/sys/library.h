@@ -2,7 +2,7 @@
 #ifndef UCS_SYS_LIBRARY_H
 #define UCS_SYS_LIBRARY_H
 
-#include <ucs/debug/log.h>
+#include <ucs/type/reason.h>
 
 typedef struct {
     const char *name;

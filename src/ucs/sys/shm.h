@@ -3,7 +3,7 @@
 #define UCS_SYS_SHM_H
 
 #include <sys/types.h>
-#include <ucs/debug/log.h>
+#include <ucs/type/reason.h>
 
 /* A zeroed file whose size is sealed, so that no mapping of it can ever raise SIGBUS. */
 ucs_status_t ucs_shm_create(const char *label, size_t size, int *fd, ucs_reason_t *reason);

@@ -40,7 +40,7 @@ bool uct_gpus_arm(uct_gpus_t *gpus) UNREACHED
 ucs_status_t uct_gpu_copy_now(uct_gpu_t *gpu, void *to, const void *from, size_t length) UNREACHED
 ucs_status_t uct_gpu_start_copy(uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t way, void *to,
                           const void *from, size_t length) UNREACHED
-uct_staging_t *uct_staging_take(uct_gpu_t *gpu, bool is_on_device) UNREACHED
+uct_staging_t *uct_staging_take(uct_gpu_t *gpu, bool is_on_gpu) UNREACHED
 const char *uct_gpu_obstacle(const uct_memory_t *memory, const uct_process_t *self,
                              const uct_process_t *peer) UNREACHED
 ucs_status_t uct_gpu_share(const uct_process_t *self, const uct_process_t *peer, const void *address,

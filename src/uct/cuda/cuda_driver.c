@@ -17,7 +17,7 @@ static _Atomic bool is_ready;
 typedef struct {
     bool has_driver;
     char newest[PATH_MAX];
-} census_t;
+} scan_t;
 
 ucs_status_t uct_gpu_load(const char *folder, ucs_reason_t *reason)
 {
@@ -37,23 +37,23 @@ ucs_status_t uct_gpu_load(const char *folder, ucs_reason_t *reason)
 
 static int note_library(struct dl_phdr_info *library, size_t size, void *argument)
 {
-    census_t *census = argument;
+    scan_t *scan = argument;
 
     (void)size;
-    census->has_driver |= strncmp(basename(library->dlpi_name), DRIVER, strlen(DRIVER)) == 0;
-    snprintf(census->newest, sizeof(census->newest), "%s", library->dlpi_name);
+    scan->has_driver |= strncmp(basename(library->dlpi_name), DRIVER, strlen(DRIVER)) == 0;
+    snprintf(scan->newest, sizeof(scan->newest), "%s", library->dlpi_name);
     return 0;
 }
 
-static bool take_census(census_t *census)
+static bool scan_libraries(scan_t *scan)
 {
     ucs_reason_t reason;
 
-    census->has_driver = false;
+    scan->has_driver = false;
     if (!is_ready) {
-        dl_iterate_phdr(note_library, census);
+        dl_iterate_phdr(note_library, scan);
     }
-    if (census->has_driver && uct_gpu_load("", &reason) != UCS_OK) {
+    if (scan->has_driver && uct_gpu_load("", &reason) != UCS_OK) {
         ucs_diag("GPU memory cannot be moved: %s", reason.text);
     }
     return is_ready;
@@ -61,9 +61,9 @@ static bool take_census(census_t *census)
 
 bool uct_gpu_has_driver(void)
 {
-    census_t census;
+    scan_t scan;
 
-    return take_census(&census);
+    return scan_libraries(&scan);
 }
 
 bool uct_gpu_may_be_used(void)
@@ -81,11 +81,11 @@ bool uct_gpus_look_for_driver(uct_gpus_t *gpus)
     static void *const always = (void *)&always;
     void *earlier = gpus->newest_library;
     struct link_map *newest;
-    census_t census;
+    scan_t scan;
 
-    gpus->has_driver = take_census(&census);
+    gpus->has_driver = scan_libraries(&scan);
     gpus->news = &always;
-    gpus->newest_library = gpus->has_driver ? NULL : dlopen(census.newest, RTLD_LAZY | RTLD_NOLOAD);
+    gpus->newest_library = gpus->has_driver ? NULL : dlopen(scan.newest, RTLD_LAZY | RTLD_NOLOAD);
     if (gpus->newest_library != NULL &&
         dlinfo(gpus->newest_library, RTLD_DI_LINKMAP, &newest) == 0) {
         gpus->news = (void *const *)&newest->l_next;
@@ -97,4 +97,83 @@ bool uct_gpus_look_for_driver(uct_gpus_t *gpus)
         dlclose(earlier);
     }
     return gpus->has_driver;
+}
+
+ucs_status_t cuda_check(CUresult result, const char *action, ucs_reason_t *reason)
+{
+    const char *text = NULL;
+
+    if (result == CUDA_SUCCESS) {
+        return UCS_OK;
+    }
+    cuda.cuGetErrorString(result, &text);
+    return ucs_fail(reason,
+                    result == CUDA_ERROR_OUT_OF_MEMORY ? UCS_ERR_NO_MEMORY : UCS_ERR_IO_ERROR,
+                    "%s: %s (CUDA error %d)", action, text != NULL ? text : "unknown", (int)result);
+}
+
+static _Thread_local CUstreamCaptureMode callers_mode;
+
+CUresult cuda_enter(CUcontext context)
+{
+    CUresult result = cuda.cuCtxPushCurrent(context);
+
+    if (result == CUDA_SUCCESS) {
+        callers_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        cuda.cuThreadExchangeStreamCaptureMode(&callers_mode);
+    }
+    return result;
+}
+
+void cuda_leave(void)
+{
+    CUcontext context;
+
+    cuda.cuThreadExchangeStreamCaptureMode(&callers_mode);
+    cuda.cuCtxPopCurrent(&context);
+}
+
+CUresult cuda_query_event(CUevent event)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    CUresult result;
+
+    cuda.cuThreadExchangeStreamCaptureMode(&mode);
+    result = cuda.cuEventQuery(event);
+    cuda.cuThreadExchangeStreamCaptureMode(&mode);
+    return result;
+}
+
+/* Retaining a primary context that is active does not create one. */
+ucs_status_t cuda_context_of(const uct_memory_t *memory, CUcontext *context, ucs_reason_t *reason)
+{
+    CUdevice device;
+    CUdevice current;
+    unsigned flags;
+    int is_active = 0;
+
+    *context = memory->context;
+    if (*context != NULL) {
+        return UCS_OK;
+    }
+    if (cuda.cuDeviceGet(&device, memory->device) == CUDA_SUCCESS) {
+        if (cuda.cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device) {
+            return cuda_check(cuda.cuCtxGetCurrent(context), "finding the current context", reason);
+        }
+        cuda.cuDevicePrimaryCtxGetState(device, &flags, &is_active);
+    }
+    if (!is_active || cuda.cuDevicePrimaryCtxRetain(context, device) != CUDA_SUCCESS) {
+        return ucs_fail(reason, UCS_ERR_NO_DEVICE,
+                        "the program has no context on GPU %d; make one current", memory->device);
+    }
+    cuda.cuDevicePrimaryCtxRelease(device);
+    return UCS_OK;
+}
+
+ucs_status_t cuda_enter_context_of(const uct_memory_t *memory, ucs_reason_t *reason)
+{
+    CUcontext context;
+    ucs_status_t status = cuda_context_of(memory, &context, reason);
+
+    return status == UCS_OK ? cuda_check(cuda_enter(context), "using its context", reason) : status;
 }

@@ -171,3 +171,13 @@ bool uct_gpu_find_current(char *bus_id, size_t room)
            cuda.cuCtxGetDevice(&device) == CUDA_SUCCESS &&
            cuda.cuDeviceGetPCIBusId(bus_id, (int)room, device) == CUDA_SUCCESS;
 }
+
+bool cuda_enter_if_alive(const uct_gpu_t *gpu)
+{
+    uct_memory_t anchor;
+    ucs_reason_t reason;
+
+    return !ucs_events_inherited(gpu->gpus->events) &&
+           uct_gpu_query(gpu->anchor, 1, &anchor, &reason) == UCS_OK && anchor.size > 0 &&
+           anchor.id == gpu->anchor_id && cuda_enter(gpu->context) == CUDA_SUCCESS;
+}

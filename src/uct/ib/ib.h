@@ -8,39 +8,45 @@
 
 #include <uct/ib/ib_rail.h>
 
-enum { IB_KINDS = 3, IB_REQUESTS_AT_ONCE = 2 /* the most that a lane asks room for */ };
+enum { IB_KINDS = 3 };
 
 typedef struct ib_conn ib_conn_t;
 
-/* A connection's share of one rail. Messages take the first lane, and long copies all of them. */
-typedef struct ib_lane {
-    ib_rail_t *rail; /* NULL if the lane is not in use */
+/* A connection's share of one rail. Messages take the first flow, and long copies all of them. */
+typedef struct ib_flow {
+    ib_rail_t *rail; /* NULL if the flow is not in use */
     ib_conn_t *conn;
     ib_queue_t *queue;         /* rc's own, or the initiator that dc holds for now */
-    ib_target_t target;        /* on dc */
+    ib_dest_t dest;            /* on dc */
     unsigned requests_in_turn; /* since it got its initiator */
     bool has_failed;
     uint32_t first_packet;
-    ib_lane_address_t peer;
+    ib_flow_address_t peer;
     ucs_list_t wait_link;
-} ib_lane_t;
+} ib_flow_t;
 
+/* What one of rc, dc and ud supplies to the code that they share. */
 typedef struct ib_kind {
     const uct_transport_t *transport;
-    uint8_t trait;
-    unsigned max_lanes;
+    uint8_t trait; /* IB_HAS_RC, IB_HAS_DC or IB_HAS_UD */
+    unsigned max_flows;
     size_t conn_size;
+    /* Whether the port can carry this kind. NULL if the port's own traits say so. */
+    bool (*is_supported)(const ib_port_t *port);
     void (*init)(ib_conn_t *conn);
-    /* Makes what the lane needs on its rail, and gives the queue pair that the peer sends to. */
-    ucs_status_t (*open_lane)(ib_lane_t *lane, uint32_t *qp_number, ucs_reason_t *reason);
-    ucs_status_t (*connect_lane)(ib_lane_t *lane, ucs_reason_t *reason); /* may be NULL */
-    void (*close_lane)(ib_lane_t *lane);
+    /* Makes what the flow needs on its rail, and gives the queue pair that the peer sends to. */
+    ucs_status_t (*open_flow)(ib_flow_t *flow, uint32_t *qp_number, ucs_reason_t *reason);
+    ucs_status_t (*connect_flow)(ib_flow_t *flow, ucs_reason_t *reason); /* may be NULL */
+    void (*close_flow)(ib_flow_t *flow);
+    /* dc's flows take turns at send queues. A flow that cannot acquire one is scheduled later. */
+    bool (*acquire_queue)(ib_flow_t *flow);
+    void (*release_queue)(ib_flow_t *flow); /* does nothing while the flow has requests posted */
     void (*on_frame)(ib_conn_t *conn, const ib_frame_t *frame, size_t length);
-    /* Goes on with what has waited, and calls ib_conn_notify. */
+    /* Posts the work that was waiting for room, and calls ib_conn_notify. */
     void (*resume)(ib_conn_t *conn);
-    double (*tick)(ib_conn_t *conn, double now); /* returns the time of the next; may be NULL */
+    double (*tick)(ib_conn_t *conn, double now); /* returns when to tick next; may be NULL */
     void (*check_peer)(ib_conn_t *conn);
-    void (*stop)(ib_conn_t *conn); /* the connection has failed: nothing more will leave */
+    void (*stop)(ib_conn_t *conn); /* the connection has failed, and sends nothing more */
 } ib_kind_t;
 
 typedef struct {
@@ -88,13 +94,13 @@ struct ib_conn {
     bool is_peer_gone;
     ucs_status_t status; /* these two: of a failure that has not been reported yet */
     char *why;
-    ib_target_t target; /* of datagrams */
+    ib_dest_t dest; /* of datagrams */
     uint64_t peer_dc_key;
     struct ib_handshake *handshake;
     ucs_list_t link;
     ucs_list_t due_link;
     ucs_list_t tick_link;
-    ib_lane_t lanes[IB_MAX_LANES];
+    ib_flow_t flows[IB_MAX_FLOWS];
 };
 
 static inline ib_iface_t *ib_iface_of(uct_iface_t *iface)
@@ -112,13 +118,17 @@ static inline uint64_t ib_peer_id(const ib_conn_t *conn)
     return conn->entry.key ^ 1;
 }
 
+/* ib_domain.c */
+ucs_status_t ib_domain_open(const ib_kind_t *kind, const ucs_config_t *config,
+                            uct_domain_t **domain_p, ucs_reason_t *reason);
+void ib_domain_close(uct_domain_t *base);
+
 /* ib_hub.c */
 ucs_status_t ib_iface_open(uct_domain_t *domain, const uct_iface_params_t *params,
                            uct_iface_t **iface_p, ucs_reason_t *reason);
 void ib_iface_close(uct_iface_t *iface);
 unsigned ib_progress(uct_iface_t *iface);
 bool ib_arm(uct_iface_t *iface);
-void ib_hub_check_peers(ib_hub_t *hub);
 /* Gives up the rails that take no more requests, and the connections that need them. */
 void ib_hub_check_devices(ib_hub_t *hub);
 /* Has the connection's clock tick within a few milliseconds. */
@@ -136,37 +146,27 @@ void ib_on_frame(ib_rail_t *rail, const ib_frame_t *frame, size_t length);
 /* Passes on a message, whose header and payload are these bytes. */
 void ib_conn_deliver(ib_conn_t *conn, const ib_frame_t *frame, const char *bytes, size_t length);
 void ib_disconnect(uct_conn_t *base);
-
-/* ib_lanes.c */
 /*
- * On the target's rail and on spare ones, and fills in their addresses. With the peer's, they are
+ * On the dest's rail and on spare ones, and fills in their addresses. With the peer's, they are
  * connected too. This and the next give false if the connection has failed.
  */
-bool ib_lanes_open(ib_conn_t *conn, ib_lane_address_t *own, const ib_lane_address_t *peers);
-bool ib_lanes_connect(ib_conn_t *conn, const ib_lane_address_t *peers);
-void ib_lanes_close(ib_conn_t *conn);
+bool ib_flows_open(ib_conn_t *conn, ib_flow_address_t *own, const ib_flow_address_t *peers);
+bool ib_flows_connect(ib_conn_t *conn, const ib_flow_address_t *peers);
 /* Fails the connection if its messages took one. */
-void ib_lanes_leave_lost_rails(ib_conn_t *conn);
+void ib_flows_leave_lost_rails(ib_conn_t *conn);
 /* Has the connection scheduled when its rail has room and buffers again. */
-void ib_lane_wait(ib_lane_t *lane);
-
-/* ib_ping.c */
-ucs_status_t ib_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *reason);
+void ib_flow_wait(ib_flow_t *flow);
 
 /* ib_handshake.c */
+ucs_status_t ib_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *reason);
 ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
                         uct_conn_t **conn_p, ucs_reason_t *reason);
 void ib_accept(uct_conn_t *offered, uct_iface_t *iface);
 /* `conn` is NULL if the signal names none. */
-void ib_on_signal(ib_rail_t *rail, ib_conn_t *conn, const ib_frame_t *frame, size_t length);
-void ib_conn_signal(ib_conn_t *conn, ib_frame_type_t type);
+void ib_on_control(ib_rail_t *rail, ib_conn_t *conn, const ib_frame_t *frame, size_t length);
+void ib_conn_send_control(ib_conn_t *conn, ib_frame_type_t type);
 void ib_handshake_finish(ib_conn_t *conn);
 double ib_handshake_tick(ib_conn_t *conn, double now);
-
-/* dc.c */
-/* Ends its target, so that peers get no more answers and reach no more memory. */
-void dc_pool_stop(ib_rail_t *rail);
-void dc_pool_close(ib_rail_t *rail);
 
 #define IB_OPERATIONS                                                                  \
     .domain_close = ib_domain_close, .close = ib_iface_close, .progress = ib_progress, \

@@ -1,5 +1,5 @@
 /* The library's own registered buffers, and the receive queues that hold some of them. */
-#include <uct/ib/ib.h>
+#include <uct/ib/ib_rail.h>
 
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -90,53 +90,54 @@ void ib_pool_cleanup(ib_pool_t *pool)
     }
 }
 
-/* An inbox takes at most a quarter of what may be locked. */
-void ib_inbox_init(ib_inbox_t *inbox, ib_rail_t *rail, size_t size, size_t limit)
+/* An recvs takes at most a quarter of what may be locked. */
+void ib_recv_queue_init(ib_recv_queue_t *recvs, ib_rail_t *rail, size_t size, size_t limit)
 {
     struct rlimit lockable = {RLIM_INFINITY, RLIM_INFINITY};
 
     getrlimit(RLIMIT_MEMLOCK, &lockable);
-    *inbox =
-        (ib_inbox_t){{rail, .size = size},
-                     .limit = ucs_clamp(lockable.rlim_cur / 4 / size, BUFFERS_PER_SLAB, limit)};
+    *recvs = (ib_recv_queue_t){
+        {rail, .size = size},
+        .limit = ucs_clamp(lockable.rlim_cur / 4 / size, BUFFERS_PER_SLAB, limit)};
 }
 
-static size_t wanted_in(const ib_inbox_t *inbox)
+static size_t wanted_in(const ib_recv_queue_t *recvs)
 {
-    return inbox->is_flushing ? 0 : ucs_min(inbox->demand + SPARE_RECEIVES, inbox->limit);
+    return recvs->is_flushing ? 0 : ucs_min(recvs->demand + SPARE_RECEIVES, recvs->limit);
 }
 
 static void on_received(ib_work_t *work, const struct ibv_wc *completion)
 {
     ib_buffer_t *buffer = ucs_container_of(work, ib_buffer_t, work);
-    ib_inbox_t *inbox = ucs_container_of(buffer->pool, ib_inbox_t, pool);
-    size_t skipped = inbox->qp != NULL ? IB_GRH_BYTES : 0;
+    ib_recv_queue_t *recvs = ucs_container_of(buffer->pool, ib_recv_queue_t, pool);
+    ib_rail_t *rail = recvs->pool.rail;
+    size_t skipped = recvs->qp != NULL ? IB_GRH_BYTES : 0;
 
-    inbox->posted--;
+    recvs->posted--;
     if (ucs_likely(completion->status == IBV_WC_SUCCESS &&
                    completion->byte_len >= skipped + sizeof(ib_frame_t))) {
-        ib_on_frame(inbox->pool.rail, (const ib_frame_t *)(void *)(buffer->bytes + skipped),
-                    completion->byte_len - skipped);
+        rail->on_frame(rail, (const ib_frame_t *)(void *)(buffer->bytes + skipped),
+                       completion->byte_len - skipped);
     }
     ib_buffer_drop(buffer);
-    if (inbox->posted + REFILL_BATCH <= wanted_in(inbox)) {
-        ib_inbox_refill(inbox);
-    } else if (ucs_unlikely(inbox->is_flushing)) {
-        ib_datagrams_recover(inbox->pool.rail);
+    if (recvs->posted + REFILL_BATCH <= wanted_in(recvs)) {
+        ib_recv_queue_refill(recvs);
+    } else if (ucs_unlikely(recvs->is_flushing)) {
+        ib_datagrams_recover(rail);
     }
 }
 
 /* Returns how many it has posted. */
-static size_t post_receives(ib_inbox_t *inbox, size_t wanted)
+static size_t post_receives(ib_recv_queue_t *recvs, size_t wanted)
 {
     struct ibv_recv_wr requests[REFILL_BATCH];
     struct ibv_sge pieces[REFILL_BATCH];
     struct ibv_recv_wr *refused = NULL;
     size_t count = 0;
 
-    for (ib_buffer_t *buffer; count < wanted && (buffer = ib_buffer_take(&inbox->pool)); count++) {
+    for (ib_buffer_t *buffer; count < wanted && (buffer = ib_buffer_take(&recvs->pool)); count++) {
         buffer->work.on_completion = on_received;
-        pieces[count] = (struct ibv_sge){(uintptr_t)buffer->bytes, inbox->pool.size, buffer->key};
+        pieces[count] = (struct ibv_sge){(uintptr_t)buffer->bytes, recvs->pool.size, buffer->key};
         requests[count] =
             (struct ibv_recv_wr){(uintptr_t)&buffer->work, &requests[count + 1], &pieces[count], 1};
     }
@@ -144,22 +145,22 @@ static size_t post_receives(ib_inbox_t *inbox, size_t wanted)
         return 0;
     }
     requests[count - 1].next = NULL;
-    if ((inbox->qp != NULL ? ibv_post_recv(inbox->qp, requests, &refused)
-                           : ibv_post_srq_recv(inbox->shared, requests, &refused)) != 0) {
+    if ((recvs->qp != NULL ? ibv_post_recv(recvs->qp, requests, &refused)
+                           : ibv_post_srq_recv(recvs->shared, requests, &refused)) != 0) {
         for (refused = refused != NULL ? refused : requests; refused != NULL; count--) {
             ib_buffer_drop(ucs_container_of((uintptr_t)refused->wr_id, ib_buffer_t, work));
             refused = refused->next;
         }
     }
-    inbox->posted += count;
+    recvs->posted += count;
     return count;
 }
 
-void ib_inbox_refill(ib_inbox_t *inbox)
+void ib_recv_queue_refill(ib_recv_queue_t *recvs)
 {
-    size_t wanted = wanted_in(inbox);
+    size_t wanted = wanted_in(recvs);
 
-    while (inbox->posted < wanted &&
-           post_receives(inbox, ucs_min(wanted - inbox->posted, REFILL_BATCH)) > 0) {
+    while (recvs->posted < wanted &&
+           post_receives(recvs, ucs_min(wanted - recvs->posted, REFILL_BATCH)) > 0) {
     }
 }

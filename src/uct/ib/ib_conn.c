@@ -1,7 +1,10 @@
-/* The life of a connection, apart from its handshake, its lanes and its data. */
+/* The life of a connection, apart from its handshake, its flows and its data. */
 #include <uct/ib/ib.h>
 
 #include <stdlib.h>
+#include <ucs/sys/sys.h>
+
+enum { PACKET_NUMBER_MASK = 0xffffff };
 
 ib_conn_t *ib_conn_create(ib_iface_t *iface, uint64_t id)
 {
@@ -18,16 +21,14 @@ ib_conn_t *ib_conn_create(ib_iface_t *iface, uint64_t id)
     conn->kind = iface->kind;
     ucs_list_init(&conn->due_link);
     ucs_list_init(&conn->tick_link);
-    for (unsigned i = 0; i < IB_MAX_LANES; i++) {
-        conn->lanes[i].conn = conn;
-        ucs_list_init(&conn->lanes[i].wait_link);
+    for (unsigned i = 0; i < IB_MAX_FLOWS; i++) {
+        conn->flows[i].conn = conn;
+        ucs_list_init(&conn->flows[i].wait_link);
     }
     conn->kind->init(conn);
     ucs_hash_insert(&hub->by_id, &conn->entry);
     ucs_list_append(&hub->conns, &conn->link);
-    if (!ucs_list_is_linked(&hub->keepalive.link)) {
-        ucs_timer_start(hub->events, &hub->keepalive, hub->options->keepalive);
-    }
+    ucs_timer_start_once(hub->events, &hub->keepalive, hub->options->keepalive);
     return conn;
 }
 
@@ -77,7 +78,7 @@ void ib_on_frame(ib_rail_t *rail, const ib_frame_t *frame, size_t length)
     ib_conn_t *conn = entry != NULL ? ucs_container_of(entry, ib_conn_t, entry) : NULL;
 
     if (ucs_unlikely(frame->type >= IB_PING)) {
-        ib_on_signal(rail, conn, frame, length);
+        ib_on_control(rail, conn, frame, length);
         return;
     }
     if (ucs_unlikely(conn != NULL && conn->state == IB_WELCOMING)) {
@@ -103,17 +104,155 @@ void ib_conn_deliver(ib_conn_t *conn, const ib_frame_t *frame, const char *bytes
     }
 }
 
+static ucs_status_t open_flow(ib_flow_t *flow, ib_rail_t *rail, ib_flow_address_t *own,
+                              ucs_reason_t *reason)
+{
+    *own = (ib_flow_address_t){rail->address, (uint32_t)ucs_random() & PACKET_NUMBER_MASK,
+                               rail->port->index, (uint16_t)ib_max_reads(rail->port)};
+    flow->rail = rail;
+    flow->first_packet = own->first_packet;
+    rail->users += flow == flow->conn->flows;
+    ib_rail_wake(rail);
+    return flow->conn->kind->open_flow(flow, &own->port.qp_number, reason);
+}
+
+static ucs_status_t connect_flow(ib_flow_t *flow, const ib_flow_address_t *peer,
+                                 ucs_reason_t *reason)
+{
+    const ib_kind_t *kind = flow->conn->kind;
+
+    if (ib_affinity(&flow->rail->address, &peer->port, kind->trait) == 0 ||
+        peer->device >= UCT_MAX_DEVICES) {
+        return ucs_fail(reason, UCS_ERR_UNREACHABLE, "the peer has no port for %s",
+                        flow->rail->port->name);
+    }
+    flow->peer = *peer;
+    return kind->connect_flow != NULL ? kind->connect_flow(flow, reason) : UCS_OK;
+}
+
+static void close_flow(ib_flow_t *flow)
+{
+    if (flow->rail != NULL) {
+        ucs_list_remove(&flow->wait_link);
+        flow->conn->kind->close_flow(flow);
+        flow->rail->users -= flow == flow->conn->flows;
+        ib_rail_wake(flow->rail);
+        flow->rail = NULL;
+    }
+}
+
+/* False if the connection has failed. */
+static bool check_flow(ib_conn_t *conn, unsigned index, ucs_status_t status, const char *why)
+{
+    if (status != UCS_OK && index == 0) {
+        ib_conn_fail(conn, status, why);
+    } else if (status != UCS_OK) {
+        ucs_diag("%s: going without a further rail: %s", conn->base.transport->name, why);
+        close_flow(&conn->flows[index]);
+    }
+    return conn->state != IB_FAILED;
+}
+
+/* The rail for a further flow: the best for the peer's port or, without one, the nearest. */
+static ib_rail_t *spare_rail(ib_conn_t *conn, unsigned index, const ib_port_address_t *peer)
+{
+    ib_hub_t *hub = conn->hub;
+    ib_rail_t *found = NULL;
+    unsigned best = 0;
+
+    for (unsigned i = 0; i < hub->rail_count && index < hub->options->max_rails; i++) {
+        ib_rail_t *rail = &hub->rails[i];
+        unsigned affinity = peer != NULL ? ib_affinity(&rail->address, peer, conn->kind->trait)
+                                         : (rail->address.traits & conn->kind->trait) != 0;
+        bool is_free =
+            ucs_place_keeps_up(&rail->port->place, conn->dest.rail->port->place.bandwidth);
+
+        for (unsigned j = 0; j < index; j++) {
+            is_free &= conn->flows[j].rail != rail;
+        }
+        if (is_free && affinity > best) {
+            best = affinity;
+            found = rail;
+        }
+    }
+    return found;
+}
+
+bool ib_flows_open(ib_conn_t *conn, ib_flow_address_t *own, const ib_flow_address_t *peers)
+{
+    conn->base.device = conn->dest.rail->port->name;
+    for (unsigned i = 0; i < conn->kind->max_flows; i++) {
+        ib_rail_t *rail =
+            i == 0 ? conn->dest.rail : spare_rail(conn, i, peers != NULL ? &peers[i].port : NULL);
+        ucs_reason_t reason;
+        ucs_status_t status;
+
+        if (rail == NULL) {
+            continue;
+        }
+        status = open_flow(&conn->flows[i], rail, &own[i], &reason);
+        if (status == UCS_OK && peers != NULL) {
+            status = connect_flow(&conn->flows[i], &peers[i], &reason);
+        }
+        if (status != UCS_OK) {
+            own[i].port.traits = 0;
+        }
+        if (!check_flow(conn, i, status, reason.text)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool ib_flows_connect(ib_conn_t *conn, const ib_flow_address_t *peers)
+{
+    for (unsigned i = 0; i < IB_MAX_FLOWS; i++) {
+        ucs_reason_t reason;
+
+        if (conn->flows[i].rail != NULL &&
+            !check_flow(conn, i, connect_flow(&conn->flows[i], &peers[i], &reason), reason.text)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* An offered connection is silent, so it fails only after it is accepted. */
+void ib_flows_leave_lost_rails(ib_conn_t *conn)
+{
+    const ib_rail_t *first = conn->flows->rail;
+
+    for (ib_flow_t *flow = conn->flows + 1; flow < conn->flows + IB_MAX_FLOWS; flow++) {
+        if (flow->rail != NULL && flow->rail->is_lost && !flow->has_failed) {
+            flow->has_failed = true;
+            ib_conn_schedule(conn);
+        }
+    }
+    if (first != NULL && first->is_lost && conn->state != IB_OFFERED) {
+        conn->is_peer_gone = true; /* nothing reaches memory through that rail */
+        ib_conn_fail(conn, UCS_ERR_IO_ERROR, IB_RAIL_IS_LOST);
+    }
+}
+
+void ib_flow_wait(ib_flow_t *flow)
+{
+    ucs_list_append_once(&flow->rail->waiters, &flow->wait_link);
+    ib_rail_wake(flow->rail);
+}
+
 void ib_disconnect(uct_conn_t *base)
 {
     ib_conn_t *conn = ib_conn_of(base);
 
     if (!ucs_events_inherited(conn->hub->events)) {
         conn->kind->stop(conn);
-        ib_lanes_close(conn);
-        ib_conn_signal(conn, IB_RESET);
+        for (unsigned i = 0; i < IB_MAX_FLOWS; i++) {
+            close_flow(&conn->flows[i]);
+        }
+        ib_conn_send_control(conn, IB_RESET);
     }
-    for (unsigned i = 0; i < IB_MAX_LANES; i++) {
-        ucs_list_remove(&conn->lanes[i].wait_link);
+    for (unsigned i = 0; i < IB_MAX_FLOWS; i++) {
+        ucs_list_remove(&conn->flows[i].wait_link);
     }
     ucs_hash_remove(&conn->hub->by_id, &conn->entry);
     ucs_list_remove(&conn->link);

@@ -36,7 +36,7 @@ void ib_datagrams_recover(ib_rail_t *rail)
     ib_queue_t *queue = rail->datagrams;
 
     if (!queue->is_broken || queue->is_dead || ib_queue_length(queue) > 0 ||
-        rail->datagram_inbox.posted > 0) {
+        rail->datagram_recvs.posted > 0) {
         return;
     }
     if (!ib_qp_enter(queue->qp, IBV_QPS_RESET) || !start(queue)) {
@@ -44,22 +44,22 @@ void ib_datagrams_recover(ib_rail_t *rail)
         return;
     }
     queue->is_broken = false;
-    rail->datagram_inbox.is_flushing = false;
-    ib_inbox_refill(&rail->datagram_inbox);
+    rail->datagram_recvs.is_flushing = false;
+    ib_recv_queue_refill(&rail->datagram_recvs);
 }
 
 /*
  * A failed send is a lost datagram. But it stops the send queue on some devices and the whole queue
  * pair on others, and only a reset starts both again.
  */
-static void on_request(ib_queue_t *queue, const ib_load_t *load, enum ibv_wc_status status)
+static void on_request(ib_queue_t *queue, const ib_posted_t *posted, enum ibv_wc_status status)
 {
-    (void)load;
+    (void)posted;
     if (!queue->is_broken) {
         ucs_diag("%s could not send a datagram: %s", queue->rail->port->name,
                  verbs.ibv_wc_status_str(status));
     }
-    queue->rail->datagram_inbox.is_flushing = true;
+    queue->rail->datagram_recvs.is_flushing = true;
     queue->unsignalled = 0; /* what follows a failure is flushed, and so needs no seal */
     ib_queue_break(queue);
 }
@@ -86,17 +86,17 @@ ucs_status_t ib_datagrams_open(ib_rail_t *rail, ucs_reason_t *reason)
     ucs_status_t status;
 
     rail->datagram_pool = (ib_pool_t){rail, .size = mtu};
-    ib_inbox_init(&rail->datagram_inbox, rail, IB_GRH_BYTES + mtu, IB_MAX_DATAGRAM_RECEIVES);
+    ib_recv_queue_init(&rail->datagram_recvs, rail, IB_GRH_BYTES + mtu, IB_MAX_DATAGRAM_RECEIVES);
     rail->datagrams = ib_queue_create(rail, &type);
     if (rail->datagrams == NULL || !start(rail->datagrams)) {
         return ib_fail_errno(reason, port->name, "creating a datagram queue pair");
     }
     rail->datagrams->room = &rail->datagram_room;
-    rail->datagram_inbox.qp = rail->datagrams->qp;
+    rail->datagram_recvs.qp = rail->datagrams->qp;
     rail->address.qp_number = rail->datagrams->qp->qp_num;
     status = ib_pool_grow(&rail->datagram_pool, reason);
-    if (status == UCS_OK && (status = ib_pool_grow(&rail->datagram_inbox.pool, reason)) == UCS_OK) {
-        ib_inbox_refill(&rail->datagram_inbox);
+    if (status == UCS_OK && (status = ib_pool_grow(&rail->datagram_recvs.pool, reason)) == UCS_OK) {
+        ib_recv_queue_refill(&rail->datagram_recvs);
     }
     return status;
 }
@@ -143,8 +143,8 @@ static struct ibv_ah *create_handle(struct ibv_pd *pd, struct ibv_ah_attr *attr)
     return handle == NULL && errno == ETIMEDOUT ? verbs.ibv_create_ah(pd, attr) : handle;
 }
 
-ucs_status_t ib_target_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_target_t *target,
-                            ucs_reason_t *reason)
+ucs_status_t ib_dest_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_dest_t *dest,
+                          ucs_reason_t *reason)
 {
     struct ibv_ah_attr attr = ib_path_to(rail->port, peer);
     path_t *path = find_or_add(rail, peer, attr.grh.dgid.global.interface_id ^ peer->lid);
@@ -161,48 +161,48 @@ ucs_status_t ib_target_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_t
         status = ib_fail_errno(reason, rail->port->name, "finding a path to the peer");
         return ucs_is_shortage(status) ? status : UCS_ERR_UNREACHABLE;
     }
-    *target = (ib_target_t){rail, path->handle, peer->qp_number};
+    *dest = (ib_dest_t){rail, path->handle, peer->qp_number};
     return UCS_OK;
 }
 
 /* Only a completion gives a buffer back, so the request that takes the last one asks for it. */
-void ib_datagram_post(const ib_target_t *target, ib_buffer_t *buffer)
+void ib_datagram_post(const ib_dest_t *dest, ib_buffer_t *buffer)
 {
-    ib_queue_t *queue = target->rail->datagrams;
+    ib_queue_t *queue = dest->rail->datagrams;
     bool is_inline = buffer->length <= queue->max_inline;
     struct ibv_sge piece = {(uintptr_t)buffer->bytes, buffer->length, buffer->key};
     struct ibv_send_wr request = {.sg_list = &piece,
                                   .num_sge = 1,
                                   .opcode = IBV_WR_SEND,
                                   .send_flags = is_inline ? IBV_SEND_INLINE : 0,
-                                  .wr.ud = {target->path, target->qp_number, IB_QKEY}};
+                                  .wr.ud = {dest->path, dest->qp_number, IB_QKEY}};
 
     if (!is_inline && buffer->pool->first_free == NULL) {
         request.send_flags |= IBV_SEND_SIGNALED;
     }
     buffer->users += !is_inline;
-    ib_queue_post(queue, &request, (ib_load_t){.buffer = is_inline ? NULL : buffer});
+    ib_queue_post(queue, &request, (ib_posted_t){.buffer = is_inline ? NULL : buffer});
 }
 
-bool ib_datagram_send(const ib_target_t *target, const void *bytes, size_t length)
+bool ib_datagram_send(const ib_dest_t *dest, const void *bytes, size_t length)
 {
-    ib_buffer_t *buffer = ib_queue_has_slots(target->rail->datagrams, 1)
-                              ? ib_buffer_take(&target->rail->datagram_pool)
+    ib_buffer_t *buffer = ib_queue_has_slots(dest->rail->datagrams, 1)
+                              ? ib_buffer_take(&dest->rail->datagram_pool)
                               : NULL;
 
     if (buffer != NULL) {
         memcpy(buffer->bytes, bytes, length);
         buffer->length = (uint32_t)length;
-        ib_datagram_post(target, buffer);
+        ib_datagram_post(dest, buffer);
         ib_buffer_drop(buffer);
     }
     return buffer != NULL;
 }
 
-void ib_datagram_send_signal(const ib_target_t *target, ib_signal_t *signal, ib_frame_type_t type)
+void ib_datagram_send_control(const ib_dest_t *dest, ib_control_t *control, ib_frame_type_t type)
 {
-    signal->frame.type = (uint8_t)type;
-    signal->version = IB_WIRE_VERSION;
-    signal->sender = target->rail->address;
-    ib_datagram_send(target, signal, IB_SHORT_SIGNAL);
+    control->frame.type = (uint8_t)type;
+    control->version = IB_WIRE_VERSION;
+    control->sender = dest->rail->address;
+    ib_datagram_send(dest, control, IB_SHORT_CONTROL);
 }

@@ -129,6 +129,9 @@ ucs_status_t ib_domain_open(const ib_kind_t *kind, const ucs_config_t *config,
         status = open_ports(all, config, reason);
     }
     for (unsigned i = 0; i < all->count; i++) {
+        if (kind->is_supported != NULL && kind->is_supported(&all->ports[i])) {
+            all->ports[i].address.traits |= kind->trait;
+        }
         if (all->ports[i].address.traits & kind->trait) {
             domain->devices[count++] = all->ports[i].name;
         }

@@ -2,7 +2,7 @@
  * Connecting, by the signals of ib_wire.h. Each side sends its last one again until the next
  * comes. Only the peer's progress answers, so silence may mean no more than that it computes.
  */
-#include <uct/ib/ib_ping.h>
+#include <uct/ib/ib.h>
 
 #include <stdlib.h>
 #include <ucs/sys/sys.h>
@@ -12,8 +12,23 @@
 
 enum { MAX_PATHS_FOR_STRANGERS = 4096 };
 
+typedef struct {
+    ib_dest_t dest; /* with no path until it is first needed; with no rail if there is none */
+    ib_port_address_t peer;
+    uint8_t turn; /* among the routes of its rail, which are equally likely */
+    uint8_t turns;
+} ib_route_t;
+
+typedef struct {
+    uint64_t peer_token;
+    ib_route_t all[UCT_MAX_DEVICES * UCT_MAX_DEVICES]; /* best first */
+    unsigned count;
+    unsigned round;  /* decides whose turn it is */
+    unsigned proven; /* the best that has answered; else `count` */
+} ib_routes_t;
+
 typedef struct ib_handshake {
-    ib_signal_t signal; /* that is being sent */
+    ib_control_t control; /* that is being sent */
     size_t length;
     ib_routes_t routes;
     double next_try;
@@ -22,12 +37,105 @@ typedef struct ib_handshake {
     bool has_warned;
 } ib_handshake_t;
 
-void ib_conn_signal(ib_conn_t *conn, ib_frame_type_t type)
+/* Adds the peer's ports that this rail is likeliest to reach. */
+static void add_routes(ib_routes_t *routes, ib_rail_t *rail, const ib_address_t *peer,
+                       unsigned trait)
 {
-    ib_signal_t signal = {.frame.connection = ib_peer_id(conn)};
+    ib_route_t *added = &routes->all[routes->count];
+    unsigned best = 1;
+    uint8_t count = 0;
 
-    if (conn->target.rail != NULL) {
-        ib_datagram_send_signal(&conn->target, &signal, type);
+    for (unsigned i = 0; i < UCT_MAX_DEVICES; i++) {
+        ib_port_address_t port = peer->ports[i];
+        unsigned affinity = ib_affinity(&rail->address, &port, trait);
+
+        if (affinity >= best) {
+            count = affinity > best ? 0 : count;
+            best = affinity;
+            added[count] = (ib_route_t){{.rail = rail}, port, .turn = count};
+            count++;
+        }
+    }
+    for (unsigned i = 0; i < count; i++) {
+        added[i].turns = count;
+    }
+    routes->count += count;
+}
+
+/* Lists the routes to a peer, without any system call. */
+static ucs_status_t find_routes(ib_routes_t *routes, const ib_iface_t *iface, uct_bytes_t address,
+                                ucs_reason_t *reason)
+{
+    ib_address_t peer = {0};
+    unsigned traits = 0;
+
+    memcpy(&peer, address.data, ucs_min(address.length, sizeof(peer)));
+    if (peer.version != IB_WIRE_VERSION) {
+        return ucs_fail(reason, UCS_ERR_UNREACHABLE, "the peer has another version of it");
+    }
+    routes->peer_token = peer.token;
+    routes->count = 0;
+    routes->round = 0;
+    for (unsigned i = 0; i < iface->hub->rail_count; i++) {
+        add_routes(routes, &iface->hub->rails[i], &peer, iface->kind->trait);
+    }
+    routes->proven = routes->count;
+    if (routes->count > 0) {
+        return UCS_OK;
+    }
+    for (unsigned i = 0; i < UCT_MAX_DEVICES; i++) {
+        traits |= peer.ports[i].traits;
+    }
+    return ucs_fail(reason, UCS_ERR_UNREACHABLE, "%s",
+                    traits & iface->kind->trait
+                        ? "no port here has the link layer, subnet, address family and MTU of one "
+                          "of the peer's"
+                        : "the peer's address leaves it out (UCX_TLS?)");
+}
+
+ucs_status_t ib_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *reason)
+{
+    ib_routes_t routes;
+
+    ib_hub_check_devices(ib_iface_of(iface)->hub); /* another worker may have read the news */
+    return find_routes(&routes, ib_iface_of(iface), address, reason);
+}
+
+/* Pings at most `wanted` routes, and at most one of each rail. Fails if no route is left. */
+static ucs_status_t ping_routes(ib_routes_t *routes, ib_control_t *ping, unsigned wanted,
+                                ucs_reason_t *reason)
+{
+    ucs_status_t status = UCS_ERR_UNREACHABLE;
+    bool has_route = false;
+
+    for (unsigned i = 0; i < routes->count; i++) {
+        ib_route_t *route = &routes->all[i];
+
+        if (route->dest.rail != NULL && route->dest.rail->is_lost) {
+            status = ucs_fail(reason, UCS_ERR_UNREACHABLE, IB_RAIL_IS_LOST);
+            route->dest.rail = NULL;
+        }
+        if (route->dest.rail != NULL && wanted > 0 && route->turn == routes->round % route->turns) {
+            status = ib_dest_find(route->dest.rail, &route->peer, &route->dest, reason);
+            if (status == UCS_OK) {
+                ping->route = (uint8_t)i;
+                ib_datagram_send_control(&route->dest, ping, IB_PING);
+                wanted--;
+            } else {
+                route->dest.rail = NULL;
+            }
+        }
+        has_route |= route->dest.rail != NULL;
+    }
+    return has_route ? UCS_OK : status;
+}
+
+void ib_conn_send_control(ib_conn_t *conn, ib_frame_type_t type)
+{
+    ib_control_t control = {.frame.connection = ib_peer_id(conn)};
+
+    if (conn->dest.rail != NULL) {
+        ib_datagram_send_control(&conn->dest, &control, type);
     }
 }
 
@@ -54,13 +162,13 @@ ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t off
     conn->handshake = handshake;
     conn->base.needs_awake_peer = true;
     conn->base.is_unproven = true;
-    ib_routes_find(&handshake->routes, ib_iface_of(iface), address, reason);
-    handshake->signal.token = handshake->routes.peer_token;
-    handshake->signal.frame.connection = ib_peer_id(conn);
-    handshake->signal.trait = conn->kind->trait;
-    handshake->length = IB_LONG_SIGNAL + offer.length;
-    memcpy(handshake->signal.offer, offer.data, offer.length);
-    status = ib_routes_ping(&handshake->routes, &handshake->signal, 1, reason);
+    find_routes(&handshake->routes, ib_iface_of(iface), address, reason);
+    handshake->control.token = handshake->routes.peer_token;
+    handshake->control.frame.connection = ib_peer_id(conn);
+    handshake->control.trait = conn->kind->trait;
+    handshake->length = IB_LONG_CONTROL + offer.length;
+    memcpy(handshake->control.offer, offer.data, offer.length);
+    status = ping_routes(&handshake->routes, &handshake->control, 1, reason);
     if (status != UCS_OK) {
         ib_disconnect(&conn->base);
         return status;
@@ -72,15 +180,15 @@ ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t off
 
 static void send_long(ib_conn_t *conn, ib_frame_type_t type, ib_state_t state)
 {
-    ib_signal_t *signal = &conn->handshake->signal;
+    ib_control_t *control = &conn->handshake->control;
 
-    signal->frame = (ib_frame_t){ib_peer_id(conn), .type = (uint8_t)type};
-    signal->version = IB_WIRE_VERSION;
-    signal->sender = conn->target.rail->address;
-    signal->dc_key = conn->hub->dc_key;
-    ib_datagram_send(&conn->target, signal, conn->handshake->length);
+    control->frame = (ib_frame_t){ib_peer_id(conn), .type = (uint8_t)type};
+    control->version = IB_WIRE_VERSION;
+    control->sender = conn->dest.rail->address;
+    control->dc_key = conn->hub->dc_key;
+    ib_datagram_send(&conn->dest, control, conn->handshake->length);
     enter(conn, state);
-    ib_lanes_leave_lost_rails(conn);
+    ib_flows_leave_lost_rails(conn);
 }
 
 static void greet(ib_conn_t *conn)
@@ -88,8 +196,8 @@ static void greet(ib_conn_t *conn)
     ib_handshake_t *handshake = conn->handshake;
 
     conn->base.is_unproven = false;
-    conn->target = handshake->routes.all[handshake->routes.proven].target;
-    if (ib_lanes_open(conn, handshake->signal.lanes, NULL)) {
+    conn->dest = handshake->routes.all[handshake->routes.proven].dest;
+    if (ib_flows_open(conn, handshake->control.flows, NULL)) {
         send_long(conn, IB_HELLO, IB_GREETING);
     }
 }
@@ -97,9 +205,13 @@ static void greet(ib_conn_t *conn)
 /* An answer on a lesser route waits for the next tick, in case a better one follows. */
 static void on_pong(ib_conn_t *conn, unsigned route)
 {
-    if (!ib_routes_prove(&conn->handshake->routes, route)) {
+    ib_routes_t *routes = &conn->handshake->routes;
+
+    if (route >= routes->proven || routes->all[route].dest.path == NULL ||
+        routes->all[route].dest.rail == NULL) {
         return;
     }
+    routes->proven = route;
     if (route == 0) {
         greet(conn);
     } else {
@@ -130,13 +242,13 @@ void ib_handshake_finish(ib_conn_t *conn)
     ib_conn_schedule(conn);
 }
 
-static void on_welcome(ib_conn_t *conn, const ib_signal_t *welcome)
+static void on_welcome(ib_conn_t *conn, const ib_control_t *welcome)
 {
     conn->peer_dc_key = welcome->dc_key;
-    if (!ib_lanes_connect(conn, welcome->lanes)) {
+    if (!ib_flows_connect(conn, welcome->flows)) {
         return;
     }
-    ib_conn_signal(conn, IB_READY);
+    ib_conn_send_control(conn, IB_READY);
     ib_handshake_finish(conn);
     ib_conn_notify(conn); /* at once: the owner may still take it for one that it can swap */
 }
@@ -144,7 +256,12 @@ static void on_welcome(ib_conn_t *conn, const ib_signal_t *welcome)
 static void on_reset(ib_conn_t *conn, unsigned route)
 {
     if (conn->state == IB_PINGING) {
-        ib_routes_drop(&conn->handshake->routes, route);
+        ib_routes_t *routes = &conn->handshake->routes;
+
+        /* On another fabric with the same addresses, the PING may have reached a stranger. */
+        if (route < routes->count && route != routes->proven) {
+            routes->all[route].dest = (ib_dest_t){0};
+        }
         return;
     }
     conn->is_peer_gone = true;
@@ -155,8 +272,8 @@ static void on_reset(ib_conn_t *conn, unsigned route)
     }
 }
 
-/* The lanes open before the offer, so that both ends can step down if they cannot. */
-static void on_hello(ib_iface_t *iface, const ib_target_t *target, const ib_signal_t *hello,
+/* The flows open before the offer, so that both ends can step down if they cannot. */
+static void on_hello(ib_iface_t *iface, const ib_dest_t *dest, const ib_control_t *hello,
                      size_t length)
 {
     ib_handshake_t *handshake = calloc(1, sizeof(*handshake));
@@ -167,74 +284,75 @@ static void on_hello(ib_iface_t *iface, const ib_target_t *target, const ib_sign
         ucs_error("a peer is kept waiting to connect: " UCS_OUT_OF_MEMORY); /* it greets again */
         return;
     }
-    handshake->length = IB_LONG_SIGNAL;
+    handshake->length = IB_LONG_CONTROL;
     conn->peer_dc_key = hello->dc_key;
     conn->handshake = handshake;
-    conn->target = *target;
+    conn->dest = *dest;
     conn->state = IB_OFFERED;
-    if (!ib_lanes_open(conn, handshake->signal.lanes, hello->lanes)) {
+    if (!ib_flows_open(conn, handshake->control.flows, hello->flows)) {
         ucs_warn("turning down a connection over %s: %s", conn->base.transport->name,
                  conn->why != NULL ? conn->why : UCS_OUT_OF_MEMORY);
         ib_disconnect(&conn->base);
         return;
     }
     iface->base.params.upcalls->on_offer(&iface->base, NULL, &conn->base,
-                                         (uct_bytes_t){hello->offer, length - IB_LONG_SIGNAL});
+                                         (uct_bytes_t){hello->offer, length - IB_LONG_CONTROL});
 }
 
-static void answer_newcomer(ib_rail_t *rail, ib_signal_t *signal, size_t length)
+static void answer_unconnected(ib_rail_t *rail, ib_control_t *control, size_t length)
 {
     ib_hub_t *hub = rail->hub;
-    ib_frame_type_t type = signal->frame.type;
+    ib_frame_type_t type = control->frame.type;
     ib_iface_t *iface = NULL;
     ucs_reason_t reason;
     ucs_status_t status;
-    ib_target_t target;
+    ib_dest_t dest;
 
-    for (unsigned i = 0; i < hub->iface_count && signal->token == hub->token; i++) {
-        iface = hub->ifaces[i].kind->trait == signal->trait ? &hub->ifaces[i] : iface;
+    for (unsigned i = 0; i < hub->iface_count && control->token == hub->token; i++) {
+        iface = hub->ifaces[i].kind->trait == control->trait ? &hub->ifaces[i] : iface;
     }
     if (type == IB_PONG || type == IB_RESET ||
         (iface == NULL && rail->paths.count >= MAX_PATHS_FOR_STRANGERS)) {
         return;
     }
-    status = ib_target_find(rail, &signal->sender, &target, &reason);
+    status = ib_dest_find(rail, &control->sender, &dest, &reason);
     if (status != UCS_OK) {
         ucs_log(ucs_is_shortage(status) && iface != NULL ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DIAG,
                 "cannot answer a peer: %s", reason.text);
-    } else if (iface != NULL && type == IB_HELLO && length >= IB_LONG_SIGNAL) {
-        on_hello(iface, &target, signal, length);
+    } else if (iface != NULL && type == IB_HELLO && length >= IB_LONG_CONTROL) {
+        on_hello(iface, &dest, control, length);
     } else {
-        signal->frame.connection ^= 1;
-        ib_datagram_send_signal(&target, signal,
-                                iface != NULL && type == IB_PING ? IB_PONG : IB_RESET);
+        control->frame.connection ^= 1;
+        ib_datagram_send_control(&dest, control,
+                                 iface != NULL && type == IB_PING ? IB_PONG : IB_RESET);
     }
 }
 
-void ib_on_signal(ib_rail_t *rail, ib_conn_t *conn, const ib_frame_t *frame, size_t length)
+void ib_on_control(ib_rail_t *rail, ib_conn_t *conn, const ib_frame_t *frame, size_t length)
 {
-    ib_signal_t signal = {0};
+    ib_control_t control = {0};
 
-    memcpy(&signal, frame, ucs_min(length, sizeof(signal)));
-    if (length < IB_SHORT_SIGNAL || length > sizeof(signal) || signal.version != IB_WIRE_VERSION) {
+    memcpy(&control, frame, ucs_min(length, sizeof(control)));
+    if (length < IB_SHORT_CONTROL || length > sizeof(control) ||
+        control.version != IB_WIRE_VERSION) {
         return;
     }
     if (conn == NULL) {
-        answer_newcomer(rail, &signal, length);
+        answer_unconnected(rail, &control, length);
     } else if (frame->type == IB_RESET) {
-        on_reset(conn, signal.route);
+        on_reset(conn, control.route);
     } else if (frame->type == IB_PONG && conn->state == IB_PINGING) {
-        on_pong(conn, signal.route);
+        on_pong(conn, control.route);
     } else if (frame->type == IB_WELCOME && conn->state == IB_GREETING) {
-        on_welcome(conn, &signal);
+        on_welcome(conn, &control);
     } else if (frame->type == IB_WELCOME && conn->state == IB_RUNNING) {
-        ib_conn_signal(conn, IB_READY);
+        ib_conn_send_control(conn, IB_READY);
     } else if (frame->type == IB_READY && conn->state == IB_WELCOMING) {
         ib_handshake_finish(conn);
     }
 }
 
-static void judge_silence(ib_conn_t *conn)
+static void check_timeout(ib_conn_t *conn)
 {
     ib_handshake_t *handshake = conn->handshake;
     const ib_options_t *options = conn->hub->options;
@@ -261,13 +379,13 @@ double ib_handshake_tick(ib_conn_t *conn, double now)
         greet(conn);
     } else if (now >= handshake->next_try) {
         if (conn->state != IB_PINGING) {
-            ib_datagram_send(&conn->target, &handshake->signal, handshake->length);
-        } else if ((status = ib_routes_ping(&handshake->routes, &handshake->signal, UCT_MAX_DEVICES,
-                                            &reason)) != UCS_OK) {
+            ib_datagram_send(&conn->dest, &handshake->control, handshake->length);
+        } else if ((status = ping_routes(&handshake->routes, &handshake->control, UCT_MAX_DEVICES,
+                                         &reason)) != UCS_OK) {
             ib_conn_fail(conn, status, reason.text);
         }
         handshake->routes.round++;
-        judge_silence(conn);
+        check_timeout(conn);
         handshake->silence += handshake->interval;
         handshake->interval = handshake->interval < LONGEST_RETRY_SECONDS / 2
                                   ? 2 * handshake->interval

@@ -71,19 +71,19 @@ void ib_hub_check_devices(ib_hub_t *hub)
         if (ib_rail_check_device(&hub->rails[i])) {
             write_addresses(hub);
             ucs_list_for_each (link, &hub->conns) {
-                ib_lanes_leave_lost_rails(ucs_container_of(link, ib_conn_t, link));
+                ib_flows_leave_lost_rails(ucs_container_of(link, ib_conn_t, link));
             }
         }
     }
 }
 
-void ib_hub_check_peers(ib_hub_t *hub)
+static void check_peers(ib_hub_t *hub)
 {
     ib_hub_check_devices(hub);
     ucs_list_for_each (link, &hub->conns) {
         ib_conn_t *conn = ucs_container_of(link, ib_conn_t, link);
 
-        ib_lanes_leave_lost_rails(conn);
+        ib_flows_leave_lost_rails(conn);
         if (conn->state == IB_RUNNING) {
             conn->kind->check_peer(conn);
         }
@@ -94,10 +94,51 @@ static void on_keepalive(ucs_timer_t *timer)
 {
     ib_hub_t *hub = ucs_container_of(timer, ib_hub_t, keepalive);
 
-    ib_hub_check_peers(hub);
+    check_peers(hub);
     if (!ucs_list_is_empty(&hub->conns)) {
         ucs_timer_start(hub->events, timer, hub->options->keepalive);
     }
+}
+
+/* Whichever worker reads an event checks its own connections; the others do at their next turn. */
+static unsigned on_device_event(ucs_watch_t *watch, uint32_t events)
+{
+    ib_rail_t *rail = ucs_container_of(watch, ib_rail_t, async_events);
+
+    if (ib_port_read_events(rail->port)) {
+        check_peers(rail->hub);
+    } else if (errno != EAGAIN || (events & (EPOLLHUP | EPOLLERR))) {
+        ucs_watch_set(rail->events, watch, 0);
+    }
+    return 0;
+}
+
+static UCS_NOINLINE void do_deferred_work(ib_rail_t *rail, bool is_drained)
+{
+    if (rail->has_dead_queue) {
+        ib_hub_check_devices(rail->hub);
+    }
+    ib_rail_reap_queues(rail, is_drained);
+    for (int i = 0; i < IB_POLL_BATCH && ib_rail_can_serve_waiters(rail); i++) {
+        ib_conn_schedule(
+            ucs_container_of(ucs_list_pop(&rail->waiters), ib_flow_t, wait_link)->conn);
+    }
+}
+
+static unsigned progress_rail(ib_rail_t *rail)
+{
+    int count = ib_rail_poll(rail);
+
+    if (ucs_unlikely(count < 0)) {
+        ib_hub_check_devices(rail->hub);
+        count = 0;
+    }
+    if (ucs_unlikely(ib_rail_has_deferred_work(rail))) {
+        do_deferred_work(rail, count == 0);
+    } else if (count == 0) {
+        ib_rail_rest_if_unused(rail);
+    }
+    return (unsigned)count;
 }
 
 unsigned ib_progress(uct_iface_t *iface)
@@ -108,7 +149,7 @@ unsigned ib_progress(uct_iface_t *iface)
 
     for (unsigned i = 0; i < hub->rail_count; i++) {
         if (hub->rails[i].is_polled) {
-            work += ib_rail_poll(&hub->rails[i]);
+            work += progress_rail(&hub->rails[i]);
             is_polling = true;
         }
     }
@@ -140,7 +181,7 @@ static void close_hub(ib_hub_t *hub)
     ucs_timer_stop(&hub->tick);
     ucs_timer_stop(&hub->keepalive);
     for (unsigned i = 0; i < hub->rail_count; i++) {
-        ucs_timer_stop(&hub->rails[i].cooler);
+        ucs_timer_stop(&hub->rails[i].drain_timer);
     }
     /* What a forked child destroyed would be its parent's. */
     for (unsigned i = 0; i < hub->rail_count && !ucs_events_inherited(hub->events); i++) {
@@ -167,7 +208,9 @@ static ucs_status_t open_rails(ib_hub_t *hub, ib_ports_t *all, ucs_reason_t *rea
     for (unsigned i = 0; i < all->count; i++) {
         ib_rail_t *rail = &hub->rails[hub->rail_count];
 
-        *rail = (ib_rail_t){.hub = hub, .port = &all->ports[order[i]]};
+        *rail = (ib_rail_t){hub,         &all->ports[order[i]],
+                            hub->events, hub->polled_iface,
+                            ib_on_frame, .async_events.ready = on_device_event};
         status = ib_rail_open(rail, reason);
         if (status == UCS_OK) {
             hub->rail_count++;
@@ -215,7 +258,7 @@ static uct_costs_t costs_of(const ib_hub_t *hub, const ib_kind_t *kind)
     double link = port->place.bandwidth > SLOWEST_MODELLED_LINK ? port->place.bandwidth
                                                                 : SLOWEST_MODELLED_LINK;
     double rails =
-        (double)ucs_min(ucs_min(hub->rail_count, hub->options->max_rails), kind->max_lanes);
+        (double)ucs_min(ucs_min(hub->rail_count, hub->options->max_rails), kind->max_flows);
     uct_costs_t costs = {.latency = 1.5e-6,
                          .overhead = 0.15e-6,
                          .bandwidth = 1 / (1 / link + 1 / COPY_BANDWIDTH),

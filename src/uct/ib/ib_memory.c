@@ -1,5 +1,5 @@
-/* The caller's memory, registered for one transfer (a loan) or for as long as it is mapped (a
- * grant). */
+/* The caller's memory, registered for one transfer (a registration) or for as long as it is mapped
+ * (a grant). */
 #include <uct/ib/ib_port.h>
 
 #include <stdatomic.h>
@@ -62,13 +62,14 @@ static void report_refusal(ib_port_t *port, size_t length)
             "a buffer of %zu bytes takes a slower way: %s", length, reason.text);
 }
 
-struct ibv_mr *ib_loan_add(ib_loan_t *loan, ib_port_t *port, const void *address, size_t length,
-                           unsigned access, bool is_on_gpu)
+struct ibv_mr *ib_registration_add(uct_registration_t *registration, ib_port_t *port,
+                                   const void *address, size_t length, unsigned access,
+                                   bool is_on_gpu)
 {
-    ucs_rcache_entry_t **entry = &loan->entries[port->index];
+    ucs_rcache_entry_t **entry = &registration->entries[port->index];
 
     if (is_on_gpu) {
-        return ib_gpu_get(port, address, length, &loan->gpu_entries[port->index]);
+        return ib_gpu_get(port, address, length, &registration->gpu_entries[port->index]);
     }
     if (*entry == NULL &&
         (*entry = ucs_rcache_get(&port->cache, address, length, access)) == NULL) {
@@ -78,17 +79,17 @@ struct ibv_mr *ib_loan_add(ib_loan_t *loan, ib_port_t *port, const void *address
     return (*entry)->handle;
 }
 
-void ib_loan_end(ib_loan_t *loan, bool may_keep)
+void ib_registration_release(uct_registration_t *registration, bool may_keep)
 {
     for (unsigned i = 0; i < UCT_MAX_DEVICES; i++) {
-        if (loan->entries[i] != NULL) {
-            ucs_rcache_put(loan->entries[i], may_keep);
+        if (registration->entries[i] != NULL) {
+            ucs_rcache_put(registration->entries[i], may_keep);
         }
-        if (loan->gpu_entries[i] != NULL) {
-            ib_gpu_put(loan->gpu_entries[i], may_keep);
+        if (registration->gpu_entries[i] != NULL) {
+            ib_gpu_put(registration->gpu_entries[i], may_keep);
         }
     }
-    free(loan);
+    free(registration);
 }
 
 uct_grant_t *ib_grant(uct_domain_t *domain, const uct_region_t *region, unsigned rights,

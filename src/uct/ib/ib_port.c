@@ -4,21 +4,66 @@
 #include <endian.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 enum { PKEY_FULL_MEMBER = 0x8000, PKEY_PARTITION = 0x7fff };
 
 /* The query takes no larger buffer, which the whole tables of a device's ports can exceed. */
 enum { MAX_GIDS = UINT16_MAX / sizeof(struct ibv_gid_entry) };
 
+#define SYMBOL(name) UCS_LIBRARY_SYMBOL(verbs, name)
+
+ib_verbs_t verbs;
+
+ucs_status_t ib_verbs_load(ucs_reason_t *reason)
+{
+    static const ucs_symbol_t symbols[] = {IB_VERBS(SYMBOL){0}};
+    static ucs_library_t library = {"libibverbs.so.1", .symbols = symbols};
+
+    return ucs_library_load(&library, reason);
+}
+
+ucs_status_t ib_fail_errno(ucs_reason_t *reason, const char *device, const char *action)
+{
+    struct rlimit lockable;
+    char text[128];
+    int error = errno;
+
+    snprintf(text, sizeof(text), "%s: %s", device, action);
+    if ((error == ENOMEM || error == EPERM) && getrlimit(RLIMIT_MEMLOCK, &lockable) == 0 &&
+        lockable.rlim_cur != RLIM_INFINITY) {
+        return ucs_fail(reason, UCS_ERR_EXCEEDS_LIMIT,
+                        "%s: cannot lock more memory; raise ulimit -l, which is %zu KiB", text,
+                        (size_t)lockable.rlim_cur / UCS_KIB);
+    }
+    errno = error;
+    return ucs_fail_errno(reason, text);
+}
+
+bool ib_qp_change(struct ibv_qp *qp, struct ibv_qp_attr attr, int mask)
+{
+    errno = verbs.ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask);
+    /* On RoCE a path waits for its neighbour, whom the kernel asks again only after a second. */
+    if (errno == ETIMEDOUT && (mask & IBV_QP_AV)) {
+        errno = verbs.ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask);
+    }
+    return errno == 0;
+}
+
+bool ib_qp_enter(struct ibv_qp *qp, enum ibv_qp_state state)
+{
+    return ib_qp_change(qp, (struct ibv_qp_attr){.qp_state = state}, 0);
+}
+
 static double bandwidth_of(const struct ibv_port_attr *attr)
 {
-    static const double lane_gigabits[] = {2, 4, 8, 10, 13.6, 25, 50, 100}; /* SDR to NDR */
-    static const unsigned lanes[] = {1, 4, 8, 12, 2};
+    static const double gigabits[] = {2, 4, 8, 10, 13.6, 25, 50, 100}; /* SDR to NDR */
+    static const unsigned widths[] = {1, 4, 8, 12, 2};
     size_t speed = attr->active_speed != 0 ? (size_t)__builtin_ctz(attr->active_speed)
-                                           : UCS_ARRAY_LENGTH(lane_gigabits) - 1;
-    size_t width = (size_t)__builtin_ctz(attr->active_width | 1U << (UCS_ARRAY_LENGTH(lanes) - 1));
+                                           : UCS_ARRAY_LENGTH(gigabits) - 1;
+    size_t width = (size_t)__builtin_ctz(attr->active_width | 1U << (UCS_ARRAY_LENGTH(widths) - 1));
 
-    return lane_gigabits[speed] * lanes[width] * 1e9 / 8;
+    return gigabits[speed] * widths[width] * 1e9 / 8;
 }
 
 static ucs_status_t find_gid(ib_port_t *port, ucs_reason_t *reason)
@@ -79,6 +124,7 @@ static ucs_status_t describe(ib_port_t *port, struct ibv_device *device, ucs_rea
     const struct ibv_port_attr *attr = &port->attr;
     ucs_status_t status;
     bool has_rc;
+    bool needs_grh;
 
     if ((errno = verbs.ibv_query_device(port->context, &port->limits)) != 0 ||
         (errno = (verbs.ibv_query_port)(port->context, port->number, (void *)&port->attr)) != 0) {
@@ -90,18 +136,14 @@ static ucs_status_t describe(ib_port_t *port, struct ibv_device *device, ucs_rea
                                                        : "its MTU is below 1024");
     }
     has_rc = port->limits.max_srq > 0 && port->limits.max_qp_init_rd_atom > 0;
+    needs_grh = attr->link_layer == IBV_LINK_LAYER_ETHERNET || (attr->flags & IBV_QPF_GRH_REQUIRED);
     snprintf(port->path, sizeof(port->path), "class/infiniband/%s", device->name);
     port->place =
         (ucs_place_t){ucs_topology_device_node(UCS_SYSFS, port->path), 0, bandwidth_of(attr)};
-    port->address =
-        (ib_port_address_t){.lid = attr->lid,
-                            .mtu = (uint8_t)attr->active_mtu,
-                            .traits = IB_HAS_UD | (has_rc ? IB_HAS_RC : 0) |
-                                      (has_rc && dc_is_supported(device) ? IB_HAS_DC : 0) |
-                                      (attr->link_layer == IBV_LINK_LAYER_ETHERNET ||
-                                               (attr->flags & IBV_QPF_GRH_REQUIRED)
-                                           ? IB_NEEDS_GRH
-                                           : 0)};
+    port->address = (ib_port_address_t){.lid = attr->lid,
+                                        .mtu = (uint8_t)attr->active_mtu,
+                                        .traits = IB_HAS_UD | (has_rc ? IB_HAS_RC : 0) |
+                                                  (needs_grh ? IB_NEEDS_GRH : 0)};
     status = find_gid(port, reason);
     return status == UCS_OK ? find_pkey(port, reason) : status;
 }
@@ -144,7 +186,7 @@ void ib_port_close(ib_port_t *port)
     verbs.ibv_close_device(port->context);
 }
 
-static ucs_log_level_t gravity_of(const ib_port_t *port, const struct ibv_async_event *event)
+static ucs_log_level_t log_level_of(const ib_port_t *port, const struct ibv_async_event *event)
 {
     switch (event->event_type) {
     case IBV_EVENT_DEVICE_FATAL:
@@ -164,7 +206,7 @@ static ucs_log_level_t gravity_of(const ib_port_t *port, const struct ibv_async_
 }
 
 /* A queue may be another worker's, which cannot destroy it until the event is acknowledged. */
-static void note_damage(ib_port_t *port, const struct ibv_async_event *event)
+static void record_fatal_event(ib_port_t *port, const struct ibv_async_event *event)
 {
     if (event->event_type == IBV_EVENT_DEVICE_FATAL) {
         port->is_dead = true;
@@ -181,10 +223,10 @@ bool ib_port_read_events(ib_port_t *port)
     bool is_harmful = false;
 
     while (verbs.ibv_get_async_event(port->context, &event) == 0) {
-        ucs_log_level_t level = gravity_of(port, &event);
+        ucs_log_level_t level = log_level_of(port, &event);
 
         ucs_log(level, "%s reports: %s", port->name, verbs.ibv_event_type_str(event.event_type));
-        note_damage(port, &event);
+        record_fatal_event(port, &event);
         is_harmful |= level != UCS_LOG_LEVEL_DEBUG;
         verbs.ibv_ack_async_event(&event);
     }

@@ -2,12 +2,32 @@
 #ifndef UCT_IB_IB_PORT_H
 #define UCT_IB_IB_PORT_H
 
+#include <infiniband/verbs.h>
 #include <ucs/memory/rcache.h>
+#include <ucs/sys/library.h>
 #include <ucs/sys/topology.h>
 #include <uct/gpu.h>
 #include <uct/ib/ib_settings.h>
-#include <uct/ib/ib_verbs.h>
 #include <uct/ib/ib_wire.h>
+
+/* libibverbs is opened at run time. Its calls that post and poll are inline, and need no entry. */
+/* clang-format off */
+#define IB_VERBS(X)                                                                               \
+    X(ibv_fork_init) X(ibv_get_device_list) X(ibv_free_device_list) X(ibv_open_device)            \
+    X(ibv_close_device) X(ibv_query_device) X(ibv_query_port) X(_ibv_query_gid_table)             \
+    X(ibv_query_pkey) X(ibv_alloc_pd) X(ibv_dealloc_pd) X(ibv_reg_mr_iova2) X(ibv_dereg_mr)       \
+    X(ibv_create_comp_channel) X(ibv_destroy_comp_channel) X(ibv_create_cq) X(ibv_destroy_cq)     \
+    X(ibv_get_cq_event) X(ibv_ack_cq_events) X(ibv_create_srq) X(ibv_destroy_srq)                 \
+    X(ibv_create_qp) X(ibv_modify_qp) X(ibv_destroy_qp) X(ibv_qp_to_qp_ex) X(ibv_create_ah)       \
+    X(ibv_destroy_ah) X(ibv_get_async_event) X(ibv_ack_async_event) X(ibv_event_type_str)         \
+    X(ibv_wc_status_str) X(ibv_is_fork_initialized) X(ibv_reg_dmabuf_mr)
+/* clang-format on */
+
+typedef struct {
+    IB_VERBS(UCS_LIBRARY_MEMBER)
+} ib_verbs_t;
+
+extern ib_verbs_t verbs;
 
 typedef struct {
     struct ib_ports *all;
@@ -66,12 +86,13 @@ static inline unsigned ib_max_reads(const ib_port_t *port)
     return (unsigned)ucs_min((size_t)port->limits.max_qp_rd_atom, ENOUGH);
 }
 
-/* ib_domain.c */
-ucs_status_t ib_domain_open(const struct ib_kind *kind, const ucs_config_t *config,
-                            uct_domain_t **domain_p, ucs_reason_t *reason);
-void ib_domain_close(uct_domain_t *base);
-
 /* ib_port.c */
+ucs_status_t ib_verbs_load(ucs_reason_t *reason);
+/* Sets the reason for a verb that has just failed with errno. Names the limit behind it, if any. */
+ucs_status_t ib_fail_errno(ucs_reason_t *reason, const char *device, const char *action);
+/* These change a queue pair's state. They return false, with errno set, if that is refused. */
+bool ib_qp_change(struct ibv_qp *qp, struct ibv_qp_attr attr, int mask);
+bool ib_qp_enter(struct ibv_qp *qp, enum ibv_qp_state state);
 ucs_status_t ib_port_open(ib_port_t *port, struct ibv_device *device, const ucs_config_t *config,
                           ucs_reason_t *reason);
 void ib_port_close(ib_port_t *port);
@@ -92,18 +113,19 @@ struct ibv_ah_attr ib_path_to(const ib_port_t *port, const ib_port_address_t *pe
 
 /* ib_memory.c */
 /* A buffer's registrations, by port. */
-typedef struct uct_registration {
+struct uct_registration {
     ucs_rcache_entry_t *entries[UCT_MAX_DEVICES];
     struct ib_gpu_entry *gpu_entries[UCT_MAX_DEVICES];
-} ib_loan_t;
+};
 
 /* At the limit on locked memory, empties the caches and tries again. NULL sets errno. */
 struct ibv_mr *ib_register(ib_port_t *port, uintptr_t start, size_t length, unsigned access);
 ucs_status_t ib_cache_init(ib_port_t *port, const ucs_config_t *config, ucs_reason_t *reason);
 /* Registers the buffer with this port too, if it is not yet. NULL, logged, if that fails. */
-struct ibv_mr *ib_loan_add(ib_loan_t *loan, ib_port_t *port, const void *address, size_t length,
-                           unsigned access, bool is_on_gpu);
-void ib_loan_end(ib_loan_t *loan, bool may_keep);
+struct ibv_mr *ib_registration_add(uct_registration_t *registration, ib_port_t *port,
+                                   const void *address, size_t length, unsigned access,
+                                   bool is_on_gpu);
+void ib_registration_release(uct_registration_t *registration, bool may_keep);
 uct_grant_t *ib_grant(uct_domain_t *domain, const uct_region_t *region, unsigned rights,
                       uct_remote_keys_t *remote_keys);
 void ib_revoke(uct_grant_t *grant);
@@ -122,8 +144,5 @@ struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length,
                           struct ib_gpu_entry **entry_p);
 void ib_gpu_put(struct ib_gpu_entry *entry, bool may_keep);
 void ib_gpu_purge(ib_port_t *port);
-
-/* dc.c */
-bool dc_is_supported(struct ibv_device *device);
 
 #endif

@@ -13,18 +13,18 @@ static void complete_up_to(ib_queue_t *queue, const struct ib_slot *last, enum i
 
     do {
         enum ibv_wc_status own;
-        ib_load_t load;
+        ib_posted_t posted;
 
         slot = &queue->slots[queue->completed++ & (queue->type->depth - 1)];
         own = slot == last ? status : IBV_WC_SUCCESS;
-        load = slot->load;
-        queue->bytes -= load.length;
+        posted = slot->posted;
+        queue->bytes -= posted.length;
         ++*queue->room;
-        if (load.copy != NULL || own != IBV_WC_SUCCESS) {
-            queue->type->on_request(queue, &load, own);
+        if (posted.copy != NULL || own != IBV_WC_SUCCESS) {
+            queue->type->on_request(queue, &posted, own);
         }
-        if (load.buffer != NULL) {
-            ib_buffer_drop(load.buffer);
+        if (posted.buffer != NULL) {
+            ib_buffer_drop(posted.buffer);
         }
     } while (slot != last);
     queue->type->on_room(queue);
@@ -105,7 +105,7 @@ static bool needs_signal(const ib_queue_t *queue)
            ib_queue_length(queue) + 1 >= queue->type->depth || queue->rail->room < IB_MAX_SENDS / 2;
 }
 
-void ib_queue_post(ib_queue_t *queue, struct ibv_send_wr *request, ib_load_t load)
+void ib_queue_post(ib_queue_t *queue, struct ibv_send_wr *request, ib_posted_t posted)
 {
     struct ib_slot *slot = &queue->slots[queue->posted & (queue->type->depth - 1)];
     bool is_signalled = (request->send_flags & IBV_SEND_SIGNALED) || needs_signal(queue);
@@ -118,9 +118,9 @@ void ib_queue_post(ib_queue_t *queue, struct ibv_send_wr *request, ib_load_t loa
                                                 : ibv_post_send(queue->qp, request, &refused)))) {
         ib_queue_abandon(queue);
     }
-    slot->load = load;
+    slot->posted = posted;
     queue->posted++;
-    queue->bytes += load.length;
+    queue->bytes += posted.length;
     *queue->room -= 1 + !is_signalled - (queue->unsignalled > 0);
     queue->unsignalled = is_signalled ? 0 : queue->unsignalled + 1;
 }
@@ -129,10 +129,10 @@ void ib_queue_post_check(ib_queue_t *queue)
 {
     struct ibv_send_wr nothing = {.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
 
-    ib_queue_post(queue, &nothing, (ib_load_t){0});
+    ib_queue_post(queue, &nothing, (ib_posted_t){0});
 }
 
-void ib_queue_seal(ib_queue_t *queue)
+void ib_queue_signal_tail(ib_queue_t *queue)
 {
     if (queue->unsignalled > 0) {
         ib_queue_post_check(queue);
@@ -146,7 +146,7 @@ void ib_queue_break(ib_queue_t *queue)
     }
     queue->is_broken = true;
     if (ib_qp_enter(queue->qp, IBV_QPS_ERR)) {
-        ib_queue_seal(queue);
+        ib_queue_signal_tail(queue);
     } else {
         ib_queue_abandon(queue);
     }

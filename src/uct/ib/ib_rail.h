@@ -12,6 +12,8 @@ enum {
     IB_MAX_SHARED_RECEIVES = 2048,
     IB_MAX_DATAGRAM_RECEIVES = 1024,
     IB_DATAGRAM_DEPTH = 256,
+    IB_REQUESTS_AT_ONCE = 2, /* the most that a flow asks room for */
+    IB_POLL_BATCH = 16,
     IB_MAX_SENDS = 4096, /* on all of a rail's connected queues */
 };
 
@@ -52,7 +54,7 @@ typedef struct {
     size_t demand;
     size_t limit;
     bool is_flushing; /* its queue pair would only hand a new receive back */
-} ib_inbox_t;
+} ib_recv_queue_t;
 
 ucs_status_t ib_pool_grow(ib_pool_t *pool, ucs_reason_t *reason);
 /* The same on a data path: logs a refusal, and does not ask again at once. */
@@ -81,8 +83,8 @@ UCS_INLINE void ib_buffer_drop(ib_buffer_t *buffer)
     }
 }
 
-void ib_inbox_init(ib_inbox_t *inbox, ib_rail_t *rail, size_t size, size_t limit);
-void ib_inbox_refill(ib_inbox_t *inbox);
+void ib_recv_queue_init(ib_recv_queue_t *recvs, ib_rail_t *rail, size_t size, size_t limit);
+void ib_recv_queue_refill(ib_recv_queue_t *recvs);
 
 /* ib_queue.c */
 /* What a posted request holds until it completes. */
@@ -90,13 +92,13 @@ typedef struct {
     ib_buffer_t *buffer; /* a use of it, or NULL */
     uct_copy_t *copy;
     uint32_t length;
-} ib_load_t;
+} ib_posted_t;
 
 typedef struct {
     /* Completes the attributes. As with ibv_create_qp, they then hold the limits that it got. */
     struct ibv_qp *(*create)(ib_rail_t *rail, struct ibv_qp_init_attr *attr);
     /* For each request that failed, and each that has a copy. */
-    void (*on_request)(ib_queue_t *queue, const ib_load_t *load, enum ibv_wc_status status);
+    void (*on_request)(ib_queue_t *queue, const ib_posted_t *posted, enum ibv_wc_status status);
     void (*on_room)(ib_queue_t *queue); /* after those that have completed together */
     int (*post)(ib_queue_t *queue, struct ibv_send_wr *request); /* NULL: ibv_post_send */
     unsigned signal_period;
@@ -111,7 +113,7 @@ struct ib_queue {
     struct ibv_qp *qp;
     ib_rail_t *rail;
     const ib_queue_type_t *type;
-    struct ib_lane *lane; /* that uses it now, or NULL */
+    struct ib_flow *flow; /* that uses it now, or NULL */
     int *room;            /* in the completion queue */
     unsigned posted;
     unsigned completed;
@@ -120,13 +122,13 @@ struct ib_queue {
     size_t bytes;         /* on their way */
     bool is_broken;       /* the queue pair is in the error state */
     bool is_dead;         /* it does not even report its requests as flushed */
-    double cool_at;
+    double drained_at;
     ucs_list_t link;
     ucs_list_t idle_link;
     struct ib_slot {
         ib_work_t work;
         ib_queue_t *queue;
-        ib_load_t load;
+        ib_posted_t posted;
     } slots[];
 };
 
@@ -144,11 +146,11 @@ static inline bool ib_queue_has_slots(const ib_queue_t *queue, unsigned count)
 }
 
 /* There must be a slot, and room. A refusal comes back as a failed completion. */
-void ib_queue_post(ib_queue_t *queue, struct ibv_send_wr *request, ib_load_t load);
+void ib_queue_post(ib_queue_t *queue, struct ibv_send_wr *request, ib_posted_t posted);
 /* A write of no bytes, which needs no key, and which the peer's device answers alone. */
 void ib_queue_post_check(ib_queue_t *queue);
 /* Sees to it that all that has been posted will be heard of. */
-void ib_queue_seal(ib_queue_t *queue);
+void ib_queue_signal_tail(ib_queue_t *queue);
 /* Stops the queue pair in both directions. What is posted completes with an error. */
 void ib_queue_break(ib_queue_t *queue);
 /* The same where the device may never say so: the rail's progress completes them itself. */
@@ -158,7 +160,23 @@ void ib_queue_fail_if_dead(ib_queue_t *queue);
 /* ib_rail.c */
 #define IB_RAIL_IS_LOST "the RDMA device here has failed, or was removed"
 
+/* A rail's queue pairs for dc. The pool is open while it has a dest. */
+typedef struct {
+    struct ibv_qp *target; /* receives from every peer */
+    unsigned count;        /* working initiators */
+    ucs_list_t idle;       /* initiators that no flow holds */
+    ucs_list_t waiters;    /* flows that wait for an initiator */
+} ib_dc_pool_t;
+
 struct ib_rail {
+    /* The owner sets the members down to `async_events.ready`, and zeroes the rest. */
+    struct ib_hub *hub;
+    ib_port_t *port;
+    ucs_events_t *events;
+    uct_iface_t *iface; /* its progress polls this rail */
+    void (*on_frame)(ib_rail_t *rail, const ib_frame_t *frame, size_t length);
+    ucs_watch_t async_events;
+
     struct ibv_cq *cq;
     bool is_polled;
     bool is_notifying;
@@ -168,27 +186,24 @@ struct ib_rail {
     _Atomic bool has_queue_error; /* any worker may set it; see ib_port_read_events */
     unsigned users;               /* connections whose messages come here */
     int room;                     /* for requests on connected queues */
-    int datagram_room;  /* only counted down: the completion queue always has room for them all */
-    ucs_list_t waiters; /* lanes that need room, or a buffer */
-    ucs_list_t cooling; /* broken queues, oldest first, whose receives may yet be flushed */
-    ucs_timer_t cooler;
+    int datagram_room;   /* only counted down: the completion queue always has room for them all */
+    ucs_list_t waiters;  /* flows that need room, or a buffer */
+    ucs_list_t draining; /* broken queues, oldest first, whose receives may yet be flushed */
+    ucs_timer_t drain_timer;
     ucs_list_t retired; /* queues to destroy, once their last completions have been read */
-    struct ib_hub *hub;
-    ib_port_t *port;
     ib_port_address_t address;
 
     ib_queue_t *datagrams;
     ib_pool_t datagram_pool;
-    ib_inbox_t datagram_inbox;
+    ib_recv_queue_t datagram_recvs;
     ib_pool_t segment_pool;
-    ib_inbox_t segment_inbox;
-    struct dc_pool *dc;
+    ib_recv_queue_t segment_recvs;
+    ib_dc_pool_t dc;
 
     ucs_list_t queues;
     ucs_hash_t paths;
     struct ibv_comp_channel *channel;
     ucs_watch_t completions;
-    ucs_watch_t events;
     struct ibv_wc early;
 };
 
@@ -197,12 +212,19 @@ typedef struct {
     ib_rail_t *rail;
     struct ibv_ah *path;
     uint32_t qp_number;
-} ib_target_t;
+} ib_dest_t;
 
-/* The rail is zeroed, apart from its hub and port. After a failure it still needs closing. */
+/* The rail needs closing even if this fails. */
 ucs_status_t ib_rail_open(ib_rail_t *rail, ucs_reason_t *reason);
 void ib_rail_close(ib_rail_t *rail);
-unsigned ib_rail_poll(ib_rail_t *rail);
+/* Destroys the dc dest, if any, so that peers get no more answers and reach no more memory. */
+void ib_rail_close_dc_target(ib_rail_t *rail);
+/* Handles a batch of completions and returns how many; negative if the completion queue failed. */
+int ib_rail_poll(ib_rail_t *rail);
+/* Stops polling a rail that no connection uses. Its next completion starts the polling again. */
+void ib_rail_rest_if_unused(ib_rail_t *rail);
+/* Fails the requests of dead queues. If the last poll found nothing, destroys retired queues. */
+void ib_rail_reap_queues(ib_rail_t *rail, bool is_drained);
 bool ib_rail_arm(ib_rail_t *rail);
 /* Sets `is_lost` once that is so, and fails all that is posted. True that one time. */
 bool ib_rail_check_device(ib_rail_t *rail);
@@ -211,19 +233,31 @@ void ib_rail_retire(ib_queue_t *queue);
 /* Has progress poll the rail, until it is quiet again. */
 void ib_rail_wake(ib_rail_t *rail);
 
+static inline bool ib_rail_can_serve_waiters(const ib_rail_t *rail)
+{
+    return !ucs_list_is_empty(&rail->waiters) && rail->room > IB_REQUESTS_AT_ONCE &&
+           ib_queue_has_slots(rail->datagrams, 1);
+}
+
+static inline bool ib_rail_has_deferred_work(const ib_rail_t *rail)
+{
+    return rail->has_dead_queue || !ucs_list_is_empty(&rail->retired) ||
+           ib_rail_can_serve_waiters(rail);
+}
+
 /* ib_datagram.c */
 ucs_status_t ib_datagrams_open(ib_rail_t *rail, ucs_reason_t *reason);
 /* Starts a queue pair that an error has stopped again, once it has handed back all it held. */
 void ib_datagrams_recover(ib_rail_t *rail);
 void ib_paths_cleanup(ib_rail_t *rail);
 /* On RoCE the first path to a port waits for the kernel to find its neighbour. */
-ucs_status_t ib_target_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_target_t *target,
-                            ucs_reason_t *reason);
+ucs_status_t ib_dest_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_dest_t *dest,
+                          ucs_reason_t *reason);
 /* The queue must have a slot. */
-void ib_datagram_post(const ib_target_t *target, ib_buffer_t *buffer);
+void ib_datagram_post(const ib_dest_t *dest, ib_buffer_t *buffer);
 /* False if there is no room for it now. */
-bool ib_datagram_send(const ib_target_t *target, const void *bytes, size_t length);
+bool ib_datagram_send(const ib_dest_t *dest, const void *bytes, size_t length);
 /* Fills in the type, version and sender, and sends the short form. */
-void ib_datagram_send_signal(const ib_target_t *target, ib_signal_t *signal, ib_frame_type_t type);
+void ib_datagram_send_control(const ib_dest_t *dest, ib_control_t *control, ib_frame_type_t type);
 
 #endif

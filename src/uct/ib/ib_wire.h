@@ -3,7 +3,7 @@
  * all three connect by datagrams to the queue pair that it names for each port:
  *
  *     PING, PONG        prove a pair of ports; the answering side keeps nothing yet
- *     HELLO, WELCOME    exchange the queue pairs of each lane
+ *     HELLO, WELCOME    exchange the queue pairs of each flow
  *     READY             lets the accepting side send; later, asks whether the connection lives
  *     RESET             the connection is over, and its sender touches the peer's memory no more
  */
@@ -13,7 +13,7 @@
 #include <assert.h>
 #include <uct/uct.h>
 
-enum { IB_WIRE_VERSION = 1, IB_MAX_LANES = 4, IB_SMALLEST_MTU = 1024 };
+enum { IB_WIRE_VERSION = 1, IB_MAX_FLOWS = 4, IB_SMALLEST_MTU = 1024 };
 
 #define IB_QKEY 0x54475752U /* "TGWR"; the top bit, which needs privileges, is clear */
 
@@ -43,8 +43,8 @@ typedef struct __attribute__((packed, aligned(4))) {
 
 typedef enum {
     IB_MESSAGE,
-    IB_RECEIPT, /* only credits or acknowledgements */
-    IB_NUDGE,   /* on ud: a message for nobody, which is acknowledged at once */
+    IB_ACK,         /* only credits or acknowledgements */
+    IB_ACK_REQUEST, /* on ud: a message for nobody, which is acknowledged at once */
     IB_PING,
     IB_PONG,
     IB_HELLO,
@@ -63,11 +63,11 @@ typedef struct __attribute__((packed, aligned(4))) {
 } ib_frame_t;
 
 typedef struct {
-    ib_port_address_t port; /* with the lane's own queue pair; without traits if it is unused */
+    ib_port_address_t port; /* with the flow's own queue pair; without traits if it is unused */
     uint32_t first_packet;
     uint16_t device; /* the port's place in a pass */
     uint16_t max_reads;
-} ib_lane_address_t;
+} ib_flow_address_t;
 
 /* Only HELLO and WELCOME go on after `sender`, and only HELLO has an offer, which ends with it. */
 typedef struct {
@@ -78,13 +78,13 @@ typedef struct {
     uint64_t token;
     ib_port_address_t sender;
     uint64_t dc_key;
-    ib_lane_address_t lanes[IB_MAX_LANES];
+    ib_flow_address_t flows[IB_MAX_FLOWS];
     char offer[UCT_MAX_OFFER];
-} ib_signal_t;
+} ib_control_t;
 
 enum {
-    IB_SHORT_SIGNAL = offsetof(ib_signal_t, dc_key),
-    IB_LONG_SIGNAL = offsetof(ib_signal_t, offer)
+    IB_SHORT_CONTROL = offsetof(ib_control_t, dc_key),
+    IB_LONG_CONTROL = offsetof(ib_control_t, offer)
 };
 
 enum {
@@ -111,8 +111,8 @@ typedef struct {
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structures are sent as they are");
 static_assert(sizeof(ib_address_t) == 12 + 24 * UCT_MAX_DEVICES, "no padding travels");
 static_assert(sizeof(ib_address_t) <= UCT_MAX_ADDRESS, "the address fits");
-static_assert(IB_LONG_SIGNAL == 184, "no padding travels");
-static_assert(sizeof(ib_signal_t) <= IB_SMALLEST_MTU, "a signal is one datagram");
+static_assert(IB_LONG_CONTROL == 184, "no padding travels");
+static_assert(sizeof(ib_control_t) <= IB_SMALLEST_MTU, "a signal is one datagram");
 static_assert(sizeof(ib_lookup_t) == IB_LOOKUP_BYTES, "no padding travels");
 
 #endif

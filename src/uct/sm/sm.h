@@ -13,8 +13,8 @@
 typedef struct {
     uct_domain_t base;
     ucs_spare_fds_t spares;
-    sm_gate_t *gate; /* or NULL */
-    sm_card_t card;  /* but for the token */
+    sm_gate_t *gate;        /* or NULL */
+    sm_identity_t identity; /* but for the token */
 } sm_domain_t;
 
 typedef struct {
@@ -24,10 +24,10 @@ typedef struct {
     unsigned pauses_left; /* in the wait for a far peer's answer */
     struct {
         bool is_crowded;
-        unsigned glances; /* at silent connections, in this tick */
+        unsigned silent_polls; /* at silent connections, in this tick */
         long tick;
         ucs_list_t silent;
-        ucs_list_t worn; /* connections whose rings have been used */
+        ucs_list_t in_use; /* connections whose rings have been used */
         ucs_timer_t rest;
     } idle;
     bool memory_beats_far_cache;
@@ -38,7 +38,7 @@ typedef struct {
     ucs_list_t delayed; /* connections whose greeting waits for a shortage to end */
     ucs_timer_t retry;
     sm_address_t self;
-    sm_card_t card;
+    sm_identity_t identity;
     uct_acceptor_t acceptor;
 } sm_iface_t;
 
@@ -67,16 +67,16 @@ typedef struct sm_conn {
     bool is_cut_off;  /* its socket has been shut, and can serve no further */
     bool may_join;    /* it has connected, and has not been joined to the peer's own connection */
     bool halted;      /* it sends and copies no more */
-    bool is_quiet;    /* the peer can no longer write to this process's buffers */
-    bool is_deaf;     /* it makes no more upcalls */
-    bool peer_gone;   /* or halted: it writes nothing more */
+    bool peer_writes_ended; /* the peer can no longer write to this process's buffers */
+    bool upcalls_ended;     /* it makes no more upcalls */
+    bool peer_gone;         /* or halted: it writes nothing more */
     ucs_status_t failure;
     char *failure_reason;
     ucs_list_t busy_link; /* in the interface's `busy` */
 
     struct {
-        ucs_list_t worn_link;
-        uint32_t wear; /* the bytes that had passed through its rings, at the last rest */
+        ucs_list_t in_use_link;
+        uint32_t traffic; /* the bytes that had passed through its rings, at the last rest */
         uint32_t taken_at_tick;
         unsigned silent_ticks;
     } idle;
@@ -106,8 +106,8 @@ typedef struct sm_conn {
     sm_watch_t crossed_socket; /* the peer's own, when both sides connected */
     sm_watch_t process;
     uct_visitor_t visitor;
-    ucs_list_t link;      /* in the interface's `unwatched` or `delayed` */
-    struct sm_call *call; /* until it has been able to greet */
+    ucs_list_t link;                     /* in the interface's `unwatched` or `delayed` */
+    struct sm_pending_greeting *pending; /* until it has been able to greet */
 } sm_conn_t;
 
 extern const uct_transport_t uct_sm_transport;
@@ -122,9 +122,14 @@ static inline sm_iface_t *sm_iface_of(uct_iface_t *iface)
     return ucs_container_of(iface, sm_iface_t, base);
 }
 
-static inline const char *sm_conn_failure_text(const sm_conn_t *conn)
+static inline sm_iface_t *sm_conn_iface(const sm_conn_t *conn)
 {
-    return conn->failure_reason != NULL ? conn->failure_reason : UCS_OUT_OF_MEMORY;
+    return sm_iface_of(conn->base.iface);
+}
+
+static inline ucs_spare_fds_t *sm_spares(const sm_conn_t *conn)
+{
+    return &sm_conn_iface(conn)->domain->spares;
 }
 
 /* sm_iface.c */
@@ -133,12 +138,7 @@ void sm_conn_schedule(sm_conn_t *conn);
 void sm_conn_fail(sm_conn_t *conn, ucs_status_t status, const char *reason);
 
 /* sm_conn.c */
-static inline sm_iface_t *sm_conn_iface(const sm_conn_t *conn)
-{
-    return sm_iface_of(conn->base.iface);
-}
-
-/* Of a segment in its file. */
+/* The distance between the two segments in their file. */
 static inline size_t sm_segment_stride(void)
 {
     return ucs_align_up(sizeof(sm_segment_t), ucs_page_size());
@@ -168,7 +168,7 @@ void sm_conn_watch(sm_conn_t *conn);
 void sm_conn_stop_watching(sm_conn_t *conn);
 void sm_conn_wake_peer(sm_conn_t *conn);
 /* A peer without a socket has woken this worker, and has not said which it is. */
-void sm_answer_knock(sm_iface_t *iface);
+void sm_poll_unwatched(sm_iface_t *iface);
 void sm_sweep(ucs_timer_t *timer);
 bool sm_is_peer_stopped(uct_conn_t *base);
 
@@ -177,11 +177,14 @@ static inline bool sm_conn_has_no_socket(const sm_conn_t *conn)
     return conn->tx->has_no_socket || conn->rx->has_no_socket;
 }
 
-/* sm_gate.c */
+/* sm_region.c */
+size_t sm_key_pack(const uct_region_t *region, void *to);
+ucs_status_t sm_key_unpack(uct_conn_t *base, uct_bytes_t packed, size_t length, uct_key_t *key);
+void sm_key_release(uct_key_t *key);
 void sm_gate_create(sm_domain_t *domain);
 void sm_gate_destroy(sm_domain_t *domain);
-/* Maps the gate that the card names. */
-bool sm_gate_map(sm_conn_t *conn, const sm_card_t *card);
+/* Maps the gate that the identity names. */
+bool sm_gate_map(sm_conn_t *conn, const sm_identity_t *identity);
 /* Shows a put at the peer's gate until sm_gate_leave. NULL if the gate is full. */
 sm_gate_slot_t *sm_gate_enter(sm_conn_t *conn, uint64_t stamp, uint64_t address, size_t length);
 void sm_gate_leave(sm_gate_slot_t *slot);
@@ -192,8 +195,8 @@ void sm_end_puts(uct_domain_t *base, uint64_t stamp);
 
 /* sm_idle.c */
 void sm_conn_start_polling(sm_conn_t *conn);
-unsigned sm_watch_the_silent(sm_iface_t *iface, bool is_busy);
-void sm_conn_note_wear(sm_conn_t *conn);
+unsigned sm_poll_silent(sm_iface_t *iface, bool is_busy);
+void sm_conn_mark_in_use(sm_conn_t *conn);
 void sm_rest_rings(ucs_timer_t *timer);
 
 /* sm_send.c */
@@ -236,10 +239,5 @@ static inline bool sm_copy_is_busy(const sm_conn_t *conn)
 {
     return conn->open_chunks > 0 || !ucs_list_is_empty(&conn->copies);
 }
-
-/* sm_key.c */
-size_t sm_key_pack(const uct_region_t *region, void *to);
-ucs_status_t sm_key_unpack(uct_conn_t *base, uct_bytes_t packed, size_t length, uct_key_t *key);
-void sm_key_release(uct_key_t *key);
 
 #endif

@@ -20,7 +20,7 @@ sm_conn_t *sm_conn_create(uct_iface_t *iface, int fd)
     conn->process = conn->crossed_socket;
     ucs_list_init(&conn->polled_link);
     ucs_list_init(&conn->busy_link);
-    ucs_list_init(&conn->idle.worn_link);
+    ucs_list_init(&conn->idle.in_use_link);
     ucs_list_init(&conn->copies);
     ucs_list_init(&conn->link);
     return conn;
@@ -67,7 +67,7 @@ bool sm_join(uct_conn_t *base, uct_conn_t *offered)
     sm_conn_t *other = sm_conn_of(offered);
     sm_segment_t *unused = conn->rx;
 
-    if (!conn->may_join || conn->tx->accepted_alone || conn->is_deaf || conn->peer_gone) {
+    if (!conn->may_join || conn->tx->accepted_alone || conn->upcalls_ended || conn->peer_gone) {
         return false;
     }
     conn->may_join = false;
@@ -108,11 +108,11 @@ bool sm_halt(uct_conn_t *base)
     }
     conn->halted = true;
     conn->blocked = conn->owes_writable = false;
-    conn->is_deaf |= !base->reads_on;
-    if (conn->is_deaf) {
+    conn->upcalls_ended |= !base->reads_on;
+    if (conn->upcalls_ended) {
         ucs_list_remove(&conn->polled_link);
     }
-    if (conn->is_deaf || conn->failure == UCS_OK) {
+    if (conn->upcalls_ended || conn->failure == UCS_OK) {
         ucs_list_remove(&conn->busy_link);
     }
     return sm_copy_abandon(conn);
@@ -131,12 +131,12 @@ void sm_disconnect(uct_conn_t *base)
     ucs_close(&conn->crossed_socket.watch.fd);
     ucs_list_remove(&conn->polled_link);
     ucs_list_remove(&conn->busy_link);
-    ucs_list_remove(&conn->idle.worn_link);
+    ucs_list_remove(&conn->idle.in_use_link);
     sm_conn_unmap(conn);
     if (conn->gate != NULL) {
         munmap(conn->gate, sizeof(*conn->gate));
     }
-    free(conn->call);
+    free(conn->pending);
     free(conn->failure_reason);
     free(conn);
 }

@@ -42,12 +42,13 @@ static ucs_status_t call_kernel(sm_conn_t *conn, bool write, struct iovec here, 
     return UCS_ERR_UNSUPPORTED;
 }
 
-static bool read_card(sm_conn_t *conn, sm_card_t *card)
+static bool read_identity(sm_conn_t *conn, sm_identity_t *identity)
 {
-    struct iovec there = {(void *)(uintptr_t)conn->peer.card_address, sizeof(*card)};
+    struct iovec there = {(void *)(uintptr_t)conn->peer.identity_address, sizeof(*identity)};
 
-    return call_kernel(conn, false, (struct iovec){card, sizeof(*card)}, &there) == UCS_OK &&
-           card->token == conn->peer.token;
+    return call_kernel(conn, false, (struct iovec){identity, sizeof(*identity)}, &there) ==
+               UCS_OK &&
+           identity->token == conn->peer.token;
 }
 
 /*
@@ -69,7 +70,7 @@ static ucs_status_t check_pid(sm_conn_t *conn)
     }
     has_ended = TEMP_FAILURE_RETRY(poll(ends, UCS_ARRAY_LENGTH(ends), 0)) > 0;
     if (conn->socket.watch.fd < 0 || sm_conn_has_no_socket(conn)) {
-        if (!read_card(conn, &(sm_card_t){0})) {
+        if (!read_identity(conn, &(sm_identity_t){0})) {
             return UCS_ERR_UNSUPPORTED;
         }
     } else if (has_ended) {
@@ -110,7 +111,7 @@ void sm_copy_probe(sm_conn_t *conn)
         conn->base.no_copy_reason = "UCX_TLS leaves out cma, here or at the peer";
     } else if (conn->pid == 0) {
         conn->base.no_copy_reason = "the peer is in a PID namespace that this process cannot see";
-    } else if (!read_card(conn, &(sm_card_t){0}) && conn->base.no_copy_reason != refused) {
+    } else if (!read_identity(conn, &(sm_identity_t){0}) && conn->base.no_copy_reason != refused) {
         conn->base.no_copy_reason = "the peer's worker or main thread had ended when it was tried";
     }
 }
@@ -181,10 +182,10 @@ static ucs_status_t put_to_region(sm_conn_t *conn, const uct_copy_t *copy, size_
 {
     ucs_status_t status = UCS_ERR_UNSUPPORTED;
     sm_gate_slot_t *slot;
-    sm_card_t card;
+    sm_identity_t identity;
 
     if (conn->gate == NULL && !conn->lacks_gate) {
-        conn->lacks_gate = !read_card(conn, &card) || !sm_gate_map(conn, &card);
+        conn->lacks_gate = !read_identity(conn, &identity) || !sm_gate_map(conn, &identity);
     }
     slot = conn->gate != NULL
                ? sm_gate_enter(conn, copy->stamp.value, copy->remote + copy->started, length)
@@ -234,7 +235,7 @@ static void offer_chunk(sm_conn_t *conn, uct_copy_t *copy)
      * our own, a chunk could not be taken back.
      */
     bool is_shared =
-        shared->state != SM_CHUNK_TAKEN && sm_conn_iface(conn)->card.pid_namespace != 0;
+        shared->state != SM_CHUNK_TAKEN && sm_conn_iface(conn)->identity.pid_namespace != 0;
     /* Every second one; with nothing else open we take this one ourselves, at once. */
     bool is_for_peer = is_shared && conn->open_chunks > 0 &&
                        !conn->chunks[(index + SM_CHUNKS - 1) % SM_CHUNKS].is_for_peer;
@@ -316,7 +317,7 @@ static bool take_back_if_stopped(sm_conn_t *conn)
             taken |= 1U << index;
         }
     }
-    if (ucs_process_may_be_writing(conn->pid, &sm_conn_iface(conn)->domain->spares)) {
+    if (ucs_process_may_be_writing(conn->pid, sm_spares(conn))) {
         return false;
     }
     for (unsigned index = 0; index < SM_CHUNKS; index++) {
@@ -418,7 +419,7 @@ static void fail_chunks(sm_conn_t *conn)
 
 bool sm_copy_abandon(sm_conn_t *conn)
 {
-    bool peer_puts = !conn->peer_gone && !conn->is_quiet && conn->rx->sender_puts;
+    bool peer_puts = !conn->peer_gone && !conn->peer_writes_ended && conn->rx->sender_puts;
 
     while (!ucs_list_is_empty(&conn->copies)) {
         finish_starting(conn, ucs_container_of(conn->copies.next, uct_copy_t, link),
@@ -432,6 +433,6 @@ bool sm_copy_abandon(sm_conn_t *conn)
         return false;
     }
     fail_chunks(conn);
-    conn->is_quiet = true;
+    conn->peer_writes_ended = true;
     return true;
 }

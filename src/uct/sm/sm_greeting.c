@@ -24,12 +24,12 @@
 /* The peer has dropped our socket before we greeted on it, as it would a stranger's. */
 #define HUNG_UP UCS_ERR_CONNECTION_RESET
 
-typedef struct sm_call {
+typedef struct sm_pending_greeting {
     double deadline; /* for a peer that keeps hanging up */
     bool has_warned;
     size_t length;
     sm_greeting_t greeting;
-} sm_call_t;
+} pending_t;
 
 static double connect_timeout(const sm_iface_t *iface)
 {
@@ -41,9 +41,7 @@ static void delay(sm_conn_t *conn)
     sm_iface_t *iface = sm_conn_iface(conn);
 
     ucs_list_append_once(&iface->delayed, &conn->link);
-    if (!ucs_list_is_linked(&iface->retry.link)) {
-        ucs_timer_start(iface->base.params.events, &iface->retry, RETRY_SECONDS);
-    }
+    ucs_timer_start_once(iface->base.params.events, &iface->retry, RETRY_SECONDS);
 }
 
 static ucs_status_t reach_peer(sm_conn_t *conn, ucs_reason_t *reason)
@@ -68,7 +66,7 @@ static ucs_status_t reach_peer(sm_conn_t *conn, ucs_reason_t *reason)
                : ucs_fail(reason, UCS_ERR_UNREACHABLE, "the peer runs as another user");
 }
 
-static ucs_status_t judge_failed_send(ucs_reason_t *reason)
+static ucs_status_t explain_failed_send(ucs_reason_t *reason)
 {
     int error = errno;
     ucs_status_t status = ucs_fail_errno(reason, "passing shared memory");
@@ -79,7 +77,7 @@ static ucs_status_t judge_failed_send(ucs_reason_t *reason)
     return error == ETOOMANYREFS ? TOO_MANY_IN_FLIGHT : status;
 }
 
-static ucs_status_t pass_segments(sm_conn_t *conn, ucs_reason_t *reason)
+static ucs_status_t send_segments(sm_conn_t *conn, ucs_reason_t *reason)
 {
     ucs_status_t status;
     int fd;
@@ -87,13 +85,14 @@ static ucs_status_t pass_segments(sm_conn_t *conn, ucs_reason_t *reason)
     do {
         errno = 0;
         status = ucs_shm_create("tagwire-ring", 2 * sm_segment_stride(), &fd, reason);
-    } while (status != UCS_OK && ucs_spare_fds_give_way(&sm_conn_iface(conn)->domain->spares));
+    } while (status != UCS_OK && ucs_spare_fds_give_way(sm_spares(conn)));
     if (status == UCS_OK) {
         status = sm_conn_map(conn, fd, true, reason);
     }
-    if (status == UCS_OK && !ucs_unix_send_descriptor(conn->socket.watch.fd, &conn->call->greeting,
-                                                      conn->call->length, fd)) {
-        status = judge_failed_send(reason);
+    if (status == UCS_OK &&
+        !ucs_unix_send_descriptor(conn->socket.watch.fd, &conn->pending->greeting,
+                                  conn->pending->length, fd)) {
+        status = explain_failed_send(reason);
     }
     ucs_close(&fd);
     return status;
@@ -104,20 +103,20 @@ static ucs_status_t greet(sm_conn_t *conn, ucs_reason_t *reason)
     ucs_status_t status = conn->socket.watch.fd < 0 ? reach_peer(conn, reason) : UCS_OK;
 
     if (status == UCS_OK) {
-        status = pass_segments(conn, reason);
+        status = send_segments(conn, reason);
     }
     if (status != UCS_OK) {
         sm_conn_unmap(conn);
         /* Each new socket would take another place in the peer's backlog. */
         if (status != TOO_MANY_IN_FLIGHT || ucs_fd_is_scarce(conn->socket.watch.fd) ||
-            !ucs_spare_fds_refill(&sm_conn_iface(conn)->domain->spares)) {
+            !ucs_spare_fds_refill(sm_spares(conn))) {
             ucs_close(&conn->socket.watch.fd);
         }
-        ucs_spare_fds_refill(&sm_conn_iface(conn)->domain->spares);
+        ucs_spare_fds_refill(sm_spares(conn));
         return status;
     }
-    free(conn->call);
-    conn->call = NULL;
+    free(conn->pending);
+    conn->pending = NULL;
     conn->base.is_open = true;
     conn->may_join = true;
     conn->peer_may_sleep = conn->peer.may_sleep;
@@ -131,20 +130,20 @@ ucs_status_t sm_connect(uct_iface_t *base, uct_bytes_t address, uct_bytes_t offe
 {
     sm_iface_t *iface = sm_iface_of(base);
     sm_conn_t *conn = sm_conn_create(base, -1);
-    sm_call_t *call = conn != NULL ? malloc(sizeof(*call)) : NULL;
+    pending_t *pending = conn != NULL ? malloc(sizeof(*pending)) : NULL;
     ucs_status_t status;
 
-    if (call == NULL) {
+    if (pending == NULL) {
         free(conn);
         return ucs_fail_memory(reason);
     }
     memcpy(&conn->peer, address.data, sizeof(conn->peer));
-    *call = (sm_call_t){ucs_now() + connect_timeout(iface),
-                        false,
-                        offsetof(sm_greeting_t, offer) + offer.length,
-                        {.token = conn->peer.token, .sender = iface->self}};
-    memcpy(call->greeting.offer, offer.data, offer.length);
-    conn->call = call;
+    *pending = (pending_t){ucs_now() + connect_timeout(iface),
+                           false,
+                           offsetof(sm_greeting_t, offer) + offer.length,
+                           {.token = conn->peer.token, .sender = iface->self}};
+    memcpy(pending->greeting.offer, offer.data, offer.length);
+    conn->pending = pending;
     status = greet(conn, reason);
     if (status == TOO_MANY_IN_FLIGHT || status == HUNG_UP) {
         delay(conn);
@@ -163,18 +162,18 @@ ucs_status_t sm_connect(uct_iface_t *base, uct_bytes_t address, uct_bytes_t offe
 static bool greet_again(sm_conn_t *conn, bool is_worth_trying)
 {
     const uct_upcalls_t *upcalls = conn->base.iface->params.upcalls;
-    bool is_late = ucs_now() >= conn->call->deadline;
+    bool is_late = ucs_now() >= conn->pending->deadline;
     ucs_reason_t reason;
     ucs_status_t status =
-        is_worth_trying || (is_late && !conn->call->has_warned) || conn->socket.watch.fd >= 0
+        is_worth_trying || (is_late && !conn->pending->has_warned) || conn->socket.watch.fd >= 0
             ? greet(conn, &reason)
             : TOO_MANY_IN_FLIGHT;
 
     if (status == UCS_OK) {
         upcalls->on_writable(&conn->base);
     } else if (status == TOO_MANY_IN_FLIGHT || (status == HUNG_UP && !is_late)) {
-        if (is_late && !conn->call->has_warned) {
-            conn->call->has_warned = true;
+        if (is_late && !conn->pending->has_warned) {
+            conn->pending->has_warned = true;
             ucs_warn("still waiting to connect to %s: %s", conn->base.peer_name, reason.text);
         }
         delay(conn);
@@ -285,7 +284,7 @@ static uct_hearing_t hear(sm_conn_t *conn, bool is_last_chance)
             ucs_diag("sm: refusing process %d: %s", conn->pid, reason.text);
         }
         sm_disconnect(&conn->base);
-        sm_answer_knock(iface);
+        sm_poll_unwatched(iface);
     }
     ucs_spare_fds_refill(&iface->domain->spares);
     return UCT_VISITOR_IS_GONE;
@@ -307,7 +306,7 @@ static void drop_visitor(uct_visitor_t *visitor, bool is_crowded_out)
     sm_conn_t *conn = ucs_container_of(visitor, sm_conn_t, visitor);
 
     (void)is_crowded_out;
-    if (sm_conn_iface(conn)->card.token == 0) {
+    if (sm_conn_iface(conn)->identity.token == 0) {
         sm_disconnect(&conn->base);
     } else {
         hear(conn, true);
@@ -345,7 +344,7 @@ static void retry_delayed(ucs_timer_t *timer)
     for (ucs_list_t *link; (link = ucs_list_pop(&due)) != NULL;) {
         sm_conn_t *conn = ucs_container_of(link, sm_conn_t, link);
 
-        if (conn->call != NULL) {
+        if (conn->pending != NULL) {
             may_greet = greet_again(conn, may_greet);
         } else {
             hear(conn, true);
@@ -369,7 +368,8 @@ ucs_status_t sm_listen(sm_iface_t *iface, ucs_reason_t *reason)
 
 void sm_unlisten(sm_iface_t *iface)
 {
-    explicit_bzero(&iface->card, sizeof(iface->card)); /* a peer may read it after it is freed */
+    explicit_bzero(&iface->identity,
+                   sizeof(iface->identity)); /* a peer may read it after it is freed */
     uct_acceptor_close(&iface->acceptor);
     ucs_timer_stop(&iface->retry);
     ucs_list_for_each (link, &iface->delayed) {

@@ -8,9 +8,9 @@
 #include <ucs/sys/sys.h>
 
 enum {
-    FEW_PEERS = 8,          /* polling this many costs less than choosing among them */
-    SILENT_TICKS = 8,       /* of the kernel's clock; some tens of milliseconds */
-    GLANCES_PER_TICK = 1024 /* with fewer, a tick looks at every silent peer */
+    FEW_PEERS = 8,               /* polling this many costs less than choosing among them */
+    SILENT_TICKS = 8,            /* of the kernel's clock; some tens of milliseconds */
+    SILENT_POLLS_PER_TICK = 1024 /* with fewer, a tick looks at every silent peer */
 };
 
 #define REST_SECONDS 1.0
@@ -30,7 +30,7 @@ void sm_conn_start_polling(sm_conn_t *conn)
 {
     sm_iface_t *iface = sm_conn_iface(conn);
 
-    if (conn->is_deaf || conn->failure != UCS_OK) {
+    if (conn->upcalls_ended || conn->failure != UCS_OK) {
         return;
     }
     if (conn->idle.silent_ticks == SILENT_TICKS) {
@@ -42,7 +42,7 @@ void sm_conn_start_polling(sm_conn_t *conn)
     iface->base.active = true;
 }
 
-static unsigned glance(sm_conn_t *conn)
+static unsigned poll_once(sm_conn_t *conn)
 {
     sm_control_t control;
 
@@ -78,25 +78,25 @@ static unsigned tick(sm_iface_t *iface)
 {
     unsigned work = 0;
 
-    if (iface->idle.glances < GLANCES_PER_TICK && !iface->base.params.may_sleep) {
+    if (iface->idle.silent_polls < SILENT_POLLS_PER_TICK && !iface->base.params.may_sleep) {
         ucs_list_t unseen;
 
         /* What a message sets off may start the polling of any other. */
         ucs_list_move(&unseen, &iface->idle.silent);
         for (ucs_list_t *link; (link = ucs_list_pop(&unseen)) != NULL;) {
             ucs_list_append(&iface->idle.silent, link);
-            work += glance(conn_at(link));
+            work += poll_once(conn_at(link));
         }
     }
     ucs_list_for_each (link, &iface->polled) {
         count_silence(iface, conn_at(link));
     }
-    iface->idle.glances = 0;
+    iface->idle.silent_polls = 0;
     iface->idle.is_crowded = has_many(iface);
     return work;
 }
 
-unsigned sm_watch_the_silent(sm_iface_t *iface, bool is_busy)
+unsigned sm_poll_silent(sm_iface_t *iface, bool is_busy)
 {
     long now = iface->base.params.events->tick;
     ucs_list_t *link;
@@ -109,9 +109,9 @@ unsigned sm_watch_the_silent(sm_iface_t *iface, bool is_busy)
         (link = ucs_list_pop(&iface->idle.silent)) == NULL) {
         return 0;
     }
-    iface->idle.glances++;
+    iface->idle.silent_polls++;
     ucs_list_append(&iface->idle.silent, link);
-    return glance(conn_at(link));
+    return poll_once(conn_at(link));
 }
 
 /* False while there is more to do. Only the sender knows that no write is under way. */
@@ -133,26 +133,24 @@ void sm_rest_rings(ucs_timer_t *timer)
 {
     sm_iface_t *iface = ucs_container_of(timer, sm_iface_t, idle.rest);
 
-    ucs_list_for_each (link, &iface->idle.worn) {
-        sm_conn_t *conn = ucs_container_of(link, sm_conn_t, idle.worn_link);
-        uint32_t wear = conn->sent.bytes + conn->taken.bytes;
+    ucs_list_for_each (link, &iface->idle.in_use) {
+        sm_conn_t *conn = ucs_container_of(link, sm_conn_t, idle.in_use_link);
+        uint32_t traffic = conn->sent.bytes + conn->taken.bytes;
 
-        if (conn->halted || (wear == conn->idle.wear && rest(conn))) {
+        if (conn->halted || (traffic == conn->idle.traffic && rest(conn))) {
             ucs_list_remove(link);
         }
-        conn->idle.wear = wear;
+        conn->idle.traffic = traffic;
     }
-    if (!ucs_list_is_empty(&iface->idle.worn)) {
+    if (!ucs_list_is_empty(&iface->idle.in_use)) {
         ucs_timer_start(iface->base.params.events, timer, REST_SECONDS);
     }
 }
 
-void sm_conn_note_wear(sm_conn_t *conn)
+void sm_conn_mark_in_use(sm_conn_t *conn)
 {
     sm_iface_t *iface = sm_conn_iface(conn);
 
-    ucs_list_append(&iface->idle.worn, &conn->idle.worn_link);
-    if (!ucs_list_is_linked(&iface->idle.rest.link)) {
-        ucs_timer_start(iface->base.params.events, &iface->idle.rest, REST_SECONDS);
-    }
+    ucs_list_append(&iface->idle.in_use, &conn->idle.in_use_link);
+    ucs_timer_start_once(iface->base.params.events, &iface->idle.rest, REST_SECONDS);
 }

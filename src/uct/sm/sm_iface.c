@@ -1,19 +1,15 @@
 /* A worker's share of sm: its address, its progress and its sleep. */
-#include <uct/sm/sm_ring.h>
+#include <uct/sm/sm_tuning.h>
 
 #include <stdlib.h>
 #include <string.h>
-#include <ucs/sys/cpu.h>
 #include <ucs/sys/sys.h>
 #include <ucs/sys/unix_socket.h>
 #include <unistd.h>
 
-/* A microsecond or two. A later answer gains too little to repay slower progress calls. */
-enum { PAUSES_PER_ANSWER = 32 };
-
 void sm_conn_schedule(sm_conn_t *conn)
 {
-    if (!conn->is_deaf && conn->base.is_open) {
+    if (!conn->upcalls_ended && conn->base.is_open) {
         ucs_list_append_once(&sm_conn_iface(conn)->busy, &conn->busy_link);
         conn->base.iface->active = true;
     }
@@ -39,9 +35,11 @@ static unsigned serve(sm_conn_t *conn, const uct_upcalls_t *upcalls)
             sm_conn_schedule(conn);
             return 1 + sm_ring_receive(conn, control);
         }
-        conn->is_deaf = true;
+        conn->upcalls_ended = true;
         ucs_list_remove(&conn->polled_link);
-        upcalls->on_failure(&conn->base, conn->failure, sm_conn_failure_text(conn));
+        upcalls->on_failure(&conn->base, conn->failure,
+                            conn->failure_reason != NULL ? conn->failure_reason
+                                                         : UCS_OUT_OF_MEMORY);
         return 1;
     }
     sm_retry(&conn->base);
@@ -71,14 +69,6 @@ static UCS_NOINLINE unsigned serve_busy(sm_iface_t *iface)
     return work;
 }
 
-/* A look at the answer's cell takes its line back from a peer that has claimed it to write. */
-static void pause_for_answer(sm_iface_t *iface)
-{
-    iface->pauses_left--;
-    ucs_cpu_relax();
-    ucs_cpu_relax();
-}
-
 static unsigned sm_progress(uct_iface_t *base)
 {
     sm_iface_t *iface = sm_iface_of(base);
@@ -92,16 +82,12 @@ static unsigned sm_progress(uct_iface_t *base)
         if (sm_ring_peek(conn, &control)) {
             work += sm_ring_receive(conn, control);
         } else {
-            awaits_far_answer |= conn->seemed_far && sm_has_just_asked(conn);
+            awaits_far_answer |= sm_awaits_far_answer(conn);
         }
     }
-    if (work > 0) {
-        iface->pauses_left = PAUSES_PER_ANSWER;
-    } else if (awaits_far_answer && iface->pauses_left > 0) {
-        pause_for_answer(iface);
-    }
+    sm_pace_polling(iface, work, awaits_far_answer);
     if (ucs_unlikely(iface->idle.is_crowded)) {
-        work += sm_watch_the_silent(iface, work > 0);
+        work += sm_poll_silent(iface, work > 0);
     }
     if (ucs_unlikely(!ucs_list_is_empty(&iface->busy))) {
         work += serve_busy(iface);
@@ -200,20 +186,19 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
     iface->self = (sm_address_t){.network = ucs_network_id(),
                                  .socket_id = ucs_random(),
                                  .token = ucs_random(),
-                                 .card_address = (uintptr_t)&iface->card,
+                                 .identity_address = (uintptr_t)&iface->identity,
                                  .version = SM_VERSION,
                                  .may_sleep = params->may_sleep,
                                  .may_copy = params->may_copy};
     iface->domain = ucs_container_of(domain, sm_domain_t, base);
-    iface->card = iface->domain->card;
-    iface->card.token = iface->self.token;
+    iface->identity = iface->domain->identity;
+    iface->identity.token = iface->self.token;
     memcpy(iface->base.address, &iface->self, sizeof(iface->self));
-    iface->memory_beats_far_cache = ucs_memory_beats_far_cache();
-    iface->shared_lines_are_slow = ucs_shared_lines_are_slow();
+    sm_tune_for_cpu(iface);
     ucs_list_init(&iface->polled);
     ucs_list_init(&iface->busy);
     ucs_list_init(&iface->idle.silent);
-    ucs_list_init(&iface->idle.worn);
+    ucs_list_init(&iface->idle.in_use);
     ucs_timer_init(&iface->idle.rest, sm_rest_rings);
     ucs_list_init(&iface->unwatched);
     ucs_timer_init(&iface->sweep, sm_sweep);

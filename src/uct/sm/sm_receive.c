@@ -1,10 +1,10 @@
 /* The reading side of a segment. */
-#include <uct/sm/sm_ring.h>
+#include <uct/sm/sm_tuning.h>
 
 /* Few enough that one busy peer starves no other. */
 enum { RECEIVE_BATCH = 32 };
 
-enum { READ_AHEAD = 4 /* cells */, READ_ON_ARRIVAL = 1024 /* bytes */, CLAIMED_FOR_ANSWER = 256 };
+enum { READ_AHEAD = 4 /* cells */ };
 
 void sm_ring_return_room(sm_conn_t *conn)
 {
@@ -45,28 +45,12 @@ static UCS_NOINLINE bool take_long(sm_conn_t *conn, sm_control_t control, const 
         return false;
     }
     conn->taken.bytes = sm_ring_end(start, control.length);
-    sm_ring_wear(conn);
+    sm_ring_note_use(conn);
     hand_over(conn, control, cell, conn->rx->ring + start % SM_RING_BYTES);
     if (conn->taken.bytes - conn->returned.bytes >= SM_LAP_BYTES / 4) {
         sm_ring_return_room(conn);
     }
     return true;
-}
-
-/* The answer's lines then travel while the message is matched, copied and acted on. */
-UCS_INLINE void prepare_to_answer(sm_conn_t *conn, sm_control_t control)
-{
-    size_t length = control.kind == SM_RING ? ucs_min(control.length, READ_ON_ARRIVAL) : 0;
-
-    sm_ring_claim(conn, CLAIMED_FOR_ANSWER);
-    if (sm_shared_lines_are_slow(conn)) {
-        sm_claim_cells_by_stores(conn, 1);
-    } else {
-        ucs_prefetch_to_write(sm_next_cell(conn));
-    }
-    for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
-        __builtin_prefetch(conn->rx->ring + (conn->taken.bytes + at) % SM_RING_BYTES);
-    }
 }
 
 unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
@@ -76,8 +60,8 @@ unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
     /* It ends with the cells, at the latest. */
     const sm_cell_t *end = cell + ucs_min(RECEIVE_BATCH, SM_CELLS - first % SM_CELLS);
 
-    if (sm_has_just_asked(conn)) {
-        prepare_to_answer(conn, control);
+    if (sm_is_in_dialogue(conn)) {
+        sm_prepare_to_answer(conn, control);
     }
     conn->sent_before_receive = conn->sent.cells;
     for (;;) {

@@ -57,9 +57,7 @@ static void drop_sockets(sm_conn_t *conn)
     ucs_spare_fds_refill(&iface->domain->spares);
     sm_conn_start_polling(conn); /* a wake-up may have gone unread */
     ucs_list_append_once(&iface->unwatched, &conn->link);
-    if (!ucs_list_is_linked(&iface->sweep.link)) {
-        ucs_timer_start(events_of(conn), &iface->sweep, SWEEP_SECONDS);
-    }
+    ucs_timer_start_once(events_of(conn), &iface->sweep, SWEEP_SECONDS);
 }
 
 /* The sockets stay open: a peer that reads on takes their end to mean that we send no more. */
@@ -72,7 +70,7 @@ void sm_conn_stop_watching(sm_conn_t *conn)
 }
 
 /* If a knock fails, the peer's next sweep stands in for it. */
-static void knock(sm_conn_t *conn)
+static void wake_by_connecting(sm_conn_t *conn)
 {
     ucs_unix_name_t name = ucs_unix_name("sm", conn->peer.socket_id);
     int fd = sm_open_socket(sm_conn_iface(conn));
@@ -89,7 +87,7 @@ void sm_conn_wake_peer(sm_conn_t *conn)
         return;
     }
     if (conn->socket.watch.fd < 0 || sm_conn_has_no_socket(conn)) {
-        knock(conn);
+        wake_by_connecting(conn);
     } else if (TEMP_FAILURE_RETRY(send(conn->socket.watch.fd, "", 1, MSG_NOSIGNAL)) < 0 &&
                (errno == ENOMEM || errno == ENOBUFS)) {
         /* That wakes it too. If the socket was only full or closed, the peer is awake or gone. */
@@ -104,8 +102,7 @@ bool sm_is_peer_stopped(uct_conn_t *base)
 
     if (tick != conn->stop_checked_in_tick) {
         conn->stop_checked_in_tick = tick;
-        conn->is_peer_stopped =
-            ucs_process_is_stopped(conn->pid, &sm_conn_iface(conn)->domain->spares);
+        conn->is_peer_stopped = ucs_process_is_stopped(conn->pid, sm_spares(conn));
     }
     return conn->is_peer_stopped;
 }
@@ -162,9 +159,9 @@ static unsigned on_peer_event(ucs_watch_t *watch, uint32_t events)
 static bool keep(sm_conn_t *conn, ucs_watch_t *watch)
 {
     watch->ready = on_peer_event;
-    return watch->fd < 0 || (!ucs_fd_is_scarce(watch->fd) &&
-                             ucs_spare_fds_refill(&sm_conn_iface(conn)->domain->spares) &&
-                             ucs_watch_set(events_of(conn), watch, EPOLLIN));
+    return watch->fd < 0 ||
+           (!ucs_fd_is_scarce(watch->fd) && ucs_spare_fds_refill(sm_spares(conn)) &&
+            ucs_watch_set(events_of(conn), watch, EPOLLIN));
 }
 
 void sm_conn_watch(sm_conn_t *conn)
@@ -183,7 +180,7 @@ void sm_conn_watch(sm_conn_t *conn)
     }
 }
 
-void sm_answer_knock(sm_iface_t *iface)
+void sm_poll_unwatched(sm_iface_t *iface)
 {
     ucs_list_for_each (link, &iface->unwatched) {
         if (sm_ring_peek(conn_at(link), &(sm_control_t){0})) {
@@ -227,7 +224,7 @@ void sm_sweep(ucs_timer_t *timer)
     while (!ucs_list_is_empty(&ended)) {
         lose_peer(conn_at(ended.next));
     }
-    sm_answer_knock(iface);
+    sm_poll_unwatched(iface);
     if (!ucs_list_is_empty(&iface->unwatched)) {
         ucs_timer_start(iface->base.params.events, timer, SWEEP_SECONDS);
     }

@@ -25,10 +25,10 @@ enum {
 
 /* How to reach a worker; the greeting carries the connecting side's. */
 typedef struct {
-    uint64_t network;      /* ucs_network_id */
-    uint64_t socket_id;    /* names the abstract Unix socket, which anyone can list */
-    uint64_t token;        /* which only holders of the address know */
-    uint64_t card_address; /* reading the token from there proves that the single copy works */
+    uint64_t network;          /* ucs_network_id */
+    uint64_t socket_id;        /* names the abstract Unix socket, which anyone can list */
+    uint64_t token;            /* which only holders of the address know */
+    uint64_t identity_address; /* reading the token from there proves that the single copy works */
     uint32_t version;
     uint16_t may_sleep;
     uint16_t may_copy;
@@ -40,7 +40,7 @@ typedef struct {
     uint64_t pid_namespace; /* ucs_pid_namespace */
     uint64_t gate_inode;
     int64_t gate_fd; /* -1 if it has no gate */
-} sm_card_t;
+} sm_identity_t;
 
 /*
  * The first packet on a socket. It comes with a file of two segments: first the one that the

@@ -105,8 +105,8 @@ typedef struct tcp_conn {
     double burst_at;
     unsigned ungathered; /* sends that are still to go at once, since gathered ones had to wait */
     struct {
-        bool is_lent; /* the backstop may write the staged bytes */
-        bool is_seen; /* it has found them there once */
+        bool is_attached; /* the backstop may write the staged bytes */
+        bool is_seen;     /* it has found them there once */
         _Atomic bool has_fired;
         size_t written;
         int error;
@@ -115,8 +115,8 @@ typedef struct tcp_conn {
     bool stalled; /* the socket is full */
     int write_error;
 
-    char *destination; /* of the payload bytes still owed; NULL drops them */
-    size_t owed;
+    char *destination; /* of the payload bytes still payload_left; NULL drops them */
+    size_t payload_left;
     bool expects_long; /* the last payload was, so the next is worth reading in place */
     uint8_t prefix_length;
     char prefix[TCP_MAX_PREFIX];
@@ -228,9 +228,9 @@ void tcp_release_staging(tcp_conn_t *conn);
 void tcp_backstop_init(tcp_iface_t *iface);
 void tcp_backstop_cleanup(tcp_iface_t *iface);
 /* Sees to it that what is staged now and later leaves soon. False if no thread can be had. */
-bool tcp_backstop_lend(tcp_conn_t *conn);
+bool tcp_backstop_attach(tcp_conn_t *conn);
 /* Returns how many of the staged bytes it has written. */
-size_t tcp_backstop_recall(tcp_conn_t *conn);
+size_t tcp_backstop_detach(tcp_conn_t *conn);
 
 /* tcp_receive.c */
 unsigned tcp_receive(tcp_conn_t *conn);

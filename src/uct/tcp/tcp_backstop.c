@@ -72,7 +72,7 @@ static void join(tcp_iface_t *iface)
     }
 }
 
-bool tcp_backstop_lend(tcp_conn_t *conn)
+bool tcp_backstop_attach(tcp_conn_t *conn)
 {
     tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
 
@@ -84,13 +84,13 @@ bool tcp_backstop_lend(tcp_conn_t *conn)
     }
     if (iface->backstop.is_running) {
         iface->backstop.idle_ticks = 0;
-        conn->backstop.is_lent = true;
+        conn->backstop.is_attached = true;
         conn->backstop.is_seen = false;
         conn->backstop.written = 0;
         ucs_list_append(&iface->backstop.conns, &conn->backstop.link);
     }
     pthread_mutex_unlock(&iface->backstop.mutex);
-    return conn->backstop.is_lent;
+    return conn->backstop.is_attached;
 }
 
 /* A forked child has no such thread, and may have inherited the mutex from it. */
@@ -99,7 +99,7 @@ static bool has_thread(const tcp_iface_t *iface)
     return !ucs_events_inherited(iface->base.params.events);
 }
 
-size_t tcp_backstop_recall(tcp_conn_t *conn)
+size_t tcp_backstop_detach(tcp_conn_t *conn)
 {
     tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
 
@@ -108,7 +108,7 @@ size_t tcp_backstop_recall(tcp_conn_t *conn)
         ucs_list_remove(&conn->backstop.link);
         pthread_mutex_unlock(&iface->backstop.mutex);
     }
-    conn->backstop.is_lent = false;
+    conn->backstop.is_attached = false;
     return conn->backstop.written;
 }
 

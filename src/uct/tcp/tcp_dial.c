@@ -19,54 +19,54 @@
 
 #define HEAD_START_SECONDS 0.25
 
-/* Until when the call keeps others from starting. */
-static double end_of_head_start(const call_t *call)
+/* Until when the attempt keeps others from starting. */
+static double end_of_head_start(const attempt_t *attempt)
 {
-    const tcp_dial_t *dial = call->dial;
+    const tcp_dial_t *dial = attempt->dial;
 
-    switch (call->state) {
+    switch (attempt->state) {
     case CONNECTING:
-        return call->since + HEAD_START_SECONDS;
+        return attempt->since + HEAD_START_SECONDS;
     case GREETED:
-        return dial->routes.is_certain ? INFINITY : call->since + dial->iface->connect_timeout;
+        return dial->routes.is_certain ? INFINITY : attempt->since + dial->iface->connect_timeout;
     default:
         return 0;
     }
 }
 
-/* Starts the calls that are due, and returns when the next one is. */
-static double start_calls(tcp_dial_t *dial)
+/* Starts the attempts that are due, and returns when the next one is. */
+static double start_attempts(tcp_dial_t *dial)
 {
     for (;;) {
-        call_t *next = NULL;
+        attempt_t *next = NULL;
         double due = 0;
 
-        for (call_t *call = dial->calls; call < dial->calls_end; call++) {
-            due = ucs_later(due, end_of_head_start(call));
-            next = next == NULL && call->state == UNTRIED ? call : next;
+        for (attempt_t *attempt = dial->attempts; attempt < dial->attempts_end; attempt++) {
+            due = ucs_later(due, end_of_head_start(attempt));
+            next = next == NULL && attempt->state == UNTRIED ? attempt : next;
         }
         if (next == NULL || due > ucs_now()) {
             return next != NULL ? due : INFINITY;
         }
-        tcp_call_start(next);
+        tcp_attempt_start(next);
     }
 }
 
 /* False when no route is left. */
 static bool advance(tcp_dial_t *dial)
 {
-    double next_look = start_calls(dial);
+    double next_look = start_attempts(dial);
     double now = ucs_now();
     bool is_alive = false;
 
-    for (call_t *call = dial->calls; call < dial->calls_end; call++) {
-        if (call->state == CONNECTING || (call->state == GREETED && !dial->has_warned)) {
-            next_look = ucs_earlier(next_look, call->since + dial->iface->connect_timeout);
+    for (attempt_t *attempt = dial->attempts; attempt < dial->attempts_end; attempt++) {
+        if (attempt->state == CONNECTING || (attempt->state == GREETED && !dial->has_warned)) {
+            next_look = ucs_earlier(next_look, attempt->since + dial->iface->connect_timeout);
         }
-        if (call->state == GREETED) {
+        if (attempt->state == GREETED) {
             next_look = ucs_earlier(next_look, now + tcp_keepalive_period(dial->iface));
         }
-        is_alive |= call->state != OVER && !is_test(call);
+        is_alive |= attempt->state != OVER && !is_test(attempt);
     }
     ucs_timer_start(events_of(dial), &dial->timer, ucs_later(next_look, now) - now);
     return is_alive;
@@ -83,68 +83,69 @@ static void carry_on(tcp_dial_t *dial)
 }
 
 /* Of two greetings that a worker has accepted, it is the first that it has paired with us. */
-static call_t *first_accepted(call_t *accepted)
+static attempt_t *first_accepted(attempt_t *accepted)
 {
     tcp_dial_t *dial = accepted->dial;
 
-    for (call_t *call = dial->calls; call < dial->calls_end; call++) {
-        if (call->state == GREETED && call->since < accepted->since && tcp_call_read_answer(call)) {
-            accepted = call;
+    for (attempt_t *attempt = dial->attempts; attempt < dial->attempts_end; attempt++) {
+        if (attempt->state == GREETED && attempt->since < accepted->since &&
+            tcp_attempt_read_answer(attempt)) {
+            accepted = attempt;
         }
     }
     return accepted;
 }
 
-static void open_connection(call_t *call)
+static void open_connection(attempt_t *attempt)
 {
-    tcp_conn_t *conn = call->dial->conn;
+    tcp_conn_t *conn = attempt->dial->conn;
 
-    ucs_watch_set(events_of(call->dial), &call->watch, 0);
-    conn->watch.fd = call->watch.fd;
-    call->watch.fd = -1;
+    ucs_watch_set(events_of(attempt->dial), &attempt->watch, 0);
+    conn->watch.fd = attempt->watch.fd;
+    attempt->watch.fd = -1;
     tcp_conn_open(conn);
     conn->base.iface->params.upcalls->on_writable(&conn->base);
 }
 
 static unsigned on_ready(ucs_watch_t *watch, uint32_t events)
 {
-    call_t *call = ucs_container_of(watch, call_t, watch);
+    attempt_t *attempt = ucs_container_of(watch, attempt_t, watch);
 
-    if (call->state == CONNECTING) {
-        call->greeted_late =
-            (events & EPOLLRDHUP) || call->since + call->dial->iface->connect_timeout < ucs_now();
-        tcp_call_greet(call);
-    } else if (tcp_call_read_answer(call)) {
-        open_connection(first_accepted(call));
+    if (attempt->state == CONNECTING) {
+        attempt->greeted_late = (events & EPOLLRDHUP) ||
+                                attempt->since + attempt->dial->iface->connect_timeout < ucs_now();
+        tcp_attempt_greet(attempt);
+    } else if (tcp_attempt_read_answer(attempt)) {
+        open_connection(first_accepted(attempt));
         return 1;
     }
-    carry_on(call->dial);
+    carry_on(attempt->dial);
     return 1;
 }
 
-static void add_call(tcp_dial_t *dial, tcp_route_t *route)
+static void add_attempt(tcp_dial_t *dial, tcp_route_t *route)
 {
-    *dial->calls_end++ =
-        (call_t){{-1, 0, on_ready}, dial, route, .state = route->failure[0] ? OVER : UNTRIED};
+    *dial->attempts_end++ =
+        (attempt_t){{-1, 0, on_ready}, dial, route, .state = route->failure[0] ? OVER : UNTRIED};
 }
 
-static void check_silence(call_t *call)
+static void check_silence(attempt_t *attempt)
 {
-    tcp_dial_t *dial = call->dial;
-    bool is_overdue = call->since + dial->iface->connect_timeout <= ucs_now();
+    tcp_dial_t *dial = attempt->dial;
+    bool is_overdue = attempt->since + dial->iface->connect_timeout <= ucs_now();
 
-    if (call->state == CONNECTING && is_overdue) {
-        tcp_call_give_up(call, UCS_ERR_UNREACHABLE,
-                         "no reply within UCX_CONNECT_TIMEOUT (a firewall?)");
-    } else if (call->state == GREETED && tcp_keepalive_is_cut(dial->iface, call->watch.fd)) {
-        tcp_call_give_up_on_cut_link(call);
-    } else if (call->state == GREETED && is_overdue && !dial->has_warned) {
+    if (attempt->state == CONNECTING && is_overdue) {
+        tcp_attempt_give_up(attempt, UCS_ERR_UNREACHABLE,
+                            "no reply within UCX_CONNECT_TIMEOUT (a firewall?)");
+    } else if (attempt->state == GREETED && tcp_keepalive_is_cut(dial->iface, attempt->watch.fd)) {
+        tcp_attempt_give_up_on_cut_link(attempt);
+    } else if (attempt->state == GREETED && is_overdue && !dial->has_warned) {
         dial->has_warned = true;
         ucs_warn("%s took the connection but has not answered yet: is the peer calling "
                  "ucp_worker_progress, and is it Tagwire? Still waiting",
-                 ucs_sockaddr_text(&call->route->address).text);
+                 ucs_sockaddr_text(&attempt->route->address).text);
         if (is_to_listener(dial)) {
-            add_call(dial, call->route);
+            add_attempt(dial, attempt->route);
         }
     }
 }
@@ -153,21 +154,21 @@ static void on_timer(ucs_timer_t *timer)
 {
     tcp_dial_t *dial = ucs_container_of(timer, tcp_dial_t, timer);
 
-    for (call_t *call = dial->calls; call < dial->calls_end; call++) {
-        if (ucs_is_ready(call->watch.fd, call->state == GREETED ? POLLIN : POLLOUT)) {
+    for (attempt_t *attempt = dial->attempts; attempt < dial->attempts_end; attempt++) {
+        if (ucs_is_ready(attempt->watch.fd, attempt->state == GREETED ? POLLIN : POLLOUT)) {
             return; /* it is we who were busy; its event sets the timer again */
         }
     }
-    for (call_t *call = dial->calls; call < dial->calls_end; call++) {
-        check_silence(call);
+    for (attempt_t *attempt = dial->attempts; attempt < dial->attempts_end; attempt++) {
+        check_silence(attempt);
     }
     carry_on(dial);
 }
 
 void tcp_dial_end(tcp_dial_t *dial)
 {
-    for (call_t *call = dial->calls; call < dial->calls_end; call++) {
-        tcp_call_hang_up(call, OVER);
+    for (attempt_t *attempt = dial->attempts; attempt < dial->attempts_end; attempt++) {
+        tcp_attempt_hang_up(attempt, OVER);
     }
     ucs_timer_stop(&dial->timer);
     free(dial);
@@ -175,17 +176,17 @@ void tcp_dial_end(tcp_dial_t *dial)
 
 int tcp_dial_socket(const tcp_dial_t *dial)
 {
-    return dial->calls[0].watch.fd;
+    return dial->attempts[0].watch.fd;
 }
 
 /* Sized to its routes: after a thousand at once, the heap keeps what they took. */
 static tcp_dial_t *create_dial(uct_iface_t *iface, uint64_t token, uct_bytes_t offer,
                                tcp_routes_t routes)
 {
-    size_t call_count = routes.count + 1;
+    size_t attempt_count = routes.count + 1;
     size_t list_size = routes.count * sizeof(tcp_route_t);
     tcp_conn_t *conn = tcp_conn_create(iface);
-    tcp_dial_t *dial = calloc(1, sizeof(*dial) + call_count * sizeof(call_t) + list_size);
+    tcp_dial_t *dial = calloc(1, sizeof(*dial) + attempt_count * sizeof(attempt_t) + list_size);
 
     if (conn == NULL || dial == NULL) {
         free(conn);
@@ -195,8 +196,8 @@ static tcp_dial_t *create_dial(uct_iface_t *iface, uint64_t token, uct_bytes_t o
     conn->dial = dial;
     dial->conn = conn;
     dial->routes = routes;
-    dial->routes.list = memcpy(dial->calls + call_count, routes.list, list_size);
-    dial->calls_end = dial->calls;
+    dial->routes.list = memcpy(dial->attempts + attempt_count, routes.list, list_size);
+    dial->attempts_end = dial->attempts;
     dial->iface = tcp_iface_of(iface);
     dial->status = UCS_ERR_UNREACHABLE;
     dial->greeting =
@@ -211,7 +212,7 @@ static ucs_status_t start(tcp_dial_t *dial, uct_conn_t **conn_p, ucs_reason_t *r
     ucs_status_t status;
 
     for (unsigned i = 0; i < dial->routes.count; i++) {
-        add_call(dial, &dial->routes.list[i]);
+        add_attempt(dial, &dial->routes.list[i]);
     }
     if (advance(dial)) {
         *conn_p = &dial->conn->base;

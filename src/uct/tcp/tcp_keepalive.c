@@ -82,10 +82,8 @@ void tcp_keepalive_watch(tcp_conn_t *conn)
     tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
 
     ucs_list_append(&iface->keepalive.watched, &conn->watched_link);
-    if (!ucs_list_is_linked(&iface->keepalive.timer.link)) {
-        ucs_timer_start(iface->base.params.events, &iface->keepalive.timer,
-                        tcp_keepalive_period(iface));
-    }
+    ucs_timer_start_once(iface->base.params.events, &iface->keepalive.timer,
+                         tcp_keepalive_period(iface));
 }
 
 void tcp_keepalive_init(tcp_iface_t *iface)

@@ -107,7 +107,7 @@ static bool check_preamble(tcp_visit_t *visit)
     return false;
 }
 
-static uct_hearing_t pass_offer(tcp_visit_t *visit)
+static uct_hearing_t make_offer(tcp_visit_t *visit)
 {
     tcp_conn_t *conn = visit->conn;
     tcp_port_t *port = visit->port;
@@ -159,7 +159,7 @@ static uct_hearing_t read_greeting(uct_visitor_t *visitor)
     if (visit->received < offsetof(tcp_greeting_t, offer) + visit->greeting.offer_length) {
         return UCT_VISITOR_WAITS;
     }
-    return pass_offer(visit);
+    return make_offer(visit);
 }
 
 static unsigned on_readable(ucs_watch_t *watch, uint32_t events)

@@ -33,20 +33,21 @@ static void fail_on_error(tcp_conn_t *conn, int error)
     }
 }
 
-/* Counts `length` bytes against the payload that is owed; returns how many belonged to it. */
-static size_t pay(tcp_conn_t *conn, size_t length)
+/* Counts `length` bytes against the payload that is payload_left; returns how many belonged to it.
+ */
+static size_t consume_payload(tcp_conn_t *conn, size_t length)
 {
-    size_t paid = ucs_min(length, conn->owed);
+    size_t consumed = ucs_min(length, conn->payload_left);
 
-    conn->owed -= paid;
+    conn->payload_left -= consumed;
     if (conn->destination != NULL) {
-        conn->destination += paid;
+        conn->destination += consumed;
     }
-    if (paid > 0 && conn->owed == 0) {
+    if (consumed > 0 && conn->payload_left == 0) {
         conn->destination = NULL;
         conn->base.iface->params.upcalls->on_received(&conn->base);
     }
-    return paid;
+    return consumed;
 }
 
 /* False if the bytes are not frames. */
@@ -74,8 +75,8 @@ static bool parse(tcp_conn_t *conn, const char *at, size_t left)
                                   ucs_min(frame.length, left - prefix),
                                   frame.length};
         destination = upcalls->on_message(&conn->base, &message);
-        conn->owed = frame.length - message.at_hand;
-        conn->destination = conn->owed > 0 ? destination : NULL;
+        conn->payload_left = frame.length - message.at_hand;
+        conn->destination = conn->payload_left > 0 ? destination : NULL;
         conn->expects_long = frame.length >= LONG_PAYLOAD;
         at += prefix + message.at_hand;
         left -= prefix + message.at_hand;
@@ -97,7 +98,7 @@ static bool hold_destination(tcp_conn_t *conn)
 /* Releases the destination, if there is one. */
 static ssize_t read_some(tcp_conn_t *conn, char *inbox, size_t room)
 {
-    struct iovec parts[] = {{conn->destination, conn->owed}, {inbox, room}};
+    struct iovec parts[] = {{conn->destination, conn->payload_left}, {inbox, room}};
     ssize_t got;
 
     if (conn->destination == NULL) {
@@ -119,11 +120,11 @@ unsigned tcp_receive(tcp_conn_t *conn)
 
     /* An inbox of short messages is turn enough for one peer. */
     while (reads == 0 || (filled && conn->expects_long && reads < READS_PER_CALL)) {
-        size_t in_place = hold_destination(conn) ? conn->owed : 0;
-        bool discarding = conn->owed > in_place;
+        size_t in_place = hold_destination(conn) ? conn->payload_left : 0;
+        bool discarding = conn->payload_left > in_place;
         size_t room = conn->expects_long && !discarding ? SHORT_READ : turn;
         ssize_t got = read_some(conn, inbox, room);
-        size_t paid;
+        size_t consumed;
         char *start;
 
         if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
@@ -138,10 +139,10 @@ unsigned tcp_receive(tcp_conn_t *conn)
         iface->hot = conn;
         tcp_iface_warm(iface);
         filled = (size_t)got == in_place + room;
-        paid = pay(conn, (size_t)got);
-        start = inbox + (discarding ? paid : 0) - conn->prefix_length;
+        consumed = consume_payload(conn, (size_t)got);
+        start = inbox + (discarding ? consumed : 0) - conn->prefix_length;
         ucs_copy(start, conn->prefix, conn->prefix_length);
-        if (!parse(conn, start, conn->prefix_length + (size_t)got - paid)) {
+        if (!parse(conn, start, conn->prefix_length + (size_t)got - consumed)) {
             tcp_conn_fail(conn, UCS_ERR_IO_ERROR, "the peer sent a malformed frame");
             break;
         }

@@ -137,11 +137,6 @@ ucs_status_t tcp_routes_to(const tcp_iface_t *iface, uct_bytes_t packed, tcp_rou
     return UCS_OK;
 }
 
-static bool fail_alike(const tcp_routes_t *routes, unsigned first, unsigned second)
-{
-    return strcmp(routes->list[first].failure, routes->list[second].failure) == 0;
-}
-
 /* Each cause is given once, so that the longest list fits. */
 void tcp_routes_explain(const tcp_routes_t *routes, ucs_reason_t *reason)
 {
@@ -153,7 +148,8 @@ void tcp_routes_explain(const tcp_routes_t *routes, ucs_reason_t *reason)
         char *end = hosts;
 
         for (unsigned i = first; i < routes->count; i++) {
-            if (!(listed & UCS_BIT(i)) && fail_alike(routes, first, i)) {
+            if (!(listed & UCS_BIT(i)) &&
+                strcmp(routes->list[first].failure, routes->list[i].failure) == 0) {
                 listed |= UCS_BIT(i);
                 end = stpcpy(stpcpy(end, end > hosts ? ", " : ""),
                              ucs_sockaddr_text(&routes->list[i].address).text);

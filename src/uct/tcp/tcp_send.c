@@ -24,10 +24,10 @@ static size_t staged_end(const tcp_conn_t *conn)
     return atomic_load_explicit(&conn->staged_to, memory_order_relaxed);
 }
 
-static void recall_from_backstop(tcp_conn_t *conn)
+static void detach_from_backstop(tcp_conn_t *conn)
 {
-    if (conn->backstop.is_lent) {
-        size_t written = tcp_backstop_recall(conn);
+    if (conn->backstop.is_attached) {
+        size_t written = tcp_backstop_detach(conn);
 
         conn->staged_from += written;
         conn->base.released += written;
@@ -65,7 +65,7 @@ void tcp_release_staging(tcp_conn_t *conn)
 {
     tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
 
-    recall_from_backstop(conn);
+    detach_from_backstop(conn);
     if (iface->spare_staging == NULL && staged_end(conn) <= staging_size(iface)) {
         iface->spare_staging = conn->staging;
     } else {
@@ -122,7 +122,7 @@ static void write_staged(tcp_conn_t *conn)
 
 static void write_out(tcp_conn_t *conn)
 {
-    recall_from_backstop(conn);
+    detach_from_backstop(conn);
     write_staged(conn);
 }
 
@@ -150,7 +150,7 @@ static char *reserve(tcp_conn_t *conn, uct_header_t header, size_t length)
     return conn->staging + staged_end(conn) + prefix;
 }
 
-static bool expects_company(tcp_conn_t *conn, uint64_t epoch)
+static bool should_gather(tcp_conn_t *conn, uint64_t epoch)
 {
     bool is_first = conn->sent_in != epoch;
     /* A send that follows a burst, or is the second of its run, may begin another. */
@@ -165,13 +165,13 @@ static bool expects_company(tcp_conn_t *conn, uint64_t epoch)
         conn->ungathered--;
         return false;
     }
-    return conn->backstop.is_lent || conn->sent_in_a_row > LONG_BURST ||
+    return conn->backstop.is_attached || conn->sent_in_a_row > LONG_BURST ||
            (may_begin_burst && ucs_coarse_now() - conn->burst_at < BURST_GAP_SECONDS);
 }
 
 static bool will_leave_soon(tcp_conn_t *conn)
 {
-    return conn->backstop.is_lent ? !conn->backstop.has_fired : tcp_backstop_lend(conn);
+    return conn->backstop.is_attached ? !conn->backstop.has_fired : tcp_backstop_attach(conn);
 }
 
 static ucs_status_t commit(tcp_conn_t *conn, uct_header_t header, size_t copied, size_t borrowed)
@@ -193,7 +193,7 @@ static ucs_status_t commit(tcp_conn_t *conn, uct_header_t header, size_t copied,
     atomic_store_explicit(&conn->staged_to, staged_end(conn) + staged, memory_order_release);
     conn->borrowed_length = borrowed;
     conn->base.posted += staged + borrowed;
-    if (!expects_company(conn, iface->epoch) || borrowed > 0 || !iface->batch ||
+    if (!should_gather(conn, iface->epoch) || borrowed > 0 || !iface->batch ||
         !will_leave_soon(conn)) {
         write_out(conn);
         return conn->base.released == conn->base.posted ? UCS_OK : UCS_INPROGRESS;

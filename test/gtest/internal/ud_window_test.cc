@@ -16,8 +16,8 @@ constexpr uint32_t FIRST_NUMBER = 0xfffffe00;
 
 struct Packet {
     ud_numbers_t numbers;
-    bool is_receipt;
-    uint64_t content; // a receipt's mask, or the count of messages before this one
+    bool is_ack;
+    uint64_t content; // an ACK's mask, or the count of messages before this one
 };
 
 struct Weather {
@@ -45,8 +45,8 @@ struct Side {
         uint32_t number = packet.numbers.number;
 
         ud_window_acknowledge(&window, packet.numbers.acknowledged,
-                              packet.is_receipt ? packet.content : 0);
-        ud_verdict_t verdict = packet.is_receipt ? UD_DROP : ud_window_receive(&window, number);
+                              packet.is_ack ? packet.content : 0);
+        ud_verdict_t verdict = packet.is_ack ? UD_DROP : ud_window_receive(&window, number);
         if (verdict == UD_HOLD) {
             EXPECT_TRUE(held.emplace(number % UD_WINDOW, packet.content).second);
         } else if (verdict == UD_DELIVER) {
@@ -71,8 +71,8 @@ struct Side {
             EXPECT_LT(number - window.oldest, ud_window_in_flight(&window));
             outbox.push_back(sent[number % UD_WINDOW]);
         }
-        if (ud_window_owes_receipt(&window, is_late)) {
-            outbox.push_back({ud_window_receipt(&window), true, window.held});
+        if (ud_window_owes_ack(&window, is_late)) {
+            outbox.push_back({ud_window_ack(&window), true, window.held});
         }
     }
 

@@ -1,7 +1,7 @@
 /*
- * dc: one target for each rail takes every peer's traffic, and a few initiators send all of ours.
- * A lane keeps an initiator until what it has posted is complete, so its requests stay in order
- * and an error concerns it alone. Lanes wait in line, and one that others wait for must let go.
+ * dc: one dest for each rail takes every peer's traffic, and a few initiators send all of ours.
+ * A flow keeps an initiator until what it has posted is complete, so its requests stay in order
+ * and an error concerns it alone. Flows wait in line, and one that others wait for must let go.
  */
 #include <uct/ib/rc/rc.h>
 
@@ -10,13 +10,6 @@
 
 enum { REQUESTS_PER_TURN = 32 };
 
-typedef struct dc_pool {
-    struct ibv_qp *target;
-    unsigned count;
-    ucs_list_t idle;
-    ucs_list_t line;
-} dc_pool_t;
-
 #define MLX5(X) X(mlx5dv_is_supported) X(mlx5dv_create_qp) X(mlx5dv_qp_ex_from_ibv_qp_ex)
 #define SYMBOL(name) UCS_LIBRARY_SYMBOL(mlx5, name)
 
@@ -24,13 +17,14 @@ static struct {
     MLX5(UCS_LIBRARY_MEMBER)
 } mlx5;
 
-bool dc_is_supported(struct ibv_device *device)
+static bool is_supported(const ib_port_t *port)
 {
     static const ucs_symbol_t symbols[] = {MLX5(SYMBOL){0}};
     static ucs_library_t library = {"libmlx5.so.1", .symbols = symbols};
     ucs_reason_t reason;
 
-    return ucs_library_load(&library, &reason) == UCS_OK && mlx5.mlx5dv_is_supported(device);
+    return (port->address.traits & IB_HAS_RC) && ucs_library_load(&library, &reason) == UCS_OK &&
+           mlx5.mlx5dv_is_supported(port->context->device);
 }
 
 static void begin_operation(struct ibv_qp_ex *qp, const struct ibv_send_wr *request)
@@ -58,16 +52,16 @@ static void begin_operation(struct ibv_qp_ex *qp, const struct ibv_send_wr *requ
 static int post(ib_queue_t *queue, struct ibv_send_wr *request)
 {
     struct ibv_qp_ex *qp = verbs.ibv_qp_to_qp_ex(queue->qp);
-    ib_lane_t *lane = queue->lane;
+    ib_flow_t *flow = queue->flow;
     struct ibv_data_buf pieces[2];
 
-    lane->requests_in_turn++;
+    flow->requests_in_turn++;
     ibv_wr_start(qp);
     qp->wr_id = request->wr_id;
     qp->wr_flags = request->send_flags;
     begin_operation(qp, request);
-    mlx5dv_wr_set_dc_addr(mlx5.mlx5dv_qp_ex_from_ibv_qp_ex(qp), lane->target.path,
-                          lane->target.qp_number, lane->conn->peer_dc_key);
+    mlx5dv_wr_set_dc_addr(mlx5.mlx5dv_qp_ex_from_ibv_qp_ex(qp), flow->dest.path,
+                          flow->dest.qp_number, flow->conn->peer_dc_key);
     if (request->send_flags & IBV_SEND_INLINE) {
         for (int i = 0; i < request->num_sge; i++) {
             pieces[i] = (struct ibv_data_buf){(void *)(uintptr_t)request->sg_list[i].addr,
@@ -109,22 +103,22 @@ static bool start_initiator(const ib_queue_t *queue)
            start_sending(queue->qp, port);
 }
 
-static void assign(ib_queue_t *queue, ib_lane_t *lane)
+static void assign(ib_queue_t *queue, ib_flow_t *flow)
 {
-    ucs_list_remove(&lane->wait_link);
-    queue->lane = lane;
-    lane->queue = queue;
-    lane->requests_in_turn = 0;
+    ucs_list_remove(&flow->wait_link);
+    queue->flow = flow;
+    flow->queue = queue;
+    flow->requests_in_turn = 0;
 }
 
-/* An initiator that cannot be recovered is left to the rail's end; the next lane makes one. */
-static void pass_on(ib_queue_t *queue)
+/* An initiator that cannot be recovered is left to the rail's end; the next flow makes one. */
+static void hand_to_next(ib_queue_t *queue)
 {
-    dc_pool_t *pool = queue->rail->dc;
-    ucs_list_t *first = ucs_list_pop(&pool->line);
-    ib_lane_t *next = first != NULL ? ucs_container_of(first, ib_lane_t, wait_link) : NULL;
+    ib_dc_pool_t *pool = &queue->rail->dc;
+    ucs_list_t *first = ucs_list_pop(&pool->waiters);
+    ib_flow_t *next = first != NULL ? ucs_container_of(first, ib_flow_t, wait_link) : NULL;
 
-    queue->lane = NULL;
+    queue->flow = NULL;
     if (queue->is_broken && !queue->is_dead) {
         queue->is_broken = !ib_qp_enter(queue->qp, IBV_QPS_RESET) || !start_initiator(queue);
     }
@@ -140,23 +134,23 @@ static void pass_on(ib_queue_t *queue)
     }
 }
 
-void dc_lane_release_if_idle(ib_lane_t *lane)
+static void release_if_idle(ib_flow_t *flow)
 {
-    ib_queue_t *queue = lane->queue;
+    ib_queue_t *queue = flow->queue;
 
     if (queue != NULL && ib_queue_length(queue) == 0) {
-        lane->queue = NULL;
-        pass_on(queue);
+        flow->queue = NULL;
+        hand_to_next(queue);
     }
 }
 
 static void on_room(ib_queue_t *queue)
 {
-    if (queue->lane != NULL) {
+    if (queue->flow != NULL) {
         rc_on_room(queue);
-        dc_lane_release_if_idle(queue->lane);
+        release_if_idle(queue->flow);
     } else if (ib_queue_length(queue) == 0) {
-        pass_on(queue);
+        hand_to_next(queue);
     }
 }
 
@@ -199,8 +193,8 @@ static ucs_status_t add_initiator(ib_rail_t *rail, ucs_reason_t *reason)
     ucs_status_t status;
 
     if (queue != NULL && start_initiator(queue)) {
-        rail->dc->count++;
-        ucs_list_append(&rail->dc->idle, &queue->idle_link);
+        rail->dc.count++;
+        ucs_list_append(&rail->dc.idle, &queue->idle_link);
         return UCS_OK;
     }
     status = ib_fail_errno(reason, rail->port->name, "creating a DC initiator");
@@ -210,54 +204,36 @@ static ucs_status_t add_initiator(ib_rail_t *rail, ucs_reason_t *reason)
     return status;
 }
 
-bool dc_lane_acquire(ib_lane_t *lane)
+static bool acquire(ib_flow_t *flow)
 {
-    dc_pool_t *pool = lane->rail->dc;
+    ib_dc_pool_t *pool = &flow->rail->dc;
     ucs_reason_t reason;
     ucs_status_t status;
 
-    if (lane->queue != NULL) {
-        return lane->requests_in_turn < REQUESTS_PER_TURN || ucs_list_is_empty(&pool->line);
+    if (flow->queue != NULL) {
+        return flow->requests_in_turn < REQUESTS_PER_TURN || ucs_list_is_empty(&pool->waiters);
     }
-    if (ucs_list_is_empty(&pool->idle) && pool->count < lane->rail->hub->options->max_initiators &&
-        (status = add_initiator(lane->rail, &reason)) != UCS_OK && pool->count == 0) {
-        ib_conn_fail(lane->conn, status, reason.text);
+    if (ucs_list_is_empty(&pool->idle) && pool->count < flow->rail->hub->options->max_initiators &&
+        (status = add_initiator(flow->rail, &reason)) != UCS_OK && pool->count == 0) {
+        ib_conn_fail(flow->conn, status, reason.text);
     }
     if (ucs_list_is_empty(&pool->idle)) {
-        ucs_list_append_once(&pool->line, &lane->wait_link);
+        ucs_list_append_once(&pool->waiters, &flow->wait_link);
         return false;
     }
-    assign(ucs_container_of(ucs_list_pop(&pool->idle), ib_queue_t, idle_link), lane);
+    assign(ucs_container_of(ucs_list_pop(&pool->idle), ib_queue_t, idle_link), flow);
     return true;
-}
-
-void dc_pool_stop(ib_rail_t *rail)
-{
-    if (rail->dc != NULL && rail->dc->target != NULL) {
-        verbs.ibv_destroy_qp(rail->dc->target);
-        rail->dc->target = NULL;
-    }
-}
-
-void dc_pool_close(ib_rail_t *rail)
-{
-    dc_pool_stop(rail);
-    free(rail->dc);
-    rail->dc = NULL;
 }
 
 static ucs_status_t open_pool(ib_rail_t *rail, ucs_reason_t *reason)
 {
     const ib_port_t *port = rail->port;
-    dc_pool_t *pool = rail->dc = calloc(1, sizeof(*pool));
+    ib_dc_pool_t *pool = &rail->dc;
     ucs_status_t status;
 
-    if (pool == NULL) {
-        return ucs_fail_memory(reason);
-    }
     ucs_list_init(&pool->idle);
-    ucs_list_init(&pool->line);
-    pool->target = create_qp(rail, &(struct ibv_qp_init_attr_ex){.srq = rail->segment_inbox.shared},
+    ucs_list_init(&pool->waiters);
+    pool->target = create_qp(rail, &(struct ibv_qp_init_attr_ex){.srq = rail->segment_recvs.shared},
                              (struct mlx5dv_dc_init_attr){.dc_type = MLX5DV_DCTYPE_DCT,
                                                           .dct_access_key = rail->hub->dc_key});
     if (pool->target == NULL ||
@@ -270,34 +246,34 @@ static ucs_status_t open_pool(ib_rail_t *rail, ucs_reason_t *reason)
         status = add_initiator(rail, reason);
     }
     if (status != UCS_OK) {
-        dc_pool_close(rail);
+        ib_rail_close_dc_target(rail);
     }
     return status;
 }
 
-static ucs_status_t open_lane(ib_lane_t *lane, uint32_t *qp_number, ucs_reason_t *reason)
+static ucs_status_t open_flow(ib_flow_t *flow, uint32_t *qp_number, ucs_reason_t *reason)
 {
-    ucs_status_t status = rc_lane_open_inbox(lane, reason);
+    ucs_status_t status = rc_flow_open_recvs(flow, reason);
 
-    if (status == UCS_OK && lane->rail->dc == NULL) {
-        status = open_pool(lane->rail, reason);
+    if (status == UCS_OK && flow->rail->dc.target == NULL) {
+        status = open_pool(flow->rail, reason);
     }
-    *qp_number = status == UCS_OK ? lane->rail->dc->target->qp_num : 0;
+    *qp_number = status == UCS_OK ? flow->rail->dc.target->qp_num : 0;
     return status;
 }
 
-static ucs_status_t connect_lane(ib_lane_t *lane, ucs_reason_t *reason)
+static ucs_status_t connect_flow(ib_flow_t *flow, ucs_reason_t *reason)
 {
-    return ib_target_find(lane->rail, &lane->peer.port, &lane->target, reason);
+    return ib_dest_find(flow->rail, &flow->peer.port, &flow->dest, reason);
 }
 
-static void close_lane(ib_lane_t *lane)
+static void close_flow(ib_flow_t *flow)
 {
-    rc_lane_close_inbox(lane);
-    dc_lane_release_if_idle(lane);
-    if (lane->queue != NULL) {
-        lane->queue->lane = NULL;
-        lane->queue = NULL;
+    rc_flow_close_recvs(flow);
+    release_if_idle(flow);
+    if (flow->queue != NULL) {
+        flow->queue->flow = NULL;
+        flow->queue = NULL;
     }
 }
 
@@ -307,9 +283,12 @@ static ucs_status_t domain_open(const ucs_config_t *config, uct_domain_t **domai
     static const ib_kind_t kind = {RC_KIND,
                                    .transport = &uct_dc_transport,
                                    .trait = IB_HAS_DC,
-                                   .open_lane = open_lane,
-                                   .connect_lane = connect_lane,
-                                   .close_lane = close_lane};
+                                   .open_flow = open_flow,
+                                   .connect_flow = connect_flow,
+                                   .close_flow = close_flow,
+                                   .is_supported = is_supported,
+                                   .acquire_queue = acquire,
+                                   .release_queue = release_if_idle};
 
     return ib_domain_open(&kind, config, domain, reason);
 }

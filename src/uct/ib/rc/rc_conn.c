@@ -17,22 +17,22 @@ void rc_init(ib_conn_t *ib)
 
 static void post_check(rc_conn_t *conn)
 {
-    ib_lane_t *lane = conn->ib.lanes;
+    ib_flow_t *flow = conn->ib.flows;
 
-    if (conn->owes_check && rc_lane_has_room(lane, 1)) {
+    if (conn->owes_check && rc_flow_has_room(flow, 1)) {
         conn->owes_check = false;
-        ib_queue_post_check(lane->queue);
+        ib_queue_post_check(flow->queue);
     }
 }
 
 void rc_check_peer(ib_conn_t *ib)
 {
-    ib_queue_t *queue = ib->lanes->queue;
+    ib_queue_t *queue = ib->flows->queue;
 
     rc_conn_of(ib)->owes_check = queue == NULL || ib_queue_length(queue) == queue->unsignalled;
     post_check(rc_conn_of(ib));
     if (rc_is_dc(ib)) {
-        ib_conn_signal(ib, IB_READY); /* a target outlives its connections */
+        ib_conn_send_control(ib, IB_READY); /* a dest outlives its connections */
     }
 }
 
@@ -47,16 +47,16 @@ void rc_resume(ib_conn_t *ib)
         conn->is_flushing = false;
         ib_conn_notify(ib);
     }
-    for (unsigned i = 0; rc_is_dc(ib) && i < IB_MAX_LANES; i++) {
-        dc_lane_release_if_idle(&ib->lanes[i]);
+    for (unsigned i = 0; rc_is_dc(ib) && i < IB_MAX_FLOWS; i++) {
+        ib->kind->release_queue(&ib->flows[i]);
     }
 }
 
-/* An initiator with nothing posted is left as it is, for the next lane. */
+/* An initiator with nothing posted is left as it is, for the next flow. */
 void rc_stop(ib_conn_t *ib)
 {
-    for (unsigned i = 0; i < IB_MAX_LANES; i++) {
-        ib_queue_t *queue = ib->lanes[i].queue;
+    for (unsigned i = 0; i < IB_MAX_FLOWS; i++) {
+        ib_queue_t *queue = ib->flows[i].queue;
 
         if (queue != NULL && (!rc_is_dc(ib) || ib_queue_length(queue) > 0)) {
             ib_queue_break(queue);
@@ -67,12 +67,12 @@ void rc_stop(ib_conn_t *ib)
 size_t rc_undelivered(uct_conn_t *base)
 {
     ib_conn_t *conn = ib_conn_of(base);
-    ib_queue_t *queue = conn->lanes->queue;
+    ib_queue_t *queue = conn->flows->queue;
 
     if (queue == NULL || queue->is_broken) {
         return 0;
     }
-    ib_queue_seal(queue);
+    ib_queue_signal_tail(queue);
     return queue->bytes;
 }
 
@@ -85,7 +85,7 @@ bool rc_flush(uct_conn_t *base)
     return !conn->is_flushing;
 }
 
-/* A dc target serves every peer, so this one cannot be cut off: it must say that it has stopped. */
+/* A dc dest serves every peer, so this one cannot be cut off: it must say that it has stopped. */
 static bool has_peer_let_go(rc_conn_t *conn, double now)
 {
     if (conn->ib.is_peer_gone) {
@@ -93,7 +93,7 @@ static bool has_peer_let_go(rc_conn_t *conn, double now)
     }
     if (now >= conn->next_check) {
         conn->next_check = now + CHECK_SECONDS;
-        ib_conn_signal(&conn->ib, IB_RESET);
+        ib_conn_send_control(&conn->ib, IB_RESET);
         rc_check_peer(&conn->ib);
     }
     if (ucs_wait_has_just_stalled(&conn->waiting_since)) {

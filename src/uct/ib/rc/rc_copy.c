@@ -1,6 +1,6 @@
 /*
  * One-sided copies and atomics on rc and dc. Short ones go through a buffer of ours. Long ones are
- * cut into chunks, and each goes to the lane that has least to do, so a slow rail gets fewer.
+ * cut into chunks, and each goes to the flow that has least to do, so a slow rail gets fewer.
  */
 #include <uct/ib/rc/rc.h>
 
@@ -8,34 +8,35 @@
 
 #define SHORTEST_STRIPE (64 * UCS_KIB)
 #define LONGEST_CHUNK UCS_MIB
-#define BYTES_PER_LANE (2 * UCS_MIB) /* more would only keep messages waiting behind it */
+#define BYTES_PER_FLOW (2 * UCS_MIB) /* more would only keep messages waiting behind it */
 
 enum { SLOTS_FOR_MESSAGES = RC_DEPTH / 4 };
 
 typedef enum { POSTED, MUST_WAIT, REFUSED } outcome_t;
 
-uct_registration_t *rc_lend(uct_conn_t *base, void *address, size_t length, unsigned rights,
-                            uct_remote_keys_t *remote_keys)
+uct_registration_t *rc_register_buffer(uct_conn_t *base, void *address, size_t length,
+                                       unsigned rights, uct_remote_keys_t *remote_keys)
 {
     const unsigned access =
         IBV_ACCESS_REMOTE_READ |
         (rights & UCT_MAY_WRITE ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);
     ib_conn_t *conn = ib_conn_of(base);
-    ib_loan_t *loan = calloc(1, sizeof(*loan));
+    uct_registration_t *registration = calloc(1, sizeof(*registration));
 
-    for (unsigned i = 0; loan != NULL && i < (length >= 2 * SHORTEST_STRIPE ? IB_MAX_LANES : 1);
-         i++) {
-        ib_rail_t *rail = conn->lanes[i].rail;
-        struct ibv_mr *region = rail != NULL ? ib_loan_add(loan, rail->port, address, length,
-                                                           access, rights & UCT_IS_ON_GPU)
-                                             : NULL;
+    for (unsigned i = 0;
+         registration != NULL && i < (length >= 2 * SHORTEST_STRIPE ? IB_MAX_FLOWS : 1); i++) {
+        ib_rail_t *rail = conn->flows[i].rail;
+        struct ibv_mr *region = rail != NULL
+                                    ? ib_registration_add(registration, rail->port, address, length,
+                                                          access, rights & UCT_IS_ON_GPU)
+                                    : NULL;
 
         if (region != NULL) {
             remote_keys->devices |= 1U << rail->port->index;
             remote_keys->keys[rail->port->index] = region->rkey;
         }
     }
-    return loan;
+    return registration;
 }
 
 static void finish_part(rc_conn_t *conn, uct_copy_t *copy, ucs_status_t status)
@@ -50,42 +51,42 @@ static void finish_part(rc_conn_t *conn, uct_copy_t *copy, ucs_status_t status)
         copy->status = UCS_ERR_CONNECTION_RESET;
     }
     if (copy->registration != NULL) {
-        ib_loan_end(copy->registration, true);
+        ib_registration_release(copy->registration, true);
     }
     conn->copy_count--;
     copy->done(copy, copy->status);
 }
 
-void rc_copy_on_request(rc_conn_t *conn, const ib_load_t *load, bool has_succeeded)
+void rc_copy_on_request(rc_conn_t *conn, const ib_posted_t *posted, bool has_succeeded)
 {
-    if (has_succeeded && load->buffer != NULL && !load->copy->is_put) {
-        ucs_copy(load->copy->local, load->buffer->bytes, load->length);
+    if (has_succeeded && posted->buffer != NULL && !posted->copy->is_put) {
+        ucs_copy(posted->copy->local, posted->buffer->bytes, posted->length);
     }
-    finish_part(conn, load->copy, has_succeeded ? UCS_OK : UCS_ERR_UNSUPPORTED);
+    finish_part(conn, posted->copy, has_succeeded ? UCS_OK : UCS_ERR_UNSUPPORTED);
 }
 
-static bool is_usable(const ib_lane_t *lane, const uct_copy_t *copy)
+static bool is_usable(const ib_flow_t *flow, const uct_copy_t *copy)
 {
-    return lane->rail != NULL && !lane->has_failed &&
-           (copy->remote_keys.devices >> lane->peer.device & 1);
+    return flow->rail != NULL && !flow->has_failed &&
+           (copy->remote_keys.devices >> flow->peer.device & 1);
 }
 
-static size_t bytes_on(const ib_lane_t *lane)
+static size_t bytes_on(const ib_flow_t *flow)
 {
-    return lane->queue != NULL ? lane->queue->bytes : 0;
+    return flow->queue != NULL ? flow->queue->bytes : 0;
 }
 
-static bool has_room(ib_lane_t *lane)
+static bool has_room(ib_flow_t *flow)
 {
-    return bytes_on(lane) < BYTES_PER_LANE && rc_lane_has_room(lane, IB_REQUESTS_AT_ONCE) &&
-           ib_queue_has_slots(lane->queue, SLOTS_FOR_MESSAGES);
+    return bytes_on(flow) < BYTES_PER_FLOW && rc_flow_has_room(flow, IB_REQUESTS_AT_ONCE) &&
+           ib_queue_has_slots(flow->queue, SLOTS_FOR_MESSAGES);
 }
 
-static struct ibv_send_wr request_for(const ib_lane_t *lane, const uct_copy_t *copy,
+static struct ibv_send_wr request_for(const ib_flow_t *flow, const uct_copy_t *copy,
                                       struct ibv_sge *piece)
 {
     const uint64_t *operands = copy->local;
-    uint32_t key = copy->remote_keys.keys[lane->peer.device];
+    uint32_t key = copy->remote_keys.keys[flow->peer.device];
     struct ibv_send_wr request = {.sg_list = piece,
                                   .num_sge = 1,
                                   .opcode = copy->is_put ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
@@ -102,87 +103,88 @@ static struct ibv_send_wr request_for(const ib_lane_t *lane, const uct_copy_t *c
     return request;
 }
 
-static void post_last(ib_lane_t *lane, struct ibv_send_wr *request, ib_load_t load)
+static void post_last(ib_flow_t *flow, struct ibv_send_wr *request, ib_posted_t posted)
 {
-    load.copy->started += load.length;
-    load.copy->unfinished++;
-    ib_queue_post(lane->queue, request, load);
-    ib_rail_wake(lane->rail);
+    posted.copy->started += posted.length;
+    posted.copy->unfinished++;
+    ib_queue_post(flow->queue, request, posted);
+    ib_rail_wake(flow->rail);
 }
 
-static ib_buffer_t *take_buffer(ib_lane_t *lane)
+static ib_buffer_t *take_buffer(ib_flow_t *flow)
 {
-    ib_buffer_t *buffer = ib_buffer_take(&lane->rail->segment_pool);
+    ib_buffer_t *buffer = ib_buffer_take(&flow->rail->segment_pool);
 
     if (buffer == NULL) {
-        ib_lane_wait(lane);
+        ib_flow_wait(flow);
     }
     return buffer;
 }
 
-static outcome_t post_short(ib_lane_t *lane, uct_copy_t *copy)
+static outcome_t post_short(ib_flow_t *flow, uct_copy_t *copy)
 {
     struct ibv_sge piece = {(uintptr_t)copy->local, (uint32_t)copy->length, 0};
-    struct ibv_send_wr request = request_for(lane, copy, &piece);
+    struct ibv_send_wr request = request_for(flow, copy, &piece);
     ib_buffer_t *buffer = NULL;
 
-    if (copy->is_put && copy->length <= lane->queue->max_inline) {
+    if (copy->is_put && copy->length <= flow->queue->max_inline) {
         request.send_flags |= IBV_SEND_INLINE;
-    } else if ((buffer = take_buffer(lane)) != NULL) {
+    } else if ((buffer = take_buffer(flow)) != NULL) {
         piece = (struct ibv_sge){(uintptr_t)buffer->bytes, piece.length, buffer->key};
         ucs_copy(buffer->bytes, copy->local, copy->is_put ? copy->length : 0);
     } else {
         return MUST_WAIT;
     }
-    post_last(lane, &request, (ib_load_t){buffer, copy, piece.length});
+    post_last(flow, &request, (ib_posted_t){buffer, copy, piece.length});
     return POSTED;
 }
 
 /*
  * A write's acknowledgement does not say that it has reached memory. What follows on the same
- * device pushes it there, so on any other lane than the messages' a read of its last byte follows.
+ * device pushes it there, so on any other flow than the messages' a read of its last byte follows.
  */
-static outcome_t post_chunk(ib_lane_t *lane, uct_copy_t *copy, size_t length)
+static outcome_t post_chunk(ib_flow_t *flow, uct_copy_t *copy, size_t length)
 {
-    ib_port_t *port = lane->rail->port;
-    struct ibv_mr *region = ib_loan_add(copy->registration, port, copy->local, copy->length,
-                                        copy->is_put ? 0 : IBV_ACCESS_LOCAL_WRITE, copy->is_on_gpu);
+    ib_port_t *port = flow->rail->port;
+    struct ibv_mr *region =
+        ib_registration_add(copy->registration, port, copy->local, copy->length,
+                            copy->is_put ? 0 : IBV_ACCESS_LOCAL_WRITE, copy->is_on_gpu);
     struct ibv_sge piece = {(uintptr_t)copy->local + copy->started,
                             (uint32_t)ucs_min(length, port->attr.max_msg_sz), 0};
-    struct ibv_send_wr request = request_for(lane, copy, &piece);
-    ib_load_t load = {NULL, copy, piece.length};
+    struct ibv_send_wr request = request_for(flow, copy, &piece);
+    ib_posted_t posted = {NULL, copy, piece.length};
 
     if (region == NULL) {
         return REFUSED;
     }
     piece.lkey = region->lkey;
-    if (copy->is_put && lane != lane->conn->lanes) {
-        if ((load.buffer = take_buffer(lane)) == NULL) {
+    if (copy->is_put && flow != flow->conn->flows) {
+        if ((posted.buffer = take_buffer(flow)) == NULL) {
             return MUST_WAIT;
         }
-        ib_queue_post(lane->queue, &request, (ib_load_t){0});
+        ib_queue_post(flow->queue, &request, (ib_posted_t){0});
         request.opcode = IBV_WR_RDMA_READ;
         request.wr.rdma.remote_addr += piece.length - 1;
-        piece = (struct ibv_sge){(uintptr_t)load.buffer->bytes, 1, load.buffer->key};
+        piece = (struct ibv_sge){(uintptr_t)posted.buffer->bytes, 1, posted.buffer->key};
     }
-    post_last(lane, &request, load);
+    post_last(flow, &request, posted);
     return POSTED;
 }
 
-/* A region may lack the right to read, which a put on several lanes needs. */
+/* A region may lack the right to read, which a put on several flows needs. */
 static outcome_t post_some(rc_conn_t *conn, uct_copy_t *copy)
 {
     bool may_stripe = copy->length >= 2 * SHORTEST_STRIPE && !(copy->is_put && copy->is_to_region);
-    ib_lane_t *idlest = NULL;
+    ib_flow_t *idlest = NULL;
     size_t count = 0;
 
-    for (unsigned i = 0; i < (may_stripe ? IB_MAX_LANES : 1); i++) {
-        ib_lane_t *lane = &conn->ib.lanes[i];
+    for (unsigned i = 0; i < (may_stripe ? IB_MAX_FLOWS : 1); i++) {
+        ib_flow_t *flow = &conn->ib.flows[i];
 
-        if (is_usable(lane, copy)) {
+        if (is_usable(flow, copy)) {
             count++;
-            idlest = idlest == NULL || bytes_on(lane) + SHORTEST_STRIPE / 2 < bytes_on(idlest)
-                         ? lane
+            idlest = idlest == NULL || bytes_on(flow) + SHORTEST_STRIPE / 2 < bytes_on(idlest)
+                         ? flow
                          : idlest;
         }
     }
@@ -196,7 +198,8 @@ static outcome_t post_some(rc_conn_t *conn, uct_copy_t *copy)
     if (copy->length <= IB_SEGMENT_PAYLOAD && !copy->is_on_gpu) {
         return post_short(idlest, copy);
     }
-    if (copy->registration == NULL && (copy->registration = calloc(1, sizeof(ib_loan_t))) == NULL) {
+    if (copy->registration == NULL &&
+        (copy->registration = calloc(1, sizeof(uct_registration_t))) == NULL) {
         return REFUSED;
     }
     return post_chunk(idlest, copy,

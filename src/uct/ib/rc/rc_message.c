@@ -1,6 +1,6 @@
 /*
  * Messages on rc and dc. Each takes one of the peer's shared receive buffers, and so a credit: no
- * sender can take them all. Credits go back with other messages, or else in a receipt.
+ * sender can take them all. Credits go back with other messages, or else in an ACK.
  */
 #include <uct/ib/rc/rc.h>
 
@@ -12,7 +12,7 @@ typedef struct {
 UCS_INLINE bool may_send(rc_conn_t *conn)
 {
     if (ucs_likely(conn->ib.state == IB_RUNNING && conn->credits > 0 &&
-                   rc_lane_has_room(conn->ib.lanes, 1))) {
+                   rc_flow_has_room(conn->ib.flows, 1))) {
         return true;
     }
     conn->ib.owes_writable = true;
@@ -42,18 +42,18 @@ UCS_INLINE void post_inline(rc_conn_t *conn, ib_frame_type_t type, uct_header_t 
                                   .opcode = IBV_WR_SEND,
                                   .send_flags = IBV_SEND_INLINE};
 
-    ib_queue_post(conn->ib.lanes->queue, &request,
-                  (ib_load_t){.length = pieces[0].length + pieces[1].length});
+    ib_queue_post(conn->ib.flows->queue, &request,
+                  (ib_posted_t){.length = pieces[0].length + pieces[1].length});
 }
 
 /* With its prefix written. NULL if the message must wait. */
 static ib_buffer_t *begin_segment(rc_conn_t *conn, ib_frame_type_t type, uct_header_t header)
 {
-    ib_buffer_t *buffer = ib_buffer_take(&conn->ib.lanes->rail->segment_pool);
+    ib_buffer_t *buffer = ib_buffer_take(&conn->ib.flows->rail->segment_pool);
 
     if (ucs_unlikely(buffer == NULL)) {
         conn->ib.owes_writable = true;
-        ib_lane_wait(conn->ib.lanes);
+        ib_flow_wait(conn->ib.flows);
         return NULL;
     }
     buffer->length = write_prefix(conn, (prefix_t *)(void *)buffer->bytes, type, header);
@@ -63,7 +63,7 @@ static ib_buffer_t *begin_segment(rc_conn_t *conn, ib_frame_type_t type, uct_hea
 /* Only a completion gives the buffer back. */
 static ucs_status_t post_segment(rc_conn_t *conn, ib_buffer_t *buffer, size_t payload_length)
 {
-    ib_queue_t *queue = conn->ib.lanes->queue;
+    ib_queue_t *queue = conn->ib.flows->queue;
     struct ibv_sge piece = {(uintptr_t)buffer->bytes, buffer->length + payload_length, buffer->key};
     bool is_inline = piece.length <= queue->max_inline;
     struct ibv_send_wr request = {.sg_list = &piece,
@@ -71,7 +71,7 @@ static ucs_status_t post_segment(rc_conn_t *conn, ib_buffer_t *buffer, size_t pa
                                   .opcode = IBV_WR_SEND,
                                   .send_flags = is_inline ? IBV_SEND_INLINE : IBV_SEND_SIGNALED};
 
-    ib_queue_post(queue, &request, (ib_load_t){is_inline ? NULL : buffer, NULL, piece.length});
+    ib_queue_post(queue, &request, (ib_posted_t){is_inline ? NULL : buffer, NULL, piece.length});
     if (is_inline) {
         ib_buffer_drop(buffer);
     }
@@ -83,7 +83,7 @@ UCS_INLINE ucs_status_t send_frame(rc_conn_t *conn, ib_frame_type_t type, uct_he
 {
     ib_buffer_t *buffer;
 
-    if (sizeof(ib_frame_t) + header.length + length <= conn->ib.lanes->queue->max_inline) {
+    if (sizeof(ib_frame_t) + header.length + length <= conn->ib.flows->queue->max_inline) {
         post_inline(conn, type, header, payload, length);
         return UCS_OK;
     }
@@ -117,8 +117,8 @@ ucs_status_t rc_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pa
 void rc_return_credits(rc_conn_t *conn)
 {
     if (conn->owed >= RC_CREDITS / 2 && conn->ib.state == IB_RUNNING &&
-        rc_lane_has_room(conn->ib.lanes, 1)) {
-        send_frame(conn, IB_RECEIPT, (uct_header_t){0}, NULL, 0);
+        rc_flow_has_room(conn->ib.flows, 1)) {
+        send_frame(conn, IB_ACK, (uct_header_t){0}, NULL, 0);
     }
 }
 

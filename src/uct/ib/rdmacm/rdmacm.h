@@ -22,11 +22,6 @@ typedef struct {
 
 extern rdmacm_calls_t rdmacm;
 
-typedef struct {
-    uct_iface_t base;
-    ib_hub_t *hub;
-} rdmacm_iface_t;
-
 /*
  * A listener, a client's request, or the same request at the server. Each has an event channel of
  * its own, so that any worker, on any thread, can answer a request.
@@ -52,10 +47,11 @@ static inline rdmacm_socket_t *rdmacm_socket_of(uct_conn_t *conn)
 
 static inline ib_hub_t *rdmacm_hub_of(const rdmacm_socket_t *sock)
 {
-    return ucs_container_of(sock->conn.iface, rdmacm_iface_t, base)->hub;
+    return ib_iface_of(sock->conn.iface->params.sibling)->hub;
 }
 
 /* rdmacm_socket.c */
+ucs_status_t rdmacm_load(ucs_reason_t *reason);
 /* With no id yet. NULL, with errno set, if it fails. */
 rdmacm_socket_t *rdmacm_socket_create(uct_iface_t *iface);
 /* Creates one with an id at that address, and watches its channel. */
@@ -66,13 +62,6 @@ void rdmacm_socket_destroy(rdmacm_socket_t *sock);
 /* Copies an event and its data, and acknowledges it, so that its id can be moved or destroyed. */
 bool rdmacm_read_event(rdmacm_socket_t *sock, struct rdma_cm_event *kept, void *data, size_t room);
 void rdmacm_sockaddrs(uct_conn_t *conn, ucs_sockaddr_t *local, ucs_sockaddr_t *remote);
-
-/* rdmacm_server.c */
-ucs_status_t rdmacm_listen(uct_iface_t *iface, const ucs_sockaddr_t *address,
-                           uct_listener_t **listener, ucs_reason_t *reason);
-void rdmacm_unlisten(uct_listener_t *listener);
-void rdmacm_reject(uct_conn_t *offered, ucs_status_t status);
-void rdmacm_disconnect(uct_conn_t *conn);
 
 /* rdmacm_client.c */
 ucs_status_t rdmacm_dial(uct_iface_t *iface, const ucs_sockaddr_t *remote,

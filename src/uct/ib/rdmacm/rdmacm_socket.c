@@ -5,6 +5,18 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define SYMBOL(name) UCS_LIBRARY_SYMBOL(rdmacm, name)
+
+rdmacm_calls_t rdmacm;
+
+ucs_status_t rdmacm_load(ucs_reason_t *reason)
+{
+    static const ucs_symbol_t symbols[] = {RDMACM(SYMBOL){0}};
+    static ucs_library_t library = {"librdmacm.so.1", .symbols = symbols};
+
+    return ucs_library_load(&library, reason);
+}
+
 /* What a forked child destroyed would be its parent's. */
 void rdmacm_socket_destroy(rdmacm_socket_t *sock)
 {
@@ -33,7 +45,7 @@ rdmacm_socket_t *rdmacm_socket_create(uct_iface_t *iface)
         return NULL;
     }
     fcntl(sock->channel->fd, F_SETFL, O_NONBLOCK);
-    sock->conn = (uct_conn_t){&uct_rdmacm_transport, iface, .device = "ip",
+    sock->conn = (uct_conn_t){iface->transport, iface, .device = "ip",
                               .no_copy_reason = "rdmacm carries no data"};
     sock->owner = getpid();
     ucs_timer_init(&sock->timer, NULL);

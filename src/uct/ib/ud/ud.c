@@ -9,7 +9,7 @@
 
 #define FAREWELL_SECONDS (4 * UD_FIRST_TIMEOUT) /* enough to send it twice more */
 
-/* A message's header and payload follow; a receipt's mask of held packets. */
+/* A message's header and payload follow; an ACK's mask of held packets. */
 typedef struct {
     ib_frame_t frame;
     ud_numbers_t numbers;
@@ -44,24 +44,24 @@ static void init(ib_conn_t *conn)
     ud_window_init(&ud_conn_of(conn)->window, (uint32_t)(conn->entry.key >> 1));
 }
 
-static ucs_status_t open_lane(ib_lane_t *lane, uint32_t *qp_number, ucs_reason_t *reason)
+static ucs_status_t open_flow(ib_flow_t *flow, uint32_t *qp_number, ucs_reason_t *reason)
 {
     (void)reason;
-    *qp_number = lane->rail->address.qp_number;
-    lane->rail->datagram_inbox.demand += UD_WINDOW;
-    ib_inbox_refill(&lane->rail->datagram_inbox);
+    *qp_number = flow->rail->address.qp_number;
+    flow->rail->datagram_recvs.demand += UD_WINDOW;
+    ib_recv_queue_refill(&flow->rail->datagram_recvs);
     return UCS_OK;
 }
 
-static void close_lane(ib_lane_t *lane)
+static void close_flow(ib_flow_t *flow)
 {
-    lane->rail->datagram_inbox.demand -= UD_WINDOW;
+    flow->rail->datagram_recvs.demand -= UD_WINDOW;
 }
 
 /* With its frame begun. NULL if the packet must wait; on_writable follows. */
 static ib_buffer_t *begin_packet(ud_conn_t *conn, ib_frame_type_t type, uct_header_t header)
 {
-    ib_rail_t *rail = conn->ib.target.rail;
+    ib_rail_t *rail = conn->ib.dest.rail;
     ib_buffer_t *buffer = NULL;
 
     if (ucs_likely(conn->ib.state == IB_RUNNING &&
@@ -69,7 +69,7 @@ static ib_buffer_t *begin_packet(ud_conn_t *conn, ib_frame_type_t type, uct_head
         buffer =
             ib_queue_has_slots(rail->datagrams, 1) ? ib_buffer_take(&rail->datagram_pool) : NULL;
         if (ucs_unlikely(buffer == NULL)) {
-            ib_lane_wait(conn->ib.lanes);
+            ib_flow_wait(conn->ib.flows);
         }
     }
     if (ucs_unlikely(buffer == NULL)) {
@@ -86,7 +86,7 @@ static ib_buffer_t *begin_packet(ud_conn_t *conn, ib_frame_type_t type, uct_head
 static ucs_status_t finish_packet(ud_conn_t *conn, ib_buffer_t *buffer, size_t payload_length)
 {
     buffer->length += payload_length;
-    ib_datagram_post(&conn->ib.target, buffer);
+    ib_datagram_post(&conn->ib.dest, buffer);
     conn->sent[(conn->window.next - 1) % UD_WINDOW] = buffer;
     conn->undelivered += buffer->length - sizeof(ud_packet_t);
     ib_conn_start_ticking(&conn->ib);
@@ -117,25 +117,25 @@ static ucs_status_t ud_send_packed(uct_conn_t *base, uct_header_t header, uct_pa
                : UCS_ERR_NO_RESOURCE;
 }
 
-/* A receipt that finds no room is as good as lost, and the peer will ask again. */
+/* An ACK that finds no room is as good as lost, and the peer will ask again. */
 static void send_what_is_due(ud_conn_t *conn, bool is_late)
 {
     ud_window_t *window = &conn->window;
     uint32_t number;
 
-    while (window->to_resend != 0 && ib_queue_has_slots(conn->ib.target.rail->datagrams, 1) &&
+    while (window->to_resend != 0 && ib_queue_has_slots(conn->ib.dest.rail->datagrams, 1) &&
            ud_window_next_resend(window, &number)) {
-        ib_datagram_post(&conn->ib.target, conn->sent[number % UD_WINDOW]);
+        ib_datagram_post(&conn->ib.dest, conn->sent[number % UD_WINDOW]);
         conn->ib.base.iface->resends++;
     }
-    if (ud_window_owes_receipt(window, is_late)) {
+    if (ud_window_owes_ack(window, is_late)) {
         struct UCS_S_PACKED {
             ud_packet_t packet;
             uint64_t held;
-        } receipt = {{{ib_peer_id(&conn->ib), .type = IB_RECEIPT}, ud_window_receipt(window)},
+        } receipt = {{{ib_peer_id(&conn->ib), .type = IB_ACK}, ud_window_ack(window)},
                      window->held};
 
-        ib_datagram_send(&conn->ib.target, &receipt, sizeof(receipt));
+        ib_datagram_send(&conn->ib.dest, &receipt, sizeof(receipt));
     }
 }
 
@@ -193,15 +193,15 @@ static void take(ud_conn_t *conn, const ud_packet_t *packet, size_t length)
 static void on_frame(ib_conn_t *ib, const ib_frame_t *frame, size_t length)
 {
     const ud_packet_t *packet = (const ud_packet_t *)frame;
-    bool is_receipt = frame->type == IB_RECEIPT;
+    bool is_ack = frame->type == IB_ACK;
     ud_conn_t *conn = ud_conn_of(ib);
     uint32_t oldest = conn->window.oldest;
     uint64_t peer_holds = 0;
 
-    if (length < sizeof(*packet) + (is_receipt ? sizeof(peer_holds) : 0)) {
+    if (length < sizeof(*packet) + (is_ack ? sizeof(peer_holds) : 0)) {
         return;
     }
-    if (is_receipt) {
+    if (is_ack) {
         memcpy(&peer_holds, packet + 1, sizeof(peer_holds));
     }
     ud_window_acknowledge(&conn->window, packet->numbers.acknowledged, peer_holds);
@@ -212,15 +212,15 @@ static void on_frame(ib_conn_t *ib, const ib_frame_t *frame, size_t length)
             ib_conn_schedule(ib);
         }
     }
-    if (!is_receipt) {
+    if (!is_ack) {
         take(conn, packet, length);
     }
     if (ib->state == IB_RUNNING) {
-        send_what_is_due(conn, frame->type == IB_NUDGE);
+        send_what_is_due(conn, frame->type == IB_ACK_REQUEST);
     }
 }
 
-static void judge_silence(ud_conn_t *conn)
+static void check_timeout(ud_conn_t *conn)
 {
     const ib_options_t *options = conn->ib.hub->options;
     double silence = conn->window.silence;
@@ -231,7 +231,7 @@ static void judge_silence(ud_conn_t *conn)
                      "ucp_worker_progress, or the link is down");
         return;
     }
-    ib_conn_signal(&conn->ib, IB_READY); /* its RESET may have been lost */
+    ib_conn_send_control(&conn->ib, IB_READY); /* its RESET may have been lost */
     if (silence >= UCT_KEEPALIVE_PROBES * options->keepalive && !conn->has_warned) {
         conn->has_warned = true;
         ucs_warn("%s has not answered over ud for %.1f s: it is busy, or has ended. Still waiting "
@@ -248,21 +248,21 @@ static double tick(ib_conn_t *ib, double now)
 
     send_what_is_due(conn, true);
     if (conn->window.silence > silence && silence > 0) {
-        judge_silence(conn);
+        check_timeout(conn);
     }
     return next;
 }
 
-/* Asks for a receipt at once, unless the last packet has. */
-static void nudge(ib_conn_t *ib)
+/* Asks for an ACK at once, unless the last packet has. */
+static void request_ack(ib_conn_t *ib)
 {
     ud_conn_t *conn = ud_conn_of(ib);
     const ib_buffer_t *last = conn->sent[(conn->window.next - 1) % UD_WINDOW];
     ib_buffer_t *buffer;
 
     if ((ud_window_in_flight(&conn->window) == 0 ||
-         ((const ib_frame_t *)(const void *)last->bytes)->type != IB_NUDGE) &&
-        (buffer = begin_packet(conn, IB_NUDGE, (uct_header_t){0})) != NULL) {
+         ((const ib_frame_t *)(const void *)last->bytes)->type != IB_ACK_REQUEST) &&
+        (buffer = begin_packet(conn, IB_ACK_REQUEST, (uct_header_t){0})) != NULL) {
         finish_packet(conn, buffer, 0);
     }
 }
@@ -275,7 +275,7 @@ static bool ud_flush(uct_conn_t *base)
         return ib->state != IB_FAILED;
     }
     ib->owes_writable = true;
-    nudge(ib);
+    request_ack(ib);
     return false;
 }
 
@@ -312,15 +312,15 @@ static size_t ud_undelivered(uct_conn_t *base)
 
 static const ib_kind_t kind = {.transport = &uct_ud_transport,
                                .trait = IB_HAS_UD,
-                               .max_lanes = 1,
+                               .max_flows = 1,
                                .conn_size = sizeof(ud_conn_t),
                                .init = init,
-                               .open_lane = open_lane,
-                               .close_lane = close_lane,
+                               .open_flow = open_flow,
+                               .close_flow = close_flow,
                                .on_frame = on_frame,
                                .resume = ib_conn_notify,
                                .tick = tick,
-                               .check_peer = nudge,
+                               .check_peer = request_ack,
                                .stop = stop};
 
 static ucs_status_t ud_domain_open(const ucs_config_t *config, uct_domain_t **domain,

@@ -23,9 +23,9 @@ void ud_window_init(ud_window_t *window, uint32_t first)
                             .reported = first};
 }
 
-ud_numbers_t ud_window_receipt(ud_window_t *window)
+ud_numbers_t ud_window_ack(ud_window_t *window)
 {
-    window->is_receipt_urgent = false;
+    window->is_ack_urgent = false;
     window->reported = window->expected;
     return (ud_numbers_t){0, window->expected};
 }
@@ -68,7 +68,7 @@ ud_verdict_t ud_window_receive(ud_window_t *window, uint32_t number)
 {
     uint32_t ahead = number - window->expected;
 
-    window->is_receipt_urgent |= ahead != 0 || window->held != 0;
+    window->is_ack_urgent |= ahead != 0 || window->held != 0;
     if (ahead == 0) {
         pass_one(window);
         return UD_DELIVER;

@@ -3,7 +3,7 @@
  * to send again, what to acknowledge and what to deliver; the caller keeps the packets, each at
  * its number modulo UD_WINDOW.
  *
- * Every packet carries a cumulative acknowledgement, and a receipt adds which later packets are
+ * Every packet carries a cumulative acknowledgement, and an ACK adds which later packets are
  * held. A hole below one of those is sent again at once. After a silence the newest packet is,
  * so that its receipt shows every hole.
  */
@@ -19,7 +19,7 @@ enum { UD_WINDOW = 64 /* the bits of a mask */ };
 
 /* Travels in every packet. */
 typedef struct {
-    uint32_t number; /* not of a receipt */
+    uint32_t number; /* not of an ACK */
     uint32_t acknowledged;
 } ud_numbers_t;
 
@@ -36,7 +36,7 @@ typedef struct {
     uint32_t expected;
     uint32_t reported;
     uint64_t held; /* bit i is packet `expected` + i */
-    bool is_receipt_urgent;
+    bool is_ack_urgent;
 } ud_window_t;
 
 typedef enum { UD_DELIVER, UD_HOLD, UD_DROP } ud_verdict_t;
@@ -56,20 +56,20 @@ static inline ud_numbers_t ud_window_send(ud_window_t *window)
     return (ud_numbers_t){window->next++, window->expected};
 }
 
-/* The numbers of a receipt, which also carries `held`. */
-ud_numbers_t ud_window_receipt(ud_window_t *window);
+/* The numbers of an ACK, which also carries `held`. */
+ud_numbers_t ud_window_ack(ud_window_t *window);
 
-/* Whether a receipt is due now or, with `is_late`, once no packet has come along to carry it. */
-static inline bool ud_window_owes_receipt(const ud_window_t *window, bool is_late)
+/* Whether an ACK is due now or, with `is_late`, once no packet has come along to carry it. */
+static inline bool ud_window_owes_ack(const ud_window_t *window, bool is_late)
 {
-    return window->is_receipt_urgent ||
+    return window->is_ack_urgent ||
            window->expected - window->reported >= (is_late ? 1U : UD_WINDOW / 4);
 }
 
 /* Takes any packet's acknowledgement. The packets that `oldest` moves past may be freed. */
 void ud_window_acknowledge(ud_window_t *window, uint32_t acknowledged, uint64_t peer_holds);
 
-/* What to do with a packet that is not a receipt. */
+/* What to do with a packet that is not an ACK. */
 ud_verdict_t ud_window_receive(ud_window_t *window, uint32_t number);
 
 /* After a delivery: true, with its number, if a held packet is next. */

@@ -1,8 +1,8 @@
 /* Reasons: the text of a failure, on its way to whoever reports it. */
-#ifndef UCS_DEBUG_REASON_H
-#define UCS_DEBUG_REASON_H
+#ifndef UCS_TYPE_REASON_H
+#define UCS_TYPE_REASON_H
 
-#include <ucs/sys/compiler.h>
+#include <ucs/type/base.h>
 #include <ucs/type/status.h>
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include <ucs/debug/reason.h>
+#include <ucs/type/reason.h>
 
 #include <errno.h>
 #include <stdarg.h>

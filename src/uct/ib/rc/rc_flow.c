@@ -1,4 +1,4 @@
-/* What the lanes of rc and dc share: the receive queue, queue pair attributes, and completions. */
+/* What the flows of rc and dc share: the receive queue, queue pair attributes, and completions. */
 #include <uct/ib/rc/rc.h>
 
 #include <ucs/sys/numa.h>
@@ -6,47 +6,47 @@
 /* Receipts need no credit, and at most two can be on their way. */
 enum { RECEIVES_PER_CONNECTION = RC_CREDITS + 2 };
 
-static size_t demand_of(const ib_lane_t *lane)
+static size_t demand_of(const ib_flow_t *flow)
 {
-    return lane == lane->conn->lanes ? RECEIVES_PER_CONNECTION : 0;
+    return flow == flow->conn->flows ? RECEIVES_PER_CONNECTION : 0;
 }
 
-ucs_status_t rc_lane_open_inbox(ib_lane_t *lane, ucs_reason_t *reason)
+ucs_status_t rc_flow_open_recvs(ib_flow_t *flow, ucs_reason_t *reason)
 {
-    ib_rail_t *rail = lane->rail;
-    ib_inbox_t *inbox = &rail->segment_inbox;
+    ib_rail_t *rail = flow->rail;
+    ib_recv_queue_t *recvs = &rail->segment_recvs;
     struct ibv_srq_init_attr attr = {.srq_context = &rail->has_queue_error,
-                                     .attr = {.max_wr = (uint32_t)inbox->limit, .max_sge = 1}};
+                                     .attr = {.max_wr = (uint32_t)recvs->limit, .max_sge = 1}};
     ucs_status_t status = UCS_OK;
 
-    inbox->demand += demand_of(lane);
+    recvs->demand += demand_of(flow);
     if (rail->is_lost) {
         return ucs_fail(reason, UCS_ERR_IO_ERROR, IB_RAIL_IS_LOST);
     }
-    if (inbox->shared == NULL) {
+    if (recvs->shared == NULL) {
         bool is_placed = ucs_numa_prefer(rail->port->place.node);
 
-        inbox->shared = verbs.ibv_create_srq(rail->port->pd, &attr);
+        recvs->shared = verbs.ibv_create_srq(rail->port->pd, &attr);
         ucs_numa_restore(is_placed);
     }
-    if (inbox->shared == NULL) {
+    if (recvs->shared == NULL) {
         return ib_fail_errno(reason, rail->port->name, "creating a shared receive queue");
     }
     if (rail->segment_pool.slabs == NULL) {
         status = ib_pool_grow(&rail->segment_pool, reason);
     }
-    if (status == UCS_OK && demand_of(lane) > 0 && inbox->pool.slabs == NULL) {
-        status = ib_pool_grow(&inbox->pool, reason);
+    if (status == UCS_OK && demand_of(flow) > 0 && recvs->pool.slabs == NULL) {
+        status = ib_pool_grow(&recvs->pool, reason);
     }
-    if (status == UCS_OK && demand_of(lane) > 0) {
-        ib_inbox_refill(inbox);
+    if (status == UCS_OK && demand_of(flow) > 0) {
+        ib_recv_queue_refill(recvs);
     }
     return status;
 }
 
-void rc_lane_close_inbox(ib_lane_t *lane)
+void rc_flow_close_recvs(ib_flow_t *flow)
 {
-    lane->rail->segment_inbox.demand -= demand_of(lane);
+    flow->rail->segment_recvs.demand -= demand_of(flow);
 }
 
 /* For the change to INIT. */
@@ -77,19 +77,19 @@ bool rc_start_sending(struct ibv_qp *qp, const ib_port_t *port, uint32_t first_p
             IBV_QP_RNR_RETRY);
 }
 
-static void on_error(ib_lane_t *lane, enum ibv_wc_status status)
+static void on_error(ib_flow_t *flow, enum ibv_wc_status status)
 {
-    ib_conn_t *conn = lane->conn;
+    ib_conn_t *conn = flow->conn;
     ucs_reason_t reason;
 
-    ucs_reason_set(&reason, "%s reports: %s", lane->rail->port->name,
+    ucs_reason_set(&reason, "%s reports: %s", flow->rail->port->name,
                    verbs.ibv_wc_status_str(status));
-    if (lane != conn->lanes) {
+    if (flow != conn->flows) {
         ucs_log(conn->state == IB_RUNNING && !conn->is_halted && status == IBV_WC_RETRY_EXC_ERR
                     ? UCS_LOG_LEVEL_WARN
                     : UCS_LOG_LEVEL_DIAG,
                 "going on with one rail less to %s: %s", conn->base.peer_name, reason.text);
-        lane->has_failed = true;
+        flow->has_failed = true;
     } else if (status == IBV_WC_RETRY_EXC_ERR) {
         conn->is_peer_gone = true;
         ib_conn_fail(conn, UCS_ERR_ENDPOINT_TIMEOUT,
@@ -107,25 +107,25 @@ static void on_error(ib_lane_t *lane, enum ibv_wc_status status)
     }
 }
 
-void rc_on_request(ib_queue_t *queue, const ib_load_t *load, enum ibv_wc_status status)
+void rc_on_request(ib_queue_t *queue, const ib_posted_t *posted, enum ibv_wc_status status)
 {
-    ib_lane_t *lane = queue->lane;
+    ib_flow_t *flow = queue->flow;
 
     if (status != IBV_WC_SUCCESS) {
         ib_queue_break(queue);
-        if (lane != NULL && !lane->has_failed &&
-            !(lane->conn->is_halted && status == IBV_WC_WR_FLUSH_ERR)) {
-            on_error(lane, status);
+        if (flow != NULL && !flow->has_failed &&
+            !(flow->conn->is_halted && status == IBV_WC_WR_FLUSH_ERR)) {
+            on_error(flow, status);
         }
     }
-    if (load->copy != NULL && lane != NULL) {
-        rc_copy_on_request(rc_conn_of(lane->conn), load, status == IBV_WC_SUCCESS);
+    if (posted->copy != NULL && flow != NULL) {
+        rc_copy_on_request(rc_conn_of(flow->conn), posted, status == IBV_WC_SUCCESS);
     }
 }
 
 void rc_on_room(ib_queue_t *queue)
 {
-    rc_conn_t *conn = rc_conn_of(queue->lane->conn);
+    rc_conn_t *conn = rc_conn_of(queue->flow->conn);
 
     if (conn->ib.owes_writable || conn->owes_check || conn->owed >= RC_CREDITS / 2 ||
         !ucs_list_is_empty(&conn->copies)) {

@@ -1,15 +1,17 @@
 /* cuda_copy: copies on a worker's streams, and waking a sleeper at their end. */
 #include <uct/cuda/cuda_driver.h>
 
+#include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 
 /* A context that has failed runs no host function, so a sleeper also looks this often. */
 #define FAILURE_CHECK_SECONDS 0.5
 
-static ucs_status_t report(CUresult result, const char *action)
+static ucs_status_t report(CUresult result)
 {
     ucs_reason_t reason;
-    ucs_status_t status = cuda_check(result, action, &reason);
+    ucs_status_t status = cuda_check(result, "copying GPU memory", &reason);
 
     return status == UCS_OK ? UCS_OK : ucs_refuse(status, "%s", reason.text);
 }
@@ -23,7 +25,7 @@ ucs_status_t uct_gpu_copy_now(uct_gpu_t *gpu, void *to, const void *from, size_t
         result = result == CUDA_SUCCESS ? cuda.cuStreamSynchronize(gpu->streams[CUDA_NOW]) : result;
         cuda_leave();
     }
-    return report(result, "copying GPU memory");
+    return report(result);
 }
 
 static void keep_event(uct_gpu_t *gpu, CUevent event)
@@ -69,7 +71,7 @@ ucs_status_t uct_gpu_start_copy(uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t 
         ucs_list_append(&gpu->copies[way], &copy->link);
         gpu->gpus->copy_count++;
     }
-    return report(result, "copying GPU memory");
+    return report(result);
 }
 
 static uct_gpu_copy_t *oldest_of(uct_gpu_t *gpu, int way)
@@ -95,7 +97,7 @@ unsigned uct_gpus_progress(uct_gpus_t *gpus)
                 gpus->copy_count--;
                 gpu->is_awaited[way] = false;
                 keep_event(gpu, copy->event);
-                copy->done(copy, report(result, "copying GPU memory"));
+                copy->done(copy, report(result));
                 work++;
             }
         }
@@ -146,4 +148,79 @@ bool uct_gpus_arm(uct_gpus_t *gpus)
     }
     ucs_timer_start(gpus->events, &gpus->timer, FAILURE_CHECK_SECONDS);
     return may_sleep;
+}
+
+/* Host fragments are ordinary pages, which a registration cache and the single copy can take. */
+static CUresult allocate_staging(uct_staging_t *staging, bool is_on_gpu)
+{
+    CUdeviceptr pointer = 0;
+    CUresult result;
+
+    if (is_on_gpu) {
+        result = cuda.cuMemAlloc(&pointer, staging->size);
+        staging->bytes = (void *)(uintptr_t)pointer;
+        return result;
+    }
+    staging->bytes =
+        mmap(NULL, staging->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (staging->bytes == MAP_FAILED) {
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    result = cuda.cuMemHostRegister(staging->bytes, staging->size, 0);
+    if (result != CUDA_SUCCESS) {
+        munmap(staging->bytes, staging->size);
+    }
+    return result;
+}
+
+uct_staging_t *uct_staging_take(uct_gpu_t *gpu, bool is_on_gpu)
+{
+    ucs_list_t *spare = ucs_list_pop(&gpu->staging[is_on_gpu]);
+    uct_staging_t *staging;
+    CUresult result;
+
+    if (spare != NULL) {
+        return ucs_container_of(spare, uct_staging_t, link);
+    }
+    staging = malloc(sizeof(*staging));
+    result = staging != NULL ? cuda_enter(gpu->context) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result == CUDA_SUCCESS) {
+        *staging = (uct_staging_t){.size = gpu->gpus->options.staging_size[is_on_gpu],
+                                   .home = &gpu->staging[is_on_gpu]};
+        result = allocate_staging(staging, is_on_gpu);
+        cuda_leave();
+    }
+    if (result != CUDA_SUCCESS) {
+        ucs_reason_t reason;
+
+        cuda_check(result, "allocating a staging fragment (UCX_RNDV_FRAG_SIZE)", &reason);
+        ucs_log(is_on_gpu || gpu->warned_of_staging ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
+                "GPU memory takes a slower route: %s", reason.text);
+        gpu->warned_of_staging |= !is_on_gpu;
+        free(staging);
+        return NULL;
+    }
+    return staging;
+}
+
+static void free_staging(uct_staging_t *staging, bool is_on_gpu, bool is_alive)
+{
+    if (is_alive && is_on_gpu) {
+        cuda.cuMemFree((uintptr_t)staging->bytes);
+    } else if (is_alive) {
+        cuda.cuMemHostUnregister(staging->bytes);
+    }
+    if (!is_on_gpu) {
+        munmap(staging->bytes, staging->size);
+    }
+    free(staging);
+}
+
+void cuda_staging_cleanup(uct_gpu_t *gpu, bool is_alive)
+{
+    for (int is_on_gpu = 0; is_on_gpu < 2; is_on_gpu++) {
+        ucs_list_for_each (link, &gpu->staging[is_on_gpu]) {
+            free_staging(ucs_container_of(link, uct_staging_t, link), is_on_gpu, is_alive);
+        }
+    }
 }

@@ -8,6 +8,7 @@
 #include <uct/sm/sm.h>
 
 #include <sched.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <ucs/sys/process.h>
@@ -33,7 +34,7 @@ void sm_gate_create(sm_domain_t *domain)
     void *gate;
     int fd;
 
-    domain->card = (sm_card_t){.pid_namespace = ucs_pid_namespace(), .gate_fd = -1};
+    domain->identity = (sm_identity_t){.pid_namespace = ucs_pid_namespace(), .gate_fd = -1};
     if (ucs_shm_create("tagwire-gate", sizeof(sm_gate_t), &fd, &reason) != UCS_OK ||
         ucs_shm_map(fd, sizeof(sm_gate_t), &gate, &reason) != UCS_OK) {
         ucs_diag("sm: puts from peers will come as messages: %s", reason.text);
@@ -41,27 +42,27 @@ void sm_gate_create(sm_domain_t *domain)
         return;
     }
     domain->gate = gate;
-    domain->card.gate_fd = fd;
-    domain->card.gate_inode = fstat(fd, &file) == 0 ? file.st_ino : 0;
+    domain->identity.gate_fd = fd;
+    domain->identity.gate_inode = fstat(fd, &file) == 0 ? file.st_ino : 0;
 }
 
 void sm_gate_destroy(sm_domain_t *domain)
 {
     if (domain->gate != NULL) {
         munmap(domain->gate, sizeof(*domain->gate));
-        close((int)domain->card.gate_fd);
+        close((int)domain->identity.gate_fd);
     }
 }
 
-bool sm_gate_map(sm_conn_t *conn, const sm_card_t *card)
+bool sm_gate_map(sm_conn_t *conn, const sm_identity_t *identity)
 {
     ucs_reason_t reason = {"it has no gate, or is in another PID namespace"};
     void *gate;
 
-    if (card->gate_fd < 0 || card->pid_namespace == 0 ||
-        card->pid_namespace != ucs_pid_namespace() ||
-        ucs_shm_map_from(conn->pid, (int)card->gate_fd, card->gate_inode, sizeof(sm_gate_t), &gate,
-                         &reason) != UCS_OK) {
+    if (identity->gate_fd < 0 || identity->pid_namespace == 0 ||
+        identity->pid_namespace != ucs_pid_namespace() ||
+        ucs_shm_map_from(conn->pid, (int)identity->gate_fd, identity->gate_inode, sizeof(sm_gate_t),
+                         &gate, &reason) != UCS_OK) {
         ucs_diag("puts to process %d go as messages: %s", conn->pid, reason.text);
         return false;
     }
@@ -133,5 +134,54 @@ void sm_end_puts(uct_domain_t *base, uint64_t stamp)
         if (gate->slots[i].stamp == stamp) {
             wait_for_writer(domain, &gate->slots[i], stamp);
         }
+    }
+}
+
+size_t sm_key_pack(const uct_region_t *region, void *to)
+{
+    sm_key_t key = {.stamp_address = (uintptr_t)region->stamp, .stamp = *region->stamp};
+    struct stat file;
+
+    if (region->fd >= 0 && fstat(region->fd, &file) == 0) {
+        key.file_size = region->file_size;
+        key.inode = file.st_ino;
+        key.fd = region->fd;
+    }
+    memcpy(to, &key, sizeof(key));
+    return sizeof(key);
+}
+
+static void map_region(const sm_conn_t *conn, const sm_key_t *packed, uct_key_t *key)
+{
+    ucs_reason_t reason;
+
+    if (ucs_shm_map_from(conn->pid, (int)packed->fd, packed->inode, packed->file_size,
+                         &key->mapping, &reason) == UCS_OK) {
+        key->mapping_size = packed->file_size;
+    } else {
+        ucs_diag("not mapping a region of process %d: %s", conn->pid, reason.text);
+    }
+}
+
+ucs_status_t sm_key_unpack(uct_conn_t *base, uct_bytes_t packed, size_t length, uct_key_t *key)
+{
+    sm_key_t fields;
+
+    if (packed.length != sizeof(fields)) {
+        return UCS_ERR_INVALID_PARAM;
+    }
+    memcpy(&fields, packed.data, sizeof(fields));
+    *key = (uct_key_t){.stamp = {fields.stamp_address, fields.stamp}};
+    if (fields.file_size > length && fields.file_size - length >= sizeof(fields.stamp) &&
+        fields.file_size % sizeof(fields.stamp) == 0) {
+        map_region(sm_conn_of(base), &fields, key);
+    }
+    return UCS_OK;
+}
+
+void sm_key_release(uct_key_t *key)
+{
+    if (key->mapping != NULL) {
+        munmap(key->mapping, key->mapping_size);
     }
 }

@@ -1,0 +1,203 @@
+/*
+ * sm's tuning for where the peer's CPU is, and for the model of CPU. Nothing here changes what a
+ * peer receives, only how fast. It is a header because the send and receive paths inline it.
+ *
+ * Most of a short message's time goes to cache lines that move between cores, so each side claims
+ * a line (fetches it for writing) before it needs it. Which lines depends on the traffic:
+ *
+ * - In a burst, one side sends many messages in a row, and claims the cells ahead of it.
+ * - In a dialogue, the sides take turns. Claiming ahead would take away the line that the peer is
+ *   about to poll, so the answer's cell is claimed only when the question arrives.
+ *
+ * A peer is near if its CPU shares a cache with ours, and far otherwise.
+ */
+#ifndef UCT_SM_SM_TUNING_H
+#define UCT_SM_SM_TUNING_H
+
+#include <ucs/sys/cpu.h>
+#include <uct/sm/sm_ring.h>
+#include <unistd.h>
+
+/* Reading a line takes about half of this through a shared cache, and twice this between dies. */
+#define SM_NEAR_READ_SECONDS 60e-9
+
+enum {
+    SM_LONGEST_TURN = 2,        /* more sends in a row than this are a burst */
+    SM_CELLS_AHEAD = 16,        /* a burst prefetches this many */
+    SM_CELLS_STORED = 8,        /* or claims this many at a time by stores */
+    SM_CLAIM_AFTER_SEND = 4096, /* bytes of the ring, for the next payload */
+    SM_CLAIM_FOR_ANSWER = 256,  /* bytes of the ring, when a question arrives */
+    SM_READ_ON_ARRIVAL = 1024,  /* bytes of a question's payload that are prefetched */
+    /* More rings evict each other, and then the single copy wins however near the peer is. */
+    SM_RINGS_IN_CACHE = 2,
+    /* A shorter payload repays neither the fence after bypassing the cache nor a longer lap. */
+    SM_SHORTEST_BULKY = 1024,
+    /* This takes a microsecond or two. A later answer gains too little to repay slower polling. */
+    SM_PAUSES_PER_ANSWER = 32,
+};
+
+/*
+ * On AMD CPUs, stores that bypass the cache reach another die twice as fast. From Zen 4 on (the
+ * model that was measured, and the first with 1 MiB of L2), a write also takes five times as long
+ * while another core's cache has the line.
+ */
+static inline void sm_tune_for_cpu(sm_iface_t *iface)
+{
+    iface->memory_beats_far_cache = ucs_cpu_is_amd();
+    iface->shared_lines_are_slow =
+        ucs_cpu_is_amd() && sysconf(_SC_LEVEL2_CACHE_SIZE) >= (long)UCS_MIB;
+}
+
+/* How many of the worker's rings share its cache. No decision needs to count beyond the cap. */
+static inline size_t sm_rings_in_use(const sm_conn_t *conn)
+{
+    const ucs_list_t *in_use = &sm_conn_iface(conn)->idle.in_use;
+
+    return ucs_max(1, ucs_list_count(in_use, SM_RING_BYTES / SM_LAP_BYTES));
+}
+
+/*
+ * Does sm_ring_has_new_room, which a sender needs about once a lap, and decides whether the peer is
+ * near. The peer wrote that word last, so the time to read it shows the distance. The system's
+ * topology would not: processes move, and a hypervisor moves CPUs without telling. For a near peer
+ * the ring beats the single copy up to about 128 KiB instead of 33.
+ */
+static inline bool sm_time_look_for_room(sm_conn_t *conn)
+{
+    double before_clock = ucs_now();
+    double before_read = ucs_now();
+    bool has_more = sm_ring_has_new_room(conn);
+
+    if (has_more) {
+        bool seems_far =
+            ucs_now() - before_read > before_read - before_clock + SM_NEAR_READ_SECONDS;
+
+        /* One reading may have been interrupted, so two in a row must agree. */
+        if (seems_far == conn->seemed_far) {
+            conn->base.is_near = !seems_far && sm_rings_in_use(conn) <= SM_RINGS_IN_CACHE;
+            conn->prefers_memory = seems_far && sm_conn_iface(conn)->memory_beats_far_cache;
+        }
+        conn->seemed_far = seems_far;
+    }
+    return has_more;
+}
+
+UCS_INLINE bool sm_should_bypass_cache(const sm_conn_t *conn, size_t length)
+{
+    return conn->prefers_memory && length >= SM_SHORTEST_BULKY;
+}
+
+/*
+ * Whether a payload that ends a lap goes on into the next, instead of restarting the ring. A short
+ * lap keeps the ring in the caches. But where shared lines are slow, a lap should outlast the
+ * reader's L2 cache. A worker's rings in use divide that length, since they share the cache.
+ */
+static UCS_NOINLINE UCS_V_UNUSED bool sm_should_lengthen_lap(const sm_conn_t *conn, size_t length)
+{
+    size_t longer = ucs_align_up(conn->sent.bytes % SM_RING_BYTES, SM_LAP_BYTES) + SM_LAP_BYTES;
+    sm_position_t consumed = {conn->sent.bytes < SM_RING_BYTES ? conn->tx->consumed : UINT64_MAX};
+
+    /* The first lap cannot restart before the reader has begun, so it may take the whole ring. */
+    if (consumed.bytes == 0) {
+        return longer <= SM_RING_BYTES;
+    }
+    return sm_conn_iface(conn)->shared_lines_are_slow && !conn->prefers_memory &&
+           length >= SM_SHORTEST_BULKY && longer * sm_rings_in_use(conn) <= SM_RING_BYTES;
+}
+
+/* Claims the ring's lines for the next payload, which is guessed to be as long as the last. */
+UCS_INLINE void sm_claim_ring(const sm_conn_t *conn, size_t most)
+{
+    size_t room = SM_RING_BYTES - (conn->sent.bytes - conn->consumed.bytes);
+    size_t length = ucs_min(ucs_min(conn->last_length, most), room);
+
+    for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
+        ucs_prefetch_to_write(conn->tx->ring + (conn->sent.bytes + at) % SM_RING_BYTES);
+    }
+}
+
+/* Where shared lines are slow, only a store claims one. Nobody reads a free cell's bytes. */
+UCS_INLINE void sm_claim_cells_by_stores(sm_conn_t *conn, uint32_t count)
+{
+    uint32_t end = conn->sent.cells + count;
+
+    for (uint32_t at = conn->sent.cells; at != end && at - conn->consumed.cells < SM_CELLS; at++) {
+        *(volatile char *)conn->tx->cells[at % SM_CELLS].bytes = 0;
+    }
+}
+
+/* The first messages of a burst would otherwise each wait for their line. */
+static UCS_NOINLINE UCS_V_UNUSED ucs_status_t sm_begin_burst(sm_conn_t *conn)
+{
+    for (uint32_t ahead = 1; ahead <= SM_CELLS_AHEAD; ahead++) {
+        ucs_prefetch_to_write(&conn->tx->cells[(conn->sent.cells + ahead) % SM_CELLS]);
+    }
+    return sm_wake_receiver(conn);
+}
+
+/* Stores in a row wait for their lines together, which the stores of separate sends would not. */
+static UCS_NOINLINE UCS_V_UNUSED ucs_status_t sm_continue_burst(sm_conn_t *conn)
+{
+    sm_claim_cells_by_stores(conn, SM_CELLS_STORED);
+    return sm_wake_receiver(conn);
+}
+
+/* Ends a send. Every branch ends in a tail call, so a short send saves no registers. */
+UCS_INLINE ucs_status_t sm_claim_cells_and_wake(sm_conn_t *conn)
+{
+    uint32_t in_a_row = conn->sent.cells - conn->sent_before_receive;
+
+    if (in_a_row % SM_CELLS_STORED == SM_LONGEST_TURN + 1 &&
+        sm_conn_iface(conn)->shared_lines_are_slow) {
+        return sm_continue_burst(conn);
+    }
+    if (in_a_row > SM_LONGEST_TURN) {
+        ucs_prefetch_to_write(&conn->tx->cells[(conn->sent.cells + SM_CELLS_AHEAD) % SM_CELLS]);
+    } else if (in_a_row == SM_LONGEST_TURN) {
+        return sm_begin_burst(conn);
+    }
+    return sm_wake_receiver(conn);
+}
+
+/* Whether our sends since the peer's last message look like one turn of a dialogue. */
+UCS_INLINE bool sm_is_in_dialogue(const sm_conn_t *conn)
+{
+    uint32_t sent_since = conn->sent.cells - conn->sent_before_receive;
+
+    return sent_since > 0 && sent_since <= SM_LONGEST_TURN;
+}
+
+/* The answer's lines then move while the question is matched, copied and acted on. */
+UCS_INLINE void sm_prepare_to_answer(sm_conn_t *conn, sm_control_t control)
+{
+    size_t length = control.kind == SM_RING ? ucs_min(control.length, SM_READ_ON_ARRIVAL) : 0;
+
+    sm_claim_ring(conn, SM_CLAIM_FOR_ANSWER);
+    if (sm_conn_iface(conn)->shared_lines_are_slow) {
+        sm_claim_cells_by_stores(conn, 1);
+    } else {
+        ucs_prefetch_to_write(sm_next_cell(conn));
+    }
+    for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
+        __builtin_prefetch(conn->rx->ring + (conn->taken.bytes + at) % SM_RING_BYTES);
+    }
+}
+
+UCS_INLINE bool sm_awaits_far_answer(const sm_conn_t *conn)
+{
+    return conn->seemed_far && sm_is_in_dialogue(conn);
+}
+
+/* Each poll of a cell takes its line from a far peer that has claimed it, so pause in between. */
+UCS_INLINE void sm_pace_polling(sm_iface_t *iface, unsigned received, bool awaits_far_answer)
+{
+    if (received > 0) {
+        iface->pauses_left = SM_PAUSES_PER_ANSWER;
+    } else if (awaits_far_answer && iface->pauses_left > 0) {
+        iface->pauses_left--;
+        ucs_cpu_relax();
+        ucs_cpu_relax();
+    }
+}
+
+#endif

@@ -1,0 +1,229 @@
+/* One socket of a dial: connecting, greeting, and what each answer and each error means. */
+#include <uct/tcp/tcp_dial.h>
+
+#include <errno.h>
+#include <ucs/sys/sys.h>
+#include <unistd.h>
+
+/* Of a route whose far end has dropped us, as a silent stranger, before we had greeted. */
+enum { MOST_REDIALS = 16 };
+
+void tcp_attempt_hang_up(attempt_t *attempt, attempt_state_t state)
+{
+    ucs_watch_close(events_of(attempt->dial), &attempt->watch);
+    attempt->state = state;
+}
+
+/* Any other status says more than that a route led nowhere. A test that fails says nothing. */
+void tcp_attempt_give_up(attempt_t *attempt, ucs_status_t status, const char *why)
+{
+    tcp_attempt_hang_up(attempt, OVER);
+    if (!is_test(attempt)) {
+        snprintf(attempt->route->failure, sizeof(attempt->route->failure), "%.*s",
+                 (int)sizeof(attempt->route->failure) - 1, why);
+        if (attempt->dial->status == UCS_ERR_UNREACHABLE || ucs_is_shortage(status)) {
+            attempt->dial->status = status;
+        }
+    }
+}
+
+static void give_up_on_errno(attempt_t *attempt)
+{
+    ucs_reason_t reason;
+    ucs_status_t status;
+
+    if (errno == ECONNREFUSED) {
+        tcp_attempt_give_up(
+            attempt, is_to_listener(attempt->dial) ? UCS_ERR_NOT_CONNECTED : UCS_ERR_UNREACHABLE,
+            "nothing is listening there");
+        return;
+    }
+    if (errno == EADDRNOTAVAIL && attempt->dial->local.any.sa_family == AF_UNSPEC) {
+        tcp_attempt_give_up(
+            attempt, UCS_ERR_UNREACHABLE,
+            "no local port or address is left for it; see net.ipv4.ip_local_port_range");
+        return;
+    }
+    status = ucs_fail_errno(&reason, "connecting");
+    tcp_attempt_give_up(attempt, status == UCS_ERR_IO_ERROR ? UCS_ERR_UNREACHABLE : status,
+                        reason.text);
+}
+
+void tcp_attempt_give_up_on_cut_link(attempt_t *attempt)
+{
+    tcp_attempt_give_up(attempt, UCS_ERR_UNREACHABLE, "its host stopped answering");
+}
+
+static void redial(attempt_t *attempt)
+{
+    if (attempt->redials++ < MOST_REDIALS) {
+        tcp_attempt_hang_up(attempt, UNTRIED);
+    } else {
+        tcp_attempt_give_up(attempt, UCS_ERR_UNREACHABLE,
+                            "it keeps hanging up first; is its port being flooded?");
+    }
+}
+
+/*
+ * An empty socket takes the whole greeting, as soon as it is connected. The test is one that no
+ * listener admits, and then the end of the file: Tagwire says no, and other servers just close.
+ */
+static bool send_greeting(attempt_t *attempt)
+{
+    static const tcp_greeting_t test = {TCP_MAGIC, TCP_WIRE_VERSION, .token = 1};
+    const tcp_greeting_t *greeting = is_test(attempt) ? &test : &attempt->dial->greeting;
+    size_t length = offsetof(tcp_greeting_t, offer) + greeting->offer_length;
+
+    if (TEMP_FAILURE_RETRY(send(attempt->watch.fd, greeting, length, MSG_NOSIGNAL)) !=
+        (ssize_t)length) {
+        return false;
+    }
+    if (is_test(attempt)) {
+        shutdown(attempt->watch.fd, SHUT_WR);
+    }
+    return true;
+}
+
+void tcp_attempt_greet(attempt_t *attempt)
+{
+    tcp_dial_t *dial = attempt->dial;
+
+    /* The watch comes first: the peer would pair its endpoint with an attempt that we then gave up.
+     */
+    if (!ucs_watch_set(events_of(dial), &attempt->watch, EPOLLIN) || !send_greeting(attempt)) {
+        if (attempt->greeted_late && (errno == EPIPE || errno == ECONNRESET)) {
+            redial(attempt);
+        } else if (errno == EAGAIN) {
+            ucs_watch_set(events_of(dial), &attempt->watch, EPOLLOUT | EPOLLRDHUP);
+        } else {
+            give_up_on_errno(attempt);
+        }
+        return;
+    }
+    attempt->state = GREETED;
+    attempt->since = ucs_now();
+    for (attempt_t *other = dial->attempts; other < dial->attempts_end; other++) {
+        if (other->state == CONNECTING) {
+            tcp_attempt_hang_up(other, UNTRIED);
+        }
+    }
+}
+
+/* With nobody at a port of this host, the kernel may pick it as the source, and join the two. */
+static void refuse_own_echo(attempt_t *attempt)
+{
+    struct linger leave_port_free = {.l_onoff = 1};
+
+    setsockopt(attempt->watch.fd, SOL_SOCKET, SO_LINGER, &leave_port_free, sizeof(leave_port_free));
+    errno = ECONNREFUSED;
+    give_up_on_errno(attempt);
+}
+
+void tcp_attempt_start(attempt_t *attempt)
+{
+    const ucs_sockaddr_t *remote = &attempt->route->address;
+    tcp_dial_t *dial = attempt->dial;
+    int fd = socket(remote->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    ucs_sockaddr_t local = dial->local;
+
+    attempt->watch.fd = fd;
+    attempt->state = CONNECTING;
+    attempt->since = ucs_now();
+    attempt->greeted_late = false;
+    attempt->received = 0;
+    if (fd < 0) {
+        give_up_on_errno(attempt);
+        return;
+    }
+    tcp_tune_socket(dial->iface, fd, remote);
+    if (is_test(attempt)) {
+        ucs_sockaddr_set_port(&local, 0);
+    }
+    if ((local.any.sa_family != AF_UNSPEC &&
+         bind(fd, &local.any, ucs_sockaddr_length(&local)) != 0) ||
+        (connect(fd, &remote->any, ucs_sockaddr_length(remote)) != 0 && errno != EINPROGRESS &&
+         errno != EINTR)) {
+        give_up_on_errno(attempt);
+        return;
+    }
+    local = ucs_sockaddr_local(fd);
+    if (ucs_sockaddr_same_host(&local, remote) &&
+        ucs_sockaddr_port(&local) == ucs_sockaddr_port(remote)) {
+        refuse_own_echo(attempt);
+    } else if (!is_to_listener(dial) && !tcp_domain_allows(dial->iface->domain, &local)) {
+        tcp_attempt_give_up(attempt, UCS_ERR_UNREACHABLE,
+                            "the route uses a device outside UCX_NET_DEVICES");
+    } else {
+        tcp_attempt_greet(attempt);
+    }
+}
+
+static const char *meaning_of(const tcp_dial_t *dial, int refusal)
+{
+    switch (refusal) {
+    case UCS_ERR_REJECTED:
+        return "the listener rejected the request";
+    case UCS_ERR_NO_ELEM:
+        return is_to_listener(dial) ? "the port is a worker's own, and not a listener's"
+                                    : "the port belongs to another worker";
+    case UCS_ERR_NO_DEVICE:
+        return "the peer's UCX_NET_DEVICES leaves out that device";
+    case UCS_ERR_UNSUPPORTED:
+        return "it has another version of the wire format; run the same Tagwire at both ends";
+    default:
+        return "the peer could not accept; see its log";
+    }
+}
+
+/* True if the answer opens the connection; otherwise the attempt is hung up. */
+static bool check_answer(attempt_t *attempt)
+{
+    const tcp_answer_t *answer = &attempt->answer;
+    ucs_reason_t reason;
+
+    if (answer->magic != TCP_MAGIC) {
+        tcp_attempt_give_up(attempt, UCS_ERR_UNREACHABLE, "what listens there is not Tagwire");
+    } else if (answer->version != TCP_WIRE_VERSION) {
+        ucs_reason_set(&reason, "it has version %u of the wire format, and this library %d",
+                       answer->version, TCP_WIRE_VERSION);
+        tcp_attempt_give_up(attempt, UCS_ERR_UNREACHABLE, reason.text);
+    } else if (answer->status == UCS_ERR_BUSY) {
+        redial(attempt);
+    } else if (answer->status != UCS_OK || is_test(attempt)) {
+        tcp_attempt_give_up(
+            attempt, answer->status == UCS_ERR_REJECTED ? UCS_ERR_REJECTED : UCS_ERR_UNREACHABLE,
+            meaning_of(attempt->dial, answer->status));
+    } else {
+        return true;
+    }
+    return false;
+}
+
+bool tcp_attempt_read_answer(attempt_t *attempt)
+{
+    ssize_t got = recv(attempt->watch.fd, (char *)&attempt->answer + attempt->received,
+                       sizeof(attempt->answer) - attempt->received, 0);
+
+    if (got > 0) {
+        attempt->received += (size_t)got;
+        return attempt->received == sizeof(attempt->answer) && check_answer(attempt);
+    }
+    if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
+        return false;
+    }
+    if (got < 0 && errno == ETIMEDOUT) {
+        tcp_attempt_give_up_on_cut_link(attempt);
+    } else if (got < 0 && errno != ECONNRESET && errno != EPIPE) {
+        give_up_on_errno(attempt);
+    } else if (attempt->greeted_late) {
+        redial(attempt);
+    } else if (got == 0 && is_test(attempt)) {
+        tcp_attempt_give_up(
+            attempt->dial->attempts, UCS_ERR_UNREACHABLE,
+            "what listens there is not Tagwire (OpenUCX?); both ends must run Tagwire");
+    } else {
+        tcp_attempt_give_up(attempt, UCS_ERR_CONNECTION_RESET,
+                            "closed without an answer (the peer has ended, or is not Tagwire)");
+    }
+    return false;
+}
