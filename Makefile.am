@@ -24,17 +24,17 @@ ucs_sources = \
 	src/ucs/memory/rcache.h \
 	src/ucs/sys/ascii.h src/ucs/sys/compiler.h src/ucs/sys/cpu.h src/ucs/sys/events.c \
 	src/ucs/sys/events.h src/ucs/sys/fork.c src/ucs/sys/library.c \
-	src/ucs/sys/library.h src/ucs/sys/lock.h src/ucs/sys/numa.c src/ucs/sys/numa.h \
+	src/ucs/sys/library.h src/ucs/sys/lock.h src/ucs/sys/numa.c \
 	src/ucs/sys/process.c src/ucs/sys/process.h src/ucs/sys/spare_fds.c src/ucs/sys/spare_fds.h \
-	src/ucs/sys/process_lock.h src/ucs/sys/shm.c src/ucs/sys/shm.h src/ucs/sys/sockaddr.c \
+	src/ucs/sys/shm.c src/ucs/sys/shm.h src/ucs/sys/sockaddr.c \
 	src/ucs/sys/sockaddr.h src/ucs/sys/sys.c src/ucs/sys/sys.h src/ucs/sys/thread.c \
 	src/ucs/sys/thread.h src/ucs/sys/topology.c src/ucs/sys/topology.h \
 	src/ucs/sys/unix_socket.c src/ucs/sys/unix_socket.h \
 	src/ucs/type/base.h src/ucs/type/status.c
 
 uct_sources = \
-	src/uct/acceptor.c src/uct/acceptor.h src/uct/gpu.h src/uct/gpu_process.c \
-	src/uct/gpu_settings.c src/uct/network.c src/uct/network.h src/uct/transports.c \
+	src/uct/acceptor.c src/uct/acceptor.h src/uct/gpu.h \
+	src/uct/gpu.c src/uct/network.c src/uct/network.h src/uct/transports.c \
 	src/uct/tls.c src/uct/uct.h \
 	src/uct/ib/ib_settings.c src/uct/ib/ib_settings.h \
 	src/uct/ib/ud/ud_window.c src/uct/ib/ud/ud_window.h \

@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <poll.h>
 #include <stdatomic.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <ucs/debug/log.h>
 #include <ucs/sys/sys.h>
@@ -23,11 +22,6 @@ enum {
 
 /* Descriptors belong to the process, so all its workers share the limit. */
 static atomic_uint process_visitors;
-
-static uct_visitor_t *visitor_at(ucs_list_t *link)
-{
-    return ucs_container_of(link, uct_visitor_t, link);
-}
 
 /* The greeting may have come while we were busy, so it is looked for once more. */
 static uct_hearing_t dismiss(uct_visitor_t *visitor, bool is_crowded_out)
@@ -72,14 +66,9 @@ void uct_visitor_leave(uct_visitor_t *visitor)
 
 static bool is_crowded(const uct_acceptor_t *acceptor)
 {
-    struct rlimit descriptors = {RLIM_INFINITY, RLIM_INFINITY};
-
-    if (acceptor->visitor_count < ASSURED_VISITORS) {
-        return false;
-    }
-    getrlimit(RLIMIT_NOFILE, &descriptors);
-    return process_visitors >=
-           ucs_min(MOST_VISITORS, descriptors.rlim_cur / DESCRIPTORS_PER_VISITOR);
+    return acceptor->visitor_count >= ASSURED_VISITORS &&
+           process_visitors >=
+               ucs_min(MOST_VISITORS, ucs_rlimit(RLIMIT_NOFILE) / DESCRIPTORS_PER_VISITOR);
 }
 
 static void resume(ucs_timer_t *timer)
@@ -127,7 +116,7 @@ static uct_hearing_t step(uct_acceptor_t *acceptor)
             return UCT_VISITOR_WAITS;
         }
     }
-    return dismiss(visitor_at(acceptor->visitors.next), true);
+    return dismiss(ucs_container_of(acceptor->visitors.next, uct_visitor_t, link), true);
 }
 
 static bool is_paused(const uct_acceptor_t *acceptor)
@@ -162,8 +151,8 @@ bool uct_acceptor_listen_unix(uct_acceptor_t *acceptor, ucs_events_t *events, co
 
 void uct_acceptor_drain(uct_acceptor_t *acceptor)
 {
-    ucs_list_for_each (link, &acceptor->visitors) {
-        acceptor->ops->hear(visitor_at(link));
+    ucs_list_for_each_entry (uct_visitor_t, visitor, &acceptor->visitors, link) {
+        acceptor->ops->hear(visitor);
     }
     for (unsigned steps = 0; steps < LONGEST_DRAIN && ucs_is_ready(acceptor->watch.fd, POLLIN);
          steps++) {
@@ -190,8 +179,8 @@ bool uct_acceptor_listen(uct_acceptor_t *acceptor)
 
 void uct_acceptor_close(uct_acceptor_t *acceptor)
 {
-    ucs_list_for_each (link, &acceptor->visitors) {
-        acceptor->ops->drop(visitor_at(link), false);
+    ucs_list_for_each_entry (uct_visitor_t, visitor, &acceptor->visitors, link) {
+        acceptor->ops->drop(visitor, false);
     }
     /* A child that is only now starting still has the socket, and would keep its port. */
     if (acceptor->watch.fd >= 0 && !ucs_events_inherited(acceptor->events)) {

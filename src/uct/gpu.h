@@ -101,7 +101,7 @@ typedef struct {
 
 typedef struct uct_mapping uct_mapping_t;
 
-/* gpu_settings.c */
+/* gpu.c */
 extern ucs_setting_group_t uct_gpu_settings;
 enum { UCT_GPU_COPY, UCT_GPU_IPC };
 extern const uct_transport_t *const uct_gpu_transports[]; /* only their names; ended by NULL */
@@ -109,7 +109,6 @@ uct_gpu_options_t uct_gpu_options_read(const ucs_config_t *config);
 /* UCX_CUDA_PATH; empty if it is not set. */
 const char *uct_gpu_driver_folder(const ucs_config_t *config);
 
-/* gpu_process.c */
 uct_process_t uct_this_process(void);
 /* False also where this process has no right to read the owner's word. */
 bool uct_stamp_has_lapsed(const uct_process_t *self, const uct_process_t *owner, uct_stamp_t stamp);

@@ -97,4 +97,13 @@ static inline void ucs_list_move(ucs_list_t *to, ucs_list_t *from)
     for (ucs_list_t * (link) = (list)->next, *link##_next = (link)->next; (link) != (list); \
          (link) = link##_next, link##_next = (link)->next)
 
+/* The same over the objects of `type` that the list links by their `member`. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type takes none */
+#define ucs_list_for_each_entry(type, item, list, member)                         \
+    for (type *item = ucs_container_of((list)->next, type, member), *item##_next; \
+         (char *)item + offsetof(type, member) != (const char *)(list) &&         \
+         (item##_next = ucs_container_of(item->member.next, type, member), true); \
+         item = item##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 #endif

@@ -9,7 +9,7 @@
 #include <time.h>
 #include <ucs/debug/file.h>
 #include <ucs/sys/ascii.h>
-#include <ucs/sys/process_lock.h>
+#include <ucs/sys/lock.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 

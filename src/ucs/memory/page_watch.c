@@ -20,11 +20,6 @@
 #define PAGE_IS_PRESENT (1ULL << 63) /* these two: in /proc/self/pagemap */
 #define PAGE_IS_SHARED (1ULL << 61)
 
-static ucs_range_t own_range(const ucs_page_watch_t *watch)
-{
-    return (ucs_range_t){(uintptr_t)watch->own_page, (uintptr_t)watch->own_page + ucs_page_size()};
-}
-
 /* Nothing is ever write-protected, so this mode brings the events and no page faults. */
 bool ucs_page_watch_add(ucs_page_watch_t *watch, ucs_range_t pages)
 {
@@ -56,7 +51,8 @@ static const char *set_up(ucs_page_watch_t *watch)
         return "opening /proc/self/pagemap";
     }
     watch->own_page = mmap(NULL, ucs_page_size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (watch->own_page == MAP_FAILED || !ucs_page_watch_add(watch, own_range(watch))) {
+    if (watch->own_page == MAP_FAILED ||
+        !ucs_page_watch_add(watch, ucs_pages_of((uintptr_t)watch->own_page, 1))) {
         return "userfaultfd's write-protect mode";
     }
     return NULL;

@@ -10,11 +10,19 @@
 
 #include <pthread.h>
 #include <ucs/debug/log.h>
+#include <ucs/sys/sys.h>
 
 typedef struct {
     uintptr_t start;
     uintptr_t end;
 } ucs_range_t;
+
+/* The whole pages that these bytes touch. */
+static inline ucs_range_t ucs_pages_of(uintptr_t start, size_t size)
+{
+    return (ucs_range_t){start & ~(ucs_page_size() - 1),
+                         ucs_align_up(start + size, ucs_page_size())};
+}
 
 typedef struct ucs_page_watch {
     pthread_mutex_t lock;

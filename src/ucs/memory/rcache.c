@@ -2,8 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <ucs/sys/process_lock.h>
+#include <ucs/sys/lock.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
@@ -158,10 +157,8 @@ static ucs_status_t open_index(index_t **index_p, ucs_reason_t *reason)
 
 static size_t automatic_size(void)
 {
-    struct rlimit lockable = {RLIM_INFINITY, RLIM_INFINITY};
-
-    getrlimit(RLIMIT_MEMLOCK, &lockable);
-    return ucs_min((size_t)sysconf(_SC_PHYS_PAGES) * ucs_page_size() / 8, lockable.rlim_cur / 2);
+    return ucs_min((size_t)sysconf(_SC_PHYS_PAGES) * ucs_page_size() / 8,
+                   ucs_rlimit(RLIMIT_MEMLOCK) / 2);
 }
 
 ucs_status_t ucs_rcache_init(ucs_rcache_t *cache, const ucs_config_t *config, ucs_reason_t *reason)
@@ -249,9 +246,7 @@ static void keep(ucs_rcache_t *cache, ucs_rcache_entry_t *entry)
 ucs_rcache_entry_t *ucs_rcache_get(ucs_rcache_t *cache, const void *address, size_t length,
                                    unsigned rights)
 {
-    size_t page = ucs_page_size();
-    ucs_range_t pages = {(uintptr_t)address & ~(page - 1),
-                         ucs_align_up((uintptr_t)address + length, page)};
+    ucs_range_t pages = ucs_pages_of((uintptr_t)address, length);
     ucs_rcache_entry_t *entry = cache->index != NULL ? find(cache, pages, rights) : NULL;
     void *handle;
 
@@ -286,6 +281,7 @@ void ucs_rcache_put(ucs_rcache_entry_t *entry, bool may_keep)
     if (entry->is_indexed && !may_keep) {
         evict(cache->index, entry);
     }
+    ucs_assert(entry->users > 0);
     if (--entry->users == 0) {
         ucs_list_append(entry->is_indexed ? &cache->idle : &cache->dead, &entry->link);
     }

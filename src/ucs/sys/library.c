@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 #include <string.h>
-#include <ucs/sys/process_lock.h>
+#include <ucs/sys/lock.h>
 
 static ucs_status_t fill_slots(const ucs_library_t *library, ucs_reason_t *reason)
 {

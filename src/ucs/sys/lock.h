@@ -2,8 +2,11 @@
 #ifndef UCS_SYS_LOCK_H
 #define UCS_SYS_LOCK_H
 
+#include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <ucs/sys/compiler.h>
+#include <unistd.h>
 
 typedef struct {
     bool enabled;
@@ -56,6 +59,29 @@ UCS_INLINE void ucs_unlock(ucs_lock_t *lock)
     if (ucs_unlikely(lock->enabled)) {
         pthread_mutex_unlock(&lock->mutex);
     }
+}
+
+/*
+ * A lock for rare work on what a whole process shares. A forked child takes it over from a thread
+ * that only the parent has, so the work must survive being cut short and done again.
+ */
+typedef struct {
+    _Atomic pid_t holder; /* 0 while it is free */
+} ucs_process_lock_t;
+
+static inline void ucs_process_lock(ucs_process_lock_t *lock)
+{
+    enum { PAUSE_MILLISECONDS = 1 };
+    pid_t self = getpid();
+
+    while (atomic_exchange(&lock->holder, self) == self) {
+        poll(NULL, 0, PAUSE_MILLISECONDS);
+    }
+}
+
+static inline void ucs_process_unlock(ucs_process_lock_t *lock)
+{
+    lock->holder = 0;
 }
 
 #endif

@@ -1,4 +1,4 @@
-#include <ucs/sys/numa.h>
+#include <ucs/sys/topology.h>
 
 #ifdef HAVE_NUMAIF_H
 

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <ucs/sys/sys.h>
@@ -56,16 +55,9 @@ static size_t least_cgroup_limit(void)
 
 size_t ucs_memory_allowed(void)
 {
-    static const int resources[] = {RLIMIT_AS, RLIMIT_DATA};
     size_t least = ucs_min((size_t)sysconf(_SC_PHYS_PAGES) * ucs_page_size(), least_cgroup_limit());
-    struct rlimit limit;
 
-    for (size_t i = 0; i < UCS_ARRAY_LENGTH(resources); i++) {
-        if (getrlimit(resources[i], &limit) == 0) {
-            least = ucs_min(least, limit.rlim_cur);
-        }
-    }
-    return least;
+    return ucs_min(least, ucs_min(ucs_rlimit(RLIMIT_AS), ucs_rlimit(RLIMIT_DATA)));
 }
 
 /* A /proc that was mounted for another namespace has other processes under the same ids. */

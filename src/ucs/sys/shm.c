@@ -4,18 +4,16 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
 ucs_status_t ucs_shm_create(const char *label, size_t size, int *fd, ucs_reason_t *reason)
 {
-    struct rlimit longest;
     ucs_status_t status;
 
     /* Growing a file past this limit raises SIGXFSZ, which ends the process. */
-    if (getrlimit(RLIMIT_FSIZE, &longest) == 0 && size > longest.rlim_cur) {
+    if (size > ucs_rlimit(RLIMIT_FSIZE)) {
         *fd = -1;
         return ucs_fail(reason, UCS_ERR_EXCEEDS_LIMIT,
                         "shared memory of %zu KiB counts as a file; raise ulimit -f",

@@ -30,33 +30,27 @@ void ucs_sockaddr_export(struct sockaddr_storage *to, const ucs_sockaddr_t *from
     memcpy(to, from, ucs_sockaddr_length(from));
 }
 
-static ucs_sockaddr_t unmapped(const ucs_sockaddr_t *address)
+static ucs_sockaddr_t read_end(int fd, bool is_local)
 {
-    ucs_sockaddr_t plain = {.v4 = {.sin_family = AF_INET, .sin_port = address->v6.sin6_port}};
+    ucs_sockaddr_t address = {.v6 = {0}};
+    socklen_t length = sizeof(address);
 
-    if (is_v4(address) || !IN6_IS_ADDR_V4MAPPED(&address->v6.sin6_addr)) {
-        return *address;
+    (is_local ? getsockname : getpeername)(fd, &address.any, &length);
+    if (is_v4(&address) || !IN6_IS_ADDR_V4MAPPED(&address.v6.sin6_addr)) {
+        return address;
     }
-    plain.v4.sin_addr.s_addr = address->v6.sin6_addr.s6_addr32[3];
-    return plain;
+    return (ucs_sockaddr_t){.v4 = {AF_INET, address.v6.sin6_port,
+                                   .sin_addr.s_addr = address.v6.sin6_addr.s6_addr32[3]}};
 }
 
 ucs_sockaddr_t ucs_sockaddr_local(int fd)
 {
-    ucs_sockaddr_t address = {.v6 = {0}};
-    socklen_t length = sizeof(address);
-
-    getsockname(fd, &address.any, &length);
-    return unmapped(&address);
+    return read_end(fd, true);
 }
 
 ucs_sockaddr_t ucs_sockaddr_remote(int fd)
 {
-    ucs_sockaddr_t address = {.v6 = {0}};
-    socklen_t length = sizeof(address);
-
-    getpeername(fd, &address.any, &length);
-    return unmapped(&address);
+    return read_end(fd, false);
 }
 
 socklen_t ucs_sockaddr_length(const ucs_sockaddr_t *address)

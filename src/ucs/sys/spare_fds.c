@@ -3,8 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
-#include <sys/resource.h>
-#include <ucs/sys/compiler.h>
+#include <ucs/sys/sys.h>
 #include <unistd.h>
 
 enum { LIMIT_PER_PLENTY = 4 };
@@ -69,8 +68,5 @@ bool ucs_spare_fds_refill(ucs_spare_fds_t *spares)
 /* The kernel gives out the lowest free number, so a number tells how many are in use. */
 bool ucs_fd_is_scarce(int fd)
 {
-    struct rlimit limit;
-
-    return fd >= 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-           (rlim_t)fd >= limit.rlim_cur / LIMIT_PER_PLENTY;
+    return fd >= 0 && (size_t)fd >= ucs_rlimit(RLIMIT_NOFILE) / LIMIT_PER_PLENTY;
 }

@@ -86,6 +86,13 @@ size_t ucs_page_size(void)
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
+size_t ucs_rlimit(int resource)
+{
+    struct rlimit limit;
+
+    return getrlimit(resource, &limit) == 0 ? (size_t)limit.rlim_cur : SIZE_MAX;
+}
+
 /* A requeue of no waiters only compares 32 bits, and the kernel survives a bad address. */
 bool ucs_holds_pointer(const void *address, const void *pointer)
 {

@@ -2,6 +2,7 @@
 #ifndef UCS_SYS_SYS_H
 #define UCS_SYS_SYS_H
 
+#include <sys/resource.h>
 #include <time.h>
 #include <ucs/sys/compiler.h>
 
@@ -24,6 +25,9 @@ uint64_t ucs_network_id(void);
 uint64_t ucs_random(void);
 
 size_t ucs_page_size(void);
+
+/* The soft limit on an RLIMIT_ resource; SIZE_MAX if there is none. */
+size_t ucs_rlimit(int resource);
 
 /* Whether there is such a pointer at `address`, which need not be valid memory. */
 bool ucs_holds_pointer(const void *address, const void *pointer);

@@ -69,21 +69,16 @@ int ucs_topology_current_node(void)
     return syscall(SYS_getcpu, NULL, &node, NULL) == 0 ? (int)node : UCS_NO_NODE;
 }
 
-static ucs_short_text_t read_node_line(const char *sysfs, int node, const char *name)
-{
-    char folder[64];
-
-    snprintf(folder, sizeof(folder), "devices/system/node/node%d", node);
-    return read_line(sysfs, folder, name);
-}
-
 /* A node's distances are listed for the online nodes alone, whose numbers may have gaps. */
 static long distance_between(const char *sysfs, int from, int to)
 {
     ucs_short_text_t online = read_line(sysfs, "devices/system/node", "online");
-    ucs_short_text_t distances = read_node_line(sysfs, from, "distance");
+    ucs_short_text_t distances;
     char *next_distance = distances.text;
+    char folder[64];
 
+    snprintf(folder, sizeof(folder), "devices/system/node/node%d", from);
+    distances = read_line(sysfs, folder, "distance");
     for (char *range = online.text; *range != '\0'; range += *range != '\0') {
         long first = strtol(range, &range, 10);
         long last = *range == '-' ? strtol(range + 1, &range, 10) : first;

@@ -40,4 +40,12 @@ void ucs_topology_rank(const char *sysfs, int node, const ucs_place_t *places, u
 /* The nodes, with their CPUs and distances, and each network device's node and PCI address. */
 void ucs_topology_print(const char *sysfs, FILE *stream);
 
+/*
+ * numa.c: from now on, pages that this thread touches or pins come from `node` while it has room.
+ * Returns false, and changes nothing, if the program has a policy of its own or libnuma is missing.
+ */
+bool ucs_numa_prefer(int node);
+/* Ends that. `was_changed` is what ucs_numa_prefer returned. */
+void ucs_numa_restore(bool was_changed);
+
 #endif

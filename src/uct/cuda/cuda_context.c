@@ -48,10 +48,10 @@ static void destroy(uct_gpu_t *gpu, bool is_alive)
 
 void uct_gpus_cleanup(uct_gpus_t *gpus)
 {
-    ucs_list_for_each (link, &gpus->all) {
-        bool is_alive = cuda_enter_if_alive(cuda_gpu_at(link));
+    ucs_list_for_each_entry (uct_gpu_t, gpu, &gpus->all, link) {
+        bool is_alive = cuda_enter_if_alive(gpu);
 
-        destroy(cuda_gpu_at(link), is_alive);
+        destroy(gpu, is_alive);
         if (is_alive) {
             cuda_leave();
         }
@@ -127,9 +127,9 @@ ucs_status_t uct_gpus_find(uct_gpus_t *gpus, const uct_memory_t *memory, uct_gpu
                                                  reason)) != UCS_OK) {
         return status;
     }
-    ucs_list_for_each (link, &gpus->all) {
-        if (cuda_gpu_at(link)->id == id) {
-            *gpu_p = cuda_gpu_at(link);
+    ucs_list_for_each_entry (uct_gpu_t, gpu, &gpus->all, link) {
+        if (gpu->id == id) {
+            *gpu_p = gpu;
             return UCS_OK;
         }
     }

@@ -85,9 +85,7 @@ unsigned uct_gpus_progress(uct_gpus_t *gpus)
 {
     unsigned work = 0;
 
-    ucs_list_for_each (link, &gpus->all) {
-        uct_gpu_t *gpu = cuda_gpu_at(link);
-
+    ucs_list_for_each_entry (uct_gpu_t, gpu, &gpus->all, link) {
         for (int way = 0; way < UCT_WAYS; way++) {
             uct_gpu_copy_t *copy = oldest_of(gpu, way);
             CUresult result = copy != NULL ? cuda_query_event(copy->event) : CUDA_ERROR_NOT_READY;
@@ -133,9 +131,7 @@ bool uct_gpus_arm(uct_gpus_t *gpus)
         gpus->wakeup.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     }
     may_sleep = gpus->wakeup.fd >= 0 && ucs_watch_set(gpus->events, &gpus->wakeup, EPOLLIN);
-    ucs_list_for_each (link, &gpus->all) {
-        uct_gpu_t *gpu = cuda_gpu_at(link);
-
+    ucs_list_for_each_entry (uct_gpu_t, gpu, &gpus->all, link) {
         for (int way = 0; may_sleep && way < UCT_WAYS; way++) {
             uct_gpu_copy_t *copy = oldest_of(gpu, way);
 
@@ -219,8 +215,8 @@ static void free_staging(uct_staging_t *staging, bool is_on_gpu, bool is_alive)
 void cuda_staging_cleanup(uct_gpu_t *gpu, bool is_alive)
 {
     for (int is_on_gpu = 0; is_on_gpu < 2; is_on_gpu++) {
-        ucs_list_for_each (link, &gpu->staging[is_on_gpu]) {
-            free_staging(ucs_container_of(link, uct_staging_t, link), is_on_gpu, is_alive);
+        ucs_list_for_each_entry (uct_staging_t, staging, &gpu->staging[is_on_gpu], link) {
+            free_staging(staging, is_on_gpu, is_alive);
         }
     }
 }

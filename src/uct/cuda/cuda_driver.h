@@ -56,11 +56,6 @@ struct uct_gpu {
     ucs_list_t mappings; /* the last used first */
 };
 
-static inline uct_gpu_t *cuda_gpu_at(ucs_list_t *link)
-{
-    return ucs_container_of(link, uct_gpu_t, link);
-}
-
 /* UCS_OK for CUDA_SUCCESS. */
 ucs_status_t cuda_check(CUresult result, const char *action, ucs_reason_t *reason);
 

@@ -121,11 +121,6 @@ static void unmap(uct_mapping_t *mapping, bool is_alive)
     free(mapping);
 }
 
-static uct_mapping_t *mapping_at(ucs_list_t *link)
-{
-    return ucs_container_of(link, uct_mapping_t, link);
-}
-
 /* An earlier allocation at the same addresses has been freed, and would be in the way. */
 static bool is_replaced(const uct_share_t *old, const uct_share_t *share)
 {
@@ -139,10 +134,9 @@ static bool make_room(uct_gpu_t *gpu, const uct_share_t *share, unsigned limit)
     bool has_unmapped = false;
     unsigned rank = 0;
 
-    ucs_list_for_each (link, &gpu->mappings) {
-        if (mapping_at(link)->users == 0 &&
-            (++rank >= limit || is_replaced(&mapping_at(link)->share, share))) {
-            unmap(mapping_at(link), true);
+    ucs_list_for_each_entry (uct_mapping_t, mapping, &gpu->mappings, link) {
+        if (mapping->users == 0 && (++rank >= limit || is_replaced(&mapping->share, share))) {
+            unmap(mapping, true);
             has_unmapped = true;
         }
     }
@@ -178,12 +172,12 @@ static ucs_status_t map(uct_gpu_t *gpu, const uct_share_t *share, uct_mapping_t 
 
 static uct_mapping_t *find(uct_gpu_t *gpu, const uct_share_t *share)
 {
-    ucs_list_for_each (link, &gpu->mappings) {
-        const uct_share_t *known = &mapping_at(link)->share;
+    ucs_list_for_each_entry (uct_mapping_t, mapping, &gpu->mappings, link) {
+        const uct_share_t *known = &mapping->share;
 
         if (memcmp(known, share, offsetof(uct_share_t, fd)) == 0 &&
             memcmp(known->handle, share->handle, sizeof(share->handle)) == 0) {
-            return mapping_at(link);
+            return mapping;
         }
     }
     return NULL;
@@ -243,11 +237,10 @@ void uct_mapping_return(uct_mapping_t *mapping)
 
 void uct_gpus_forget(uct_gpus_t *gpus, const uct_process_t *owner)
 {
-    ucs_list_for_each (each, &gpus->all) {
-        ucs_list_for_each (link, &cuda_gpu_at(each)->mappings) {
-            if (mapping_at(link)->users == 0 &&
-                uct_processes_are_same(&mapping_at(link)->share.owner, owner)) {
-                unmap_from_outside(mapping_at(link));
+    ucs_list_for_each_entry (uct_gpu_t, gpu, &gpus->all, link) {
+        ucs_list_for_each_entry (uct_mapping_t, mapping, &gpu->mappings, link) {
+            if (mapping->users == 0 && uct_processes_are_same(&mapping->share.owner, owner)) {
+                unmap_from_outside(mapping);
             }
         }
     }
@@ -255,8 +248,8 @@ void uct_gpus_forget(uct_gpus_t *gpus, const uct_process_t *owner)
 
 void cuda_mappings_cleanup(uct_gpu_t *gpu, bool is_alive)
 {
-    ucs_list_for_each (link, &gpu->mappings) {
-        unmap(mapping_at(link), is_alive);
+    ucs_list_for_each_entry (uct_mapping_t, mapping, &gpu->mappings, link) {
+        unmap(mapping, is_alive);
     }
 }
 /* NOLINTEND(clang-analyzer-unix.Malloc) */

@@ -2,8 +2,6 @@
 #include <uct/ib/ib_rail.h>
 
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <ucs/sys/numa.h>
 #include <ucs/sys/sys.h>
 
 enum {
@@ -93,12 +91,9 @@ void ib_pool_cleanup(ib_pool_t *pool)
 /* An recvs takes at most a quarter of what may be locked. */
 void ib_recv_queue_init(ib_recv_queue_t *recvs, ib_rail_t *rail, size_t size, size_t limit)
 {
-    struct rlimit lockable = {RLIM_INFINITY, RLIM_INFINITY};
+    size_t most = ucs_clamp(ucs_rlimit(RLIMIT_MEMLOCK) / 4 / size, BUFFERS_PER_SLAB, limit);
 
-    getrlimit(RLIMIT_MEMLOCK, &lockable);
-    *recvs = (ib_recv_queue_t){
-        {rail, .size = size},
-        .limit = ucs_clamp(lockable.rlim_cur / 4 / size, BUFFERS_PER_SLAB, limit)};
+    *recvs = (ib_recv_queue_t){{rail, .size = size}, .limit = most};
 }
 
 static size_t wanted_in(const ib_recv_queue_t *recvs)
@@ -113,6 +108,7 @@ static void on_received(ib_work_t *work, const struct ibv_wc *completion)
     ib_rail_t *rail = recvs->pool.rail;
     size_t skipped = recvs->qp != NULL ? IB_GRH_BYTES : 0;
 
+    ucs_assert(recvs->posted > 0);
     recvs->posted--;
     if (ucs_likely(completion->status == IBV_WC_SUCCESS &&
                    completion->byte_len >= skipped + sizeof(ib_frame_t))) {
@@ -123,7 +119,7 @@ static void on_received(ib_work_t *work, const struct ibv_wc *completion)
     if (recvs->posted + REFILL_BATCH <= wanted_in(recvs)) {
         ib_recv_queue_refill(recvs);
     } else if (ucs_unlikely(recvs->is_flushing)) {
-        ib_datagrams_recover(rail);
+        ib_datagrams_recover(rail->datagrams);
     }
 }
 

@@ -31,9 +31,9 @@ static bool start(const ib_queue_t *queue)
 }
 
 /* A reset keeps the queue pair's number, and so the rail's address. */
-void ib_datagrams_recover(ib_rail_t *rail)
+void ib_datagrams_recover(ib_queue_t *queue)
 {
-    ib_queue_t *queue = rail->datagrams;
+    ib_rail_t *rail = queue->rail;
 
     if (!queue->is_broken || queue->is_dead || ib_queue_length(queue) > 0 ||
         rail->datagram_recvs.posted > 0) {
@@ -64,11 +64,6 @@ static void on_request(ib_queue_t *queue, const ib_posted_t *posted, enum ibv_wc
     ib_queue_break(queue);
 }
 
-static void on_room(ib_queue_t *queue)
-{
-    ib_datagrams_recover(queue->rail);
-}
-
 static struct ibv_qp *create(ib_rail_t *rail, struct ibv_qp_init_attr *attr)
 {
     attr->qp_type = IBV_QPT_UD;
@@ -79,8 +74,8 @@ static struct ibv_qp *create(ib_rail_t *rail, struct ibv_qp_init_attr *attr)
 
 ucs_status_t ib_datagrams_open(ib_rail_t *rail, ucs_reason_t *reason)
 {
-    static const ib_queue_type_t type = {create, on_request, on_room, .signal_period = 32,
-                                         .depth = IB_DATAGRAM_DEPTH};
+    static const ib_queue_type_t type = {create, on_request, ib_datagrams_recover,
+                                         .signal_period = 32, .depth = IB_DATAGRAM_DEPTH};
     ib_port_t *port = rail->port;
     size_t mtu = ib_mtu_bytes(port->address.mtu);
     ucs_status_t status;
@@ -104,9 +99,7 @@ ucs_status_t ib_datagrams_open(ib_rail_t *rail, ucs_reason_t *reason)
 void ib_paths_cleanup(ib_rail_t *rail)
 {
     for (size_t i = 0; rail->paths.count > 0 && i < rail->paths.bucket_count; i++) {
-        ucs_list_for_each (link, &rail->paths.buckets[i]) {
-            path_t *path = ucs_container_of(link, path_t, entry.link);
-
+        ucs_list_for_each_entry (path_t, path, &rail->paths.buckets[i], entry.link) {
             if (path->handle != NULL) {
                 verbs.ibv_destroy_ah(path->handle);
             }
@@ -120,10 +113,9 @@ static path_t *find_or_add(ib_rail_t *rail, const ib_port_address_t *peer, uint6
 {
     path_t *path;
 
-    ucs_list_for_each (link, ucs_hash_bucket(&rail->paths, key)) {
-        path = ucs_container_of(link, path_t, entry.link);
-        if (path->lid == peer->lid && memcmp(path->gid, peer->gid, sizeof(path->gid)) == 0) {
-            return path;
+    ucs_list_for_each_entry (path_t, known, ucs_hash_bucket(&rail->paths, key), entry.link) {
+        if (known->lid == peer->lid && memcmp(known->gid, peer->gid, sizeof(known->gid)) == 0) {
+            return known;
         }
     }
     path = malloc(sizeof(*path));

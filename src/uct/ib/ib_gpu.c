@@ -21,16 +21,10 @@ typedef struct ib_gpu_entry {
     unsigned users;
 } entry_t;
 
-static ucs_range_t pages_of(uintptr_t start, size_t size)
-{
-    return (ucs_range_t){start & ~(ucs_page_size() - 1),
-                         ucs_align_up(start + size, ucs_page_size())};
-}
-
 static struct ibv_mr *try_both_ways(ib_port_t *port, const uct_memory_t *memory, uintptr_t start,
                                     size_t size, unsigned access, bool *lacks_room)
 {
-    ucs_range_t pages = pages_of(start, size);
+    ucs_range_t pages = ucs_pages_of(start, size);
     struct ibv_mr *region = NULL;
     int fd;
 
@@ -99,11 +93,6 @@ struct ibv_mr *ib_gpu_register(ib_port_t *port, const void *address, size_t leng
     return region;
 }
 
-static entry_t *entry_at(ucs_list_t *link)
-{
-    return ucs_container_of(link, entry_t, link);
-}
-
 static void drop_if_idle(entry_t *entry)
 {
     ucs_list_remove(&entry->link);
@@ -118,14 +107,13 @@ static void drop_freed_and_oldest(ib_port_t *port)
 {
     unsigned rank = 0;
 
-    ucs_list_for_each (link, &port->gpu_entries) {
+    ucs_list_for_each_entry (entry_t, entry, &port->gpu_entries, link) {
         uct_memory_t memory;
         ucs_reason_t reason;
 
-        if (++rank >= MAX_KEPT ||
-            uct_gpu_query(entry_at(link)->inside, 1, &memory, &reason) != UCS_OK ||
-            memory.id != entry_at(link)->id) {
-            drop_if_idle(entry_at(link));
+        if (++rank >= MAX_KEPT || uct_gpu_query(entry->inside, 1, &memory, &reason) != UCS_OK ||
+            memory.id != entry->id) {
+            drop_if_idle(entry);
         }
     }
 }
@@ -171,14 +159,12 @@ struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length, e
         return *entry_p != NULL ? (*entry_p)->region : NULL;
     }
     pthread_mutex_lock(&port->gpu_mutex);
-    ucs_list_for_each (link, &port->gpu_entries) {
-        entry_t *entry = entry_at(link);
-
+    ucs_list_for_each_entry (entry_t, entry, &port->gpu_entries, link) {
         if ((!entry->is_kept || entry->id == memory.id) &&
             entry->range.start <= (uintptr_t)address &&
             (uintptr_t)address + length <= entry->range.end) {
-            ucs_list_remove(link);
-            ucs_list_append(port->gpu_entries.next, link);
+            ucs_list_remove(&entry->link);
+            ucs_list_append(port->gpu_entries.next, &entry->link);
             found = entry;
             break;
         }
@@ -205,7 +191,7 @@ void ib_gpu_put(entry_t *entry, bool may_keep)
 
 void ib_gpu_purge(ib_port_t *port)
 {
-    ucs_list_for_each (link, &port->gpu_entries) {
-        drop_if_idle(entry_at(link));
+    ucs_list_for_each_entry (entry_t, entry, &port->gpu_entries, link) {
+        drop_if_idle(entry);
     }
 }

@@ -387,9 +387,7 @@ double ib_handshake_tick(ib_conn_t *conn, double now)
         handshake->routes.round++;
         check_timeout(conn);
         handshake->silence += handshake->interval;
-        handshake->interval = handshake->interval < LONGEST_RETRY_SECONDS / 2
-                                  ? 2 * handshake->interval
-                                  : LONGEST_RETRY_SECONDS;
+        handshake->interval = ucs_earlier(2 * handshake->interval, LONGEST_RETRY_SECONDS);
         handshake->next_try = now + handshake->interval;
     }
     return handshake->next_try;

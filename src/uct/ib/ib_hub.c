@@ -19,8 +19,7 @@ static void on_tick(ucs_timer_t *timer)
     double now = ucs_now();
     double soonest = INFINITY;
 
-    ucs_list_for_each (link, &hub->ticking) {
-        ib_conn_t *conn = ucs_container_of(link, ib_conn_t, tick_link);
+    ucs_list_for_each_entry (ib_conn_t, conn, &hub->ticking, tick_link) {
         double next = INFINITY;
 
         if (conn->state < IB_RUNNING) {
@@ -29,9 +28,9 @@ static void on_tick(ucs_timer_t *timer)
             next = conn->kind->tick(conn, now);
         }
         if (isinf(next)) {
-            ucs_list_remove(link);
+            ucs_list_remove(&conn->tick_link);
         }
-        soonest = next < soonest ? next : soonest;
+        soonest = ucs_earlier(next, soonest);
     }
     hub->is_tick_near = soonest <= now + TICK_SECONDS;
     ucs_timer_start(hub->events, timer, hub->is_tick_near ? TICK_SECONDS : soonest - now);
@@ -70,8 +69,8 @@ void ib_hub_check_devices(ib_hub_t *hub)
     for (unsigned i = 0; i < hub->rail_count; i++) {
         if (ib_rail_check_device(&hub->rails[i])) {
             write_addresses(hub);
-            ucs_list_for_each (link, &hub->conns) {
-                ib_flows_leave_lost_rails(ucs_container_of(link, ib_conn_t, link));
+            ucs_list_for_each_entry (ib_conn_t, conn, &hub->conns, link) {
+                ib_flows_leave_lost_rails(conn);
             }
         }
     }
@@ -80,9 +79,7 @@ void ib_hub_check_devices(ib_hub_t *hub)
 static void check_peers(ib_hub_t *hub)
 {
     ib_hub_check_devices(hub);
-    ucs_list_for_each (link, &hub->conns) {
-        ib_conn_t *conn = ucs_container_of(link, ib_conn_t, link);
-
+    ucs_list_for_each_entry (ib_conn_t, conn, &hub->conns, link) {
         ib_flows_leave_lost_rails(conn);
         if (conn->state == IB_RUNNING) {
             conn->kind->check_peer(conn);

@@ -4,7 +4,7 @@
 #include <endian.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/resource.h>
+#include <ucs/sys/sys.h>
 
 enum { PKEY_FULL_MEMBER = 0x8000, PKEY_PARTITION = 0x7fff };
 
@@ -25,16 +25,15 @@ ucs_status_t ib_verbs_load(ucs_reason_t *reason)
 
 ucs_status_t ib_fail_errno(ucs_reason_t *reason, const char *device, const char *action)
 {
-    struct rlimit lockable;
     char text[128];
     int error = errno;
+    size_t lockable = ucs_rlimit(RLIMIT_MEMLOCK);
 
     snprintf(text, sizeof(text), "%s: %s", device, action);
-    if ((error == ENOMEM || error == EPERM) && getrlimit(RLIMIT_MEMLOCK, &lockable) == 0 &&
-        lockable.rlim_cur != RLIM_INFINITY) {
+    if ((error == ENOMEM || error == EPERM) && lockable != SIZE_MAX) {
         return ucs_fail(reason, UCS_ERR_EXCEEDS_LIMIT,
                         "%s: cannot lock more memory; raise ulimit -l, which is %zu KiB", text,
-                        (size_t)lockable.rlim_cur / UCS_KIB);
+                        lockable / UCS_KIB);
     }
     errno = error;
     return ucs_fail_errno(reason, text);

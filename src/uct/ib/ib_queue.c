@@ -2,7 +2,6 @@
 #include <uct/ib/ib_rail.h>
 
 #include <stdlib.h>
-#include <ucs/sys/numa.h>
 
 enum { WANTED_INLINE = 128, INLINE_STEP = 32, MAX_PIECES = 2 };
 
@@ -15,6 +14,7 @@ static void complete_up_to(ib_queue_t *queue, const struct ib_slot *last, enum i
         enum ibv_wc_status own;
         ib_posted_t posted;
 
+        ucs_assert(ib_queue_length(queue) > 0);
         slot = &queue->slots[queue->completed++ & (queue->type->depth - 1)];
         own = slot == last ? status : IBV_WC_SUCCESS;
         posted = slot->posted;
@@ -111,6 +111,7 @@ void ib_queue_post(ib_queue_t *queue, struct ibv_send_wr *request, ib_posted_t p
     bool is_signalled = (request->send_flags & IBV_SEND_SIGNALED) || needs_signal(queue);
     struct ibv_send_wr *refused;
 
+    ucs_assert(ib_queue_length(queue) < queue->type->depth);
     request->wr_id = (uintptr_t)&slot->work;
     request->send_flags |= is_signalled ? IBV_SEND_SIGNALED : 0;
     if (ucs_unlikely(queue->is_dead ||

@@ -2,7 +2,6 @@
 #include <uct/ib/ib_rail.h>
 
 #include <fcntl.h>
-#include <ucs/sys/numa.h>
 #include <ucs/sys/sys.h>
 
 /* Not every device gives the event that says when a queue pair has flushed its last receive. */
@@ -24,13 +23,13 @@ static void on_drained(ucs_timer_t *timer)
     ib_rail_t *rail = ucs_container_of(timer, ib_rail_t, drain_timer);
     double now = ucs_now();
 
-    ucs_list_for_each (link, &rail->draining) {
-        if (ucs_container_of(link, ib_queue_t, idle_link)->drained_at > now) {
+    ucs_list_for_each_entry (ib_queue_t, queue, &rail->draining, idle_link) {
+        if (queue->drained_at > now) {
             ucs_timer_start(rail->events, timer, DRAIN_SECONDS);
             break;
         }
-        ucs_list_remove(link);
-        ucs_list_append(&rail->retired, link);
+        ucs_list_remove(&queue->idle_link);
+        ucs_list_append(&rail->retired, &queue->idle_link);
         ib_rail_wake(rail);
     }
 }
@@ -39,6 +38,7 @@ void ib_rail_retire(ib_queue_t *queue)
 {
     ib_rail_t *rail = queue->rail;
 
+    ucs_assert(queue->is_broken && ib_queue_length(queue) == 0);
     queue->drained_at = ucs_now() + DRAIN_SECONDS;
     if (ucs_list_is_empty(&rail->draining)) {
         ucs_timer_start(rail->events, &rail->drain_timer, DRAIN_SECONDS);
@@ -67,8 +67,8 @@ bool ib_rail_check_device(ib_rail_t *rail)
                                   : "which takes no more requests");
     rail->is_lost = true;
     rail->address.traits = 0; /* so no new connection takes it */
-    ucs_list_for_each (link, &rail->queues) {
-        ib_queue_abandon(ucs_container_of(link, ib_queue_t, link));
+    ucs_list_for_each_entry (ib_queue_t, queue, &rail->queues, link) {
+        ib_queue_abandon(queue);
     }
     ib_rail_close_dc_target(rail);
     return true;
@@ -143,8 +143,8 @@ void ib_rail_close(ib_rail_t *rail)
 
     ucs_watch_set(rail->events, &rail->completions, 0);
     ucs_watch_set(rail->events, &rail->async_events, 0);
-    ucs_list_for_each (link, &rail->queues) {
-        ib_queue_destroy(ucs_container_of(link, ib_queue_t, link));
+    ucs_list_for_each_entry (ib_queue_t, queue, &rail->queues, link) {
+        ib_queue_destroy(queue);
     }
     ib_rail_close_dc_target(rail);
     if (rail->segment_recvs.shared != NULL) {
@@ -170,8 +170,8 @@ void ib_rail_reap_queues(ib_rail_t *rail, bool is_drained)
 {
     if (rail->has_dead_queue) {
         rail->has_dead_queue = false;
-        ucs_list_for_each (link, &rail->queues) {
-            ib_queue_fail_if_dead(ucs_container_of(link, ib_queue_t, link));
+        ucs_list_for_each_entry (ib_queue_t, queue, &rail->queues, link) {
+            ib_queue_fail_if_dead(queue);
         }
     }
     while (is_drained && !ucs_list_is_empty(&rail->retired)) {

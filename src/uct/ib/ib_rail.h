@@ -77,6 +77,7 @@ UCS_INLINE ib_buffer_t *ib_buffer_take(ib_pool_t *pool)
 
 UCS_INLINE void ib_buffer_drop(ib_buffer_t *buffer)
 {
+    ucs_assert(buffer->users > 0);
     if (--buffer->users == 0) {
         buffer->next_free = buffer->pool->first_free;
         buffer->pool->first_free = buffer;
@@ -248,7 +249,7 @@ static inline bool ib_rail_has_deferred_work(const ib_rail_t *rail)
 /* ib_datagram.c */
 ucs_status_t ib_datagrams_open(ib_rail_t *rail, ucs_reason_t *reason);
 /* Starts a queue pair that an error has stopped again, once it has handed back all it held. */
-void ib_datagrams_recover(ib_rail_t *rail);
+void ib_datagrams_recover(ib_queue_t *queue);
 void ib_paths_cleanup(ib_rail_t *rail);
 /* On RoCE the first path to a port waits for the kernel to find its neighbour. */
 ucs_status_t ib_dest_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_dest_t *dest,

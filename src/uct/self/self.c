@@ -146,8 +146,8 @@ static void self_disconnect(uct_conn_t *base)
 
     base->reads_on = false;
     self_halt(base);
-    ucs_list_for_each (link, &conn->inbox) {
-        free(ucs_container_of(link, self_message_t, link));
+    ucs_list_for_each_entry (self_message_t, stored, &conn->inbox, link) {
+        free(stored);
     }
     ucs_list_remove(&conn->link);
     free(conn);
@@ -159,8 +159,7 @@ static void deliver(self_conn_t *conn, const uct_upcalls_t *upcalls)
 
     ucs_list_move(&arrived, &conn->inbox);
     conn->inbox_bytes = 0;
-    ucs_list_for_each (link, &arrived) {
-        self_message_t *stored = ucs_container_of(link, self_message_t, link);
+    ucs_list_for_each_entry (self_message_t, stored, &arrived, link) {
         uct_message_t message = {{stored->bytes, stored->header_length, stored->id},
                                  stored->bytes + stored->header_length,
                                  stored->length,
@@ -270,6 +269,7 @@ static void self_accept(uct_conn_t *offered, uct_iface_t *iface)
     self_conn_t *connector = conn->peer;
 
     (void)iface;
+    ucs_assert(conn->state == SELF_OFFERED);
     conn->state = SELF_OPEN;
     conn->base.is_open = true;
     schedule(conn);
@@ -317,8 +317,8 @@ static ucs_status_t self_open(uct_domain_t *domain, const uct_iface_params_t *pa
 /* Only ends whose offer was never made are left. */
 static void self_close(uct_iface_t *iface)
 {
-    ucs_list_for_each (link, &iface_of(iface)->busy) {
-        self_disconnect(&ucs_container_of(link, self_conn_t, link)->base);
+    ucs_list_for_each_entry (self_conn_t, conn, &iface_of(iface)->busy, link) {
+        self_disconnect(&conn->base);
     }
     free(iface_of(iface));
 }

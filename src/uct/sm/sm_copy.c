@@ -141,6 +141,7 @@ uint32_t sm_count_recalls(uct_conn_t *base)
 
 static void finish_part(sm_conn_t *conn, uct_copy_t *copy, ucs_status_t status)
 {
+    ucs_assert(copy->unfinished > 0);
     if (status != UCS_OK) {
         copy->status = status;
     }
@@ -240,6 +241,7 @@ static void offer_chunk(sm_conn_t *conn, uct_copy_t *copy)
     bool is_for_peer = is_shared && conn->open_chunks > 0 &&
                        !conn->chunks[(index + SM_CHUNKS - 1) % SM_CHUNKS].is_for_peer;
 
+    ucs_assert(conn->chunks[index].copy == NULL && conn->open_chunks < SM_CHUNKS);
     conn->chunks[index] =
         (struct sm_chunk_record){copy, copy->started, length, is_for_peer, is_shared};
     if (is_shared) {
@@ -283,6 +285,7 @@ static void close_chunk(sm_conn_t *conn, unsigned index, ucs_status_t status)
 {
     uct_copy_t *copy = conn->chunks[index].copy;
 
+    ucs_assert(copy != NULL && conn->open_chunks > 0);
     conn->chunks[index].copy = NULL;
     conn->open_chunks--;
     conn->waiting_since = 0;

@@ -372,8 +372,8 @@ void sm_unlisten(sm_iface_t *iface)
                    sizeof(iface->identity)); /* a peer may read it after it is freed */
     uct_acceptor_close(&iface->acceptor);
     ucs_timer_stop(&iface->retry);
-    ucs_list_for_each (link, &iface->delayed) {
-        sm_disconnect(&ucs_container_of(link, sm_conn_t, link)->base);
+    ucs_list_for_each_entry (sm_conn_t, conn, &iface->delayed, link) {
+        sm_disconnect(&conn->base);
     }
 }
 

@@ -133,12 +133,11 @@ void sm_rest_rings(ucs_timer_t *timer)
 {
     sm_iface_t *iface = ucs_container_of(timer, sm_iface_t, idle.rest);
 
-    ucs_list_for_each (link, &iface->idle.in_use) {
-        sm_conn_t *conn = ucs_container_of(link, sm_conn_t, idle.in_use_link);
+    ucs_list_for_each_entry (sm_conn_t, conn, &iface->idle.in_use, idle.in_use_link) {
         uint32_t traffic = conn->sent.bytes + conn->taken.bytes;
 
         if (conn->halted || (traffic == conn->idle.traffic && rest(conn))) {
-            ucs_list_remove(link);
+            ucs_list_remove(&conn->idle.in_use_link);
         }
         conn->idle.traffic = traffic;
     }

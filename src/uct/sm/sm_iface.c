@@ -75,8 +75,7 @@ static unsigned sm_progress(uct_iface_t *base)
     bool awaits_far_answer = false;
     unsigned work = 0;
 
-    ucs_list_for_each (link, &iface->polled) {
-        sm_conn_t *conn = ucs_container_of(link, sm_conn_t, polled_link);
+    ucs_list_for_each_entry (sm_conn_t, conn, &iface->polled, polled_link) {
         sm_control_t control;
 
         if (sm_ring_peek(conn, &control)) {
@@ -99,16 +98,14 @@ static bool sm_peek(uct_iface_t *base)
 {
     sm_iface_t *iface = sm_iface_of(base);
 
-    ucs_list_for_each (link, &iface->busy) {
-        sm_conn_t *conn = ucs_container_of(link, sm_conn_t, busy_link);
-
+    ucs_list_for_each_entry (sm_conn_t, conn, &iface->busy, busy_link) {
         if (conn->failure != UCS_OK || conn->owes_writable || sm_copy_is_busy(conn) ||
             conn->tx->consumed != conn->consumed.word) {
             return true;
         }
     }
-    ucs_list_for_each (link, &iface->polled) {
-        if (sm_ring_peek(ucs_container_of(link, sm_conn_t, polled_link), &(sm_control_t){0})) {
+    ucs_list_for_each_entry (sm_conn_t, conn, &iface->polled, polled_link) {
+        if (sm_ring_peek(conn, &(sm_control_t){0})) {
             return true;
         }
     }
@@ -122,15 +119,11 @@ static bool sm_arm(uct_iface_t *base)
     if (sm_peek(base)) {
         return false;
     }
-    ucs_list_for_each (link, &iface->busy) {
-        sm_segment_t *tx = ucs_container_of(link, sm_conn_t, busy_link)->tx;
-
-        atomic_store_explicit(&tx->sender_sleeps, 1, memory_order_relaxed);
+    ucs_list_for_each_entry (sm_conn_t, conn, &iface->busy, busy_link) {
+        atomic_store_explicit(&conn->tx->sender_sleeps, 1, memory_order_relaxed);
     }
-    ucs_list_for_each (link, &iface->polled) {
-        sm_segment_t *rx = ucs_container_of(link, sm_conn_t, polled_link)->rx;
-
-        atomic_store_explicit(&rx->receiver_sleeps, 1, memory_order_relaxed);
+    ucs_list_for_each_entry (sm_conn_t, conn, &iface->polled, polled_link) {
+        atomic_store_explicit(&conn->rx->receiver_sleeps, 1, memory_order_relaxed);
     }
     /* Pairs with the fence in sm_wake_if_asleep. */
     atomic_thread_fence(memory_order_seq_cst);

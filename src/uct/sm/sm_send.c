@@ -54,6 +54,7 @@ UCS_INLINE ucs_status_t publish(sm_conn_t *conn, sm_cell_t *cell, uct_header_t h
                             .length = (uint16_t)length,
                             .kind = kind};
 
+    ucs_assert(header.length <= UCT_MAX_HEADER && length <= SM_MAX_PAYLOAD);
     ucs_copy_short(cell->bytes, header.data, header.length);
     atomic_store_explicit(&cell->control, control.word, memory_order_release);
     return sm_claim_cells_and_wake(conn);
@@ -79,6 +80,7 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
     if (ucs_unlikely(!fits(conn, end)) && !find_room(conn, end)) {
         return UCS_ERR_NO_RESOURCE;
     }
+    ucs_assert(kind == SM_INLINE || start % SM_RING_BYTES + length <= SM_RING_BYTES);
     to = kind == SM_INLINE ? sm_next_cell(conn)->bytes + header.length
                            : conn->tx->ring + start % SM_RING_BYTES;
     if (pack != NULL) {

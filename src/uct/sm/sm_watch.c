@@ -25,11 +25,6 @@ static ucs_events_t *events_of(const sm_conn_t *conn)
     return conn->base.iface->params.events;
 }
 
-static sm_conn_t *conn_at(ucs_list_t *link)
-{
-    return ucs_container_of(link, sm_conn_t, link);
-}
-
 int sm_open_socket(sm_iface_t *iface)
 {
     int fd;
@@ -182,9 +177,9 @@ void sm_conn_watch(sm_conn_t *conn)
 
 void sm_poll_unwatched(sm_iface_t *iface)
 {
-    ucs_list_for_each (link, &iface->unwatched) {
-        if (sm_ring_peek(conn_at(link), &(sm_control_t){0})) {
-            sm_conn_start_polling(conn_at(link));
+    ucs_list_for_each_entry (sm_conn_t, conn, &iface->unwatched, link) {
+        if (sm_ring_peek(conn, &(sm_control_t){0})) {
+            sm_conn_start_polling(conn);
         }
     }
 }
@@ -211,10 +206,10 @@ void sm_sweep(ucs_timer_t *timer)
     int fd = -1;
 
     ucs_list_init(&ended);
-    ucs_list_for_each (link, &iface->unwatched) {
-        if (has_peer_halted(conn_at(link)) || is_name_free(conn_at(link), &fd)) {
-            ucs_list_remove(link);
-            ucs_list_append(&ended, link);
+    ucs_list_for_each_entry (sm_conn_t, conn, &iface->unwatched, link) {
+        if (has_peer_halted(conn) || is_name_free(conn, &fd)) {
+            ucs_list_remove(&conn->link);
+            ucs_list_append(&ended, &conn->link);
         }
     }
     close_socket(iface, fd);
@@ -222,7 +217,7 @@ void sm_sweep(ucs_timer_t *timer)
         sm_collect_offers(&iface->base);
     }
     while (!ucs_list_is_empty(&ended)) {
-        lose_peer(conn_at(ended.next));
+        lose_peer(ucs_container_of(ended.next, sm_conn_t, link));
     }
     sm_poll_unwatched(iface);
     if (!ucs_list_is_empty(&iface->unwatched)) {

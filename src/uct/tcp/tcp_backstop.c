@@ -52,8 +52,8 @@ static void *run(void *argument)
     while (is_running) {
         nanosleep(&(struct timespec){.tv_nsec = TICK_NANOSECONDS}, NULL);
         pthread_mutex_lock(&iface->backstop.mutex);
-        ucs_list_for_each (link, &iface->backstop.conns) {
-            if (write_waiting(ucs_container_of(link, tcp_conn_t, backstop.link))) {
+        ucs_list_for_each_entry (tcp_conn_t, conn, &iface->backstop.conns, backstop.link) {
+            if (write_waiting(conn)) {
                 iface->backstop.idle_ticks = 0;
             }
         }

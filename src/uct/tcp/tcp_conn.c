@@ -72,6 +72,7 @@ void tcp_conn_open(tcp_conn_t *conn)
     ucs_sockaddr_t local = ucs_sockaddr_local(conn->watch.fd);
     const tcp_source_t *source = tcp_domain_find(iface->domain, &local);
 
+    ucs_assert(!conn->running && conn->watch.fd >= 0);
     end_handshake(conn);
     if (source != NULL) {
         conn->base.device = source->device;
@@ -98,6 +99,7 @@ static void stop(tcp_conn_t *conn)
     if (conn->running) {
         tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
 
+        ucs_assert(iface->open_count > 0);
         conn->running = false;
         iface->open_count--;
         if (iface->hot == conn) {

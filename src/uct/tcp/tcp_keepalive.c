@@ -60,14 +60,13 @@ static void check_links(ucs_timer_t *timer)
 {
     tcp_iface_t *iface = ucs_container_of(timer, tcp_iface_t, keepalive.timer);
 
-    ucs_list_for_each (link, &iface->keepalive.watched) {
-        tcp_conn_t *conn = ucs_container_of(link, tcp_conn_t, watched_link);
+    ucs_list_for_each_entry (tcp_conn_t, conn, &iface->keepalive.watched, watched_link) {
         int unacknowledged = 0;
 
         if (ioctl(conn->watch.fd, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged == 0) {
-            ucs_list_remove(link);
+            ucs_list_remove(&conn->watched_link);
         } else if (tcp_keepalive_is_cut(iface, conn->watch.fd)) {
-            ucs_list_remove(link);
+            ucs_list_remove(&conn->watched_link);
             tcp_conn_break(conn, ETIMEDOUT);
             tcp_release_staging(conn);
         }

@@ -81,6 +81,7 @@ static bool parse(tcp_conn_t *conn, const char *at, size_t left)
         at += prefix + message.at_hand;
         left -= prefix + message.at_hand;
     }
+    ucs_assert(left < TCP_MAX_PREFIX);
     conn->prefix_length = (uint8_t)left;
     memmove(conn->prefix, at, left);
     return true;

@@ -94,6 +94,7 @@ static void write_staged(tcp_conn_t *conn)
             : sendmsg(conn->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2},
                       MSG_NOSIGNAL);
 
+    ucs_assert(!conn->backstop.is_attached);
     tcp_iface_warm(tcp_iface_of(conn->base.iface));
     if (written < 0 && !tcp_write_may_work_later(errno)) {
         tcp_conn_break(conn, errno);
@@ -113,6 +114,7 @@ static void write_staged(tcp_conn_t *conn)
             conn->borrowed_length -= (size_t)written - of_staged;
         }
     }
+    ucs_assert(conn->base.released <= conn->base.posted);
     if (conn->base.released == conn->base.posted) {
         tcp_release_staging(conn);
     } else {
@@ -183,6 +185,8 @@ static ucs_status_t commit(tcp_conn_t *conn, uct_header_t header, size_t copied,
     char *at = conn->staging + staged_end(conn);
     size_t staged = prefix + frame.padding + copied;
 
+    ucs_assert(header.length <= UCT_MAX_HEADER && !conn->stalled && conn->borrowed_length == 0);
+    ucs_assert(staged_end(conn) + staged <= staging_size(iface));
     if (frame.padding > 0) {
         memset(at + prefix, 0, frame.padding);
     }

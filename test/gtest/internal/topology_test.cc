@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 extern "C" {
-#include <ucs/sys/numa.h>
 }
 
 namespace fs = std::filesystem;

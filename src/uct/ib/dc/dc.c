@@ -105,6 +105,7 @@ static bool start_initiator(const ib_queue_t *queue)
 
 static void assign(ib_queue_t *queue, ib_flow_t *flow)
 {
+    ucs_assert(queue->flow == NULL && flow->queue == NULL && ib_queue_length(queue) == 0);
     ucs_list_remove(&flow->wait_link);
     queue->flow = flow;
     flow->queue = queue;

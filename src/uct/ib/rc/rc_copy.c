@@ -41,6 +41,7 @@ uct_registration_t *rc_register_buffer(uct_conn_t *base, void *address, size_t l
 
 static void finish_part(rc_conn_t *conn, uct_copy_t *copy, ucs_status_t status)
 {
+    ucs_assert(copy->unfinished > 0 && conn->copy_count > 0);
     if (status != UCS_OK) {
         copy->status = status;
     }

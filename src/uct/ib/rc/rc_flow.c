@@ -1,8 +1,6 @@
 /* What the flows of rc and dc share: the receive queue, queue pair attributes, and completions. */
 #include <uct/ib/rc/rc.h>
 
-#include <ucs/sys/numa.h>
-
 /* Receipts need no credit, and at most two can be on their way. */
 enum { RECEIVES_PER_CONNECTION = RC_CREDITS + 2 };
 

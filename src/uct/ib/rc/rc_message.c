@@ -23,6 +23,7 @@ UCS_INLINE bool may_send(rc_conn_t *conn)
 UCS_INLINE uint32_t write_prefix(rc_conn_t *conn, prefix_t *prefix, ib_frame_type_t type,
                                  uct_header_t header)
 {
+    ucs_assert(header.length <= UCT_MAX_HEADER && (type != IB_MESSAGE || conn->credits > 0));
     prefix->frame = (ib_frame_t){ib_peer_id(&conn->ib), type, header.id, header.length, conn->owed};
     ucs_copy_short(prefix->header, header.data, header.length);
     conn->owed = 0;

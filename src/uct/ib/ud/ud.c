@@ -165,6 +165,7 @@ static void hold(ud_conn_t *conn, const ud_packet_t *packet, size_t length)
         ib_conn_fail(&conn->ib, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);
         return;
     }
+    ucs_assert(conn->held[packet->numbers.number % UD_WINDOW] == NULL);
     held->length = length;
     memcpy((char *)held + offsetof(ud_held_t, packet), packet, length);
     conn->held[packet->numbers.number % UD_WINDOW] = held;

@@ -52,6 +52,7 @@ static inline uint32_t ud_window_in_flight(const ud_window_t *window)
 /* The numbers of a new packet, for which there must be room. */
 static inline ud_numbers_t ud_window_send(ud_window_t *window)
 {
+    ucs_assert(ud_window_in_flight(window) < UD_WINDOW);
     window->reported = window->expected;
     return (ud_numbers_t){window->next++, window->expected};
 }
