@@ -1,3 +1,4 @@
+/* Accepting sockets, and limiting those that have not greeted yet. */
 #include <uct/acceptor.h>
 
 #include <errno.h>
@@ -15,7 +16,7 @@
 enum {
     MOST_VISITORS = 512,         /* in a process */
     DESCRIPTORS_PER_VISITOR = 8, /* so that the program keeps most of its own */
-    ASSURED_VISITORS = 8,        /* at each acceptor, whatever crowds the others */
+    ASSURED_VISITORS = 8,        /* at each acceptor, however many the others have */
     STEPS_PER_EVENT = 64,        /* so that a program that seldom makes progress keeps up */
     LONGEST_DRAIN = 65536        /* more than a backlog; a flood would never let it end */
 };

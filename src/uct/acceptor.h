@@ -11,7 +11,7 @@
 
 typedef struct uct_acceptor uct_acceptor_t;
 
-/* Part of its owner's connection. Zeroed, it is not waiting. */
+/* The owner embeds this in its connection. A zeroed visitor is not waiting. */
 typedef struct {
     uct_acceptor_t *acceptor;
     ucs_list_t link;
@@ -21,15 +21,15 @@ typedef struct {
 typedef enum {
     UCT_VISITOR_WAITS,
     UCT_VISITOR_IS_GONE,   /* dropped, or taken by the worker */
-    UCT_VISITOR_IS_OFFERED /* to the program, who may have closed the acceptor */
+    UCT_VISITOR_IS_OFFERED /* the program has it, and may have closed the acceptor */
 } uct_hearing_t;
 
 typedef struct {
-    /* Takes a non-blocking socket, and hears it. */
+    /* Takes over a newly accepted, non-blocking socket, and tries to read its greeting. */
     uct_hearing_t (*on_socket)(uct_acceptor_t *acceptor, int fd);
-    /* Reads what has come. This and `drop` may be NULL if no visitor ever waits. */
+    /* Reads more of the greeting. This and `drop` may be NULL if no visitor ever waits. */
     uct_hearing_t (*hear)(uct_visitor_t *visitor);
-    /* Disconnects a visitor, which must leave. */
+    /* Disconnects a visitor, and must call uct_visitor_leave. */
     void (*drop)(uct_visitor_t *visitor, bool is_crowded_out);
 } uct_acceptor_ops_t;
 
@@ -41,7 +41,7 @@ struct uct_acceptor {
     ucs_list_t visitors; /* oldest first */
     unsigned visitor_count;
     bool reported;
-    ucs_spare_fds_t *spares; /* for an owner that need not keep what it accepts; else NULL */
+    ucs_spare_fds_t *spares; /* lets accept use a spare descriptor; may be NULL */
 };
 
 /* Takes over `fd`, which may be -1; uct_acceptor_close is valid from here on. */
@@ -51,20 +51,20 @@ void uct_acceptor_init(uct_acceptor_t *acceptor, ucs_events_t *events, int fd,
 /* Starts listening on the bound socket. On failure errno says why. */
 bool uct_acceptor_listen(uct_acceptor_t *acceptor);
 
-/* Both of those, on a new Unix socket with the name that ucs_unix_name gives. */
+/* Initialises and listens, on a new Unix socket with the name that ucs_unix_name gives. */
 bool uct_acceptor_listen_unix(uct_acceptor_t *acceptor, ucs_events_t *events, const char *kind,
                               uint64_t id, const uct_acceptor_ops_t *ops);
 
-/* Hears every visitor and takes every waiting socket. No callback may close the acceptor. */
+/* Reads from every visitor and accepts every waiting socket. No callback may close the acceptor. */
 void uct_acceptor_drain(uct_acceptor_t *acceptor);
 
-/* Drops the visitors too. */
+/* Closes the listening socket, and drops the visitors. */
 void uct_acceptor_close(uct_acceptor_t *acceptor);
 
 /* Gives the visitor `timeout` seconds to greet. */
 void uct_visitor_wait(uct_visitor_t *visitor, uct_acceptor_t *acceptor, double timeout);
 
-/* Harmless on one that is not waiting. */
+/* Stops waiting for the visitor's greeting. Harmless if it is not waiting. */
 void uct_visitor_leave(uct_visitor_t *visitor);
 
 #endif

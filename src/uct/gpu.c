@@ -1,8 +1,7 @@
-/* The names and settings of GPU memory, which hold even in a build without CUDA. */
+/* What GPU support has even in a build without CUDA: names, settings and process identities. */
 #include <uct/gpu.h>
 
 #include <errno.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <ucs/memory/rcache.h>

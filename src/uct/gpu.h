@@ -24,12 +24,12 @@ typedef struct {
     int device;
     void *context; /* NULL for pool and virtual memory */
     void *pool;
-    uintptr_t base; /* these three: of its allocation; 0 if the driver does not know it */
+    uintptr_t base; /* the allocation's base, size and id are 0 if the driver does not know them */
     size_t size;
     uint64_t id;
 } uct_memory_t;
 
-/* Travels. */
+/* Names a process among all hosts. It is part of the wire format. */
 typedef struct {
     uint64_t host; /* ucs_boot_id */
     uint32_t pid_namespace;
@@ -41,7 +41,7 @@ static inline bool uct_processes_are_same(const uct_process_t *a, const uct_proc
     return a->host == b->host && a->pid_namespace == b->pid_namespace && a->pid == b->pid;
 }
 
-/* What lets a process on the same host map an allocation. Travels. */
+/* What lets a process on the same host map an allocation. It is part of the wire format. */
 typedef struct {
     uct_process_t owner;
     uint64_t id;
@@ -53,25 +53,25 @@ typedef struct {
 } uct_share_t;
 
 typedef struct {
-    bool may_copy; /* these two: by UCX_TLS */
-    bool may_share;
+    bool may_copy;  /* UCX_TLS allows cuda_copy */
+    bool may_share; /* and cuda_ipc */
     bool keeps_mappings;
     bool keeps_registrations;
     bool has_high_priority;
     bool stages_on_device;
-    bool trusts_regions; /* to say what memory a buffer in one is */
+    bool trusts_regions; /* a buffer in a mapped region is taken to have the region's type */
     bool registers_whole;
     double max_whole_share;
     ucs_choice_t direct_rdma;
-    size_t staging_size[2]; /* on the host, and on the device */
+    size_t staging_size[2]; /* on the host, and on the GPU */
 } uct_gpu_options_t;
 
 /* One worker's use of one GPU context. */
 typedef struct uct_gpu uct_gpu_t;
 
-/* All of a worker's. */
+/* All the GPU state of one worker. */
 typedef struct {
-    void *const volatile *news; /* while this points at NULL, no pointer can be a GPU's */
+    void *const volatile *news; /* points at NULL for as long as no GPU driver can be loaded */
     unsigned copy_count;        /* while 0, progress and arm have nothing to do */
     void *newest_library;
     bool has_driver;
@@ -104,13 +104,13 @@ typedef struct uct_mapping uct_mapping_t;
 /* gpu.c */
 extern ucs_setting_group_t uct_gpu_settings;
 enum { UCT_GPU_COPY, UCT_GPU_IPC };
-extern const uct_transport_t *const uct_gpu_transports[]; /* only their names; ended by NULL */
+extern const uct_transport_t *const uct_gpu_transports[]; /* names only; ended by NULL */
 uct_gpu_options_t uct_gpu_options_read(const ucs_config_t *config);
 /* UCX_CUDA_PATH; empty if it is not set. */
 const char *uct_gpu_driver_folder(const ucs_config_t *config);
 
 uct_process_t uct_this_process(void);
-/* False also where this process has no right to read the owner's word. */
+/* Whether the owner's region is gone. False too if this process may not read the stamp. */
 bool uct_stamp_has_lapsed(const uct_process_t *self, const uct_process_t *owner, uct_stamp_t stamp);
 
 /* cuda_driver.c */
@@ -132,16 +132,16 @@ static inline bool uct_gpus_have_driver(uct_gpus_t *gpus)
     return uct_gpus_may_matter(gpus) && (gpus->has_driver || uct_gpus_look_for_driver(gpus));
 }
 
-/* cuda_memory.c: these need the driver. */
+/* cuda_memory.c: these calls need the driver. */
 ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *memory,
                            ucs_reason_t *reason);
-/* In the calling thread's context. */
+/* Allocates in the calling thread's context. */
 ucs_status_t uct_gpu_allocate(ucs_memory_type_t type, size_t size, void **address,
                               ucs_reason_t *reason);
 void uct_gpu_free(void *address);
 /* A dma-buf descriptor for whole pages, or -1. */
 int uct_gpu_export_pages(const uct_memory_t *memory, uintptr_t start, size_t size);
-/* How many shares these bytes take: one, but for virtual memory, whose segments count as equal. */
+/* How many shares cover these bytes: 1, except in virtual memory, whose segments count as equal. */
 size_t uct_gpu_count_shares(const uct_memory_t *memory, const void *address, size_t length);
 size_t uct_gpu_capacity(const uct_memory_t *memory);
 /* The PCI address of the calling thread's GPU. False if it has none. */
@@ -162,7 +162,7 @@ ucs_status_t uct_gpu_copy_now(uct_gpu_t *gpu, void *to, const void *from, size_t
 ucs_status_t uct_gpu_start_copy(uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t way, void *to,
                                 const void *from, size_t length);
 
-/* Pinned host memory, or device memory. NULL if there is none. */
+/* A staging buffer of pinned host memory or GPU memory. NULL if none can be allocated. */
 uct_staging_t *uct_staging_take(uct_gpu_t *gpu, bool is_on_gpu);
 
 static inline void uct_staging_return(uct_staging_t *staging)
@@ -171,21 +171,21 @@ static inline void uct_staging_return(uct_staging_t *staging)
 }
 
 /* cuda_export.c */
-/* Why another process cannot map the memory; NULL if an attempt must tell. `peer` as below. */
+/* Why `peer` (if NULL, any process) cannot map the memory; NULL if only an attempt can tell. */
 const char *uct_gpu_obstacle(const uct_memory_t *memory, const uct_process_t *self,
                              const uct_process_t *peer);
-/* For `peer` or, if that is NULL, for anyone. Shortens `length` to what one share covers. */
+/* Describes memory to `peer` or, if NULL, to anyone. Shortens `length` to what one share covers. */
 ucs_status_t uct_gpu_share(const uct_process_t *self, const uct_process_t *peer,
                            const void *address, size_t *length, uct_share_t *share,
                            ucs_reason_t *reason);
 
 /* cuda_import.c */
-/* Gives where the owner's bytes are here, until `uct_mapping_return`. */
+/* Maps a share, and sets `*here` to the owner's `address`. Valid until uct_mapping_return. */
 ucs_status_t uct_gpu_borrow(uct_gpu_t *gpu, const uct_share_t *share, uint64_t address,
                             size_t length, void **here, uct_mapping_t **mapping_p,
                             ucs_reason_t *reason);
 void uct_mapping_return(uct_mapping_t *mapping);
-/* Unmaps what nobody uses of this process's memory, which stays allocated while it is mapped. */
+/* Drops the idle mappings of `owner`'s memory, which cannot be freed while it is mapped. */
 void uct_gpus_forget(uct_gpus_t *gpus, const uct_process_t *owner);
 
 #endif

@@ -1,3 +1,4 @@
+/* The settings of the network transports, and matching devices against UCX_NET_DEVICES. */
 #include <uct/network.h>
 
 #include <fnmatch.h>

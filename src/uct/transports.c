@@ -56,7 +56,7 @@ const char *uct_report_absent_transports(const ucs_config_t *config)
     return text;
 }
 
-/* Where UCX_SOCKADDR_TLS_PRIORITY puts it. */
+/* The transport's position in UCX_SOCKADDR_TLS_PRIORITY. */
 static int listener_position(const uct_transport_t *transport, const char *text)
 {
     ucs_items_t items = {.rest = text};

@@ -1,13 +1,15 @@
 /*
  * The transport interface: reliable, ordered messages over connections, with optional one-sided
- * copies and IP listeners. A transport leaves NULL what it does not have.
+ * copies and IP listeners. A transport leaves NULL the operations that it lacks.
  *
- * No operation blocks, and one thread at a time uses an interface and its connections. Upcalls
- * come only from `progress`, `collect_offers` and the event set. An upcall may send, copy and
- * connect, and may dispose of a connection that is not open; an open one it must leave for later.
+ * A context has a domain of each transport, and a worker has an interface. The layer above is the
+ * owner, and the transport's calls to it are upcalls. They come only from `progress`,
+ * `collect_offers` and the event set. An upcall may send, copy and connect. It may dispose of a
+ * connection that is not open, but must leave an open one for later.
  *
- * Transports with the same wire id are siblings. They share their devices, and one address and one
- * pass serve them all.
+ * No operation blocks, except `end_puts`. One thread at a time uses an interface and its
+ * connections. Transports with the same wire id are siblings: they share their devices, their
+ * address and their remote keys.
  */
 #ifndef UCT_UCT_H
 #define UCT_UCT_H
@@ -52,7 +54,7 @@ typedef struct {
 typedef struct {
     uct_header_t header;
     const void *data;
-    size_t at_hand; /* how much of the payload is at `data` */
+    size_t at_hand; /* how much of the payload is at `data`; the rest is still to come */
     size_t length;
 } uct_message_t;
 
@@ -61,20 +63,20 @@ typedef size_t (*uct_pack_t)(void *source, void *to, size_t room);
 
 typedef struct {
     /*
-     * A peer wants to connect, through `listener` or, if that is NULL, by this interface's
-     * address. The connection is silent and the callee's, until accept, join, reject or disconnect.
+     * A peer wants to connect, through `listener` or, if that is NULL, to this interface's address.
+     * The owner gets no upcall for `conn` until it accepts, joins, rejects or disconnects it.
      */
     void (*on_offer)(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn,
                      uct_bytes_t offer);
-    /* If bytes are still to come, returns where they go (NULL: nowhere); on_received follows. */
+    /* If payload is still to come, returns its place (NULL drops it), and on_received follows. */
     void *(*on_message)(uct_conn_t *conn, const uct_message_t *message);
-    /* Around each write to that place. Returns where it is by now, or NULL if it is gone. */
+    /* These bracket each write to that place. The first returns where it is now, or NULL. */
     void *(*hold_place)(uct_conn_t *conn, void *place);
     void (*release_place)(uct_conn_t *conn);
     void (*on_received)(uct_conn_t *conn);
     /* The connection has opened, `released` has grown, or a refused send may now fit. */
     void (*on_writable)(uct_conn_t *conn);
-    /* The last upcall, after all that the peer sent. The owner must still disconnect. */
+    /* The last upcall, after every message that the peer sent. The owner must still disconnect. */
     void (*on_failure)(uct_conn_t *conn, ucs_status_t status, const char *reason);
 } uct_upcalls_t;
 
@@ -83,12 +85,12 @@ typedef struct {
     double latency;        /* of the shortest message, one way */
     double overhead;       /* for each further message */
     double bandwidth;      /* of payloads sent as messages */
-    double near_bandwidth; /* the same, on a connection that `is_near`; 0 if none ever is */
-    double copy_overhead;  /* these three: of `copy` */
+    double near_bandwidth; /* `bandwidth` on a connection that `is_near`; 0 if none ever is */
+    double copy_overhead;  /* for each `copy` */
     double get_bandwidth;
     double put_bandwidth;
-    size_t max_send;        /* payload of send and send_packed */
-    size_t max_zcopy;       /* payload of send_zcopy */
+    size_t max_send;        /* the longest payload of send and send_packed */
+    size_t max_zcopy;       /* the longest payload of send_zcopy */
     size_t zcopy_from;      /* the length from which send_zcopy beats send */
     size_t pipeline_piece;  /* the shortest piece worth sending apart; 0 if splitting never helps */
     bool copies_short_puts; /* even the shortest put is better as a copy than as a message */
@@ -98,7 +100,7 @@ typedef struct {
 typedef struct {
     const uct_transport_t *transport;
     const char *const *devices; /* ended by NULL */
-    bool has_atomics; /* those of all peers are atomic against each other, if not against CPUs */
+    bool has_atomics; /* peers' atomics are atomic against each other, if not against CPUs */
 } uct_domain_t;
 
 typedef struct {
@@ -106,7 +108,7 @@ typedef struct {
     ucs_events_t *events;
     const uct_upcalls_t *upcalls;
     void *owner;
-    uct_iface_t *sibling; /* of the same worker, or NULL; they are closed together */
+    uct_iface_t *sibling; /* the worker's interface of a sibling, or NULL; closed together */
     bool may_sleep;       /* `arm` will be used */
     bool may_copy;        /* the user's choice of transports allows one-sided copies */
 } uct_iface_params_t;
@@ -119,30 +121,31 @@ struct uct_iface {
     bool active; /* while false, `progress` has nothing to do and need not be called */
     size_t address_length;
     uint8_t address[UCT_MAX_ADDRESS];
-    uint64_t resends; /* of packets, where the transport does that itself */
+    uint64_t resends; /* packets that the transport itself has sent again */
 };
 
 struct uct_conn {
     const uct_transport_t *transport;
     uct_iface_t *iface;
     void *owner;
-    /* A send that gave UCS_INPROGRESS is done when `released` reaches the `posted` after it. */
+    /*
+     * A send that gave UCS_INPROGRESS is done once `released` reaches what `posted` was after it.
+     */
     uint64_t posted;
     uint64_t released;
-    uint64_t stranded; /* the last so many of `posted` cannot arrive now; set by `undelivered` */
-    uint64_t received; /* bytes, where a message may arrive in parts */
-    bool reads_on;     /* the owner's to set; see `halt` */
+    uint64_t stranded; /* how many at the end of `posted` are lost; set by `undelivered` */
+    uint64_t received; /* counts bytes, if messages can arrive in parts */
+    bool reads_on;     /* set by the owner; see `halt` */
     bool is_cut;       /* the peer's host stopped answering before it had all that was sent */
     bool is_open;      /* sends are taken, so the connection can no longer be swapped for another */
-    bool is_near;      /* at the last look, its bytes could stay in a cache that both CPUs share */
-    bool needs_awake_peer;  /* to open: a dead one is as silent as one that computes */
-    bool is_unproven;       /* it has not answered at all yet, and keeps nothing of this attempt */
-    unsigned registrations; /* that the owner has taken, and not reclaimed */
+    bool is_near;      /* the peer's CPU shared a cache with ours, when last measured */
+    bool needs_awake_peer;  /* it opens only when the peer makes progress */
+    bool is_unproven;       /* the peer has not answered yet, and keeps no state for it */
+    unsigned registrations; /* the owner's count of buffers registered for this peer */
     const char *device;
-    const char *peer_name;      /* for the log; the owner's to set */
+    const char *peer_name;      /* for the log; set by the owner */
     const char *no_copy_reason; /* NULL if `copy` works */
-    uct_bytes_t
-        peer_address; /* of an offer that `only_introduces`: how siblings reach the client */
+    uct_bytes_t peer_address;   /* the client's, if the offering transport `only_introduces` */
 };
 
 struct uct_listener {
@@ -166,10 +169,10 @@ enum {
     UCT_MAY_READ = 1 << 0,
     UCT_MAY_WRITE = 1 << 1,
     UCT_MAY_UPDATE = 1 << 2, /* by atomics */
-    UCT_IS_ON_GPU = 1 << 3,  /* no right, but it goes with them */
+    UCT_IS_ON_GPU = 1 << 3,  /* not a right: the memory is a GPU's */
 };
 
-/* A get that also changes a 64-bit word. `local` has two: the operand, and a replacement. */
+/* A get that also changes a 64-bit word. `local` holds the operand, and then a replacement. */
 typedef enum UCS_S_PACKED { UCT_NOT_ATOMIC, UCT_ATOMIC_ADD, UCT_ATOMIC_COMPARE_SWAP } uct_atomic_t;
 
 /* A one-sided copy. The transport owns it from `copy` until `done`. */
@@ -178,15 +181,15 @@ typedef struct uct_copy {
     void *local;
     uint64_t remote;
     size_t length;
-    uct_stamp_t stamp; /* of the peer's region, if it is one; else zeroed */
-    /* UCS_ERR_UNSUPPORTED: this memory cannot be copied so; the peer no longer touches it. */
+    uct_stamp_t stamp; /* if `remote` is in a region; otherwise zeroed */
+    /* UCS_ERR_UNSUPPORTED: use another way. The peer no longer touches this memory. */
     void (*done)(struct uct_copy *copy, ucs_status_t status);
-    uct_remote_keys_t remote_keys; /* for a transport that can `lend` */
+    uct_remote_keys_t remote_keys; /* if the transport has `register_buffer` */
     bool is_put;
     bool is_to_region;
-    bool is_on_gpu;      /* `local` is; only a transport that can `lend` may be asked */
-    uct_atomic_t atomic; /* only if the peer's domain has them */
-    ucs_status_t status; /* from here on: the transport's own */
+    bool is_on_gpu;      /* `local` is GPU memory, which needs `register_buffer` */
+    uct_atomic_t atomic; /* needs `has_atomics` in the peer's domain */
+    ucs_status_t status; /* this and the members below belong to the transport */
     unsigned unfinished;
     size_t started;
     uct_registration_t *registration;
@@ -210,7 +213,7 @@ typedef struct {
 
 struct uct_transport {
     const char *name;
-    const char *const *aliases; /* that select it in UCX_TLS; ended by NULL */
+    const char *const *aliases; /* other names for it in UCX_TLS; ended by NULL */
     /* Aliases that select it without `copy`, and the one that names `copy` alone. */
     const char *const *aliases_without_copy;
     const char *copy_alias;
@@ -219,113 +222,121 @@ struct uct_transport {
     bool only_introduces; /* it has listeners, and carries no data */
     bool is_local;        /* reaches this host only */
     bool is_loopback;     /* reaches this worker only */
-    bool can_read_on;
-    bool hides_death; /* a peer that has died is as silent as one that computes */
+    bool can_read_on;     /* it honours a connection's `reads_on` */
+    bool hides_death;     /* a peer that has died is as silent as one that computes */
 
-    /* `*domain` holds a sibling's, or NULL. A failure says why the transport is unavailable. */
+    /* `*domain` comes in as a sibling's domain, or NULL. A failure says why it is unavailable. */
     ucs_status_t (*domain_open)(const ucs_config_t *config, uct_domain_t **domain,
                                 ucs_reason_t *reason);
+    /* Frees the domain, after all its interfaces have been closed. */
     void (*domain_close)(uct_domain_t *domain);
-    /* Without a domain it serves only listeners and their clients, and needs no address. */
+    /* Makes a worker's interface. With no domain, it serves only listeners and their clients. */
     ucs_status_t (*open)(uct_domain_t *domain, const uct_iface_params_t *params,
                          uct_iface_t **iface, ucs_reason_t *reason);
-    /* Every connection that the caller was given, and every listener, is gone already. */
+    /* Frees the interface. The owner has already ended its connections and listeners. */
     void (*close)(uct_iface_t *iface);
-    /* Bounded work. Returns how much was done. */
+    /* Does a bounded amount of work, with upcalls, and returns how much. 0 means idle. */
     unsigned (*progress)(uct_iface_t *iface);
-    /* True if there is nothing to do, and the event set will become ready when there is. */
+    /* Prepares for sleep. True if there is no work, and new work will make the event set ready. */
     bool (*arm)(uct_iface_t *iface);
-    /* Where that shows in memory: whether there is something to do. It changes nothing. */
+    /* Whether `progress` has work. It only reads memory, so the owner may spin on it. */
     bool (*peek)(uct_iface_t *iface);
 
-    /* Checks, with no system call, that an address is well-formed and may be in reach. */
+    /* Checks, with no system call, that a peer's address is well-formed and may be in reach. */
     ucs_status_t (*probe)(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *reason);
-    /* To a probed address. The connection is open at once, or from an on_writable on. */
+    /*
+     * Connects to an address that passed `probe`. The peer's on_offer gets a copy of `offer`. The
+     * connection is either open on return, or opens with on_writable, or ends with on_failure.
+     */
     ucs_status_t (*connect)(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
                             uct_conn_t **conn, ucs_reason_t *reason);
-    /* Makes the on_offer calls that are already due. */
+    /* Calls on_offer now for each peer that has connected and has not been reported yet. */
     void (*collect_offers)(uct_iface_t *iface);
     /* Opens an offered connection. One from a listener may move to any worker's interface. */
     void (*accept)(uct_conn_t *offered, uct_iface_t *iface);
     /*
-     * For transports that open at once, where two peers may have connected to each other: uses up
-     * `offered` as the other direction of `conn`. False if the peer sees them as separate.
+     * Where connections open at once, two peers may have connected to each other. This makes
+     * `offered` the other direction of `conn`, and frees it. False if they must stay separate.
      */
     bool (*join)(uct_conn_t *conn, uct_conn_t *offered);
     /*
-     * Ends upcalls and drops what has not left. True once the peer can no longer touch this
-     * process's buffers and every copy is done; until then, call it again. With `reads_on`, the
-     * peer sees the connection end, but its messages go on arriving until on_failure or another
-     * halt.
+     * Ends upcalls and drops what has not been sent. Returns true once every copy is done and the
+     * peer can no longer touch this process's buffers; until then, call it again. With `reads_on`,
+     * the peer sees the connection end, but its messages arrive until on_failure or another halt.
      */
     bool (*halt)(uct_conn_t *conn);
-    /* Whether the peer's process has been stopped or frozen, where that can be seen. */
+    /* Whether the peer's process is known to be stopped or frozen. */
     bool (*is_peer_stopped)(uct_conn_t *conn);
     /* How many bytes that were sent would be lost if this process exited now. */
     size_t (*undelivered)(uct_conn_t *conn);
-    /* Frees the connection. An open one must have been halted. */
+    /* Frees the connection. If it is open, `halt` must have returned true. */
     void (*disconnect)(uct_conn_t *conn);
 
     /*
-     * All or nothing, on an open connection. UCS_OK: the message needs no further progress.
-     * UCS_INPROGRESS: it is taken; see `released`. UCS_ERR_NO_RESOURCE: it is not taken, and
-     * on_writable or on_failure follows. The first two copy; send_zcopy borrows until released.
+     * Copies a whole message, or none of it, into an open connection. UCS_OK: it needs no further
+     * progress. UCS_INPROGRESS: it was taken; see `released`. UCS_ERR_NO_RESOURCE: it was not
+     * taken, and on_writable or on_failure will follow. The payload is at most `costs.max_send`.
      */
     ucs_status_t (*send)(uct_conn_t *conn, uct_header_t header, const void *payload, size_t length);
+    /* As `send`, but `pack` writes the payload. It is called once, if the message is taken. */
     ucs_status_t (*send_packed)(uct_conn_t *conn, uct_header_t header, uct_pack_t pack,
                                 void *source, size_t room);
+    /* As `send`, up to `costs.max_zcopy`, but it borrows the payload until that is released. */
     ucs_status_t (*send_zcopy)(uct_conn_t *conn, uct_header_t header, const void *payload,
                                size_t length);
-    /* Copies what send_zcopy still borrows. False if out of memory. */
+    /* Copies what send_zcopy still borrows, so the caller may reuse it. False if out of memory. */
     bool (*stop_borrowing)(uct_conn_t *conn);
-    /* Sends now what would otherwise wait, for company, until the next progress. */
+    /* These write out the messages that are gathered for the next progress. They make no upcall. */
     void (*push)(uct_conn_t *conn);
     void (*push_all)(uct_iface_t *iface);
     /* After a refused send, looks for room without any upcall. on_writable still follows. */
     void (*retry)(uct_conn_t *conn);
-    /* Where no kernel sees to it: whether all that was sent has arrived. If not, on_writable
-     * follows. */
+    /* True if all that was sent has arrived. Otherwise on_writable follows. */
     bool (*flush)(uct_conn_t *conn);
 
-    /* `done` runs once, from progress or halt. */
+    /* Starts a one-sided copy. Its `done` runs once, later, from progress or halt. */
     void (*copy)(uct_conn_t *conn, uct_copy_t *copy);
-    /*
-     * Where the two ends share memory: raises a count, and reads the peer's. A copy that ended
-     * before the count rose has read nothing that its peer wrote afterwards.
-     */
+    /* Takes back the buffers that the peer was told of, by raising a count in shared memory. */
     void (*recall)(uct_conn_t *conn);
+    /* The peer's count. A copy that ended before it rose read nothing written after the recall. */
     uint32_t (*count_recalls)(uct_conn_t *conn);
     /*
-     * Where copies need registered memory: opens a buffer to the peer for one transfer, and a
-     * region to any peer. Both add to a zeroed pass what they could register, and give NULL without
-     * memory. A loan that the peer may not have finished with must not be kept for another.
+     * Opens a buffer to the peer's copies for one transfer. `remote_keys` comes in zeroed, and gets
+     * a key for each device that could register the buffer. Returns NULL if out of memory.
      */
     uct_registration_t *(*register_buffer)(uct_conn_t *conn, void *address, size_t length,
                                            unsigned rights, uct_remote_keys_t *remote_keys);
+    /* Frees the registration. With `may_keep` it is cached, so the peer must have finished. */
     void (*deregister_buffer)(uct_registration_t *registration, bool may_keep);
+    /* As register_buffer, but opens a region to every peer until `revoke` frees the grant. */
     uct_grant_t *(*grant)(uct_domain_t *domain, const uct_region_t *region, unsigned rights,
                           uct_remote_keys_t *remote_keys);
     void (*revoke)(uct_grant_t *grant);
-    /* After a region's stamp has been cleared, from any thread: waits until no put can reach it. */
+    /* Blocks until no put can reach the region whose stamp was cleared. Any thread may call. */
     void (*end_puts)(uct_domain_t *domain, uint64_t stamp);
-    /* Writes at most UCT_MAX_KEY bytes, and returns how many. */
+    /* Writes the region's key for peers, in at most UCT_MAX_KEY bytes, and returns how many. */
     size_t (*key_pack)(const uct_region_t *region, void *to);
+    /* Checks and reads the key of a peer's region of `length` bytes, and maps it if it can. */
     ucs_status_t (*key_unpack)(uct_conn_t *conn, uct_bytes_t packed, size_t length, uct_key_t *key);
+    /* Undoes key_unpack. The connection may be gone by then. */
     void (*key_release)(uct_key_t *key);
 
+    /* Listens at an IP address; port 0 picks a free one. UCS_ERR_BUSY: the port is in use. */
     ucs_status_t (*listen)(uct_iface_t *iface, const ucs_sockaddr_t *address,
                            uct_listener_t **listener, ucs_reason_t *reason);
+    /* Frees the listener. Connections that it has already offered stay their owner's. */
     void (*unlisten)(uct_listener_t *listener);
-    /* As `connect`. `local` may be NULL. UCS_ERR_NOT_CONNECTED, now or later: no listener. */
+    /* As `connect`, to a listener. `local` may be NULL. UCS_ERR_NOT_CONNECTED: nothing listens. */
     ucs_status_t (*dial)(uct_iface_t *iface, const ucs_sockaddr_t *remote,
                          const ucs_sockaddr_t *local, uct_bytes_t offer, uct_conn_t **conn,
                          ucs_reason_t *reason);
     /* Frees an offered connection; the peer's on_failure gets `status`. */
     void (*reject)(uct_conn_t *offered, ucs_status_t status);
+    /* Gives both IP addresses of a connection that was dialled, or that a listener offered. */
     void (*sockaddrs)(uct_conn_t *conn, ucs_sockaddr_t *local, ucs_sockaddr_t *remote);
 };
 
-/* Fastest first, and ended by NULL. */
+/* Every transport, fastest first, and ended by NULL. */
 extern const uct_transport_t *const uct_transports[UCT_MAX_TRANSPORTS + 1];
 
 /* The settings that choose among transports, and those that several share. */
@@ -346,7 +357,7 @@ bool uct_transport_is_named(const uct_transport_t *transport, const char *name);
 uct_allowance_t uct_transport_allowance(const uct_transport_t *transport,
                                         const ucs_config_t *config);
 
-/* Whether UCX_TLS names it after a ^, and does not merely leave it out. */
+/* Whether UCX_TLS names the transport after a ^, and does not merely leave it out. */
 bool uct_transport_is_ruled_out(const uct_transport_t *transport, const ucs_config_t *config);
 
 /* transports.c */
@@ -357,7 +368,7 @@ const char *uct_report_absent_transports(const ucs_config_t *config);
 const char *uct_listener_transports(const ucs_config_t *config,
                                     const uct_transport_t *found[UCT_MAX_TRANSPORTS + 1]);
 
-/* NULL if it works, if its transport has none, or if there is no connection. */
+/* Why the connection cannot copy. NULL if it can, if its transport never does, or if it is NULL. */
 static inline const char *uct_why_copy_fails(const uct_conn_t *conn)
 {
     return conn != NULL && conn->transport->copy != NULL ? conn->no_copy_reason : NULL;

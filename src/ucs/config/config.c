@@ -1,3 +1,4 @@
+/* The settings registry: storing, finding and printing values. */
 #include <ucs/config/config.h>
 
 #include <stdlib.h>

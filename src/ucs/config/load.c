@@ -103,7 +103,7 @@ static bool is_machine_condition(const char *name)
     return ucs_after_prefix(name, "CPU ") != NULL || ucs_after_prefix(name, "Product name") != NULL;
 }
 
-/* As a shell's `export UCX_A=1 UCX_B=2` has. */
+/* Whether the value hides another setting, as in a shell's `export UCX_A=1 UCX_B=2`. */
 static bool has_second_assignment(const char *value)
 {
     for (size_t at = 0; value[at] != '\0'; at = step_over(value, at)) {
@@ -222,7 +222,7 @@ ucs_status_t ucs_config_read_file(ucs_config_t *config, const char *path)
     return load_file(&(loader_t){.config = config}, path);
 }
 
-/* The current folder is often the home folder too. */
+/* Whether the first folder is listed again later. The current folder is often the home too. */
 static bool comes_again(const char *const *folders, size_t count)
 {
     struct stat first;
@@ -304,7 +304,7 @@ static ucs_status_t load_environments(loader_t *loader, const char *env_prefix)
 
 ucs_status_t ucs_config_load(ucs_config_t *config, const char *env_prefix, const char *filename)
 {
-    static _Atomic pid_t warned_in; /* these two: a forked child gets its own warnings */
+    static _Atomic pid_t warned_in; /* process ids, so that a forked child warns too */
     static _Atomic pid_t doubted_in;
     loader_t loader = {.config = config};
     ucs_status_t status = load_files(&loader, filename);

@@ -1,3 +1,4 @@
+/* The parsers of setting values. */
 #include <ucs/config/syntax.h>
 
 #include <ctype.h>

@@ -52,7 +52,7 @@ bool ucs_parse_list(const ucs_syntax_t *syntax, const char *text, ucs_value_t *v
 bool ucs_parse_size_pair(const ucs_syntax_t *syntax, const char *const *scopes, const char *text,
                          ucs_value_t *value);
 
-/* Its index, in any letter case; -1 if it is not there. `keywords` may be NULL. */
+/* The index of `text`, in any letter case; -1 if it is not there. `keywords` may be NULL. */
 int ucs_find_keyword(const char *const *keywords, const char *text);
 
 extern const char *const ucs_keywords_auto[];

@@ -1,3 +1,4 @@
+/* Creating and resizing a hash table. */
 #include <ucs/datastruct/hash.h>
 
 #include <stdlib.h>

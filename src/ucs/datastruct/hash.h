@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
     ucs_list_t *buckets;
     size_t bucket_count; /* a power of two */
-    unsigned shift;      /* that leaves a bucket's number of a 64-bit hash */
+    unsigned shift;      /* turns a 64-bit hash into a bucket's number */
     size_t count;
 } ucs_hash_t;
 

@@ -1,3 +1,4 @@
+/* The table of ids with generations. */
 #include <ucs/datastruct/id_table.h>
 
 #include <stdlib.h>

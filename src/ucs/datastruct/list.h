@@ -25,7 +25,7 @@ static inline bool ucs_list_is_linked(const ucs_list_t *link)
     return link->next != link;
 }
 
-/* Its length, or `most` if that is less. */
+/* The list's length, or `most` if that is less. */
 static inline size_t ucs_list_count(const ucs_list_t *list, size_t most)
 {
     size_t count = 0;

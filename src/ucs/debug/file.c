@@ -1,3 +1,4 @@
+/* Writing files without fatal signals, and replacing them atomically. */
 #include <ucs/debug/file.h>
 
 #include <errno.h>

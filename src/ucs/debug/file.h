@@ -11,12 +11,12 @@
 bool ucs_file_expand_name(const char *pattern, char path[PATH_MAX]);
 
 /*
- * Writes all of it, or else errno says why. A closed pipe and `ulimit -f`, which would end the
+ * Writes all the bytes, or else errno says why. A closed pipe and `ulimit -f`, which would end the
  * process with a signal, are only failures.
  */
 bool ucs_file_write(int fd, const char *bytes, size_t length);
 
-/* As fdopen, for a stream that writes in that way. */
+/* As fdopen, for a stream that writes with ucs_file_write. */
 FILE *ucs_file_stream(int fd);
 
 /* As ucs_fail_errno, for a call on this file. */

@@ -1,3 +1,4 @@
+/* The JSON writer, and the quoting of text that may not be valid UTF-8. */
 #include <ucs/debug/json.h>
 
 #include <inttypes.h>

@@ -22,8 +22,8 @@ void ucs_json_hex(ucs_json_t *json, const char *name, uint64_t bits);
 void ucs_json_seconds(ucs_json_t *json, const char *name, double seconds);
 
 /*
- * In quotes, with U+FFFD for what is not UTF-8. Without `has_code_escapes`, as in Prometheus's
- * labels, that also stands for each control character but the newline.
+ * Prints text in quotes, with U+FFFD for what is not UTF-8. Without `has_code_escapes`, as in
+ * Prometheus's labels, U+FFFD also stands for each control character but the newline.
  */
 void ucs_print_quoted(FILE *stream, const char *text, bool has_code_escapes);
 

@@ -1,3 +1,4 @@
+/* Formatting the log's lines, and where they go. */
 #include <ucs/debug/log.h>
 
 #include <errno.h>

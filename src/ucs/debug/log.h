@@ -32,7 +32,7 @@ void ucs_log_set_level(ucs_log_level_t level);
 typedef void (*ucs_log_handler_t)(ucs_log_level_t level, const char *text);
 void ucs_log_set_handler(ucs_log_handler_t new_handler);
 
-/* For a thread that speaks when the program is stuck, and would never pass a line on. */
+/* Makes this thread's lines skip the handler, which a program that is stuck would never serve. */
 void ucs_log_bypass_handler(void);
 
 /* "stderr", "stdout", or a file to append to, with %h for the host and %p for the process id. */

@@ -1,3 +1,4 @@
+/* The memory types of the public API. */
 #ifndef UCS_MEMORY_MEMORY_TYPE_H
 #define UCS_MEMORY_MEMORY_TYPE_H
 

@@ -1,3 +1,4 @@
+/* Watching address ranges with a userfaultfd. */
 #include <ucs/memory/page_watch.h>
 
 #include <dlfcn.h>
@@ -9,7 +10,6 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <ucs/sys/sys.h>
 #include <ucs/sys/thread.h>
 #include <unistd.h>
 
@@ -17,7 +17,7 @@
 #define UFFD_USER_MODE_ONLY 1 /* Linux 5.11 */
 #endif
 
-#define PAGE_IS_PRESENT (1ULL << 63) /* these two: in /proc/self/pagemap */
+#define PAGE_IS_PRESENT (1ULL << 63) /* a flag in /proc/self/pagemap, like the next */
 #define PAGE_IS_SHARED (1ULL << 61)
 
 /* Nothing is ever write-protected, so this mode brings the events and no page faults. */

@@ -1,3 +1,4 @@
+/* The registration cache, and the index of its entries that a whole process shares. */
 #include <ucs/memory/rcache.h>
 
 #include <stdlib.h>

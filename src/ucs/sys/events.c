@@ -1,3 +1,4 @@
+/* The event set, on epoll and a timerfd. */
 #include <ucs/sys/events.h>
 
 #include <math.h>

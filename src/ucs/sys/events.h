@@ -40,7 +40,7 @@ typedef struct {
     ucs_watch_t clock;
     double alarm;      /* when the clock is set to ring */
     ucs_list_t timers; /* soonest first */
-    bool has_more;     /* than the last dispatch took on, so the next should not wait */
+    bool has_more;     /* events were left over, so the next dispatch should not wait */
     int batch_size;
     struct epoll_event batch[UCS_EVENTS_BATCH];
 } ucs_events_t;

@@ -1,3 +1,4 @@
+/* Keeping the library's sockets from forked children. */
 #include <ucs/sys/events.h>
 
 #include <errno.h>
@@ -18,7 +19,7 @@ unsigned ucs_fork_depth;
 static _Atomic uint32_t inodes[MAX_DESCRIPTORS];
 static _Atomic int descriptors_end;
 
-/* 0 for anything else. */
+/* 0 if the descriptor is not a socket. */
 static uint32_t socket_inode(int fd)
 {
     struct stat file;

@@ -1,3 +1,4 @@
+/* Opening optional libraries. */
 #include <ucs/sys/library.h>
 
 #include <dlfcn.h>

@@ -1,4 +1,4 @@
-/* A recursive lock that costs one branch while it is disabled. */
+/* Two locks: one for a worker, and one for a process. */
 #ifndef UCS_SYS_LOCK_H
 #define UCS_SYS_LOCK_H
 
@@ -8,6 +8,7 @@
 #include <ucs/sys/compiler.h>
 #include <unistd.h>
 
+/* A recursive lock that costs one branch while it is disabled. */
 typedef struct {
     bool enabled;
     _Atomic unsigned waiters;

@@ -1,3 +1,4 @@
+/* Placing memory on a NUMA node, with libnuma if it is there. */
 #include <ucs/sys/topology.h>
 
 #ifdef HAVE_NUMAIF_H

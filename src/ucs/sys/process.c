@@ -1,3 +1,4 @@
+/* Reading limits and other processes' states from /proc and the cgroup files. */
 #include <ucs/sys/process.h>
 
 #include <dirent.h>
@@ -120,7 +121,7 @@ uint64_t ucs_process_start_time(pid_t pid, ucs_spare_fds_t *spares)
     return strtoull(stat_field(&stat, START_TIME), NULL, 10);
 }
 
-/* Or it has ended. A thread stops only on its way into or out of process_vm_writev. */
+/* True too if the thread has ended. A thread never stops inside process_vm_writev. */
 static bool is_stopped(thread_t thread)
 {
     enum { STATE = 3 };
@@ -143,7 +144,7 @@ static bool is_outside_write(thread_t thread)
     return (end != text.text && call != SYS_process_vm_writev) || is_stopped(thread);
 }
 
-/* False too if /proc does not say. */
+/* Whether `holds` is true of every thread of the process. False too if /proc does not say. */
 static bool holds_for_each_thread(pid_t pid, ucs_spare_fds_t *spares, bool (*holds)(thread_t))
 {
     bool is_true = true;

@@ -19,7 +19,7 @@ bool ucs_process_is_gone(pid_t pid);
 /* With the id, this tells a process from a later one. 0 if /proc does not say. */
 uint64_t ucs_process_start_time(pid_t pid, ucs_spare_fds_t *spares);
 
-/* By a signal, a debugger or its cgroup's freezer. */
+/* Whether a signal, a debugger or its cgroup's freezer has stopped the process. */
 bool ucs_process_is_stopped(pid_t pid, ucs_spare_fds_t *spares);
 
 /*

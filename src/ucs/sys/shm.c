@@ -1,3 +1,4 @@
+/* Creating and mapping sealed memory files. */
 #include <ucs/sys/shm.h>
 
 #include <errno.h>

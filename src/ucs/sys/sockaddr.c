@@ -1,3 +1,4 @@
+/* Converting, comparing and printing socket addresses. */
 #include <ucs/sys/sockaddr.h>
 
 #include <arpa/inet.h>

@@ -1,3 +1,4 @@
+/* The reserve of descriptors. */
 #include <ucs/sys/spare_fds.h>
 
 #include <errno.h>

@@ -14,10 +14,10 @@ typedef struct {
 void ucs_spare_fds_init(ucs_spare_fds_t *spares);
 void ucs_spare_fds_cleanup(ucs_spare_fds_t *spares);
 
-/* After a call has failed: if errno tells of a lack of descriptors, closes a spare and is true. */
+/* After a call has failed for lack of descriptors, closes a spare and returns true. */
 bool ucs_spare_fds_give_way(ucs_spare_fds_t *spares);
 
-/* The same for a descriptor that is of use only with a second one, so it never takes the last. */
+/* The same, but never the last spare: for a descriptor that is of no use without a second one. */
 bool ucs_spare_fds_give_first(ucs_spare_fds_t *spares);
 
 /* False if a spare is still missing. */

@@ -1,3 +1,4 @@
+/* Small questions to the kernel about this host and process. */
 #include <ucs/sys/sys.h>
 
 #include <errno.h>

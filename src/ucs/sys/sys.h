@@ -35,7 +35,7 @@ bool ucs_holds_pointer(const void *address, const void *pointer);
 /* Closes the descriptor if it is open, and marks it closed. */
 void ucs_close(int *fd);
 
-/* Whether it has one of these poll events now. */
+/* Whether the descriptor has one of these poll events now. */
 bool ucs_is_ready(int fd, short events);
 
 /* True once, when a wait has lasted long enough for a warning. `*since` is 0 at its start. */

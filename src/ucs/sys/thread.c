@@ -1,3 +1,4 @@
+/* Starting a thread with every signal blocked. */
 #include <ucs/sys/thread.h>
 
 #include <errno.h>

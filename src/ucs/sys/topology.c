@@ -1,3 +1,4 @@
+/* Reading NUMA nodes and PCI paths from sysfs, and ranking devices by them. */
 #include <ucs/sys/topology.h>
 
 #include <ctype.h>

@@ -24,7 +24,7 @@ unsigned ucs_topology_closeness(const char *sysfs, const char *path, const char 
 /* The node of the CPU that runs the calling thread. */
 int ucs_topology_current_node(void);
 
-/* One that is far slower would hold up whatever it shares in. */
+/* A device that is far slower than the others would hold up a transfer that they share. */
 static inline bool ucs_place_keeps_up(const ucs_place_t *place, double bandwidth)
 {
     return 2 * place->bandwidth >= bandwidth;

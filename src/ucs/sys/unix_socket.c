@@ -1,3 +1,4 @@
+/* Abstract Unix sockets: their names, passing a descriptor, and the peer's user. */
 #include <ucs/sys/unix_socket.h>
 
 #include <errno.h>

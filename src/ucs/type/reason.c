@@ -1,3 +1,4 @@
+/* Building the text of a failure. */
 #include <ucs/type/reason.h>
 
 #include <errno.h>

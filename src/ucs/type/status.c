@@ -1,3 +1,4 @@
+/* The text of each status. */
 #include <ucs/type/status.h>
 
 #include <stdio.h>

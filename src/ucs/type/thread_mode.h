@@ -1,3 +1,4 @@
+/* The thread modes of the public API. */
 #ifndef UCS_TYPE_THREAD_MODE_H
 #define UCS_TYPE_THREAD_MODE_H
 

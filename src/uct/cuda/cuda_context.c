@@ -85,16 +85,14 @@ static ucs_status_t set_up(uct_gpu_t *gpu, ucs_reason_t *reason)
 
 static ucs_status_t add(uct_gpus_t *gpus, uct_gpu_t wanted, uct_gpu_t **gpu_p, ucs_reason_t *reason)
 {
-    ucs_status_t status = cuda_check(cuda_enter(wanted.context), "using its context", reason);
-    uct_gpu_t *gpu;
+    uct_gpu_t *gpu = malloc(sizeof(*gpu));
+    ucs_status_t status = gpu != NULL
+                              ? cuda_check(cuda_enter(wanted.context), "using its context", reason)
+                              : ucs_fail_memory(reason);
 
     if (status != UCS_OK) {
+        free(gpu);
         return status;
-    }
-    gpu = malloc(sizeof(*gpu));
-    if (gpu == NULL) {
-        cuda_leave();
-        return ucs_fail_memory(reason);
     }
     *gpu = wanted;
     for (int way = 0; way < UCT_WAYS; way++) {

@@ -1,4 +1,4 @@
-/* cuda_copy: copies on a worker's streams, and waking a sleeper at their end. */
+/* cuda_copy: copies on a worker's streams, waking it at their end, and staging buffers. */
 #include <uct/cuda/cuda_driver.h>
 
 #include <stdlib.h>

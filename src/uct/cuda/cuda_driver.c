@@ -1,4 +1,4 @@
-/* Finding out, at no cost to a program that never loads the driver, that it has. */
+/* The CUDA driver: noticing that the program has loaded it, and calling it in the right context. */
 #include <uct/cuda/cuda_driver.h>
 
 #include <dlfcn.h>

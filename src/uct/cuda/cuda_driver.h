@@ -31,7 +31,9 @@ typedef struct {
 
 extern cuda_driver_t cuda;
 
-/* One for each way; one for copies that are waited for; and one that only wakes a sleeper. */
+/*
+ * The streams: one for each way, one for copies that are waited for, and one that wakes a sleeper.
+ */
 enum { CUDA_NOW = UCT_WAYS, CUDA_WAKER, CUDA_STREAMS };
 
 enum { CUDA_SPARE_EVENTS = 64 };
@@ -48,7 +50,7 @@ struct uct_gpu {
     uint64_t anchor_id;
     CUstream streams[CUDA_STREAMS];
     ucs_list_t copies[UCT_WAYS];
-    bool is_awaited[UCT_WAYS]; /* the end of the oldest will wake the worker */
+    bool is_awaited[UCT_WAYS]; /* the end of the oldest copy will wake the worker */
     unsigned event_count;
     CUevent events[CUDA_SPARE_EVENTS];
     ucs_list_t staging[2];
@@ -56,7 +58,7 @@ struct uct_gpu {
     ucs_list_t mappings; /* the last used first */
 };
 
-/* UCS_OK for CUDA_SUCCESS. */
+/* Turns the driver's result into a status and a reason. */
 ucs_status_t cuda_check(CUresult result, const char *action, ucs_reason_t *reason);
 
 /* The memory's own context; if it has none, one that the program has on its device. */
@@ -74,7 +76,7 @@ ucs_status_t cuda_enter_context_of(const uct_memory_t *memory, ucs_reason_t *rea
 void cuda_leave(void);
 CUresult cuda_query_event(CUevent event);
 
-/* As cuda_enter, unless the context is a forked child's parent's, or has been destroyed. */
+/* As cuda_enter, but false in a forked child, or if the context has been destroyed. */
 bool cuda_enter_if_alive(const uct_gpu_t *gpu);
 
 /* With a context that is gone, these only free our own records. */

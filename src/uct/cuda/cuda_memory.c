@@ -10,7 +10,7 @@ typedef struct {
     unsigned long long handle_types;
 } traits_t;
 
-/* With no `has_traits`, leaves out what means nothing for pinned and managed memory. */
+/* Without `has_traits`, it skips the attributes that mean nothing for pinned and managed memory. */
 static CUresult read_allocation(CUdeviceptr pointer, uct_memory_t *memory, bool has_traits,
                                 traits_t *traits)
 {
@@ -87,7 +87,7 @@ ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *mem
                         "%zu bytes at %p run past the end of their GPU allocation", length,
                         address);
     }
-    /* Then the program's blocking copies have really ended when they return. */
+    /* With this attribute, the program's blocking copies have really ended when they return. */
     if (!traits.is_synchronous && memory->sharing == UCT_BY_HANDLE && memory->context != NULL &&
         cuda_enter(memory->context) == CUDA_SUCCESS) {
         cuda.cuPointerSetAttribute(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, pointer);

@@ -1,7 +1,7 @@
 /*
- * What rc, dc and ud share: a worker's hub of rails, and connections with their handshake. A kind
- * supplies the rest. Timers and the event set only send datagrams and schedule connections, so
- * every upcall comes from progress.
+ * What rc, dc and ud share: a worker's hub, which holds its rails and connections, and the
+ * handshake. Each transport supplies the rest as its kind. Timers and the event set only send
+ * datagrams and schedule connections, so every upcall comes from progress.
  */
 #ifndef UCT_IB_IB_H
 #define UCT_IB_IB_H
@@ -12,13 +12,13 @@ enum { IB_KINDS = 3 };
 
 typedef struct ib_conn ib_conn_t;
 
-/* A connection's share of one rail. Messages take the first flow, and long copies all of them. */
+/* A flow is a connection's part on one rail. Messages take the first, and long copies take all. */
 typedef struct ib_flow {
     ib_rail_t *rail; /* NULL if the flow is not in use */
     ib_conn_t *conn;
-    ib_queue_t *queue;         /* rc's own, or the initiator that dc holds for now */
-    ib_dest_t dest;            /* on dc */
-    unsigned requests_in_turn; /* since it got its initiator */
+    ib_queue_t *queue;         /* rc's own queue, or the initiator that dc holds for now */
+    ib_dest_t dest;            /* where dc sends */
+    unsigned requests_in_turn; /* posted since it got its initiator */
     bool has_failed;
     uint32_t first_packet;
     ib_flow_address_t peer;
@@ -57,9 +57,9 @@ typedef struct {
 
 typedef struct ib_hub {
     unsigned rail_count;
-    ucs_list_t due;
+    ucs_list_t due; /* connections that the next progress call must advance */
     ucs_hash_t by_id;
-    uct_iface_t *polled_iface; /* its progress serves all three */
+    uct_iface_t *polled_iface; /* the one interface whose progress serves every kind */
     ucs_events_t *events;
     const ib_options_t *options;
     uint64_t token;
@@ -92,9 +92,9 @@ struct ib_conn {
     bool is_halted;
     bool owes_writable;
     bool is_peer_gone;
-    ucs_status_t status; /* these two: of a failure that has not been reported yet */
+    ucs_status_t status; /* with `why`, a failure that has not been reported yet */
     char *why;
-    ib_dest_t dest; /* of datagrams */
+    ib_dest_t dest; /* where its datagrams go */
     uint64_t peer_dc_key;
     struct ib_handshake *handshake;
     ucs_list_t link;
@@ -129,7 +129,7 @@ ucs_status_t ib_iface_open(uct_domain_t *domain, const uct_iface_params_t *param
 void ib_iface_close(uct_iface_t *iface);
 unsigned ib_progress(uct_iface_t *iface);
 bool ib_arm(uct_iface_t *iface);
-/* Gives up the rails that take no more requests, and the connections that need them. */
+/* Gives up the rails that have failed, and the connections that need them. */
 void ib_hub_check_devices(ib_hub_t *hub);
 /* Has the connection's clock tick within a few milliseconds. */
 void ib_conn_start_ticking(ib_conn_t *conn);
@@ -137,22 +137,22 @@ void ib_conn_start_ticking(ib_conn_t *conn);
 /* ib_conn.c */
 ib_conn_t *ib_conn_create(ib_iface_t *iface, uint64_t id);
 void ib_conn_schedule(ib_conn_t *conn);
-/* What progress does for a connection that was scheduled. It may be gone afterwards. */
+/* Serves a connection that was scheduled. An upcall may have freed it by the time this returns. */
 void ib_conn_advance(ib_conn_t *conn);
-/* Gives on_writable, if that is owed. */
+/* Calls on_writable, if that is owed. */
 void ib_conn_notify(ib_conn_t *conn);
 void ib_conn_fail(ib_conn_t *conn, ucs_status_t status, const char *why);
 void ib_on_frame(ib_rail_t *rail, const ib_frame_t *frame, size_t length);
-/* Passes on a message, whose header and payload are these bytes. */
+/* Hands a message to the owner. `bytes` are its header and payload. */
 void ib_conn_deliver(ib_conn_t *conn, const ib_frame_t *frame, const char *bytes, size_t length);
 void ib_disconnect(uct_conn_t *base);
 /*
- * On the dest's rail and on spare ones, and fills in their addresses. With the peer's, they are
- * connected too. This and the next give false if the connection has failed.
+ * Opens flows on the rail of `dest` and on spare ones, and writes their addresses to `own`. Given
+ * `peers`, it connects them too. Both calls return false if the connection has failed.
  */
 bool ib_flows_open(ib_conn_t *conn, ib_flow_address_t *own, const ib_flow_address_t *peers);
 bool ib_flows_connect(ib_conn_t *conn, const ib_flow_address_t *peers);
-/* Fails the connection if its messages took one. */
+/* Marks the flows on lost rails as failed. Losing the first flow fails the connection. */
 void ib_flows_leave_lost_rails(ib_conn_t *conn);
 /* Has the connection scheduled when its rail has room and buffers again. */
 void ib_flow_wait(ib_flow_t *flow);
@@ -162,7 +162,7 @@ ucs_status_t ib_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *rea
 ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
                         uct_conn_t **conn_p, ucs_reason_t *reason);
 void ib_accept(uct_conn_t *offered, uct_iface_t *iface);
-/* `conn` is NULL if the signal names none. */
+/* Handles a control datagram. `conn` is NULL if it names no known connection. */
 void ib_on_control(ib_rail_t *rail, ib_conn_t *conn, const ib_frame_t *frame, size_t length);
 void ib_conn_send_control(ib_conn_t *conn, ib_frame_type_t type);
 void ib_handshake_finish(ib_conn_t *conn);

@@ -7,7 +7,7 @@
 enum {
     BUFFERS_PER_SLAB = 32,
     REFILL_BATCH = 16,   /* one doorbell posts this many */
-    SPARE_RECEIVES = 48, /* beyond the demand: for signals, and for those not posted again yet */
+    SPARE_RECEIVES = 48, /* beyond the demand: for control datagrams, and those not yet reposted */
 };
 
 #define RETRY_SECONDS 1.0
@@ -88,7 +88,7 @@ void ib_pool_cleanup(ib_pool_t *pool)
     }
 }
 
-/* An recvs takes at most a quarter of what may be locked. */
+/* A receive queue takes at most a quarter of the memory that may be locked. */
 void ib_recv_queue_init(ib_recv_queue_t *recvs, ib_rail_t *rail, size_t size, size_t limit)
 {
     size_t most = ucs_clamp(ucs_rlimit(RLIMIT_MEMLOCK) / 4 / size, BUFFERS_PER_SLAB, limit);

@@ -1,4 +1,7 @@
-/* The life of a connection, apart from its handshake, its flows and its data. */
+/*
+ * A connection apart from its handshake and its data: its life, and the rails that it takes. It
+ * needs its first flow, and goes without any other that fails.
+ */
 #include <uct/ib/ib.h>
 
 #include <stdlib.h>

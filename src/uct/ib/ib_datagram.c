@@ -60,7 +60,7 @@ static void on_request(ib_queue_t *queue, const ib_posted_t *posted, enum ibv_wc
                  verbs.ibv_wc_status_str(status));
     }
     queue->rail->datagram_recvs.is_flushing = true;
-    queue->unsignalled = 0; /* what follows a failure is flushed, and so needs no seal */
+    queue->unsignalled = 0; /* later requests are flushed, and so complete anyway */
     ib_queue_break(queue);
 }
 
@@ -157,7 +157,7 @@ ucs_status_t ib_dest_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_des
     return UCS_OK;
 }
 
-/* Only a completion gives a buffer back, so the request that takes the last one asks for it. */
+/* Only a completion frees a buffer, so the request that takes the last one is signalled. */
 void ib_datagram_post(const ib_dest_t *dest, ib_buffer_t *buffer)
 {
     ib_queue_t *queue = dest->rail->datagrams;

@@ -44,8 +44,8 @@ static struct ibv_mr *try_both_ways(ib_port_t *port, const uct_memory_t *memory,
 }
 
 /*
- * Needs the mutex. A port that has never taken plain memory, and refuses it with room to spare, is
- * not asked again.
+ * The caller holds the mutex. A port that has never registered plain GPU memory, and refuses it
+ * with room to spare, is not asked again.
  */
 static struct ibv_mr *register_range(ib_port_t *port, const uct_memory_t *memory, uintptr_t start,
                                      size_t size, unsigned access)

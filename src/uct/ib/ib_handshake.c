@@ -1,6 +1,7 @@
 /*
- * Connecting, by the signals of ib_wire.h. Each side sends its last one again until the next
- * comes. Only the peer's progress answers, so silence may mean no more than that it computes.
+ * Connecting, by the control datagrams of ib_wire.h. A route is a pair of ports, and a PING proves
+ * one. Each side repeats its last datagram until the answer comes. Only the peer's progress
+ * answers, so a silent peer may merely be busy.
  */
 #include <uct/ib/ib.h>
 
@@ -13,9 +14,9 @@
 enum { MAX_PATHS_FOR_STRANGERS = 4096 };
 
 typedef struct {
-    ib_dest_t dest; /* with no path until it is first needed; with no rail if there is none */
+    ib_dest_t dest; /* has no path until first needed, and no rail once it has failed */
     ib_port_address_t peer;
-    uint8_t turn; /* among the routes of its rail, which are equally likely */
+    uint8_t turn; /* its place among the equally likely routes of its rail */
     uint8_t turns;
 } ib_route_t;
 
@@ -24,11 +25,11 @@ typedef struct {
     ib_route_t all[UCT_MAX_DEVICES * UCT_MAX_DEVICES]; /* best first */
     unsigned count;
     unsigned round;  /* decides whose turn it is */
-    unsigned proven; /* the best that has answered; else `count` */
+    unsigned proven; /* the best route that has answered; else `count` */
 } ib_routes_t;
 
 typedef struct ib_handshake {
-    ib_control_t control; /* that is being sent */
+    ib_control_t control; /* the datagram that is being repeated */
     size_t length;
     ib_routes_t routes;
     double next_try;
@@ -97,7 +98,8 @@ ucs_status_t ib_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *rea
 {
     ib_routes_t routes;
 
-    ib_hub_check_devices(ib_iface_of(iface)->hub); /* another worker may have read the news */
+    /* The device's event may have gone to another worker. */
+    ib_hub_check_devices(ib_iface_of(iface)->hub);
     return find_routes(&routes, ib_iface_of(iface), address, reason);
 }
 
@@ -250,7 +252,7 @@ static void on_welcome(ib_conn_t *conn, const ib_control_t *welcome)
     }
     ib_conn_send_control(conn, IB_READY);
     ib_handshake_finish(conn);
-    ib_conn_notify(conn); /* at once: the owner may still take it for one that it can swap */
+    ib_conn_notify(conn); /* at once, or the owner might still swap it for another */
 }
 
 static void on_reset(ib_conn_t *conn, unsigned route)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <ucs/sys/sys.h>
 
-/* How long an acknowledgement may wait for a message to travel with. */
+/* The shortest tick, and so how long an acknowledgement may wait for a message to carry it. */
 #define TICK_SECONDS 8e-3
 
 /* Software devices report a nominal speed, at which no protocol would beat another. */
@@ -97,7 +97,9 @@ static void on_keepalive(ucs_timer_t *timer)
     }
 }
 
-/* Whichever worker reads an event checks its own connections; the others do at their next turn. */
+/*
+ * The worker that reads an event checks its peers at once; the others do at their next keepalive.
+ */
 static unsigned on_device_event(ucs_watch_t *watch, uint32_t events)
 {
     ib_rail_t *rail = ucs_container_of(watch, ib_rail_t, async_events);

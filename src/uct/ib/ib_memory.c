@@ -1,5 +1,4 @@
-/* The caller's memory, registered for one transfer (a registration) or for as long as it is mapped
- * (a grant). */
+/* The caller's memory, registered for one transfer, or granted for as long as it is mapped. */
 #include <uct/ib/ib_port.h>
 
 #include <stdatomic.h>

@@ -1,4 +1,4 @@
-/* One RDMA port: what it can do, its address, and its device's asynchronous events. */
+/* One RDMA port: the verbs library, what the port can do, its address, and its device's events. */
 #include <uct/ib/ib_port.h>
 
 #include <endian.h>

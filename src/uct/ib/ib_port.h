@@ -35,7 +35,7 @@ typedef struct {
     struct ibv_pd *pd;
     struct ibv_device_attr limits;
     struct ibv_port_attr attr;
-    ib_port_address_t address; /* with no queue pair, and each transport that the port can do */
+    ib_port_address_t address; /* has no queue pair; its traits say what the port can do */
     ucs_place_t place;
     ucs_rcache_t cache;
     _Atomic bool is_dead; /* the device has failed, or has been removed */
@@ -44,7 +44,7 @@ typedef struct {
     _Atomic bool has_taken_gpus;
     pthread_mutex_t gpu_mutex;
     ucs_list_t gpu_entries; /* the last used first */
-    uint8_t index;          /* in `all`, and in a pass */
+    uint8_t index;          /* in `all`, and in a uct_remote_keys_t */
     uint8_t number;
     uint8_t gid_index;
     uint16_t pkey_index;
@@ -107,7 +107,7 @@ bool ib_port_read_events(ib_port_t *port);
 const struct ibv_gid_entry *ib_choose_gid(const ib_options_t *options, unsigned port_number,
                                           const struct ibv_gid_entry *table, size_t count,
                                           ucs_reason_t *reason);
-/* 0 if the ports cannot talk by that transport; the higher, the likelier it is that they can. */
+/* How likely it is that two ports can talk by the transport with this trait; 0 if they cannot. */
 unsigned ib_affinity(const ib_port_address_t *a, const ib_port_address_t *b, unsigned trait);
 struct ibv_ah_attr ib_path_to(const ib_port_t *port, const ib_port_address_t *peer);
 
@@ -118,10 +118,10 @@ struct uct_registration {
     struct ib_gpu_entry *gpu_entries[UCT_MAX_DEVICES];
 };
 
-/* At the limit on locked memory, empties the caches and tries again. NULL sets errno. */
+/* Registers memory. At the limit on locked memory, it empties the caches and tries again. */
 struct ibv_mr *ib_register(ib_port_t *port, uintptr_t start, size_t length, unsigned access);
 ucs_status_t ib_cache_init(ib_port_t *port, const ucs_config_t *config, ucs_reason_t *reason);
-/* Registers the buffer with this port too, if it is not yet. NULL, logged, if that fails. */
+/* Extends the registration to this port. Logs a failure, and returns NULL. */
 struct ibv_mr *ib_registration_add(uct_registration_t *registration, ib_port_t *port,
                                    const void *address, size_t length, unsigned access,
                                    bool is_on_gpu);
@@ -130,16 +130,16 @@ uct_grant_t *ib_grant(uct_domain_t *domain, const uct_region_t *region, unsigned
                       uct_remote_keys_t *remote_keys);
 void ib_revoke(uct_grant_t *grant);
 
-/* The access flag for buffers that only a completion tells about. */
+/* The access flag for buffers that nobody reads before a completion says so. */
 static inline unsigned ib_ordering_of(const ib_port_t *port)
 {
     return port->all->options.relaxed_ordering != UCS_CHOICE_NO ? IBV_ACCESS_RELAXED_ORDERING : 0;
 }
 
-/* ib_gpu.c: NULL if the port cannot reach that memory. */
+/* ib_gpu.c: both return NULL if the port cannot reach that memory. */
 struct ibv_mr *ib_gpu_register(ib_port_t *port, const void *address, size_t length,
                                unsigned access);
-/* Fills `*entry_p`, unless it is filled already. */
+/* Takes a cached registration into `*entry_p`, unless that has one already. */
 struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length,
                           struct ib_gpu_entry **entry_p);
 void ib_gpu_put(struct ib_gpu_entry *entry, bool may_keep);

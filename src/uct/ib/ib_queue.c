@@ -5,7 +5,7 @@
 
 enum { WANTED_INLINE = 128, INLINE_STEP = 32, MAX_PIECES = 2 };
 
-/* Callbacks may post, so each slot is free before they hear of it. */
+/* Callbacks may post, so each slot is freed before its callback runs. */
 static void complete_up_to(ib_queue_t *queue, const struct ib_slot *last, enum ibv_wc_status status)
 {
     const struct ib_slot *slot;
@@ -98,7 +98,7 @@ void ib_queue_abandon(ib_queue_t *queue)
     ib_rail_wake(queue->rail);
 }
 
-/* When room runs short, idle queues must not sit on it. */
+/* Signalling only some requests saves completions. When room runs short, every request signals. */
 static bool needs_signal(const ib_queue_t *queue)
 {
     return queue->unsignalled + 1 >= queue->type->signal_period ||

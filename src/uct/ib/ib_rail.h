@@ -1,4 +1,7 @@
-/* A rail: one worker's queues and buffers on one port. One completion queue serves them all. */
+/*
+ * A rail: one worker's queues and buffers on one port. One completion queue serves them all, and
+ * every queue is counted against its size, so that none can overrun. A rail knows no connection.
+ */
 #ifndef UCT_IB_IB_RAIL_H
 #define UCT_IB_IB_RAIL_H
 
@@ -48,7 +51,7 @@ typedef struct ib_pool {
 /* A receive queue, which is kept as full as its users may need. */
 typedef struct {
     ib_pool_t pool;
-    struct ibv_qp *qp; /* one of these two */
+    struct ibv_qp *qp; /* either this or `shared` is set */
     struct ibv_srq *shared;
     size_t posted;
     size_t demand;
@@ -57,11 +60,11 @@ typedef struct {
 } ib_recv_queue_t;
 
 ucs_status_t ib_pool_grow(ib_pool_t *pool, ucs_reason_t *reason);
-/* The same on a data path: logs a refusal, and does not ask again at once. */
+/* ib_pool_grow for the data path: it logs a refusal, and does not ask again at once. */
 bool ib_pool_try_to_grow(ib_pool_t *pool);
 void ib_pool_cleanup(ib_pool_t *pool);
 
-/* With one user. NULL if there is none to be had now. */
+/* Takes a buffer, which starts with one user. NULL if there is none to be had now. */
 UCS_INLINE ib_buffer_t *ib_buffer_take(ib_pool_t *pool)
 {
     ib_buffer_t *buffer;
@@ -90,17 +93,17 @@ void ib_recv_queue_refill(ib_recv_queue_t *recvs);
 /* ib_queue.c */
 /* What a posted request holds until it completes. */
 typedef struct {
-    ib_buffer_t *buffer; /* a use of it, or NULL */
+    ib_buffer_t *buffer; /* counts as one of its users; may be NULL */
     uct_copy_t *copy;
     uint32_t length;
 } ib_posted_t;
 
 typedef struct {
-    /* Completes the attributes. As with ibv_create_qp, they then hold the limits that it got. */
+    /* Creates the queue pair. As with ibv_create_qp, `attr` then holds the limits that it got. */
     struct ibv_qp *(*create)(ib_rail_t *rail, struct ibv_qp_init_attr *attr);
-    /* For each request that failed, and each that has a copy. */
+    /* Called for each request that failed, and for each that belongs to a copy. */
     void (*on_request)(ib_queue_t *queue, const ib_posted_t *posted, enum ibv_wc_status status);
-    void (*on_room)(ib_queue_t *queue); /* after those that have completed together */
+    void (*on_room)(ib_queue_t *queue); /* called after each batch of completed requests */
     int (*post)(ib_queue_t *queue, struct ibv_send_wr *request); /* NULL: ibv_post_send */
     unsigned signal_period;
     unsigned depth; /* a power of two */
@@ -114,13 +117,13 @@ struct ib_queue {
     struct ibv_qp *qp;
     ib_rail_t *rail;
     const ib_queue_type_t *type;
-    struct ib_flow *flow; /* that uses it now, or NULL */
-    int *room;            /* in the completion queue */
+    struct ib_flow *flow; /* the flow that uses it now, or NULL */
+    int *room;            /* counts the free entries of the completion queue */
     unsigned posted;
     unsigned completed;
-    unsigned unsignalled; /* at its end; while there are any, room for one more is set aside */
+    unsigned unsignalled; /* requests at the tail; while there are any, room for one more is kept */
     unsigned max_inline;  /* may be 0 */
-    size_t bytes;         /* on their way */
+    size_t bytes;         /* posted and not yet completed */
     bool is_broken;       /* the queue pair is in the error state */
     bool is_dead;         /* it does not even report its requests as flushed */
     double drained_at;
@@ -146,22 +149,22 @@ static inline bool ib_queue_has_slots(const ib_queue_t *queue, unsigned count)
     return !queue->is_broken && ib_queue_length(queue) + count <= queue->type->depth;
 }
 
-/* There must be a slot, and room. A refusal comes back as a failed completion. */
+/* The queue must have a slot, and the rail room. A refusal comes back as a failed completion. */
 void ib_queue_post(ib_queue_t *queue, struct ibv_send_wr *request, ib_posted_t posted);
-/* A write of no bytes, which needs no key, and which the peer's device answers alone. */
+/* Posts a write of no bytes, which needs no key, and which the peer's device answers alone. */
 void ib_queue_post_check(ib_queue_t *queue);
-/* Sees to it that all that has been posted will be heard of. */
+/* Makes sure that a completion will come for every request posted so far. */
 void ib_queue_signal_tail(ib_queue_t *queue);
 /* Stops the queue pair in both directions. What is posted completes with an error. */
 void ib_queue_break(ib_queue_t *queue);
-/* The same where the device may never say so: the rail's progress completes them itself. */
+/* As ib_queue_break, where the device may never complete them: ib_rail_reap_queues does. */
 void ib_queue_abandon(ib_queue_t *queue);
 void ib_queue_fail_if_dead(ib_queue_t *queue);
 
 /* ib_rail.c */
 #define IB_RAIL_IS_LOST "the RDMA device here has failed, or was removed"
 
-/* A rail's queue pairs for dc. The pool is open while it has a dest. */
+/* A rail's queue pairs for dc. The pool is open while it has a target. */
 typedef struct {
     struct ibv_qp *target; /* receives from every peer */
     unsigned count;        /* working initiators */
@@ -181,13 +184,13 @@ struct ib_rail {
     struct ibv_cq *cq;
     bool is_polled;
     bool is_notifying;
-    bool has_early; /* arming has read a completion */
+    bool has_early; /* ib_rail_arm has read a completion into `early` */
     bool has_dead_queue;
     bool is_lost; /* its device has failed, or a queue that all its connections need */
     _Atomic bool has_queue_error; /* any worker may set it; see ib_port_read_events */
     unsigned users;               /* connections whose messages come here */
     int room;                     /* for requests on connected queues */
-    int datagram_room;   /* only counted down: the completion queue always has room for them all */
+    int datagram_room;   /* never checked: the completion queue has room for all datagrams */
     ucs_list_t waiters;  /* flows that need room, or a buffer */
     ucs_list_t draining; /* broken queues, oldest first, whose receives may yet be flushed */
     ucs_timer_t drain_timer;
@@ -218,7 +221,7 @@ typedef struct {
 /* The rail needs closing even if this fails. */
 ucs_status_t ib_rail_open(ib_rail_t *rail, ucs_reason_t *reason);
 void ib_rail_close(ib_rail_t *rail);
-/* Destroys the dc dest, if any, so that peers get no more answers and reach no more memory. */
+/* Destroys the dc target, if any, so that peers get no more answers and reach no more memory. */
 void ib_rail_close_dc_target(ib_rail_t *rail);
 /* Handles a batch of completions and returns how many; negative if the completion queue failed. */
 int ib_rail_poll(ib_rail_t *rail);
@@ -227,7 +230,7 @@ void ib_rail_rest_if_unused(ib_rail_t *rail);
 /* Fails the requests of dead queues. If the last poll found nothing, destroys retired queues. */
 void ib_rail_reap_queues(ib_rail_t *rail, bool is_drained);
 bool ib_rail_arm(ib_rail_t *rail);
-/* Sets `is_lost` once that is so, and fails all that is posted. True that one time. */
+/* If the device or a vital queue has failed, fails all that is posted. True only the first time. */
 bool ib_rail_check_device(ib_rail_t *rail);
 /* Destroys a broken and empty queue, in a while. */
 void ib_rail_retire(ib_queue_t *queue);
@@ -251,12 +254,12 @@ ucs_status_t ib_datagrams_open(ib_rail_t *rail, ucs_reason_t *reason);
 /* Starts a queue pair that an error has stopped again, once it has handed back all it held. */
 void ib_datagrams_recover(ib_queue_t *queue);
 void ib_paths_cleanup(ib_rail_t *rail);
-/* On RoCE the first path to a port waits for the kernel to find its neighbour. */
+/* Finds the way to a peer's port. On RoCE the first call waits for neighbour discovery. */
 ucs_status_t ib_dest_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_dest_t *dest,
                           ucs_reason_t *reason);
-/* The queue must have a slot. */
+/* Sends the buffer as a datagram. The datagram queue must have a slot. */
 void ib_datagram_post(const ib_dest_t *dest, ib_buffer_t *buffer);
-/* False if there is no room for it now. */
+/* Copies and sends a datagram. False if there is no room for it now. */
 bool ib_datagram_send(const ib_dest_t *dest, const void *bytes, size_t length);
 /* Fills in the type, version and sender, and sends the short form. */
 void ib_datagram_send_control(const ib_dest_t *dest, ib_control_t *control, ib_frame_type_t type);

@@ -1,3 +1,4 @@
+/* The settings of the RDMA transports. */
 #include <uct/ib/ib_settings.h>
 
 #include <arpa/inet.h>

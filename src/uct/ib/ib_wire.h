@@ -43,8 +43,8 @@ typedef struct __attribute__((packed, aligned(4))) {
 
 typedef enum {
     IB_MESSAGE,
-    IB_ACK,         /* only credits or acknowledgements */
-    IB_ACK_REQUEST, /* on ud: a message for nobody, which is acknowledged at once */
+    IB_ACK,         /* carries only credits or acknowledgements */
+    IB_ACK_REQUEST, /* on ud: an empty packet, which is acknowledged at once */
     IB_PING,
     IB_PONG,
     IB_HELLO,
@@ -53,7 +53,9 @@ typedef enum {
     IB_RESET
 } ib_frame_type_t;
 
-/* Begins all that is sent. A message's header and payload follow; on ud, after its numbers. */
+/*
+ * Every packet begins with this. A message's header and payload follow; on ud, after its numbers.
+ */
 typedef struct __attribute__((packed, aligned(4))) {
     uint64_t connection; /* random; the ids of the two ends differ in the lowest bit */
     uint8_t type;
@@ -65,16 +67,16 @@ typedef struct __attribute__((packed, aligned(4))) {
 typedef struct {
     ib_port_address_t port; /* with the flow's own queue pair; without traits if it is unused */
     uint32_t first_packet;
-    uint16_t device; /* the port's place in a pass */
+    uint16_t device; /* the port's index in a uct_remote_keys_t */
     uint16_t max_reads;
 } ib_flow_address_t;
 
-/* Only HELLO and WELCOME go on after `sender`, and only HELLO has an offer, which ends with it. */
+/* A control datagram. Only HELLO and WELCOME go on after `sender`, and only HELLO has an offer. */
 typedef struct {
     ib_frame_t frame;
     uint16_t version;
     uint8_t trait; /* of the transport */
-    uint8_t route; /* of a PING, for its PONG */
+    uint8_t route; /* a PONG echoes that of its PING */
     uint64_t token;
     ib_port_address_t sender;
     uint64_t dc_key;
@@ -112,7 +114,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structures are sent as
 static_assert(sizeof(ib_address_t) == 12 + 24 * UCT_MAX_DEVICES, "no padding travels");
 static_assert(sizeof(ib_address_t) <= UCT_MAX_ADDRESS, "the address fits");
 static_assert(IB_LONG_CONTROL == 184, "no padding travels");
-static_assert(sizeof(ib_control_t) <= IB_SMALLEST_MTU, "a signal is one datagram");
+static_assert(sizeof(ib_control_t) <= IB_SMALLEST_MTU, "it fits one datagram");
 static_assert(sizeof(ib_lookup_t) == IB_LOOKUP_BYTES, "no padding travels");
 
 #endif

@@ -35,7 +35,7 @@ typedef struct self_conn {
     size_t inbox_bytes;
     ucs_list_t copies;
     bool owes_writable;
-    bool lacks_memory; /* for a message that it was to send */
+    bool lacks_memory; /* a send could not allocate its message */
 } self_conn_t;
 
 extern const uct_transport_t uct_self_transport;

@@ -1,7 +1,7 @@
 /*
- * sm: shared memory between processes of one user on one host. Each direction of a connection is a
- * segment. The connecting side makes both, and passes them over a Unix socket, which also gives
- * each side's credentials.
+ * sm: shared memory between processes of one user in one network namespace. Each direction of a
+ * connection is a segment. The connecting side makes both in one sealed file, and passes that over
+ * a Unix socket, which also gives each side's credentials.
  */
 #ifndef UCT_SM_SM_H
 #define UCT_SM_SM_H
@@ -14,23 +14,23 @@ typedef struct {
     uct_domain_t base;
     ucs_spare_fds_t spares;
     sm_gate_t *gate;        /* or NULL */
-    sm_identity_t identity; /* but for the token */
+    sm_identity_t identity; /* what its workers' identities have in common */
 } sm_domain_t;
 
 typedef struct {
     uct_iface_t base;
     ucs_list_t polled;    /* connections that can receive, and are not `silent` */
     ucs_list_t busy;      /* connections with more to do than receive */
-    unsigned pauses_left; /* in the wait for a far peer's answer */
+    unsigned pauses_left; /* see sm_pace_polling */
     struct {
         bool is_crowded;
-        unsigned silent_polls; /* at silent connections, in this tick */
+        unsigned silent_polls; /* polls of silent connections in this tick */
         long tick;
         ucs_list_t silent;
-        ucs_list_t in_use; /* connections whose rings have been used */
+        ucs_list_t in_use; /* connections whose rings hold pages */
         ucs_timer_t rest;
     } idle;
-    bool memory_beats_far_cache;
+    bool memory_beats_far_cache; /* see sm_tune_for_cpu */
     bool shared_lines_are_slow;
     sm_domain_t *domain;
     ucs_list_t unwatched; /* open connections that have no socket */
@@ -55,28 +55,28 @@ typedef struct sm_conn {
     sm_position_t returned; /* what the peer has been told of `taken` */
     sm_segment_t *tx;
     sm_position_t sent;
-    sm_position_t consumed;       /* the last that was read of tx->consumed */
-    uint32_t sent_before_receive; /* cells, when the peer was last heard from */
-    uint16_t last_length; /* of the last payload, if it went to the ring through the cache */
-    bool seemed_far;      /* at the last reading */
-    bool prefers_memory;  /* to the cache, for the payloads that it sends */
+    sm_position_t consumed;       /* tx->consumed, when it was last read */
+    uint32_t sent_before_receive; /* sent.cells when the last message arrived */
+    uint16_t last_length;         /* of the last payload; 0 unless it went through ring and cache */
+    bool seemed_far;              /* at the last measurement of the peer's distance */
+    bool prefers_memory;          /* long payloads should bypass the cache */
     bool peer_may_sleep;
     bool blocked; /* a send was refused */
     bool owes_writable;
-    bool was_delayed; /* by a shortage, which has been logged */
-    bool is_cut_off;  /* its socket has been shut, and can serve no further */
-    bool may_join;    /* it has connected, and has not been joined to the peer's own connection */
-    bool halted;      /* it sends and copies no more */
+    bool was_delayed;       /* a shortage delayed its greeting, and has been logged */
+    bool is_cut_off;        /* its socket has been shut, and can serve no further */
+    bool may_join;          /* this side connected, and sm_join has not been done */
+    bool halted;            /* this side sends and copies no more */
     bool peer_writes_ended; /* the peer can no longer write to this process's buffers */
-    bool upcalls_ended;     /* it makes no more upcalls */
-    bool peer_gone;         /* or halted: it writes nothing more */
+    bool upcalls_ended;
+    bool peer_gone; /* the peer has died or halted, and writes nothing more */
     ucs_status_t failure;
     char *failure_reason;
     ucs_list_t busy_link; /* in the interface's `busy` */
 
     struct {
         ucs_list_t in_use_link;
-        uint32_t traffic; /* the bytes that had passed through its rings, at the last rest */
+        uint32_t traffic; /* its count of ring bytes at the last check for rest */
         uint32_t taken_at_tick;
         unsigned silent_ticks;
     } idle;
@@ -86,28 +86,28 @@ typedef struct sm_conn {
     bool is_peer_stopped;
     sm_address_t peer;
     sm_gate_t *gate; /* the peer's, once a put has needed it */
-    uint64_t writer; /* how this process shows there */
+    uint64_t writer; /* how this process is named in that gate */
     bool lacks_gate;
     long alive_in_tick;      /* the last ucs_tick in which the peer was seen alive */
-    ucs_list_t copies;       /* with bytes that no chunk covers yet */
+    ucs_list_t copies;       /* copies with bytes that no chunk covers yet */
     struct sm_chunk_record { /* our own record of tx->chunks, which the peer cannot alter */
         uct_copy_t *copy;
         size_t offset;
         size_t length;
-        bool is_for_peer; /* its help has been asked for */
+        bool is_for_peer; /* the peer has been asked to write it */
         bool is_shared;   /* the peer can claim it, or has */
     } chunks[SM_CHUNKS];
     unsigned next_chunk;
     unsigned open_chunks;
-    double waiting_since; /* for what the peer is writing; 0 if not waiting */
-    double next_look;     /* at whether it has stopped */
+    double waiting_since; /* for the peer to finish a write; 0 if not waiting */
+    double next_look;     /* when to check again whether the peer has stopped */
 
     sm_watch_t socket;
     sm_watch_t crossed_socket; /* the peer's own, when both sides connected */
     sm_watch_t process;
     uct_visitor_t visitor;
     ucs_list_t link;                     /* in the interface's `unwatched` or `delayed` */
-    struct sm_pending_greeting *pending; /* until it has been able to greet */
+    struct sm_pending_greeting *pending; /* NULL once the greeting has been sent */
 } sm_conn_t;
 
 extern const uct_transport_t uct_sm_transport;
@@ -161,13 +161,13 @@ ucs_status_t sm_connect(uct_iface_t *base, uct_bytes_t address, uct_bytes_t offe
 void sm_collect_offers(uct_iface_t *base);
 
 /* sm_watch.c */
-/* A new socket, even if it takes a spare descriptor. Refill those once it is closed. */
+/* Opens a socket, with a spare descriptor if need be. Refill the spares after closing it. */
 int sm_open_socket(sm_iface_t *iface);
 /* Starts to watch an open connection's peer: by its sockets, or else without them. */
 void sm_conn_watch(sm_conn_t *conn);
 void sm_conn_stop_watching(sm_conn_t *conn);
 void sm_conn_wake_peer(sm_conn_t *conn);
-/* A peer without a socket has woken this worker, and has not said which it is. */
+/* Polls the connections that have no socket: a wake-up connection does not say who made it. */
 void sm_poll_unwatched(sm_iface_t *iface);
 void sm_sweep(ucs_timer_t *timer);
 bool sm_is_peer_stopped(uct_conn_t *base);
@@ -183,9 +183,9 @@ ucs_status_t sm_key_unpack(uct_conn_t *base, uct_bytes_t packed, size_t length, 
 void sm_key_release(uct_key_t *key);
 void sm_gate_create(sm_domain_t *domain);
 void sm_gate_destroy(sm_domain_t *domain);
-/* Maps the gate that the identity names. */
+/* Maps the gate that the peer's identity names. */
 bool sm_gate_map(sm_conn_t *conn, const sm_identity_t *identity);
-/* Shows a put at the peer's gate until sm_gate_leave. NULL if the gate is full. */
+/* Announces a put in the peer's gate until sm_gate_leave. NULL if the gate is full. */
 sm_gate_slot_t *sm_gate_enter(sm_conn_t *conn, uint64_t stamp, uint64_t address, size_t length);
 void sm_gate_leave(sm_gate_slot_t *slot);
 void sm_end_puts(uct_domain_t *base, uint64_t stamp);

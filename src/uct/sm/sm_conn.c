@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <ucs/sys/shm.h>
-#include <unistd.h>
 
 sm_conn_t *sm_conn_create(uct_iface_t *iface, int fd)
 {
@@ -35,7 +34,7 @@ ucs_status_t sm_conn_map(sm_conn_t *conn, int fd, bool has_connected, ucs_reason
     if (status == UCS_OK) {
         void *second = (char *)first + stride;
 
-        madvise(first, 2 * stride, MADV_NOHUGEPAGE); /* or an idle peer costs one */
+        madvise(first, 2 * stride, MADV_NOHUGEPAGE); /* a huge page is too much for an idle peer */
         conn->tx = has_connected ? first : second;
         conn->rx = has_connected ? second : first;
     }
@@ -60,7 +59,7 @@ void sm_accept(uct_conn_t *offered, uct_iface_t *iface)
     sm_conn_watch(conn);
 }
 
-/* Each side goes on writing to the segment that it began with, and the other two go unused. */
+/* Each side goes on writing to the segment that it made, and the other two go unused. */
 bool sm_join(uct_conn_t *base, uct_conn_t *offered)
 {
     sm_conn_t *conn = sm_conn_of(base);

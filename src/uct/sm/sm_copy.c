@@ -25,7 +25,7 @@ static const char refused[] =
 /* The kernel finds a process's memory through its main thread. */
 static const char unreachable[] = "the peer's main thread has ended";
 
-/* `there` is a struct iovec or an sm_target_t. */
+/* Reads or writes the peer's memory. `there` is a struct iovec or an sm_target_t. */
 static ucs_status_t call_kernel(sm_conn_t *conn, bool write, struct iovec here, const void *there)
 {
     ssize_t moved = write ? process_vm_writev(conn->pid, &here, 1, there, 1, 0)
@@ -52,8 +52,8 @@ static bool read_identity(sm_conn_t *conn, sm_identity_t *identity)
 }
 
 /*
- * A dead peer's process id may be another's by the time that we next make progress. Ids take far
- * longer than the kernel's tick to come round, so one look a tick is enough.
+ * A dead peer's process id may have been reused by the time that we next make progress. Ids take
+ * far longer than the kernel's tick to come round, so one check a tick is enough.
  */
 static ucs_status_t check_pid(sm_conn_t *conn)
 {
@@ -232,12 +232,12 @@ static void offer_chunk(sm_conn_t *conn, uct_copy_t *copy)
     sm_chunk_t *shared = &conn->tx->chunks[index];
     size_t length = chunk_length(conn, copy);
     /*
-     * A peer that stopped with an earlier chunk may still have this place. And without a /proc of
-     * our own, a chunk could not be taken back.
+     * A peer that stopped while writing an earlier chunk may still hold this slot. And without a
+     * /proc for our namespace, a chunk could not be taken back.
      */
     bool is_shared =
         shared->state != SM_CHUNK_TAKEN && sm_conn_iface(conn)->identity.pid_namespace != 0;
-    /* Every second one; with nothing else open we take this one ourselves, at once. */
+    /* The peer gets every second chunk. If no other is open, we read this one ourselves at once. */
     bool is_for_peer = is_shared && conn->open_chunks > 0 &&
                        !conn->chunks[(index + SM_CHUNKS - 1) % SM_CHUNKS].is_for_peer;
 
@@ -293,9 +293,9 @@ static void close_chunk(sm_conn_t *conn, unsigned index, ucs_status_t status)
 }
 
 /*
- * After a long wait, empties the targets that the peer may be about to write to. If none of its
- * threads is inside the call by then, it can write nothing more, and we are true. A call that finds
- * its target empty only refuses the chunk, so a peer that was merely slow comes to no harm.
+ * After a long wait, empties the targets that the peer may be about to write to. Returns true if
+ * /proc then shows none of its threads inside process_vm_writev, so it can write nothing more. A
+ * call that finds its target empty only refuses the chunk, so a slow peer comes to no harm.
  */
 static bool take_back_if_stopped(sm_conn_t *conn)
 {
@@ -329,7 +329,7 @@ static bool take_back_if_stopped(sm_conn_t *conn)
     return true;
 }
 
-/* Closes the chunks of this kind that the peer has written, oldest first, and reads at most one. */
+/* Closes the chunks that the peer has written, and reads at most one of ours or of the peer's. */
 static bool advance_chunks(sm_conn_t *conn, bool is_for_peer, unsigned *closed)
 {
     for (unsigned age = 0; age < SM_CHUNKS && conn->open_chunks > 0; age++) {

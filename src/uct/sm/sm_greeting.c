@@ -156,8 +156,9 @@ ucs_status_t sm_connect(uct_iface_t *base, uct_bytes_t address, uct_bytes_t offe
 }
 
 /*
- * False if too many are still in flight, for this connection and so for the others. A peer that
- * computes is waited for. One that keeps hanging up is awake, and another transport may reach it.
+ * Returns false if too many descriptors are still in flight, which holds for the other connections
+ * too. A busy peer is waited for. A peer that keeps hanging up is not: another transport may reach
+ * it.
  */
 static bool greet_again(sm_conn_t *conn, bool is_worth_trying)
 {
@@ -216,8 +217,7 @@ static ucs_status_t take_greeting(sm_conn_t *conn, sm_greeting_t *greeting, ssiz
 
     do {
         *length = peek(conn, greeting, &fd);
-        /* The kernel finds the queue empty before it looks for the end, and both may come between.
-         */
+        /* One call can miss a packet and then see the end of file, if both arrive during it. */
         if (*length == 0 && fd < 0) {
             *length = peek(conn, greeting, &fd);
         }
@@ -264,7 +264,7 @@ static uct_hearing_t hear(sm_conn_t *conn, bool is_last_chance)
         if (!is_last_chance && ucs_watch_set(events, &conn->socket.watch, EPOLLIN)) {
             return UCT_VISITOR_WAITS;
         }
-        /* From here on a greeting fails at its sender, so a second look is the last that counts. */
+        /* From here on a greeting fails at its sender, so one more look cannot miss any. */
         shutdown(conn->socket.watch.fd, SHUT_RD);
         conn->is_cut_off = true;
         status = take_greeting(conn, &greeting, &length, &reason);

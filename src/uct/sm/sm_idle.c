@@ -1,16 +1,16 @@
 /*
- * Idle peers cost neither time nor memory. Among many, those that have been silent for a while are
- * no longer polled by every progress call; and a ring that has rested gives its pages back.
+ * Idle peers cost neither time nor memory. With more than FEW_PEERS, those that have been silent
+ * for a while are polled only in turn, one for each idle progress call; or they send a wake-up, if
+ * the worker may sleep. A ring that has been unused for a second or two gives its pages back.
  */
 #include <uct/sm/sm.h>
 
 #include <sys/mman.h>
-#include <ucs/sys/sys.h>
 
 enum {
     FEW_PEERS = 8,               /* polling this many costs less than choosing among them */
     SILENT_TICKS = 8,            /* of the kernel's clock; some tens of milliseconds */
-    SILENT_POLLS_PER_TICK = 1024 /* with fewer, a tick looks at every silent peer */
+    SILENT_POLLS_PER_TICK = 1024 /* after fewer, the next tick polls every silent peer */
 };
 
 #define REST_SECONDS 1.0
@@ -64,7 +64,7 @@ static void count_silence(sm_iface_t *iface, sm_conn_t *conn)
     }
     ucs_list_remove(&conn->polled_link);
     ucs_list_append(&iface->idle.silent, &conn->polled_link);
-    /* As in sm_arm. Its next message then comes with a wake-up, which starts the polling again. */
+    /* As in sm_arm: the peer's next message comes with a wake-up, which restarts the polling. */
     if (iface->base.params.may_sleep) {
         conn->rx->receiver_sleeps = 1;
         atomic_thread_fence(memory_order_seq_cst);
@@ -81,7 +81,7 @@ static unsigned tick(sm_iface_t *iface)
     if (iface->idle.silent_polls < SILENT_POLLS_PER_TICK && !iface->base.params.may_sleep) {
         ucs_list_t unseen;
 
-        /* What a message sets off may start the polling of any other. */
+        /* Handling a message may take any other connection off this list. */
         ucs_list_move(&unseen, &iface->idle.silent);
         for (ucs_list_t *link; (link = ucs_list_pop(&unseen)) != NULL;) {
             ucs_list_append(&iface->idle.silent, link);
@@ -114,7 +114,9 @@ unsigned sm_poll_silent(sm_iface_t *iface, bool is_busy)
     return poll_once(conn_at(link));
 }
 
-/* False while there is more to do. Only the sender knows that no write is under way. */
+/*
+ * Frees the ring's pages if the peer has read it all. Only the sender knows that none is written.
+ */
 static bool rest(sm_conn_t *conn)
 {
     sm_position_t consumed;

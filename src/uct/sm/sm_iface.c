@@ -3,9 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <ucs/sys/sys.h>
 #include <ucs/sys/unix_socket.h>
-#include <unistd.h>
 
 void sm_conn_schedule(sm_conn_t *conn)
 {

@@ -29,7 +29,7 @@ UCS_INLINE bool is_inline(sm_control_t control)
     return control.kind == SM_INLINE && control.header_length + control.length <= SM_CELL_BYTES;
 }
 
-/* Any other cell. False if the batch should end with it. */
+/* Takes a cell that is not an inline message. False if the batch should end with it. */
 static UCS_NOINLINE bool take_long(sm_conn_t *conn, sm_control_t control, const sm_cell_t *cell)
 {
     uint32_t start = sm_ring_start(conn->taken.bytes, control.kind);
@@ -57,7 +57,7 @@ unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
 {
     const sm_cell_t *cell = &conn->rx->cells[conn->taken.cells % SM_CELLS];
     uint32_t first = conn->taken.cells;
-    /* It ends with the cells, at the latest. */
+    /* A batch does not wrap around the end of the cells. */
     const sm_cell_t *end = cell + ucs_min(RECEIVE_BATCH, SM_CELLS - first % SM_CELLS);
 
     if (sm_is_in_dialogue(conn)) {

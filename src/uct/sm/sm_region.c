@@ -1,9 +1,10 @@
 /*
- * The gate keeps a peer's put out of a region that has been unmapped.
+ * One-sided access to regions: their keys, mapping a peer's region, and the gate.
  *
- * The writer takes a slot, and only then checks the region's stamp. The owner clears the stamp, and
- * only then looks at the slots. So either the writer gives up, or the owner sees it and waits. The
- * gate belongs to the context, since a put may come by a connection that no worker has accepted.
+ * The gate keeps a peer's put out of a region that has been unmapped. The writer takes a slot, and
+ * only then checks the region's stamp. The owner clears the stamp, and only then looks at the
+ * slots. So either the writer gives up, or the owner sees it and waits. The gate belongs to the
+ * context, since a put may come by a connection that no worker has accepted.
  */
 #include <uct/sm/sm.h>
 
@@ -71,7 +72,7 @@ bool sm_gate_map(sm_conn_t *conn, const sm_identity_t *identity)
     return true;
 }
 
-/* The second time round, it also takes the slots of writers that have died in them. */
+/* A second pass over the slots also takes those whose writers have died. */
 sm_gate_slot_t *sm_gate_enter(sm_conn_t *conn, uint64_t stamp, uint64_t address, size_t length)
 {
     for (unsigned i = 0; i < 2 * SM_GATE_SLOTS; i++) {

@@ -1,18 +1,14 @@
 /*
- * Messages through a segment: one cell each, with longer payloads in the byte ring. There is one
- * writer, so no locked instruction is needed. The receiver never writes a cell; it returns room a
- * quarter of a lap at a time, on a cache line of its own.
- *
- * Most of a message's time goes to cache lines that move between cores, so each side fetches them
- * before it needs them. In a burst it fetches cells ahead. In a dialogue that would take away the
- * line that the other side is about to poll.
+ * Messages through a segment: one 64-byte cell each, with longer payloads in the byte ring. There
+ * is one writer, so no locked instruction is needed. The receiver never writes a cell; it returns
+ * room a quarter of a lap at a time, on a cache line of its own.
  */
 #ifndef UCT_SM_SM_RING_H
 #define UCT_SM_SM_RING_H
 
 #include <uct/sm/sm.h>
 
-/* Gives UCS_OK, so that a send can end with it. */
+/* Wakes the peer if it has set this flag. Returns UCS_OK, so that a send can end with it. */
 ucs_status_t sm_wake_if_asleep(sm_conn_t *conn, _Atomic uint32_t *sleeps);
 
 UCS_INLINE ucs_status_t sm_wake_receiver(sm_conn_t *conn)
@@ -26,8 +22,7 @@ static inline bool sm_ring_has_new_room(sm_conn_t *conn)
 {
     uint64_t known = conn->consumed.word;
 
-    /* Pairs with the release in sm_ring_return_room: the peer has read what we are about to
-     * overwrite. */
+    /* Pairs with the release in sm_ring_return_room: the peer has read what we will overwrite. */
     conn->consumed.word = atomic_load_explicit(&conn->tx->consumed, memory_order_acquire);
     return conn->consumed.word != known;
 }
@@ -43,7 +38,7 @@ UCS_INLINE uint32_t sm_ring_start(uint32_t position, sm_cell_kind_t kind)
     return kind == SM_RING_RESTART ? (uint32_t)ucs_align_up(position, SM_RING_BYTES) : position;
 }
 
-/* The reader's CPU fetches beyond a payload, and the writer would have to take those lines back. */
+/* The reader's CPU prefetches past a payload. A gap spares the writer taking those lines back. */
 UCS_INLINE uint32_t sm_ring_end(uint32_t start, size_t length)
 {
     return start + (uint32_t)ucs_align_up(length, UCS_CACHE_LINE) +

@@ -1,7 +1,7 @@
 /* The writing side of a segment. */
 #include <uct/sm/sm_tuning.h>
 
-/* Then a send waits for a progress call, or the sender might never read that it must slow down. */
+/* After this many, a send waits for progress, or the sender might never hear it must slow down. */
 enum { MOST_SENDS_IN_A_ROW = 4096 };
 
 UCS_NOINLINE ucs_status_t sm_wake_if_asleep(sm_conn_t *conn, _Atomic uint32_t *sleeps)

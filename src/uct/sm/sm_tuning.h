@@ -62,7 +62,7 @@ static inline size_t sm_rings_in_use(const sm_conn_t *conn)
  * topology would not: processes move, and a hypervisor moves CPUs without telling. For a near peer
  * the ring beats the single copy up to about 128 KiB instead of 33.
  */
-static inline bool sm_time_look_for_room(sm_conn_t *conn)
+static UCS_NOINLINE UCS_V_UNUSED bool sm_time_look_for_room(sm_conn_t *conn)
 {
     double before_clock = ucs_now();
     double before_read = ucs_now();

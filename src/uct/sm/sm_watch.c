@@ -2,9 +2,9 @@
  * Waking a peer, and noticing its end.
  *
  * While descriptors are plentiful, a connection keeps its socket for both, and a pidfd as well.
- * Otherwise either side closes the sockets, and says so in the segments. A wake-up is then a knock:
- * a connection to the peer's listening socket that is closed at once. A sweep notices the end of a
- * peer by that socket's name, which the kernel frees when the worker or its process ends.
+ * Otherwise either side closes the sockets, and says so in the segments. A peer is then woken by a
+ * wake-up connection: one to its listening socket, which is closed at once. A periodic sweep
+ * notices the end of a peer by that socket's name, which the kernel frees when the worker ends.
  */
 #include <uct/sm/sm.h>
 
@@ -18,7 +18,7 @@
 #define SYS_pidfd_open 434 /* since Linux 5.3; without it the socket alone tells of a death */
 #endif
 
-#define SWEEP_SECONDS 0.2 /* each costs about a microsecond for each peer */
+#define SWEEP_SECONDS 0.2 /* a sweep costs about a microsecond for each peer */
 
 static ucs_events_t *events_of(const sm_conn_t *conn)
 {
@@ -64,7 +64,7 @@ void sm_conn_stop_watching(sm_conn_t *conn)
     ucs_list_remove(&conn->link);
 }
 
-/* If a knock fails, the peer's next sweep stands in for it. */
+/* If the wake-up connection fails, the peer's next sweep finds the message. */
 static void wake_by_connecting(sm_conn_t *conn)
 {
     ucs_unix_name_t name = ucs_unix_name("sm", conn->peer.socket_id);
@@ -85,7 +85,7 @@ void sm_conn_wake_peer(sm_conn_t *conn)
         wake_by_connecting(conn);
     } else if (TEMP_FAILURE_RETRY(send(conn->socket.watch.fd, "", 1, MSG_NOSIGNAL)) < 0 &&
                (errno == ENOMEM || errno == ENOBUFS)) {
-        /* That wakes it too. If the socket was only full or closed, the peer is awake or gone. */
+        /* Closing wakes the peer too. After any other error, it is awake or gone. */
         drop_sockets(conn);
     }
 }
@@ -196,7 +196,7 @@ static bool is_name_free(sm_conn_t *conn, int *fd)
         return false;
     }
     ucs_close(fd);
-    return ucs_network_id() == conn->peer.network; /* this thread may have moved to another */
+    return ucs_network_id() == conn->peer.network; /* the thread may be in another namespace */
 }
 
 void sm_sweep(ucs_timer_t *timer)

@@ -15,10 +15,10 @@ enum {
     SM_CELLS = 256,
     SM_CELL_BYTES = 56,
     SM_RING_BYTES = 2048 * 1024, /* twice a large L2 cache */
-    SM_LAP_BYTES = 256 * 1024,   /* half of a small one: a sender may restart at any multiple */
+    SM_LAP_BYTES = 256 * 1024,   /* half a small L2 cache; a sender may restart at any multiple */
     SM_MAX_PAYLOAD = SM_LAP_BYTES / 8,
-    SM_SHORTEST_PIECE = 8 * 1024, /* of a message that has several */
-    SM_GAP_BYTES = 1024,          /* left empty after a payload that is shorter than that */
+    SM_SHORTEST_PIECE = 8 * 1024, /* about a quarter of a long message, so both copies overlap */
+    SM_GAP_BYTES = 1024,          /* left empty after a payload shorter than SM_SHORTEST_PIECE */
     SM_CHUNKS = 8,
     SM_GATE_SLOTS = 64,
 };
@@ -27,14 +27,14 @@ enum {
 typedef struct {
     uint64_t network;          /* ucs_network_id */
     uint64_t socket_id;        /* names the abstract Unix socket, which anyone can list */
-    uint64_t token;            /* which only holders of the address know */
-    uint64_t identity_address; /* reading the token from there proves that the single copy works */
+    uint64_t token;            /* a secret that only holders of the address know */
+    uint64_t identity_address; /* reading the token there proves that the single copy works */
     uint32_t version;
     uint16_t may_sleep;
     uint16_t may_copy;
 } sm_address_t;
 
-/* In a worker's own memory, for peers that have the single copy. */
+/* A worker's identity stays in its private memory, where peers read it with the single copy. */
 typedef struct {
     uint64_t token;         /* 0 once the worker has ended */
     uint64_t pid_namespace; /* ucs_pid_namespace */
@@ -64,7 +64,7 @@ typedef enum {
 typedef union {
     uint64_t word;
     struct {
-        uint16_t number; /* of the cell since the start, plus one */
+        uint16_t number; /* the low bits of how many cells have been sent, with this one */
         uint8_t id;
         uint8_t header_length;
         uint16_t length;
@@ -117,10 +117,10 @@ typedef struct {
     _Alignas(UCS_NO_FALSE_SHARING) _Atomic uint32_t sender_sleeps;
     _Alignas(UCS_NO_FALSE_SHARING) _Atomic uint32_t sender_halted;
     _Atomic uint32_t receiver_halted;
-    _Atomic uint32_t sender_puts;    /* it is writing to `put` right now */
+    _Atomic uint32_t sender_puts;    /* the sender is writing to `put` right now */
     _Atomic uint32_t accepted_alone; /* the receiver will never join this to another connection */
     _Atomic uint32_t has_no_socket;  /* one side has closed the sockets, and lives on */
-    _Atomic uint32_t recalls;        /* by the sender, of the buffers that it has announced */
+    _Atomic uint32_t recalls;        /* how often the sender has taken back its buffers */
     sm_target_t put;
     _Alignas(UCS_NO_FALSE_SHARING) sm_chunk_t chunks[SM_CHUNKS];
     _Alignas(UCS_NO_FALSE_SHARING) sm_cell_t cells[SM_CELLS];
@@ -129,12 +129,13 @@ typedef struct {
 
 /* A put into a region that is under way. */
 typedef struct {
-    _Alignas(UCS_CACHE_LINE) _Atomic uint64_t writer; /* its process; 0 while the slot is free */
-    _Atomic uint64_t stamp;                           /* of the region */
+    /* The writing process; 0 while the slot is free. */
+    _Alignas(UCS_CACHE_LINE) _Atomic uint64_t writer;
+    _Atomic uint64_t stamp; /* of the region */
     sm_target_t to;
 } sm_gate_slot_t;
 
-/* A context's shared memory file, in which its peers show their puts to ucp_mem_unmap. */
+/* A context's gate: a shared memory file in which peers announce their puts to ucp_mem_unmap. */
 typedef struct {
     sm_gate_slot_t slots[SM_GATE_SLOTS];
 } sm_gate_t;

@@ -10,7 +10,7 @@
 #include <uct/network.h>
 #include <uct/tcp/tcp_wire.h>
 
-/* How likely peers are to reach an IP address. It decides where a worker has too many to name. */
+/* How likely peers are to reach an IP address. It decides which fit in a worker's address. */
 typedef enum { TCP_LIKELY, TCP_POSSIBLE, TCP_UNLIKELY, TCP_PROSPECTS } tcp_prospect_t;
 
 /* An IP address of this host. */
@@ -23,9 +23,9 @@ typedef struct {
 
 typedef struct {
     uct_domain_t base;
-    tcp_source_t *sources; /* those that the settings allow, best first, and then the others */
-    size_t source_count;   /* of the allowed ones */
-    size_t owned_count;    /* of all */
+    tcp_source_t *sources; /* the allowed ones, best first, and then the others */
+    size_t source_count;   /* how many are allowed */
+    size_t owned_count;    /* how many there are */
     bool takes_any_device;
     const char **devices;
 } tcp_domain_t;
@@ -33,14 +33,14 @@ typedef struct {
 /* An IP address of a peer, with its port. */
 typedef struct {
     ucs_sockaddr_t address;
-    char failure[100]; /* empty while it may work */
+    char failure[100]; /* why it failed; empty while it may still work */
 } tcp_route_t;
 
 typedef struct {
     tcp_route_t *list; /* best first */
     unsigned count;
-    bool is_certain;    /* each leads to the peer's host */
-    bool may_lack_some; /* the peer's address is full */
+    bool is_certain;    /* every route leads to the peer's host */
+    bool may_lack_some; /* the peer had more IP addresses than it could list */
 } tcp_routes_t;
 
 /* A listening socket: the worker's own, or a listener's. */
@@ -49,15 +49,15 @@ typedef struct {
     uct_acceptor_t acceptor;
     struct tcp_iface *iface;
     uint64_t token;
-    bool has_warned; /* of a peer that runs another library or version */
+    bool has_warned; /* about a peer that runs another library or version */
 } tcp_port_t;
 
 typedef struct tcp_iface {
     uct_iface_t base;
     const tcp_domain_t *domain; /* NULL if no device is allowed, and only listeners are wanted */
-    struct tcp_conn *hot;       /* read directly, ahead of the event set */
-    bool is_contended; /* several have traffic, so the event set alone gives each its turn */
-    unsigned heat;     /* idle progress calls until the interface goes quiet */
+    struct tcp_conn *hot;       /* had the last traffic, so is read without asking epoll */
+    bool is_contended;          /* several connections have traffic, so epoll gives each its turn */
+    unsigned heat;              /* idle progress calls until the interface goes quiet */
     unsigned open_count;
     unsigned stalled_count;
     uint64_t epoch;   /* changes with each progress call */
@@ -77,7 +77,7 @@ typedef struct tcp_iface {
     struct {
         pthread_mutex_t mutex;
         pthread_t thread;
-        bool is_running; /* these three: under the mutex */
+        bool is_running; /* the mutex guards this, `idle_ticks` and `conns` */
         unsigned idle_ticks;
         ucs_list_t conns;
         bool needs_join;
@@ -89,10 +89,10 @@ typedef struct tcp_conn {
     ucs_watch_t watch;
     ucs_list_t link; /* in `dirty` */
     ucs_list_t watched_link;
-    struct tcp_dial *dial; /* one of these two, until the connection is open */
-    struct tcp_visit *visit;
-    bool running; /* open, and still reading */
-    bool shut;    /* our end of file has been queued */
+    struct tcp_dial *dial;   /* the handshake's state, if this side connects */
+    struct tcp_visit *visit; /* or if this side accepts */
+    bool running;            /* open, and still reading */
+    bool shut;               /* our end of file has been queued */
 
     /* What has been taken and not written: staged bytes, then at most one borrowed payload. */
     char *staging;
@@ -103,10 +103,10 @@ typedef struct tcp_conn {
     uint64_t sent_in; /* the epoch of the last send */
     unsigned sent_in_a_row;
     double burst_at;
-    unsigned ungathered; /* sends that are still to go at once, since gathered ones had to wait */
+    unsigned ungathered; /* how many more sends are written at once, after a burst had to wait */
     struct {
         bool is_attached; /* the backstop may write the staged bytes */
-        bool is_seen;     /* it has found them there once */
+        bool is_seen;     /* the backstop has seen this batch once */
         _Atomic bool has_fired;
         size_t written;
         int error;
@@ -115,9 +115,9 @@ typedef struct tcp_conn {
     bool stalled; /* the socket is full */
     int write_error;
 
-    char *destination; /* of the payload bytes still payload_left; NULL drops them */
+    char *destination; /* where the rest of the payload goes; NULL drops it */
     size_t payload_left;
-    bool expects_long; /* the last payload was, so the next is worth reading in place */
+    bool expects_long; /* the last payload was long, so the next is worth reading in place */
     uint8_t prefix_length;
     char prefix[TCP_MAX_PREFIX];
 } tcp_conn_t;
@@ -147,7 +147,7 @@ extern ucs_setting_group_t tcp_settings;
 ucs_status_t tcp_domain_open(const ucs_config_t *config, uct_domain_t **domain_p,
                              ucs_reason_t *reason);
 void tcp_domain_close(uct_domain_t *base);
-/* Among the allowed ones. */
+/* Finds the address among the allowed ones; NULL if it is not there. */
 const tcp_source_t *tcp_domain_find(const tcp_domain_t *domain, const ucs_sockaddr_t *address);
 bool tcp_domain_owns(const tcp_domain_t *domain, const ucs_sockaddr_t *address);
 /* Whether a connection may have this local address, which may be newer than the domain. */
@@ -159,7 +159,7 @@ size_t tcp_pack_hosts(const tcp_domain_t *domain, tcp_address_t *address);
 /* `routes->list` needs room for TCP_MAX_HOSTS. */
 ucs_status_t tcp_routes_to(const tcp_iface_t *iface, uct_bytes_t packed, tcp_routes_t *routes,
                            ucs_reason_t *reason);
-/* Says why each has failed. */
+/* Says why each route has failed. */
 void tcp_routes_explain(const tcp_routes_t *routes, ucs_reason_t *reason);
 
 /* tcp_iface.c */
@@ -191,7 +191,7 @@ void tcp_keepalive_tune(const tcp_iface_t *iface, int fd);
 /* Checks an open connection, which is not watched yet, until all that it wrote is acknowledged. */
 void tcp_keepalive_watch(tcp_conn_t *conn);
 bool tcp_keepalive_is_cut(const tcp_iface_t *iface, int fd);
-/* How often to ask that, in seconds. */
+/* How often tcp_keepalive_is_cut should be asked, in seconds. */
 double tcp_keepalive_period(const tcp_iface_t *iface);
 
 /* tcp_conn.c */
@@ -227,9 +227,9 @@ void tcp_release_staging(tcp_conn_t *conn);
 /* tcp_backstop.c */
 void tcp_backstop_init(tcp_iface_t *iface);
 void tcp_backstop_cleanup(tcp_iface_t *iface);
-/* Sees to it that what is staged now and later leaves soon. False if no thread can be had. */
+/* Has the backstop write staged bytes that wait too long. False if its thread cannot start. */
 bool tcp_backstop_attach(tcp_conn_t *conn);
-/* Returns how many of the staged bytes it has written. */
+/* Takes the connection back, and returns how many staged bytes the backstop has written. */
 size_t tcp_backstop_detach(tcp_conn_t *conn);
 
 /* tcp_receive.c */

@@ -1,11 +1,10 @@
-/* One socket of a dial: connecting, greeting, and what each answer and each error means. */
+/* One attempt of a dial: connecting a socket, greeting, and what each answer and error means. */
 #include <uct/tcp/tcp_dial.h>
 
-#include <errno.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
-/* Of a route whose far end has dropped us, as a silent stranger, before we had greeted. */
+/* How often a route is tried again when its far end drops us before we have greeted. */
 enum { MOST_REDIALS = 16 };
 
 void tcp_attempt_hang_up(attempt_t *attempt, attempt_state_t state)
@@ -14,7 +13,7 @@ void tcp_attempt_hang_up(attempt_t *attempt, attempt_state_t state)
     attempt->state = state;
 }
 
-/* Any other status says more than that a route led nowhere. A test that fails says nothing. */
+/* The dial reports the most telling status. The failure of a listener's test is not reported. */
 void tcp_attempt_give_up(attempt_t *attempt, ucs_status_t status, const char *why)
 {
     tcp_attempt_hang_up(attempt, OVER);
@@ -65,8 +64,8 @@ static void redial(attempt_t *attempt)
 }
 
 /*
- * An empty socket takes the whole greeting, as soon as it is connected. The test is one that no
- * listener admits, and then the end of the file: Tagwire says no, and other servers just close.
+ * An empty socket takes the whole greeting as soon as it is connected. A test sends a greeting that
+ * no listener admits, and then the end of file: Tagwire refuses it, and other servers just close.
  */
 static bool send_greeting(attempt_t *attempt)
 {
@@ -88,8 +87,7 @@ void tcp_attempt_greet(attempt_t *attempt)
 {
     tcp_dial_t *dial = attempt->dial;
 
-    /* The watch comes first: the peer would pair its endpoint with an attempt that we then gave up.
-     */
+    /* Watch first: if that failed later, the peer would pair with an attempt that we gave up. */
     if (!ucs_watch_set(events_of(dial), &attempt->watch, EPOLLIN) || !send_greeting(attempt)) {
         if (attempt->greeted_late && (errno == EPIPE || errno == ECONNRESET)) {
             redial(attempt);

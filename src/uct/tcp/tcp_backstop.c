@@ -8,7 +8,6 @@
  */
 #include <uct/tcp/tcp.h>
 
-#include <errno.h>
 #include <ucs/sys/thread.h>
 
 /* Each tick may take the CPU from the sender, which at 1 ms cost it several percent. */
@@ -20,24 +19,20 @@ void tcp_backstop_init(tcp_iface_t *iface)
     ucs_list_init(&iface->backstop.conns);
 }
 
-/* False if there is nothing more to do for it. */
+/* Writes the connection's staged bytes. False if there were none, or the socket has failed. */
 static bool write_waiting(tcp_conn_t *conn)
 {
     size_t from = conn->staged_from + conn->backstop.written;
     size_t to;
     ssize_t written;
 
-    /*
-     * A batch that is met twice has really waited. The sender looks at this after each message, and
-     * then writes for itself.
-     */
+    /* A batch seen twice has really waited. The sender sees the flag, and stops gathering. */
     conn->backstop.has_fired = conn->backstop.is_seen;
     conn->backstop.is_seen = true;
     to = conn->staged_to;
     written = from < to ? send(conn->watch.fd, conn->staging + from, to - from, MSG_NOSIGNAL) : 0;
     conn->backstop.written += written > 0 ? (size_t)written : 0;
-    /* The kernel tells the cause of a socket's end only once, so the worker must hear it from us.
-     */
+    /* The kernel reports a socket's error only once, so it is kept for the worker. */
     if (written < 0 && !tcp_write_may_work_later(errno) && conn->backstop.error == 0) {
         conn->backstop.error = errno;
     }

@@ -1,7 +1,6 @@
 /* The life of a connection, apart from its handshake and its data. */
 #include <uct/tcp/tcp.h>
 
-#include <errno.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>

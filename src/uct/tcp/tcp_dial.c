@@ -9,13 +9,11 @@
  */
 #include <uct/tcp/tcp_dial.h>
 
-#include <errno.h>
 #include <math.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucs/sys/sys.h>
-#include <unistd.h>
 
 #define HEAD_START_SECONDS 0.25
 
@@ -82,7 +80,7 @@ static void carry_on(tcp_dial_t *dial)
     }
 }
 
-/* Of two greetings that a worker has accepted, it is the first that it has paired with us. */
+/* If the peer has accepted two greetings, it has paired the earlier one with us. */
 static attempt_t *first_accepted(attempt_t *accepted)
 {
     tcp_dial_t *dial = accepted->dial;
@@ -156,7 +154,7 @@ static void on_timer(ucs_timer_t *timer)
 
     for (attempt_t *attempt = dial->attempts; attempt < dial->attempts_end; attempt++) {
         if (ucs_is_ready(attempt->watch.fd, attempt->state == GREETED ? POLLIN : POLLOUT)) {
-            return; /* it is we who were busy; its event sets the timer again */
+            return; /* this process was the busy one; the event sets the timer again */
         }
     }
     for (attempt_t *attempt = dial->attempts; attempt < dial->attempts_end; attempt++) {
@@ -179,7 +177,7 @@ int tcp_dial_socket(const tcp_dial_t *dial)
     return dial->attempts[0].watch.fd;
 }
 
-/* Sized to its routes: after a thousand at once, the heap keeps what they took. */
+/* A dial is no larger than its routes need, because the heap keeps what a thousand at once took. */
 static tcp_dial_t *create_dial(uct_iface_t *iface, uint64_t token, uct_bytes_t offer,
                                tcp_routes_t routes)
 {

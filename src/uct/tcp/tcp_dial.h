@@ -1,7 +1,6 @@
 /*
- * The connecting side of the handshake. A dial is one try to reach a peer, and an attempt is one
- * socket of it, to one route. tcp_dial.c says when each attempt starts, and tcp_attempt.c does the
- * talking.
+ * The connecting side of the handshake. A dial reaches one peer, by one attempt (a socket) for each
+ * route. tcp_dial.c says when each attempt starts, and tcp_attempt.c does the talking.
  */
 #ifndef UCT_TCP_TCP_DIAL_H
 #define UCT_TCP_TCP_DIAL_H
@@ -50,7 +49,7 @@ static inline bool is_test(const attempt_t *attempt)
     return is_to_listener(attempt->dial) && attempt != attempt->dial->attempts;
 }
 
-/* These move an attempt on, or end it with a reason. None ends the dial. */
+/* These advance an attempt, or end it with a reason. None of them ends the dial. */
 void tcp_attempt_start(attempt_t *attempt);
 void tcp_attempt_greet(attempt_t *attempt);
 /* True once the peer has accepted. */

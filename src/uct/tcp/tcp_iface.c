@@ -5,7 +5,9 @@
 #include <string.h>
 #include <ucs/sys/sys.h>
 
-/* Long enough to cover a round trip. After that the event set alone notices traffic. */
+/*
+ * The interface is polled for about a round trip after traffic; later only the event set sees it.
+ */
 enum { WARM_PROGRESS_CALLS = 1024, BUSY_CALLS_PER_DISPATCH = 8 };
 
 void tcp_iface_warm(tcp_iface_t *iface)
@@ -143,7 +145,7 @@ static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *par
     }
     iface->base = (uct_iface_t){&uct_tcp_transport, *params, costs, .active = false};
     iface->domain = domain != NULL ? ucs_container_of(domain, tcp_domain_t, base) : NULL;
-    iface->epoch = 2; /* even between progress calls, and unlike a new connection's */
+    iface->epoch = 2; /* it is even between progress calls, and a new connection has 0 */
     iface->batch = ucs_config_get(config, &tcp_batch).enabled;
     iface->connect_timeout = ucs_config_get(config, &uct_connect_timeout).seconds;
     iface->network = ucs_network_id();

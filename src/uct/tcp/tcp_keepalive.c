@@ -6,7 +6,6 @@
  */
 #include <uct/tcp/tcp.h>
 
-#include <errno.h>
 #include <linux/sockios.h>
 #include <math.h>
 #include <netinet/tcp.h>
@@ -17,8 +16,8 @@
 #endif
 
 enum {
-    LONGEST_INTERVAL = 32767, /* these two, in seconds, are the kernel's limits */
-    LONGEST_BACKOFF = 120,
+    LONGEST_INTERVAL = 32767, /* the kernel's limit, in seconds */
+    LONGEST_BACKOFF = 120,    /* likewise */
     CHECKS_PER_INTERVAL = 4
 };
 

@@ -1,7 +1,6 @@
 /* The accepting side of the handshake, on a worker's own port and on listeners. */
 #include <uct/tcp/tcp.h>
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -120,7 +119,9 @@ static uct_hearing_t make_offer(tcp_visit_t *visit)
         turn_away(visit, UCS_ERR_NO_ELEM, "it does not hold this worker's address");
         return UCT_VISITOR_IS_GONE;
     }
-    /* Its greeting outlasts a reset, and its address, which the program may ask for, does not. */
+    /*
+     * After a reset the greeting can still be read, but not the address that the program may want.
+     */
     if (is_listener && ucs_sockaddr_remote(conn->watch.fd).any.sa_family == AF_UNSPEC) {
         tcp_disconnect(&conn->base);
         return UCT_VISITOR_IS_GONE;

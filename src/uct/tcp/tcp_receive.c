@@ -4,7 +4,6 @@
  */
 #include <uct/tcp/tcp.h>
 
-#include <errno.h>
 #include <string.h>
 
 /* For a payload this long, a second system call costs less than a copy from the inbox. */
@@ -33,8 +32,7 @@ static void fail_on_error(tcp_conn_t *conn, int error)
     }
 }
 
-/* Counts `length` bytes against the payload that is payload_left; returns how many belonged to it.
- */
+/* Counts `length` bytes against the unfinished payload; returns how many belonged to it. */
 static size_t consume_payload(tcp_conn_t *conn, size_t length)
 {
     size_t consumed = ucs_min(length, conn->payload_left);
@@ -96,7 +94,7 @@ static bool hold_destination(tcp_conn_t *conn)
     return conn->destination != NULL;
 }
 
-/* Releases the destination, if there is one. */
+/* Reads the payload into its place, if it has one, and what follows into the inbox. */
 static ssize_t read_some(tcp_conn_t *conn, char *inbox, size_t room)
 {
     struct iovec parts[] = {{conn->destination, conn->payload_left}, {inbox, room}};
@@ -119,7 +117,7 @@ unsigned tcp_receive(tcp_conn_t *conn)
     unsigned reads = 0;
     bool filled = true;
 
-    /* An inbox of short messages is turn enough for one peer. */
+    /* One read of short messages is a fair turn for a peer. Only long payloads get more. */
     while (reads == 0 || (filled && conn->expects_long && reads < READS_PER_CALL)) {
         size_t in_place = hold_destination(conn) ? conn->payload_left : 0;
         bool discarding = conn->payload_left > in_place;

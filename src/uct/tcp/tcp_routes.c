@@ -76,7 +76,7 @@ static bool has_source_for(const tcp_domain_t *domain, const ucs_sockaddr_t *tar
     return false;
 }
 
-/* Returns how many of the peer's hosts are of that kind, and not this host's too. */
+/* Adds the peer's loopback or its other addresses. Returns how many this host does not have too. */
 static unsigned add_routes(const tcp_domain_t *domain, const tcp_address_t *peer, bool loopback,
                            tcp_routes_t *routes)
 {

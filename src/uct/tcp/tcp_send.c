@@ -1,21 +1,22 @@
 /*
- * Sending. A message is written at once, unless it is part of a burst. Those are gathered, and
- * written together by the next progress call, by a full buffer, or else by the backstop.
- * `posted` and `released` count the bytes taken and the bytes written.
+ * Sending. A message is written at once, unless it is part of a burst. A burst is gathered, to save
+ * system calls, and written by the next progress call, when the buffer fills, or else by the
+ * backstop thread. `posted` and `released` count the bytes taken and the bytes written.
  */
 #include <uct/tcp/tcp.h>
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucs/sys/sys.h>
 
-/* Within this of a burst, another is likely. It spans one tick of the coarsest clock. */
+/* Another burst is likely this soon after one. The time spans a tick of the coarsest clock. */
 #define BURST_GAP_SECONDS 0.011
 
 enum {
     LONG_BURST = 8, /* so many sends in a row are a burst */
-    /* A program that has let a burst wait is likely to do it again. */
+    /*
+     * A program that let a burst wait is likely to do so again, so this many sends go ungathered.
+     */
     UNGATHERED_AFTER_WAIT = 512
 };
 
@@ -283,7 +284,7 @@ void tcp_retry(uct_conn_t *base)
 
 void tcp_send_progress(tcp_conn_t *conn)
 {
-    /* The event set had no room for it, so no event brings the reader to its end. */
+    /* The event set refused this socket, so no event would make the reader report the failure. */
     if (ucs_unlikely(conn->watch.wanted == 0)) {
         mark_dirty(conn);
         tcp_receive(conn);

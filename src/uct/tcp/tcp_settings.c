@@ -1,3 +1,4 @@
+/* The settings of tcp. */
 #include <uct/tcp/tcp.h>
 
 #include <ctype.h>

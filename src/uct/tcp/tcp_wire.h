@@ -7,7 +7,7 @@
 
 enum { TCP_MAGIC = 0x52574754 /* "TGWR" */, TCP_WIRE_VERSION = 1, TCP_MAX_HOSTS = 16 };
 
-/* The other places in an address are kept for loopback. */
+/* Two places in an address are kept for loopback. */
 enum { TCP_MOST_OUTER_HOSTS = TCP_MAX_HOSTS - 2 };
 
 typedef struct {

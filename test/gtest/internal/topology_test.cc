@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 extern "C" {
+#include <ucs/sys/topology.h>
 }
 
 namespace fs = std::filesystem;

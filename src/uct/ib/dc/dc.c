@@ -1,12 +1,11 @@
 /*
- * dc: one dest for each rail takes every peer's traffic, and a few initiators send all of ours.
- * A flow keeps an initiator until what it has posted is complete, so its requests stay in order
- * and an error concerns it alone. Flows wait in line, and one that others wait for must let go.
+ * dc: on each rail, one DC target receives from every peer, and a few DC initiators send to them
+ * all. A flow keeps an initiator until its requests are complete, so they stay in order and an
+ * error concerns that flow alone. If other flows wait, it must let go after REQUESTS_PER_TURN.
  */
 #include <uct/ib/rc/rc.h>
 
 #include <infiniband/mlx5dv.h>
-#include <stdlib.h>
 
 enum { REQUESTS_PER_TURN = 32 };
 
@@ -83,7 +82,7 @@ static struct ibv_qp_attr receiving_attr(const ib_port_t *port)
                                 .min_rnr_timer = RC_RNR_TIMER};
 }
 
-/* A card may allow dc fewer reads at once than rc, and only a recent libmlx5 says how many. */
+/* A device may allow dc fewer reads at once than rc, and only a recent libmlx5 says how many. */
 static bool start_sending(struct ibv_qp *qp, const ib_port_t *port)
 {
     unsigned max_reads = ib_max_reads(port);
@@ -112,7 +111,9 @@ static void assign(ib_queue_t *queue, ib_flow_t *flow)
     flow->requests_in_turn = 0;
 }
 
-/* An initiator that cannot be recovered is left to the rail's end; the next flow makes one. */
+/*
+ * An initiator that cannot be reset stays until the rail closes, and the next flow makes another.
+ */
 static void hand_to_next(ib_queue_t *queue)
 {
     ib_dc_pool_t *pool = &queue->rail->dc;

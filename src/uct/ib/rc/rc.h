@@ -1,6 +1,6 @@
 /*
- * Reliable queue pairs: messages under credits, and one-sided copies. dc is the same but for its
- * flows, which borrow a queue only while they have requests posted.
+ * Reliable queue pairs: messages under credits, and one-sided copies. dc builds on this too, but
+ * its flows hold a queue only while they have requests posted.
  */
 #ifndef UCT_IB_RC_RC_H
 #define UCT_IB_RC_RC_H
@@ -17,12 +17,12 @@ enum {
 
 typedef struct {
     ib_conn_t ib;
-    unsigned credits;
-    unsigned owed;
+    unsigned credits; /* how many more messages may be sent */
+    unsigned owed;    /* credits that have not been returned to the peer yet */
     bool owes_check;
     bool is_flushing;
-    ucs_list_t copies;   /* with bytes that no request covers yet */
-    unsigned copy_count; /* those, and the others that are not done */
+    ucs_list_t copies;   /* copies with bytes that no request covers yet */
+    unsigned copy_count; /* all copies that are not done */
     double halted_at;
     double next_check;
     double waiting_since; /* for the peer to let go of buffers */
@@ -50,7 +50,7 @@ UCS_INLINE bool rc_flow_has_room(ib_flow_t *flow, unsigned count)
            ib_queue_has_slots(flow->queue, count);
 }
 
-/* For a queue's type. */
+/* The callbacks of an ib_queue_type_t. */
 void rc_on_request(ib_queue_t *queue, const ib_posted_t *posted, enum ibv_wc_status status);
 void rc_on_room(ib_queue_t *queue);
 /* Makes the rail's shared receive queue, and fills it if this flow carries messages. */

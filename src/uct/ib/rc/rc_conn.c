@@ -32,7 +32,7 @@ void rc_check_peer(ib_conn_t *ib)
     rc_conn_of(ib)->owes_check = queue == NULL || ib_queue_length(queue) == queue->unsignalled;
     post_check(rc_conn_of(ib));
     if (rc_is_dc(ib)) {
-        ib_conn_send_control(ib, IB_READY); /* a dest outlives its connections */
+        ib_conn_send_control(ib, IB_READY); /* a dc target answers even after a disconnect */
     }
 }
 
@@ -85,7 +85,7 @@ bool rc_flush(uct_conn_t *base)
     return !conn->is_flushing;
 }
 
-/* A dc dest serves every peer, so this one cannot be cut off: it must say that it has stopped. */
+/* A dc target serves every peer, so one peer cannot be cut off: it must say that it has stopped. */
 static bool has_peer_let_go(rc_conn_t *conn, double now)
 {
     if (conn->ib.is_peer_gone) {

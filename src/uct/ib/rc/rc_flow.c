@@ -1,7 +1,7 @@
 /* What the flows of rc and dc share: the receive queue, queue pair attributes, and completions. */
 #include <uct/ib/rc/rc.h>
 
-/* Receipts need no credit, and at most two can be on their way. */
+/* ACKs need no credit, and at most two can be on their way. */
 enum { RECEIVES_PER_CONNECTION = RC_CREDITS + 2 };
 
 static size_t demand_of(const ib_flow_t *flow)

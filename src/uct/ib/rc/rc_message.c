@@ -19,7 +19,7 @@ UCS_INLINE bool may_send(rc_conn_t *conn)
     return false;
 }
 
-/* Returns the length of what it has written. */
+/* Writes the frame and the header, and returns their length. */
 UCS_INLINE uint32_t write_prefix(rc_conn_t *conn, prefix_t *prefix, ib_frame_type_t type,
                                  uct_header_t header)
 {
@@ -47,7 +47,7 @@ UCS_INLINE void post_inline(rc_conn_t *conn, ib_frame_type_t type, uct_header_t 
                   (ib_posted_t){.length = pieces[0].length + pieces[1].length});
 }
 
-/* With its prefix written. NULL if the message must wait. */
+/* Takes a buffer and writes its prefix. NULL if the message must wait. */
 static ib_buffer_t *begin_segment(rc_conn_t *conn, ib_frame_type_t type, uct_header_t header)
 {
     ib_buffer_t *buffer = ib_buffer_take(&conn->ib.flows->rail->segment_pool);
@@ -61,7 +61,7 @@ static ib_buffer_t *begin_segment(rc_conn_t *conn, ib_frame_type_t type, uct_hea
     return buffer;
 }
 
-/* Only a completion gives the buffer back. */
+/* Only a completion frees the buffer, so the request is signalled unless it is inline. */
 static ucs_status_t post_segment(rc_conn_t *conn, ib_buffer_t *buffer, size_t payload_length)
 {
     ib_queue_t *queue = conn->ib.flows->queue;

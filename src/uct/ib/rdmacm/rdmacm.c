@@ -1,4 +1,4 @@
-/* rdmacm as a transport: its library, and an interface that borrows the hub of rc, dc or ud. */
+/* rdmacm as a transport, and its server side: listening, and answering lookups. */
 #include <uct/ib/rdmacm/rdmacm.h>
 
 #include <stdlib.h>

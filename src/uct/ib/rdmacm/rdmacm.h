@@ -52,9 +52,9 @@ static inline ib_hub_t *rdmacm_hub_of(const rdmacm_socket_t *sock)
 
 /* rdmacm_socket.c */
 ucs_status_t rdmacm_load(ucs_reason_t *reason);
-/* With no id yet. NULL, with errno set, if it fails. */
+/* Creates a socket that has no id yet. NULL, with errno set, if it fails. */
 rdmacm_socket_t *rdmacm_socket_create(uct_iface_t *iface);
-/* Creates one with an id at that address, and watches its channel. */
+/* Creates a socket with an id at that address, and watches its channel. */
 ucs_status_t rdmacm_socket_bind(uct_iface_t *iface, ucs_sockaddr_t address,
                                 unsigned (*ready)(ucs_watch_t *watch, uint32_t events),
                                 rdmacm_socket_t **sock_p, ucs_reason_t *reason);

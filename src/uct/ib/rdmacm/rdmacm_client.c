@@ -1,7 +1,6 @@
 /*
- * Looking up a listener. The server's kernel lets a lookup wait for a busy one, and so does a
- * fabric that leads nowhere. So a client first looks up port 0, which a kernel that hears of it
- * refuses at once.
+ * Looking up a listener. A lookup gets no answer from a busy server, nor from a fabric that leads
+ * nowhere. To tell the two apart, a client first looks up port 0, which any kernel refuses at once.
  */
 #include <uct/ib/rdmacm/rdmacm.h>
 
@@ -31,7 +30,7 @@ static void on_timeout(ucs_timer_t *timer)
                  sock->conn.peer_name);
     } else if (ucs_is_ready(sock->watch.fd, POLLIN)) {
         ucs_timer_start(sock->conn.iface->params.events, timer,
-                        PROBE_SECONDS); /* it is we who were busy */
+                        PROBE_SECONDS); /* we were busy, not the peer */
     } else {
         fail(sock, UCS_ERR_NOT_CONNECTED, "no RDMA device answers at that address");
     }

@@ -1,4 +1,4 @@
-/* An id with its event channel, which both ends use. */
+/* What both ends use: librdmacm, and an id with its event channel. */
 #include <uct/ib/rdmacm/rdmacm.h>
 
 #include <fcntl.h>

@@ -1,7 +1,6 @@
 /* ud: messages as datagrams on the rail's one queue pair, made reliable by a window. */
 #include <uct/ib/ib.h>
 
-#include <math.h>
 #include <stdlib.h>
 #include <ucs/sys/sys.h>
 #include <uct/ib/ud/ud_window.h>
@@ -9,7 +8,7 @@
 
 #define FAREWELL_SECONDS (4 * UD_FIRST_TIMEOUT) /* enough to send it twice more */
 
-/* A message's header and payload follow; an ACK's mask of held packets. */
+/* A message's header and payload follow this; in an ACK, the mask of held packets does. */
 typedef struct {
     ib_frame_t frame;
     ud_numbers_t numbers;
@@ -37,7 +36,7 @@ static ud_conn_t *ud_conn_of(ib_conn_t *conn)
     return ucs_container_of(conn, ud_conn_t, ib);
 }
 
-/* The ids of the two ends differ only in the lowest bit. */
+/* Both ends derive the same first number, since their ids differ only in the lowest bit. */
 static void init(ib_conn_t *conn)
 {
     conn->base.no_copy_reason = "ud has no one-sided copy";
@@ -58,7 +57,7 @@ static void close_flow(ib_flow_t *flow)
     flow->rail->datagram_recvs.demand -= UD_WINDOW;
 }
 
-/* With its frame begun. NULL if the packet must wait; on_writable follows. */
+/* Takes a buffer and writes its frame. NULL if the packet must wait; on_writable follows. */
 static ib_buffer_t *begin_packet(ud_conn_t *conn, ib_frame_type_t type, uct_header_t header)
 {
     ib_rail_t *rail = conn->ib.dest.rail;
@@ -292,7 +291,7 @@ static void stop(ib_conn_t *ib)
     }
 }
 
-/* It goes on acknowledging, and sending again, until it is disconnected. */
+/* A halted connection goes on acknowledging and resending until it is disconnected. */
 static bool ud_halt(uct_conn_t *base)
 {
     ud_conn_t *conn = ud_conn_of(ib_conn_of(base));
@@ -302,7 +301,10 @@ static bool ud_halt(uct_conn_t *base)
     return true;
 }
 
-/* A close waits only briefly for a busy peer to take messages that are just an id: farewells. */
+/*
+ * Messages of no bytes, such as a goodbye, count only briefly: a busy peer must not hold up a
+ * close.
+ */
 static size_t ud_undelivered(uct_conn_t *base)
 {
     ud_conn_t *conn = ud_conn_of(ib_conn_of(base));

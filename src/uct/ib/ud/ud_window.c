@@ -1,3 +1,4 @@
+/* ud's sliding window, with selective acknowledgement. */
 #include <uct/ib/ud/ud_window.h>
 
 #include <math.h>

@@ -5,7 +5,7 @@
  *
  * Every packet carries a cumulative acknowledgement, and an ACK adds which later packets are
  * held. A hole below one of those is sent again at once. After a silence the newest packet is,
- * so that its receipt shows every hole.
+ * so that its ACK shows every hole.
  */
 #ifndef UCT_IB_UD_UD_WINDOW_H
 #define UCT_IB_UD_UD_WINDOW_H
@@ -15,18 +15,18 @@
 enum { UD_WINDOW = 64 /* the bits of a mask */ };
 
 #define UD_FIRST_TIMEOUT 0.024
-#define UD_LONGEST_TIMEOUT 1.536 /* repeats fill the receive queue of a peer that computes */
+#define UD_LONGEST_TIMEOUT 1.536 /* repeats would fill the receive queue of a busy peer */
 
-/* Travels in every packet. */
+/* Every packet carries these. */
 typedef struct {
-    uint32_t number; /* not of an ACK */
+    uint32_t number; /* unused in an ACK */
     uint32_t acknowledged;
 } ud_numbers_t;
 
 typedef struct {
     uint32_t next;
-    uint32_t oldest;    /* that is not acknowledged */
-    uint64_t to_resend; /* these three: bit i is packet `oldest` + i */
+    uint32_t oldest;    /* the first packet that is not acknowledged */
+    uint64_t to_resend; /* in this mask and the next two, bit i is packet `oldest` + i */
     uint64_t resent;    /* since the last timeout */
     uint64_t peer_holds;
     double deadline; /* 0 until a tick has seen packets in flight */
