@@ -82,53 +82,52 @@ ucp_sources = \
 	src/ucp/am/am.h src/ucp/am/am_receive.c src/ucp/am/am_send.c \
 	src/ucp/compat/compat.h src/ucp/compat/compat_core.c src/ucp/compat/compat_messages.c \
 	src/ucp/compat/compat_rma.c \
-	src/ucp/core/cancel.c src/ucp/core/config.c src/ucp/core/context.c src/ucp/core/context.h \
-	src/ucp/core/context_info.c src/ucp/core/datatype.c src/ucp/core/datatype.h \
-	src/ucp/core/ep.c src/ucp/core/ep.h src/ucp/core/ep_handle.c src/ucp/core/ep_info.c src/ucp/core/lanes.c \
-	src/ucp/core/library.c src/ucp/core/memory.c src/ucp/core/memory.h src/ucp/core/progress.c \
-	src/ucp/core/request.c src/ucp/core/request.h src/ucp/core/request_pool.c \
-	src/ucp/core/section.c src/ucp/core/section.h src/ucp/core/takeover.c src/ucp/core/takeover.h \
-	src/ucp/core/wakeup.c src/ucp/core/worker.c \
+	src/ucp/core/budget.c src/ucp/core/budget.h src/ucp/core/clock.c src/ucp/core/context.c \
+	src/ucp/core/context.h src/ucp/core/datatype.c src/ucp/core/datatype.h \
+	src/ucp/core/diag_state.h src/ucp/core/ep.c src/ucp/core/ep.h src/ucp/core/ep_handle.c \
+	src/ucp/core/ep_state.c src/ucp/core/memory.c src/ucp/core/memory.h src/ucp/core/message.h \
+	src/ucp/core/nvtx.c src/ucp/core/nvtx.h src/ucp/core/path.c src/ucp/core/path.h \
+	src/ucp/core/pending.c src/ucp/core/pending.h src/ucp/core/recorder.c \
+	src/ucp/core/recorder.h src/ucp/core/region.c src/ucp/core/region.h \
+	src/ucp/core/region_export.c src/ucp/core/region_memory.c src/ucp/core/request.c \
+	src/ucp/core/request.h src/ucp/core/request_pool.c src/ucp/core/rkey.c src/ucp/core/rkey.h \
+	src/ucp/core/section.c src/ucp/core/section.h src/ucp/core/tag_queues.h \
+	src/ucp/core/unserved.c src/ucp/core/unserved.h src/ucp/core/wire.h src/ucp/core/worker.c \
 	src/ucp/core/worker.h \
-	src/ucp/proto/budget.c src/ucp/proto/budget.h \
-	src/ucp/proto/copy.c src/ucp/proto/copy.h src/ucp/proto/costs.c src/ucp/proto/costs.h \
-	src/ucp/proto/credit.c src/ucp/proto/credit.h src/ucp/proto/eager_inline.c \
-	src/ucp/proto/eager_streamed.c src/ucp/proto/estimate.c src/ucp/proto/flush.c \
-	src/ucp/proto/message.c src/ucp/proto/pipeline.c src/ucp/proto/pipeline.h \
-	src/ucp/proto/pipeline_halt.c src/ucp/proto/pipeline_receive.c \
-	src/ucp/proto/pipeline_route.c src/ucp/proto/pipeline_route.h \
-	src/ucp/proto/pipeline_send.c src/ucp/proto/recall.c src/ucp/proto/recall.h \
-	src/ucp/proto/receive.c src/ucp/proto/receive.h \
-	src/ucp/proto/rendezvous.c src/ucp/proto/rendezvous.h src/ucp/proto/rendezvous_get.c \
-	src/ucp/proto/rendezvous_put.c src/ucp/proto/rendezvous_stream.c src/ucp/proto/select.c \
-	src/ucp/proto/select.h src/ucp/proto/select_settings.c src/ucp/proto/select_settings.h \
-	src/ucp/proto/send.c src/ucp/proto/send.h src/ucp/proto/send_call.c \
-	src/ucp/proto/send_control.c src/ucp/proto/send_piece.c src/ucp/proto/stored.c \
-	src/ucp/proto/stored.h src/ucp/proto/wire.h \
-	src/ucp/rma/atomic.c src/ucp/rma/device_atomic.c src/ucp/rma/export.c \
-	src/ucp/rma/gpu_transfer.c src/ucp/rma/region.c src/ucp/rma/region.h \
-	src/ucp/rma/region_memory.c src/ucp/rma/rkey.c src/ucp/rma/rma.h src/ucp/rma/target.c \
-	src/ucp/rma/transfer.c \
+	src/ucp/diag/dump.c src/ucp/diag/dump.h src/ucp/diag/dump_file.c \
+	src/ucp/diag/dump_server.c src/ucp/diag/dump_unserved.c src/ucp/diag/metrics.c \
+	src/ucp/diag/metrics.h src/ucp/diag/monitor.c src/ucp/diag/operations.c \
+	src/ucp/diag/operations.h src/ucp/diag/tag_names.c src/ucp/diag/tag_names.h \
+	src/ucp/diag/watchdog.c src/ucp/diag/watchdog.h \
+	src/ucp/engine/cancel.c src/ucp/engine/close.c src/ucp/engine/close_wait.c \
+	src/ucp/engine/config.c src/ucp/engine/context.c src/ucp/engine/context_info.c \
+	src/ucp/engine/costs.c src/ucp/engine/create.c src/ucp/engine/dispatch.c \
+	src/ucp/engine/end.c src/ucp/engine/engine.h src/ucp/engine/ep_info.c \
+	src/ucp/engine/lanes.c src/ucp/engine/library.c src/ucp/engine/listener.c \
+	src/ucp/engine/progress.c src/ucp/engine/select.c src/ucp/engine/select.h \
+	src/ucp/engine/select_settings.c src/ucp/engine/takeover.c src/ucp/engine/wakeup.c \
+	src/ucp/engine/worker.c \
+	src/ucp/gpu/pipeline.c src/ucp/gpu/pipeline.h src/ucp/gpu/pipeline_halt.c \
+	src/ucp/gpu/pipeline_receive.c src/ucp/gpu/pipeline_send.c src/ucp/gpu/route.c \
+	src/ucp/gpu/route.h \
+	src/ucp/proto/credit.c src/ucp/proto/credit.h src/ucp/proto/eager.c \
+	src/ucp/proto/message.c src/ucp/proto/recall.c src/ucp/proto/receive.c \
+	src/ucp/proto/receive.h src/ucp/proto/rendezvous.c src/ucp/proto/rendezvous.h \
+	src/ucp/proto/rendezvous_schemes.c src/ucp/proto/send.c src/ucp/proto/send.h \
+	src/ucp/proto/send_call.c src/ucp/proto/send_control.c src/ucp/proto/send_piece.c \
+	src/ucp/proto/stored.c src/ucp/proto/stored.h \
+	src/ucp/rma/atomic.c src/ucp/rma/device_atomic.c src/ucp/rma/flush.c \
+	src/ucp/rma/gpu_transfer.c src/ucp/rma/rma.h src/ucp/rma/target.c src/ucp/rma/transfer.c \
 	src/ucp/stream/stream.c src/ucp/stream/stream.h \
-	src/ucp/tag/match.c src/ucp/tag/match.h src/ucp/tag/queues.h src/ucp/tag/tag.h \
-	src/ucp/tag/tag_arrive.c src/ucp/tag/tag_receive.c src/ucp/tag/tag_send.c \
+	src/ucp/tag/match.c src/ucp/tag/match.h src/ucp/tag/tag.h src/ucp/tag/tag_arrive.c \
+	src/ucp/tag/tag_receive.c src/ucp/tag/tag_send.c \
 	src/ucp/wireup/address.c src/ucp/wireup/address.h src/ucp/wireup/client.c \
-	src/ucp/wireup/close.c src/ucp/wireup/close_wait.c \
-	src/ucp/wireup/connect.c src/ucp/wireup/create.c \
-	src/ucp/wireup/end.c src/ucp/wireup/knock.h src/ucp/wireup/listener.c \
-	src/ucp/wireup/pairing.c src/ucp/wireup/wireup.h src/ucp/wireup/witness.c
-
-diag_sources = \
-	src/ucp/diag/askers.c src/ucp/diag/clock.c src/ucp/diag/dump.c src/ucp/diag/dump.h \
-	src/ucp/diag/dump_file.c src/ucp/diag/metrics.c src/ucp/diag/metrics.h \
-	src/ucp/diag/monitor.c src/ucp/diag/nvtx.c src/ucp/diag/nvtx.h src/ucp/diag/pending.c \
-	src/ucp/diag/pending.h src/ucp/diag/recorder.c src/ucp/diag/recorder.h \
-	src/ucp/diag/state.h src/ucp/diag/tag_names.c src/ucp/diag/tag_names.h \
-	src/ucp/diag/unserved.c src/ucp/diag/unserved.h src/ucp/diag/watchdog.c src/ucp/diag/watchdog.h
+	src/ucp/wireup/client.h src/ucp/wireup/connect.c src/ucp/wireup/liveness.c \
+	src/ucp/wireup/pairing.c src/ucp/wireup/report.c src/ucp/wireup/wireup.h
 
 # All three layers with every symbol visible, for ucx_info and for the tests of internals.
 noinst_LTLIBRARIES = libtagwire.la
-libtagwire_la_SOURCES = $(public_headers) $(ucs_sources) $(uct_sources) $(ucp_sources) $(diag_sources)
+libtagwire_la_SOURCES = $(public_headers) $(ucs_sources) $(uct_sources) $(ucp_sources)
 
 lib_LTLIBRARIES = libucp.la libucs.la libuct.la libucm.la
 libucp_la_SOURCES =

@@ -1,6 +1,6 @@
 #include "session.h"
 
-#include <ucp/proto/wire.h>
+#include <ucp/core/wire.h>
 #include <ucp/wireup/address.h>
 
 enum { SMALL_BUDGET = 1 << 0, IS_UNTIDY = 1 << 1 }; /* the options */

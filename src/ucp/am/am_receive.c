@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 #include <ucp/api/ucpx.h>
-#include <ucp/diag/unserved.h>
+#include <ucp/core/unserved.h>
 #include <ucp/proto/credit.h>
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
-#include <ucp/proto/send.h>
+#include <ucp/proto/rendezvous.h>
 
 /* A message this short is joined to its header on the stack, and then needs no request. */
 enum { JOINED_BYTES = 256 };

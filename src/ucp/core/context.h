@@ -3,7 +3,7 @@
 #define UCP_CORE_CONTEXT_H
 
 #include <ucp/api/ucp.h>
-#include <ucp/rma/region.h>
+#include <ucp/core/region.h>
 #include <uct/uct.h>
 
 struct ucp_config {
@@ -15,6 +15,7 @@ struct ucp_context {
     uint64_t features;
     uct_gpu_options_t gpu;
     unsigned nvtx_groups;
+    bool shows_paths; /* UCX_PROTO_INFO */
     uint64_t id;
     size_t request_size;
     ucp_request_init_callback_t request_init;
@@ -40,5 +41,12 @@ UCS_INLINE ucs_status_t ucp_context_require(ucp_context_h context, uint64_t feat
 
 /* The caller's name, or else the object's address. */
 void ucp_set_name(char name[UCP_ENTITY_NAME_MAX], const char *given, const void *object);
+
+/* "host:pid", for messages. */
+typedef struct {
+    char text[UCP_ENTITY_NAME_MAX];
+} ucp_process_name_t;
+
+ucp_process_name_t ucp_process_name(void);
 
 #endif

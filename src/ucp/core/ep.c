@@ -2,8 +2,6 @@
 #include <ucp/core/ep.h>
 
 #include <stdlib.h>
-#include <ucp/proto/credit.h>
-#include <ucp/wireup/wireup.h>
 
 static void on_timer(ucs_timer_t *timer)
 {
@@ -84,34 +82,4 @@ ucp_ep_h ucp_ep_of_origin(ucp_worker_h worker, uint64_t origin)
     ucs_hash_entry_t *entry = ucs_hash_find(&worker->held_eps, origin);
 
     return entry != NULL ? ucs_container_of(entry, struct ucp_ep, origin) : NULL;
-}
-
-void ucp_ep_configure(ucp_ep_h ep, const ucp_ep_params_t *params)
-{
-    if (params->field_mask & UCP_EP_PARAM_FIELD_ERR_HANDLER) {
-        ep->on_error = params->err_handler.cb;
-        ep->user_data = params->err_handler.arg;
-    }
-    ep->user_data = UCP_PARAM(params, UCP_EP_PARAM_FIELD_USER_DATA, user_data, ep->user_data);
-    if (params->field_mask & UCP_EP_PARAM_FIELD_NAME) {
-        ucp_set_name(ep->name, params->name, ep);
-    }
-    /* A handler hears of the peer's end only over a connection, or if that has been already. */
-    if (ep->on_error != NULL) {
-        ucp_ep_connect(ep);
-        ucp_ep_schedule(ep);
-    }
-}
-
-ucs_status_ptr_t ucp_ep_modify_nb(ucp_ep_h ep, const ucp_ep_params_t *params)
-{
-    if (params->field_mask & (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_SOCK_ADDR |
-                              UCP_EP_PARAM_FIELD_CONN_REQUEST)) {
-        return UCS_STATUS_PTR(
-            ucs_refuse(UCS_ERR_INVALID_PARAM, "an endpoint's peer cannot be changed"));
-    }
-    ep = ucp_ep_enter(ep);
-    ucp_ep_configure(ep, params);
-    ucp_worker_leave(ep->worker);
-    return NULL;
 }

@@ -79,6 +79,7 @@ struct ucp_ep {
     uint8_t turn;        /* the queues of data take turns at going first */
     bool is_mid_message; /* MORE messages are due, so no other envelope may go */
     bool has_unsent_confirmation;
+    bool owes_wide_credit;
     bool has_wide_credit;          /* the peer's first credit has been widened */
     bool must_announce;            /* the peer wants the envelopes of what it has denied */
     bool is_denied[UCP_SERVICES];  /* the peer's budget is spent, so data stays here */
@@ -237,12 +238,6 @@ void ucp_ep_let_go(ucp_ep_h ep);
 /* The endpoint that the caller holds for messages of this origin, or NULL. */
 ucp_ep_h ucp_ep_of_origin(ucp_worker_h worker, uint64_t origin);
 
-/* Applies the error handler, user data and name. With a handler, it starts to connect. */
-void ucp_ep_configure(ucp_ep_h ep, const ucp_ep_params_t *params);
-
-/* Logs the path, as UCX_LOG_LEVEL and UCX_PROTO_INFO ask. */
-void ucp_ep_report_path(ucp_ep_h ep);
-
 /* Has the next progress call, or the end of this one, run ucp_ep_advance. */
 static inline void ucp_ep_schedule(ucp_ep_h ep)
 {
@@ -299,5 +294,28 @@ static inline void ucp_ep_adopt(ucp_ep_h ep, ucs_list_t *list, ucp_request_t *re
     request->copy.started = 0;
     ucs_list_append(list, &request->ep_link);
 }
+
+/* ep_state.c */
+void ucp_ep_refuse_operations(ucp_ep_h ep, ucs_status_t status);
+/* Takes effect at once; progress then fails its requests and tells the caller. */
+void ucp_ep_stop(ucp_ep_h ep, ucs_status_t status);
+/* The same for the caller's own close: it goes on reading, where the transport can. */
+void ucp_ep_stop_sending(ucp_ep_h ep, ucs_status_t status);
+void ucp_ep_stop_reading(ucp_ep_h ep);
+/* Stops both, with a line in the log. */
+void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason);
+/* Frees the connection, if there is one. */
+void ucp_ep_disconnect(ucp_ep_h ep);
+/* Fails the endpoint, because its peer sent `what`. */
+void ucp_reject_message(ucp_ep_h ep, const char *what);
+void ucp_ep_abandon(ucp_ep_h ep);
+bool ucp_ep_has_callers_operation(ucp_ep_h ep);
+
+/* budget.c */
+void ucp_credit_init(ucp_ep_h ep);
+/* The peer's address or offer has said that its budget is generous. */
+void ucp_credit_widen(ucp_ep_h ep);
+/* Of all services together: ours to send with, or the peer's. */
+uint64_t ucp_credit_left(ucp_ep_h ep, ucp_event_kind_t direction);
 
 #endif

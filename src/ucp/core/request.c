@@ -1,8 +1,7 @@
 #include <ucp/core/request.h>
 
 #include <stdlib.h>
-#include <ucp/diag/recorder.h>
-#include <ucp/proto/rendezvous.h>
+#include <ucp/core/recorder.h>
 
 ucp_request_t *ucp_request_start_internal(ucp_worker_h worker, ucp_send_nbx_callback_t callback,
                                           void *user_data)
@@ -39,6 +38,32 @@ void ucp_request_settle(ucp_request_t *request)
 {
     if (!(request->flags & UCP_REQUEST_SENDING) && request->id == UCS_NO_ID) {
         ucp_request_complete(request, request->result);
+    }
+}
+
+bool ucp_request_register(ucp_request_t *request, size_t length, bool is_writable)
+{
+    uct_conn_t *conn = request->ep->open;
+
+    if (conn->transport->register_buffer != NULL && !(request->flags & UCP_REQUEST_REGISTERED)) {
+        request->copy.remote_keys = (uct_remote_keys_t){0};
+        request->registration = conn->transport->register_buffer(
+            conn, request->buffer.data, length,
+            UCT_MAY_READ | (is_writable ? UCT_MAY_WRITE : 0) |
+                (ucp_buffer_is_on_gpu(&request->buffer) ? UCT_IS_ON_GPU : 0),
+            &request->copy.remote_keys);
+        request->flags |= request->registration != NULL ? UCP_REQUEST_REGISTERED : 0;
+        conn->registrations += request->registration != NULL;
+    }
+    return (request->flags & UCP_REQUEST_REGISTERED) && request->copy.remote_keys.devices != 0;
+}
+
+void ucp_request_deregister(ucp_ep_h ep, ucp_request_t *request)
+{
+    /* A forked child has disconnected already, and the loan is its parent's. */
+    if (ep->conn != NULL) {
+        ep->conn->transport->deregister_buffer(request->registration, ep->open != NULL);
+        ep->conn->registrations--;
     }
 }
 

@@ -7,8 +7,8 @@
 
 #include <stdatomic.h>
 #include <ucp/core/datatype.h>
+#include <ucp/core/wire.h>
 #include <ucp/core/worker.h>
-#include <ucp/proto/wire.h>
 
 /* Which callback it has. */
 typedef enum UCS_S_PACKED {
@@ -315,5 +315,12 @@ UCS_INLINE ucs_status_ptr_t ucp_request_succeed(ucp_worker_h worker,
                ? ucp_request_make_completed(worker, param)
                : NULL;
 }
+
+/*
+ * On a transport whose copies need one, puts a pass for the buffer's first bytes into the request's
+ * copy. True if it has one then. The loan lasts until the request ends.
+ */
+bool ucp_request_register(ucp_request_t *request, size_t length, bool is_writable);
+void ucp_request_deregister(ucp_ep_h ep, ucp_request_t *request);
 
 #endif

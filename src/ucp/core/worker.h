@@ -5,11 +5,11 @@
 #ifndef UCP_CORE_WORKER_H
 #define UCP_CORE_WORKER_H
 
+#include <ucp/core/budget.h>
 #include <ucp/core/context.h>
-#include <ucp/diag/state.h>
-#include <ucp/proto/budget.h>
-#include <ucp/proto/select.h>
-#include <ucp/tag/queues.h>
+#include <ucp/core/diag_state.h>
+#include <ucp/core/path.h>
+#include <ucp/core/tag_queues.h>
 #include <ucs/datastruct/hash.h>
 #include <ucs/datastruct/id_table.h>
 #include <ucs/sys/lock.h>
@@ -91,9 +91,13 @@ struct ucp_worker {
     ucs_thread_mode_t thread_mode;
     char name[UCP_ENTITY_NAME_MAX];
     ucs_watch_t signal;
-    struct ucp_takeover *takeover;
-    _Atomic unsigned visits; /* calls of progress, where it has a lock; the count may lose some */
-    bool is_taken_over;      /* this call of progress is the takeover thread's */
+    struct {
+        struct ucp_takeover *thread; /* NULL unless the program has started one */
+        _Atomic unsigned visits; /* progress calls of a worker with a lock; a race may lose some */
+        unsigned own_visits;     /* that count after the thread's last call */
+        double since;            /* when the thread last began to stand in; 0 if it never has */
+        bool is_progressing;     /* the present progress call is the thread's */
+    } takeover;
     struct {
         bool is_allowed;
         uint8_t pause;      /* how many arms go without, after it has been in vain */
@@ -102,8 +106,6 @@ struct ucp_worker {
     ucs_events_t events;
     ucp_lane_t lanes[UCT_MAX_TRANSPORTS];
 };
-
-extern ucs_setting_group_t ucp_wakeup_settings;
 
 UCS_INLINE bool ucp_worker_has_due_work(ucp_worker_h worker)
 {
@@ -116,11 +118,11 @@ UCS_INLINE void ucp_worker_note_work(ucp_worker_h worker)
     worker->idle_calls = 0;
 }
 
-/* Those of requests that finished inside their own call. Returns how many. */
-unsigned ucp_worker_run_due_callbacks(ucp_worker_h worker);
+/* A lane that can be peeked at is armed last, since its peers then pay a system call to send. */
+typedef enum { UCP_LANES_UNPEEKABLE, UCP_LANES_PEEKABLE } ucp_lane_set_t;
 
-/* Has the next progress call look at the event set. */
-void ucp_worker_look_soon(ucp_worker_h worker);
+/* Readies them for a sleep. False if there is work to do first. */
+bool ucp_worker_arm_lanes(ucp_worker_h worker, ucp_lane_set_t which);
 
 /* Wakes a sleeper if a call since ucp_worker_arm has left work for progress. */
 void ucp_worker_rearm(ucp_worker_h worker);
@@ -151,16 +153,7 @@ UCS_INLINE void ucp_worker_leave(ucp_worker_h worker)
     ucs_unlock(&worker->lock);
 }
 
-ucs_status_t ucp_worker_open_lanes(ucp_worker_h worker);
-void ucp_worker_close_lanes(ucp_worker_h worker);
-
 /* NULL if the worker does not have that transport open. */
 ucp_lane_t *ucp_worker_find_lane(ucp_worker_h worker, const uct_transport_t *transport);
-
-/* The lanes of listeners and their clients, best first and ended by NULL. Opens those not open. */
-ucs_status_t ucp_worker_listener_lanes(ucp_worker_h worker,
-                                       ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1]);
-
-ucs_status_t ucp_worker_wakeup_init(ucp_worker_h worker, const ucp_worker_params_t *params);
 
 #endif

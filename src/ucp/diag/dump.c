@@ -3,14 +3,11 @@
 #include <execinfo.h>
 #include <stdlib.h>
 #include <string.h>
-#include <ucp/core/takeover.h>
+#include <ucp/core/recorder.h>
 #include <ucp/diag/metrics.h>
-#include <ucp/diag/pending.h>
-#include <ucp/diag/recorder.h>
+#include <ucp/diag/operations.h>
 #include <ucp/diag/tag_names.h>
-#include <ucp/diag/unserved.h>
 #include <ucp/proto/stored.h>
-#include <ucp/wireup/address.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
@@ -263,11 +260,13 @@ static void print_events(ucs_json_t *json, const ucp_recorder_t *recorder)
 static void print_state(ucs_json_t *json, ucp_worker_h worker)
 {
     double since_progress = ucp_clock_advance(worker) - worker->diag.progressed_at;
-    double taken_over = ucp_takeover_seconds(worker);
+    bool is_taken_over =
+        worker->takeover.since != 0 && worker->takeover.own_visits == worker->takeover.visits;
 
-    ucs_json_seconds(json, "since_progress", taken_over > 0 ? taken_over : since_progress);
-    ucs_json_flag(json, "asleep", taken_over == 0 && ucp_worker_is_asleep(worker));
-    ucs_json_flag(json, "taken_over", taken_over > 0);
+    ucs_json_seconds(json, "since_progress",
+                     is_taken_over ? worker->diag.now - worker->takeover.since : since_progress);
+    ucs_json_flag(json, "asleep", !is_taken_over && ucp_worker_is_asleep(worker));
+    ucs_json_flag(json, "taken_over", is_taken_over);
     ucs_json_open(json, "endpoints", '[');
     ucs_list_for_each (link, &worker->eps) {
         print_endpoint(json, ucs_container_of(link, struct ucp_ep, link));

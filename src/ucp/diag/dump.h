@@ -34,4 +34,7 @@ ucs_status_t ucp_dump_save(const char *pattern, ucs_log_level_t level, const cha
 /* A worker that cannot listen goes on without. */
 void ucp_askers_listen(ucp_worker_h worker);
 
+/* Adds the members "unaccepted", "unfetched" and "unhandled" to a worker's dump. */
+void ucp_unserved_print(ucs_json_t *json, ucp_worker_h worker);
+
 #endif

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 #include <ucp/api/ucpx.h>
-#include <ucp/diag/pending.h>
-#include <ucp/diag/recorder.h>
+#include <ucp/core/recorder.h>
+#include <ucp/diag/operations.h>
 
 enum {
     MESSAGES,

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <ucp/api/ucpx.h>
-#include <ucp/diag/pending.h>
+#include <ucp/diag/operations.h>
 #include <ucp/proto/stored.h>
 
 #define ELLIPSIS "..."

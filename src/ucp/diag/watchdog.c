@@ -1,8 +1,7 @@
 #include <ucp/diag/watchdog.h>
 
 #include <math.h>
-#include <ucp/diag/pending.h>
-#include <ucp/wireup/wireup.h>
+#include <ucp/diag/operations.h>
 #include <ucs/sys/sys.h>
 
 enum { WARN, FAIL, ABORT };

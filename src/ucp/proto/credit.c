@@ -1,13 +1,9 @@
 #include <ucp/proto/credit.h>
 
 #include <ucp/api/ucpx.h>
-#include <ucp/diag/pending.h>
+#include <ucp/core/pending.h>
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
-
-/* These two are part of the wire format. The wide part is more than any transport buffers. */
-#define FIRST_CREDIT (64 * UCS_KIB)
-#define WIDE_CREDIT (16 * UCS_MIB)
 
 #define WIDEST_WINDOW (64 * UCS_MIB)
 #define WINDOWS_PER_BUDGET 4
@@ -17,49 +13,16 @@
 
 enum { MOST_FETCHES = 64 }; /* each takes a request, which the budget does not count */
 
-void ucp_credit_init(ucp_ep_h ep)
-{
-    int64_t granted =
-        FIRST_CREDIT + (ucp_budget_is_generous(&ep->worker->budget) ? WIDE_CREDIT : 0);
-
-    for (int service = 0; service < UCP_SERVICES; service++) {
-        ep->credit[service] = FIRST_CREDIT;
-        ep->unspent[service] = granted / 2;
-        ep->reserve[service] = granted / 2;
-        ep->uncounted_credit[UCP_EVENT_SEND] += FIRST_CREDIT;
-        ep->uncounted_credit[UCP_EVENT_ARRIVE] += granted;
-    }
-}
-
-void ucp_credit_widen(ucp_ep_h ep)
-{
-    for (int service = 0; service < UCP_SERVICES && !ep->has_wide_credit; service++) {
-        ep->credit[service] += WIDE_CREDIT;
-        ep->uncounted_credit[UCP_EVENT_SEND] += WIDE_CREDIT;
-    }
-    ep->has_wide_credit = true;
-}
-
 void ucp_credit_widen_for_client(ucp_ep_h ep)
 {
-    for (int service = 0; service < UCP_SERVICES && ucp_budget_is_generous(&ep->worker->budget);
-         service++) {
-        ucp_credit_header_t grant = {service, .bytes = WIDE_CREDIT};
+    bool is_owed = ep->owes_wide_credit;
+
+    ep->owes_wide_credit = false;
+    for (int service = 0; is_owed && service < UCP_SERVICES; service++) {
+        ucp_credit_header_t grant = {service, .bytes = UCP_WIDE_CREDIT};
 
         ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CREDIT, grant));
     }
-}
-
-uint64_t ucp_credit_left(ucp_ep_h ep, ucp_event_kind_t direction)
-{
-    uint64_t left = 0;
-
-    for (int service = 0; service < UCP_SERVICES; service++) {
-        left +=
-            (uint64_t)(direction == UCP_EVENT_SEND ? ep->credit[service] + ep->frozen[service]
-                                                   : ep->unspent[service] + ep->reserve[service]);
-    }
-    return left;
 }
 
 /* What each peer may have stored, for each service, however much the others have. */
@@ -69,7 +32,7 @@ static size_t allowance_of(ucp_worker_h worker)
     size_t overdraft = (budget->limit - budget->extra) /
                        (budget->is_fixed ? FIXED_BUDGET_PER_OVERDRAFT : WINDOWS_PER_BUDGET);
 
-    return ucs_max(FIRST_CREDIT, overdraft / ucs_max(1, worker->open_count));
+    return ucs_max(UCP_FIRST_CREDIT, overdraft / ucs_max(1, worker->open_count));
 }
 
 static bool may_grant(ucp_ep_h ep, ucp_service_t service)
@@ -136,7 +99,7 @@ static int64_t window_of(ucp_worker_h worker)
 
     return (int64_t)ucs_clamp(ucs_min(room, limit / WINDOWS_PER_BUDGET) /
                                   ucs_max(1, worker->open_count),
-                              FIRST_CREDIT, WIDEST_WINDOW);
+                              UCP_FIRST_CREDIT, WIDEST_WINDOW);
 }
 
 /* Room goes first to the messages that have waited for it, since their senders may be blocked. */
@@ -238,7 +201,7 @@ static void on_tick(ucs_timer_t *timer)
         return;
     }
     /* A program that computes is not waiting for anything behind the backlog. */
-    if (!budget->is_at_cap && !worker->is_taken_over &&
+    if (!budget->is_at_cap && !worker->takeover.is_progressing &&
         ucp_budget_tick(budget, budget->has_probed_in_vain ||
                                     !ucs_list_is_empty(&worker->kept_active) ||
                                     ucp_pending_count(worker) > 0)) {
@@ -278,6 +241,7 @@ void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message)
     }
     ep->credit[grant.service] = grant.bytes == 0 ? 0 : total;
     ep->frozen[grant.service] = grant.bytes == 0 ? total : 0;
-    ep->grace[grant.service] = total < (int64_t)FIRST_CREDIT ? total : (int64_t)FIRST_CREDIT;
+    ep->grace[grant.service] =
+        total < (int64_t)UCP_FIRST_CREDIT ? total : (int64_t)UCP_FIRST_CREDIT;
     ucp_send_resume(ep);
 }

@@ -10,15 +10,9 @@
 #include <ucp/proto/stored.h>
 
 void ucp_credit_init_worker(ucp_worker_h worker);
-void ucp_credit_init(ucp_ep_h ep);
 
-/* The peer's address or offer has said that its budget is generous. */
-void ucp_credit_widen(ucp_ep_h ep);
-/* Tells the same to a listener's client, which has seen neither of ours. */
+/* Sends the wide credit that a listener's client is owed, since it has not seen our address. */
 void ucp_credit_widen_for_client(ucp_ep_h ep);
-
-/* Of all services together: ours to send with, or the peer's. */
-uint64_t ucp_credit_left(ucp_ep_h ep, ucp_event_kind_t direction);
 
 /* Stops the peer, and is true, if the budget is spent. Short messages fill it long before their
  * credit ends. */

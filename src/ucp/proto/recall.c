@@ -1,9 +1,11 @@
-/* Moves a pending request to another buffer, so that the caller can have its own back. */
-#include <ucp/proto/recall.h>
+/*
+ * Moves a pending request to another buffer, so that the caller can have its own back. A sender
+ * first recalls the addresses that it has announced; its peer then fetches those messages as
+ * streams.
+ */
+#include <ucp/proto/rendezvous.h>
 
 #include <ucp/api/ucpx.h>
-#include <ucp/proto/rendezvous.h>
-#include <ucp/wireup/wireup.h>
 #include <ucs/sys/sys.h>
 
 /* Then the connection is ended, since nothing else takes a buffer away from the peer. */

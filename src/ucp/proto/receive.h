@@ -1,4 +1,4 @@
-/* The receiving side: checks each message, and passes it to its service or to its request. */
+/* The receiving side: moves a matched message's data into its request's buffer. */
 #ifndef UCP_PROTO_RECEIVE_H
 #define UCP_PROTO_RECEIVE_H
 
@@ -18,8 +18,18 @@ static inline bool ucp_read_payload(void *to, size_t size, const uct_message_t *
     return true;
 }
 
-void *ucp_on_message(uct_conn_t *conn, const uct_message_t *message);
-void ucp_on_received(uct_conn_t *conn);
+/* A message that is collected whole before anything looks at it. */
+typedef struct ucp_gathered {
+    uct_message_t message;
+    char header[UCT_MAX_HEADER];
+    _Alignas(max_align_t) char payload[];
+} ucp_gathered_t;
+
+/* Takes a piece of the request's data. Returns where the transport puts the bytes still to come. */
+void *ucp_receive_piece(ucp_ep_h ep, ucp_request_t *request, const uct_message_t *message);
+
+/* Those bytes have come. Returns a gathered message that has no request, to dispatch and free. */
+ucp_gathered_t *ucp_receive_end_piece(ucp_ep_h ep);
 
 /* Has the message dispatched again once it is whole. Returns where its other bytes go. */
 void *ucp_receive_gather(ucp_ep_h ep, const uct_message_t *message);
@@ -35,9 +45,6 @@ void ucp_receive_forget(ucp_ep_h ep, const ucp_request_t *request);
 
 /* Forgets a message that was cut off. The transport must make no more upcalls. */
 void ucp_receive_abandon(ucp_ep_h ep);
-
-/* Fails the endpoint, because its peer sent `what`. */
-void ucp_reject_message(ucp_ep_h ep, const char *what);
 
 /* The endpoint's request with this id and these flags. If there is none, rejects the message. */
 ucp_request_t *ucp_find_request(ucp_ep_h ep, uint64_t id, unsigned flags);

@@ -1,34 +1,6 @@
 #include <ucp/proto/rendezvous.h>
 
-#include <ucp/wireup/wireup.h>
-
 #define STOP_POLL_SECONDS 0.1
-
-bool ucp_request_register(ucp_request_t *request, size_t length, bool is_writable)
-{
-    uct_conn_t *conn = request->ep->open;
-
-    if (conn->transport->register_buffer != NULL && !(request->flags & UCP_REQUEST_REGISTERED)) {
-        request->copy.remote_keys = (uct_remote_keys_t){0};
-        request->registration = conn->transport->register_buffer(
-            conn, request->buffer.data, length,
-            UCT_MAY_READ | (is_writable ? UCT_MAY_WRITE : 0) |
-                (ucp_buffer_is_on_gpu(&request->buffer) ? UCT_IS_ON_GPU : 0),
-            &request->copy.remote_keys);
-        request->flags |= request->registration != NULL ? UCP_REQUEST_REGISTERED : 0;
-        conn->registrations += request->registration != NULL;
-    }
-    return (request->flags & UCP_REQUEST_REGISTERED) && request->copy.remote_keys.devices != 0;
-}
-
-void ucp_request_deregister(ucp_ep_h ep, ucp_request_t *request)
-{
-    /* A forked child has disconnected already, and the loan is its parent's. */
-    if (ep->conn != NULL) {
-        ep->conn->transport->deregister_buffer(request->registration, ep->open != NULL);
-        ep->conn->registrations--;
-    }
-}
 
 /* The parts of a pipeline are never one themselves. */
 static const ucp_path_t *path_for(const ucp_request_t *receive, const ucp_source_t *source)

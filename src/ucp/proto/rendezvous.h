@@ -8,15 +8,10 @@
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
 
+extern const ucp_protocol_t ucp_rendezvous_stream, ucp_rendezvous_get, ucp_rendezvous_put;
+
 /* `receive` is adopted, and its `total` is how much of the data it takes. */
 void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source);
-
-/*
- * On a transport whose copies need one, puts a pass for the buffer's first bytes into the request's
- * copy. True if it has one then. The loan lasts until the request ends.
- */
-bool ucp_request_register(ucp_request_t *request, size_t length, bool is_writable);
-void ucp_request_deregister(ucp_ep_h ep, ucp_request_t *request);
 
 /* Tells the sender to write to `address` or, if that is 0, to send DATA messages. */
 void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address);
@@ -37,5 +32,18 @@ void ucp_rendezvous_confirm(ucp_request_t *request);
 void ucp_rendezvous_bypass_stopped_peer(ucp_ep_h ep);
 
 void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message);
+
+/* recall.c */
+void ucp_on_recall(ucp_ep_h ep, const uct_message_t *message);
+void ucp_on_recalled(ucp_ep_h ep, const uct_message_t *message);
+
+/* Whether the sender may have reused the buffer that this receive has just copied. */
+static inline bool ucp_is_recalled(const ucp_request_t *receive)
+{
+    uct_conn_t *conn = receive->ep->conn;
+
+    return conn->transport->count_recalls != NULL &&
+           conn->transport->count_recalls(conn) != receive->recalls;
+}
 
 #endif

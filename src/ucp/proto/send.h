@@ -5,7 +5,9 @@
 #ifndef UCP_PROTO_SEND_H
 #define UCP_PROTO_SEND_H
 
-#include <ucp/diag/recorder.h>
+#include <ucp/core/recorder.h>
+
+extern const ucp_protocol_t ucp_eager_inline, ucp_eager_streamed;
 
 /* Queues an adopted request, connects if need be, and sends at once what can be. */
 void ucp_send_post(ucp_request_t *request, ucp_queue_t queue,
@@ -80,12 +82,6 @@ ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, ucp_operation_t operation, const vo
 
 void ucp_send_cancel(ucp_request_t *request);
 
-/* One step: asks the peer to confirm the writes that have gone as messages. */
-ucs_status_t ucp_flush_ask(ucp_request_t *request);
-
-/* Has a graceful close wait until puts and atomics have taken effect. */
-void ucp_flush_for_close(ucp_ep_h ep);
-
 void ucp_on_writable(uct_conn_t *conn);
 
 UCS_INLINE bool ucp_send_has_parked(ucp_ep_h ep, ucp_service_t service)
@@ -145,5 +141,11 @@ UCS_INLINE bool ucp_send_directly(ucp_ep_h ep, ucp_service_t service, ucp_key_t 
 ucs_status_ptr_t ucp_send_post_and_return(ucp_request_t *request, const ucp_request_param_t *param,
                                           ucp_queue_t queue,
                                           ucs_status_t (*step)(ucp_request_t *request));
+
+/* Hands the first `total` bytes of the request's buffer to the transport's copy. */
+void ucp_copy_start(ucp_request_t *request, uct_copy_t copy);
+
+/* The request of a finished copy; NULL if the connection failed, whose end completes it. */
+ucp_request_t *ucp_copy_end(uct_copy_t *copy, ucs_status_t status);
 
 #endif

@@ -1,7 +1,7 @@
 /* What the public calls that send have in common: their start, result and cancelling. */
 #include <ucp/proto/send.h>
 
-#include <ucp/diag/pending.h>
+#include <ucp/core/pending.h>
 #include <ucp/wireup/wireup.h>
 
 ucs_status_ptr_t ucp_send_return_gathered(ucp_ep_h ep, ucp_service_t service, ucp_key_t key,

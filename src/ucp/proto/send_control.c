@@ -1,8 +1,6 @@
 /* Control messages, which need a request only if they must wait. */
 #include <ucp/proto/send.h>
 
-#include <ucp/wireup/wireup.h>
-
 /* An atomic counts as written only once it has left, or a flush ahead of it would confirm it. */
 static ucs_status_t send_header(ucp_ep_h ep, uct_header_t header, uct_bytes_t payload)
 {

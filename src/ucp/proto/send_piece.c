@@ -2,7 +2,6 @@
 #include <ucp/proto/send.h>
 
 #include <string.h>
-#include <ucp/wireup/wireup.h>
 
 size_t ucp_send_pack(void *source, void *to, size_t room)
 {

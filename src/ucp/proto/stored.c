@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <ucp/proto/credit.h>
 #include <ucp/proto/rendezvous.h>
-#include <ucp/wireup/wireup.h>
 
 /* Less is not worth the page faults of taking it again. */
 #define WORTH_GIVING_BACK (32 * UCS_MIB)

@@ -1,9 +1,7 @@
 /* Atomics that the target's device applies. It adds, or compares and swaps until that works. */
 #include <ucp/rma/rma.h>
 
-#include <ucp/proto/copy.h>
 #include <ucp/proto/send.h>
-#include <ucp/wireup/wireup.h>
 
 static void on_applied(uct_copy_t *copy, ucs_status_t status);
 

@@ -5,7 +5,7 @@
 #include <ucp/rma/rma.h>
 
 #include <stdlib.h>
-#include <ucp/proto/pipeline.h>
+#include <ucp/gpu/pipeline.h>
 
 typedef struct {
     uct_gpu_copy_t copy;
@@ -76,7 +76,8 @@ static const char *obstacle_to_sharing(const ucp_request_t *request, bool may_ov
     return may_overtake ? NULL : "cuda_ipc would overtake the messages before a fence";
 }
 
-ucp_route_t ucp_gpu_transfer_route(ucp_request_t *request, bool may_overtake, bool may_copy)
+/* With UCP_ROUTE_SHARED, the copy has started. */
+static ucp_route_t choose_route(ucp_request_t *request, bool may_overtake, bool may_copy)
 {
     const char *obstacle = obstacle_to_sharing(request, may_overtake);
     const uct_gpus_t *gpus = &request->worker->gpus;
@@ -147,7 +148,7 @@ static void start_part(ucp_fragment_t *fragment)
 static const ucp_fragment_role_t putting = {start_part, finish};
 static const ucp_fragment_role_t getting = {NULL, finish};
 
-ucs_status_t ucp_gpu_transfer_stage(ucp_request_t *whole)
+static ucs_status_t step_staged(ucp_request_t *whole)
 {
     ucp_fragment_t *fragment = ucp_fragment_begin(whole, whole->copy.is_put ? &putting : &getting);
     ucp_ep_h ep = whole->ep;
@@ -173,4 +174,25 @@ ucs_status_t ucp_gpu_transfer_stage(ucp_request_t *whole)
         return UCS_OK;
     }
     return whole->offset < whole->total ? UCS_INPROGRESS : UCP_STEP_DETACHED;
+}
+
+bool ucp_gpu_transfer_start(ucp_request_t *request, bool may_overtake, bool *may_copy,
+                            ucs_status_t *status)
+{
+    ucp_route_t route;
+
+    if (!ucp_buffer_is_on_gpu(&request->buffer)) {
+        return false;
+    }
+    route = choose_route(request, may_overtake, *may_copy);
+    *may_copy = route == UCP_ROUTE_DIRECT;
+    if (route == UCP_ROUTE_DIRECT || route == UCP_ROUTE_PIECES) {
+        return false;
+    }
+    request->flags &= ~UCP_REQUEST_UNMATCHED;
+    request->flags |= route == UCP_ROUTE_SHARED ? UCP_REQUEST_COPYING : UCP_REQUEST_PINNED;
+    ucp_rma_hold_fence(request);
+    request->step = step_staged;
+    *status = route == UCP_ROUTE_SHARED ? UCP_STEP_DETACHED : step_staged(request);
+    return true;
 }

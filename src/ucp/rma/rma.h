@@ -5,50 +5,7 @@
 #ifndef UCP_RMA_RMA_H
 #define UCP_RMA_RMA_H
 
-#include <ucp/proto/pipeline_route.h>
-
-struct ucp_rkey {
-    uint64_t address;
-    size_t length;
-    unsigned rights;
-    uint32_t slot;
-    uint64_t secret;
-    char *mapping;                    /* the region's first byte in this process, or NULL */
-    const _Atomic uint64_t *stamp;    /* with a mapping: equals the secret while the region lasts */
-    const uct_transport_t *transport; /* that unpacked `key`, or NULL */
-    uct_key_t key;
-    uct_remote_keys_t remote_keys;
-    bool has_device_atomics; /* then no CPU may apply one */
-    bool is_on_gpu;
-    ucp_region_share_t *share;       /* or NULL */
-    ucp_mem_h own;                   /* the region, if it is this context's */
-    struct ucp_waiting_key *waiting; /* if it was unpacked before its endpoint had opened */
-};
-
-/* Finishes unpacking the keys that have waited for the endpoint to open, or to end. */
-void ucp_rkeys_settle(ucp_ep_h ep);
-
-/* Around a check and a direct access: another thread's ucp_mem_unmap waits for what lies between.
- */
-UCS_INLINE void ucp_rkey_pin(ucp_rkey_h rkey)
-{
-    if (rkey != NULL && rkey->own != NULL) {
-        rkey->own->users++;
-    }
-}
-
-UCS_INLINE void ucp_rkey_unpin(ucp_rkey_h rkey)
-{
-    if (rkey != NULL && rkey->own != NULL) {
-        rkey->own->users--;
-    }
-}
-
-/* Whether a key that has a mapping still has its region. */
-UCS_INLINE bool ucp_rkey_is_live(ucp_rkey_h rkey)
-{
-    return *rkey->stamp == rkey->secret;
-}
+#include <ucp/core/rkey.h>
 
 /* Whether nothing is under way that a later access could overtake. */
 static inline bool ucp_rma_is_quiet(ucp_ep_h ep)
@@ -56,23 +13,6 @@ static inline bool ucp_rma_is_quiet(ucp_ep_h ep)
     return ep->rma.unfinished == 0 && ep->rma.written == ep->rma.flushed &&
            ucs_list_is_empty(&ep->queues[UCP_QUEUE_SENDS]) &&
            ucs_list_is_empty(&ep->queues[UCP_QUEUE_CONTROL]);
-}
-
-ucs_status_t ucp_rkey_refuse(ucp_rkey_h rkey, uint64_t address, size_t length, unsigned rights);
-
-/* Checks an access against the key. A refusal is logged. */
-UCS_INLINE ucs_status_t ucp_rkey_check(ucp_rkey_h rkey, uint64_t address, size_t length,
-                                       unsigned rights)
-{
-    if (ucs_unlikely(rkey == NULL)) {
-        return ucs_refuse(UCS_ERR_INVALID_PARAM, "a one-sided access needs a remote key");
-    }
-    if (ucs_likely(ucp_range_contains(rkey->address, rkey->length, address, length) &&
-                   (rkey->rights & rights) == rights &&
-                   (rkey->mapping == NULL || ucp_rkey_is_live(rkey)))) {
-        return UCS_OK;
-    }
-    return ucp_rkey_refuse(rkey, address, length, rights);
 }
 
 /* Where a checked access can be made with loads and stores now, or NULL. */
@@ -83,11 +23,6 @@ UCS_INLINE char *ucp_rma_direct(ucp_ep_h ep, ucp_rkey_h rkey, uint64_t address)
     }
     return rkey->mapping != NULL && !ep->rma.is_fenced ? rkey->mapping + (address - rkey->address)
                                                        : NULL;
-}
-
-static inline ucp_access_t ucp_rkey_access(ucp_rkey_h rkey, uint64_t address)
-{
-    return (ucp_access_t){.slot = rkey->slot, .secret = rkey->secret, .address = address};
 }
 
 /* Tells the next fence that this endpoint has something under way. */
@@ -127,10 +62,12 @@ void ucp_transfer_finish(ucp_request_t *request, bool has_landed);
 void ucp_transfer_signal(ucp_request_t *request, bool has_landed);
 
 /* gpu_transfer.c */
-/* With UCP_ROUTE_SHARED, the copy has started. */
-ucp_route_t ucp_gpu_transfer_route(ucp_request_t *request, bool may_overtake, bool may_copy);
-/* The step of UCP_ROUTE_HOST_STAGED. */
-ucs_status_t ucp_gpu_transfer_stage(ucp_request_t *whole);
+/*
+ * True, with the step's result, if the buffer is GPU memory and takes a route of its own. Otherwise
+ * it goes as host memory does, and `may_copy` says whether by the transport's copy.
+ */
+bool ucp_gpu_transfer_start(ucp_request_t *request, bool may_overtake, bool *may_copy,
+                            ucs_status_t *status);
 
 /* target.c */
 /* Returns where the transport puts the bytes that are still to come. */
@@ -141,5 +78,11 @@ void ucp_target_release_place(uct_conn_t *conn);
 void ucp_target_on_get(ucp_ep_h ep, const uct_message_t *message);
 void ucp_target_on_atomic(ucp_ep_h ep, const uct_message_t *message);
 void ucp_target_on_flush(ucp_ep_h ep, const uct_message_t *message);
+
+/* flush.c */
+/* One step: asks the peer to confirm the writes that have gone as messages. */
+ucs_status_t ucp_flush_ask(ucp_request_t *request);
+/* Has a graceful close wait until puts and atomics have taken effect. */
+void ucp_flush_for_close(ucp_ep_h ep);
 
 #endif

@@ -3,8 +3,8 @@
 
 #include <string.h>
 #include <ucp/api/ucpx.h>
-#include <ucp/proto/copy.h>
 #include <ucp/proto/send.h>
+#include <ucp/wireup/wireup.h>
 
 typedef enum { PUT = UCP_MEM_MAP_PROT_REMOTE_WRITE, GET = UCP_MEM_MAP_PROT_REMOTE_READ } way_t;
 
@@ -104,31 +104,24 @@ ucs_status_t ucp_transfer_start(ucp_request_t *request)
     ucp_rkey_h rkey = request->rma.rkey;
     bool may_overtake = !ep->rma.is_fenced || ep->rma.written == ep->rma.flushed;
     bool may_copy = may_overtake && suits_a_copy(request);
-    ucp_route_t route = may_copy ? UCP_ROUTE_DIRECT : UCP_ROUTE_PIECES;
+    ucs_status_t status;
 
-    if (ucp_buffer_is_on_gpu(&request->buffer)) {
-        route = ucp_gpu_transfer_route(request, may_overtake, may_copy);
+    if (!ucp_buffer_is_host_piece(&request->buffer) &&
+        ucp_gpu_transfer_start(request, may_overtake, &may_copy, &status)) {
+        return status;
     }
-    if (route == UCP_ROUTE_PIECES) {
+    if (!may_copy) {
         request->step = request->copy.is_put ? step_put : step_get;
         return request->step(request);
     }
     request->flags &= ~UCP_REQUEST_UNMATCHED;
     ucp_rma_hold_fence(request);
-    if (route == UCP_ROUTE_HOST_STAGED) {
-        request->flags |= UCP_REQUEST_PINNED;
-        request->step = ucp_gpu_transfer_stage;
-        return request->step(request);
-    }
-    request->flags |= UCP_REQUEST_COPYING;
-    if (route == UCP_ROUTE_DIRECT) {
-        ucp_copy_start(request, (uct_copy_t){.remote = request->rma.access.address,
-                                             .stamp = rkey->key.stamp,
-                                             .done = on_copied,
-                                             .remote_keys = rkey->remote_keys,
-                                             .is_put = request->copy.is_put,
-                                             .is_to_region = true});
-    }
+    ucp_copy_start(request, (uct_copy_t){.remote = request->rma.access.address,
+                                         .stamp = rkey->key.stamp,
+                                         .done = on_copied,
+                                         .remote_keys = rkey->remote_keys,
+                                         .is_put = request->copy.is_put,
+                                         .is_to_region = true});
     return UCP_STEP_DETACHED;
 }
 
@@ -259,6 +252,20 @@ UCS_INLINE ucs_status_ptr_t transfer(ucp_ep_h ep, const void *buffer, size_t cou
     }
     ucp_worker_leave(worker);
     return result;
+}
+
+ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h *rkey_p)
+{
+    uct_bytes_t sections;
+    ucs_status_t status = ucp_rkey_read(ucp_ep_worker(ep)->context, rkey_buffer, rkey_p, &sections);
+
+    if (status == UCS_OK && (*rkey_p)->own == NULL) {
+        ep = ucp_ep_enter(ep);
+        ucp_ep_connect(ep);
+        ucp_rkey_bind(ep, *rkey_p, sections);
+        ucp_worker_leave(ep->worker);
+    }
+    return status;
 }
 
 ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,

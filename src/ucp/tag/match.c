@@ -152,27 +152,6 @@ ucp_request_t *ucp_match_take_receive(ucp_tag_queues_t *queues, ucp_tag_t tag, u
     return oldest;
 }
 
-static void visit_lists(ucs_list_t *lists, size_t count,
-                        void (*visit)(void *, ucp_ep_h, ucp_request_t *), void *visitor)
-{
-    for (size_t i = 0; i < count; i++) {
-        ucs_list_for_each (link, &lists[i]) {
-            visit(visitor, NULL, ucp_request_at(link));
-        }
-    }
-}
-
-void ucp_match_visit_posted(ucp_tag_queues_t *queues,
-                            void (*visit)(void *, ucp_ep_h, ucp_request_t *), void *visitor)
-{
-    visit_lists(&queues->masked, 1, visit, visitor);
-    for (unsigned i = 0; i <= queues->group_count; i++) {
-        ucs_hash_t *table = i < queues->group_count ? &queues->groups[i].table : &queues->exact;
-
-        visit_lists(table->buckets, table->count > 0 ? table->bucket_count : 0, visit, visitor);
-    }
-}
-
 static void remove_cards(ucp_tag_queues_t *queues, ucp_stored_t *stored)
 {
     for (unsigned i = queues->index_count; stored->cards != NULL; i--) {

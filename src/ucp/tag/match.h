@@ -52,10 +52,6 @@ UCS_INLINE void ucp_match_withdraw(ucp_request_t *receive)
     }
 }
 
-/* The visit may withdraw its receive. */
-void ucp_match_visit_posted(ucp_tag_queues_t *queues,
-                            void (*visit)(void *, ucp_ep_h, ucp_request_t *), void *visitor);
-
 /* The oldest receive that matches, if it takes no search to know and is not directed. */
 UCS_INLINE ucp_request_t *ucp_match_obvious_receive(ucp_tag_queues_t *queues, ucp_tag_t tag)
 {

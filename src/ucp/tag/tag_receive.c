@@ -2,6 +2,7 @@
 #include <ucp/tag/tag.h>
 
 #include <ucp/api/ucpx.h>
+#include <ucp/core/pending.h>
 #include <ucp/proto/send.h>
 #include <ucp/tag/match.h>
 #include <ucp/wireup/wireup.h>
@@ -246,7 +247,7 @@ static void cancel(void *unused, ucp_ep_h ep, ucp_request_t *receive)
 
 void ucp_tag_cancel_receives(ucp_worker_h worker)
 {
-    ucp_match_visit_posted(&worker->tags, cancel, NULL);
+    ucp_pending_visit_posted(&worker->tags, cancel, NULL);
 }
 
 void ucp_tag_fail_receives_from(ucp_ep_h ep, ucs_status_t status)

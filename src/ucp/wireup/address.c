@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <ucp/proto/wire.h>
+#include <ucp/core/wire.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
@@ -22,14 +22,6 @@ typedef struct {
 enum { PREAMBLE = offsetof(header_t, checksum), SUMMED_FROM = offsetof(header_t, is_generous) };
 
 static_assert(sizeof(header_t) == 56, "the header is part of the address format");
-
-ucp_process_name_t ucp_process_name(void)
-{
-    ucp_process_name_t name = {""};
-
-    snprintf(name.text, sizeof(name.text), "%.20s:%d", ucs_host_name(), getpid());
-    return name;
-}
 
 static bool is_in_scope(const uct_transport_t *transport, ucp_address_scope_t scope)
 {

@@ -10,11 +10,6 @@
 
 enum { UCP_MAX_ADDRESS = 1024 };
 
-/* "host:pid", for messages. */
-typedef struct {
-    char text[UCP_ENTITY_NAME_MAX];
-} ucp_process_name_t;
-
 typedef enum { UCP_ADDRESS_WHOLE, UCP_ADDRESS_NETWORK, UCP_ADDRESS_LOCAL } ucp_address_scope_t;
 
 /* Points into the address that it was read from. */
@@ -24,8 +19,6 @@ typedef struct {
     uct_bytes_t sections;
     bool is_generous; /* its worker's budget is */
 } ucp_address_view_t;
-
-ucp_process_name_t ucp_process_name(void);
 
 /* To be freed. NULL if out of memory. */
 ucp_address_t *ucp_address_create(ucp_worker_h worker, ucp_address_scope_t scope);

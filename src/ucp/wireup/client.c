@@ -1,5 +1,5 @@
 /* A listener's client, which knocks over each transport in turn. */
-#include <ucp/wireup/knock.h>
+#include <ucp/wireup/client.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -46,22 +46,16 @@ static ucs_status_t knock_at(ucp_ep_h ep, uct_conn_t **conn, ucs_reason_t *reaso
 /* A request that a listener has seen is not made again. */
 static bool knock_at_next(ucp_ep_h ep)
 {
-    ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1];
     ucp_dial_t *dial = ep->dial;
     ucs_sockaddr_t unconnected;
 
-    ucp_worker_listener_lanes(ep->worker, lanes);
-    for (unsigned i = 0; lanes[i] != NULL && (i == 0 || dial->status == UCS_ERR_NOT_CONNECTED);
-         i++) {
+    while (dial->lanes[dial->next] != NULL &&
+           (dial->next == 0 || dial->status == UCS_ERR_NOT_CONNECTED)) {
         ucs_reason_t reason;
         ucs_status_t status;
         uct_conn_t *conn;
 
-        if (i < dial->next) {
-            continue;
-        }
-        dial->next++;
-        ep->lane = lanes[i];
+        ep->lane = dial->lanes[dial->next++];
         status = knock_at(ep, &conn, &reason);
         if (status == UCS_OK) {
             conn->transport->sockaddrs(conn, &ep->local_address, &unconnected);
@@ -73,9 +67,9 @@ static bool knock_at_next(ucp_ep_h ep)
     return false;
 }
 
-ucs_status_t ucp_listener_dial(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p)
+ucs_status_t ucp_client_create(ucp_worker_h worker, ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1],
+                               const ucp_ep_params_t *params, ucp_ep_h *ep_p)
 {
-    ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1];
     ucs_sockaddr_t remote;
     ucs_sockaddr_t local = {0};
     ucs_status_t status = ucp_sockaddr_import(&remote, &params->sockaddr);
@@ -83,9 +77,6 @@ ucs_status_t ucp_listener_dial(ucp_worker_h worker, const ucp_ep_params_t *param
 
     if (status == UCS_OK && (params->field_mask & UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR)) {
         status = ucp_sockaddr_import(&local, &params->local_sockaddr);
-    }
-    if (status == UCS_OK) {
-        status = ucp_worker_listener_lanes(worker, lanes);
     }
     if (status != UCS_OK) {
         return status;
@@ -101,6 +92,7 @@ ucs_status_t ucp_listener_dial(ucp_worker_h worker, const ucp_ep_params_t *param
     ep->dial->try_next = knock_at_next;
     ep->dial->flags = UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);
     ep->dial->local = local;
+    memcpy(ep->dial->lanes, lanes, sizeof(ep->dial->lanes));
     /* A refusal on loopback comes at once. Programs expect it in their handler. */
     ucp_ep_connect(ep);
     *ep_p = ep;

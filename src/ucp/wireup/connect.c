@@ -3,9 +3,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <ucp/diag/recorder.h>
-#include <ucp/proto/credit.h>
-#include <ucp/rma/rma.h>
+#include <ucp/core/recorder.h>
+#include <ucp/core/rkey.h>
 
 ucs_status_t ucp_lane_probe(const ucp_lane_t *lane, const ucp_address_view_t *peer,
                             ucs_reason_t *reason)
@@ -41,21 +40,18 @@ void ucp_ep_open(ucp_ep_h ep)
 {
     static const uint64_t features[UCP_SERVICES] = {UCP_FEATURE_TAG, UCP_FEATURE_AM,
                                                     UCP_FEATURE_STREAM};
-    const ucp_table_t *table;
 
     if (!ucp_ep_has_path(ep)) {
         ucp_ep_fail(ep, UCS_ERR_UNREACHABLE,
                     "it accepted over a transport that UCX_TLS leaves out");
         return;
     }
-    table = &ucp_ep_path(ep, true)->sends;
     ep->state = UCP_EP_OPEN;
     ep->open = ep->conn;
     ep->worker->open_count++;
     for (int service = 0; service < UCP_SERVICES; service++) {
-        if ((ep->worker->context->features & features[service]) &&
-            table->ranges[0].protocol == &ucp_eager_inline) {
-            ep->inline_below[service] = table->ranges[0].longest + 1;
+        if (ep->worker->context->features & features[service]) {
+            ep->inline_below[service] = ucp_ep_path(ep, true)->inline_below;
         }
     }
     if (ep->dial != NULL && ep->dial->peer.sections.length > 0 && ep->dial->tried.text[0] != '\0') {
@@ -105,6 +101,23 @@ void ucp_ep_note_failed_attempt(ucp_ep_h ep, ucs_status_t status, const char *re
     ucs_reason_add(&ep->dial->tried, "%s: %s", ep->lane->iface->transport->name, reason);
 }
 
+void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason)
+{
+    ucp_ep_h ep = conn->owner;
+
+    if (ep->state != UCP_EP_CONNECTING) {
+        ep->flags |= UCP_EP_PEER_HALTED;
+        ucp_ep_fail(ep, status, reason);
+        return;
+    }
+    ucp_ep_note_failed_attempt(ep, status, reason);
+    if (ep->failed_lane == NULL && !conn->transport->only_introduces) {
+        ep->failed_lane = ep->lane;
+    }
+    ucp_ep_disconnect(ep);
+    ucp_ep_schedule(ep);
+}
+
 /* That a transport for one worker alone cannot reach another goes without saying. */
 static bool is_worth_trying(ucp_ep_h ep, const uct_transport_t *transport)
 {
@@ -145,7 +158,7 @@ static bool take_knock(ucp_ep_h ep)
     }
     dial->knock = NULL;
     ucp_ep_accept(ep, knock, lane->iface);
-    ucp_credit_widen_for_client(ep);
+    ep->owes_wide_credit = ucp_budget_is_generous(&ep->worker->budget);
     return true;
 }
 
@@ -208,17 +221,17 @@ void ucp_ep_reconnect(ucp_ep_h ep)
 ucp_ep_h ucp_ep_new_dialing(ucp_worker_h worker, const char *name, const ucp_address_view_t *peer,
                             ucp_pairing_t partner)
 {
-    ucp_ep_h ep = ucp_ep_new(worker, name);
+    ucp_dial_t *dial = malloc(sizeof(*dial) + peer->sections.length);
+    ucp_ep_h ep = dial != NULL ? ucp_ep_new(worker, name) : NULL;
 
-    if (ep == NULL) {
-        return NULL;
-    }
-    ep->dial = malloc(sizeof(*ep->dial) + peer->sections.length);
-    if (ep->dial == NULL) {
+    if (dial == NULL) {
         ucs_error("cannot create an endpoint to %s: " UCS_OUT_OF_MEMORY, name);
-        ucp_ep_retire(ep);
+    }
+    if (ep == NULL) {
+        free(dial);
         return NULL;
     }
+    ep->dial = dial;
     *ep->dial = (ucp_dial_t){try_next_lanes, .status = UCS_ERR_UNREACHABLE, .partner = partner,
                              .peer = *peer};
     ep->connection = ucp_pairing_connection(worker, partner); /* unless it is paired */

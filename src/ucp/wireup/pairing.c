@@ -6,7 +6,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <ucp/proto/credit.h>
 
 /* An offer that can be neither taken nor dropped until the endpoint's own connection settles. */
 typedef struct ucp_standby {
@@ -184,21 +183,17 @@ static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t
     accept_offer(ep, offered, offer);
 }
 
-void ucp_on_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn, uct_bytes_t offer)
+void ucp_pairing_on_offer(ucp_worker_h worker, uct_conn_t *conn, uct_bytes_t offer)
 {
     ucp_offer_t fields = {0};
 
-    if (listener != NULL) {
-        ucp_listener_on_offer(listener, conn, offer);
-        return;
-    }
     memcpy(&fields, offer.data, ucs_min(offer.length, sizeof(fields)));
     fields.name.text[sizeof(fields.name.text) - 1] = '\0';
     if (offer.length != sizeof(fields) || fields.version != UCP_WIRE_VERSION) {
         ucs_diag("dropping a connection from a peer with another version of the wire format");
         drop(conn);
     } else {
-        consider(iface->params.owner, conn, &fields);
+        consider(worker, conn, &fields);
     }
 }
 

@@ -28,6 +28,7 @@ typedef struct ucp_dial {
     bool takes_knock;  /* the client lets it carry data */
     unsigned flags;    /* these two: at a client */
     ucs_sockaddr_t local;
+    ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1];
 
     ucp_ep_h witness; /* these four: of witness.c */
     unsigned witnessed;
@@ -49,8 +50,7 @@ uint64_t *ucp_pairing_counter(ucp_worker_h worker, uint64_t peer_id);
 uint64_t ucp_pairing_connection(ucp_worker_h worker, ucp_pairing_t pairing);
 /* The origin of the messages that arrive on the endpoint with this pairing. */
 uint64_t ucp_pairing_origin(ucp_pairing_t pairing);
-void ucp_on_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn,
-                  uct_bytes_t offer);
+void ucp_pairing_on_offer(ucp_worker_h worker, uct_conn_t *conn, uct_bytes_t offer);
 /* Considers again an offer that was put aside, now that the endpoint has opened or failed. */
 void ucp_pairing_retry_standby(ucp_ep_h ep);
 
@@ -71,6 +71,8 @@ ucp_ep_h ucp_ep_new_dialing(ucp_worker_h worker, const char *name, const ucp_add
                             ucp_pairing_t partner);
 /* A client's request that is still held gets `verdict`; with UCS_OK it is only closed. */
 void ucp_ep_end_dial(ucp_ep_h ep, ucs_status_t verdict);
+/* The transport's upcall. A connection that has not opened makes way for the next transport. */
+void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason);
 /* Whether the lane may reach the peer. */
 ucs_status_t ucp_lane_probe(const ucp_lane_t *lane, const ucp_address_view_t *peer,
                             ucs_reason_t *reason);
@@ -80,50 +82,14 @@ ucs_status_t ucp_lane_probe(const ucp_lane_t *lane, const ucp_address_view_t *pe
 void ucp_ep_watch_silence(ucp_ep_h ep);
 void ucp_ep_dismiss_witness(ucp_ep_h ep);
 
-/* listener.c */
-void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t offer);
-ucs_status_t ucp_listener_accept(ucp_worker_h worker, ucp_conn_request_h request, ucp_ep_h *ep_p);
-void ucp_listeners_destroy(ucp_worker_h worker);
-
 /* client.c */
-ucs_status_t ucp_listener_dial(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p);
+/* Makes an endpoint to a listener, which it tries to reach by each of `lanes` in turn. */
+ucs_status_t ucp_client_create(ucp_worker_h worker, ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1],
+                               const ucp_ep_params_t *params, ucp_ep_h *ep_p);
 
-/* close.c */
-/* Takes the next step of a graceful close, by this end or by the peer. */
-void ucp_ep_leave(ucp_ep_h ep);
-/* Forces a final close that is waiting. */
-void ucp_close_cancel(ucp_request_t *request);
-void ucp_eps_close(ucp_worker_h worker);
-void ucp_on_close(ucp_ep_h ep, const uct_message_t *message);
-void ucp_on_close_ack(ucp_ep_h ep, const uct_message_t *message);
-
-/* close_wait.c */
-extern ucs_setting_group_t ucp_close_settings;
-/* Schedules another look. False, with a warning, when it is time to give up. */
-bool ucp_ep_wait_for_delivery(ucp_ep_h ep);
-void ucp_on_stuck(ucp_ep_h ep, const uct_message_t *message);
-
-/* end.c */
-/* Does what is due. The worker must be dispatching, with no transport on the stack. */
-void ucp_ep_advance(ucp_ep_h ep);
-void ucp_ep_refuse_operations(ucp_ep_h ep, ucs_status_t status);
-/* Takes effect at once; progress then fails its requests and tells the caller. */
-void ucp_ep_stop(ucp_ep_h ep, ucs_status_t status);
-/* The same for the caller's own close: it goes on reading, where the transport can. */
-void ucp_ep_stop_sending(ucp_ep_h ep, ucs_status_t status);
-void ucp_ep_stop_reading(ucp_ep_h ep);
-/* Stops both, with a line in the log. */
-void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason);
-/* With the endpoint's status. No transport may have any of them. */
-void ucp_ep_fail_operations(ucp_ep_h ep);
-/* Frees the connection, if there is one. */
-void ucp_ep_disconnect(ucp_ep_h ep);
-size_t ucp_ep_undelivered(ucp_ep_h ep);
-/* Completes the caller's close, if there is one. */
-void ucp_ep_finish_close(ucp_ep_h ep);
-/* Lets go of an endpoint that has no connection, and that the caller does not hold. */
-void ucp_ep_retire(ucp_ep_h ep);
-void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason);
-void ucp_on_goodbye(ucp_ep_h ep, const uct_message_t *message);
+/* report.c */
+void ucp_ep_print_path(ucp_ep_h ep, FILE *stream);
+/* Logs the path, as UCX_LOG_LEVEL and UCX_PROTO_INFO ask. */
+void ucp_ep_report_path(ucp_ep_h ep);
 
 #endif

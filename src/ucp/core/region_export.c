@@ -1,0 +1,85 @@
+/* What a region's key holds beyond its address: a pass for RDMA devices, and a GPU's share. */
+#include <ucp/core/region.h>
+
+#include <ucp/core/context.h>
+#include <ucs/sys/sys.h>
+
+/* Devices have no 32-bit atomics, and theirs are not atomic against a CPU's. */
+static bool can_leave_atomics_to_devices(ucp_mem_h memh)
+{
+    ucp_context_h context = memh->context;
+    bool can = memh->rights == UCP_EVERY_RIGHT && memh->memory.type == UCS_MEMORY_TYPE_HOST &&
+               (context->features & (UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64)) == UCP_FEATURE_AMO64;
+
+    for (unsigned i = 0; i < context->domain_count; i++) {
+        can &= context->domains[i]->has_atomics;
+    }
+    return can;
+}
+
+static void grant(ucp_mem_h memh, uct_domain_t *domain)
+{
+    bool has_atomics = can_leave_atomics_to_devices(memh);
+    unsigned rights = (memh->rights & UCP_MEM_MAP_PROT_REMOTE_READ ? UCT_MAY_READ : 0) |
+                      (memh->rights & UCP_MEM_MAP_PROT_REMOTE_WRITE ? UCT_MAY_WRITE : 0) |
+                      (has_atomics ? UCT_MAY_UPDATE : 0) |
+                      (memh->memory.type != UCS_MEMORY_TYPE_HOST ? UCT_IS_ON_GPU : 0);
+
+    memh->granter = domain->transport;
+    memh->grant = domain->transport->grant(domain, &memh->region, rights, &memh->remote_keys);
+    memh->has_device_atomics = has_atomics && memh->remote_keys.devices != 0;
+}
+
+static void share(ucp_mem_h memh)
+{
+    uct_process_t self = uct_this_process();
+    size_t length = memh->region.length;
+    ucs_reason_t reason = {"it is made of several segments"};
+
+    memh->has_share = uct_gpu_share(&self, NULL, memh->region.address, &length, &memh->share,
+                                    &reason) == UCS_OK &&
+                      length == memh->region.length;
+    if (!memh->has_share) {
+        ucs_close(&memh->share.fd);
+        ucs_diag("peers cannot map the GPU region at %p: %s", memh->region.address, reason.text);
+    }
+}
+
+static void export(ucp_mem_h memh)
+{
+    ucp_context_h context = memh->context;
+
+    memh->is_exported = true;
+    memh->has_device_atomics = false;
+    memh->granter = NULL;
+    memh->grant = NULL;
+    memh->remote_keys = (uct_remote_keys_t){0};
+    memh->has_share = false;
+    for (unsigned i = 0; i < context->domain_count && memh->granter == NULL; i++) {
+        if (context->domains[i]->transport->grant != NULL && memh->region.length > 0) {
+            grant(memh, context->domains[i]);
+        }
+    }
+    if (memh->memory.type != UCS_MEMORY_TYPE_HOST && context->gpu.may_share) {
+        share(memh);
+    }
+}
+
+void ucp_region_export(ucp_mem_h memh)
+{
+    pthread_mutex_lock(&memh->context->regions.mutex);
+    if (!memh->is_exported) {
+        export(memh);
+    }
+    pthread_mutex_unlock(&memh->context->regions.mutex);
+}
+
+void ucp_region_withdraw(ucp_mem_h memh)
+{
+    if (memh->is_exported && memh->grant != NULL) {
+        memh->granter->revoke(memh->grant);
+    }
+    if (memh->is_exported && memh->has_share) {
+        ucs_close(&memh->share.fd);
+    }
+}

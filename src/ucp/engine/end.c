@@ -1,0 +1,287 @@
+/*
+ * Closed or failed, every endpoint ends the same way: halt the transport, complete the requests,
+ * run the handler, drain, disconnect.
+ *
+ * An endpoint that the caller has closed also reads on while it drains, until the peer ends too.
+ * Before the peer hears of the close, it may have been told that its own sends were done.
+ */
+#include <ucp/engine/engine.h>
+
+#include <ucp/core/rkey.h>
+#include <ucp/gpu/pipeline.h>
+#include <ucp/proto/credit.h>
+#include <ucp/proto/receive.h>
+#include <ucp/proto/rendezvous.h>
+#include <ucp/proto/send.h>
+#include <ucp/stream/stream.h>
+#include <ucp/tag/tag.h>
+#include <ucs/sys/sys.h>
+
+/* No event tells that a stopped peer has gone on. */
+#define POLL_SECONDS 1e-3
+
+/*
+ * How long a closed endpoint waits for more of a half-received message. What its sender had
+ * finished needs only our progress to arrive or, over a network, perhaps a retransmission.
+ */
+#define LOCAL_STALL_SECONDS 0.1
+#define REMOTE_STALL_SECONDS 1.0
+#define READING_POLL_SECONDS 0.02
+
+void ucp_on_goodbye(ucp_ep_h ep, const uct_message_t *message)
+{
+    ep->has_peer_left = true;
+    ep->has_peer_cut_short = message->header.id == UCP_MSG_CUT_SHORT;
+    if (ucp_ep_has_callers_operation(ep)) {
+        ucs_diag("%s went away with operations to it unfinished", ep->peer);
+        ucp_record_loss(ep, "it went away with operations to it unfinished");
+    }
+    ucp_ep_stop(ep, UCS_ERR_CONNECTION_RESET);
+}
+
+size_t ucp_ep_undelivered(ucp_ep_h ep)
+{
+    uct_conn_t *conn = ep->conn;
+
+    return conn != NULL && conn->is_open && conn->transport->undelivered != NULL
+               ? conn->transport->undelivered(conn)
+               : 0;
+}
+
+static void poll_soon(ucp_ep_h ep)
+{
+    ucs_timer_start(&ep->worker->events, &ep->timer, POLL_SECONDS);
+}
+
+/* A peer that has gone wants nothing more, and one that has closed reads on. */
+static bool may_have_lost_sends(ucp_ep_h ep)
+{
+    if (ep->has_peer_cut_short || (ep->is_close_final && ep->has_lost_bytes)) {
+        return true;
+    }
+    return ep->status != UCS_OK && ep->status != UCS_ERR_CONNECTION_RESET &&
+           ep->status != UCS_ERR_CANCELED &&
+           (ep->messages[UCP_EVENT_SEND] > 0 || ep->rma.written != ep->rma.flushed);
+}
+
+void ucp_ep_finish_close(ucp_ep_h ep)
+{
+    ucp_request_t *request = ep->close_request;
+
+    if (request != NULL) {
+        ep->close_request = NULL;
+        ucs_list_init(&ep->closing);
+        if (ep->close_result == UCS_OK && !ep->is_close_forced && may_have_lost_sends(ep)) {
+            /* A shortage would tell the caller that the close has not begun, and may be repeated.
+             */
+            ep->close_result = ucs_is_shortage(ep->status) || ep->status == UCS_ERR_CANCELED
+                                   ? UCS_ERR_CONNECTION_RESET
+                                   : ep->status;
+        }
+        ucp_request_complete(request, ep->close_result);
+    }
+}
+
+/* Bytes of a stream wait for the endpoint that the caller has yet to create. */
+static bool awaits_its_reader(ucp_ep_h ep)
+{
+    return ep->stream.unread > 0 && !(ep->flags & (UCP_EP_HELD | UCP_EP_CLOSED)) &&
+           ucs_list_is_linked(&ep->pairing_entry.link);
+}
+
+static void fail_all(ucp_ep_h ep, ucs_list_t *requests)
+{
+    while (!ucs_list_is_empty(requests)) {
+        ucp_request_t *request = ucs_container_of(requests->next, ucp_request_t, ep_link);
+
+        ucp_receive_forget(ep, request);
+        ucp_request_complete(request,
+                             request->flags & UCP_REQUEST_HAS_DATA ? request->result : ep->status);
+    }
+}
+
+void ucp_ep_fail_operations(ucp_ep_h ep)
+{
+    fail_all(ep, &ep->operations);
+}
+
+/* A callback may end any other request, so those to fail are first put in a list of their own. */
+static void fail_inbound(ucp_ep_h ep)
+{
+    ucs_list_t failing;
+
+    ucs_list_init(&failing);
+    ucs_list_for_each (link, &ep->inbound) {
+        if (!(ep->flags & UCP_EP_READS_ON) ||
+            !ucp_receive_is_under_way(ucs_container_of(link, ucp_request_t, ep_link))) {
+            ucs_list_remove(link);
+            ucs_list_append(&failing, link);
+        }
+    }
+    fail_all(ep, &failing);
+}
+
+static bool halt_transport(ucp_ep_h ep)
+{
+    ep->conn->reads_on = ep->flags & UCP_EP_READS_ON;
+    return ep->conn->transport->halt(ep->conn);
+}
+
+static void halt(ucp_ep_h ep)
+{
+    uct_conn_t *conn = ep->conn;
+
+    /* The transport halts last, since the peer takes that to mean that our GPU has finished. */
+    if (!ucp_pipeline_halt(ep)) {
+        poll_soon(ep);
+        return;
+    }
+    if (conn != NULL && !conn->is_open) {
+        ucp_ep_disconnect(ep);
+    } else if (conn != NULL && !halt_transport(ep)) {
+        poll_soon(ep);
+        return;
+    }
+    ucp_ep_end_dial(ep, ep->flags & UCP_EP_CLOSED ? UCS_OK : UCS_ERR_UNREACHABLE);
+    ep->state = UCP_EP_DRAINING;
+    /* While it reads on, the peer's connection may still cross ours. */
+    if (!awaits_its_reader(ep) && !(ep->flags & UCP_EP_READS_ON)) {
+        ucp_pairing_remove(ep);
+    }
+    ucp_pairing_retry_standby(ep);
+    ucp_rkeys_settle(ep);
+    if (ep->conn != NULL) {
+        ucp_send_collect_released(ep);
+    }
+    if (ep->close_request != NULL && ep->status != UCS_ERR_CANCELED && !ep->is_close_final &&
+        ucp_ep_has_callers_operation(ep)) {
+        ep->close_result = ep->status;
+    }
+    ucp_ep_fail_operations(ep);
+    fail_inbound(ep);
+    ucp_tag_fail_receives_from(ep, ep->status);
+    if (ep->is_close_final) {
+        ucp_tag_discard_from(ep);
+    }
+    ucp_pipeline_forget_peer(ep);
+}
+
+/* A sender that has stopped in the middle of a message must not hold up its receive. */
+static void watch_reading(ucp_ep_h ep)
+{
+    uint64_t mark = ep->reading.messages + ep->conn->received;
+    double now = ucs_now();
+
+    /* Time in which the program made no progress says nothing of the peer. */
+    ep->reading.stalled_for += ucs_earlier(now - ep->reading.looked_at, READING_POLL_SECONDS);
+    ep->reading.looked_at = now;
+    if (mark != ep->reading.mark) {
+        ep->reading.mark = mark;
+        ep->reading.stalled_for = 0;
+    }
+    if (ep->reading.stalled_for >
+        (ep->conn->transport->is_local ? LOCAL_STALL_SECONDS : REMOTE_STALL_SECONDS)) {
+        fail_all(ep, &ep->inbound);
+    } else {
+        ucs_timer_start(&ep->worker->events, &ep->timer, READING_POLL_SECONDS);
+    }
+}
+
+static void note_losses(ucp_ep_h ep)
+{
+    const uct_conn_t *conn = ep->conn;
+    uint64_t farewell = ep->is_close_final ? conn->posted - ep->promised : 0;
+
+    ep->has_lost_bytes = !ep->has_peer_left && conn->stranded > farewell;
+    if (conn->is_cut && (ep->status == UCS_ERR_CONNECTION_RESET || ep->is_close_final)) {
+        ep->status = UCS_ERR_ENDPOINT_TIMEOUT;
+    }
+}
+
+static void drain(ucp_ep_h ep)
+{
+    bool is_delivering;
+
+    if (!(ep->flags & UCP_EP_READS_ON)) {
+        if (ep->conn != NULL && ep->conn->reads_on) {
+            halt_transport(ep);
+        }
+        fail_all(ep, &ep->inbound);
+        ucp_receive_abandon(ep);
+    } else if (ucp_receive_has_matched(ep)) {
+        watch_reading(ep);
+    }
+    is_delivering = ep->close_result != UCS_ERR_TIMED_OUT && ucp_ep_undelivered(ep) > 0 &&
+                    ucp_ep_wait_for_delivery(ep);
+    if (ep->conn != NULL) {
+        note_losses(ep);
+    }
+    if (ep->is_close_forced ? !ucp_receive_has_matched(ep) : !is_delivering) {
+        ucp_ep_finish_close(ep);
+    }
+    if (is_delivering || (ep->flags & UCP_EP_READS_ON)) {
+        return;
+    }
+    if (ep->conn != NULL) {
+        ucs_debug("disconnected from %s", ep->peer);
+    }
+    ucp_ep_disconnect(ep);
+    ep->state = UCP_EP_ENDED;
+}
+
+static void tell_handler(ucp_ep_h ep)
+{
+    ucp_err_handler_cb_t handler = ep->on_error;
+
+    if (handler != NULL && (ep->flags & UCP_EP_HELD)) {
+        ep->on_error = NULL;
+        handler(ep->user_data, ep->handle, ep->status);
+    }
+}
+
+void ucp_ep_retire(ucp_ep_h ep)
+{
+    ep->flags |= UCP_EP_RETIRED;
+    ucp_pairing_remove(ep);
+    ucp_stream_discard(ep);
+    ucs_timer_stop(&ep->timer);
+    ucs_list_remove(&ep->rma.link);
+    ucs_list_remove(&ep->link);
+    ep->worker->ep_count--;
+    ucp_ep_end_dial(ep, UCS_ERR_UNREACHABLE);
+    ucp_ep_drop_reference(ep);
+}
+
+void ucp_ep_advance(ucp_ep_h ep)
+{
+    if (ep->state == UCP_EP_CONNECTING && ep->conn != NULL && ep->conn->needs_awake_peer) {
+        ucp_ep_watch_silence(ep);
+    }
+    if (ep->state == UCP_EP_CONNECTING && ep->conn == NULL) {
+        ucp_ep_reconnect(ep);
+    }
+    if (ep->state == UCP_EP_OPEN) {
+        ucp_credit_widen_for_client(ep);
+        ucp_credit_fetch_deferred(ep);
+        ucp_send_resume(ep);
+        ucp_rendezvous_bypass_stopped_peer(ep);
+    }
+    if (ep->state <= UCP_EP_OPEN && ucp_ep_is_leaving(ep)) {
+        ucp_ep_leave(ep);
+    }
+    if (ep->state == UCP_EP_HALTING) {
+        halt(ep);
+    }
+    if (ep->state >= UCP_EP_DRAINING) {
+        tell_handler(ep);
+    }
+    if (ep->state == UCP_EP_DRAINING) {
+        drain(ep);
+    }
+    if (ep->state == UCP_EP_ENDED) {
+        ucp_ep_finish_close(ep);
+        if (!(ep->flags & (UCP_EP_HELD | UCP_EP_RETIRED)) && !awaits_its_reader(ep)) {
+            ucp_ep_retire(ep);
+        }
+    }
+}

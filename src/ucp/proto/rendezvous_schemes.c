@@ -1,0 +1,98 @@
+/*
+ * The three ways in which a rendezvous moves its data, each with its estimate of time:
+ *   stream  the receiver sends CLEAR, and the sender answers with DATA messages;
+ *   get     the receiver copies the data out of the sender, and then sends DONE;
+ *   put     the receiver's CLEAR names its buffer, and the sender copies into it and sends DONE.
+ * A copy that the transport refuses steps down to the stream.
+ */
+#include <ucp/proto/rendezvous.h>
+
+#include <math.h>
+
+static double estimate_stream(const ucp_path_t *path, size_t length)
+{
+    return 2 * path->costs.latency + ucp_path_stream_time(path, length);
+}
+
+static void fetch_stream(ucp_request_t *receive)
+{
+    ucp_rendezvous_clear(receive, 0);
+}
+
+static ucs_status_t step_data(ucp_request_t *send)
+{
+    return ucp_send_piece(send, UCP_HEADER(UCP_MSG_DATA, send->peer_id));
+}
+
+void ucp_rendezvous_send_data(ucp_request_t *send)
+{
+    ucp_send_post(send, UCP_QUEUE_REPLIES, step_data);
+}
+
+const ucp_protocol_t ucp_rendezvous_stream = {"rendezvous stream", estimate_stream,
+                                              .fetch = fetch_stream};
+
+static double estimate_get(const ucp_path_t *path, size_t length)
+{
+    const uct_costs_t *costs = &path->costs;
+
+    return path->can_copy
+               ? 2 * costs->latency + costs->copy_overhead + (double)length / costs->get_bandwidth
+               : INFINITY;
+}
+
+static void on_got(uct_copy_t *copy, ucs_status_t status)
+{
+    ucp_request_t *receive = ucp_copy_end(copy, status);
+
+    if (receive != NULL && (status != UCS_OK || ucp_is_recalled(receive))) {
+        ucp_rendezvous_stream.fetch(receive);
+    } else if (receive != NULL) {
+        receive->flags |= UCP_REQUEST_HAS_DATA;
+        ucp_rendezvous_confirm(receive);
+    }
+}
+
+static void fetch_get(ucp_request_t *receive)
+{
+    ucp_copy_start(receive, (uct_copy_t){.remote = receive->copy.remote,
+                                         .done = on_got,
+                                         .remote_keys = receive->copy.remote_keys});
+}
+
+const ucp_protocol_t ucp_rendezvous_get = {"rendezvous get", estimate_get, .fetch = fetch_get};
+
+static double estimate_put(const ucp_path_t *path, size_t length)
+{
+    const uct_costs_t *costs = &path->costs;
+
+    return path->can_copy
+               ? 3 * costs->latency + costs->copy_overhead + (double)length / costs->put_bandwidth
+               : INFINITY;
+}
+
+static void fetch_put(ucp_request_t *receive)
+{
+    ucp_rendezvous_clear(receive, (uintptr_t)receive->buffer.data);
+}
+
+static void on_put(uct_copy_t *copy, ucs_status_t status)
+{
+    ucp_request_t *send = ucp_copy_end(copy, status);
+
+    if (send != NULL && status != UCS_OK) {
+        ucp_rendezvous_send_data(send);
+    } else if (send != NULL) {
+        ucp_rendezvous_confirm(send);
+    }
+}
+
+void ucp_rendezvous_write(ucp_request_t *send, uint64_t address,
+                          const uct_remote_keys_t *remote_keys)
+{
+    ucp_copy_start(
+        send, (uct_copy_t){
+                  .remote = address, .done = on_put, .remote_keys = *remote_keys, .is_put = true});
+}
+
+const ucp_protocol_t ucp_rendezvous_put = {"rendezvous put", estimate_put, .fetch = fetch_put};

@@ -1,0 +1,27 @@
+/*
+ * A knock is a client's request to a listener. The client offers its address along with its
+ * request. The server connects back to that if a faster transport can, and otherwise keeps the
+ * request's own socket, so NAT does no harm.
+ */
+#ifndef UCP_WIREUP_CLIENT_H
+#define UCP_WIREUP_CLIENT_H
+
+#include <ucp/wireup/wireup.h>
+
+typedef struct {
+    uint32_t version;
+    uint32_t takes_socket; /* UCX_TLS lets the client's data use it */
+    uint64_t number;       /* pairs the client's endpoint; random, so that only the server can */
+    uint64_t client_id;
+    char address[UCT_MAX_OFFER - 3 * sizeof(uint64_t)]; /* ends with the offer */
+} ucp_knock_t;
+
+static inline ucs_status_t ucp_sockaddr_import(ucs_sockaddr_t *to, const ucs_sock_addr_t *from)
+{
+    return ucs_sockaddr_import(to, from)
+               ? UCS_OK
+               : ucs_refuse(UCS_ERR_INVALID_PARAM,
+                            "that is not a whole IPv4 or IPv6 socket address");
+}
+
+#endif
