@@ -69,7 +69,7 @@ UCS_INLINE ucs_status_t call_handler(ucp_ep_h ep, ucp_key_t key, const void *hea
     if (key.am.wants_reply && (handler->callback != NULL || handler->old_callback != NULL)) {
         param.recv_attr |= UCP_AM_RECV_ATTR_FIELD_REPLY_EP;
         param.reply_ep =
-            ucp_ep_reply_handle(ucp_ep_front(ep)->flags & UCP_EP_HELD ? ucp_ep_front(ep) : ep);
+            ucp_ep_reply_handle(ucp_ep_front(ep)->claim == UCP_EP_HELD ? ucp_ep_front(ep) : ep);
     }
     if (handler->callback != NULL) {
         return handler->callback(handler->arg, key.am.header_length > 0 ? header : NULL,

@@ -51,7 +51,8 @@ static const ucp_protocol_t *forced_protocol(const ucp_request_t *request, uint3
     if (!(flags & UCP_AM_SEND_FLAG_EAGER) && request->buffer.length > 0) {
         return NULL;
     }
-    return request->buffer.length + request->trailer < request->ep->inline_below[UCP_SERVICE_AM]
+    return request->buffer.length + request->trailer <
+                   request->ep->send.inline_below[UCP_SERVICE_AM]
                ? &ucp_eager_inline
                : &ucp_eager_streamed;
 }

@@ -127,21 +127,21 @@ void ucp_credit_init(ucp_ep_h ep)
         UCP_FIRST_CREDIT + (ucp_budget_is_generous(&ep->worker->budget) ? UCP_WIDE_CREDIT : 0);
 
     for (int service = 0; service < UCP_SERVICES; service++) {
-        ep->credit[service] = UCP_FIRST_CREDIT;
-        ep->unspent[service] = granted / 2;
-        ep->reserve[service] = granted / 2;
-        ep->uncounted_credit[UCP_EVENT_SEND] += UCP_FIRST_CREDIT;
-        ep->uncounted_credit[UCP_EVENT_ARRIVE] += granted;
+        ep->credit.available[service] = UCP_FIRST_CREDIT;
+        ep->credit.unspent[service] = granted / 2;
+        ep->credit.reserve[service] = granted / 2;
+        ep->diag.uncounted_credit[UCP_EVENT_SEND] += UCP_FIRST_CREDIT;
+        ep->diag.uncounted_credit[UCP_EVENT_ARRIVE] += granted;
     }
 }
 
 void ucp_credit_widen(ucp_ep_h ep)
 {
-    for (int service = 0; service < UCP_SERVICES && !ep->has_wide_credit; service++) {
-        ep->credit[service] += UCP_WIDE_CREDIT;
-        ep->uncounted_credit[UCP_EVENT_SEND] += UCP_WIDE_CREDIT;
+    for (int service = 0; service < UCP_SERVICES && !ep->credit.is_wide; service++) {
+        ep->credit.available[service] += UCP_WIDE_CREDIT;
+        ep->diag.uncounted_credit[UCP_EVENT_SEND] += UCP_WIDE_CREDIT;
     }
-    ep->has_wide_credit = true;
+    ep->credit.is_wide = true;
 }
 
 uint64_t ucp_credit_left(ucp_ep_h ep, ucp_event_kind_t direction)
@@ -149,9 +149,9 @@ uint64_t ucp_credit_left(ucp_ep_h ep, ucp_event_kind_t direction)
     uint64_t left = 0;
 
     for (int service = 0; service < UCP_SERVICES; service++) {
-        left +=
-            (uint64_t)(direction == UCP_EVENT_SEND ? ep->credit[service] + ep->frozen[service]
-                                                   : ep->unspent[service] + ep->reserve[service]);
+        left += (uint64_t)(direction == UCP_EVENT_SEND
+                               ? ep->credit.available[service] + ep->credit.frozen[service]
+                               : ep->credit.unspent[service] + ep->credit.reserve[service]);
     }
     return left;
 }

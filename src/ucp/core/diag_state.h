@@ -104,7 +104,7 @@ typedef struct {
     uint64_t loss_count;
     struct ucp_tag_names *tag_names; /* these two: NULL until they are needed */
     struct ucp_unserved *unserved;
-    uct_acceptor_t askers;
+    uct_acceptor_t dump_server;
     struct ucp_watched *watched; /* by the monitor; or NULL */
 } ucp_diag_t;
 

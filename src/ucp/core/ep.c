@@ -16,28 +16,28 @@ ucp_ep_h ucp_ep_new(ucp_worker_h worker, const char *peer)
         ucs_error("cannot create an endpoint to %s: " UCS_OUT_OF_MEMORY, peer);
         return NULL;
     }
-    ucs_list_t *lists[] = {&ep->deferred[UCP_SERVICE_TAG],
-                           &ep->deferred[UCP_SERVICE_AM],
-                           &ep->closing,
-                           &ep->unreleased,
+    ucs_list_t *lists[] = {&ep->credit.deferred[UCP_SERVICE_TAG],
+                           &ep->credit.deferred[UCP_SERVICE_AM],
+                           &ep->close.cancellable,
+                           &ep->send.unreleased,
                            &ep->operations,
                            &ep->inbound,
-                           &ep->directed,
+                           &ep->tag.directed,
                            &ep->origin.link,
                            &ep->stream.receives,
                            &ep->stream.messages,
                            &ep->stream.readable_link,
                            &ep->rma.link,
                            &ep->rma.keys,
-                           &ep->pairing_entry.link,
+                           &ep->wireup.pairing_entry.link,
                            &ep->due_link,
-                           &ep->starved_link};
+                           &ep->credit.starved_link};
 
     for (size_t i = 0; i < UCS_ARRAY_LENGTH(lists); i++) {
         ucs_list_init(lists[i]);
     }
     for (int queue = 0; queue < UCP_QUEUES; queue++) {
-        ucs_list_init(&ep->queues[queue]);
+        ucs_list_init(&ep->send.queues[queue]);
     }
     ep->references = 1;
     ucs_timer_init(&ep->timer, on_timer);
@@ -54,9 +54,10 @@ void ucp_ep_drop_reference(ucp_ep_h ep)
     while (ep != NULL && --ep->references == 0) {
         ucp_ep_h front = ep->front;
 
+        ucs_assert(ep->state == UCP_EP_RETIRED);
         ucs_list_remove(&ep->due_link);
-        free(ep->passed_over);
-        ep->passed_over = NULL;
+        free(ep->wireup.passed_over);
+        ep->wireup.passed_over = NULL;
         ep->front = NULL;
         ucp_ep_free(ep);
         ep = front;
@@ -65,16 +66,17 @@ void ucp_ep_drop_reference(ucp_ep_h ep)
 
 void ucp_ep_hold(ucp_ep_h ep)
 {
-    ep->flags |= UCP_EP_HELD;
+    ucs_assert(ep->claim != UCP_EP_HELD);
+    ep->claim = UCP_EP_HELD;
     ucs_hash_insert(&ep->worker->held_eps, &ep->origin);
 }
 
 void ucp_ep_let_go(ucp_ep_h ep)
 {
-    if (ep->flags & UCP_EP_HELD) {
+    if (ep->claim == UCP_EP_HELD) {
         ucs_hash_remove(&ep->worker->held_eps, &ep->origin);
     }
-    ep->flags &= ~UCP_EP_HELD;
+    ep->claim = UCP_EP_CLOSED;
 }
 
 ucp_ep_h ucp_ep_of_origin(ucp_worker_h worker, uint64_t origin)

@@ -1,37 +1,43 @@
 /*
- * An endpoint: one connection to a peer, and what waits on it. The caller holds some endpoints;
- * the others exist because a peer connected. Only ucp_ep_advance ends an open connection.
+ * An endpoint is one connection to a peer, with everything that waits on it. The program creates
+ * some endpoints; the others exist because a peer has connected. Any layer may stop an endpoint,
+ * but only ucp_ep_advance takes it further, at the end of a progress call. docs/design.md draws
+ * its states.
  */
 #ifndef UCP_CORE_EP_H
 #define UCP_CORE_EP_H
 
 #include <ucp/core/request.h>
 
+/* ucp_ep_move has the legal moves. */
 typedef enum {
-    UCP_EP_IDLE, /* connects on first use */
+    UCP_EP_IDLE, /* it connects on first use */
     UCP_EP_CONNECTING,
     UCP_EP_OPEN,
     UCP_EP_HALTING,  /* the peer may still touch buffers, so requests cannot end yet */
-    UCP_EP_DRAINING, /* requests have ended; sent bytes are on their way */
-    UCP_EP_ENDED
+    UCP_EP_DRAINING, /* requests have ended, and sent bytes are on their way */
+    UCP_EP_ENDED,    /* it has no connection, but the program may still use its handle */
+    UCP_EP_RETIRED,  /* it is in none of the worker's lists; only stored messages refer to it */
+    UCP_EP_STATES
 } ucp_ep_state_t;
 
-enum {
-    UCP_EP_HELD = 1 << 0,        /* the caller has created it, and not closed it */
-    UCP_EP_READS_ON = 1 << 1,    /* closed for good, but it still takes what the peer has sent */
-    UCP_EP_CLOSED = 1 << 2,      /* by the caller */
-    UCP_EP_PEER_CLOSED = 1 << 3, /* by the peer, which still receives */
-    UCP_EP_CLOSE_SENT = 1 << 4,
-    UCP_EP_ACK_SENT = 1 << 5,
-    UCP_EP_PEER_ACKED = 1 << 6,
-    UCP_EP_FINAL = 1 << 7, /* closing this end ends the connection */
-    UCP_EP_GOODBYE_SENT = 1 << 8,
-    UCP_EP_RETIRED = 1 << 9,
-    UCP_EP_HALTED_SENT = 1 << 10,
-    UCP_EP_PEER_HALTED = 1 << 11, /* or gone: its GPU reads nothing of ours any more */
-};
+/* What the program has done with an endpoint. */
+typedef enum UCS_S_PACKED {
+    UCP_EP_UNCLAIMED, /* a peer has connected, and the program has not created its end yet */
+    UCP_EP_HELD,
+    UCP_EP_CLOSED
+} ucp_ep_claim_t;
 
-/* Each keeps its order. A blocked one does not hold up the others. */
+/* How far one end has got in closing. It never goes back. */
+typedef enum UCS_S_PACKED {
+    UCP_FAREWELL_NONE,
+    UCP_FAREWELL_CLOSE,    /* that end has closed, and still receives */
+    UCP_FAREWELL_ACK,      /* both have closed, and that end has sent its last answer */
+    UCP_FAREWELL_GOODBYE,  /* that end is going away */
+    UCP_FAREWELL_CUT_SHORT /* the same, in the middle of receiving a message */
+} ucp_farewell_t;
+
+/* Each queue keeps its order, and a blocked one does not hold up the others. */
 typedef enum {
     UCP_QUEUE_CONTROL,
     UCP_QUEUE_REPLIES,
@@ -43,7 +49,7 @@ typedef enum {
     UCP_QUEUES
 } ucp_queue_t;
 
-/* What both ends of a connection call the endpoint, on the worker that has it. */
+/* Names an endpoint to its peer: it is this worker's n-th endpoint to that worker. */
 typedef struct {
     uint64_t peer;
     uint64_t number;
@@ -54,61 +60,114 @@ typedef struct {
     double since; /* 0 if it is not waiting */
     double measured_at;
     size_t work_left;
-    double stalled_for; /* since that last changed */
+    double stalled_for; /* since `work_left` last changed */
     bool has_warned;
 } ucp_close_wait_t;
 
+/* The members outside a group belong to core. Each group names the folder that owns it. */
 struct ucp_ep {
     ucp_worker_h worker; /* stays valid when the memory is reused for another endpoint */
-    ucp_ep_h handle;     /* what the caller knows it by; see ep_handle.c */
+    ucp_ep_h handle;     /* what the program knows it by; see ep_handle.c */
     uct_conn_t *open;    /* `conn` while the state is UCP_EP_OPEN, else NULL */
-    size_t inline_below[UCP_SERVICES]; /* 0 unless open, and for a feature that was not asked for */
-    int64_t credit[UCP_SERVICES];      /* eager bytes that may still be sent */
-    int64_t unspent[UCP_SERVICES];     /* of the peer's credit, before it is owed more */
+    uct_conn_t *conn;
     ucp_lane_t *lane;
     uint64_t connection; /* names it in dumps, and is the same at both ends */
-    uint64_t messages[UCP_DIRECTIONS];
     /*
-     * Its key marks the messages that arrive here, and is never UCP_ANY_ORIGIN. It follows from the
-     * pairing, so it also fits those that came before the caller created the endpoint.
+     * The origin's key marks the messages that arrive here. It follows from the pairing, so it also
+     * fits those that came before the program created the endpoint. It is never UCP_ANY_ORIGIN.
      */
     ucs_hash_entry_t origin;
-
-    ucs_list_t queues[UCP_QUEUES];
-    bool has_heard;
-    uint8_t turn;        /* the queues of data take turns at going first */
-    bool is_mid_message; /* MORE messages are due, so no other envelope may go */
-    bool has_unsent_confirmation;
-    bool owes_wide_credit;
-    bool has_wide_credit;          /* the peer's first credit has been widened */
-    bool must_announce;            /* the peer wants the envelopes of what it has denied */
-    bool is_denied[UCP_SERVICES];  /* the peer's budget is spent, so data stays here */
-    uint8_t starved;               /* a bit for each service whose credit we hold back */
-    int64_t reserve[UCP_SERVICES]; /* the rest of the peer's credit */
-    int64_t frozen[UCP_SERVICES];  /* our own, while it is denied */
-    int64_t grace[UCP_SERVICES];   /* the part of that which may still be used */
-    size_t held[UCP_SERVICES];     /* the cost of the peer's stored messages */
-    ucs_list_t deferred[UCP_SERVICE_STREAM]; /* those of them whose data waits for room */
-    unsigned fetches;                        /* of those, under way */
-    size_t deferred_sends; /* our own tagged messages that were announced for want of credit */
-    uint32_t recalls;      /* how often the peer has taken back its addresses */
-    ucs_list_t unreleased; /* requests, in order of their tickets */
+    ucp_ep_state_t state;
+    ucs_status_t status; /* what operations fail with, once it is ending */
+    ucp_ep_claim_t claim;
+    bool has_heard; /* a message has come from the peer */
+    bool reads_on;  /* it sends no more, but still takes what the peer has sent */
+    unsigned references;
+    uint16_t generation;   /* how many reply endpoints this memory has held */
+    ucp_ep_h front;        /* at the far end of a loopback connection, the program's endpoint */
     ucs_list_t operations; /* unfinished requests that began on this side */
-    ucs_list_t inbound;    /* and those that began with the peer */
-    ucs_list_t directed;   /* posted tagged receives for its messages alone */
+    ucs_list_t inbound;    /* unfinished requests that began with the peer */
+    ucs_list_t link;       /* in the worker's `eps` */
+    ucs_list_t due_link;   /* in the worker's `due_eps` */
 
-    ucp_request_t *arriving; /* takes the MORE messages */
-    struct {                 /* a message whose payload the transport is still receiving */
-        ucp_request_t *request;
-        size_t length;
-        struct ucp_gathered *gathered;
-        ucp_mem_h region; /* if it is a put that goes straight there */
-        ucp_access_t put;
-        uintptr_t shift; /* by which its request's buffer has moved since the last write */
-        bool is_dropped; /* its request has ended, so the rest goes nowhere */
-    } partial;
+    struct {                               /* proto: the sending side */
+        size_t inline_below[UCP_SERVICES]; /* 0 unless it is open, and has the service's feature */
+        ucs_list_t queues[UCP_QUEUES];
+        ucs_list_t unreleased; /* requests whose bytes the transport still has, oldest first */
+        size_t deferred;       /* tagged sends that were announced for want of credit */
+        uint8_t turn;          /* the queues of data take turns at going first */
+        bool is_mid_message;   /* MORE messages are due, so no other envelope may go */
+        bool has_unsent_confirmation;
+    } send;
 
-    struct {
+    struct {                             /* proto: flow control, in bytes for each service */
+        int64_t available[UCP_SERVICES]; /* what we may still send eagerly */
+        int64_t unspent[UCP_SERVICES];   /* what the peer may send before we owe it more */
+        int64_t reserve[UCP_SERVICES];   /* what the peer may send after that */
+        int64_t frozen[UCP_SERVICES];    /* our own credit, while the peer denies it */
+        int64_t grace[UCP_SERVICES];     /* the part of `frozen` that we may still use */
+        size_t held[UCP_SERVICES];       /* the cost of the peer's messages that are stored here */
+        bool is_denied[UCP_SERVICES];    /* the peer's budget is spent */
+        bool must_announce;              /* the peer wants the envelopes of what it has denied */
+        bool is_wide;                    /* our first credit has been widened */
+        bool owes_widening;              /* a listener's client is still to get the wide credit */
+        uint8_t starved;                 /* a bit for each service whose credit we hold back */
+        ucs_list_t starved_link;
+        ucs_list_t deferred[UCP_SERVICE_STREAM]; /* stored messages whose data waits for room */
+        unsigned fetches;                        /* how many of those are being fetched */
+    } credit;
+
+    struct {                     /* proto: the receiving side */
+        ucp_request_t *arriving; /* takes the MORE messages */
+        uint32_t recalls;        /* how often the peer has taken back its addresses */
+        struct {                 /* a message whose payload the transport is still receiving */
+            ucp_request_t *request;
+            size_t length;
+            struct ucp_gathered *gathered;
+            ucp_mem_h region; /* if it is a put that goes straight there */
+            ucp_access_t put;
+            uintptr_t shift; /* how far the request's buffer has moved since the last write */
+            bool is_dropped; /* the request has ended, so the rest goes nowhere */
+        } partial;
+    } receive;
+
+    struct { /* core's recorder counts, and diag's watchdog observes */
+        uint64_t messages[UCP_DIRECTIONS];
+        uint64_t counted[UCP_DIRECTIONS];          /* how many of those the lane's counters have */
+        uint64_t uncounted_credit[UCP_DIRECTIONS]; /* all grants, less the bytes that it has */
+        uint64_t completions;
+        ucp_observation_t traffic;
+        ucp_observation_t oldest; /* the first of `operations` */
+    } diag;
+
+    struct {                           /* wireup */
+        struct ucp_dial *dial;         /* until it is open */
+        struct ucp_standby *standby;   /* a peer's offer that has crossed our own */
+        const ucp_lane_t *failed_lane; /* the first that seemed to reach the peer, and did not */
+        char *passed_over;             /* why faster transports are not used; may be NULL */
+        ucp_pairing_t pairing;
+        ucs_hash_entry_t pairing_entry;
+        ucs_sockaddr_t local_address; /* both are AF_UNSPEC unless it came through a listener */
+        ucs_sockaddr_t remote_address;
+    } wireup;
+
+    struct {                    /* gpu */
+        unsigned copies;        /* that a GPU is making */
+        unsigned sent;          /* fragments that the peer has not taken yet */
+        unsigned received;      /* fragments that we have not taken yet */
+        uint32_t refused;       /* a bit for each uct_sharing_t that could not be mapped here */
+        uint32_t last_route[2]; /* that was logged: for our own operations, and for receives */
+        bool has_said_halted;
+        bool is_peer_halted;  /* or gone, so its GPU reads nothing of ours any more */
+        double waiting_since; /* for the peer to halt */
+        uct_process_t lender; /* whose memory may be mapped here */
+    } gpu;
+
+    struct {                 /* tag */
+        ucs_list_t directed; /* posted receives for this endpoint's messages alone */
+    } tag;
+
+    struct { /* stream */
         ucs_list_t receives;
         ucs_list_t messages; /* empty unless `receives` is */
         size_t unread;
@@ -116,78 +175,42 @@ struct ucp_ep {
         ucs_list_t readable_link;
     } stream;
 
-    struct {
+    struct {                    /* rma */
         size_t unfinished;      /* gets, fetches and copies that have started */
         uint64_t written;       /* puts and atomics that went as messages */
         uint64_t flushed;       /* how many of those the peer has confirmed */
-        bool is_target_stalled; /* waiting for it to take atomics has been in vain */
+        bool is_target_stalled; /* waiting for the peer to take atomics has been in vain */
         unsigned unpumped;      /* atomics in a row that have met a backlog */
-        ucs_list_t keys;        /* that were unpacked before it opened */
-        bool is_fenced;         /* nothing may overtake them */
+        ucs_list_t keys;        /* remote keys that were unpacked before it opened */
+        bool is_fenced;         /* no access may overtake earlier ones */
         ucs_status_t result;    /* of the peer's writes here, for its next flush */
-        ucs_list_t link;
+        ucs_list_t link;        /* in the worker's `rma_eps` */
     } rma;
 
-    struct {
-        unsigned copies;        /* that a GPU is making */
-        unsigned sent;          /* fragments that the peer has not taken yet */
-        unsigned received;      /* and that we have not */
-        uint32_t refused;       /* a bit for each uct_sharing_t that could not be mapped here */
-        uint32_t last_route[2]; /* that was reported: of our own operations, and of receives */
-        double waiting_since;   /* for the peer to halt */
-        uct_process_t lender;   /* whose memory may be mapped here */
-    } gpu;
+    struct {                  /* engine */
+        ucp_farewell_t said;  /* by this end */
+        ucp_farewell_t heard; /* from the peer */
+        bool ends_both;       /* one end's close is enough, as for a listener's connections */
+        bool is_forced;
+        bool is_final;       /* by UCPX_EP_CLOSE_FLAG_FINAL */
+        bool is_peer_stuck;  /* the peer's own close waits for us to receive */
+        bool has_lost_bytes; /* the connection has ended before the peer's host had all we sent */
+        ucp_request_t *request;
+        ucs_status_t result;
+        ucs_list_t cancellable; /* holds the request of a final close */
+        uint64_t promised;      /* the connection's `posted`, when a final close began */
+        ucp_close_wait_t wait;
+        struct { /* while it reads on */
+            uint64_t messages;
+            uint64_t mark; /* how much had arrived at the last look */
+            double looked_at;
+            double stalled_for;
+        } reading;
+    } close;
 
-    struct { /* for the watchdog */
-        uint64_t completions;
-        ucp_observation_t traffic;
-        ucp_observation_t oldest; /* of `operations` */
-    } headway;
-
-    uint64_t counted[UCP_DIRECTIONS]; /* of `messages`, by the lane */
-    uint64_t
-        uncounted_credit[UCP_DIRECTIONS]; /* all that was granted, less the lane's eager bytes */
-
-    ucp_ep_state_t state;
-    unsigned flags;
-    unsigned references;
-    uint16_t generation; /* how many reply endpoints this memory has held */
-    ucs_status_t status; /* what operations fail with, once it is ending */
-    uct_conn_t *conn;
-    const ucp_lane_t *failed_lane; /* the first that seemed to reach the peer, and did not */
-    ucp_ep_h front; /* at the far end of a loopback connection, the caller's endpoint */
-    struct ucp_dial *dial;
-    struct ucp_standby *standby;
-    char *passed_over; /* why faster transports are not used; may be NULL */
-    ucp_pairing_t pairing;
-    ucs_hash_entry_t pairing_entry;
-    ucs_list_t link;
-    ucs_list_t due_link;
-    ucs_list_t starved_link;
-
-    ucp_request_t *close_request;
-    ucs_status_t close_result;
-    bool is_close_forced;
-    bool is_close_final; /* by UCPX_EP_CLOSE_FLAG_FINAL */
-    ucs_list_t closing;  /* holds the request of such a close, which can be cancelled */
-    uint64_t promised;   /* the connection's `posted`, when that close began */
-    bool has_lost_bytes; /* the connection has ended before the peer's host had those */
-    bool has_peer_left;  /* it has said goodbye */
-    ucp_close_wait_t close_wait;
-    bool has_peer_cut_short; /* it has closed by force with receives from us unfinished */
-    bool is_peer_stuck;      /* its own close waits for us to receive */
-    struct {                 /* with UCP_EP_READS_ON */
-        uint64_t messages;
-        uint64_t mark; /* of what had arrived, at the last look */
-        double looked_at;
-        double stalled_for;
-    } reading;
-    ucs_timer_t timer;
-
+    ucs_timer_t timer; /* schedules the endpoint */
     ucp_err_handler_cb_t on_error;
-    void *user_data;              /* also the handler's argument */
-    ucs_sockaddr_t local_address; /* these two: AF_UNSPEC unless it came through a listener */
-    ucs_sockaddr_t remote_address;
+    void *user_data; /* also the handler's argument */
     char name[UCP_ENTITY_NAME_MAX];
     char peer[sizeof(ucs_sockaddr_text_t)];
 };
@@ -231,7 +254,7 @@ UCS_INLINE ucp_ep_h ucp_ep_enter(ucp_ep_h handle)
 ucp_ep_h ucp_ep_new(ucp_worker_h worker, const char *peer);
 void ucp_ep_drop_reference(ucp_ep_h ep);
 
-/* The caller gets the endpoint, or gives it up. */
+/* The program gets the endpoint, or closes it. */
 void ucp_ep_hold(ucp_ep_h ep);
 void ucp_ep_let_go(ucp_ep_h ep);
 
@@ -246,13 +269,14 @@ static inline void ucp_ep_schedule(ucp_ep_h ep)
 
 static inline bool ucp_ep_is_leaving(ucp_ep_h ep)
 {
-    return !(ep->flags & UCP_EP_HELD) && (ep->flags & (UCP_EP_CLOSED | UCP_EP_PEER_CLOSED));
+    return ep->claim == UCP_EP_CLOSED ||
+           (ep->claim == UCP_EP_UNCLAIMED && ep->close.heard != UCP_FAREWELL_NONE);
 }
 
 /* UCS_OK while more messages may come. */
 static inline ucs_status_t ucp_ep_end_of_input(ucp_ep_h ep)
 {
-    if (ep->status == UCS_OK && (ep->flags & UCP_EP_PEER_CLOSED)) {
+    if (ep->status == UCS_OK && ep->close.heard != UCP_FAREWELL_NONE) {
         return UCS_ERR_CONNECTION_RESET;
     }
     return ep->status;
@@ -286,6 +310,7 @@ static inline bool ucp_ep_may_copy(ucp_ep_h ep, const ucp_buffer_t *buffer)
 /* Ties the request to the endpoint's life. `list` is its `operations` or its `inbound`. */
 static inline void ucp_ep_adopt(ucp_ep_h ep, ucs_list_t *list, ucp_request_t *request)
 {
+    ucs_assert(request->ep == NULL && request->state != UCP_REQUEST_DONE);
     request->ep = ep;
     request->id = UCS_NO_ID;
     request->offset = 0;
@@ -296,6 +321,8 @@ static inline void ucp_ep_adopt(ucp_ep_h ep, ucs_list_t *list, ucp_request_t *re
 }
 
 /* ep_state.c */
+void ucp_ep_move(ucp_ep_h ep, ucp_ep_state_t state);
+/* Later operations fail with this status. */
 void ucp_ep_refuse_operations(ucp_ep_h ep, ucs_status_t status);
 /* Takes effect at once; progress then fails its requests and tells the caller. */
 void ucp_ep_stop(ucp_ep_h ep, ucs_status_t status);
@@ -308,6 +335,7 @@ void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason);
 void ucp_ep_disconnect(ucp_ep_h ep);
 /* Fails the endpoint, because its peer sent `what`. */
 void ucp_reject_message(ucp_ep_h ep, const char *what);
+/* For a forked child, which shares the connection with its parent: lets go of only its own part. */
 void ucp_ep_abandon(ucp_ep_h ep);
 bool ucp_ep_has_callers_operation(ucp_ep_h ep);
 

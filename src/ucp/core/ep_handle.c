@@ -36,7 +36,7 @@ ucp_ep_h ucp_ep_allocate(ucp_worker_h worker)
 
 ucp_ep_h ucp_ep_reply_handle(ucp_ep_h ep)
 {
-    if ((ep->flags & UCP_EP_HELD) || ep->handle != ep) {
+    if (ep->claim == UCP_EP_HELD || ep->handle != ep) {
         return ep->handle;
     }
     if ((uintptr_t)ep >> UCP_HANDLE_ADDRESS_BITS != 0) {

@@ -1,20 +1,39 @@
 /* The moves between an endpoint's states. Any layer may stop one; progress then does the rest. */
 #include <ucp/core/recorder.h>
 
+#define TO(state) UCS_BIT(UCP_EP_##state)
+
+void ucp_ep_move(ucp_ep_h ep, ucp_ep_state_t state)
+{
+    /* An endpoint retires at once if nothing reaches the client that it was made for. */
+    static const unsigned moves[UCP_EP_STATES] = {
+        [UCP_EP_IDLE] = TO(CONNECTING) | TO(HALTING) | TO(RETIRED),
+        [UCP_EP_CONNECTING] = TO(CONNECTING) | TO(OPEN) | TO(HALTING),
+        [UCP_EP_OPEN] = TO(HALTING),
+        [UCP_EP_HALTING] = TO(DRAINING),
+        [UCP_EP_DRAINING] = TO(ENDED),
+        [UCP_EP_ENDED] = TO(RETIRED),
+        [UCP_EP_RETIRED] = 0,
+    };
+
+    ucs_assert(moves[ep->state] & UCS_BIT(state));
+    ep->worker->open_count += (state == UCP_EP_OPEN) - (ep->state == UCP_EP_OPEN);
+    ep->open = state == UCP_EP_OPEN ? ep->conn : NULL;
+    ep->state = state;
+}
+
 void ucp_ep_refuse_operations(ucp_ep_h ep, ucs_status_t status)
 {
     ep->status = status;
-    memset(ep->inline_below, 0, sizeof(ep->inline_below));
+    memset(ep->send.inline_below, 0, sizeof(ep->send.inline_below));
 }
 
 void ucp_ep_stop(ucp_ep_h ep, ucs_status_t status)
 {
     if (ep->state <= UCP_EP_OPEN) {
-        ep->worker->open_count -= ep->open != NULL;
-        ep->state = UCP_EP_HALTING;
-        ep->open = NULL;
-        ep->starved = 0;
-        ucs_list_remove(&ep->starved_link);
+        ucp_ep_move(ep, UCP_EP_HALTING);
+        ep->credit.starved = 0;
+        ucs_list_remove(&ep->credit.starved_link);
         ucp_ep_refuse_operations(ep, status);
         ucp_record_connection(ep, UCP_EVENT_DISCONNECT);
         ucp_ep_schedule(ep);
@@ -24,16 +43,16 @@ void ucp_ep_stop(ucp_ep_h ep, ucs_status_t status)
 void ucp_ep_stop_sending(ucp_ep_h ep, ucs_status_t status)
 {
     if (ep->open != NULL && ep->open->transport->can_read_on && !ep->worker->is_closing &&
-        !ep->is_close_final) {
-        ep->flags |= UCP_EP_READS_ON;
+        !ep->close.is_final) {
+        ep->reads_on = true;
     }
     ucp_ep_stop(ep, status);
 }
 
 void ucp_ep_stop_reading(ucp_ep_h ep)
 {
-    if (ep->flags & UCP_EP_READS_ON) {
-        ep->flags &= ~UCP_EP_READS_ON;
+    if (ep->reads_on) {
+        ep->reads_on = false;
         ucp_ep_schedule(ep);
     }
 }
@@ -41,7 +60,7 @@ void ucp_ep_stop_reading(ucp_ep_h ep)
 bool ucp_ep_has_callers_operation(ucp_ep_h ep)
 {
     ucs_list_for_each (link, &ep->operations) {
-        if (!(ucs_container_of(link, ucp_request_t, ep_link)->flags & UCP_REQUEST_INTERNAL)) {
+        if (!ucp_request_is_internal(ucs_container_of(link, ucp_request_t, ep_link))) {
             return true;
         }
     }
@@ -52,13 +71,13 @@ bool ucp_ep_has_callers_operation(ucp_ep_h ep)
 static bool is_missed(ucp_ep_h ep)
 {
     return ucp_ep_has_callers_operation(ep) ||
-           (!(ep->flags & (UCP_EP_CLOSED | UCP_EP_PEER_CLOSED)) &&
-            (ep->has_heard || (ep->flags & UCP_EP_HELD)));
+           (ep->claim != UCP_EP_CLOSED && ep->close.heard == UCP_FAREWELL_NONE &&
+            (ep->has_heard || ep->claim == UCP_EP_HELD));
 }
 
 void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason)
 {
-    bool has_handler = ep->on_error != NULL && (ep->flags & UCP_EP_HELD);
+    bool has_handler = ep->on_error != NULL && ep->claim == UCP_EP_HELD;
 
     if (ep->state <= UCP_EP_OPEN) {
         if (is_missed(ep)) {

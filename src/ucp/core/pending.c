@@ -30,7 +30,7 @@ static void visit_adopted(ucp_ep_h ep, ucs_list_t *requests, ucp_visit_t visit, 
 
         if (request->operation != UCP_OP_NONE) {
             visit(visitor, ep, request);
-        } else if (request == ep->arriving &&
+        } else if (request == ep->receive.arriving &&
                    ((ucp_stored_t *)request->user_data)->receive != NULL) {
             visit(visitor, ep, ((ucp_stored_t *)request->user_data)->receive);
         }
@@ -45,8 +45,8 @@ void ucp_pending_visit(ucp_worker_h worker, ucp_visit_t visit, void *visitor)
 
         visit_adopted(ep, &ep->operations, visit, visitor);
         visit_adopted(ep, &ep->inbound, visit, visitor);
-        if (ep->close_request != NULL) {
-            visit(visitor, ep, ep->close_request);
+        if (ep->close.request != NULL) {
+            visit(visitor, ep, ep->close.request);
         }
     }
 }
@@ -68,7 +68,7 @@ size_t ucp_pending_count(ucp_worker_h worker)
 
 uint64_t ucp_operation_tag(const ucp_request_t *request)
 {
-    if (request->operation == UCP_OP_TAG_RECV && !(request->flags & UCP_REQUEST_UNMATCHED)) {
+    if (request->operation == UCP_OP_TAG_RECV && request->state != UCP_REQUEST_WAITING) {
         return request->receive.info.sender_tag;
     }
     if (request->flags & UCP_REQUEST_DIRECTED) {

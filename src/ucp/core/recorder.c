@@ -137,26 +137,26 @@ void ucp_record_envelope(ucp_ep_h ep, ucp_event_kind_t direction, ucp_message_id
     ucp_traffic_t traffic = id == UCP_MSG_ANNOUNCE ? UCP_TRAFFIC_RENDEZVOUS : UCP_TRAFFIC_STREAMED;
 
     ucp_count(ep, direction, traffic, envelope->length + trailer);
-    ep->counted[direction]++;
-    ep->uncounted_credit[direction] -= id == UCP_MSG_EAGER ? envelope->length + trailer : 0;
+    ep->diag.counted[direction]++;
+    ep->diag.uncounted_credit[direction] -= id == UCP_MSG_EAGER ? envelope->length + trailer : 0;
     ucp_record(ep->worker, ep->connection, envelope->key.word, envelope->length + trailer,
                (ucp_event_details_t){direction, (uint8_t)envelope->service, traffic, UCS_OK,
-                                     (uint32_t)ep->messages[direction]++});
+                                     (uint32_t)ep->diag.messages[direction]++});
 }
 
 void ucp_collect_counts(ucp_ep_h ep)
 {
     for (int direction = 0; ep->lane != NULL && direction < UCP_DIRECTIONS; direction++) {
         ucp_count_t *count = &ep->lane->counters.traffic[direction][UCP_TRAFFIC_INLINE];
-        uint64_t spent = ep->uncounted_credit[direction] - ucp_credit_left(ep, direction);
+        uint64_t spent = ep->diag.uncounted_credit[direction] - ucp_credit_left(ep, direction);
 
-        count->messages += ep->messages[direction] - ep->counted[direction];
+        count->messages += ep->diag.messages[direction] - ep->diag.counted[direction];
 
-        ep->counted[direction] = ep->messages[direction];
+        ep->diag.counted[direction] = ep->diag.messages[direction];
         /* An envelope that was refused has been counted without being paid for. */
         if (spent <= INT64_MAX) {
             count->bytes += spent;
-            ep->uncounted_credit[direction] -= spent;
+            ep->diag.uncounted_credit[direction] -= spent;
         }
     }
 }

@@ -76,7 +76,7 @@ UCS_INLINE void ucp_count_if_one_sided(ucp_ep_h ep, const ucp_request_t *request
 UCS_INLINE bool ucp_note_message(ucp_worker_h worker, ucp_ep_h ep, ucp_event_kind_t direction,
                                  ucp_service_t service, uint64_t key, size_t length)
 {
-    uint32_t number = (uint32_t)ep->messages[direction]++;
+    uint32_t number = (uint32_t)ep->diag.messages[direction]++;
 
     return ucs_unlikely(!worker->diag.recorder.is_swamped) &&
            ucp_note(worker, ep->connection, key, length,

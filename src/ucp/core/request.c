@@ -3,6 +3,26 @@
 #include <stdlib.h>
 #include <ucp/core/recorder.h>
 
+#define TO(state) UCS_BIT(UCP_REQUEST_##state)
+
+/* Any request may be done at once, because its endpoint may fail. */
+const unsigned ucp_request_moves[UCP_REQUEST_STATES] = {
+    [UCP_REQUEST_NEW] = TO(WAITING) | TO(ACTIVE) | TO(DONE),
+    [UCP_REQUEST_WAITING] = TO(ANNOUNCED) | TO(AWAITING_MATCH) | TO(ACTIVE) | TO(COPYING) |
+                            TO(RECEIVING) | TO(FETCHING) | TO(DONE),
+    [UCP_REQUEST_ANNOUNCED] = TO(ACTIVE) | TO(DONE),
+    [UCP_REQUEST_AWAITING_MATCH] = TO(ACTIVE) | TO(DONE),
+    [UCP_REQUEST_ACTIVE] = TO(ANNOUNCED) | TO(ACTIVE) | TO(COPYING) | TO(RECEIVING) | TO(PULLING) |
+                           TO(CONFIRMING) | TO(FLUSHING) | TO(DONE),
+    [UCP_REQUEST_COPYING] = TO(ACTIVE) | TO(DONE),
+    [UCP_REQUEST_RECEIVING] = TO(DONE),
+    [UCP_REQUEST_PULLING] = TO(DONE),
+    [UCP_REQUEST_CONFIRMING] = TO(DONE),
+    [UCP_REQUEST_FETCHING] = TO(DONE),
+    [UCP_REQUEST_FLUSHING] = TO(COPYING) | TO(DONE),
+    [UCP_REQUEST_DONE] = 0,
+};
+
 ucp_request_t *ucp_request_start_internal(ucp_worker_h worker, ucp_send_nbx_callback_t callback,
                                           void *user_data)
 {
@@ -13,7 +33,8 @@ ucp_request_t *ucp_request_start_internal(ucp_worker_h worker, ucp_send_nbx_call
     ucp_request_t *request = ucp_request_start(worker, &param, UCP_REQUEST_SEND);
 
     if (request != NULL) {
-        request->flags = UCP_REQUEST_INTERNAL | UCP_REQUEST_RELEASED;
+        request->owner = UCP_OWNER_LIBRARY;
+        ucp_request_move(request, UCP_REQUEST_ACTIVE);
     }
     return request;
 }
@@ -78,7 +99,7 @@ void ucp_request_detach(ucp_request_t *request)
     if (ep == NULL) {
         return;
     }
-    ep->headway.completions++;
+    ep->diag.completions++;
     ucs_list_remove(&request->entry.link);
     ucs_list_remove(&request->ep_link);
     ucp_request_expect_no_answer(request);
@@ -86,7 +107,9 @@ void ucp_request_detach(ucp_request_t *request)
     if (request->flags & UCP_REQUEST_REGISTERED) {
         ucp_request_deregister(ep, request);
     }
-    ep->deferred_sends -= (request->flags & UCP_REQUEST_DEFERRED) != 0;
+    ucs_assert(!(request->flags & UCP_REQUEST_DEFERRED) || ep->send.deferred > 0);
+    ucs_assert(!(request->flags & UCP_REQUEST_HOLDS_FENCE) || ep->rma.unfinished > 0);
+    ep->send.deferred -= (request->flags & UCP_REQUEST_DEFERRED) != 0;
     if (request->flags & UCP_REQUEST_OWNS_HEADER) {
         free((void *)request->send.header);
     }
@@ -134,10 +157,10 @@ ucs_status_ptr_t ucp_request_return_in_turn(ucp_request_t *request,
 {
     ucs_list_t *due = &request->worker->due_callbacks;
 
-    if (!(request->flags & UCP_REQUEST_FINISHED) || ucs_list_is_empty(due)) {
+    if (request->state != UCP_REQUEST_DONE || ucs_list_is_empty(due)) {
         return ucp_request_return(request, param);
     }
-    request->flags &= ~UCP_REQUEST_POSTING;
+    request->owner = UCP_OWNER_PROGRAM;
     ucs_list_append(due, &request->entry.link);
     return request + 1;
 }
@@ -184,11 +207,11 @@ UCS_INLINE void give_back(ucp_request_t *request, bool keep_callback)
         request->worker->rationed--;
     }
     if (atomic_load_explicit(&request->status, memory_order_relaxed) == UCS_INPROGRESS) {
-        request->flags |= UCP_REQUEST_RELEASED;
+        request->owner = UCP_OWNER_NOBODY;
         if (!keep_callback) {
             request->callback.send = NULL;
         }
-    } else if (!(request->flags & UCP_REQUEST_RELEASED)) {
+    } else if (request->owner < UCP_OWNER_NOBODY) {
         ucp_request_make_spare(request);
     }
 }

@@ -1,6 +1,10 @@
 /*
- * A request is followed in memory by the caller's area, and its handle points there. It completes
- * exactly once, through ucp_request_complete, which also takes it out of every list and table.
+ * A request is one operation in progress: a send, a receive, a put, a flush or a close. The library
+ * also makes requests of its own, such as for a control message that must wait.
+ *
+ * The caller's area follows the request in memory, and the caller's handle points at that area. A
+ * request completes exactly once, through ucp_request_complete, which also takes it out of every
+ * list and table. docs/design.md draws its states.
  */
 #ifndef UCP_CORE_REQUEST_H
 #define UCP_CORE_REQUEST_H
@@ -18,45 +22,64 @@ typedef enum UCS_S_PACKED {
     UCP_REQUEST_AM_RECV
 } ucp_request_kind_t;
 
-enum {
-    UCP_REQUEST_POSTING = 1 << 0,     /* the call that made it has not returned */
-    UCP_REQUEST_FINISHED = 1 << 1,    /* `result` is final, though the caller may not know */
-    UCP_REQUEST_RELEASED = 1 << 2,    /* nobody will free it, so its completion does */
-    UCP_REQUEST_INTERNAL = 1 << 3,    /* the library's own */
-    UCP_REQUEST_UNMATCHED = 1 << 4,   /* nothing has come of it yet, so it can be cancelled */
-    UCP_REQUEST_SENDING = 1 << 5,     /* a queue or the transport has it */
-    UCP_REQUEST_OFFERS_DATA = 1 << 6, /* the peer may answer with CLEAR */
-    UCP_REQUEST_TAKES_DATA = 1 << 7,  /* the peer may answer with DATA */
-    UCP_REQUEST_OWNS_HEADER = 1 << 8,
-    UCP_REQUEST_HOLDS_FENCE = 1 << 9,      /* it counts in its endpoint's rma.unfinished */
-    UCP_REQUEST_ANNOUNCED = 1 << 10,       /* the peer has its envelope */
-    UCP_REQUEST_FETCHES = 1 << 11,         /* its answer brings the old value of a word */
-    UCP_REQUEST_FLUSHES = 1 << 12,         /* its answer confirms earlier writes */
-    UCP_REQUEST_REGISTERED = 1 << 13,      /* the peer has a pass for its buffer */
-    UCP_REQUEST_TAKES_FRAGMENTS = 1 << 14, /* the peer may answer with FRAGMENT */
-    UCP_REQUEST_RECORDED = 1 << 15,        /* the recorder has its start */
-    UCP_REQUEST_HAS_DATA = 1 << 16,        /* all of it, so its endpoint's end does not fail it */
-    UCP_REQUEST_DIRECTED = 1 << 17,        /* a posted receive for one endpoint's messages */
-    UCP_REQUEST_STORES = 1 << 18,          /* it brings a message that is not matched yet */
-    UCP_REQUEST_OWES_CANCEL = 1 << 19,     /* to the peer, once its body has left */
-    UCP_REQUEST_RATIONED = 1 << 20,        /* it counts in its worker's `rationed` */
-    UCP_REQUEST_DEFERRED = 1 << 21,        /* it counts in its endpoint's `deferred_sends` */
-    UCP_REQUEST_BUFFERED = 1 << 22,        /* it has its own copy of what the caller gave it */
-    UCP_REQUEST_COPYING = 1 << 23,   /* a copy that needs nothing of the peer has its buffer */
-    UCP_REQUEST_EXPOSED = 1 << 24,   /* the peer may copy out of its buffer at any time */
-    UCP_REQUEST_RECALLING = 1 << 25, /* the peer has been told not to */
-    UCP_REQUEST_PINNED = 1 << 26,    /* the peer or a fragment has its buffer until it ends */
-    UCP_REQUEST_MOVING = 1 << 27,    /* the caller waits to have its buffer back */
-};
+/* ucp_request_moves has the legal moves. */
+typedef enum UCS_S_PACKED {
+    UCP_REQUEST_NEW,            /* the call that makes it is still filling it in */
+    UCP_REQUEST_WAITING,        /* posted or queued, with no effect yet, so it can be cancelled */
+    UCP_REQUEST_ANNOUNCED,      /* a rendezvous send whose peer has not asked for the data yet */
+    UCP_REQUEST_AWAITING_MATCH, /* a synchronous eager send, whose data has gone ahead */
+    UCP_REQUEST_ACTIVE,         /* its bytes are leaving, or arriving behind their envelope */
+    UCP_REQUEST_COPYING,        /* a one-sided copy has its buffer, and needs nothing of the peer */
+    UCP_REQUEST_RECEIVING,      /* it has asked the peer for the data, and takes DATA messages */
+    UCP_REQUEST_PULLING,        /* the same, and it takes a GPU pipeline's fragments too */
+    UCP_REQUEST_CONFIRMING,     /* it has all its data, and has only to tell the sender so */
+    UCP_REQUEST_FETCHING,       /* an atomic that waits for the word's old value */
+    UCP_REQUEST_FLUSHING,       /* it has asked the peer to confirm earlier writes */
+    UCP_REQUEST_DONE,           /* `result` is final, though the caller may not know yet */
+    UCP_REQUEST_STATES
+} ucp_request_state_t;
 
-/* The top bits of a tagged request's flags are its message's mark. */
-enum { UCP_REQUEST_MARK_SHIFT = 28 };
+/* For each state, a bit for each state that may follow it. */
+extern const unsigned ucp_request_moves[UCP_REQUEST_STATES];
+
+/* Who frees the request. From UCP_OWNER_NOBODY on, its completion does. */
+typedef enum UCS_S_PACKED {
+    UCP_OWNER_PROGRAM,
+    UCP_OWNER_CALL,    /* the public call that made it has not returned yet */
+    UCP_OWNER_NOBODY,  /* the program has freed it early */
+    UCP_OWNER_LIBRARY, /* the program never sees it */
+    UCP_OWNER_MESSAGE  /* nor this one, which fetches the data of a stored message */
+} ucp_request_owner_t;
+
+/* Who else knows where its buffer is. See proto/recall.c. */
+typedef enum UCS_S_PACKED {
+    UCP_BUFFER_PRIVATE,
+    UCP_BUFFER_EXPOSED,   /* the peer may copy out of it at any time */
+    UCP_BUFFER_RECALLING, /* the peer has been told not to, and has not answered */
+    UCP_BUFFER_PINNED     /* the peer or a fragment may use it until the request ends */
+} ucp_exposure_t;
+
+/* What holds in any state. Most name something that the request's end must give back. */
+enum {
+    UCP_REQUEST_SENDING = 1 << 0,      /* a queue or the transport has it, so it cannot end yet */
+    UCP_REQUEST_DIRECTED = 1 << 1,     /* a posted receive, in its endpoint's `tag.directed` */
+    UCP_REQUEST_RECORDED = 1 << 2,     /* the recorder has its start */
+    UCP_REQUEST_REGISTERED = 1 << 3,   /* it has a registration of its buffer */
+    UCP_REQUEST_OWNS_HEADER = 1 << 4,  /* it has its own copy of an active message's header */
+    UCP_REQUEST_BUFFERED = 1 << 5,     /* and, behind that header, of the data */
+    UCP_REQUEST_HOLDS_FENCE = 1 << 6,  /* it counts in its endpoint's `rma.unfinished` */
+    UCP_REQUEST_DEFERRED = 1 << 7,     /* it counts in its endpoint's `send.deferred` */
+    UCP_REQUEST_RATIONED = 1 << 8,     /* it counts in its worker's `rationed` */
+    UCP_REQUEST_CANCEL_ASKED = 1 << 9, /* the program has cancelled it, and the peer decides */
+    UCP_REQUEST_MOVING = 1 << 10,      /* the program waits to have its buffer back */
+};
 
 /* Either end of a GPU pipeline. */
 typedef struct {
     size_t unfinished; /* fragments */
-    size_t longest;    /* fragment that is not shared; SIZE_MAX unless the receiver stages */
-    uint32_t refused;  /* these three: at the sender, from the receiver's request */
+    size_t longest;    /* for a fragment that is not shared; SIZE_MAX unless the receiver stages */
+    /* At the sender, what the receiver's PULL has said. */
+    uint32_t refused;
     bool drops_mappings;
     uct_process_t receiver;
 } ucp_pipeline_t;
@@ -69,7 +92,16 @@ typedef struct ucp_request {
     ucs_status_t result;
     ucp_request_kind_t kind;
     ucp_operation_t operation;
-    uint32_t flags;
+    union {
+        struct {
+            ucp_request_owner_t owner;
+            ucp_exposure_t exposure;
+            uint16_t flags;
+        };
+        uint32_t special_cases; /* 0 lets the shortest receive path take it, with one test */
+    };
+    ucp_request_state_t state;
+    uint8_t mark; /* of a tagged message; see ucpx_tag_send_marked_nbx */
     double since;
     union {
         ucp_send_nbx_callback_t send;
@@ -77,7 +109,7 @@ typedef struct ucp_request {
         ucp_stream_recv_nbx_callback_t bytes;
     } callback;
     void *user_data; /* of a spare request, the next one */
-    ucp_ep_h ep;     /* whose end would end it; while NULL, `ep_link` and `id` are unset */
+    ucp_ep_h ep; /* the endpoint that has adopted it; while NULL, `ep_link` and `id` are unset */
     ucp_buffer_t buffer;
 
     union {
@@ -85,7 +117,7 @@ typedef struct ucp_request {
             ucp_tag_recv_info_t info;
             ucp_tag_t mask;
             uint64_t order;
-            uint64_t origin; /* that it has matched or, while it is directed, that it asks for */
+            uint64_t origin; /* of its message or, while it is directed, of its endpoint */
             union {
                 size_t *count; /* of the queue that a tagged receive is posted in */
                 size_t unit;   /* a stream receive ends at a multiple of this */
@@ -128,10 +160,10 @@ typedef struct ucp_request {
     size_t trailer; /* how many of `total` are an active message's header */
     union {
         uint64_t peer_id;
-        uint64_t confirms; /* with UCP_REQUEST_FLUSHES: how many writes */
+        uint64_t confirms; /* while it is flushing: how many writes its answer confirms */
     };
-    uint64_t
-        ticket; /* what the connection's `released` must reach; before that, see stream.posted */
+    /* What the connection's `released` must reach. Before that, a stream send's place in line. */
+    uint64_t ticket;
     uint32_t recalls; /* of a rendezvous receive: its endpoint's, when it began */
     uct_registration_t *registration;
     uct_copy_t copy;
@@ -156,14 +188,29 @@ UCS_INLINE ucp_request_t *ucp_request_at(ucs_list_t *link)
     return ucs_container_of(link, ucp_request_t, entry.link);
 }
 
-UCS_INLINE unsigned ucp_request_mark(const ucp_request_t *request)
+UCS_INLINE void ucp_request_move(ucp_request_t *request, ucp_request_state_t state)
 {
-    return request->flags >> UCP_REQUEST_MARK_SHIFT;
+    ucs_assert(ucp_request_moves[request->state] & UCS_BIT(state));
+    request->state = state;
 }
 
-UCS_INLINE void ucp_request_set_mark(ucp_request_t *request, uint32_t mark)
+/* Whether the peer has the send's envelope, and no receive there has matched it yet. */
+UCS_INLINE bool ucp_request_awaits_match(const ucp_request_t *request)
 {
-    request->flags |= mark << UCP_REQUEST_MARK_SHIFT;
+    return request->state == UCP_REQUEST_ANNOUNCED || request->state == UCP_REQUEST_AWAITING_MATCH;
+}
+
+/* Of the sends that have left, only tagged ones can still be withdrawn. */
+UCS_INLINE bool ucp_request_can_cancel(const ucp_request_t *request)
+{
+    return request->state == UCP_REQUEST_WAITING ||
+           (ucp_request_awaits_match(request) && request->operation == UCP_OP_TAG_SEND &&
+            !(request->flags & UCP_REQUEST_CANCEL_ASKED));
+}
+
+UCS_INLINE bool ucp_request_is_internal(const ucp_request_t *request)
+{
+    return request->owner >= UCP_OWNER_LIBRARY;
 }
 
 UCS_INLINE bool ucp_param_has(const ucp_request_param_t *param, uint32_t bits)
@@ -217,7 +264,10 @@ UCS_INLINE ucp_request_t *ucp_request_start(ucp_worker_h worker, const ucp_reque
     request->kind = kind;
     request->operation = (ucp_operation_t)kind;
     request->since = worker->diag.now;
-    request->flags = UCP_REQUEST_POSTING;
+    request->special_cases = 0;
+    request->owner = UCP_OWNER_CALL;
+    request->state = UCP_REQUEST_NEW;
+    request->mark = 0;
     request->callback.send = (mask & UCP_OP_ATTR_FIELD_CALLBACK) ? param->cb.send : NULL;
     request->user_data = (mask & UCP_OP_ATTR_FIELD_USER_DATA) ? param->user_data : NULL;
     request->ep = NULL;
@@ -234,11 +284,12 @@ ucp_request_t *ucp_request_start_internal(ucp_worker_h worker, ucp_send_nbx_call
 
 UCS_INLINE void ucp_request_notify(ucp_request_t *request)
 {
-    bool is_released = request->flags & UCP_REQUEST_RELEASED;
+    bool is_released = request->owner >= UCP_OWNER_NOBODY;
     bool has_callback = request->callback.send != NULL &&
-                        (!request->worker->is_closing || (request->flags & UCP_REQUEST_INTERNAL));
+                        (!request->worker->is_closing || ucp_request_is_internal(request));
     ucs_status_t status = request->result;
 
+    ucs_assert(request->state == UCP_REQUEST_DONE && request->ep == NULL);
     /* Pairs with ucp_request_check_status. From here on the request may be freed, or reused. */
     atomic_store_explicit(&request->status, status, memory_order_release);
     if (has_callback) {
@@ -261,13 +312,14 @@ void ucp_request_detach(ucp_request_t *request);
 /* A tagged receive must have left the posted queues. */
 UCS_INLINE void ucp_request_complete(ucp_request_t *request, ucs_status_t status)
 {
+    ucs_assert(status != UCS_INPROGRESS && request->state != UCP_REQUEST_DONE);
     request->result = status;
     if (request->ep != NULL || !ucp_buffer_is_host_piece(&request->buffer) ||
         (request->flags & UCP_REQUEST_RECORDED)) {
         ucp_request_detach(request);
     }
-    request->flags = (request->flags & ~UCP_REQUEST_UNMATCHED) | UCP_REQUEST_FINISHED;
-    if (!(request->flags & UCP_REQUEST_POSTING)) {
+    ucp_request_move(request, UCP_REQUEST_DONE);
+    if (request->owner != UCP_OWNER_CALL) {
         ucp_request_notify(request);
     }
 }
@@ -286,13 +338,12 @@ ucs_status_ptr_t ucp_request_return_finished(ucp_request_t *request,
 UCS_INLINE ucs_status_ptr_t ucp_request_return(ucp_request_t *request,
                                                const ucp_request_param_t *param)
 {
-    request->flags &= ~UCP_REQUEST_POSTING;
-    return (request->flags & UCP_REQUEST_FINISHED) ? ucp_request_return_finished(request, param)
-                                                   : request + 1;
+    request->owner = UCP_OWNER_PROGRAM;
+    return request->state == UCP_REQUEST_DONE ? ucp_request_return_finished(request, param)
+                                              : request + 1;
 }
 
-/* The same for a flush or close, which must not seem to end before the operations that it follows.
- */
+/* The same for a flush or close, which must not seem to end before the operations before it. */
 ucs_status_ptr_t ucp_request_return_in_turn(ucp_request_t *request,
                                             const ucp_request_param_t *param);
 

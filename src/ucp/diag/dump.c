@@ -25,8 +25,8 @@ static bool is_on_this_host(ucp_ep_h ep)
 {
     ucp_process_name_t own = ucp_process_name();
 
-    if (ep->remote_address.any.sa_family != AF_UNSPEC) {
-        return ucs_sockaddr_same_host(&ep->local_address, &ep->remote_address);
+    if (ep->wireup.remote_address.any.sa_family != AF_UNSPEC) {
+        return ucs_sockaddr_same_host(&ep->wireup.local_address, &ep->wireup.remote_address);
     }
     return strncmp(ep->peer, own.text, (size_t)(strrchr(own.text, ':') + 1 - own.text)) == 0;
 }
@@ -34,18 +34,20 @@ static bool is_on_this_host(ucp_ep_h ep)
 static const char *slow_path_reason(ucp_ep_h ep)
 {
     if (ep->open != NULL && !ep->open->transport->is_local &&
-        (is_on_this_host(ep) || (ep->failed_lane != NULL && ep->failed_lane < ep->lane))) {
-        return ep->passed_over != NULL ? ep->passed_over
-                                       : "it is on this host, but UCX_TLS leaves out sm here or "
-                                         "there, or the peer could not use it";
+        (is_on_this_host(ep) ||
+         (ep->wireup.failed_lane != NULL && ep->wireup.failed_lane < ep->lane))) {
+        return ep->wireup.passed_over != NULL
+                   ? ep->wireup.passed_over
+                   : "it is on this host, but UCX_TLS leaves out sm here or "
+                     "there, or the peer could not use it";
     }
     return uct_why_copy_fails(ep->open);
 }
 
 static void print_endpoint(ucs_json_t *json, ucp_ep_h ep)
 {
-    static const char *const states[] = {"idle",    "connecting", "open",
-                                         "closing", "closing",    "ended"};
+    static const char *const states[] = {"idle",    "connecting", "open", "closing",
+                                         "closing", "ended",      "ended"};
     bool is_closing =
         (ep->state == UCP_EP_CONNECTING || ep->state == UCP_EP_OPEN) && ucp_ep_is_leaving(ep);
     const uct_conn_t *conn = ep->conn;
@@ -57,11 +59,11 @@ static void print_endpoint(ucs_json_t *json, ucp_ep_h ep)
     ucs_json_text(json, "state", states[is_closing ? UCP_EP_HALTING : ep->state]);
     ucs_json_text(json, "transport", conn != NULL ? conn->transport->name : NULL);
     ucs_json_text(json, "device", conn != NULL ? conn->device : NULL);
-    ucs_json_text(json, "passed_over", ep->passed_over);
+    ucs_json_text(json, "passed_over", ep->wireup.passed_over);
     ucs_json_text(json, "no_single_copy", uct_why_copy_fails(conn));
     ucs_json_text(json, "slow_path", slow_path_reason(ep));
-    ucs_json_count(json, "sent", ep->messages[UCP_EVENT_SEND]);
-    ucs_json_count(json, "received", ep->messages[UCP_EVENT_ARRIVE]);
+    ucs_json_count(json, "sent", ep->diag.messages[UCP_EVENT_SEND]);
+    ucs_json_count(json, "received", ep->diag.messages[UCP_EVENT_ARRIVE]);
     ucs_json_count(json, "unread", ucp_ep_front(ep)->stream.unread);
     ucs_json_close(json, '}');
 }

@@ -29,10 +29,10 @@ const char *ucp_dump_file_name(ucp_worker_h worker);
 ucs_status_t ucp_dump_save(const char *pattern, ucs_log_level_t level, const char *cause,
                            ucp_dump_fill_t fill, void *source);
 
-/* askers.c */
+/* dump_server.c */
 
 /* A worker that cannot listen goes on without. */
-void ucp_askers_listen(ucp_worker_h worker);
+void ucp_dump_server_listen(ucp_worker_h worker);
 
 /* Adds the members "unaccepted", "unfetched" and "unhandled" to a worker's dump. */
 void ucp_unserved_print(ucs_json_t *json, ucp_worker_h worker);

@@ -28,29 +28,29 @@ static void answer(ucp_worker_h worker, int socket_fd)
     }
 }
 
-static uct_hearing_t on_asker(uct_acceptor_t *acceptor, int fd)
+static uct_hearing_t on_client(uct_acceptor_t *acceptor, int fd)
 {
-    pid_t asker;
+    pid_t client;
 
-    if (ucs_unix_peer_is_this_user(fd, &asker) && !ucs_user_is_ambiguous()) {
-        answer(ucs_container_of(acceptor, struct ucp_worker, diag.askers), fd);
+    if (ucs_unix_peer_is_this_user(fd, &client) && !ucs_user_is_ambiguous()) {
+        answer(ucs_container_of(acceptor, struct ucp_worker, diag.dump_server), fd);
     } else {
-        ucs_diag("not showing process %d a dump: it runs as another user", asker);
+        ucs_diag("not showing process %d a dump: it runs as another user", client);
     }
     close(fd);
     return UCT_VISITOR_IS_OFFERED; /* which keeps it to one dump an event */
 }
 
-static const uct_acceptor_ops_t acceptor_ops = {.on_socket = on_asker};
+static const uct_acceptor_ops_t acceptor_ops = {.on_socket = on_client};
 
-void ucp_askers_listen(ucp_worker_h worker)
+void ucp_dump_server_listen(ucp_worker_h worker)
 {
-    uct_acceptor_t *askers = &worker->diag.askers;
+    uct_acceptor_t *server = &worker->diag.dump_server;
     ucs_reason_t reason;
 
-    if (!uct_acceptor_listen_unix(askers, &worker->events, "doctor", worker->id, &acceptor_ops)) {
+    if (!uct_acceptor_listen_unix(server, &worker->events, "doctor", worker->id, &acceptor_ops)) {
         ucs_fail_errno(&reason, "ucx_doctor will not see this worker");
         ucs_diag("%s", reason.text);
-        uct_acceptor_close(askers);
+        uct_acceptor_close(server);
     }
 }

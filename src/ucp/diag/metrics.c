@@ -107,7 +107,7 @@ void ucp_metrics_take(ucp_worker_h worker, ucp_metrics_t *metrics)
         ucp_collect_counts(ep);
         if (ep->open != NULL) {
             gauges.lanes[ep->lane - worker->lanes][CONNECTIONS]++;
-            gauges.worker[STARVED] += ep->starved != 0;
+            gauges.worker[STARVED] += ep->credit.starved != 0;
         }
     }
     metrics->worker = worker;

@@ -15,8 +15,8 @@ static bool lacks_credit(const ucp_request_t *request)
         service == UCP_SERVICE_STREAM ? UCP_QUEUE_STREAM : UCP_QUEUE_PARKED + service;
 
     return service < UCP_SERVICES && !ucp_credit_allows(ep, service, 1) &&
-           ep->queues[queue].next == &request->entry.link &&
-           !(request->flags & UCP_REQUEST_ANNOUNCED);
+           ep->send.queues[queue].next == &request->entry.link &&
+           (service == UCP_SERVICE_STREAM || request->state == UCP_REQUEST_WAITING);
 }
 
 static ucp_step_t step_while_sending(const ucp_request_t *request)
@@ -27,9 +27,7 @@ static ucp_step_t step_while_sending(const ucp_request_t *request)
     if (lacks_credit(request)) {
         return UCP_STEP_OUT_OF_CREDIT;
     }
-    return (request->flags & (UCP_REQUEST_UNMATCHED | UCP_REQUEST_ANNOUNCED)) ==
-                       UCP_REQUEST_UNMATCHED ||
-                   request->operation == UCP_OP_FLUSH
+    return request->state == UCP_REQUEST_WAITING || request->operation == UCP_OP_FLUSH
                ? UCP_STEP_QUEUED
                : UCP_STEP_SENDING;
 }
@@ -45,7 +43,7 @@ ucp_step_t ucp_operation_step(const ucp_request_t *request)
     if (request->ep != NULL && (request->flags & UCP_REQUEST_SENDING)) {
         return step_while_sending(request);
     }
-    if (request->flags & UCP_REQUEST_UNMATCHED) {
+    if (ucp_request_can_cancel(request)) {
         return UCP_STEP_UNMATCHED;
     }
     return request->kind == UCP_REQUEST_SEND ? UCP_STEP_AWAITING_ANSWER : UCP_STEP_RECEIVING;
@@ -69,8 +67,8 @@ void ucp_operation_describe(const ucp_request_t *request, char *text, size_t roo
     snprintf(text, room, "%s of %zu bytes%s%s%s: %s", ucp_operation_names[request->operation],
              request->buffer.length, tag, request->ep != NULL ? ", peer " : "",
              request->ep != NULL ? request->ep->peer : "",
-             request->flags & UCP_REQUEST_FINISHED ? ucs_status_string(request->result)
-                                                   : ucp_step_names[ucp_operation_step(request)]);
+             request->state == UCP_REQUEST_DONE ? ucs_status_string(request->result)
+                                                : ucp_step_names[ucp_operation_step(request)]);
 }
 
 /* It never waits for the worker: the thread that has it may be waiting for our caller. */

@@ -103,12 +103,12 @@ static void note_headway(ucp_watchdog_t *watchdog, double now)
 
     ucs_list_for_each (link, &watchdog->worker->eps) {
         ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
-        uint64_t incoming = ep->messages[UCP_EVENT_ARRIVE] + bytes_moved(&ep->inbound);
-        uint64_t sum = incoming + ep->messages[UCP_EVENT_SEND] + bytes_moved(&ep->operations) +
-                       ep->headway.completions + (ep->open != NULL ? ep->open->released : 0);
+        uint64_t incoming = ep->diag.messages[UCP_EVENT_ARRIVE] + bytes_moved(&ep->inbound);
+        uint64_t sum = incoming + ep->diag.messages[UCP_EVENT_SEND] + bytes_moved(&ep->operations) +
+                       ep->diag.completions + (ep->open != NULL ? ep->open->released : 0);
 
-        observe(&ep->headway.traffic, sum, now);
-        observe(&ep->headway.oldest, oldest_send(ep), now);
+        observe(&ep->diag.traffic, sum, now);
+        observe(&ep->diag.oldest, oldest_send(ep), now);
         arrivals += incoming;
     }
     observe(&watchdog->arrivals, arrivals, now);
@@ -127,10 +127,10 @@ static bool awaits_receiver(const ucp_request_t *request)
 /* A send that the receiver is still to copy looks unmatched, so only its turn can be timed. */
 static double stuck_since(const ucp_watchdog_t *watchdog, ucp_ep_h ep, const ucp_request_t *request)
 {
-    const ucp_observation_t *headway = ep != NULL ? &ep->headway.traffic : &watchdog->arrivals;
+    const ucp_observation_t *headway = ep != NULL ? &ep->diag.traffic : &watchdog->arrivals;
 
     if (ep != NULL && awaits_receiver(request)) {
-        headway = &ep->headway.oldest;
+        headway = &ep->diag.oldest;
     }
     return ucs_later(ucs_later(headway->changed_at, request->since), watchdog->resumed_at);
 }

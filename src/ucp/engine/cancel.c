@@ -18,18 +18,18 @@ static bool is_pending(ucp_worker_h worker, const ucp_request_t *request)
     if (!ucs_holds_pointer(&request->worker, worker) || request->status != UCS_INPROGRESS) {
         return false;
     }
-    return request->kind == UCP_REQUEST_SEND && (request->flags & UCP_REQUEST_UNMATCHED)
+    return request->kind == UCP_REQUEST_SEND && ucp_request_can_cancel(request)
                ? is_in_a_list(&request->ep_link)
                : is_in_a_list(&request->entry.link);
 }
 
 static void cancel(ucp_request_t *request)
 {
-    if (request->flags & UCP_REQUEST_FINISHED) {
+    if (request->state == UCP_REQUEST_DONE) {
         /* Its callback was waiting for progress. The caller may free it next, and never hear. */
         ucs_list_remove(&request->entry.link);
         ucp_request_notify(request);
-    } else if (!(request->flags & UCP_REQUEST_UNMATCHED)) {
+    } else if (!ucp_request_can_cancel(request)) {
         return;
     } else if (request->operation == UCP_OP_CLOSE) {
         ucp_close_cancel(request);

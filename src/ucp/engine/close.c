@@ -11,14 +11,19 @@
 #include <ucp/stream/stream.h>
 #include <ucp/tag/tag.h>
 
+static const ucp_message_id_t message_for[] = {[UCP_FAREWELL_CLOSE] = UCP_MSG_CLOSE,
+                                               [UCP_FAREWELL_ACK] = UCP_MSG_CLOSE_ACK,
+                                               [UCP_FAREWELL_GOODBYE] = UCP_MSG_GOODBYE,
+                                               [UCP_FAREWELL_CUT_SHORT] = UCP_MSG_CUT_SHORT};
+
 void ucp_on_close(ucp_ep_h ep, const uct_message_t *message)
 {
     (void)message;
-    ep->flags |= UCP_EP_PEER_CLOSED;
-    ep->is_peer_stuck = false;
+    ep->close.heard = (ucp_farewell_t)ucs_max(ep->close.heard, UCP_FAREWELL_CLOSE);
+    ep->close.is_peer_stuck = false;
     ucp_tag_fail_receives_from(ep, UCS_ERR_CONNECTION_RESET);
     ucp_stream_fail_receives(ep, UCS_ERR_CONNECTION_RESET);
-    if (ep->flags & UCP_EP_HELD) {
+    if (ep->claim == UCP_EP_HELD) {
         /* It carries the acknowledgement that the peer's close waits for, which TCP would delay. */
         if (ep->conn->transport->undelivered != NULL) {
             ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_NO_HEADER(UCP_MSG_NOP));
@@ -31,15 +36,15 @@ void ucp_on_close(ucp_ep_h ep, const uct_message_t *message)
 void ucp_on_close_ack(ucp_ep_h ep, const uct_message_t *message)
 {
     (void)message;
-    ep->flags |= UCP_EP_PEER_ACKED;
+    ep->close.heard = UCP_FAREWELL_ACK;
     ucp_ep_schedule(ep);
 }
 
 static bool has_unsent(ucp_ep_h ep)
 {
-    for (int queue = 0; queue < (ep->is_close_final ? UCP_QUEUE_CONTROL + 1 : UCP_QUEUES);
+    for (int queue = 0; queue < (ep->close.is_final ? UCP_QUEUE_CONTROL + 1 : UCP_QUEUES);
          queue++) {
-        if (!ucs_list_is_empty(&ep->queues[queue])) {
+        if (!ucs_list_is_empty(&ep->send.queues[queue])) {
             return true;
         }
     }
@@ -49,7 +54,7 @@ static bool has_unsent(ucp_ep_h ep)
 /* Halting a transport that has lent buffers cuts off the peer, and with it what is on its way. */
 static bool would_lose_data(ucp_ep_h ep)
 {
-    return (ep->flags & (UCP_EP_FINAL | UCP_EP_PEER_ACKED)) && ep->conn != NULL &&
+    return (ep->close.ends_both || ep->close.heard == UCP_FAREWELL_ACK) && ep->conn != NULL &&
            ep->conn->transport->register_buffer != NULL && ucp_ep_undelivered(ep) > 0;
 }
 
@@ -59,17 +64,17 @@ static bool is_busy(ucp_ep_h ep, bool is_last)
     if (has_unsent(ep) || would_lose_data(ep)) {
         return true;
     }
-    return !ep->is_close_final &&
-           (ep->deferred_sends > 0 ||
+    return !ep->close.is_final &&
+           (ep->send.deferred > 0 ||
             (!ep->worker->is_closing && (!ucs_list_is_empty(&ep->operations) ||
                                          (is_last && !ucs_list_is_empty(&ep->inbound)))));
 }
 
-static void say_once(ucp_ep_h ep, unsigned flag, ucp_message_id_t id)
+static void say_once(ucp_ep_h ep, ucp_farewell_t farewell)
 {
-    if (ep->open != NULL && !(ep->flags & flag)) {
-        ep->flags |= flag;
-        ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_NO_HEADER(id));
+    if (ep->open != NULL && ep->close.said < ucs_min(farewell, UCP_FAREWELL_GOODBYE)) {
+        ep->close.said = farewell;
+        ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_NO_HEADER(message_for[farewell]));
         ucp_send_push(ep);
     }
 }
@@ -77,16 +82,15 @@ static void say_once(ucp_ep_h ep, unsigned flag, ucp_message_id_t id)
 /* Handlers may answer on a closed endpoint, so each end reads until the other has acknowledged. */
 static void say_farewell(ucp_ep_h ep)
 {
-    if (ep->flags & UCP_EP_FINAL) {
-        say_once(ep, UCP_EP_GOODBYE_SENT,
-                 ep->is_close_final && ucp_receive_has_matched(ep) ? UCP_MSG_CUT_SHORT
-                                                                   : UCP_MSG_GOODBYE);
+    if (ep->close.ends_both) {
+        say_once(ep, ep->close.is_final && ucp_receive_has_matched(ep) ? UCP_FAREWELL_CUT_SHORT
+                                                                       : UCP_FAREWELL_GOODBYE);
         return;
     }
-    say_once(ep, UCP_EP_CLOSE_SENT, UCP_MSG_CLOSE);
-    if (ep->open != NULL && (ep->flags & UCP_EP_PEER_CLOSED)) {
+    say_once(ep, UCP_FAREWELL_CLOSE);
+    if (ep->open != NULL && ep->close.heard != UCP_FAREWELL_NONE) {
         ucp_ep_refuse_operations(ep, UCS_ERR_CONNECTION_RESET);
-        say_once(ep, UCP_EP_ACK_SENT, UCP_MSG_CLOSE_ACK);
+        say_once(ep, UCP_FAREWELL_ACK);
     }
 }
 
@@ -102,32 +106,33 @@ static bool may_have_been_accepted(ucp_ep_h ep)
 
 void ucp_ep_leave(ucp_ep_h ep)
 {
-    bool is_last = (ep->flags & (UCP_EP_FINAL | UCP_EP_PEER_ACKED)) || ep->state == UCP_EP_IDLE;
-    bool is_both = is_last || (ep->flags & UCP_EP_PEER_CLOSED);
+    bool is_last =
+        (ep->close.ends_both || ep->close.heard == UCP_FAREWELL_ACK) || ep->state == UCP_EP_IDLE;
+    bool is_both = is_last || ep->close.heard != UCP_FAREWELL_NONE;
 
-    if (is_last && may_have_been_accepted(ep) && (ep->is_close_forced || !is_busy(ep, true))) {
+    if (is_last && may_have_been_accepted(ep) && (ep->close.is_forced || !is_busy(ep, true))) {
         ucp_ep_fail_operations(ep);
         ucp_ep_finish_close(ep);
         return;
     }
-    if (!is_last && (ep->flags & (is_both ? UCP_EP_ACK_SENT : UCP_EP_CLOSE_SENT)) &&
-        ep->close_request == NULL) {
+    if (!is_last && ep->close.said >= (is_both ? UCP_FAREWELL_ACK : UCP_FAREWELL_CLOSE) &&
+        ep->close.request == NULL) {
         return;
     }
     if (!is_busy(ep, is_both)) {
         say_farewell(ep);
     }
     if (is_busy(ep, is_both) ||
-        (!is_last && ep->close_request != NULL && ucp_ep_undelivered(ep) > 0)) {
+        (!is_last && ep->close.request != NULL && ucp_ep_undelivered(ep) > 0)) {
         if (!ucp_ep_wait_for_delivery(ep)) {
-            ucp_ep_stop_sending(ep, ep->is_close_final ? UCS_ERR_CANCELED : UCS_ERR_TIMED_OUT);
+            ucp_ep_stop_sending(ep, ep->close.is_final ? UCS_ERR_CANCELED : UCS_ERR_TIMED_OUT);
         }
-    } else if (is_last && !(ep->flags & UCP_EP_PEER_ACKED)) {
-        ucp_ep_stop_sending(ep, ep->is_close_final ? UCS_ERR_CANCELED : UCS_ERR_CONNECTION_RESET);
+    } else if (is_last && ep->close.heard != UCP_FAREWELL_ACK) {
+        ucp_ep_stop_sending(ep, ep->close.is_final ? UCS_ERR_CANCELED : UCS_ERR_CONNECTION_RESET);
     } else if (is_last) {
         ucp_ep_stop(ep, UCS_ERR_CONNECTION_RESET);
     } else {
-        ep->close_wait.since = 0;
+        ep->close.wait.since = 0;
         ucs_timer_stop(&ep->timer);
         ucp_ep_finish_close(ep);
     }
@@ -136,7 +141,6 @@ void ucp_ep_leave(ucp_ep_h ep)
 static void mark_closed(ucp_ep_h ep)
 {
     ucp_ep_let_go(ep);
-    ep->flags |= UCP_EP_CLOSED;
     ucp_tag_fail_receives_from(ep, UCS_ERR_CANCELED);
     ucp_stream_fail_receives(ep, UCS_ERR_CANCELED);
     ucp_stream_discard(ep);
@@ -147,29 +151,28 @@ static void mark_closed(ucp_ep_h ep)
 static bool has_nothing_to_wait_for(ucp_ep_h ep)
 {
     return ucs_list_is_empty(&ep->operations) && ucs_list_is_empty(&ep->inbound) &&
-           (ep->is_close_forced || (ep->state >= UCP_EP_DRAINING && ucp_ep_undelivered(ep) == 0));
+           (ep->close.is_forced || (ep->state >= UCP_EP_DRAINING && ucp_ep_undelivered(ep) == 0));
 }
 
 static void force(ucp_ep_h ep)
 {
-    ep->is_close_forced = true;
+    ep->close.is_forced = true;
     if (may_have_been_accepted(ep)) {
-        ep->flags |= UCP_EP_FINAL;
+        ep->close.ends_both = true;
         ucp_ep_refuse_operations(ep, UCS_ERR_CANCELED);
     } else {
-        say_once(ep, UCP_EP_GOODBYE_SENT,
-                 ucp_receive_has_matched(ep) ? UCP_MSG_CUT_SHORT : UCP_MSG_GOODBYE);
+        say_once(ep, ucp_receive_has_matched(ep) ? UCP_FAREWELL_CUT_SHORT : UCP_FAREWELL_GOODBYE);
         ucp_ep_stop_sending(ep, UCS_ERR_CANCELED);
     }
 }
 
 static void begin_final_close(ucp_ep_h ep, ucp_request_t *request)
 {
-    ep->flags |= UCP_EP_FINAL;
-    ep->is_close_final = true;
-    ep->promised = ep->conn != NULL ? ep->conn->posted : 0;
-    request->flags |= UCP_REQUEST_UNMATCHED;
-    ucs_list_append(&ep->closing, &request->ep_link);
+    ep->close.ends_both = true;
+    ep->close.is_final = true;
+    ep->close.promised = ep->conn != NULL ? ep->conn->posted : 0;
+    ucp_request_move(request, UCP_REQUEST_WAITING);
+    ucs_list_append(&ep->close.cancellable, &request->ep_link);
     if (ep->state >= UCP_EP_DRAINING) {
         ucp_tag_discard_from(ep);
     }
@@ -177,9 +180,10 @@ static void begin_final_close(ucp_ep_h ep, ucp_request_t *request)
 
 void ucp_close_cancel(ucp_request_t *request)
 {
-    ucp_ep_h ep = ucs_container_of(request->ep_link.next, struct ucp_ep, closing);
+    ucp_ep_h ep = ucs_container_of(request->ep_link.next, struct ucp_ep, close.cancellable);
 
-    ep->close_result = UCS_ERR_CANCELED;
+    ucp_request_move(request, UCP_REQUEST_ACTIVE);
+    ep->close.result = UCS_ERR_CANCELED;
     force(ep);
     ucp_ep_schedule(ep);
 }
@@ -190,7 +194,7 @@ static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
     ucp_request_t *request;
     bool was_dispatching = worker->is_dispatching;
 
-    if (ep->close_request != NULL) {
+    if (ep->close.request != NULL) {
         return ucp_request_refuse(
             worker, param, ucs_refuse(UCS_ERR_NOT_CONNECTED, "the endpoint is closing already"));
     }
@@ -201,15 +205,15 @@ static ucs_status_ptr_t close_ep(ucp_ep_h ep, const ucp_request_param_t *param)
     worker->is_dispatching = true;
     request->operation = UCP_OP_CLOSE;
     ucp_record_start(request, 0);
-    ep->close_request = request;
-    ep->close_result = UCS_OK;
+    ep->close.request = request;
+    ep->close.result = UCS_OK;
     mark_closed(ep);
     if (ucp_param_flags(param) & UCPX_EP_CLOSE_FLAG_FINAL) {
         begin_final_close(ep, request);
     }
     if (ucp_param_flags(param) & UCP_EP_CLOSE_FLAG_FORCE) {
         force(ep);
-    } else if (!ep->is_close_final) {
+    } else if (!ep->close.is_final) {
         ucp_flush_for_close(ep);
     }
     if (has_nothing_to_wait_for(ep)) {
@@ -237,7 +241,7 @@ int ucpx_ep_has_peer_closed(ucp_ep_h ep)
     bool has_closed;
 
     ep = ucp_ep_enter(ep);
-    has_closed = ep->has_peer_left || (ep->flags & UCP_EP_PEER_CLOSED);
+    has_closed = ep->close.heard != UCP_FAREWELL_NONE;
     ucp_worker_leave(ep->worker);
     return has_closed;
 }
@@ -249,8 +253,8 @@ void ucp_eps_close(ucp_worker_h worker)
     ucs_list_for_each (link, &worker->eps) {
         ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
 
-        ep->flags |= UCP_EP_FINAL;
-        ep->close_wait.stalled_for = 0;
+        ep->close.ends_both = true;
+        ep->close.wait.stalled_for = 0;
         mark_closed(ep);
         ucp_ep_stop_reading(ep);
         if (is_inherited) {

@@ -36,12 +36,12 @@ ucs_setting_group_t ucp_close_settings = {&close_timeout, NULL};
 void ucp_on_stuck(ucp_ep_h ep, const uct_message_t *message)
 {
     (void)message;
-    ep->is_peer_stuck = true;
+    ep->close.is_peer_stuck = true;
 }
 
 static void measure(ucp_ep_h ep, double now)
 {
-    ucp_close_wait_t *wait = &ep->close_wait;
+    ucp_close_wait_t *wait = &ep->close.wait;
     size_t left = ucp_ep_undelivered(ep);
     ucs_list_t *lists[] = {&ep->operations, &ep->inbound};
 
@@ -65,26 +65,27 @@ static void measure(ucp_ep_h ep, double now)
 static bool has_only_farewell(ucp_ep_h ep)
 {
     for (int queue = UCP_QUEUE_CONTROL + 1; queue < UCP_QUEUES; queue++) {
-        if (!ucs_list_is_empty(&ep->queues[queue])) {
+        if (!ucs_list_is_empty(&ep->send.queues[queue])) {
             return false;
         }
     }
-    return (ep->flags & UCP_EP_GOODBYE_SENT) ||
-           (ep->deferred_sends == 0 && uct_is_peer_stopped(ep->open));
+    return ep->close.said >= UCP_FAREWELL_GOODBYE ||
+           (ep->send.deferred == 0 && uct_is_peer_stopped(ep->open));
 }
 
 static double patience_of(ucp_ep_h ep)
 {
     bool may_be_dead = ep->conn != NULL && ep->conn->transport->hides_death;
 
-    if (ep->is_close_final && (ep->worker->is_closing || ucp_ep_undelivered(ep) == 0)) {
+    if (ep->close.is_final && (ep->worker->is_closing || ucp_ep_undelivered(ep) == 0)) {
         return UNWANTED_SECONDS;
     }
     if (!ep->worker->is_closing && !may_be_dead) {
-        return ep->is_peer_stuck || ep->pairing.peer == UCP_PEER_LOOPBACK ? DEADLOCK_SECONDS
-                                                                          : INFINITY;
+        return ep->close.is_peer_stuck || ep->wireup.pairing.peer == UCP_PEER_LOOPBACK
+                   ? DEADLOCK_SECONDS
+                   : INFINITY;
     }
-    if (ep->is_close_forced) {
+    if (ep->close.is_forced) {
         return UNWANTED_SECONDS;
     }
     if (ucp_ep_undelivered(ep) > 0) {
@@ -107,11 +108,11 @@ static size_t bytes_left(ucp_ep_h ep)
 
 static void warn_once(ucp_ep_h ep)
 {
-    if (ep->close_request != NULL && !ep->worker->is_closing && !ep->close_wait.has_warned) {
-        ep->close_wait.has_warned = true;
+    if (ep->close.request != NULL && !ep->worker->is_closing && !ep->close.wait.has_warned) {
+        ep->close.wait.has_warned = true;
         ucs_warn("a close is still waiting for %s to take %zu bytes: " QUESTION, ep->peer,
                  bytes_left(ep));
-        if (!(ep->flags & (UCP_EP_CLOSE_SENT | UCP_EP_GOODBYE_SENT))) {
+        if (ep->close.said == UCP_FAREWELL_NONE) {
             ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_NO_HEADER(UCP_MSG_STUCK));
         }
     }
@@ -121,10 +122,10 @@ static void give_up(ucp_ep_h ep, bool is_auto)
 {
     size_t bytes = bytes_left(ep);
 
-    if (ep->is_close_final && ucp_ep_undelivered(ep) == 0) {
+    if (ep->close.is_final && ucp_ep_undelivered(ep) == 0) {
         return; /* only the farewell is lost */
     }
-    ep->close_result = UCS_ERR_TIMED_OUT;
+    ep->close.result = UCS_ERR_TIMED_OUT;
     if (!is_auto) {
         ucs_warn("gave up on %s after UCX_CLOSE_TIMEOUT, with %zu bytes undelivered: " QUESTION,
                  ep->peer, bytes);
@@ -132,7 +133,7 @@ static void give_up(ucp_ep_h ep, bool is_auto)
         ucs_log(bytes == 0 && has_only_farewell(ep) ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
                 "gave up on %s after %.0f s without headway, with %zu bytes undelivered: " QUESTION
                 " UCX_CLOSE_TIMEOUT sets the time",
-                ep->peer, ep->close_wait.stalled_for, bytes);
+                ep->peer, ep->close.wait.stalled_for, bytes);
     }
 }
 
@@ -140,7 +141,7 @@ bool ucp_ep_wait_for_delivery(ucp_ep_h ep)
 {
     double timeout = ucs_config_get(&ep->worker->context->config, &close_timeout).seconds;
     bool is_auto = timeout == UCS_TIME_AUTO;
-    ucp_close_wait_t *wait = &ep->close_wait;
+    ucp_close_wait_t *wait = &ep->close.wait;
     double now = ucs_now();
     bool is_over;
 

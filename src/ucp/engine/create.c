@@ -35,7 +35,8 @@ static ucp_ep_h adopt_or_make(ucp_worker_h worker, ucp_pairing_t pairing,
     ucp_ep_h existing = ucp_pairing_find(worker, pairing);
     ucp_ep_h ep;
 
-    if (existing != NULL && existing->status == UCS_OK && !(existing->flags & UCP_EP_CLOSE_SENT)) {
+    if (existing != NULL && existing->status == UCS_OK &&
+        existing->close.said == UCP_FAREWELL_NONE) {
         return existing;
     }
     ep = ucp_ep_new_dialing(worker, peer->name.text, peer, partner_of(worker, pairing));
@@ -43,7 +44,7 @@ static ucp_ep_h adopt_or_make(ucp_worker_h worker, ucp_pairing_t pairing,
         return NULL;
     }
     if (existing != NULL) {
-        ep->flags |= UCP_EP_PEER_CLOSED;
+        ep->close.heard = UCP_FAREWELL_CLOSE;
         ucp_stream_hand_over(existing, ep);
         ucp_pairing_remove(existing);
         ucp_ep_schedule(existing);
@@ -134,7 +135,7 @@ ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, u
     status = create(worker, params, &ep);
     if (status == UCS_OK) {
         ucp_ep_hold(ep);
-        ep->close_wait.since = 0; /* its peer may have been closing it */
+        ep->close.wait.since = 0; /* its peer may have been closing it */
         configure(ep, params);
         ucp_stream_list_if_readable(ep);
         *ep_p = ep->handle;

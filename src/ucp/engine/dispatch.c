@@ -20,7 +20,7 @@ static void *on_envelope(ucp_ep_h ep, const uct_message_t *message)
     uct_remote_keys_t remote_keys;
 
     UCP_READ_HEADER(envelope, message);
-    if (ep->arriving != NULL || envelope.length > LONGEST_MESSAGE ||
+    if (ep->receive.arriving != NULL || envelope.length > LONGEST_MESSAGE ||
         envelope.service > UCP_SERVICE_AM ||
         (envelope.has_remote_keys &&
          !ucp_read_payload(&remote_keys, sizeof(remote_keys), message))) {
@@ -31,7 +31,7 @@ static void *on_envelope(ucp_ep_h ep, const uct_message_t *message)
     notice = (ucp_notice_t){envelope.key, envelope.length, (ucp_service_t)envelope.service,
                             message->header.id == UCP_MSG_ANNOUNCE,
                             .source = {envelope.id, envelope.address, NULL, envelope.is_on_gpu,
-                                       (uint8_t)envelope.mark, ep->recalls}};
+                                       (uint8_t)envelope.mark, ep->receive.recalls}};
     notice.is_deferred =
         envelope.is_deferred && notice.is_announced && notice.service == UCP_SERVICE_TAG;
     if (envelope.has_remote_keys) {
@@ -43,18 +43,18 @@ static void *on_envelope(ucp_ep_h ep, const uct_message_t *message)
     } else {
         ucp_am_on_envelope(ep, &notice);
     }
-    if (ep->arriving == NULL && message->length == 0) {
+    if (ep->receive.arriving == NULL && message->length == 0) {
         return NULL;
     }
-    if (ep->arriving != NULL && !notice.is_announced) {
-        ucp_credit_spend(ep, notice.service, ep->arriving->total);
+    if (ep->receive.arriving != NULL && !notice.is_announced) {
+        ucp_credit_spend(ep, notice.service, ep->receive.arriving->total);
     }
-    return ucp_receive_piece(ep, ep->arriving, message);
+    return ucp_receive_piece(ep, ep->receive.arriving, message);
 }
 
 static void *on_more(ucp_ep_h ep, const uct_message_t *message)
 {
-    return ucp_receive_piece(ep, ep->arriving, message);
+    return ucp_receive_piece(ep, ep->receive.arriving, message);
 }
 
 static void *on_data(ucp_ep_h ep, const uct_message_t *message)
@@ -62,7 +62,9 @@ static void *on_data(ucp_ep_h ep, const uct_message_t *message)
     uint64_t id;
 
     UCP_READ_HEADER(id, message);
-    return ucp_receive_piece(ep, ucp_find_request(ep, id, UCP_REQUEST_TAKES_DATA), message);
+    return ucp_receive_piece(
+        ep, ucp_find_request(ep, id, UCS_BIT(UCP_REQUEST_RECEIVING) | UCS_BIT(UCP_REQUEST_PULLING)),
+        message);
 }
 
 static void on_done(ucp_ep_h ep, const uct_message_t *message)
@@ -71,23 +73,25 @@ static void on_done(ucp_ep_h ep, const uct_message_t *message)
     ucp_done_t done;
 
     UCP_READ_HEADER(done, message);
-    request = ucp_find_request(ep, done.id, 0);
+    request = ucp_find_request(ep, done.id, ~0U);
     if (request == NULL) {
         return;
     }
     if (done.status != UCS_OK) {
         request->result = done.status < 0 && done.status > UCS_ERR_LAST ? (ucs_status_t)done.status
                                                                         : UCS_ERR_IO_ERROR;
-    } else if (request->flags & UCP_REQUEST_FETCHES) {
+    } else if (request->state == UCP_REQUEST_FETCHING) {
         ucp_atomic_store_result(request, done.value);
     }
-    if (request->flags & UCP_REQUEST_FLUSHES) {
+    if (request->state == UCP_REQUEST_FLUSHING) {
         ep->rma.flushed = request->confirms;
         if (request->flags & UCP_REQUEST_SENDING) {
             ucp_ep_schedule(ep); /* it waits in its queue */
         }
     }
-    request->flags &= ~UCP_REQUEST_UNMATCHED;
+    if (ucp_request_awaits_match(request)) {
+        ucp_request_move(request, UCP_REQUEST_ACTIVE);
+    }
     ucp_request_expect_no_answer(request);
     ucp_request_settle(request);
 }
@@ -151,10 +155,10 @@ static UCS_NOINLINE void *dispatch(ucp_ep_h ep, const uct_message_t *message)
         if (id == UCP_MSG_HALTED) {
             ucp_on_halted(ep, message);
         }
-        if (!(ep->flags & UCP_EP_READS_ON) || !outlasts_close(id)) {
+        if (!ep->reads_on || !outlasts_close(id)) {
             return NULL;
         }
-        ep->reading.messages++;
+        ep->close.reading.messages++;
         ucp_ep_schedule(ep);
     }
     if (ucs_unlikely(id >= UCP_MSG_COUNT || message->header.length != kinds[id].header_length)) {

@@ -30,8 +30,8 @@
 
 void ucp_on_goodbye(ucp_ep_h ep, const uct_message_t *message)
 {
-    ep->has_peer_left = true;
-    ep->has_peer_cut_short = message->header.id == UCP_MSG_CUT_SHORT;
+    ep->close.heard =
+        message->header.id == UCP_MSG_CUT_SHORT ? UCP_FAREWELL_CUT_SHORT : UCP_FAREWELL_GOODBYE;
     if (ucp_ep_has_callers_operation(ep)) {
         ucs_diag("%s went away with operations to it unfinished", ep->peer);
         ucp_record_loss(ep, "it went away with operations to it unfinished");
@@ -56,37 +56,38 @@ static void poll_soon(ucp_ep_h ep)
 /* A peer that has gone wants nothing more, and one that has closed reads on. */
 static bool may_have_lost_sends(ucp_ep_h ep)
 {
-    if (ep->has_peer_cut_short || (ep->is_close_final && ep->has_lost_bytes)) {
+    if (ep->close.heard == UCP_FAREWELL_CUT_SHORT ||
+        (ep->close.is_final && ep->close.has_lost_bytes)) {
         return true;
     }
     return ep->status != UCS_OK && ep->status != UCS_ERR_CONNECTION_RESET &&
            ep->status != UCS_ERR_CANCELED &&
-           (ep->messages[UCP_EVENT_SEND] > 0 || ep->rma.written != ep->rma.flushed);
+           (ep->diag.messages[UCP_EVENT_SEND] > 0 || ep->rma.written != ep->rma.flushed);
 }
 
 void ucp_ep_finish_close(ucp_ep_h ep)
 {
-    ucp_request_t *request = ep->close_request;
+    ucp_request_t *request = ep->close.request;
 
     if (request != NULL) {
-        ep->close_request = NULL;
-        ucs_list_init(&ep->closing);
-        if (ep->close_result == UCS_OK && !ep->is_close_forced && may_have_lost_sends(ep)) {
+        ep->close.request = NULL;
+        ucs_list_init(&ep->close.cancellable);
+        if (ep->close.result == UCS_OK && !ep->close.is_forced && may_have_lost_sends(ep)) {
             /* A shortage would tell the caller that the close has not begun, and may be repeated.
              */
-            ep->close_result = ucs_is_shortage(ep->status) || ep->status == UCS_ERR_CANCELED
+            ep->close.result = ucs_is_shortage(ep->status) || ep->status == UCS_ERR_CANCELED
                                    ? UCS_ERR_CONNECTION_RESET
                                    : ep->status;
         }
-        ucp_request_complete(request, ep->close_result);
+        ucp_request_complete(request, ep->close.result);
     }
 }
 
 /* Bytes of a stream wait for the endpoint that the caller has yet to create. */
 static bool awaits_its_reader(ucp_ep_h ep)
 {
-    return ep->stream.unread > 0 && !(ep->flags & (UCP_EP_HELD | UCP_EP_CLOSED)) &&
-           ucs_list_is_linked(&ep->pairing_entry.link);
+    return ep->stream.unread > 0 && ep->claim == UCP_EP_UNCLAIMED &&
+           ucs_list_is_linked(&ep->wireup.pairing_entry.link);
 }
 
 static void fail_all(ucp_ep_h ep, ucs_list_t *requests)
@@ -95,8 +96,8 @@ static void fail_all(ucp_ep_h ep, ucs_list_t *requests)
         ucp_request_t *request = ucs_container_of(requests->next, ucp_request_t, ep_link);
 
         ucp_receive_forget(ep, request);
-        ucp_request_complete(request,
-                             request->flags & UCP_REQUEST_HAS_DATA ? request->result : ep->status);
+        ucp_request_complete(request, request->state == UCP_REQUEST_CONFIRMING ? request->result
+                                                                               : ep->status);
     }
 }
 
@@ -112,7 +113,7 @@ static void fail_inbound(ucp_ep_h ep)
 
     ucs_list_init(&failing);
     ucs_list_for_each (link, &ep->inbound) {
-        if (!(ep->flags & UCP_EP_READS_ON) ||
+        if (!ep->reads_on ||
             !ucp_receive_is_under_way(ucs_container_of(link, ucp_request_t, ep_link))) {
             ucs_list_remove(link);
             ucs_list_append(&failing, link);
@@ -123,7 +124,7 @@ static void fail_inbound(ucp_ep_h ep)
 
 static bool halt_transport(ucp_ep_h ep)
 {
-    ep->conn->reads_on = ep->flags & UCP_EP_READS_ON;
+    ep->conn->reads_on = ep->reads_on;
     return ep->conn->transport->halt(ep->conn);
 }
 
@@ -142,10 +143,10 @@ static void halt(ucp_ep_h ep)
         poll_soon(ep);
         return;
     }
-    ucp_ep_end_dial(ep, ep->flags & UCP_EP_CLOSED ? UCS_OK : UCS_ERR_UNREACHABLE);
-    ep->state = UCP_EP_DRAINING;
+    ucp_ep_end_dial(ep, ep->claim == UCP_EP_CLOSED ? UCS_OK : UCS_ERR_UNREACHABLE);
+    ucp_ep_move(ep, UCP_EP_DRAINING);
     /* While it reads on, the peer's connection may still cross ours. */
-    if (!awaits_its_reader(ep) && !(ep->flags & UCP_EP_READS_ON)) {
+    if (!awaits_its_reader(ep) && !ep->reads_on) {
         ucp_pairing_remove(ep);
     }
     ucp_pairing_retry_standby(ep);
@@ -153,14 +154,14 @@ static void halt(ucp_ep_h ep)
     if (ep->conn != NULL) {
         ucp_send_collect_released(ep);
     }
-    if (ep->close_request != NULL && ep->status != UCS_ERR_CANCELED && !ep->is_close_final &&
+    if (ep->close.request != NULL && ep->status != UCS_ERR_CANCELED && !ep->close.is_final &&
         ucp_ep_has_callers_operation(ep)) {
-        ep->close_result = ep->status;
+        ep->close.result = ep->status;
     }
     ucp_ep_fail_operations(ep);
     fail_inbound(ep);
     ucp_tag_fail_receives_from(ep, ep->status);
-    if (ep->is_close_final) {
+    if (ep->close.is_final) {
         ucp_tag_discard_from(ep);
     }
     ucp_pipeline_forget_peer(ep);
@@ -169,17 +170,18 @@ static void halt(ucp_ep_h ep)
 /* A sender that has stopped in the middle of a message must not hold up its receive. */
 static void watch_reading(ucp_ep_h ep)
 {
-    uint64_t mark = ep->reading.messages + ep->conn->received;
+    uint64_t mark = ep->close.reading.messages + ep->conn->received;
     double now = ucs_now();
 
     /* Time in which the program made no progress says nothing of the peer. */
-    ep->reading.stalled_for += ucs_earlier(now - ep->reading.looked_at, READING_POLL_SECONDS);
-    ep->reading.looked_at = now;
-    if (mark != ep->reading.mark) {
-        ep->reading.mark = mark;
-        ep->reading.stalled_for = 0;
+    ep->close.reading.stalled_for +=
+        ucs_earlier(now - ep->close.reading.looked_at, READING_POLL_SECONDS);
+    ep->close.reading.looked_at = now;
+    if (mark != ep->close.reading.mark) {
+        ep->close.reading.mark = mark;
+        ep->close.reading.stalled_for = 0;
     }
-    if (ep->reading.stalled_for >
+    if (ep->close.reading.stalled_for >
         (ep->conn->transport->is_local ? LOCAL_STALL_SECONDS : REMOTE_STALL_SECONDS)) {
         fail_all(ep, &ep->inbound);
     } else {
@@ -190,10 +192,10 @@ static void watch_reading(ucp_ep_h ep)
 static void note_losses(ucp_ep_h ep)
 {
     const uct_conn_t *conn = ep->conn;
-    uint64_t farewell = ep->is_close_final ? conn->posted - ep->promised : 0;
+    uint64_t farewell = ep->close.is_final ? conn->posted - ep->close.promised : 0;
 
-    ep->has_lost_bytes = !ep->has_peer_left && conn->stranded > farewell;
-    if (conn->is_cut && (ep->status == UCS_ERR_CONNECTION_RESET || ep->is_close_final)) {
+    ep->close.has_lost_bytes = ep->close.heard < UCP_FAREWELL_GOODBYE && conn->stranded > farewell;
+    if (conn->is_cut && (ep->status == UCS_ERR_CONNECTION_RESET || ep->close.is_final)) {
         ep->status = UCS_ERR_ENDPOINT_TIMEOUT;
     }
 }
@@ -202,7 +204,7 @@ static void drain(ucp_ep_h ep)
 {
     bool is_delivering;
 
-    if (!(ep->flags & UCP_EP_READS_ON)) {
+    if (!ep->reads_on) {
         if (ep->conn != NULL && ep->conn->reads_on) {
             halt_transport(ep);
         }
@@ -211,29 +213,29 @@ static void drain(ucp_ep_h ep)
     } else if (ucp_receive_has_matched(ep)) {
         watch_reading(ep);
     }
-    is_delivering = ep->close_result != UCS_ERR_TIMED_OUT && ucp_ep_undelivered(ep) > 0 &&
+    is_delivering = ep->close.result != UCS_ERR_TIMED_OUT && ucp_ep_undelivered(ep) > 0 &&
                     ucp_ep_wait_for_delivery(ep);
     if (ep->conn != NULL) {
         note_losses(ep);
     }
-    if (ep->is_close_forced ? !ucp_receive_has_matched(ep) : !is_delivering) {
+    if (ep->close.is_forced ? !ucp_receive_has_matched(ep) : !is_delivering) {
         ucp_ep_finish_close(ep);
     }
-    if (is_delivering || (ep->flags & UCP_EP_READS_ON)) {
+    if (is_delivering || ep->reads_on) {
         return;
     }
     if (ep->conn != NULL) {
         ucs_debug("disconnected from %s", ep->peer);
     }
     ucp_ep_disconnect(ep);
-    ep->state = UCP_EP_ENDED;
+    ucp_ep_move(ep, UCP_EP_ENDED);
 }
 
 static void tell_handler(ucp_ep_h ep)
 {
     ucp_err_handler_cb_t handler = ep->on_error;
 
-    if (handler != NULL && (ep->flags & UCP_EP_HELD)) {
+    if (handler != NULL && ep->claim == UCP_EP_HELD) {
         ep->on_error = NULL;
         handler(ep->user_data, ep->handle, ep->status);
     }
@@ -241,7 +243,9 @@ static void tell_handler(ucp_ep_h ep)
 
 void ucp_ep_retire(ucp_ep_h ep)
 {
-    ep->flags |= UCP_EP_RETIRED;
+    ucs_assert(ep->conn == NULL && ep->claim != UCP_EP_HELD);
+    ucs_assert(ucs_list_is_empty(&ep->operations) && ucs_list_is_empty(&ep->inbound));
+    ucp_ep_move(ep, UCP_EP_RETIRED);
     ucp_pairing_remove(ep);
     ucp_stream_discard(ep);
     ucs_timer_stop(&ep->timer);
@@ -254,6 +258,9 @@ void ucp_ep_retire(ucp_ep_h ep)
 
 void ucp_ep_advance(ucp_ep_h ep)
 {
+    ucs_assert(ep->worker->is_dispatching);
+    ucs_assert(ep->open == (ep->state == UCP_EP_OPEN ? ep->conn : NULL));
+    ucs_assert(ep->state <= UCP_EP_OPEN || ep->status != UCS_OK);
     if (ep->state == UCP_EP_CONNECTING && ep->conn != NULL && ep->conn->needs_awake_peer) {
         ucp_ep_watch_silence(ep);
     }
@@ -278,9 +285,9 @@ void ucp_ep_advance(ucp_ep_h ep)
     if (ep->state == UCP_EP_DRAINING) {
         drain(ep);
     }
-    if (ep->state == UCP_EP_ENDED) {
+    if (ep->state >= UCP_EP_ENDED) {
         ucp_ep_finish_close(ep);
-        if (!(ep->flags & (UCP_EP_HELD | UCP_EP_RETIRED)) && !awaits_its_reader(ep)) {
+        if (ep->state == UCP_EP_ENDED && ep->claim != UCP_EP_HELD && !awaits_its_reader(ep)) {
             ucp_ep_retire(ep);
         }
     }

@@ -39,7 +39,7 @@ ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
     ep = ucp_ep_enter(ep);
     if ((attr->field_mask &
          (UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR)) &&
-        ep->remote_address.any.sa_family == AF_UNSPEC) {
+        ep->wireup.remote_address.any.sa_family == AF_UNSPEC) {
         ucp_worker_leave(ep->worker);
         return UCS_ERR_NOT_CONNECTED;
     }
@@ -47,10 +47,10 @@ ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
         ucp_set_name(attr->name, ep->name, NULL);
     }
     if (attr->field_mask & UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR) {
-        ucs_sockaddr_export(&attr->local_sockaddr, &ep->local_address);
+        ucs_sockaddr_export(&attr->local_sockaddr, &ep->wireup.local_address);
     }
     if (attr->field_mask & UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR) {
-        ucs_sockaddr_export(&attr->remote_sockaddr, &ep->remote_address);
+        ucs_sockaddr_export(&attr->remote_sockaddr, &ep->wireup.remote_address);
     }
     if (attr->field_mask & UCP_EP_ATTR_FIELD_USER_DATA) {
         attr->user_data = ep->user_data;

@@ -28,7 +28,7 @@ struct ucp_conn_request {
     ucs_sockaddr_t local;
     ucs_sockaddr_t remote;
     ucp_address_view_t client;
-    ucp_knock_t knock;
+    ucp_conn_offer_t offer;
     char sections[UCT_MAX_OFFER + UCT_MAX_ADDRESS]; /* of `client` */
 };
 
@@ -170,7 +170,7 @@ ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_re
         ucs_sockaddr_export(&attr->client_address, &conn_request->remote);
     }
     if (attr->field_mask & UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID) {
-        attr->client_id = conn_request->knock.client_id;
+        attr->client_id = conn_request->offer.client_id;
     }
     return UCS_OK;
 }
@@ -181,7 +181,7 @@ static bool read_client(ucp_conn_request_h request, size_t length, ucs_reason_t 
     const uct_conn_t *conn = request->conn;
     uct_bytes_t *sections = &request->client.sections;
 
-    if (ucp_address_read(request->knock.address, length, &request->client, reason) != UCS_OK) {
+    if (ucp_address_read(request->offer.address, length, &request->client, reason) != UCS_OK) {
         return false;
     }
     sections->data = memcpy(request->sections, sections->data, sections->length);
@@ -196,7 +196,7 @@ void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t o
 {
     ucp_listener_h listener = port->owner;
     ucp_conn_request_h request = calloc(1, sizeof(*request));
-    size_t fixed = offsetof(ucp_knock_t, address);
+    size_t fixed = offsetof(ucp_conn_offer_t, address);
     ucs_reason_t reason = {"it has another version of the wire format"};
     ucp_ep_h ep;
 
@@ -206,13 +206,13 @@ void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t o
     }
     request->conn = conn;
     conn->transport->sockaddrs(conn, &request->local, &request->remote);
-    memcpy(&request->knock, offer.data, offer.length);
-    if (offer.length < fixed || request->knock.version != UCP_WIRE_VERSION ||
+    memcpy(&request->offer, offer.data, offer.length);
+    if (offer.length < fixed || request->offer.version != UCP_WIRE_VERSION ||
         !read_client(request, offer.length - fixed, &reason)) {
         ucs_diag("turning away %s: %s", ucs_sockaddr_text(&request->remote).text, reason.text);
         turn_down(request, UCS_ERR_UNSUPPORTED);
     } else if (listener->on_request.cb != NULL) {
-        request->caller = ucp_caller_note(listener->worker, request->knock.number,
+        request->caller = ucp_caller_note(listener->worker, request->offer.number,
                                           ucs_sockaddr_text(&request->remote).text);
         listener->on_request.cb(request, listener->on_request.arg);
     } else if (ucp_listener_accept(listener->worker, request, &ep) == UCS_OK) {
@@ -225,22 +225,23 @@ ucs_status_t ucp_listener_accept(ucp_worker_h worker, ucp_conn_request_h request
 {
     ucp_ep_h ep =
         ucp_ep_new_dialing(worker, ucs_sockaddr_text(&request->remote).text, &request->client,
-                           (ucp_pairing_t){UCP_PEER_LISTENER, request->knock.number});
+                           (ucp_pairing_t){UCP_PEER_LISTENER, request->offer.number});
 
     if (ep == NULL) {
         turn_down(request, UCS_ERR_NO_MEMORY);
         return UCS_ERR_NO_MEMORY;
     }
-    ep->flags |= UCP_EP_FINAL;
+    ep->close.ends_both = true;
     ep->origin.key = ucs_random();
-    ep->local_address = request->local;
-    ep->remote_address = request->remote;
-    ep->dial->knock = request->conn;
-    ep->dial->takes_knock = request->knock.takes_socket;
+    ep->wireup.local_address = request->local;
+    ep->wireup.remote_address = request->remote;
+    ep->wireup.dial->request_conn = request->conn;
+    ep->wireup.dial->may_use_request_conn = request->offer.takes_socket;
     ucp_caller_answer(request->caller);
     free(request);
-    if (!ep->dial->try_next(ep)) {
-        ucs_error("no transport reaches the client at %s: %s", ep->peer, ep->dial->tried.text);
+    if (!ep->wireup.dial->try_next(ep)) {
+        ucs_error("no transport reaches the client at %s: %s", ep->peer,
+                  ep->wireup.dial->tried.text);
         ucp_ep_retire(ep);
         return UCS_ERR_UNREACHABLE;
     }

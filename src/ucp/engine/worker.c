@@ -51,14 +51,14 @@ static ucs_status_t set_up(ucp_worker_h worker, const ucp_worker_params_t *param
     if (status != UCS_OK) {
         return status;
     }
-    ucp_askers_listen(worker);
+    ucp_dump_server_listen(worker);
     return ucp_monitor_add(worker);
 }
 
 static void release(ucp_worker_h worker)
 {
     ucp_monitor_remove(worker);
-    uct_acceptor_close(&worker->diag.askers);
+    uct_acceptor_close(&worker->diag.dump_server);
     ucp_recorder_cleanup(worker);
     ucp_tag_names_cleanup(worker);
     ucp_unserved_cleanup(worker);
@@ -111,7 +111,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
                  UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_NAME, name, ucp_process_name().text),
                  worker);
     uct_gpus_init(&worker->gpus, &context->config, &worker->events);
-    uct_acceptor_init(&worker->diag.askers, &worker->events, -1, NULL);
+    uct_acceptor_init(&worker->diag.dump_server, &worker->events, -1, NULL);
     range = ucp_nvtx_start(context, UCP_NVTX_INIT, __func__);
     status = set_up(worker, params);
     ucp_nvtx_end(range);

@@ -31,7 +31,7 @@ void ucp_pipeline_fetch(ucp_request_t *receive)
     pull.receive_id = receive->id;
     receive->pipeline = (ucp_pipeline_t){.longest = pull.longest};
     /* A sender whose data is in several pieces answers with messages instead. */
-    receive->flags |= UCP_REQUEST_TAKES_FRAGMENTS | UCP_REQUEST_TAKES_DATA;
+    ucp_request_move(receive, UCP_REQUEST_PULLING);
     ucp_send_control_with(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_PULL, pull),
                           (uct_bytes_t){&gpus->process, is_on_gpu && gpus->options.may_share
                                                             ? sizeof(gpus->process)
@@ -81,7 +81,7 @@ static void fetch_part(ucp_fragment_t *fragment, uint64_t address, uct_remote_ke
 
     if (part != NULL) {
         ucp_rendezvous_fetch(part, &(ucp_source_t){fragment->header.id, address, remote_keys,
-                                                   .recalls = fragment->ep->recalls});
+                                                   .recalls = fragment->ep->receive.recalls});
     }
 }
 
@@ -110,7 +110,7 @@ void ucp_on_fragment(ucp_ep_h ep, const uct_message_t *message)
     bool is_shared = ucp_read_payload(&share, sizeof(share), message);
 
     UCP_READ_HEADER(header, message);
-    receive = ucp_find_request(ep, header.receive_id, UCP_REQUEST_TAKES_FRAGMENTS);
+    receive = ucp_find_request(ep, header.receive_id, UCS_BIT(UCP_REQUEST_PULLING));
     if (receive == NULL) {
         return;
     }

@@ -41,7 +41,7 @@ static void announce(ucp_fragment_t *fragment)
         ucp_request_complete(part, UCS_ERR_NO_MEMORY);
         return;
     }
-    part->flags |= UCP_REQUEST_OFFERS_DATA;
+    ucp_request_move(part, UCP_REQUEST_ANNOUNCED);
     part->total = 0;
     part->copy.remote_keys = (uct_remote_keys_t){0};
     if (!fragment->is_in_pieces) {
@@ -188,7 +188,7 @@ void ucp_on_pull(ucp_ep_h ep, const uct_message_t *message)
     if (send == NULL) {
         return;
     }
-    if (!ucp_buffer_is_one_piece(&send->buffer) || (send->flags & UCP_REQUEST_INTERNAL) ||
+    if (!ucp_buffer_is_one_piece(&send->buffer) || ucp_request_is_internal(send) ||
         pull.length == 0 || pull.longest == 0) {
         ucp_rendezvous_send_data(send);
         return;
@@ -197,7 +197,7 @@ void ucp_on_pull(ucp_ep_h ep, const uct_message_t *message)
                                       .refused = pull.refused,
                                       .drops_mappings = pull.drops_mappings != 0};
     ucp_read_payload(&send->pipeline.receiver, sizeof(uct_process_t), message);
-    send->flags |= UCP_REQUEST_PINNED;
+    send->exposure = UCP_BUFFER_PINNED;
     ucp_send_post(send, UCP_QUEUE_FRAGMENTS, step);
 }
 

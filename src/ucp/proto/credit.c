@@ -15,9 +15,9 @@ enum { MOST_FETCHES = 64 }; /* each takes a request, which the budget does not c
 
 void ucp_credit_widen_for_client(ucp_ep_h ep)
 {
-    bool is_owed = ep->owes_wide_credit;
+    bool is_owed = ep->credit.owes_widening;
 
-    ep->owes_wide_credit = false;
+    ep->credit.owes_widening = false;
     for (int service = 0; is_owed && service < UCP_SERVICES; service++) {
         ucp_credit_header_t grant = {service, .bytes = UCP_WIDE_CREDIT};
 
@@ -39,7 +39,8 @@ static bool may_grant(ucp_ep_h ep, ucp_service_t service)
 {
     ucp_worker_h worker = ep->worker;
 
-    return worker->held <= worker->budget.limit || ep->held[service] <= allowance_of(worker) ||
+    return worker->held <= worker->budget.limit ||
+           ep->credit.held[service] <= allowance_of(worker) ||
            (service == UCP_SERVICE_STREAM && ucp_ep_front(ep)->stream.unread == 0);
 }
 
@@ -47,7 +48,7 @@ static void send_grant(ucp_ep_h ep, ucp_service_t service, int64_t bytes)
 {
     ucp_credit_header_t grant = {service, ep->worker->budget.wants_envelopes, (uint64_t)bytes};
 
-    ep->uncounted_credit[UCP_EVENT_ARRIVE] += grant.bytes;
+    ep->diag.uncounted_credit[UCP_EVENT_ARRIVE] += grant.bytes;
     ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CREDIT, grant));
 }
 
@@ -76,8 +77,8 @@ static void starve(ucp_ep_h ep, ucp_service_t service)
     if (!budget->is_fixed && !ucs_list_is_linked(&budget->timer.link)) {
         ucs_timer_start(&worker->events, &budget->timer, UCP_BUDGET_TICK_SECONDS);
     }
-    ep->starved |= UCS_BIT(service);
-    ucs_list_append_once(&worker->starved_eps, &ep->starved_link);
+    ep->credit.starved |= UCS_BIT(service);
+    ucs_list_append_once(&worker->starved_eps, &ep->credit.starved_link);
     deny(ep, service);
 }
 
@@ -85,7 +86,7 @@ bool ucp_credit_enforce(ucp_ep_h ep, ucp_service_t service)
 {
     bool is_spent = !may_grant(ep, service);
 
-    if (is_spent && ep->open != NULL && !(ep->starved & UCS_BIT(service))) {
+    if (is_spent && ep->open != NULL && !(ep->credit.starved & UCS_BIT(service))) {
         starve(ep, service);
     }
     return is_spent;
@@ -106,8 +107,8 @@ static int64_t window_of(ucp_worker_h worker)
 void ucp_credit_fetch_deferred(ucp_ep_h ep)
 {
     for (ucp_service_t service = UCP_SERVICE_TAG; service <= UCP_SERVICE_AM; service++) {
-        while (!ucs_list_is_empty(&ep->deferred[service]) && ep->open != NULL &&
-               ep->fetches < MOST_FETCHES && !ucp_credit_enforce(ep, service)) {
+        while (!ucs_list_is_empty(&ep->credit.deferred[service]) && ep->open != NULL &&
+               ep->credit.fetches < MOST_FETCHES && !ucp_credit_enforce(ep, service)) {
             ucp_stored_fetch_deferred(ep, service);
         }
     }
@@ -115,7 +116,7 @@ void ucp_credit_fetch_deferred(ucp_ep_h ep)
 
 static void top_up(ucp_ep_h ep, ucp_service_t service)
 {
-    int64_t left = ep->unspent[service] + ep->reserve[service];
+    int64_t left = ep->credit.unspent[service] + ep->credit.reserve[service];
     int64_t window;
 
     if (service != UCP_SERVICE_STREAM) {
@@ -125,20 +126,21 @@ static void top_up(ucp_ep_h ep, ucp_service_t service)
         return;
     }
     window = window_of(ep->worker);
-    ep->starved &= ~UCS_BIT(service);
-    if (ep->starved == 0) {
-        ucs_list_remove(&ep->starved_link);
+    ep->credit.starved &= ~UCS_BIT(service);
+    if (ep->credit.starved == 0) {
+        ucs_list_remove(&ep->credit.starved_link);
     }
     /* The window may have shrunk below what the peer still has; a grant is never 0. */
     window = window > left ? window : left + 1;
-    ep->unspent[service] = window / 2;
-    ep->reserve[service] = window - window / 2;
+    ep->credit.unspent[service] = window / 2;
+    ep->credit.reserve[service] = window - window / 2;
     send_grant(ep, service, window - left);
 }
 
 void ucp_credit_renew(ucp_ep_h ep, ucp_service_t service, size_t length)
 {
-    if (length > 0 && ep->unspent[service] + ep->reserve[service] + (int64_t)length <= 0) {
+    if (length > 0 &&
+        ep->credit.unspent[service] + ep->credit.reserve[service] + (int64_t)length <= 0) {
         ucp_reject_message(ep, "more than its credit allows");
     } else {
         top_up(ep, service);
@@ -147,7 +149,7 @@ void ucp_credit_renew(ucp_ep_h ep, ucp_service_t service, size_t length)
 
 void ucp_credit_reconsider(ucp_ep_h ep, ucp_service_t service)
 {
-    if (ep->starved & UCS_BIT(service)) {
+    if (ep->credit.starved & UCS_BIT(service)) {
         top_up(ep, service);
     }
 }
@@ -155,7 +157,7 @@ void ucp_credit_reconsider(ucp_ep_h ep, ucp_service_t service)
 static void visit_services(ucp_ep_h ep, void (*visit)(ucp_ep_h ep, ucp_service_t service))
 {
     for (int service = 0; service < UCP_SERVICES; service++) {
-        if (ep->starved & UCS_BIT(service)) {
+        if (ep->credit.starved & UCS_BIT(service)) {
             visit(ep, (ucp_service_t)service);
         }
     }
@@ -169,7 +171,7 @@ static void share_room(ucp_worker_h worker)
         ucs_list_t *first = ucs_list_pop(&worker->starved_eps);
 
         ucs_list_append(&worker->starved_eps, first);
-        visit_services(ucs_container_of(first, struct ucp_ep, starved_link), top_up);
+        visit_services(ucs_container_of(first, struct ucp_ep, credit.starved_link), top_up);
     }
 }
 
@@ -209,7 +211,7 @@ static void on_tick(ucs_timer_t *timer)
                  worker->held, budget->limit);
         budget->has_probed_in_vain = false;
         ucs_list_for_each (link, &worker->starved_eps) {
-            visit_services(ucs_container_of(link, struct ucp_ep, starved_link),
+            visit_services(ucs_container_of(link, struct ucp_ep, credit.starved_link),
                            budget->is_at_cap || budget->extra == 0 ? deny : top_up);
         }
     }
@@ -229,19 +231,20 @@ void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message)
 
     UCP_READ_HEADER(grant, message);
     if (grant.service >= UCP_SERVICES ||
-        __builtin_add_overflow(ep->credit[grant.service] + ep->frozen[grant.service], grant.bytes,
-                               &total)) {
+        __builtin_add_overflow(ep->credit.available[grant.service] +
+                                   ep->credit.frozen[grant.service],
+                               grant.bytes, &total)) {
         ucp_reject_message(ep, "a malformed credit");
         return;
     }
-    ep->uncounted_credit[UCP_EVENT_SEND] += grant.bytes;
-    ep->is_denied[grant.service] = grant.bytes == 0;
+    ep->diag.uncounted_credit[UCP_EVENT_SEND] += grant.bytes;
+    ep->credit.is_denied[grant.service] = grant.bytes == 0;
     if (grant.service == UCP_SERVICE_TAG) {
-        ep->must_announce = grant.bytes == 0 && grant.wants_envelopes;
+        ep->credit.must_announce = grant.bytes == 0 && grant.wants_envelopes;
     }
-    ep->credit[grant.service] = grant.bytes == 0 ? 0 : total;
-    ep->frozen[grant.service] = grant.bytes == 0 ? total : 0;
-    ep->grace[grant.service] =
+    ep->credit.available[grant.service] = grant.bytes == 0 ? 0 : total;
+    ep->credit.frozen[grant.service] = grant.bytes == 0 ? total : 0;
+    ep->credit.grace[grant.service] =
         total < (int64_t)UCP_FIRST_CREDIT ? total : (int64_t)UCP_FIRST_CREDIT;
     ucp_send_resume(ep);
 }

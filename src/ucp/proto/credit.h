@@ -35,25 +35,26 @@ void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message);
 /* Whether a message may leave this much with the peer. */
 static inline bool ucp_credit_allows(ucp_ep_h ep, ucp_service_t service, size_t length)
 {
-    return ep->is_denied[service] ? ep->grace[service] > 0 : ep->credit[service] > 0 || length == 0;
+    return ep->credit.is_denied[service] ? ep->credit.grace[service] > 0
+                                         : ep->credit.available[service] > 0 || length == 0;
 }
 
 /* For a message that has left. An announcement takes no credit, but its header is stored. */
 static inline void ucp_credit_use(ucp_ep_h ep, ucp_service_t service, size_t eager, size_t stored)
 {
-    if (ep->is_denied[service]) {
-        ep->frozen[service] -= (int64_t)eager;
-        ep->grace[service] -= (int64_t)(stored + sizeof(ucp_stored_t));
+    if (ep->credit.is_denied[service]) {
+        ep->credit.frozen[service] -= (int64_t)eager;
+        ep->credit.grace[service] -= (int64_t)(stored + sizeof(ucp_stored_t));
     } else {
-        ep->credit[service] -= (int64_t)eager;
+        ep->credit.available[service] -= (int64_t)eager;
     }
 }
 
 /* Counts an eager message from the peer. Call it once the message has been stored, if it is. */
 UCS_INLINE void ucp_credit_spend(ucp_ep_h ep, ucp_service_t service, size_t length)
 {
-    ep->unspent[service] -= (int64_t)length;
-    if (ucs_unlikely(ep->unspent[service] < 0)) {
+    ep->credit.unspent[service] -= (int64_t)length;
+    if (ucs_unlikely(ep->credit.unspent[service] < 0)) {
         ucp_credit_renew(ep, service, length);
     }
 }

@@ -21,7 +21,7 @@ static ucs_status_t send_whole(ucp_request_t *request)
     ucs_status_t status;
 
     /* An answer needs an id, a mark its field, and a body that may be packed short its length. */
-    if (request->send.is_synchronous || ucp_request_mark(request) != 0 ||
+    if (request->send.is_synchronous || request->mark != 0 ||
         !ucp_buffer_packs_fully(&request->buffer)) {
         return ucp_send_envelope(request, UCP_MSG_EAGER);
     }

@@ -12,11 +12,11 @@ static ucs_status_t step_more(ucp_request_t *request)
     if (status != UCS_OK) {
         return status;
     }
-    ep->is_mid_message = false;
+    ep->send.is_mid_message = false;
     if (ucp_send_has_parked(ep, UCP_SERVICE_TAG) || ucp_send_has_parked(ep, UCP_SERVICE_AM)) {
         ucp_ep_schedule(ep); /* another queue may have waited for this */
     }
-    if ((request->flags & UCP_REQUEST_OWES_CANCEL) && request->id != UCS_NO_ID) {
+    if ((request->flags & UCP_REQUEST_CANCEL_ASKED) && request->id != UCS_NO_ID) {
         ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CANCEL, request->id));
     }
     return UCS_OK;
@@ -41,7 +41,7 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
     ucp_envelope_t envelope = {{request->entry.key},
                                request->buffer.length,
                                .service = request->send.service,
-                               .mark = (uint16_t)ucp_request_mark(request),
+                               .mark = request->mark,
                                .is_on_gpu =
                                    is_announcement && ucp_buffer_is_on_gpu(&request->buffer),
                                .is_deferred = request->send.is_deferred};
@@ -69,9 +69,12 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
     } else {
         ucp_record_envelope(request->ep, UCP_EVENT_SEND, id, &envelope);
         request->step = step_more;
-        request->ep->is_mid_message = status == UCS_INPROGRESS;
-        request->flags |= UCP_REQUEST_ANNOUNCED | (is_announcement ? UCP_REQUEST_OFFERS_DATA : 0) |
-                          (envelope.address != 0 ? UCP_REQUEST_EXPOSED : 0);
+        request->ep->send.is_mid_message = status == UCS_INPROGRESS;
+        request->exposure = envelope.address != 0 ? UCP_BUFFER_EXPOSED : UCP_BUFFER_PRIVATE;
+        if (request->id != UCS_NO_ID) {
+            ucp_request_move(request,
+                             is_announcement ? UCP_REQUEST_ANNOUNCED : UCP_REQUEST_AWAITING_MATCH);
+        }
     }
     return status;
 }
@@ -97,7 +100,7 @@ static const ucp_protocol_t *choose_protocol(ucp_request_t *request, size_t leng
     if (request->send.completes_early && length < path->early_below) {
         return &ucp_eager_streamed;
     }
-    if (ep->open->is_near && ep->credit[UCP_SERVICE_TAG] > 0) {
+    if (ep->open->is_near && ep->credit.available[UCP_SERVICE_TAG] > 0) {
         request->send.is_synchronous = true;
         return ucp_table_find(&path->near_sends, length);
     }
@@ -117,7 +120,7 @@ static ucs_status_t send_if_allowed(ucp_request_t *request)
 
     request->send.is_deferred = false;
     if (is_eager && !ucp_credit_allows(ep, service, length)) {
-        if (service != UCP_SERVICE_TAG || !ep->must_announce) {
+        if (service != UCP_SERVICE_TAG || !ep->credit.must_announce) {
             return LACKS_CREDIT;
         }
         is_eager = false;
@@ -125,7 +128,7 @@ static ucs_status_t send_if_allowed(ucp_request_t *request)
     } else if (request->trailer > 0 && !ucp_credit_allows(ep, service, 0)) {
         return LACKS_CREDIT;
     }
-    if (ep->is_mid_message) {
+    if (ep->send.is_mid_message) {
         return UCS_ERR_NO_RESOURCE;
     }
     request->total = is_eager ? length : request->trailer;
@@ -133,13 +136,13 @@ static ucs_status_t send_if_allowed(ucp_request_t *request)
     if (status >= 0) {
         if (request->send.is_deferred) {
             request->flags |= UCP_REQUEST_DEFERRED;
-            ep->deferred_sends++;
+            ep->send.deferred++;
         }
         if (is_eager || request->trailer > 0) {
             ucp_credit_use(ep, service, is_eager ? length : 0, request->total);
         }
-        if (request->id == UCS_NO_ID || service != UCP_SERVICE_TAG) {
-            request->flags &= ~UCP_REQUEST_UNMATCHED;
+        if (request->id == UCS_NO_ID) {
+            ucp_request_move(request, UCP_REQUEST_ACTIVE);
         }
     }
     return status;

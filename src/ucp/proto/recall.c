@@ -16,7 +16,7 @@ static bool is_copying(ucp_ep_h ep, uint64_t send_id)
     ucs_list_for_each (link, &ep->inbound) {
         const ucp_request_t *receive = ucs_container_of(link, ucp_request_t, ep_link);
 
-        if ((receive->flags & UCP_REQUEST_COPYING) && receive->peer_id == send_id) {
+        if (receive->state == UCP_REQUEST_COPYING && receive->peer_id == send_id) {
             return true;
         }
     }
@@ -29,7 +29,7 @@ void ucp_on_recall(ucp_ep_h ep, const uct_message_t *message)
     uint64_t id;
 
     UCP_READ_HEADER(id, message);
-    ep->recalls++;
+    ep->receive.recalls++;
     if (id != UCS_NO_ID && !is_copying(ep, id)) {
         ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_RECALLED, id));
     }
@@ -42,8 +42,8 @@ void ucp_on_recalled(ucp_ep_h ep, const uct_message_t *message)
 
     UCP_READ_HEADER(id, message);
     send = ucs_id_table_find(&ep->worker->request_ids, id);
-    if (send != NULL && send->ep == ep) {
-        send->flags &= ~UCP_REQUEST_EXPOSED;
+    if (send != NULL && send->ep == ep && send->exposure == UCP_BUFFER_RECALLING) {
+        send->exposure = UCP_BUFFER_PRIVATE;
     }
 }
 
@@ -53,10 +53,10 @@ static void recall(ucp_request_t *send)
     uct_conn_t *conn = send->ep->open;
     uint64_t id = send->id;
 
-    send->flags |= UCP_REQUEST_RECALLING;
+    send->exposure = UCP_BUFFER_RECALLING;
     if (conn->transport->recall != NULL) {
         conn->transport->recall(conn);
-        send->flags &= ~UCP_REQUEST_EXPOSED;
+        send->exposure = UCP_BUFFER_PRIVATE;
         id = UCS_NO_ID;
     }
     ucp_send_control(send->ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_RECALL, id));
@@ -70,7 +70,7 @@ static bool fills_its_buffer(const ucp_request_t *request)
 static ucs_status_t await_peer(ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;
-    uint64_t headway = request->offset + ep->headway.completions;
+    uint64_t headway = request->offset + ep->diag.completions;
 
     if (headway != request->moving.headway) {
         request->moving.headway = headway;
@@ -90,25 +90,25 @@ static ucs_status_t loosen(ucp_request_t *request, bool has_room)
     ucp_ep_h ep = request->ep;
     uct_conn_t *conn = ep->open;
 
-    if (ep->state > UCP_EP_OPEN || (request->flags & UCP_REQUEST_COPYING)) {
+    if (ep->state > UCP_EP_OPEN || request->state == UCP_REQUEST_COPYING) {
         return UCS_INPROGRESS;
     }
     if (!(request->flags & UCP_REQUEST_MOVING)) {
         request->flags |= UCP_REQUEST_MOVING;
         request->moving.headway = UINT64_MAX;
     }
-    if ((request->flags & UCP_REQUEST_EXPOSED) && !(request->flags & UCP_REQUEST_RECALLING)) {
+    if (request->exposure == UCP_BUFFER_EXPOSED) {
         recall(request);
     }
-    if (!has_room || (request->flags & (UCP_REQUEST_EXPOSED | UCP_REQUEST_PINNED)) ||
-        ((request->flags & UCP_REQUEST_TAKES_FRAGMENTS) && request->pipeline.unfinished > 0)) {
+    if (!has_room || request->exposure != UCP_BUFFER_PRIVATE ||
+        (request->state == UCP_REQUEST_PULLING && (request->flags & UCP_REQUEST_SENDING))) {
         return await_peer(request);
     }
     if (request->flags & UCP_REQUEST_REGISTERED) {
         request->flags &= ~UCP_REQUEST_REGISTERED;
         ucp_request_deregister(ep, request);
     }
-    request->flags &= ~(UCP_REQUEST_MOVING | UCP_REQUEST_RECALLING);
+    request->flags &= ~UCP_REQUEST_MOVING;
     return fills_its_buffer(request) || conn == NULL || conn->transport->stop_borrowing == NULL ||
                    conn->transport->stop_borrowing(conn)
                ? UCS_OK
@@ -121,9 +121,9 @@ static void move_piece(ucp_request_t *request, char *to)
     ucp_ep_h ep = request->ep;
     const char *from = request->buffer.data;
 
-    if (ep->partial.request == request && ep->partial.gathered == NULL) {
-        memcpy(to + request->offset, from + request->offset, ep->partial.length);
-        ep->partial.shift += (uintptr_t)to - (uintptr_t)from;
+    if (ep->receive.partial.request == request && ep->receive.partial.gathered == NULL) {
+        memcpy(to + request->offset, from + request->offset, ep->receive.partial.length);
+        ep->receive.partial.shift += (uintptr_t)to - (uintptr_t)from;
     }
 }
 
@@ -144,7 +144,7 @@ static ucs_status_t move(ucp_request_t *request, void *to, size_t *done)
     ucs_status_t status;
 
     *done = 0;
-    if (request->flags & UCP_REQUEST_FINISHED) {
+    if (request->state == UCP_REQUEST_DONE) {
         return UCS_INPROGRESS;
     }
     if (!has_one_piece(request)) {
@@ -155,7 +155,7 @@ static ucs_status_t move(ucp_request_t *request, void *to, size_t *done)
     }
     status = ucp_buffer_open_piece(request->worker, &buffer, to, length, UCS_MEMORY_TYPE_UNKNOWN);
     if (status == UCS_OK && request->ep != NULL) {
-        *done = ucs_min(request->flags & UCP_REQUEST_HAS_DATA ? request->total : request->offset,
+        *done = ucs_min(request->state == UCP_REQUEST_CONFIRMING ? request->total : request->offset,
                         length);
         status = loosen(request, true);
     }

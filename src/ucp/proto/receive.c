@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <ucp/proto/rendezvous.h>
 
-ucp_request_t *ucp_find_request(ucp_ep_h ep, uint64_t id, unsigned flags)
+ucp_request_t *ucp_find_request(ucp_ep_h ep, uint64_t id, unsigned states)
 {
     ucp_request_t *request = ucs_id_table_find(&ep->worker->request_ids, id);
 
-    if (request == NULL || request->ep != ep || (request->flags & flags) != flags) {
+    if (request == NULL || request->ep != ep || !(states & UCS_BIT(request->state))) {
         request = NULL;
     }
     if (ep->open == NULL) {
@@ -21,12 +21,9 @@ ucp_request_t *ucp_find_request(ucp_ep_h ep, uint64_t id, unsigned flags)
 
 bool ucp_receive_is_under_way(const ucp_request_t *request)
 {
-    unsigned flags = request->flags &
-                     (UCP_REQUEST_TAKES_DATA | UCP_REQUEST_TAKES_FRAGMENTS | UCP_REQUEST_SENDING);
-
-    return request == request->ep->arriving ||
-           ((request->kind != UCP_REQUEST_SEND || (request->flags & UCP_REQUEST_STORES)) &&
-            flags == UCP_REQUEST_TAKES_DATA);
+    return request == request->ep->receive.arriving ||
+           (request->state == UCP_REQUEST_RECEIVING && !(request->flags & UCP_REQUEST_SENDING) &&
+            (request->kind != UCP_REQUEST_SEND || request->owner == UCP_OWNER_MESSAGE));
 }
 
 bool ucp_receive_has_matched(ucp_ep_h ep)
@@ -56,10 +53,11 @@ void ucp_receive_note_truncation(ucp_request_t *receive, size_t length)
 
 void ucp_receive_arriving(ucp_ep_h ep, ucp_request_t *receive, size_t length)
 {
+    ucs_assert(ep->receive.arriving == NULL);
     ucp_receive_fit(receive, length);
     ucp_ep_adopt(ep, &ep->inbound, receive);
     receive->total = length; /* what does not fit must still be drained */
-    ep->arriving = receive;
+    ep->receive.arriving = receive;
 }
 
 void ucp_receive_announced(ucp_ep_h ep, ucp_request_t *receive, size_t length,
@@ -86,10 +84,11 @@ static void store_piece(ucp_request_t *request, const void *data, size_t length)
 
 static void count_piece(ucp_ep_h ep, ucp_request_t *request, size_t length)
 {
+    ucs_assert(length <= request->total - request->offset);
     request->offset += length;
     if (request->offset == request->total) {
-        if (ep->arriving == request) {
-            ep->arriving = NULL;
+        if (ep->receive.arriving == request) {
+            ep->receive.arriving = NULL;
         }
         ucp_request_expect_no_answer(request);
         ucp_request_settle(request);
@@ -111,7 +110,7 @@ void *ucp_receive_gather(ucp_ep_h ep, const uct_message_t *message)
                         message->length};
     ucs_copy(gathered->header, message->header.data, message->header.length);
     ucs_copy(gathered->payload, message->data, message->at_hand);
-    ep->partial.gathered = gathered;
+    ep->receive.partial.gathered = gathered;
     return gathered->payload + message->at_hand;
 }
 
@@ -129,8 +128,8 @@ void *ucp_receive_piece(ucp_ep_h ep, ucp_request_t *request, const uct_message_t
         count_piece(ep, request, message->length);
         return NULL;
     }
-    ep->partial.request = request;
-    ep->partial.length = message->length;
+    ep->receive.partial.request = request;
+    ep->receive.partial.length = message->length;
     if (!ucp_buffer_is_host_piece(&request->buffer) ||
         request->offset + message->length > request->buffer.length) {
         return ucp_receive_gather(ep, message);
@@ -141,14 +140,14 @@ void *ucp_receive_piece(ucp_ep_h ep, ucp_request_t *request, const uct_message_t
 
 ucp_gathered_t *ucp_receive_end_piece(ucp_ep_h ep)
 {
-    ucp_request_t *request = ep->partial.request;
-    ucp_gathered_t *gathered = ep->partial.gathered;
-    size_t length = ep->partial.length;
+    ucp_request_t *request = ep->receive.partial.request;
+    ucp_gathered_t *gathered = ep->receive.partial.gathered;
+    size_t length = ep->receive.partial.length;
 
-    if (ep->open == NULL && !(ep->flags & UCP_EP_READS_ON)) {
+    if (ep->open == NULL && !ep->reads_on) {
         return NULL;
     }
-    memset(&ep->partial, 0, sizeof(ep->partial));
+    memset(&ep->receive.partial, 0, sizeof(ep->receive.partial));
     if (request == NULL) {
         return gathered;
     }
@@ -162,18 +161,18 @@ ucp_gathered_t *ucp_receive_end_piece(ucp_ep_h ep)
 
 void ucp_receive_forget(ucp_ep_h ep, const ucp_request_t *request)
 {
-    if (ep->partial.request == request) {
-        free(ep->partial.gathered);
-        memset(&ep->partial, 0, sizeof(ep->partial));
-        ep->partial.is_dropped = true;
+    if (ep->receive.partial.request == request) {
+        free(ep->receive.partial.gathered);
+        memset(&ep->receive.partial, 0, sizeof(ep->receive.partial));
+        ep->receive.partial.is_dropped = true;
     }
-    if (ep->arriving == request) {
-        ep->arriving = NULL;
+    if (ep->receive.arriving == request) {
+        ep->receive.arriving = NULL;
     }
 }
 
 void ucp_receive_abandon(ucp_ep_h ep)
 {
-    free(ep->partial.gathered);
-    memset(&ep->partial, 0, sizeof(ep->partial));
+    free(ep->receive.partial.gathered);
+    memset(&ep->receive.partial, 0, sizeof(ep->receive.partial));
 }

@@ -46,8 +46,9 @@ void ucp_receive_forget(ucp_ep_h ep, const ucp_request_t *request);
 /* Forgets a message that was cut off. The transport must make no more upcalls. */
 void ucp_receive_abandon(ucp_ep_h ep);
 
-/* The endpoint's request with this id and these flags. If there is none, rejects the message. */
-ucp_request_t *ucp_find_request(ucp_ep_h ep, uint64_t id, unsigned flags);
+/* The endpoint's request with this id, in one of these states. If there is none, rejects the
+ * message. */
+ucp_request_t *ucp_find_request(ucp_ep_h ep, uint64_t id, unsigned states);
 
 void ucp_receive_note_truncation(ucp_request_t *receive, size_t length);
 
@@ -58,7 +59,7 @@ UCS_INLINE size_t ucp_receive_fit(ucp_request_t *receive, size_t length)
         ucp_receive_note_truncation(receive, length);
         length = receive->buffer.length;
     }
-    receive->flags &= ~UCP_REQUEST_UNMATCHED;
+    ucp_request_move(receive, UCP_REQUEST_ACTIVE);
     receive->receive.info.length = length;
     return length;
 }

@@ -6,9 +6,8 @@
 static const ucp_path_t *path_for(const ucp_request_t *receive, const ucp_source_t *source)
 {
     const ucp_buffer_t *buffer = &receive->buffer;
-    bool is_part =
-        (receive->flags & UCP_REQUEST_INTERNAL) && !(receive->flags & UCP_REQUEST_STORES);
-    bool has_address = source->address != 0 && source->recalls == receive->ep->recalls;
+    bool is_part = receive->owner == UCP_OWNER_LIBRARY;
+    bool has_address = source->address != 0 && source->recalls == receive->ep->receive.recalls;
 
     if (!is_part && ucp_buffer_is_one_piece(buffer) &&
         (source->is_on_gpu || ucp_buffer_is_on_gpu(buffer))) {
@@ -34,7 +33,7 @@ void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
     protocol = ucp_table_find(&path_for(receive, source)->fetches, receive->total);
     ucs_trace("receiving %zu bytes from %s by %s", receive->total, ep->peer, protocol->name);
     receive->peer_id = source->send_id;
-    receive->recalls = ep->recalls;
+    receive->recalls = ep->receive.recalls;
     receive->copy.remote = source->address;
     receive->copy.remote_keys =
         source->remote_keys != NULL ? *source->remote_keys : (uct_remote_keys_t){0};
@@ -51,7 +50,8 @@ void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address)
         return;
     }
     clear.receive_id = receive->id;
-    receive->flags |= UCP_REQUEST_TAKES_DATA | (address != 0 ? UCP_REQUEST_PINNED : 0);
+    receive->exposure = address != 0 ? UCP_BUFFER_PINNED : UCP_BUFFER_PRIVATE;
+    ucp_request_move(receive, UCP_REQUEST_RECEIVING);
     ucp_send_control_with(
         receive->ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CLEAR, clear),
         (uct_bytes_t){&receive->copy.remote_keys, has_remote_keys ? sizeof(uct_remote_keys_t) : 0});
@@ -60,7 +60,7 @@ void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address)
 ucp_request_t *ucp_rendezvous_take_answer(ucp_ep_h ep, uint64_t send_id, uint64_t receive_id,
                                           size_t length)
 {
-    ucp_request_t *send = ucp_find_request(ep, send_id, UCP_REQUEST_OFFERS_DATA);
+    ucp_request_t *send = ucp_find_request(ep, send_id, UCS_BIT(UCP_REQUEST_ANNOUNCED));
 
     if (send == NULL) {
         return NULL;
@@ -71,7 +71,8 @@ ucp_request_t *ucp_rendezvous_take_answer(ucp_ep_h ep, uint64_t send_id, uint64_
     }
     ucp_request_expect_no_answer(send);
     ucs_list_remove(&send->entry.link); /* from `unreleased`, if the answer came first */
-    send->flags &= ~(UCP_REQUEST_UNMATCHED | UCP_REQUEST_OFFERS_DATA | UCP_REQUEST_EXPOSED);
+    ucp_request_move(send, UCP_REQUEST_ACTIVE);
+    send->exposure = UCP_BUFFER_PRIVATE;
     send->peer_id = receive_id;
     send->offset = 0;
     send->total = length;
@@ -110,29 +111,29 @@ void ucp_rendezvous_confirm(ucp_request_t *request)
     ucp_ep_h ep = request->ep;
 
     ucp_send_post(request, UCP_QUEUE_CONTROL, step_confirm);
-    if (!ucs_list_is_empty(&ep->queues[UCP_QUEUE_CONTROL])) {
-        ep->has_unsent_confirmation = true;
+    if (!ucs_list_is_empty(&ep->send.queues[UCP_QUEUE_CONTROL])) {
+        ep->send.has_unsent_confirmation = true;
         ucp_ep_schedule(ep);
     }
 }
 
 void ucp_rendezvous_bypass_stopped_peer(ucp_ep_h ep)
 {
-    ucs_list_t *control = &ep->queues[UCP_QUEUE_CONTROL];
+    ucs_list_t *control = &ep->send.queues[UCP_QUEUE_CONTROL];
     ucs_list_t finished;
 
-    ep->has_unsent_confirmation &= !ucs_list_is_empty(control);
-    if (!ep->has_unsent_confirmation) {
+    ep->send.has_unsent_confirmation &= !ucs_list_is_empty(control);
+    if (!ep->send.has_unsent_confirmation) {
         return;
     }
     if (!uct_is_peer_stopped(ep->open)) {
         ucs_timer_start(&ep->worker->events, &ep->timer, STOP_POLL_SECONDS);
         return;
     }
-    ep->has_unsent_confirmation = false;
+    ep->send.has_unsent_confirmation = false;
     ucs_list_init(&finished);
     ucs_list_for_each (link, control) {
-        if (ucp_request_at(link)->flags & UCP_REQUEST_HAS_DATA) {
+        if (ucp_request_at(link)->state == UCP_REQUEST_CONFIRMING) {
             ucs_list_remove(link);
             ucs_list_append(&finished, link);
         }

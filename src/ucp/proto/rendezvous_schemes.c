@@ -48,7 +48,7 @@ static void on_got(uct_copy_t *copy, ucs_status_t status)
     if (receive != NULL && (status != UCS_OK || ucp_is_recalled(receive))) {
         ucp_rendezvous_stream.fetch(receive);
     } else if (receive != NULL) {
-        receive->flags |= UCP_REQUEST_HAS_DATA;
+        ucp_request_move(receive, UCP_REQUEST_CONFIRMING);
         ucp_rendezvous_confirm(receive);
     }
 }

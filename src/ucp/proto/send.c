@@ -20,26 +20,27 @@ void ucp_send_await_release(ucp_request_t *request, const uct_conn_t *conn)
         let_go(request);
     } else {
         request->ticket = conn->posted;
-        ucs_list_append(&request->ep->unreleased, &request->entry.link);
+        ucs_list_append(&request->ep->send.unreleased, &request->entry.link);
     }
 }
 
 void ucp_send_collect_released(ucp_ep_h ep)
 {
-    while (!ucs_list_is_empty(&ep->unreleased) &&
-           ucp_request_at(ep->unreleased.next)->ticket <= ep->conn->released) {
-        let_go(ucp_request_at(ucs_list_pop(&ep->unreleased)));
+    while (!ucs_list_is_empty(&ep->send.unreleased) &&
+           ucp_request_at(ep->send.unreleased.next)->ticket <= ep->conn->released) {
+        let_go(ucp_request_at(ucs_list_pop(&ep->send.unreleased)));
     }
 }
 
 static void leave_queue(ucp_ep_h ep, const ucs_list_t *queue, ucp_request_t *request)
 {
-    const ucs_list_t *sends = &ep->queues[UCP_QUEUE_SENDS];
+    const ucs_list_t *sends = &ep->send.queues[UCP_QUEUE_SENDS];
 
     ucs_list_remove(&request->entry.link);
     if (queue == sends) {
         ucp_count_if_one_sided(ep, request);
-    } else if ((queue == &ep->queues[UCP_QUEUE_STREAM] || queue >= &ep->queues[UCP_QUEUE_PARKED]) &&
+    } else if ((queue == &ep->send.queues[UCP_QUEUE_STREAM] ||
+                queue >= &ep->send.queues[UCP_QUEUE_PARKED]) &&
                !ucs_list_is_empty(sends)) {
         ucp_ep_schedule(ep); /* a flush may be waiting there */
     }
@@ -48,12 +49,12 @@ static void leave_queue(ucp_ep_h ep, const ucs_list_t *queue, ucp_request_t *req
 ucs_status_t ucp_send_move(ucp_request_t *request, ucp_queue_t queue,
                            ucs_status_t (*step)(ucp_request_t *request))
 {
-    if (ucs_list_is_empty(&request->ep->queues[queue])) {
+    if (ucs_list_is_empty(&request->ep->send.queues[queue])) {
         ucp_ep_schedule(request->ep);
     }
     request->step = step;
     ucs_list_remove(&request->entry.link);
-    ucs_list_append(&request->ep->queues[queue], &request->entry.link);
+    ucs_list_append(&request->ep->send.queues[queue], &request->entry.link);
     return UCP_STEP_MOVED;
 }
 
@@ -85,11 +86,12 @@ static void run_queue(ucp_ep_h ep, ucs_list_t *queue)
 
 void ucp_send_resume(ucp_ep_h ep)
 {
+    ucs_assert(ep->worker->is_dispatching);
     ucp_send_collect_released(ep);
-    run_queue(ep, &ep->queues[UCP_QUEUE_CONTROL]);
-    ep->turn = (ep->turn + 1) % DATA_QUEUES;
+    run_queue(ep, &ep->send.queues[UCP_QUEUE_CONTROL]);
+    ep->send.turn = (ep->send.turn + 1) % DATA_QUEUES;
     for (unsigned i = 0; i < DATA_QUEUES; i++) {
-        run_queue(ep, &ep->queues[UCP_QUEUE_REPLIES + (ep->turn + i) % DATA_QUEUES]);
+        run_queue(ep, &ep->send.queues[UCP_QUEUE_REPLIES + (ep->send.turn + i) % DATA_QUEUES]);
     }
 }
 
@@ -110,16 +112,17 @@ void ucp_send_post(ucp_request_t *request, ucp_queue_t queue,
                    ucs_status_t (*step)(ucp_request_t *request))
 {
     ucp_ep_h ep = request->ep;
-    bool is_alone = ucs_list_is_empty(&ep->queues[queue]);
+    bool is_alone = ucs_list_is_empty(&ep->send.queues[queue]);
 
+    ucs_assert(request->state != UCP_REQUEST_NEW && !ucs_list_is_linked(&request->entry.link));
     request->step = step;
     request->flags |= UCP_REQUEST_SENDING;
-    ucs_list_append(&ep->queues[queue], &request->entry.link);
+    ucs_list_append(&ep->send.queues[queue], &request->entry.link);
     if (ucs_unlikely(ep->state == UCP_EP_IDLE)) {
         ucp_ep_connect(ep);
     }
     if (is_alone) {
-        run_queue(ep, &ep->queues[queue]);
+        run_queue(ep, &ep->send.queues[queue]);
     }
 }
 
@@ -127,7 +130,8 @@ void ucp_copy_start(ucp_request_t *request, uct_copy_t copy)
 {
     uct_conn_t *conn = request->ep->open;
 
-    request->flags |= UCP_REQUEST_SENDING | UCP_REQUEST_COPYING;
+    request->flags |= UCP_REQUEST_SENDING;
+    ucp_request_move(request, UCP_REQUEST_COPYING);
     request->copy = copy;
     request->copy.local = request->buffer.data;
     request->copy.length = request->total;
@@ -143,7 +147,8 @@ ucp_request_t *ucp_copy_end(uct_copy_t *copy, ucs_status_t status)
 {
     ucp_request_t *request = ucs_container_of(copy, ucp_request_t, copy);
 
-    request->flags &= ~(UCP_REQUEST_SENDING | UCP_REQUEST_COPYING);
+    request->flags &= ~UCP_REQUEST_SENDING;
+    ucp_request_move(request, UCP_REQUEST_ACTIVE);
     return status == UCS_OK || (status == UCS_ERR_UNSUPPORTED && request->ep->open != NULL)
                ? request
                : NULL;

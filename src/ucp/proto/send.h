@@ -87,15 +87,15 @@ void ucp_on_writable(uct_conn_t *conn);
 UCS_INLINE bool ucp_send_has_parked(ucp_ep_h ep, ucp_service_t service)
 {
     return service != UCP_SERVICE_STREAM &&
-           !ucs_list_is_empty(&ep->queues[UCP_QUEUE_PARKED + service]);
+           !ucs_list_is_empty(&ep->send.queues[UCP_QUEUE_PARKED + service]);
 }
 
 /* Whether bytes can go as one message now, overtaking nothing. A gathered one needs a request. */
 UCS_INLINE bool ucp_send_is_direct(ucp_ep_h ep, ucp_service_t service, size_t length)
 {
-    return length < ep->inline_below[service] && ep->credit[service] > 0 &&
-           ucs_list_is_empty(
-               &ep->queues[service == UCP_SERVICE_STREAM ? UCP_QUEUE_STREAM : UCP_QUEUE_SENDS]) &&
+    return length < ep->send.inline_below[service] && ep->credit.available[service] > 0 &&
+           ucs_list_is_empty(&ep->send.queues[service == UCP_SERVICE_STREAM ? UCP_QUEUE_STREAM
+                                                                            : UCP_QUEUE_SENDS]) &&
            !ucp_send_has_parked(ep, service) && ep->worker->spare_requests != NULL;
 }
 
@@ -119,7 +119,7 @@ UCS_INLINE bool ucp_send_bytes_directly(ucp_ep_h ep, ucp_service_t service, ucp_
     if (ucs_unlikely(status == UCS_ERR_NO_RESOURCE)) {
         return false;
     }
-    ep->credit[service] -= (int64_t)length;
+    ep->credit.available[service] -= (int64_t)length;
     ucp_record_message(ep, UCP_EVENT_SEND, service, key.word, length);
     *result = ucs_likely(status == UCS_OK)
                   ? ucp_request_succeed(ep->worker, param)

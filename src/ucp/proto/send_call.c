@@ -20,6 +20,7 @@ ucs_status_ptr_t ucp_send_return_gathered(ucp_ep_h ep, ucp_service_t service, uc
     request->buffer.length = length;
     ucp_ep_adopt(ep, &ep->operations, request);
     request->flags |= UCP_REQUEST_SENDING;
+    ucp_request_move(request, UCP_REQUEST_ACTIVE);
     ucp_send_await_release(request, ep->open);
     return ucp_request_return(request, param);
 }
@@ -72,7 +73,7 @@ ucs_status_ptr_t ucp_send_post_and_return(ucp_request_t *request, const ucp_requ
         ucp_ep_connect(request->ep);
         return ucp_request_abort(request, param, UCS_ERR_NO_RESOURCE);
     }
-    request->flags |= UCP_REQUEST_UNMATCHED;
+    ucp_request_move(request, UCP_REQUEST_WAITING);
     ucp_record_start(request, ucp_operation_tag(request));
     ucp_send_post(request, queue, step);
     return ucp_request_return(request, param);
@@ -83,14 +84,12 @@ void ucp_send_cancel(ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;
 
-    request->flags &= ~UCP_REQUEST_UNMATCHED;
-    if (!(request->flags & UCP_REQUEST_ANNOUNCED)) {
+    request->flags |= UCP_REQUEST_CANCEL_ASKED;
+    if (request->state == UCP_REQUEST_WAITING) {
         ucp_ep_schedule(ep); /* it may have held up its queue */
         ucp_request_complete(request, UCS_ERR_CANCELED);
-    } else if (request->offset < request->total) {
-        /* The receiver can forget a message only when it has all of it. */
-        request->flags |= UCP_REQUEST_OWES_CANCEL;
-    } else {
+    } else if (request->offset == request->total) {
+        /* Otherwise the last piece is followed by this: a receiver forgets only a whole message. */
         ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CANCEL, request->id));
     }
 }

@@ -28,7 +28,7 @@ bool ucp_send_pump(ucp_ep_h ep, ucp_queue_t queue)
         return false;
     }
     ep->open->transport->retry(ep->open);
-    ucs_list_for_each (link, &ep->queues[queue]) {
+    ucs_list_for_each (link, &ep->send.queues[queue]) {
         ucp_request_t *request = ucp_request_at(link);
 
         if (request->step != step_control || request->callback.send != NULL) {
@@ -69,7 +69,7 @@ void ucp_send_control_with(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header, 
     if (ep->state > UCP_EP_OPEN) {
         return;
     }
-    if (ep->open != NULL && ucs_list_is_empty(&ep->queues[queue])) {
+    if (ep->open != NULL && ucs_list_is_empty(&ep->send.queues[queue])) {
         ucs_status_t status = send_header(ep, header, payload);
 
         if (status == UCS_INPROGRESS && !ep->worker->is_dispatching) {

@@ -34,7 +34,7 @@ static ucp_deferred_t *deferred_of(ucp_stored_t *stored)
 static void set_cost(ucp_stored_t *stored, size_t cost)
 {
     stored->worker->held += cost - stored->cost;
-    stored->ep->held[stored->service] += cost - stored->cost;
+    stored->ep->credit.held[stored->service] += cost - stored->cost;
     stored->cost = cost;
 }
 
@@ -82,14 +82,14 @@ ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_
         deferred_of(stored)->data = NULL;
         ucs_list_init(&deferred_of(stored)->link);
     }
-    ep->arriving = ucp_request_start_internal(ep->worker, on_arrival, stored);
-    if (ep->arriving == NULL) {
+    ep->receive.arriving = ucp_request_start_internal(ep->worker, on_arrival, stored);
+    if (ep->receive.arriving == NULL) {
         ucp_stored_free(stored);
         ucp_ep_fail(ep, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);
         return NULL;
     }
-    ucp_buffer_wrap(&ep->arriving->buffer, ucp_stored_body(stored), size);
-    ucp_ep_adopt(ep, &ep->inbound, ep->arriving);
+    ucp_buffer_wrap(&ep->receive.arriving->buffer, ucp_stored_body(stored), size);
+    ucp_ep_adopt(ep, &ep->inbound, ep->receive.arriving);
     stored->entry.key = notice->key.word;
     stored->length = notice->length;
     stored->source = notice->source;
@@ -128,7 +128,7 @@ void ucp_stored_defer(ucp_stored_t *stored)
 {
     stored->is_deferred = true;
     deferred_of(stored)->data = NULL;
-    ucs_list_append(&stored->ep->deferred[stored->service], &deferred_of(stored)->link);
+    ucs_list_append(&stored->ep->credit.deferred[stored->service], &deferred_of(stored)->link);
     ucp_credit_fetch_deferred(stored->ep);
 }
 
@@ -137,14 +137,14 @@ static void on_fetched(void *request, ucs_status_t status, void *user_data)
     ucp_ep_h ep = ((ucp_stored_t *)user_data)->ep;
 
     ucp_stored_on_body(request, status, user_data);
-    ep->fetches--;
+    ep->credit.fetches--;
     ucp_ep_schedule(ep); /* for the next */
 }
 
 void ucp_stored_fetch_deferred(ucp_ep_h ep, ucp_service_t service)
 {
     ucp_deferred_t *deferred =
-        ucs_container_of(ucs_list_pop(&ep->deferred[service]), ucp_deferred_t, link);
+        ucs_container_of(ucs_list_pop(&ep->credit.deferred[service]), ucp_deferred_t, link);
     ucp_stored_t *stored = ucp_stored_of(deferred);
     ucp_source_t source = stored->source;
     ucp_request_t *fetch;
@@ -160,8 +160,8 @@ void ucp_stored_fetch_deferred(ucp_ep_h ep, ucp_service_t service)
     stored->status = UCS_INPROGRESS;
     stored->is_announced = false;
     stored->source.send_id = UCS_NO_ID;
-    ep->fetches++;
-    fetch->flags |= UCP_REQUEST_STORES;
+    ep->credit.fetches++;
+    fetch->owner = UCP_OWNER_MESSAGE;
     ucp_buffer_wrap(&fetch->buffer, deferred->data, stored->length);
     ucp_receive_announced(ep, fetch, stored->length, &source);
 }

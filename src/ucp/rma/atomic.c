@@ -118,7 +118,7 @@ static ucs_status_t step_fetch(ucp_request_t *request)
         status = ucp_step_header(request, UCP_HEADER(UCP_MSG_ATOMIC, request->rma.atomic));
     }
     if (status == UCS_OK) {
-        request->flags = (request->flags & ~UCP_REQUEST_UNMATCHED) | UCP_REQUEST_FETCHES;
+        ucp_request_move(request, UCP_REQUEST_FETCHING);
         ucp_rma_hold_fence(request);
     }
     return status;
@@ -154,7 +154,8 @@ static ucs_status_t describe(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *op
 
 static bool has_backlog(ucp_ep_h ep)
 {
-    return !ucs_list_is_empty(&ep->queues[UCP_QUEUE_SENDS]) || ep->rma.unfinished > DEVICE_BACKLOG;
+    return !ucs_list_is_empty(&ep->send.queues[UCP_QUEUE_SENDS]) ||
+           ep->rma.unfinished > DEVICE_BACKLOG;
 }
 
 /* A deep backlog is sent in full, but only for as long as the target keeps taking it. */
@@ -207,6 +208,7 @@ static ucs_status_ptr_t post_update(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atom
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
     request->operation = UCP_OP_ATOMIC;
+    ucp_request_move(request, UCP_REQUEST_ACTIVE);
     ucp_ep_adopt(ep, &ep->operations, request);
     ucp_rma_note_activity(ep);
     if (rkey->has_device_atomics) {
@@ -217,8 +219,7 @@ static ucs_status_ptr_t post_update(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atom
         ucp_send_post_control(request, UCP_QUEUE_SENDS, UCP_HEADER(UCP_MSG_ATOMIC, *atomic),
                               (uct_bytes_t){NULL, 0});
     }
-    if (!(request->flags & UCP_REQUEST_FINISHED) &&
-        !ucp_param_has(param, UCP_OP_ATTR_FIELD_REQUEST)) {
+    if (request->state != UCP_REQUEST_DONE && !ucp_param_has(param, UCP_OP_ATTR_FIELD_REQUEST)) {
         request->flags |= UCP_REQUEST_RATIONED;
         worker->rationed++;
     }

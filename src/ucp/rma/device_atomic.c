@@ -15,6 +15,7 @@ static void apply(ucp_request_t *request, uint64_t guess)
     request->rma.words[0] = is_addition ? atomic->operand : guess;
     request->rma.words[1] = ucp_atomic_combine(guess, atomic);
     request->flags |= UCP_REQUEST_SENDING;
+    ucp_request_move(request, UCP_REQUEST_COPYING);
     request->copy = (uct_copy_t){.local = request->rma.words,
                                  .remote = atomic->access.address,
                                  .length = sizeof(uint64_t),
@@ -53,8 +54,8 @@ ucs_status_t ucp_device_atomic_step(ucp_request_t *request)
     ucp_ep_h ep = request->ep;
     const ucp_atomic_t *atomic = &request->rma.atomic;
 
-    request->flags &= ~UCP_REQUEST_UNMATCHED;
-    if (!(request->flags & UCP_REQUEST_FLUSHES)) {
+    if (request->state != UCP_REQUEST_FLUSHING) {
+        ucp_request_move(request, UCP_REQUEST_ACTIVE);
         if ((ep->rma.is_fenced || atomic->access.is_signal) && ep->rma.written != ep->rma.flushed) {
             ucs_status_t status = ucp_flush_ask(request);
 

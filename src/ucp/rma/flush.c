@@ -11,12 +11,12 @@ static bool has_arrived(ucp_ep_h ep)
 static bool has_held_back(ucp_ep_h ep)
 {
     return ucp_send_has_parked(ep, UCP_SERVICE_TAG) || ucp_send_has_parked(ep, UCP_SERVICE_AM) ||
-           ep->deferred_sends > 0;
+           ep->send.deferred > 0;
 }
 
 static bool is_flushed(ucp_ep_h ep)
 {
-    return ucp_rma_is_quiet(ep) && ucs_list_is_empty(&ep->queues[UCP_QUEUE_STREAM]) &&
+    return ucp_rma_is_quiet(ep) && ucs_list_is_empty(&ep->send.queues[UCP_QUEUE_STREAM]) &&
            !has_held_back(ep) && (ep->conn == NULL || ep->conn->released == ep->conn->posted) &&
            has_arrived(ep);
 }
@@ -25,12 +25,12 @@ static bool is_flushed(ucp_ep_h ep)
 static bool has_earlier_messages(const ucp_request_t *marker)
 {
     ucp_ep_h ep = marker->ep;
-    ucs_list_t *stream = &ep->queues[UCP_QUEUE_STREAM];
+    ucs_list_t *stream = &ep->send.queues[UCP_QUEUE_STREAM];
 
-    return ep->is_mid_message ||
+    return ep->send.is_mid_message ||
            (!ucs_list_is_empty(stream) && ucp_request_at(stream->next)->ticket < marker->ticket) ||
-           (ucp_send_has_parked(ep, UCP_SERVICE_TAG) && !ep->is_denied[UCP_SERVICE_TAG]) ||
-           (ucp_send_has_parked(ep, UCP_SERVICE_AM) && !ep->is_denied[UCP_SERVICE_AM]);
+           (ucp_send_has_parked(ep, UCP_SERVICE_TAG) && !ep->credit.is_denied[UCP_SERVICE_TAG]) ||
+           (ucp_send_has_parked(ep, UCP_SERVICE_AM) && !ep->credit.is_denied[UCP_SERVICE_AM]);
 }
 
 /* A put's signal may be waiting in the control queue. */
@@ -38,7 +38,7 @@ static ucs_status_t step_fence(ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;
 
-    return ep->rma.unfinished == 0 && ucs_list_is_empty(&ep->queues[UCP_QUEUE_CONTROL])
+    return ep->rma.unfinished == 0 && ucs_list_is_empty(&ep->send.queues[UCP_QUEUE_CONTROL])
                ? UCS_OK
                : UCS_ERR_NO_RESOURCE;
 }
@@ -53,7 +53,7 @@ ucs_status_t ucp_flush_ask(ucp_request_t *request)
     }
     if (status == UCS_OK) {
         request->confirms = ep->rma.written;
-        request->flags |= UCP_REQUEST_FLUSHES;
+        ucp_request_move(request, UCP_REQUEST_FLUSHING);
     }
     return status;
 }
@@ -80,6 +80,7 @@ static ucs_status_t step_flush(ucp_request_t *request)
 static void post_marker(ucp_ep_h ep, ucp_request_t *request,
                         ucs_status_t (*step)(ucp_request_t *request))
 {
+    ucp_request_move(request, UCP_REQUEST_ACTIVE);
     ucp_ep_adopt(ep, &ep->operations, request);
     request->ticket = ep->stream.posted;
     ucp_send_post(request, UCP_QUEUE_SENDS, step);
@@ -98,7 +99,7 @@ static void on_flushed_for_close(void *marker, ucs_status_t status, void *ep)
     (void)marker;
     /* A peer that has gone has no more use for the writes. */
     if (status == UCS_ERR_REJECTED || status == UCS_ERR_INVALID_ADDR) {
-        ((ucp_ep_h)ep)->close_result = status;
+        ((ucp_ep_h)ep)->close.result = status;
     }
 }
 
@@ -108,7 +109,7 @@ void ucp_flush_for_close(ucp_ep_h ep)
         ucp_request_t *marker = ucp_request_start_internal(ep->worker, on_flushed_for_close, ep);
 
         if (marker == NULL) {
-            ep->close_result = UCS_ERR_NO_MEMORY;
+            ep->close.result = UCS_ERR_NO_MEMORY;
         } else {
             post_marker(ep, marker, step_flush);
         }
@@ -170,7 +171,7 @@ static ucs_status_ptr_t flush_worker(ucp_worker_h worker, const ucp_request_para
         ucp_request_t *part;
 
         /* Writes that were lost with a connection are reported once. */
-        if (ep->status != UCS_OK && (ep->flags & UCP_EP_HELD) &&
+        if (ep->status != UCS_OK && ep->claim == UCP_EP_HELD &&
             ep->rma.flushed != ep->rma.written) {
             ep->rma.flushed = ep->rma.written;
             whole->result = ep->status;

@@ -85,7 +85,7 @@ static ucp_route_t choose_route(ucp_request_t *request, bool may_overtake, bool 
     ucp_routing_t routing;
     ucp_route_t route;
 
-    if (request->flags & UCP_REQUEST_INTERNAL) {
+    if (ucp_request_is_internal(request)) {
         return UCP_ROUTE_PIECES; /* it is a fragment for which there was no staging */
     }
     ucp_routing_init(&routing, request);
@@ -189,8 +189,8 @@ bool ucp_gpu_transfer_start(ucp_request_t *request, bool may_overtake, bool *may
     if (route == UCP_ROUTE_DIRECT || route == UCP_ROUTE_PIECES) {
         return false;
     }
-    request->flags &= ~UCP_REQUEST_UNMATCHED;
-    request->flags |= route == UCP_ROUTE_SHARED ? UCP_REQUEST_COPYING : UCP_REQUEST_PINNED;
+    ucp_request_move(request, route == UCP_ROUTE_SHARED ? UCP_REQUEST_COPYING : UCP_REQUEST_ACTIVE);
+    request->exposure = UCP_BUFFER_PINNED;
     ucp_rma_hold_fence(request);
     request->step = step_staged;
     *status = route == UCP_ROUTE_SHARED ? UCP_STEP_DETACHED : step_staged(request);

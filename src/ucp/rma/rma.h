@@ -11,8 +11,8 @@
 static inline bool ucp_rma_is_quiet(ucp_ep_h ep)
 {
     return ep->rma.unfinished == 0 && ep->rma.written == ep->rma.flushed &&
-           ucs_list_is_empty(&ep->queues[UCP_QUEUE_SENDS]) &&
-           ucs_list_is_empty(&ep->queues[UCP_QUEUE_CONTROL]);
+           ucs_list_is_empty(&ep->send.queues[UCP_QUEUE_SENDS]) &&
+           ucs_list_is_empty(&ep->send.queues[UCP_QUEUE_CONTROL]);
 }
 
 /* Where a checked access can be made with loads and stores now, or NULL. */

@@ -92,21 +92,22 @@ void *ucp_target_on_put(ucp_ep_h ep, const uct_message_t *message)
     if (is_whole) {
         return NULL;
     }
-    ep->partial.region = memh;
-    ep->partial.put = access;
-    ep->partial.length = message->length;
+    ep->receive.partial.region = memh;
+    ep->receive.partial.put = access;
+    ep->receive.partial.length = message->length;
     return (char *)pointer_of(&access) + message->at_hand;
 }
 
 void *ucp_target_hold_place(uct_conn_t *conn, void *place)
 {
     ucp_ep_h ep = conn->owner;
-    uintptr_t shift = ep->partial.shift;
+    uintptr_t shift = ep->receive.partial.shift;
 
-    ep->partial.shift = 0;
-    return !ep->partial.is_dropped &&
-                   (ep->partial.region == NULL ||
-                    pin_for_put(ep, &ep->partial.put, ep->partial.length, &ep->partial.region))
+    ep->receive.partial.shift = 0;
+    return !ep->receive.partial.is_dropped &&
+                   (ep->receive.partial.region == NULL ||
+                    pin_for_put(ep, &ep->receive.partial.put, ep->receive.partial.length,
+                                &ep->receive.partial.region))
                ? (void *)((uintptr_t)place + shift)
                : NULL;
 }
@@ -115,8 +116,8 @@ void ucp_target_release_place(uct_conn_t *conn)
 {
     ucp_ep_h ep = conn->owner;
 
-    if (ep->partial.region != NULL) {
-        unpin(ep->partial.region);
+    if (ep->receive.partial.region != NULL) {
+        unpin(ep->receive.partial.region);
     }
 }
 

@@ -35,7 +35,7 @@ static ucs_status_t step_put(ucp_request_t *request)
     status = ucp_send_piece(request, UCP_HEADER(UCP_MSG_PUT, access));
     if (status != UCS_ERR_NO_RESOURCE) {
         request->ep->rma.written++;
-        request->flags &= ~UCP_REQUEST_UNMATCHED;
+        ucp_request_move(request, UCP_REQUEST_ACTIVE);
     }
     if (status == UCS_OK && request->rma.signal_rkey != NULL) {
         send_signal(request->ep, request->rma.signal_rkey, &request->rma.atomic, false);
@@ -52,7 +52,7 @@ static ucs_status_t step_get(ucp_request_t *request)
         status = ucp_step_header(request, UCP_HEADER(UCP_MSG_GET, get));
     }
     if (status == UCS_OK) {
-        request->flags = (request->flags & ~UCP_REQUEST_UNMATCHED) | UCP_REQUEST_TAKES_DATA;
+        ucp_request_move(request, UCP_REQUEST_RECEIVING);
         ucp_rma_hold_fence(request);
     }
     return status;
@@ -114,7 +114,6 @@ ucs_status_t ucp_transfer_start(ucp_request_t *request)
         request->step = request->copy.is_put ? step_put : step_get;
         return request->step(request);
     }
-    request->flags &= ~UCP_REQUEST_UNMATCHED;
     ucp_rma_hold_fence(request);
     ucp_copy_start(request, (uct_copy_t){.remote = request->rma.access.address,
                                          .stamp = rkey->key.stamp,

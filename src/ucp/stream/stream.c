@@ -20,7 +20,7 @@ static ucs_status_t step(ucp_request_t *request)
 
         ucp_credit_use(request->ep, UCP_SERVICE_STREAM, sent, sent);
         ucp_record_message(request->ep, UCP_EVENT_SEND, UCP_SERVICE_STREAM, 0, sent);
-        request->flags &= ~UCP_REQUEST_UNMATCHED;
+        ucp_request_move(request, UCP_REQUEST_ACTIVE);
     }
     return status;
 }
@@ -28,7 +28,7 @@ static ucs_status_t step(ucp_request_t *request)
 /* A fence is a marker in the sends queue, so later bytes pass through that queue to their own. */
 static bool is_behind_fence(ucp_ep_h ep)
 {
-    return ep->rma.is_fenced && !ucs_list_is_empty(&ep->queues[UCP_QUEUE_SENDS]);
+    return ep->rma.is_fenced && !ucs_list_is_empty(&ep->send.queues[UCP_QUEUE_SENDS]);
 }
 
 static ucs_status_t pass_fence(ucp_request_t *request)
@@ -75,7 +75,7 @@ static void fill(ucp_request_t *receive, const void *data, size_t length)
     }
     receive->offset += length;
     receive->receive.info.length = receive->offset;
-    receive->flags &= ~UCP_REQUEST_UNMATCHED;
+    ucp_request_move(receive, UCP_REQUEST_ACTIVE);
 }
 
 static bool is_satisfied(const ucp_request_t *receive)
@@ -85,7 +85,7 @@ static bool is_satisfied(const ucp_request_t *receive)
 
 void ucp_stream_list_if_readable(ucp_ep_h ep)
 {
-    if ((ep->flags & UCP_EP_HELD) && ep->stream.unread > 0) {
+    if (ep->claim == UCP_EP_HELD && ep->stream.unread > 0) {
         ucs_list_append_once(&ep->worker->readable_eps, &ep->stream.readable_link);
     }
 }
@@ -108,7 +108,7 @@ void ucp_stream_on_message(ucp_ep_h ep, const uct_message_t *message)
             ucp_request_complete(receive, receive->result);
         }
     }
-    if (left > 0 && !(reader->flags & (UCP_EP_CLOSED | UCP_EP_RETIRED))) {
+    if (left > 0 && reader->claim != UCP_EP_CLOSED && reader->state != UCP_EP_RETIRED) {
         ucp_stored_t *stored =
             ucp_stored_new(ep, UCP_SERVICE_STREAM, &reader->stream.messages, left);
 
@@ -183,7 +183,7 @@ static ucs_status_ptr_t post_receive(ucp_ep_h ep, void *buffer, size_t count, si
         return ucp_request_abort(receive, param, status);
     }
     ucp_ep_adopt(ep, &ep->inbound, receive);
-    receive->flags |= UCP_REQUEST_UNMATCHED;
+    ucp_request_move(receive, UCP_REQUEST_WAITING);
     ucp_record_start_if_detailed(receive, 0);
     read_stored(ep, receive);
     if (is_satisfied(receive)) {

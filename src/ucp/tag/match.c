@@ -97,7 +97,7 @@ void ucp_match_post(ucp_tag_queues_t *queues, ucp_request_t *receive, ucp_tag_t 
     }
     if (from != NULL) {
         receive->flags |= UCP_REQUEST_DIRECTED;
-        ucs_list_append(&from->directed, &receive->ep_link);
+        ucs_list_append(&from->tag.directed, &receive->ep_link);
     }
 }
 

@@ -36,7 +36,7 @@ static UCS_NOINLINE void deliver(ucp_ep_h ep, const uct_message_t *message, ucp_
 static UCS_NOINLINE void catch_up(ucp_ep_h ep, size_t length)
 {
     ucp_recorder_check_limit(ep->worker);
-    if (ep->unspent[UCP_SERVICE_TAG] < 0) {
+    if (ep->credit.unspent[UCP_SERVICE_TAG] < 0) {
         ucp_credit_renew(ep, UCP_SERVICE_TAG, length);
     }
 }
@@ -53,8 +53,8 @@ void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
     UCP_READ_HEADER(tag, message);
     receive = ucp_match_obvious_receive(&worker->tags, tag);
     if (ucs_unlikely(receive == NULL || length > ucs_min(receive->buffer.length, UCS_CACHE_LINE) ||
-                     !ucp_buffer_is_host_piece(&receive->buffer) ||
-                     receive->flags != UCP_REQUEST_UNMATCHED || receive->callback.tag != NULL)) {
+                     !ucp_buffer_is_host_piece(&receive->buffer) || receive->special_cases != 0 ||
+                     receive->callback.tag != NULL)) {
         deliver(ep, message, tag);
         return;
     }
@@ -63,11 +63,11 @@ void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
     ucs_copy_short(receive->buffer.data, message->data, length);
     receive->receive.info = (ucp_tag_recv_info_t){tag, length};
     receive->receive.origin = ep->origin.key;
-    receive->flags = UCP_REQUEST_FINISHED;
+    ucp_request_move(receive, UCP_REQUEST_DONE);
     atomic_store_explicit(&receive->status, UCS_OK, memory_order_release);
     is_at_limit = ucp_note_message(worker, ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, tag, length);
-    ep->unspent[UCP_SERVICE_TAG] -= (int64_t)length;
-    if (ucs_unlikely(is_at_limit || ep->unspent[UCP_SERVICE_TAG] < 0)) {
+    ep->credit.unspent[UCP_SERVICE_TAG] -= (int64_t)length;
+    if (ucs_unlikely(is_at_limit || ep->credit.unspent[UCP_SERVICE_TAG] < 0)) {
         catch_up(ep, length);
     }
 }
@@ -86,7 +86,7 @@ void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice)
         }
         return;
     }
-    ucp_request_set_mark(receive, notice->source.mark);
+    receive->mark = notice->source.mark;
     if (notice->is_announced) {
         ucp_receive_announced(ep, receive, notice->length, &notice->source);
     } else {

@@ -11,13 +11,13 @@ static void receive_claimed(ucp_stored_t *stored, ucp_request_t *receive)
 {
     receive->receive.info.sender_tag = stored->entry.key;
     receive->receive.origin = stored->ep->origin.key;
-    ucp_request_set_mark(receive, stored->source.mark);
+    receive->mark = stored->source.mark;
     if (stored->source.send_id != UCS_NO_ID && !stored->is_announced) {
         ucp_send_done(stored->ep, stored->source.send_id, UCS_OK, 0);
     }
     if (stored->status == UCS_INPROGRESS) {
         stored->receive = receive;
-        if (stored->ep->flags & UCP_EP_READS_ON) {
+        if (stored->ep->reads_on) {
             ucp_ep_schedule(stored->ep); /* which sees to it that the receive ends */
         }
     } else {
@@ -74,7 +74,8 @@ static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count,
     }
     ucp_record_start_if_detailed(receive, filter->tag);
     if (stored == NULL) {
-        receive->flags ^= UCP_REQUEST_POSTING | UCP_REQUEST_UNMATCHED;
+        receive->owner = UCP_OWNER_PROGRAM;
+        ucp_request_move(receive, UCP_REQUEST_WAITING);
         ucp_match_post(&worker->tags, receive, filter->tag, filter->mask, filter->from);
         return receive + 1;
     }
@@ -114,7 +115,8 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
     }
     receive = ucp_request_start(worker, param, UCP_REQUEST_TAG_RECV);
     ucp_buffer_wrap(&receive->buffer, buffer, length);
-    receive->flags = UCP_REQUEST_UNMATCHED;
+    receive->owner = UCP_OWNER_PROGRAM;
+    ucp_request_move(receive, UCP_REQUEST_WAITING);
     ucp_match_post_simply(&worker->tags, receive, tag, tag_mask);
     return receive + 1;
 }
@@ -212,9 +214,7 @@ ucp_ep_h ucpx_tag_recv_request_sender(void *request)
 
 unsigned ucpx_tag_recv_request_mark(void *request)
 {
-    return ucp_request_check_status(request) != UCS_INPROGRESS
-               ? ucp_request_mark(ucp_request_of(request))
-               : 0;
+    return ucp_request_check_status(request) != UCS_INPROGRESS ? ucp_request_of(request)->mark : 0;
 }
 
 ucp_ep_h ucpx_tag_message_sender(ucp_tag_message_h message)
@@ -252,8 +252,8 @@ void ucp_tag_cancel_receives(ucp_worker_h worker)
 
 void ucp_tag_fail_receives_from(ucp_ep_h ep, ucs_status_t status)
 {
-    while (!ucs_list_is_empty(&ep->directed)) {
-        ucp_request_t *receive = ucs_container_of(ep->directed.next, ucp_request_t, ep_link);
+    while (!ucs_list_is_empty(&ep->tag.directed)) {
+        ucp_request_t *receive = ucs_container_of(ep->tag.directed.next, ucp_request_t, ep_link);
 
         ucp_match_withdraw(receive);
         ucp_request_complete(receive, status);

@@ -12,7 +12,7 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
         return refusal;
     }
     request->entry.key = tag;
-    ucp_request_set_mark(request, mark);
+    request->mark = (uint8_t)mark;
     request->send.service = UCP_SERVICE_TAG;
     request->send.is_synchronous = is_synchronous;
     request->send.completes_early = ucp_param_has(param, UCP_OP_ATTR_FLAG_FAST_CMPL);

@@ -19,34 +19,35 @@ static ucp_address_scope_t scope_for(ucp_worker_h worker, const uct_transport_t 
 }
 
 /* Each try has its own number, so that a late answer to an earlier one finds no partner. */
-static ucs_status_t knock_at(ucp_ep_h ep, uct_conn_t **conn, ucs_reason_t *reason)
+static ucs_status_t send_request(ucp_ep_h ep, uct_conn_t **conn, ucs_reason_t *reason)
 {
-    const ucp_dial_t *dial = ep->dial;
+    const ucp_dial_t *dial = ep->wireup.dial;
     uct_iface_t *iface = ep->lane->iface;
-    ucp_knock_t knock = {
+    ucp_conn_offer_t offer = {
         UCP_WIRE_VERSION, ep->lane->carries_data, ucs_random(),
         (dial->flags & UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID) ? ep->worker->client_id : 0, ""};
     ucp_address_t *address =
         ucp_address_create(ep->worker, scope_for(ep->worker, iface->transport));
     size_t length = address != NULL ? ucp_address_length(address) : SIZE_MAX;
 
-    if (length > sizeof(knock.address)) {
+    if (length > sizeof(offer.address)) {
         free(address);
         return ucs_fail(reason, UCS_ERR_NO_MEMORY, "no room for this worker's address");
     }
-    memcpy(knock.address, address, length);
+    memcpy(offer.address, address, length);
     free(address);
     ucp_pairing_remove(ep);
-    ucp_pairing_add(ep, (ucp_pairing_t){UCP_PEER_LISTENER, knock.number});
+    ucp_pairing_add(ep, (ucp_pairing_t){UCP_PEER_LISTENER, offer.number});
     return iface->transport->dial(
-        iface, &ep->remote_address, dial->local.any.sa_family != AF_UNSPEC ? &dial->local : NULL,
-        (uct_bytes_t){&knock, offsetof(ucp_knock_t, address) + length}, conn, reason);
+        iface, &ep->wireup.remote_address,
+        dial->local.any.sa_family != AF_UNSPEC ? &dial->local : NULL,
+        (uct_bytes_t){&offer, offsetof(ucp_conn_offer_t, address) + length}, conn, reason);
 }
 
 /* A request that a listener has seen is not made again. */
-static bool knock_at_next(ucp_ep_h ep)
+static bool request_by_next_lane(ucp_ep_h ep)
 {
-    ucp_dial_t *dial = ep->dial;
+    ucp_dial_t *dial = ep->wireup.dial;
     ucs_sockaddr_t unconnected;
 
     while (dial->lanes[dial->next] != NULL &&
@@ -56,9 +57,9 @@ static bool knock_at_next(ucp_ep_h ep)
         uct_conn_t *conn;
 
         ep->lane = dial->lanes[dial->next++];
-        status = knock_at(ep, &conn, &reason);
+        status = send_request(ep, &conn, &reason);
         if (status == UCS_OK) {
-            conn->transport->sockaddrs(conn, &ep->local_address, &unconnected);
+            conn->transport->sockaddrs(conn, &ep->wireup.local_address, &unconnected);
             ucp_ep_attach(ep, conn);
             return true;
         }
@@ -86,13 +87,13 @@ ucs_status_t ucp_client_create(ucp_worker_h worker, ucp_lane_t *lanes[UCT_MAX_TR
     if (ep == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    ep->flags |= UCP_EP_FINAL;
+    ep->close.ends_both = true;
     ep->origin.key = ucs_random();
-    ep->remote_address = remote;
-    ep->dial->try_next = knock_at_next;
-    ep->dial->flags = UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);
-    ep->dial->local = local;
-    memcpy(ep->dial->lanes, lanes, sizeof(ep->dial->lanes));
+    ep->wireup.remote_address = remote;
+    ep->wireup.dial->try_next = request_by_next_lane;
+    ep->wireup.dial->flags = UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);
+    ep->wireup.dial->local = local;
+    memcpy(ep->wireup.dial->lanes, lanes, sizeof(ep->wireup.dial->lanes));
     /* A refusal on loopback comes at once. Programs expect it in their handler. */
     ucp_ep_connect(ep);
     *ep_p = ep;

@@ -14,7 +14,7 @@ typedef struct {
     uint64_t number;       /* pairs the client's endpoint; random, so that only the server can */
     uint64_t client_id;
     char address[UCT_MAX_OFFER - 3 * sizeof(uint64_t)]; /* ends with the offer */
-} ucp_knock_t;
+} ucp_conn_offer_t;
 
 static inline ucs_status_t ucp_sockaddr_import(ucs_sockaddr_t *to, const ucs_sock_addr_t *from)
 {

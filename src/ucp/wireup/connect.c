@@ -22,18 +22,18 @@ ucs_status_t ucp_lane_probe(const ucp_lane_t *lane, const ucp_address_view_t *pe
 
 void ucp_ep_end_dial(ucp_ep_h ep, ucs_status_t verdict)
 {
-    uct_conn_t *knock = ep->dial != NULL ? ep->dial->knock : NULL;
+    uct_conn_t *request_conn = ep->wireup.dial != NULL ? ep->wireup.dial->request_conn : NULL;
 
-    if (knock != NULL && verdict != UCS_OK && !ucs_events_inherited(&ep->worker->events)) {
-        knock->transport->reject(knock, verdict);
-    } else if (knock != NULL) {
-        knock->transport->disconnect(knock);
+    if (request_conn != NULL && verdict != UCS_OK && !ucs_events_inherited(&ep->worker->events)) {
+        request_conn->transport->reject(request_conn, verdict);
+    } else if (request_conn != NULL) {
+        request_conn->transport->disconnect(request_conn);
     }
-    if (ep->dial != NULL) {
-        ucp_ep_dismiss_witness(ep);
+    if (ep->wireup.dial != NULL) {
+        ucp_ep_end_probe(ep);
     }
-    free(ep->dial);
-    ep->dial = NULL;
+    free(ep->wireup.dial);
+    ep->wireup.dial = NULL;
 }
 
 void ucp_ep_open(ucp_ep_h ep)
@@ -46,19 +46,19 @@ void ucp_ep_open(ucp_ep_h ep)
                     "it accepted over a transport that UCX_TLS leaves out");
         return;
     }
-    ep->state = UCP_EP_OPEN;
-    ep->open = ep->conn;
-    ep->worker->open_count++;
+    ucp_ep_move(ep, UCP_EP_OPEN);
     for (int service = 0; service < UCP_SERVICES; service++) {
         if (ep->worker->context->features & features[service]) {
-            ep->inline_below[service] = ucp_ep_path(ep, true)->inline_below;
+            ep->send.inline_below[service] = ucp_ep_path(ep, true)->inline_below;
         }
     }
-    if (ep->dial != NULL && ep->dial->peer.sections.length > 0 && ep->dial->tried.text[0] != '\0') {
-        ep->passed_over = strdup(ep->dial->tried.text);
+    if (ep->wireup.dial != NULL && ep->wireup.dial->peer.sections.length > 0 &&
+        ep->wireup.dial->tried.text[0] != '\0') {
+        ep->wireup.passed_over = strdup(ep->wireup.dial->tried.text);
     }
-    if (ep->dial != NULL && ucs_is_shortage(ep->dial->status)) {
-        ucs_warn("using %s for %s; %s", ep->conn->transport->name, ep->peer, ep->dial->tried.text);
+    if (ep->wireup.dial != NULL && ucs_is_shortage(ep->wireup.dial->status)) {
+        ucs_warn("using %s for %s; %s", ep->conn->transport->name, ep->peer,
+                 ep->wireup.dial->tried.text);
     }
     ucp_ep_end_dial(ep, UCS_OK);
     ucp_rkeys_settle(ep);
@@ -77,7 +77,7 @@ void ucp_ep_attach(ucp_ep_h ep, uct_conn_t *conn)
     conn->peer_name = ep->peer;
     ep->conn = conn;
     ep->lane = ucp_worker_find_lane(ep->worker, conn->transport);
-    ep->state = UCP_EP_CONNECTING;
+    ucp_ep_move(ep, UCP_EP_CONNECTING);
     if (conn->is_open) {
         ucp_ep_open(ep);
     } else if (conn->needs_awake_peer) {
@@ -95,10 +95,10 @@ void ucp_ep_accept(ucp_ep_h ep, uct_conn_t *offered, uct_iface_t *iface)
 /* A shortage outranks the reasons of later transports, which may never have been in reach. */
 void ucp_ep_note_failed_attempt(ucp_ep_h ep, ucs_status_t status, const char *reason)
 {
-    if (!ucs_is_shortage(ep->dial->status)) {
-        ep->dial->status = status;
+    if (!ucs_is_shortage(ep->wireup.dial->status)) {
+        ep->wireup.dial->status = status;
     }
-    ucs_reason_add(&ep->dial->tried, "%s: %s", ep->lane->iface->transport->name, reason);
+    ucs_reason_add(&ep->wireup.dial->tried, "%s: %s", ep->lane->iface->transport->name, reason);
 }
 
 void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason)
@@ -106,13 +106,13 @@ void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason)
     ucp_ep_h ep = conn->owner;
 
     if (ep->state != UCP_EP_CONNECTING) {
-        ep->flags |= UCP_EP_PEER_HALTED;
+        ep->gpu.is_peer_halted = true;
         ucp_ep_fail(ep, status, reason);
         return;
     }
     ucp_ep_note_failed_attempt(ep, status, reason);
-    if (ep->failed_lane == NULL && !conn->transport->only_introduces) {
-        ep->failed_lane = ep->lane;
+    if (ep->wireup.failed_lane == NULL && !conn->transport->only_introduces) {
+        ep->wireup.failed_lane = ep->lane;
     }
     ucp_ep_disconnect(ep);
     ucp_ep_schedule(ep);
@@ -121,50 +121,50 @@ void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason)
 /* That a transport for one worker alone cannot reach another goes without saying. */
 static bool is_worth_trying(ucp_ep_h ep, const uct_transport_t *transport)
 {
-    if (ep->dial->knock != NULL) {
+    if (ep->wireup.dial->request_conn != NULL) {
         return !transport->is_loopback && !transport->only_introduces &&
-               transport != ep->dial->knock->transport;
+               transport != ep->wireup.dial->request_conn->transport;
     }
-    return transport->is_loopback ? ep->dial->peer.worker_id == ep->worker->id
+    return transport->is_loopback ? ep->wireup.dial->peer.worker_id == ep->worker->id
                                   : !transport->only_introduces;
 }
 
 static ucs_status_t connect_lane(ucp_ep_h ep, uct_conn_t **conn, ucs_reason_t *reason)
 {
     ucp_offer_t offer = {UCP_WIRE_VERSION, ucp_budget_is_generous(&ep->worker->budget),
-                         ep->dial->partner, ucp_process_name()};
+                         ep->wireup.dial->partner, ucp_process_name()};
     uct_iface_t *iface = ep->lane->iface;
-    ucs_status_t status = ucp_lane_probe(ep->lane, &ep->dial->peer, reason);
+    ucs_status_t status = ucp_lane_probe(ep->lane, &ep->wireup.dial->peer, reason);
 
     return status != UCS_OK
                ? status
                : iface->transport->connect(
-                     iface, ucp_section_find(ep->dial->peer.sections, iface->transport),
+                     iface, ucp_section_find(ep->wireup.dial->peer.sections, iface->transport),
                      (uct_bytes_t){&offer, sizeof(offer)}, conn, reason);
 }
 
-static bool take_knock(ucp_ep_h ep)
+static bool use_request_conn(ucp_ep_h ep)
 {
-    ucp_dial_t *dial = ep->dial;
-    uct_conn_t *knock = dial->knock;
-    ucp_lane_t *lane = ucp_worker_find_lane(ep->worker, knock->transport);
+    ucp_dial_t *dial = ep->wireup.dial;
+    uct_conn_t *request_conn = dial->request_conn;
+    ucp_lane_t *lane = ucp_worker_find_lane(ep->worker, request_conn->transport);
 
-    if (lane == NULL || !lane->carries_data || !dial->takes_knock) {
-        if (!knock->transport->only_introduces) {
+    if (lane == NULL || !lane->carries_data || !dial->may_use_request_conn) {
+        if (!request_conn->transport->only_introduces) {
             ucs_reason_add(&dial->tried, "%s: UCX_TLS leaves it out, here or there",
-                           knock->transport->name);
+                           request_conn->transport->name);
         }
         return false;
     }
-    dial->knock = NULL;
-    ucp_ep_accept(ep, knock, lane->iface);
-    ep->owes_wide_credit = ucp_budget_is_generous(&ep->worker->budget);
+    dial->request_conn = NULL;
+    ucp_ep_accept(ep, request_conn, lane->iface);
+    ep->credit.owes_widening = ucp_budget_is_generous(&ep->worker->budget);
     return true;
 }
 
 static bool try_next_lanes(ucp_ep_h ep)
 {
-    ucp_dial_t *dial = ep->dial;
+    ucp_dial_t *dial = ep->wireup.dial;
 
     while (dial->next < ep->worker->lane_count) {
         ucs_reason_t reason;
@@ -182,14 +182,14 @@ static bool try_next_lanes(ucp_ep_h ep)
         }
         ucp_ep_note_failed_attempt(ep, status, reason.text);
     }
-    return dial->knock != NULL && take_knock(ep);
+    return dial->request_conn != NULL && use_request_conn(ep);
 }
 
 void ucp_ep_connect(ucp_ep_h ep)
 {
     if (ep->state == UCP_EP_IDLE) {
-        ep->state = UCP_EP_CONNECTING;
-        if (!ep->dial->try_next(ep)) {
+        ucp_ep_move(ep, UCP_EP_CONNECTING);
+        if (!ep->wireup.dial->try_next(ep)) {
             ucp_ep_schedule(ep);
         }
     }
@@ -197,8 +197,8 @@ void ucp_ep_connect(ucp_ep_h ep)
 
 static bool is_unwanted(ucp_ep_h ep)
 {
-    return (ep->flags & UCP_EP_FINAL) && (ep->flags & UCP_EP_CLOSED) &&
-           (ep->is_close_forced || ucs_list_is_empty(&ep->operations));
+    return ep->close.ends_both && ep->claim == UCP_EP_CLOSED &&
+           (ep->close.is_forced || ucs_list_is_empty(&ep->operations));
 }
 
 /* The peer may have turned our connection down for one of its own, which is already on offer. */
@@ -212,9 +212,9 @@ void ucp_ep_reconnect(ucp_ep_h ep)
         }
     }
     ucp_pairing_retry_standby(ep);
-    if (ep->conn == NULL && (is_unwanted(ep) || !ep->dial->try_next(ep))) {
-        ucp_ep_fail(ep, ep->is_close_forced ? UCS_ERR_CANCELED : ep->dial->status,
-                    ep->dial->tried.text);
+    if (ep->conn == NULL && (is_unwanted(ep) || !ep->wireup.dial->try_next(ep))) {
+        ucp_ep_fail(ep, ep->close.is_forced ? UCS_ERR_CANCELED : ep->wireup.dial->status,
+                    ep->wireup.dial->tried.text);
     }
 }
 
@@ -231,14 +231,14 @@ ucp_ep_h ucp_ep_new_dialing(ucp_worker_h worker, const char *name, const ucp_add
         free(dial);
         return NULL;
     }
-    ep->dial = dial;
-    *ep->dial = (ucp_dial_t){try_next_lanes, .status = UCS_ERR_UNREACHABLE, .partner = partner,
-                             .peer = *peer};
+    ep->wireup.dial = dial;
+    *ep->wireup.dial = (ucp_dial_t){try_next_lanes, .status = UCS_ERR_UNREACHABLE,
+                                    .partner = partner, .peer = *peer};
     ep->connection = ucp_pairing_connection(worker, partner); /* unless it is paired */
     if (peer->is_generous) {
         ucp_credit_widen(ep);
     }
-    ep->dial->peer.sections.data = ep->dial->sections;
-    ucs_copy(ep->dial->sections, peer->sections.data, peer->sections.length);
+    ep->wireup.dial->peer.sections.data = ep->wireup.dial->sections;
+    ucs_copy(ep->wireup.dial->sections, peer->sections.data, peer->sections.length);
     return ep;
 }

@@ -10,12 +10,12 @@
 
 #define PATIENCE_SECONDS 0.5
 
-enum { WITNESSES = 2 };
+enum { PROBES = 2 };
 
 /* The worker's lane count if there is none. */
 static unsigned next_other_lane(ucp_ep_h ep)
 {
-    unsigned next = ep->dial->next;
+    unsigned next = ep->wireup.dial->next;
 
     while (next < ep->worker->lane_count &&
            ep->worker->lanes[next].iface->transport->wire_id == ep->conn->transport->wire_id) {
@@ -24,65 +24,65 @@ static unsigned next_other_lane(ucp_ep_h ep)
     return next;
 }
 
-static ucp_ep_h call_witness(ucp_ep_h ep)
+static ucp_ep_h start_probe(ucp_ep_h ep)
 {
     unsigned lane = next_other_lane(ep);
     ucs_reason_t reason;
-    ucp_ep_h witness;
+    ucp_ep_h probe;
 
     if (lane == ep->worker->lane_count || ep->worker->is_closing ||
-        ucp_lane_probe(&ep->worker->lanes[lane], &ep->dial->peer, &reason) != UCS_OK) {
+        ucp_lane_probe(&ep->worker->lanes[lane], &ep->wireup.dial->peer, &reason) != UCS_OK) {
         return NULL;
     }
-    witness = ucp_ep_new_dialing(ep->worker, ep->peer, &ep->dial->peer,
-                                 (ucp_pairing_t){UCP_PEER_LISTENER, 0});
-    if (witness == NULL) {
+    probe = ucp_ep_new_dialing(ep->worker, ep->peer, &ep->wireup.dial->peer,
+                               (ucp_pairing_t){UCP_PEER_LISTENER, 0});
+    if (probe == NULL) {
         return NULL;
     }
-    witness->references++;
-    witness->dial->next = lane;
-    ucp_ep_connect(witness);
-    return witness;
+    probe->references++;
+    probe->wireup.dial->next = lane;
+    ucp_ep_connect(probe);
+    return probe;
 }
 
-void ucp_ep_dismiss_witness(ucp_ep_h ep)
+void ucp_ep_end_probe(ucp_ep_h ep)
 {
-    ucp_ep_h witness = ep->dial->witness;
+    ucp_ep_h probe = ep->wireup.dial->probe;
 
-    if (witness != NULL) {
-        ep->dial->witness = NULL;
-        ucp_ep_fail(witness, UCS_ERR_CANCELED, "the check that it is awake is no longer needed");
-        ucp_ep_drop_reference(witness);
+    if (probe != NULL) {
+        ep->wireup.dial->probe = NULL;
+        ucp_ep_fail(probe, UCS_ERR_CANCELED, "the check that it is awake is no longer needed");
+        ucp_ep_drop_reference(probe);
     }
 }
 
 static void give_up(ucp_ep_h ep)
 {
-    ucs_log(ep->dial->is_peer_gone ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
+    ucs_log(ep->wireup.dial->is_peer_gone ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
             "%s does not answer over %s/%s, so a slower transport is taken; if the fabric does "
             "not connect the two, UCX_TLS=^ib saves the wait",
             ep->peer, ep->conn->transport->name, ep->conn->device);
-    ep->dial->next = next_other_lane(ep);
+    ep->wireup.dial->next = next_other_lane(ep);
     ucp_on_failure(ep->conn, UCS_ERR_UNREACHABLE, "no answer");
 }
 
 /* Each look takes one step, so an answer has the time until the next to arrive. */
 void ucp_ep_watch_silence(ucp_ep_h ep)
 {
-    ucp_dial_t *dial = ep->dial;
+    ucp_dial_t *dial = ep->wireup.dial;
     double now = ucs_now();
 
     if (now >= dial->next_look) {
-        if (dial->is_peer_gone || (dial->witnessed >= WITNESSES && ep->conn->is_unproven)) {
+        if (dial->is_peer_gone || (dial->probes_answered >= PROBES && ep->conn->is_unproven)) {
             give_up(ep);
             return;
         }
-        if (dial->witness == NULL) {
-            dial->witness = dial->next_look != 0 ? call_witness(ep) : NULL;
-        } else if (dial->witness->state != UCP_EP_CONNECTING) {
-            dial->witnessed++;
-            dial->is_peer_gone = dial->witness->status == UCS_ERR_UNREACHABLE;
-            ucp_ep_dismiss_witness(ep);
+        if (dial->probe == NULL) {
+            dial->probe = dial->next_look != 0 ? start_probe(ep) : NULL;
+        } else if (dial->probe->state != UCP_EP_CONNECTING) {
+            dial->probes_answered++;
+            dial->is_peer_gone = dial->probe->status == UCS_ERR_UNREACHABLE;
+            ucp_ep_end_probe(ep);
         }
         dial->next_look = now + PATIENCE_SECONDS;
     }

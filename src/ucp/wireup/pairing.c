@@ -57,9 +57,10 @@ static uint64_t key_of(ucp_pairing_t pairing)
 ucp_ep_h ucp_pairing_find(ucp_worker_h worker, ucp_pairing_t pairing)
 {
     ucs_list_for_each (link, ucs_hash_bucket(&worker->pairings, key_of(pairing))) {
-        ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, pairing_entry.link);
+        ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, wireup.pairing_entry.link);
 
-        if (ep->pairing.peer == pairing.peer && ep->pairing.number == pairing.number) {
+        if (ep->wireup.pairing.peer == pairing.peer &&
+            ep->wireup.pairing.number == pairing.number) {
             return ep;
         }
     }
@@ -86,15 +87,15 @@ uint64_t ucp_pairing_origin(ucp_pairing_t pairing)
 void ucp_pairing_add(ucp_ep_h ep, ucp_pairing_t pairing)
 {
     ep->connection = ucp_pairing_connection(ep->worker, pairing);
-    ep->pairing = pairing;
-    ep->pairing_entry.key = key_of(pairing);
-    ucs_hash_insert(&ep->worker->pairings, &ep->pairing_entry);
+    ep->wireup.pairing = pairing;
+    ep->wireup.pairing_entry.key = key_of(pairing);
+    ucs_hash_insert(&ep->worker->pairings, &ep->wireup.pairing_entry);
 }
 
 void ucp_pairing_remove(ucp_ep_h ep)
 {
-    if (ucs_list_is_linked(&ep->pairing_entry.link)) {
-        ucs_hash_remove(&ep->worker->pairings, &ep->pairing_entry);
+    if (ucs_list_is_linked(&ep->wireup.pairing_entry.link)) {
+        ucs_hash_remove(&ep->worker->pairings, &ep->wireup.pairing_entry);
     }
 }
 
@@ -105,21 +106,21 @@ static void drop(uct_conn_t *offered)
 
 static void put_aside(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer)
 {
-    if (ep->standby != NULL) {
-        drop(ep->standby->conn);
-    } else if ((ep->standby = malloc(sizeof(*ep->standby))) == NULL) {
+    if (ep->wireup.standby != NULL) {
+        drop(ep->wireup.standby->conn);
+    } else if ((ep->wireup.standby = malloc(sizeof(*ep->wireup.standby))) == NULL) {
         ucs_error("dropping a connection from %s: " UCS_OUT_OF_MEMORY, ep->peer);
         drop(offered);
         return;
     }
-    *ep->standby = (ucp_standby_t){offered, *offer};
+    *ep->wireup.standby = (ucp_standby_t){offered, *offer};
 }
 
 /* Both ends reach the same verdict. Two endpoints of one worker differ in their last bit. */
 static bool peer_wins(ucp_ep_h ep)
 {
-    return ep->pairing.peer != ep->worker->id ? ep->pairing.peer < ep->worker->id
-                                              : (ep->pairing.number & 1) != 0;
+    return ep->wireup.pairing.peer != ep->worker->id ? ep->wireup.pairing.peer < ep->worker->id
+                                                     : (ep->wireup.pairing.number & 1) != 0;
 }
 
 static void accept_offer(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer)
@@ -143,13 +144,12 @@ static bool offer_to(ucp_ep_h ep, uct_conn_t *offered, const ucp_offer_t *offer)
         }
         return true;
     }
-    if (ep->open != NULL && !offered->is_open && !(ep->flags & UCP_EP_CLOSED)) {
+    if (ep->open != NULL && !offered->is_open && ep->claim != UCP_EP_CLOSED) {
         drop(offered); /* it crossed ours, which the peer takes instead */
         return true;
     }
-    return (ep->open != NULL || (ep->flags & UCP_EP_READS_ON)) &&
-           ep->conn->transport == transport && transport->join != NULL &&
-           transport->join(ep->conn, offered);
+    return (ep->open != NULL || ep->reads_on) && ep->conn->transport == transport &&
+           transport->join != NULL && transport->join(ep->conn, offered);
 }
 
 static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t *offer)
@@ -176,7 +176,7 @@ static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t
         ep->front = partner;
         partner->references++;
     } else if (partner != NULL || is_used(worker, offer->pairing)) {
-        ep->flags |= UCP_EP_CLOSED; /* the caller will never ask for this one */
+        ep->claim = UCP_EP_CLOSED; /* the caller will never ask for this one */
     } else if (!is_loopback) {
         ucp_pairing_add(ep, offer->pairing);
     }
@@ -199,10 +199,10 @@ void ucp_pairing_on_offer(ucp_worker_h worker, uct_conn_t *conn, uct_bytes_t off
 
 void ucp_pairing_retry_standby(ucp_ep_h ep)
 {
-    ucp_standby_t *standby = ep->standby;
+    ucp_standby_t *standby = ep->wireup.standby;
 
     if (standby != NULL) {
-        ep->standby = NULL;
+        ep->wireup.standby = NULL;
         consider(ep->worker, standby->conn, &standby->offer);
         free(standby);
     }

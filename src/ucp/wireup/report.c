@@ -13,8 +13,8 @@ void ucp_ep_print_path(ucp_ep_h ep, FILE *stream)
         fputs("#   GPU memory:\n", stream);
         ucp_path_print(&ep->lane->gpu_path, stream);
     }
-    if (ep->passed_over != NULL) {
-        fprintf(stream, "#   passed over: %s\n", ep->passed_over);
+    if (ep->wireup.passed_over != NULL) {
+        fprintf(stream, "#   passed over: %s\n", ep->wireup.passed_over);
     }
     if (uct_why_copy_fails(conn) != NULL) {
         fprintf(stream, "#   no single copy: %s\n", conn->no_copy_reason);
@@ -30,8 +30,8 @@ void ucp_ep_report_path(ucp_ep_h ep)
     FILE *stream;
 
     ucs_info("connected to %s over %s/%s", ep->peer, conn->transport->name, conn->device);
-    if (ep->passed_over != NULL) {
-        ucs_diag("using %s for %s; %s", conn->transport->name, ep->peer, ep->passed_over);
+    if (ep->wireup.passed_over != NULL) {
+        ucs_diag("using %s for %s; %s", conn->transport->name, ep->peer, ep->wireup.passed_over);
     }
     if (uct_why_copy_fails(conn) != NULL) {
         ucs_diag("no single copy with %s: %s", ep->peer, conn->no_copy_reason);

@@ -24,14 +24,15 @@ typedef struct ucp_dial {
     ucs_reason_t tried;
     ucp_pairing_t partner;
 
-    uct_conn_t *knock; /* at a server: the client's request, until another way in has opened */
-    bool takes_knock;  /* the client lets it carry data */
-    unsigned flags;    /* these two: at a client */
+    uct_conn_t
+        *request_conn; /* at a server: the client's request, until another way in has opened */
+    bool may_use_request_conn; /* the client lets it carry data */
+    unsigned flags;            /* these two: at a client */
     ucs_sockaddr_t local;
     ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1];
 
-    ucp_ep_h witness; /* these four: of witness.c */
-    unsigned witnessed;
+    ucp_ep_h probe; /* these four: of liveness.c */
+    unsigned probes_answered;
     bool is_peer_gone;
     double next_look;
 
@@ -77,10 +78,10 @@ void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason);
 ucs_status_t ucp_lane_probe(const ucp_lane_t *lane, const ucp_address_view_t *peer,
                             ucs_reason_t *reason);
 
-/* witness.c */
+/* liveness.c */
 /* Gives up a silent connection once the peer is gone, or is awake and has never answered on it. */
 void ucp_ep_watch_silence(ucp_ep_h ep);
-void ucp_ep_dismiss_witness(ucp_ep_h ep);
+void ucp_ep_end_probe(ucp_ep_h ep);
 
 /* client.c */
 /* Makes an endpoint to a listener, which it tries to reach by each of `lanes` in turn. */
