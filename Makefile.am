@@ -21,7 +21,7 @@ ucs_sources = \
 	src/ucs/debug/file.c src/ucs/debug/file.h src/ucs/debug/json.c src/ucs/debug/json.h \
 	src/ucs/debug/log.c src/ucs/debug/log.h src/ucs/debug/reason.c src/ucs/debug/reason.h \
 	src/ucs/memory/page_watch.c src/ucs/memory/page_watch.h src/ucs/memory/rcache.c \
-	src/ucs/memory/rcache.h \
+	src/ucs/memory/rcache.h src/ucs/memory/slab.c src/ucs/memory/slab.h \
 	src/ucs/sys/ascii.h src/ucs/sys/compiler.h src/ucs/sys/cpu.h src/ucs/sys/events.c \
 	src/ucs/sys/events.h src/ucs/sys/fork.c src/ucs/sys/fork.h src/ucs/sys/library.c \
 	src/ucs/sys/library.h src/ucs/sys/lock.h src/ucs/sys/numa.c src/ucs/sys/numa.h \
@@ -85,9 +85,9 @@ ucp_sources = \
 	src/ucp/core/budget.c src/ucp/core/budget.h src/ucp/core/clock.c src/ucp/core/context.c \
 	src/ucp/core/context.h src/ucp/core/datatype.c src/ucp/core/datatype.h \
 	src/ucp/core/diag_state.h src/ucp/core/ep.c src/ucp/core/ep.h src/ucp/core/ep_handle.c \
-	src/ucp/core/ep_state.c src/ucp/core/memory.c src/ucp/core/memory.h src/ucp/core/message.h \
-	src/ucp/core/nvtx.c src/ucp/core/nvtx.h src/ucp/core/path.c src/ucp/core/path.h \
-	src/ucp/core/pending.c src/ucp/core/pending.h src/ucp/core/recorder.c \
+	src/ucp/core/ep_path.h src/ucp/core/ep_state.c src/ucp/core/memory.c src/ucp/core/memory.h \
+	src/ucp/core/message.h src/ucp/core/nvtx.c src/ucp/core/nvtx.h src/ucp/core/path.c \
+	src/ucp/core/path.h src/ucp/core/pending.c src/ucp/core/pending.h src/ucp/core/recorder.c \
 	src/ucp/core/recorder.h src/ucp/core/region.c src/ucp/core/region.h \
 	src/ucp/core/region_export.c src/ucp/core/region_memory.c src/ucp/core/request.c \
 	src/ucp/core/request.h src/ucp/core/request_pool.c src/ucp/core/rkey.c src/ucp/core/rkey.h \

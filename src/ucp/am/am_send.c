@@ -1,3 +1,4 @@
+/* ucp_am_send_nbx. */
 #include <stdlib.h>
 #include <string.h>
 #include <ucp/proto/rendezvous.h>

@@ -100,7 +100,7 @@ typedef struct {
 typedef struct ucp_ep_attr {
     uint64_t field_mask;
     char name[UCP_ENTITY_NAME_MAX];
-    struct sockaddr_storage local_sockaddr; /* these two: only through a listener */
+    struct sockaddr_storage local_sockaddr; /* both addresses need a listener's connection */
     struct sockaddr_storage remote_sockaddr;
     ucp_transports_t transports;
     void *user_data;

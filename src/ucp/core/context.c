@@ -1,3 +1,4 @@
+/* The refusals and names that every folder needs. */
 #include <ucp/core/context.h>
 
 #include <ucs/sys/sys.h>

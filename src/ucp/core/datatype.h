@@ -118,6 +118,14 @@ void ucp_buffer_close(ucp_buffer_t *buffer);
 /* `room` bytes must be left from `offset`. A generic type may give fewer; a failed GPU, none. */
 size_t ucp_buffer_pack(ucp_buffer_t *buffer, size_t offset, void *to, size_t room);
 
+/* For when that has given no bytes at all. */
+static inline const char *ucp_buffer_why_unreadable(const ucp_buffer_t *buffer)
+{
+    return buffer->kind == UCP_BUFFER_GENERIC
+               ? "a generic datatype's pack gave no bytes before its packed size was reached"
+               : "the GPU memory of a message could not be read";
+}
+
 ucs_status_t ucp_buffer_scatter(ucp_buffer_t *buffer, size_t offset, const void *from,
                                 size_t length);
 

@@ -11,10 +11,10 @@ typedef enum UCS_S_PACKED {
     UCP_OP_TAG_RECV,
     UCP_OP_STREAM_RECV,
     UCP_OP_AM_RECV,
-    UCP_OP_TAG_SEND, /* these three: in the order of ucp_service_t */
+    UCP_OP_TAG_SEND, /* the sends are in the order of ucp_service_t */
     UCP_OP_AM_SEND,
     UCP_OP_STREAM_SEND,
-    UCP_OP_PUT, /* these three: in the order of ucp_traffic_t */
+    UCP_OP_PUT, /* one-sided operations are in the order of ucp_traffic_t */
     UCP_OP_GET,
     UCP_OP_ATOMIC,
     UCP_OP_FLUSH,
@@ -32,7 +32,7 @@ typedef enum {
 } ucp_traffic_t;
 
 typedef enum {
-    UCP_EVENT_SEND, /* these two also index counters */
+    UCP_EVENT_SEND, /* SEND and ARRIVE also serve as the directions that index counters */
     UCP_EVENT_ARRIVE,
     UCP_EVENT_START,
     UCP_EVENT_END,
@@ -67,7 +67,7 @@ typedef struct {
     uint32_t number;
 } ucp_event_details_t;
 
-/* A ring of events. Reaching `limit` is the hot path's one test, for all that is rare. */
+/* A ring of events. The hot path tests only for `limit`, behind which all the rare work lies. */
 typedef struct {
     ucp_event_t *next;
     ucp_event_t *limit;
@@ -98,14 +98,14 @@ typedef struct {
 typedef struct {
     ucp_recorder_t recorder;
     double now;       /* see clock.c */
-    bool is_detailed; /* every event gets a look, and every operation events */
+    bool is_detailed; /* a setting asks for more about each event, and for every operation's */
     double progressed_at;
     ucp_loss_t *losses; /* a ring; NULL before the first */
     uint64_t loss_count;
-    struct ucp_tag_names *tag_names; /* these two: NULL until they are needed */
+    struct ucp_tag_names *tag_names; /* NULL until it is needed, as is `unserved` */
     struct ucp_unserved *unserved;
     uct_acceptor_t dump_server;
-    struct ucp_watched *watched; /* by the monitor; or NULL */
+    struct ucp_watched *watched; /* NULL unless the monitor looks after the worker */
 } ucp_diag_t;
 
 extern ucs_setting_group_t ucp_recorder_settings, ucp_dump_settings, ucp_watchdog_settings,

@@ -80,8 +80,9 @@ struct ucp_ep {
     ucp_ep_state_t state;
     ucs_status_t status; /* what operations fail with, once it is ending */
     ucp_ep_claim_t claim;
-    bool has_heard; /* a message has come from the peer */
-    bool reads_on;  /* it sends no more, but still takes what the peer has sent */
+    bool has_heard;      /* a message has come from the peer */
+    bool reads_on;       /* it sends no more, but still takes what the peer has sent */
+    bool is_peer_halted; /* or gone, so it reads none of our buffers any more */
     unsigned references;
     uint16_t generation;   /* how many reply endpoints this memory has held */
     ucp_ep_h front;        /* at the far end of a loopback connection, the program's endpoint */
@@ -158,7 +159,6 @@ struct ucp_ep {
         uint32_t refused;       /* a bit for each uct_sharing_t that could not be mapped here */
         uint32_t last_route[2]; /* that was logged: for our own operations, and for receives */
         bool has_said_halted;
-        bool is_peer_halted;  /* or gone, so its GPU reads nothing of ours any more */
         double waiting_since; /* for the peer to halt */
         uct_process_t lender; /* whose memory may be mapped here */
     } gpu;
@@ -286,25 +286,6 @@ static inline ucs_status_t ucp_ep_end_of_input(ucp_ep_h ep)
 static inline ucp_ep_h ucp_ep_front(ucp_ep_h ep)
 {
     return ep->front != NULL ? ep->front : ep;
-}
-
-/* A client's request may travel on a lane that carries no data, and so has no paths. */
-static inline bool ucp_ep_has_path(ucp_ep_h ep)
-{
-    return ep->conn != NULL && ep->lane->carries_data;
-}
-
-/* It must have one, as every open endpoint does. */
-static inline const ucp_path_t *ucp_ep_path(ucp_ep_h ep, bool may_copy)
-{
-    return &ep->lane->paths[may_copy && ep->conn->no_copy_reason == NULL];
-}
-
-/* Whether to try the transport's copy. A device that cannot reach GPU memory refuses it then. */
-static inline bool ucp_ep_may_copy(ucp_ep_h ep, const ucp_buffer_t *buffer)
-{
-    return ucp_buffer_is_host_piece(buffer) ||
-           (ucp_buffer_is_on_gpu(buffer) && ep->conn->transport->register_buffer != NULL);
 }
 
 /* Ties the request to the endpoint's life. `list` is its `operations` or its `inbound`. */

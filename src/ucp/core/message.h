@@ -25,21 +25,22 @@ typedef struct {
     ucp_source_t source;
 } ucp_notice_t;
 
+/* A stored message. Its body follows it in memory. */
 typedef struct ucp_recv_desc {
     _Alignas(max_align_t) ucs_list_t link; /* in the list that owns it */
-    ucs_hash_entry_t entry;                /* by its key */
-    struct ucp_index_card *cards;
+    ucs_hash_entry_t entry;                /* in the table of unexpected messages, by its tag */
+    struct ucp_index_entry *index_entries; /* see tag/match.c */
     ucp_worker_h worker;
-    ucp_ep_h ep;         /* a reference */
+    ucp_ep_h ep;         /* on which it holds a reference */
     size_t length;       /* of the data */
     size_t cost;         /* to the worker's budget; a bare envelope has none */
-    ucp_source_t source; /* with its own copy of the pass */
+    ucp_source_t source; /* with its own copy of the remote keys */
     union {
         ucp_request_t *receive; /* that matched while the body was still arriving */
-        size_t consumed;        /* of a stream's bytes */
+        size_t consumed;        /* how many of a stream's bytes have been read */
     };
     double since;
-    uint32_t padding;    /* in front of it, for the body's alignment */
+    uint32_t padding;    /* bytes in front of it, for the body's alignment */
     ucs_status_t status; /* UCS_INPROGRESS while the body arrives */
     uint8_t service;
     bool is_announced; /* the data is still at the sender */

@@ -1,4 +1,4 @@
-/* What a region's key holds beyond its address: a pass for RDMA devices, and a GPU's share. */
+/* What a region's key holds beyond its address: remote keys for RDMA, and a GPU's IPC handle. */
 #include <ucp/core/region.h>
 
 #include <ucp/core/context.h>

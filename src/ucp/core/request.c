@@ -81,7 +81,7 @@ bool ucp_request_register(ucp_request_t *request, size_t length, bool is_writabl
 
 void ucp_request_deregister(ucp_ep_h ep, ucp_request_t *request)
 {
-    /* A forked child has disconnected already, and the loan is its parent's. */
+    /* A forked child has disconnected already, and the registration is its parent's. */
     if (ep->conn != NULL) {
         ep->conn->transport->deregister_buffer(request->registration, ep->open != NULL);
         ep->conn->registrations--;

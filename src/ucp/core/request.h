@@ -368,8 +368,8 @@ UCS_INLINE ucs_status_ptr_t ucp_request_succeed(ucp_worker_h worker,
 }
 
 /*
- * On a transport whose copies need one, puts a pass for the buffer's first bytes into the request's
- * copy. True if it has one then. The loan lasts until the request ends.
+ * Where the transport needs that, registers the buffer's first bytes until the request ends, and
+ * puts their remote keys into the request's copy. True if the copy has keys then.
  */
 bool ucp_request_register(ucp_request_t *request, size_t length, bool is_writable);
 void ucp_request_deregister(ucp_ep_h ep, ucp_request_t *request);

@@ -173,7 +173,8 @@ void ucp_rkeys_settle(ucp_ep_h ep)
     }
 }
 
-/* A pass needs no connection, and serves whichever of the siblings the endpoint comes to use. */
+/* RDMA's keys need no connection, and serve whichever of rc, ud and dc the endpoint comes to use.
+ */
 static void unpack_remote_keys(ucp_context_h context, ucp_rkey_h rkey, uct_bytes_t sections)
 {
     for (unsigned i = 0; i < context->domain_count; i++) {

@@ -19,27 +19,28 @@ typedef enum { UCP_SERVICE_TAG, UCP_SERVICE_AM, UCP_SERVICE_STREAM, UCP_SERVICES
 
 /* The body of a tagged message is its data; of an active message, its data and then its header. */
 typedef enum {
-    UCP_MSG_TAG = UCP_SERVICE_TAG,       /* a key; the whole body */
-    UCP_MSG_AM = UCP_SERVICE_AM,         /* the same */
-    UCP_MSG_STREAM = UCP_SERVICE_STREAM, /* no header; some bytes */
-    UCP_MSG_EAGER,                       /* an envelope; the first piece of the body */
-    UCP_MSG_ANNOUNCE,                    /* the same, or a pass; the body leaves out the data */
-    UCP_MSG_MORE,                        /* no header; the next piece of that body */
-    UCP_MSG_CLEAR,                       /* ucp_clear_t; perhaps a pass: send the announced data */
-    UCP_MSG_DATA,                        /* an id; the next piece for that request */
-    UCP_MSG_DONE,                        /* ucp_done_t */
-    UCP_MSG_CANCEL,                      /* an id: forget that message, if it is unmatched */
-    UCP_MSG_CREDIT,                      /* ucp_credit_header_t */
-    UCP_MSG_PUT,                         /* ucp_access_t; the bytes */
-    UCP_MSG_GET,                         /* ucp_get_t */
-    UCP_MSG_ATOMIC,                      /* ucp_atomic_t */
-    UCP_MSG_FLUSH,                       /* an id, to answer with the result of earlier writes */
-    UCP_MSG_CLOSE,                       /* this end has closed, and still receives */
+    /* Each comment gives the header and then, after a semicolon, the payload. */
+    UCP_MSG_TAG = UCP_SERVICE_TAG,       /* ucp_key_t; the whole body */
+    UCP_MSG_AM = UCP_SERVICE_AM,         /* ucp_key_t; the whole body */
+    UCP_MSG_STREAM = UCP_SERVICE_STREAM, /* none; some bytes of the stream */
+    UCP_MSG_EAGER,                       /* ucp_envelope_t; the first piece of the body */
+    UCP_MSG_ANNOUNCE,  /* as EAGER, or with remote keys as its payload; the body has no data */
+    UCP_MSG_MORE,      /* none; the next piece of the last envelope's body */
+    UCP_MSG_CLEAR,     /* ucp_clear_t; perhaps remote keys. It asks for the announced data */
+    UCP_MSG_DATA,      /* a request's id; the next piece of its data */
+    UCP_MSG_DONE,      /* ucp_done_t */
+    UCP_MSG_CANCEL,    /* an id: forget that message, if it is unmatched */
+    UCP_MSG_CREDIT,    /* ucp_credit_header_t */
+    UCP_MSG_PUT,       /* ucp_access_t; the bytes */
+    UCP_MSG_GET,       /* ucp_get_t */
+    UCP_MSG_ATOMIC,    /* ucp_atomic_t */
+    UCP_MSG_FLUSH,     /* an id, to answer with the result of earlier writes */
+    UCP_MSG_CLOSE,     /* this end has closed, and still receives */
     UCP_MSG_CLOSE_ACK, /* both have, and this end has answered all that came before */
     UCP_MSG_GOODBYE,   /* this end is going away */
     UCP_MSG_NOP,
     UCP_MSG_PULL,      /* ucp_pull_t; a uct_process_t, to ask for shares: send it in fragments */
-    UCP_MSG_FRAGMENT,  /* ucp_fragment_header_t; a share, or else a pass */
+    UCP_MSG_FRAGMENT,  /* ucp_fragment_header_t; an IPC handle, or else remote keys */
     UCP_MSG_TAKEN,     /* a fragment has reached its buffer, so another may come */
     UCP_MSG_HALTED,    /* this end has stopped, and its GPU has finished with what was shared */
     UCP_MSG_STUCK,     /* this end's close has long been waiting for the other to receive */
@@ -110,7 +111,7 @@ typedef struct {
 
 typedef struct {
     uint32_t slot;
-    uint8_t op; /* these three: of an atomic */
+    uint8_t op; /* this, `width` and `is_signal` are for atomics alone */
     uint8_t width;
     uint16_t is_signal;
     uint64_t secret;

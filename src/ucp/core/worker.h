@@ -12,31 +12,32 @@
 #include <ucp/core/tag_queues.h>
 #include <ucs/datastruct/hash.h>
 #include <ucs/datastruct/id_table.h>
+#include <ucs/memory/slab.h>
 #include <ucs/sys/lock.h>
 #include <uct/gpu.h>
 
 enum { UCP_MAX_AM_HEADER = 16 * 1024 };
 
-/* One transport of a worker. */
+/* A lane is one transport that a worker has open. */
 typedef struct {
     uct_iface_t *iface;
     bool carries_data; /* false if UCX_TLS leaves it out, and only listeners use it */
     ucp_counters_t counters;
     ucp_path_t paths[2]; /* without and with the one-sided copy */
     ucp_path_t gpu_path; /* for GPU memory */
-    bool is_shown[2];    /* by UCX_PROTO_INFO */
+    bool is_shown[2];    /* UCX_PROTO_INFO has printed that path */
 } ucp_lane_t;
 
 struct ucp_worker {
     ucp_context_h context;
     struct ucp_request *spare_requests;
     bool is_dispatching; /* a transport may be on the stack, so no connection may be ended */
-    bool is_armed;
-    bool posts_plainly; /* a tagged receive needs no lock, no details recorded, and no refusal */
-    bool is_closing;
+    bool is_armed;       /* the program may be asleep on its descriptor */
+    bool posts_plainly;  /* a tagged receive may take its shortest path */
+    bool is_closing;     /* ucp_worker_destroy is running */
     unsigned lane_count;
-    unsigned calls;      /* of progress, since the event set was last looked at */
-    unsigned idle_calls; /* in a row */
+    unsigned calls;      /* progress calls since the event set was last looked at */
+    unsigned idle_calls; /* progress calls in a row that found no work */
 
     ucs_list_t due_eps;       /* for ucp_ep_advance */
     ucs_list_t due_callbacks; /* requests that finished inside their own call */
@@ -60,20 +61,21 @@ struct ucp_worker {
     ucs_list_t kept;         /* tagged messages and stream data that the caller holds */
     ucs_list_t kept_active;  /* the same for active messages */
     ucs_list_t readable_eps; /* for ucp_stream_worker_poll */
-    ucs_list_t rma_eps;      /* that a fence may concern */
-    ucs_list_t starved_eps;  /* that are owed credit */
+    ucs_list_t rma_eps;      /* endpoints that a fence may concern */
+    ucs_list_t starved_eps;  /* endpoints that are owed credit */
     size_t held;             /* the cost of stored messages */
-    size_t peak_footprint;
+    size_t peak_footprint;   /* the most that they have taken since memory was last given back */
+    ucs_slabs_t slabs;       /* holds them during a flood */
     ucp_budget_t budget;
     struct { /* progress calls from inside a callback */
         unsigned count;
         unsigned outer_call;
     } nested;
-    unsigned fragments; /* of GPU pipelines, on their way out */
+    unsigned fragments; /* GPU pipeline fragments that are on their way out */
     unsigned rationed;  /* requests with UCP_REQUEST_RATIONED that have not been freed */
     bool warned_of_truncation;
     bool warned_of_fork;
-    bool is_disowned;
+    bool is_disowned; /* this is a forked child, which has let go of the connections */
 
     ucs_list_t eps;
     size_t ep_count;
@@ -82,7 +84,8 @@ struct ucp_worker {
     ucs_hash_t held_eps; /* those that the caller holds, by origin */
     ucs_hash_t peers;    /* how many endpoints have been created to each worker */
     ucs_list_t listeners;
-    ucs_list_t spare_eps; /* these three: of ep_handle.c */
+    /* The memory of former reply endpoints; see ep_handle.c. */
+    ucs_list_t spare_eps;
     ucs_list_t spent_eps;
     ucp_ep_h gone_ep;
 
@@ -100,8 +103,8 @@ struct ucp_worker {
     } takeover;
     struct {
         bool is_allowed;
-        uint8_t pause;      /* how many arms go without, after it has been in vain */
-        uint8_t skips_left; /* of those */
+        uint8_t pause;      /* how many arms skip the watch, after one in vain */
+        uint8_t skips_left; /* how many of those are still to come */
     } linger;
     ucs_events_t events;
     ucp_lane_t lanes[UCT_MAX_TRANSPORTS];

@@ -1,4 +1,4 @@
-/* Answers ucx_doctor. The dump travels as a file, so an asker that never reads holds up nobody. */
+/* Answers ucx_doctor. The dump travels as a file, so a client that never reads holds up nobody. */
 #include <ucp/diag/dump.h>
 
 #include <sys/mman.h>
@@ -16,7 +16,7 @@ static void answer(ucp_worker_h worker, int socket_fd)
         ucp_dump_print(stream, "asked", ucp_dump_worker, worker);
     }
     if (stream != NULL && fflush(stream) == 0 && !ferror(stream) && lseek(fd, 0, SEEK_SET) == 0) {
-        ucs_unix_send_descriptor(socket_fd, "", 1, fd); /* the asker may have given up */
+        ucs_unix_send_descriptor(socket_fd, "", 1, fd); /* the client may have given up */
     } else {
         ucs_fail_errno(&reason, "cannot answer ucx_doctor");
         ucs_warn("%s", reason.text);

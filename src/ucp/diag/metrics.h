@@ -9,7 +9,7 @@ enum { UCP_MAX_SAMPLES = 8 + UCT_MAX_TRANSPORTS * (4 + 2 * UCP_DIRECTIONS * UCP_
 
 typedef struct {
     unsigned metric;
-    const char *transport; /* these three: labels, or NULL */
+    const char *transport; /* each label may be NULL */
     const char *direction;
     const char *protocol;
     uint64_t value;

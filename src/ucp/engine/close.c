@@ -51,11 +51,10 @@ static bool has_unsent(ucp_ep_h ep)
     return ep->conn != NULL && ep->conn->released != ep->conn->posted;
 }
 
-/* Halting a transport that has lent buffers cuts off the peer, and with it what is on its way. */
 static bool would_lose_data(ucp_ep_h ep)
 {
     return (ep->close.ends_both || ep->close.heard == UCP_FAREWELL_ACK) && ep->conn != NULL &&
-           ep->conn->transport->register_buffer != NULL && ucp_ep_undelivered(ep) > 0;
+           ucp_conn_halt_drops_data(ep->conn) && ucp_ep_undelivered(ep) > 0;
 }
 
 /* A worker that is being destroyed does not wait for answers, but for those to deferred sends. */

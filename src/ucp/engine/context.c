@@ -1,3 +1,4 @@
+/* Creates a context, which opens each transport that the settings allow, and destroys it. */
 #include <ucp/engine/engine.h>
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* The settings that replace a transport's own cost figures with measured ones. */
 #include <ucp/engine/select.h>
 
 #include <pthread.h>

@@ -258,7 +258,7 @@ void ucp_ep_retire(ucp_ep_h ep)
 
 void ucp_ep_advance(ucp_ep_h ep)
 {
-    ucs_assert(ep->worker->is_dispatching);
+    ucs_assert(ep->worker->is_dispatching || ucs_events_inherited(&ep->worker->events));
     ucs_assert(ep->open == (ep->state == UCP_EP_OPEN ? ep->conn : NULL));
     ucs_assert(ep->state <= UCP_EP_OPEN || ep->status != UCS_OK);
     if (ep->state == UCP_EP_CONNECTING && ep->conn != NULL && ep->conn->needs_awake_peer) {

@@ -1,3 +1,4 @@
+/* Turns the protocols' estimates into a path's tables, once, when a worker opens a lane. */
 #include <ucp/engine/select.h>
 
 #include <math.h>

@@ -1,3 +1,4 @@
+/* The settings that overrule the choice of protocols. */
 #include <ucp/engine/select.h>
 
 enum { INTRA, INTER };

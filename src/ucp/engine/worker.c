@@ -66,6 +66,7 @@ static void release(ucp_worker_h worker)
     uct_gpus_cleanup(&worker->gpus);
     ucp_request_pool_cleanup(worker);
     ucp_ep_free_spares(worker);
+    ucs_slabs_cleanup(&worker->slabs);
     ucp_budget_cleanup(&worker->budget);
     ucp_pairing_cleanup(worker);
     ucs_hash_cleanup(&worker->held_eps);

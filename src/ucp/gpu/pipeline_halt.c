@@ -29,10 +29,10 @@ static bool has_exited(const uct_process_t *reader, const uct_process_t *self)
 static bool recall_shares(ucp_ep_h ep)
 {
     const uct_process_t *self = &ep->worker->gpus.process;
-    const uct_process_t *reader = ep->gpu.is_peer_halted ? NULL : ucp_ep_find_reader(ep);
+    const uct_process_t *reader = ep->is_peer_halted ? NULL : ucp_ep_find_reader(ep);
 
     if (reader == NULL || has_exited(reader, self)) {
-        ep->gpu.is_peer_halted = true;
+        ep->is_peer_halted = true;
         return true;
     }
     say_halted(ep);
@@ -41,7 +41,7 @@ static bool recall_shares(ucp_ep_h ep)
         if (uct_processes_are_same(reader, self)) {
             ucs_warn("ending a send of GPU memory that another worker of this process may yet "
                      "read; progress both workers while their endpoints close");
-            ep->gpu.is_peer_halted = true;
+            ep->is_peer_halted = true;
             return true;
         }
         ucs_warn("a send is waiting for %s, whose GPU may be reading its buffer; it ends when that "
@@ -67,6 +67,6 @@ void ucp_pipeline_forget_peer(ucp_ep_h ep)
 void ucp_on_halted(ucp_ep_h ep, const uct_message_t *message)
 {
     (void)message;
-    ep->gpu.is_peer_halted = true;
+    ep->is_peer_halted = true;
     ucp_ep_fail(ep, UCS_ERR_CONNECTION_RESET, "it has ended the connection");
 }

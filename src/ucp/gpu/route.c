@@ -77,7 +77,7 @@ void ucp_routing_offer_direct(ucp_routing_t *routing)
     bool is_kept = request->worker->gpus.options.keeps_registrations &&
                    uct_sharing_lasts(routing->memory.sharing);
 
-    if (request->ep->open->transport->register_buffer != NULL) {
+    if (ucp_conn_may_reach_gpu(request->ep->open)) {
         ucp_routing_offer(routing, UCP_ROUTE_DIRECT,
                           !is_kept && !(request->flags & UCP_REQUEST_REGISTERED));
     }
@@ -98,7 +98,7 @@ static ucp_route_t best_of(const double *times)
     return best;
 }
 
-/* The loan proves the direct route, and keeps the registration that its copies will find. */
+/* Registering the buffer proves the direct route, and its copies will find that registration. */
 ucp_route_t ucp_routing_choose(ucp_routing_t *routing, bool is_written)
 {
     if (best_of(routing->times) == UCP_ROUTE_DIRECT &&

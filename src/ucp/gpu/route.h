@@ -2,7 +2,7 @@
 #ifndef UCP_GPU_ROUTE_H
 #define UCP_GPU_ROUTE_H
 
-#include <ucp/core/ep.h>
+#include <ucp/core/ep_path.h>
 
 /* Simplest first. */
 typedef enum {
@@ -29,7 +29,7 @@ void ucp_routing_init(ucp_routing_t *routing, ucp_request_t *request);
 void ucp_routing_offer(ucp_routing_t *routing, ucp_route_t route, size_t set_ups);
 void ucp_routing_offer_direct(ucp_routing_t *routing);
 void ucp_routing_withdraw(ucp_routing_t *routing, ucp_route_t route);
-/* The best on offer. With UCP_ROUTE_DIRECT, the request has lent its buffer. */
+/* The best on offer. With UCP_ROUTE_DIRECT, the request has registered its buffer. */
 ucp_route_t ucp_routing_choose(ucp_routing_t *routing, bool is_written);
 void ucp_routing_report(const ucp_routing_t *routing, ucp_route_t route);
 

@@ -56,7 +56,7 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
     if (is_announcement && !envelope.is_deferred && ucp_buffer_is_host_piece(&request->buffer) &&
         request->ep->open->no_copy_reason == NULL) {
         envelope.address = (uintptr_t)request->buffer.data;
-        envelope.has_remote_keys = request->ep->open->transport->register_buffer != NULL &&
+        envelope.has_remote_keys = ucp_conn_needs_registration(request->ep->open) &&
                                    ucp_table_find(&ucp_ep_path(request->ep, true)->fetches,
                                                   envelope.length) == &ucp_rendezvous_get &&
                                    envelope.length > 0 &&
@@ -86,9 +86,7 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
 static const ucp_protocol_t *choose_protocol(ucp_request_t *request, size_t length)
 {
     ucp_ep_h ep = request->ep;
-    const ucp_path_t *path = ucp_buffer_is_on_gpu(&request->buffer)
-                                 ? &ep->lane->gpu_path
-                                 : ucp_ep_path(ep, ucp_buffer_is_host_piece(&request->buffer));
+    const ucp_path_t *path = ucp_send_path(request, ucp_buffer_is_host_piece(&request->buffer));
     const ucp_protocol_t *protocol = ucp_table_find(&path->sends, length);
 
     if (request->send.protocol != NULL) {

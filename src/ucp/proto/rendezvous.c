@@ -2,20 +2,6 @@
 
 #define STOP_POLL_SECONDS 0.1
 
-/* The parts of a pipeline are never one themselves. */
-static const ucp_path_t *path_for(const ucp_request_t *receive, const ucp_source_t *source)
-{
-    const ucp_buffer_t *buffer = &receive->buffer;
-    bool is_part = receive->owner == UCP_OWNER_LIBRARY;
-    bool has_address = source->address != 0 && source->recalls == receive->ep->receive.recalls;
-
-    if (!is_part && ucp_buffer_is_one_piece(buffer) &&
-        (source->is_on_gpu || ucp_buffer_is_on_gpu(buffer))) {
-        return &receive->ep->lane->gpu_path;
-    }
-    return ucp_ep_path(receive->ep, has_address && ucp_ep_may_copy(receive->ep, buffer));
-}
-
 void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
 {
     ucp_ep_h ep = receive->ep;
@@ -30,7 +16,7 @@ void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
         ucp_request_complete(receive, receive->result);
         return;
     }
-    protocol = ucp_table_find(&path_for(receive, source)->fetches, receive->total);
+    protocol = ucp_table_find(&ucp_fetch_path(receive, source)->fetches, receive->total);
     ucs_trace("receiving %zu bytes from %s by %s", receive->total, ep->peer, protocol->name);
     receive->peer_id = source->send_id;
     receive->recalls = ep->receive.recalls;

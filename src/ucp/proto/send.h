@@ -5,6 +5,7 @@
 #ifndef UCP_PROTO_SEND_H
 #define UCP_PROTO_SEND_H
 
+#include <ucp/core/ep_path.h>
 #include <ucp/core/recorder.h>
 
 extern const ucp_protocol_t ucp_eager_inline, ucp_eager_streamed;

@@ -27,8 +27,7 @@ ucs_status_t ucp_send_piece(ucp_request_t *request, uct_header_t header)
 {
     ucp_ep_h ep = request->ep;
     const uct_transport_t *transport = ep->open->transport;
-    const ucp_path_t *path =
-        ucp_buffer_is_on_gpu(&request->buffer) ? &ep->lane->gpu_path : &ep->lane->paths[false];
+    const ucp_path_t *path = ucp_send_path(request, false);
     size_t start = request->offset;
     size_t data_length = request->total - request->trailer;
     size_t adjacent =
@@ -49,11 +48,7 @@ ucs_status_t ucp_send_piece(ucp_request_t *request, uct_header_t header)
         return status;
     }
     if (ucs_unlikely(request->offset == start && length > 0)) {
-        ucp_ep_fail(
-            ep, UCS_ERR_INVALID_PARAM,
-            request->buffer.kind == UCP_BUFFER_GENERIC
-                ? "a generic datatype's pack gave no bytes before its packed size was reached"
-                : "the GPU memory of a message could not be read");
+        ucp_ep_fail(ep, UCS_ERR_INVALID_PARAM, ucp_buffer_why_unreadable(&request->buffer));
     }
     return request->offset == request->total ? UCS_OK : UCS_INPROGRESS;
 }

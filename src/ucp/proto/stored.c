@@ -1,13 +1,12 @@
 #include <ucp/proto/stored.h>
 
-#include <malloc.h>
 #include <stdlib.h>
 #include <ucp/proto/credit.h>
 #include <ucp/proto/rendezvous.h>
 
-/* Less is not worth the page faults of taking it again. */
-#define WORTH_GIVING_BACK (32 * UCS_MIB)
-enum { EBB = 8 };
+/* Less is not worth the page faults of taking it again, and so comes from the heap. */
+#define FLOOD_BYTES (16 * UCS_MIB)
+enum { EBB = 8 }; /* a flood has ebbed at this fraction of its peak */
 
 /* With the envelopes, which the budget leaves out. */
 static size_t footprint(ucp_worker_h worker)
@@ -15,14 +14,19 @@ static size_t footprint(ucp_worker_h worker)
     return worker->held + worker->tags.unexpected.count * sizeof(ucp_stored_t);
 }
 
-/* malloc would keep a flood's memory for as long as one later block lies above it. */
+void *ucp_stored_alloc(ucp_worker_h worker, size_t size)
+{
+    return ucs_slab_alloc(footprint(worker) > FLOOD_BYTES ? &worker->slabs : NULL, size);
+}
+
 static void give_memory_back(ucp_worker_h worker)
 {
-    if (worker->peak_footprint > WORTH_GIVING_BACK &&
-        footprint(worker) < worker->peak_footprint / EBB && !worker->is_closing) {
+    if (worker->peak_footprint > FLOOD_BYTES && footprint(worker) < worker->peak_footprint / EBB) {
         worker->peak_footprint = footprint(worker);
         ucs_hash_shrink(&worker->tags.unexpected);
-        malloc_trim(0);
+    }
+    if (worker->slabs.spare_count > 0 && footprint(worker) < FLOOD_BYTES / EBB) {
+        ucs_slabs_trim(&worker->slabs);
     }
 }
 
@@ -33,6 +37,7 @@ static ucp_deferred_t *deferred_of(ucp_stored_t *stored)
 
 static void set_cost(ucp_stored_t *stored, size_t cost)
 {
+    ucs_assert(stored->ep->credit.held[stored->service] >= stored->cost);
     stored->worker->held += cost - stored->cost;
     stored->ep->credit.held[stored->service] += cost - stored->cost;
     stored->cost = cost;
@@ -42,7 +47,9 @@ ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucp_service_t service, ucs_list_t *lis
 {
     size_t alignment = service == UCP_SERVICE_AM ? ep->worker->am_alignment : 1;
     size_t slack = alignment > _Alignof(ucp_stored_t) ? alignment : 0;
-    char *memory = size < PTRDIFF_MAX / 2 ? malloc(sizeof(ucp_stored_t) + slack + size) : NULL;
+    char *memory = size < PTRDIFF_MAX / 2
+                       ? ucp_stored_alloc(ep->worker, sizeof(ucp_stored_t) + slack + size)
+                       : NULL;
     size_t padding = -((uintptr_t)memory + sizeof(ucp_stored_t)) & (alignment - 1);
     ucp_stored_t *stored;
 
@@ -93,7 +100,7 @@ ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_
     stored->entry.key = notice->key.word;
     stored->length = notice->length;
     stored->source = notice->source;
-    /* Without memory for the pass, the data comes as messages. */
+    /* Without memory for the remote keys, the data comes as messages. */
     if (notice->source.remote_keys != NULL &&
         (stored->source.remote_keys = malloc(sizeof(uct_remote_keys_t))) != NULL) {
         *stored->source.remote_keys = *notice->source.remote_keys;
@@ -150,7 +157,7 @@ void ucp_stored_fetch_deferred(ucp_ep_h ep, ucp_service_t service)
     ucp_request_t *fetch;
 
     /* Without memory it stays a rendezvous, and its send waits for the match. */
-    deferred->data = malloc(ucs_max(1, stored->length));
+    deferred->data = ucp_stored_alloc(ep->worker, stored->length);
     fetch =
         deferred->data != NULL ? ucp_request_start_internal(ep->worker, on_fetched, stored) : NULL;
     if (fetch == NULL) {
@@ -170,10 +177,11 @@ void ucp_stored_free(ucp_stored_t *stored)
 {
     ucp_worker_h worker = stored->worker;
 
+    ucs_assert(!stored->is_in_handler);
     ucs_list_remove(&stored->link);
     if (ucs_unlikely(stored->is_deferred)) {
         ucs_list_remove(&deferred_of(stored)->link);
-        free(deferred_of(stored)->data);
+        ucs_slab_free(deferred_of(stored)->data);
     }
     set_cost(stored, 0);
     if (ucs_unlikely(!ucs_list_is_empty(&worker->starved_eps) || worker->budget.wants_envelopes ||
@@ -184,7 +192,7 @@ void ucp_stored_free(ucp_stored_t *stored)
     if (ucs_unlikely(stored->source.remote_keys != NULL)) {
         free(stored->source.remote_keys);
     }
-    free((char *)stored - stored->padding);
+    ucs_slab_free((char *)stored - stored->padding);
     give_memory_back(worker);
 }
 
@@ -205,6 +213,7 @@ void ucp_stored_free_all(ucs_list_t *list)
 
 void ucp_stored_receive(ucp_stored_t *stored, ucp_request_t *receive)
 {
+    ucs_assert(stored->status != UCS_INPROGRESS);
     if (ucs_unlikely(stored->is_deferred)) {
         ucs_list_remove(&deferred_of(stored)->link); /* the receive's callback may free others */
     }

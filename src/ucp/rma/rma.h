@@ -49,7 +49,7 @@ void ucp_atomic_send(ucp_ep_h ep, ucp_queue_t queue, ucp_rkey_h rkey, const ucp_
 ucs_status_t ucp_atomic_check(ucp_rkey_h rkey, const ucp_atomic_t *atomic, unsigned rights);
 
 /* device_atomic.c */
-/* The request has its atomic, and the key's pass in its copy. */
+/* The request has its atomic, and the region's remote keys in its copy. */
 ucs_status_t ucp_device_atomic_step(ucp_request_t *request);
 void ucp_device_atomic_send(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *atomic);
 

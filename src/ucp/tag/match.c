@@ -7,11 +7,11 @@
 enum { LONG_SEARCH = 64 };
 
 /* A message's place in one index. */
-typedef struct ucp_index_card {
+typedef struct ucp_index_entry {
     ucs_hash_entry_t entry;
     ucp_stored_t *stored;
-    struct ucp_index_card *next; /* in the index that was made before */
-} card_t;
+    struct ucp_index_entry *next; /* in the index that was made before */
+} index_entry_t;
 
 ucs_status_t ucp_match_init(ucp_tag_queues_t *queues)
 {
@@ -152,22 +152,22 @@ ucp_request_t *ucp_match_take_receive(ucp_tag_queues_t *queues, ucp_tag_t tag, u
     return oldest;
 }
 
-static void remove_cards(ucp_tag_queues_t *queues, ucp_stored_t *stored)
+static void remove_from_indexes(ucp_tag_queues_t *queues, ucp_stored_t *stored)
 {
-    for (unsigned i = queues->index_count; stored->cards != NULL; i--) {
-        card_t *card = stored->cards;
+    for (unsigned i = queues->index_count; stored->index_entries != NULL; i--) {
+        index_entry_t *indexed = stored->index_entries;
 
-        stored->cards = card->next;
-        ucs_hash_remove(&queues->indexes[i - 1].table, &card->entry);
-        free(card);
+        stored->index_entries = indexed->next;
+        ucs_hash_remove(&queues->indexes[i - 1].table, &indexed->entry);
+        ucs_slab_free(indexed);
     }
 }
 
-/* Some messages may lack their last cards, so the tables' counts are not kept right. */
+/* Some messages may lack their last entries, so the tables' counts are not kept right. */
 static void drop_indexes(ucp_tag_queues_t *queues)
 {
     ucs_list_for_each (link, &queues->arrivals) {
-        remove_cards(queues, ucp_stored_at(link));
+        remove_from_indexes(queues, ucp_stored_at(link));
     }
     while (queues->index_count > 0) {
         ucs_hash_cleanup(&queues->indexes[--queues->index_count].table);
@@ -180,17 +180,18 @@ static uint64_t key_of(ucp_keying_t keying, const ucp_stored_t *stored)
                     stored->ep->origin.key);
 }
 
-static bool add_card(ucp_tag_queues_t *queues, unsigned index, ucp_stored_t *stored)
+static bool add_to_index(ucp_tag_queues_t *queues, unsigned index, ucp_stored_t *stored)
 {
-    card_t *card = malloc(sizeof(*card));
+    index_entry_t *indexed = ucp_stored_alloc(stored->worker, sizeof(*indexed));
 
-    if (card == NULL) {
+    if (indexed == NULL) {
         drop_indexes(queues);
         return false;
     }
-    *card = (card_t){{.key = key_of(queues->indexes[index].keying, stored)}, stored, stored->cards};
-    stored->cards = card;
-    ucs_hash_insert(&queues->indexes[index].table, &card->entry);
+    *indexed = (index_entry_t){
+        {.key = key_of(queues->indexes[index].keying, stored)}, stored, stored->index_entries};
+    stored->index_entries = indexed;
+    ucs_hash_insert(&queues->indexes[index].table, &indexed->entry);
     return true;
 }
 
@@ -198,7 +199,7 @@ void ucp_match_add_message(ucp_tag_queues_t *queues, ucp_stored_t *stored)
 {
     ucs_hash_insert(&queues->unexpected, &stored->entry);
     for (unsigned i = 0; i < queues->index_count; i++) {
-        add_card(queues, i, stored);
+        add_to_index(queues, i, stored);
     }
 }
 
@@ -210,7 +211,7 @@ static void make_index(ucp_tag_queues_t *queues, ucp_keying_t keying)
     }
     if (add_table(queues->indexes, &queues->index_count, keying) != NULL) {
         ucs_list_for_each (link, &queues->arrivals) {
-            if (!add_card(queues, queues->index_count - 1, ucp_stored_at(link))) {
+            if (!add_to_index(queues, queues->index_count - 1, ucp_stored_at(link))) {
                 return;
             }
         }
@@ -233,8 +234,9 @@ static ucp_stored_t *search(ucp_tag_queues_t *queues, ucp_keying_t keying, uint6
     size_t passed = 0;
 
     for (ucs_list_t *link = list->next; found == NULL && link != list; link = link->next) {
-        ucp_stored_t *stored = index != NULL ? ucs_container_of(link, card_t, entry.link)->stored
-                                             : ucp_stored_at(link);
+        ucp_stored_t *stored = index != NULL
+                                   ? ucs_container_of(link, index_entry_t, entry.link)->stored
+                                   : ucp_stored_at(link);
 
         found = is_wanted(stored, keying, key, origin) ? stored : NULL;
         passed++;
@@ -269,7 +271,7 @@ void ucp_match_claim(ucp_worker_h worker, ucp_stored_t *stored)
 {
     ucp_tag_queues_t *queues = &worker->tags;
 
-    remove_cards(queues, stored);
+    remove_from_indexes(queues, stored);
     ucs_hash_remove(&queues->unexpected, &stored->entry);
     ucs_list_remove(&stored->link);
     ucs_list_append(&worker->kept, &stored->link);

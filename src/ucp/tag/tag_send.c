@@ -1,3 +1,4 @@
+/* The public calls that send a tagged message. */
 #include <ucp/api/ucpx.h>
 #include <ucp/proto/send.h>
 

@@ -17,7 +17,7 @@ typedef struct {
     uint64_t worker_id;
     ucp_process_name_t name;
     uct_bytes_t sections;
-    bool is_generous; /* its worker's budget is */
+    bool is_generous; /* its worker's budget allows the wide first credit */
 } ucp_address_view_t;
 
 /* To be freed. NULL if out of memory. */

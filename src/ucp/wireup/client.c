@@ -1,4 +1,4 @@
-/* A listener's client, which knocks over each transport in turn. */
+/* A listener's client, which sends its connection request over each transport in turn. */
 #include <ucp/wireup/client.h>
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /*
- * A knock is a client's request to a listener. The client offers its address along with its
- * request. The server connects back to that if a faster transport can, and otherwise keeps the
- * request's own socket, so NAT does no harm.
+ * A client's connection request to a listener, which has the client's worker address in it. The
+ * server connects back to that address if a faster transport can. Otherwise it keeps the socket
+ * that the request came on, so NAT does no harm.
  */
 #ifndef UCP_WIREUP_CLIENT_H
 #define UCP_WIREUP_CLIENT_H

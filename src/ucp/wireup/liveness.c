@@ -1,8 +1,9 @@
 /*
- * Silence from a peer over RDMA may mean that it computes, that it has ended, or that the fabric
- * does not connect the two. To tell, a witness endpoint knocks by the next transport, with an offer
- * that any worker drops. A peer that has dropped two, and is still silent, cannot be reached so.
- * The first is not enough: the peer may only then have made room for our datagrams.
+ * The liveness probe. Silence from a peer over RDMA may mean that it computes, that it has ended,
+ * or that the fabric does not connect the two. To tell which, a probe endpoint connects by the next
+ * transport, with an offer that any worker drops. A peer that has dropped two probes is awake, so
+ * if it is still silent, RDMA cannot reach it. One probe is not enough, because the peer may only
+ * then have made room for our datagrams.
  */
 #include <ucp/wireup/wireup.h>
 

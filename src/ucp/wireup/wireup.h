@@ -1,8 +1,8 @@
-/* How endpoints come to have a connection, and how they end. */
+/* How an endpoint comes to have a connection. */
 #ifndef UCP_WIREUP_WIREUP_H
 #define UCP_WIREUP_WIREUP_H
 
-#include <ucp/core/ep.h>
+#include <ucp/core/ep_path.h>
 #include <ucp/wireup/address.h>
 
 /* Stand in for a worker's id in the pairing of endpoints that have no address-based partner. */
@@ -11,27 +11,30 @@ enum { UCP_PEER_LISTENER = 0, UCP_PEER_LOOPBACK = 1 };
 /* What a connecting endpoint tells the worker that it connects to. */
 typedef struct {
     uint32_t version;
-    uint32_t is_generous;  /* its worker's budget is */
+    uint32_t is_generous;  /* its worker's budget allows the wide first credit */
     ucp_pairing_t pairing; /* of its partner there */
     ucp_process_name_t name;
 } ucp_offer_t;
 
 /* What an endpoint needs until it is open. */
 typedef struct ucp_dial {
-    bool (*try_next)(ucp_ep_h ep); /* false if nothing is left to try */
-    unsigned next;
-    ucs_status_t status;
-    ucs_reason_t tried;
-    ucp_pairing_t partner;
+    bool (*try_next)(ucp_ep_h ep); /* starts the next attempt; false if nothing is left to try */
+    unsigned next;                 /* the lane that it tries */
+    ucs_status_t status;           /* of the attempts that have failed */
+    ucs_reason_t tried;            /* why each did */
+    ucp_pairing_t partner;         /* what the peer calls this endpoint's partner */
 
-    uct_conn_t
-        *request_conn; /* at a server: the client's request, until another way in has opened */
+    /* At a server. */
+    uct_conn_t *request_conn;  /* the client's request came on it; kept until another opens */
     bool may_use_request_conn; /* the client lets it carry data */
-    unsigned flags;            /* these two: at a client */
+
+    /* At a client. */
+    unsigned flags;
     ucs_sockaddr_t local;
     ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1];
 
-    ucp_ep_h probe; /* these four: of liveness.c */
+    /* See liveness.c. */
+    ucp_ep_h probe;
     unsigned probes_answered;
     bool is_peer_gone;
     double next_look;

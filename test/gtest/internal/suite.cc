@@ -4,6 +4,7 @@
 #include "faulty_peer_test.cc"
 #include "forged_key_test.cc"
 #include "rcache_test.cc"
+#include "slab_test.cc"
 #include "topology_test.cc"
 #include "transport_test.cc"
 #include "ud_window_test.cc"

@@ -1,0 +1,43 @@
+// The allocator of a flood's messages.
+#include "../support.h"
+
+#include <random>
+
+extern "C" {
+#include <ucs/memory/slab.h>
+}
+
+TEST(Slab, BlocksOfAnySizeKeepTheirBytesAndAllSlabsGoBack)
+{
+    std::mt19937 chance(1);
+    std::vector<std::pair<char *, size_t>> blocks;
+    ucs_slabs_t slabs{};
+    auto free_one = [&] {
+        std::swap(blocks[chance() % blocks.size()], blocks.back());
+        auto [bytes, size] = blocks.back();
+
+        EXPECT_EQ(std::count(bytes, bytes + size, static_cast<char>(size)), size);
+        ucs_slab_free(bytes);
+        blocks.pop_back();
+    };
+
+    for (int i = 0; i < 20000; i++) {
+        size_t size = i % 500 == 0 ? chance() % (3 * MiB) : chance() % (1 << chance() % 13);
+        auto *bytes = static_cast<char *>(ucs_slab_alloc(i % 7 != 0 ? &slabs : nullptr, size));
+
+        ASSERT_EQ(reinterpret_cast<uintptr_t>(bytes) % alignof(max_align_t), 0);
+        std::fill_n(bytes, size, static_cast<char>(size));
+        blocks.emplace_back(bytes, size);
+        if (chance() % 3 == 0) {
+            free_one();
+        }
+    }
+    while (!blocks.empty()) {
+        free_one();
+    }
+    EXPECT_GT(slabs.spare_count, 0);
+    ucs_slabs_trim(&slabs);
+    EXPECT_EQ(slabs.spare_count, 0);
+    EXPECT_EQ(ucs_slab_alloc(&slabs, SIZE_MAX), nullptr);
+    ucs_slabs_cleanup(&slabs);
+}
