@@ -264,7 +264,7 @@ class Endpoint:
         """Closes at once. Sends that have completed still arrive; the other operations raise."""
         if not self._is_aborted:
             self._is_aborted = True
-            self._mailbox.close(self._ep, self._ep.close)
+            self._mailbox.close(self._ep, lambda: self._ep.close(drop_unread=True))
 
     def close_after_n_recv(self, n: int, count_from_ep_creation: bool = False) -> None:
         if self._close_after is not None:

@@ -79,7 +79,7 @@ cdef class UCXEndpoint:
         params.conn_request = conn_request.use_up()
         return UCXEndpoint.open(listener._worker, &params)
 
-    cdef release(self):
+    cdef release(self, bint drop_unread=False):
         """What has been sent still arrives: the library drains the connection in the background."""
         cdef ucp_ep *handle = self._handle
         cdef ucp_request_param_t param
@@ -89,7 +89,9 @@ cdef class UCXEndpoint:
         if handle != NULL and self._worker.is_usable():
             self._worker._endpoints.pop(self.handle, None)
             param.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS
-            param.flags = UCP_EP_CLOSE_FLAG_FORCE | UCPX_EP_CLOSE_FLAG_FINAL
+            param.flags = UCP_EP_CLOSE_FLAG_FORCE
+            if drop_unread:
+                param.flags |= UCPX_EP_CLOSE_FLAG_FINAL
             result = ucp_ep_close_nbx(handle, &param)
             if UCS_PTR_IS_PTR(result):
                 ucp_request_free(result)
@@ -112,14 +114,14 @@ cdef class UCXEndpoint:
             self.note_peers_close()
             self.end_waiting()
 
-    def close(self):
-        """Ends the connection. Operations that have not completed are cancelled."""
+    def close(self, bint drop_unread=False):
+        """Cancels unfinished operations. Unless dropped, the peer's messages stay with the worker."""
         if self._handle != NULL:
-            self.release()
+            self.release(drop_unread)
             self.forget()
 
     def close_when_delivered(self):
-        """As close. Its request ends when the completed sends would outlive this process."""
+        """As close(True). Its request ends when completed sends would outlive this process."""
         cdef UCXRequest request = self.request(CLOSE)
         cdef ucp_ep *handle = self._handle
 
