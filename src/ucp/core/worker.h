@@ -5,38 +5,39 @@
 #ifndef UCP_CORE_WORKER_H
 #define UCP_CORE_WORKER_H
 
+#include <ucp/core/budget.h>
 #include <ucp/core/context.h>
-#include <ucp/diag/state.h>
-#include <ucp/proto/budget.h>
-#include <ucp/proto/select.h>
-#include <ucp/tag/queues.h>
+#include <ucp/core/diag_state.h>
+#include <ucp/core/path.h>
+#include <ucp/core/tag_queues.h>
 #include <ucs/datastruct/hash.h>
 #include <ucs/datastruct/id_table.h>
+#include <ucs/memory/slab.h>
 #include <ucs/sys/lock.h>
 #include <uct/gpu.h>
 
 enum { UCP_MAX_AM_HEADER = 16 * 1024 };
 
-/* One transport of a worker. */
+/* A lane is one transport that a worker has open. */
 typedef struct {
     uct_iface_t *iface;
     bool carries_data; /* false if UCX_TLS leaves it out, and only listeners use it */
     ucp_counters_t counters;
     ucp_path_t paths[2]; /* without and with the one-sided copy */
     ucp_path_t gpu_path; /* for GPU memory */
-    bool is_shown[2];    /* by UCX_PROTO_INFO */
+    bool is_shown[2];    /* UCX_PROTO_INFO has printed that path */
 } ucp_lane_t;
 
 struct ucp_worker {
     ucp_context_h context;
     struct ucp_request *spare_requests;
     bool is_dispatching; /* a transport may be on the stack, so no connection may be ended */
-    bool is_armed;
-    bool posts_plainly; /* a tagged receive needs no lock, no details recorded, and no refusal */
-    bool is_closing;
+    bool is_armed;       /* the program may be asleep on its descriptor */
+    bool posts_plainly;  /* a tagged receive may take its shortest path */
+    bool is_closing;     /* ucp_worker_destroy is running */
     unsigned lane_count;
-    unsigned calls;      /* of progress, since the event set was last looked at */
-    unsigned idle_calls; /* in a row */
+    unsigned calls;      /* progress calls since the event set was last looked at */
+    unsigned idle_calls; /* progress calls in a row that found no work */
 
     ucs_list_t due_eps;       /* for ucp_ep_advance */
     ucs_list_t due_callbacks; /* requests that finished inside their own call */
@@ -60,20 +61,21 @@ struct ucp_worker {
     ucs_list_t kept;         /* tagged messages and stream data that the caller holds */
     ucs_list_t kept_active;  /* the same for active messages */
     ucs_list_t readable_eps; /* for ucp_stream_worker_poll */
-    ucs_list_t rma_eps;      /* that a fence may concern */
-    ucs_list_t starved_eps;  /* that are owed credit */
+    ucs_list_t rma_eps;      /* endpoints that a fence may concern */
+    ucs_list_t starved_eps;  /* endpoints that are owed credit */
     size_t held;             /* the cost of stored messages */
-    size_t peak_footprint;
+    size_t peak_footprint;   /* the most that they have taken since memory was last given back */
+    ucs_slabs_t slabs;       /* holds them during a flood */
     ucp_budget_t budget;
     struct { /* progress calls from inside a callback */
         unsigned count;
         unsigned outer_call;
     } nested;
-    unsigned fragments; /* of GPU pipelines, on their way out */
+    unsigned fragments; /* GPU pipeline fragments that are on their way out */
     unsigned rationed;  /* requests with UCP_REQUEST_RATIONED that have not been freed */
     bool warned_of_truncation;
     bool warned_of_fork;
-    bool is_disowned;
+    bool is_disowned; /* this is a forked child, which has let go of the connections */
 
     ucs_list_t eps;
     size_t ep_count;
@@ -82,7 +84,8 @@ struct ucp_worker {
     ucs_hash_t held_eps; /* those that the caller holds, by origin */
     ucs_hash_t peers;    /* how many endpoints have been created to each worker */
     ucs_list_t listeners;
-    ucs_list_t spare_eps; /* these three: of ep_handle.c */
+    /* The memory of former reply endpoints; see ep_handle.c. */
+    ucs_list_t spare_eps;
     ucs_list_t spent_eps;
     ucp_ep_h gone_ep;
 
@@ -91,19 +94,21 @@ struct ucp_worker {
     ucs_thread_mode_t thread_mode;
     char name[UCP_ENTITY_NAME_MAX];
     ucs_watch_t signal;
-    struct ucp_takeover *takeover;
-    _Atomic unsigned visits; /* calls of progress, where it has a lock; the count may lose some */
-    bool is_taken_over;      /* this call of progress is the takeover thread's */
+    struct {
+        struct ucp_takeover *thread; /* NULL unless the program has started one */
+        _Atomic unsigned visits; /* progress calls of a worker with a lock; a race may lose some */
+        unsigned own_visits;     /* that count after the thread's last call */
+        double since;            /* when the thread last began to stand in; 0 if it never has */
+        bool is_progressing;     /* the present progress call is the thread's */
+    } takeover;
     struct {
         bool is_allowed;
-        uint8_t pause;      /* how many arms go without, after it has been in vain */
-        uint8_t skips_left; /* of those */
+        uint8_t pause;      /* how many arms skip the watch, after one in vain */
+        uint8_t skips_left; /* how many of those are still to come */
     } linger;
     ucs_events_t events;
     ucp_lane_t lanes[UCT_MAX_TRANSPORTS];
 };
-
-extern ucs_setting_group_t ucp_wakeup_settings;
 
 UCS_INLINE bool ucp_worker_has_due_work(ucp_worker_h worker)
 {
@@ -116,11 +121,11 @@ UCS_INLINE void ucp_worker_note_work(ucp_worker_h worker)
     worker->idle_calls = 0;
 }
 
-/* Those of requests that finished inside their own call. Returns how many. */
-unsigned ucp_worker_run_due_callbacks(ucp_worker_h worker);
+/* A lane that can be peeked at is armed last, since its peers then pay a system call to send. */
+typedef enum { UCP_LANES_UNPEEKABLE, UCP_LANES_PEEKABLE } ucp_lane_set_t;
 
-/* Has the next progress call look at the event set. */
-void ucp_worker_look_soon(ucp_worker_h worker);
+/* Readies them for a sleep. False if there is work to do first. */
+bool ucp_worker_arm_lanes(ucp_worker_h worker, ucp_lane_set_t which);
 
 /* Wakes a sleeper if a call since ucp_worker_arm has left work for progress. */
 void ucp_worker_rearm(ucp_worker_h worker);
@@ -151,16 +156,7 @@ UCS_INLINE void ucp_worker_leave(ucp_worker_h worker)
     ucs_unlock(&worker->lock);
 }
 
-ucs_status_t ucp_worker_open_lanes(ucp_worker_h worker);
-void ucp_worker_close_lanes(ucp_worker_h worker);
-
 /* NULL if the worker does not have that transport open. */
 ucp_lane_t *ucp_worker_find_lane(ucp_worker_h worker, const uct_transport_t *transport);
-
-/* The lanes of listeners and their clients, best first and ended by NULL. Opens those not open. */
-ucs_status_t ucp_worker_listener_lanes(ucp_worker_h worker,
-                                       ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1]);
-
-ucs_status_t ucp_worker_wakeup_init(ucp_worker_h worker, const ucp_worker_params_t *params);
 
 #endif

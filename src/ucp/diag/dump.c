@@ -3,14 +3,11 @@
 #include <execinfo.h>
 #include <stdlib.h>
 #include <string.h>
-#include <ucp/core/takeover.h>
+#include <ucp/core/recorder.h>
 #include <ucp/diag/metrics.h>
-#include <ucp/diag/pending.h>
-#include <ucp/diag/recorder.h>
+#include <ucp/diag/operations.h>
 #include <ucp/diag/tag_names.h>
-#include <ucp/diag/unserved.h>
 #include <ucp/proto/stored.h>
-#include <ucp/wireup/address.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
@@ -28,8 +25,8 @@ static bool is_on_this_host(ucp_ep_h ep)
 {
     ucp_process_name_t own = ucp_process_name();
 
-    if (ep->remote_address.any.sa_family != AF_UNSPEC) {
-        return ucs_sockaddr_same_host(&ep->local_address, &ep->remote_address);
+    if (ep->wireup.remote_address.any.sa_family != AF_UNSPEC) {
+        return ucs_sockaddr_same_host(&ep->wireup.local_address, &ep->wireup.remote_address);
     }
     return strncmp(ep->peer, own.text, (size_t)(strrchr(own.text, ':') + 1 - own.text)) == 0;
 }
@@ -37,18 +34,20 @@ static bool is_on_this_host(ucp_ep_h ep)
 static const char *slow_path_reason(ucp_ep_h ep)
 {
     if (ep->open != NULL && !ep->open->transport->is_local &&
-        (is_on_this_host(ep) || (ep->failed_lane != NULL && ep->failed_lane < ep->lane))) {
-        return ep->passed_over != NULL ? ep->passed_over
-                                       : "it is on this host, but UCX_TLS leaves out sm here or "
-                                         "there, or the peer could not use it";
+        (is_on_this_host(ep) ||
+         (ep->wireup.failed_lane != NULL && ep->wireup.failed_lane < ep->lane))) {
+        return ep->wireup.passed_over != NULL
+                   ? ep->wireup.passed_over
+                   : "it is on this host, but UCX_TLS leaves out sm here or "
+                     "there, or the peer could not use it";
     }
     return uct_why_copy_fails(ep->open);
 }
 
 static void print_endpoint(ucs_json_t *json, ucp_ep_h ep)
 {
-    static const char *const states[] = {"idle",    "connecting", "open",
-                                         "closing", "closing",    "ended"};
+    static const char *const states[] = {"idle",    "connecting", "open", "closing",
+                                         "closing", "ended",      "ended"};
     bool is_closing =
         (ep->state == UCP_EP_CONNECTING || ep->state == UCP_EP_OPEN) && ucp_ep_is_leaving(ep);
     const uct_conn_t *conn = ep->conn;
@@ -60,11 +59,11 @@ static void print_endpoint(ucs_json_t *json, ucp_ep_h ep)
     ucs_json_text(json, "state", states[is_closing ? UCP_EP_HALTING : ep->state]);
     ucs_json_text(json, "transport", conn != NULL ? conn->transport->name : NULL);
     ucs_json_text(json, "device", conn != NULL ? conn->device : NULL);
-    ucs_json_text(json, "passed_over", ep->passed_over);
+    ucs_json_text(json, "passed_over", ep->wireup.passed_over);
     ucs_json_text(json, "no_single_copy", uct_why_copy_fails(conn));
     ucs_json_text(json, "slow_path", slow_path_reason(ep));
-    ucs_json_count(json, "sent", ep->messages[UCP_EVENT_SEND]);
-    ucs_json_count(json, "received", ep->messages[UCP_EVENT_ARRIVE]);
+    ucs_json_count(json, "sent", ep->diag.messages[UCP_EVENT_SEND]);
+    ucs_json_count(json, "received", ep->diag.messages[UCP_EVENT_ARRIVE]);
     ucs_json_count(json, "unread", ucp_ep_front(ep)->stream.unread);
     ucs_json_close(json, '}');
 }
@@ -263,11 +262,13 @@ static void print_events(ucs_json_t *json, const ucp_recorder_t *recorder)
 static void print_state(ucs_json_t *json, ucp_worker_h worker)
 {
     double since_progress = ucp_clock_advance(worker) - worker->diag.progressed_at;
-    double taken_over = ucp_takeover_seconds(worker);
+    bool is_taken_over =
+        worker->takeover.since != 0 && worker->takeover.own_visits == worker->takeover.visits;
 
-    ucs_json_seconds(json, "since_progress", taken_over > 0 ? taken_over : since_progress);
-    ucs_json_flag(json, "asleep", taken_over == 0 && ucp_worker_is_asleep(worker));
-    ucs_json_flag(json, "taken_over", taken_over > 0);
+    ucs_json_seconds(json, "since_progress",
+                     is_taken_over ? worker->diag.now - worker->takeover.since : since_progress);
+    ucs_json_flag(json, "asleep", !is_taken_over && ucp_worker_is_asleep(worker));
+    ucs_json_flag(json, "taken_over", is_taken_over);
     ucs_json_open(json, "endpoints", '[');
     ucs_list_for_each (link, &worker->eps) {
         print_endpoint(json, ucs_container_of(link, struct ucp_ep, link));

@@ -1,13 +1,9 @@
 #include <ucp/proto/credit.h>
 
 #include <ucp/api/ucpx.h>
-#include <ucp/diag/pending.h>
+#include <ucp/core/pending.h>
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
-
-/* These two are part of the wire format. The wide part is more than any transport buffers. */
-#define FIRST_CREDIT (64 * UCS_KIB)
-#define WIDE_CREDIT (16 * UCS_MIB)
 
 #define WIDEST_WINDOW (64 * UCS_MIB)
 #define WINDOWS_PER_BUDGET 4
@@ -17,49 +13,16 @@
 
 enum { MOST_FETCHES = 64 }; /* each takes a request, which the budget does not count */
 
-void ucp_credit_init(ucp_ep_h ep)
-{
-    int64_t granted =
-        FIRST_CREDIT + (ucp_budget_is_generous(&ep->worker->budget) ? WIDE_CREDIT : 0);
-
-    for (int service = 0; service < UCP_SERVICES; service++) {
-        ep->credit[service] = FIRST_CREDIT;
-        ep->unspent[service] = granted / 2;
-        ep->reserve[service] = granted / 2;
-        ep->uncounted_credit[UCP_EVENT_SEND] += FIRST_CREDIT;
-        ep->uncounted_credit[UCP_EVENT_ARRIVE] += granted;
-    }
-}
-
-void ucp_credit_widen(ucp_ep_h ep)
-{
-    for (int service = 0; service < UCP_SERVICES && !ep->has_wide_credit; service++) {
-        ep->credit[service] += WIDE_CREDIT;
-        ep->uncounted_credit[UCP_EVENT_SEND] += WIDE_CREDIT;
-    }
-    ep->has_wide_credit = true;
-}
-
 void ucp_credit_widen_for_client(ucp_ep_h ep)
 {
-    for (int service = 0; service < UCP_SERVICES && ucp_budget_is_generous(&ep->worker->budget);
-         service++) {
-        ucp_credit_header_t grant = {service, .bytes = WIDE_CREDIT};
+    bool is_owed = ep->credit.owes_widening;
+
+    ep->credit.owes_widening = false;
+    for (int service = 0; is_owed && service < UCP_SERVICES; service++) {
+        ucp_credit_header_t grant = {service, .bytes = UCP_WIDE_CREDIT};
 
         ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CREDIT, grant));
     }
-}
-
-uint64_t ucp_credit_left(ucp_ep_h ep, ucp_event_kind_t direction)
-{
-    uint64_t left = 0;
-
-    for (int service = 0; service < UCP_SERVICES; service++) {
-        left +=
-            (uint64_t)(direction == UCP_EVENT_SEND ? ep->credit[service] + ep->frozen[service]
-                                                   : ep->unspent[service] + ep->reserve[service]);
-    }
-    return left;
 }
 
 /* What each peer may have stored, for each service, however much the others have. */
@@ -69,14 +32,15 @@ static size_t allowance_of(ucp_worker_h worker)
     size_t overdraft = (budget->limit - budget->extra) /
                        (budget->is_fixed ? FIXED_BUDGET_PER_OVERDRAFT : WINDOWS_PER_BUDGET);
 
-    return ucs_max(FIRST_CREDIT, overdraft / ucs_max(1, worker->open_count));
+    return ucs_max(UCP_FIRST_CREDIT, overdraft / ucs_max(1, worker->open_count));
 }
 
 static bool may_grant(ucp_ep_h ep, ucp_service_t service)
 {
     ucp_worker_h worker = ep->worker;
 
-    return worker->held <= worker->budget.limit || ep->held[service] <= allowance_of(worker) ||
+    return worker->held <= worker->budget.limit ||
+           ep->credit.held[service] <= allowance_of(worker) ||
            (service == UCP_SERVICE_STREAM && ucp_ep_front(ep)->stream.unread == 0);
 }
 
@@ -84,7 +48,7 @@ static void send_grant(ucp_ep_h ep, ucp_service_t service, int64_t bytes)
 {
     ucp_credit_header_t grant = {service, ep->worker->budget.wants_envelopes, (uint64_t)bytes};
 
-    ep->uncounted_credit[UCP_EVENT_ARRIVE] += grant.bytes;
+    ep->diag.uncounted_credit[UCP_EVENT_ARRIVE] += grant.bytes;
     ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CREDIT, grant));
 }
 
@@ -113,8 +77,8 @@ static void starve(ucp_ep_h ep, ucp_service_t service)
     if (!budget->is_fixed && !ucs_list_is_linked(&budget->timer.link)) {
         ucs_timer_start(&worker->events, &budget->timer, UCP_BUDGET_TICK_SECONDS);
     }
-    ep->starved |= UCS_BIT(service);
-    ucs_list_append_once(&worker->starved_eps, &ep->starved_link);
+    ep->credit.starved |= UCS_BIT(service);
+    ucs_list_append_once(&worker->starved_eps, &ep->credit.starved_link);
     deny(ep, service);
 }
 
@@ -122,7 +86,7 @@ bool ucp_credit_enforce(ucp_ep_h ep, ucp_service_t service)
 {
     bool is_spent = !may_grant(ep, service);
 
-    if (is_spent && ep->open != NULL && !(ep->starved & UCS_BIT(service))) {
+    if (is_spent && ep->open != NULL && !(ep->credit.starved & UCS_BIT(service))) {
         starve(ep, service);
     }
     return is_spent;
@@ -136,15 +100,15 @@ static int64_t window_of(ucp_worker_h worker)
 
     return (int64_t)ucs_clamp(ucs_min(room, limit / WINDOWS_PER_BUDGET) /
                                   ucs_max(1, worker->open_count),
-                              FIRST_CREDIT, WIDEST_WINDOW);
+                              UCP_FIRST_CREDIT, WIDEST_WINDOW);
 }
 
 /* Room goes first to the messages that have waited for it, since their senders may be blocked. */
 void ucp_credit_fetch_deferred(ucp_ep_h ep)
 {
     for (ucp_service_t service = UCP_SERVICE_TAG; service <= UCP_SERVICE_AM; service++) {
-        while (!ucs_list_is_empty(&ep->deferred[service]) && ep->open != NULL &&
-               ep->fetches < MOST_FETCHES && !ucp_credit_enforce(ep, service)) {
+        while (!ucs_list_is_empty(&ep->credit.deferred[service]) && ep->open != NULL &&
+               ep->credit.fetches < MOST_FETCHES && !ucp_credit_enforce(ep, service)) {
             ucp_stored_fetch_deferred(ep, service);
         }
     }
@@ -152,7 +116,7 @@ void ucp_credit_fetch_deferred(ucp_ep_h ep)
 
 static void top_up(ucp_ep_h ep, ucp_service_t service)
 {
-    int64_t left = ep->unspent[service] + ep->reserve[service];
+    int64_t left = ep->credit.unspent[service] + ep->credit.reserve[service];
     int64_t window;
 
     if (service != UCP_SERVICE_STREAM) {
@@ -162,20 +126,21 @@ static void top_up(ucp_ep_h ep, ucp_service_t service)
         return;
     }
     window = window_of(ep->worker);
-    ep->starved &= ~UCS_BIT(service);
-    if (ep->starved == 0) {
-        ucs_list_remove(&ep->starved_link);
+    ep->credit.starved &= ~UCS_BIT(service);
+    if (ep->credit.starved == 0) {
+        ucs_list_remove(&ep->credit.starved_link);
     }
     /* The window may have shrunk below what the peer still has; a grant is never 0. */
     window = window > left ? window : left + 1;
-    ep->unspent[service] = window / 2;
-    ep->reserve[service] = window - window / 2;
+    ep->credit.unspent[service] = window / 2;
+    ep->credit.reserve[service] = window - window / 2;
     send_grant(ep, service, window - left);
 }
 
 void ucp_credit_renew(ucp_ep_h ep, ucp_service_t service, size_t length)
 {
-    if (length > 0 && ep->unspent[service] + ep->reserve[service] + (int64_t)length <= 0) {
+    if (length > 0 &&
+        ep->credit.unspent[service] + ep->credit.reserve[service] + (int64_t)length <= 0) {
         ucp_reject_message(ep, "more than its credit allows");
     } else {
         top_up(ep, service);
@@ -184,7 +149,7 @@ void ucp_credit_renew(ucp_ep_h ep, ucp_service_t service, size_t length)
 
 void ucp_credit_reconsider(ucp_ep_h ep, ucp_service_t service)
 {
-    if (ep->starved & UCS_BIT(service)) {
+    if (ep->credit.starved & UCS_BIT(service)) {
         top_up(ep, service);
     }
 }
@@ -192,7 +157,7 @@ void ucp_credit_reconsider(ucp_ep_h ep, ucp_service_t service)
 static void visit_services(ucp_ep_h ep, void (*visit)(ucp_ep_h ep, ucp_service_t service))
 {
     for (int service = 0; service < UCP_SERVICES; service++) {
-        if (ep->starved & UCS_BIT(service)) {
+        if (ep->credit.starved & UCS_BIT(service)) {
             visit(ep, (ucp_service_t)service);
         }
     }
@@ -206,7 +171,7 @@ static void share_room(ucp_worker_h worker)
         ucs_list_t *first = ucs_list_pop(&worker->starved_eps);
 
         ucs_list_append(&worker->starved_eps, first);
-        visit_services(ucs_container_of(first, struct ucp_ep, starved_link), top_up);
+        visit_services(ucs_container_of(first, struct ucp_ep, credit.starved_link), top_up);
     }
 }
 
@@ -238,7 +203,7 @@ static void on_tick(ucs_timer_t *timer)
         return;
     }
     /* A program that computes is not waiting for anything behind the backlog. */
-    if (!budget->is_at_cap && !worker->is_taken_over &&
+    if (!budget->is_at_cap && !worker->takeover.is_progressing &&
         ucp_budget_tick(budget, budget->has_probed_in_vain ||
                                     !ucs_list_is_empty(&worker->kept_active) ||
                                     ucp_pending_count(worker) > 0)) {
@@ -246,7 +211,7 @@ static void on_tick(ucs_timer_t *timer)
                  worker->held, budget->limit);
         budget->has_probed_in_vain = false;
         ucs_list_for_each (link, &worker->starved_eps) {
-            visit_services(ucs_container_of(link, struct ucp_ep, starved_link),
+            visit_services(ucs_container_of(link, struct ucp_ep, credit.starved_link),
                            budget->is_at_cap || budget->extra == 0 ? deny : top_up);
         }
     }
@@ -266,18 +231,20 @@ void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message)
 
     UCP_READ_HEADER(grant, message);
     if (grant.service >= UCP_SERVICES ||
-        __builtin_add_overflow(ep->credit[grant.service] + ep->frozen[grant.service], grant.bytes,
-                               &total)) {
+        __builtin_add_overflow(ep->credit.available[grant.service] +
+                                   ep->credit.frozen[grant.service],
+                               grant.bytes, &total)) {
         ucp_reject_message(ep, "a malformed credit");
         return;
     }
-    ep->uncounted_credit[UCP_EVENT_SEND] += grant.bytes;
-    ep->is_denied[grant.service] = grant.bytes == 0;
+    ep->diag.uncounted_credit[UCP_EVENT_SEND] += grant.bytes;
+    ep->credit.is_denied[grant.service] = grant.bytes == 0;
     if (grant.service == UCP_SERVICE_TAG) {
-        ep->must_announce = grant.bytes == 0 && grant.wants_envelopes;
+        ep->credit.must_announce = grant.bytes == 0 && grant.wants_envelopes;
     }
-    ep->credit[grant.service] = grant.bytes == 0 ? 0 : total;
-    ep->frozen[grant.service] = grant.bytes == 0 ? total : 0;
-    ep->grace[grant.service] = total < (int64_t)FIRST_CREDIT ? total : (int64_t)FIRST_CREDIT;
+    ep->credit.available[grant.service] = grant.bytes == 0 ? 0 : total;
+    ep->credit.frozen[grant.service] = grant.bytes == 0 ? total : 0;
+    ep->credit.grace[grant.service] =
+        total < (int64_t)UCP_FIRST_CREDIT ? total : (int64_t)UCP_FIRST_CREDIT;
     ucp_send_resume(ep);
 }

@@ -5,7 +5,10 @@
 #ifndef UCP_PROTO_SEND_H
 #define UCP_PROTO_SEND_H
 
-#include <ucp/diag/recorder.h>
+#include <ucp/core/ep_path.h>
+#include <ucp/core/recorder.h>
+
+extern const ucp_protocol_t ucp_eager_inline, ucp_eager_streamed;
 
 /* Queues an adopted request, connects if need be, and sends at once what can be. */
 void ucp_send_post(ucp_request_t *request, ucp_queue_t queue,
@@ -80,26 +83,20 @@ ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, ucp_operation_t operation, const vo
 
 void ucp_send_cancel(ucp_request_t *request);
 
-/* One step: asks the peer to confirm the writes that have gone as messages. */
-ucs_status_t ucp_flush_ask(ucp_request_t *request);
-
-/* Has a graceful close wait until puts and atomics have taken effect. */
-void ucp_flush_for_close(ucp_ep_h ep);
-
 void ucp_on_writable(uct_conn_t *conn);
 
 UCS_INLINE bool ucp_send_has_parked(ucp_ep_h ep, ucp_service_t service)
 {
     return service != UCP_SERVICE_STREAM &&
-           !ucs_list_is_empty(&ep->queues[UCP_QUEUE_PARKED + service]);
+           !ucs_list_is_empty(&ep->send.queues[UCP_QUEUE_PARKED + service]);
 }
 
 /* Whether bytes can go as one message now, overtaking nothing. A gathered one needs a request. */
 UCS_INLINE bool ucp_send_is_direct(ucp_ep_h ep, ucp_service_t service, size_t length)
 {
-    return length < ep->inline_below[service] && ep->credit[service] > 0 &&
-           ucs_list_is_empty(
-               &ep->queues[service == UCP_SERVICE_STREAM ? UCP_QUEUE_STREAM : UCP_QUEUE_SENDS]) &&
+    return length < ep->send.inline_below[service] && ep->credit.available[service] > 0 &&
+           ucs_list_is_empty(&ep->send.queues[service == UCP_SERVICE_STREAM ? UCP_QUEUE_STREAM
+                                                                            : UCP_QUEUE_SENDS]) &&
            !ucp_send_has_parked(ep, service) && ep->worker->spare_requests != NULL;
 }
 
@@ -123,7 +120,7 @@ UCS_INLINE bool ucp_send_bytes_directly(ucp_ep_h ep, ucp_service_t service, ucp_
     if (ucs_unlikely(status == UCS_ERR_NO_RESOURCE)) {
         return false;
     }
-    ep->credit[service] -= (int64_t)length;
+    ep->credit.available[service] -= (int64_t)length;
     ucp_record_message(ep, UCP_EVENT_SEND, service, key.word, length);
     *result = ucs_likely(status == UCS_OK)
                   ? ucp_request_succeed(ep->worker, param)
@@ -145,5 +142,11 @@ UCS_INLINE bool ucp_send_directly(ucp_ep_h ep, ucp_service_t service, ucp_key_t 
 ucs_status_ptr_t ucp_send_post_and_return(ucp_request_t *request, const ucp_request_param_t *param,
                                           ucp_queue_t queue,
                                           ucs_status_t (*step)(ucp_request_t *request));
+
+/* Hands the first `total` bytes of the request's buffer to the transport's copy. */
+void ucp_copy_start(ucp_request_t *request, uct_copy_t copy);
+
+/* The request of a finished copy; NULL if the connection failed, whose end completes it. */
+ucp_request_t *ucp_copy_end(uct_copy_t *copy, ucs_status_t status);
 
 #endif
