@@ -267,6 +267,8 @@ struct uct_transport {
     bool (*halt)(uct_conn_t *conn);
     /* Whether the peer's process is known to be stopped or frozen. */
     bool (*is_peer_stopped)(uct_conn_t *conn);
+    /* Whether the peer has died before reading a message whose id has its bit in `ids`. */
+    bool (*has_died_before)(uct_conn_t *conn, uint64_t ids);
     /* How many bytes that were sent would be lost if this process exited now. */
     size_t (*undelivered)(uct_conn_t *conn);
     /* Frees the connection. If it is open, `halt` must have returned true. */

@@ -9,6 +9,7 @@ from ucx_doctor import words
 from ucx_doctor.dump import ActiveMessage, Drop, Process, Worker
 from ucx_doctor.job import Job, Peer
 from ucx_doctor.ledger import Ledger
+from ucx_doctor.tags import DEFAULT_TAG, UCXX
 from ucx_doctor.verdicts import Verdict, process_names
 from ucx_doctor.waits import Wait
 from ucx_doctor.words import counted, duration
@@ -142,9 +143,10 @@ def _unfetched(
         details.append("The send cannot complete until then.")
     if len(messages) > 1:
         details.append(f"It is one of {len(messages):,} such messages from there.")
-    # A handler may keep data that has arrived for as long as it likes.
+    # A handler in C may keep data that has arrived for as long as it likes. Python's keeps it only
+    # until am_recv.
     is_hang = bool(replies)
-    if message.sender_waits:
+    if message.sender_waits or (worker.tag_names.get(DEFAULT_TAG) == UCXX and not is_hang):
         is_hang = ledger.is_left_waiting(process, worker, message, sends)
     verb = "fetched" if message.sender_waits else "fetched or released"
     return Verdict(

@@ -1,6 +1,7 @@
 """A close delivers or raises, and the peer can tell it from a crash."""
 
 import asyncio
+import signal
 
 import numpy
 import pytest
@@ -67,6 +68,58 @@ async def test_a_close_raises_if_the_peers_host_has_not_taken_everything(client,
     await ep.close()
 
 
+@pytest.mark.parametrize("how", ["abort", "cancel"])
+async def test_a_close_after_another_end_still_tells_of_undelivered_data(client, how):
+    ucxx.init({"TLS": "tcp"})
+    _process, ep = await frozen_peer(client)
+    await fill_the_window(ep)
+    if how == "abort":
+        ep.abort()
+    else:
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(ep.close(), 0.01)
+    with pytest.raises(exceptions.UCXError, match="undelivered"):
+        await ep.close(10**8)
+
+
+@pytest.mark.parametrize("is_noticed", [False, True])
+async def test_a_close_raises_for_a_message_to_a_peer_that_had_died(transport, client, is_noticed):
+    process, ep = await frozen_peer(client)
+    if transport == "sm":  # the takeover thread could otherwise notice the death before the send
+        await ep.send(b"result")
+    process.kill()
+    process.wait()
+    with pytest.raises(exceptions.UCXConnectionResetError):
+        if transport == "tcp":
+            await ep.send(b"result")
+        await until(lambda: not is_noticed or ep.closed)
+        await ep.close()
+
+
+async def test_a_close_is_quiet_if_the_peer_read_everything_before_it_died(transport, client):
+    process, ep = await client("await ep.recv(bytearray(6))\nos._exit(0)")
+    await ep.send(b"result")
+    await until(lambda: ep.closed)
+    await ep.close()
+    assert process.wait() == 0
+
+
+async def test_a_close_waits_for_the_flush_of_another_task(client):
+    ucxx.init({"TLS": "tcp"})
+    process, ep = await client(
+        "await ep.send_obj(ucxx.expose(bytearray(8), True).key)\nawait asyncio.sleep(999)"
+    )
+    key = await ep.recv_obj()
+    freeze(process)
+    await ep.put(bytes(8), key)
+    flushing = asyncio.create_task(ep.flush())
+    await asyncio.sleep(0)
+    with pytest.raises(exceptions.UCXTimedOutError, match="undelivered"):
+        await ep.close(10**8)
+    with pytest.raises(exceptions.UCXCanceledError):
+        await flushing
+
+
 async def test_a_close_raises_if_a_send_is_never_received(pair):
     client, server = await pair()
     sending = asyncio.create_task(client.send(bytes(1_000_000)))
@@ -96,7 +149,7 @@ async def test_a_close_succeeds_when_a_frozen_peers_ring_holds_everything(client
     assert ep.closed
 
 
-def test_a_frozen_client_does_not_hold_up_the_servers_exit(python):
+def test_a_frozen_client_does_not_hold_up_the_servers_exit_and_still_gets_all(python):
     server = python(
         """
         import asyncio, ucxx
@@ -116,11 +169,14 @@ def test_a_frozen_client_does_not_hold_up_the_servers_exit(python):
     )
     client = python(
         """
-        import asyncio, sys, ucxx
+        import asyncio, contextlib, sys, ucxx
         async def main():
             ep = await ucxx.create_endpoint("127.0.0.1", int(sys.argv[1]))
             await ep.send(b"")
-            await asyncio.sleep(999)
+            await ep.recv(bytearray(8000))
+            with contextlib.suppress(ucxx.exceptions.UCXError):
+                await ep.send(b"a heartbeat, to a process that has gone")
+            print(1 + sum([await ep.recv(bytearray(8000)) == 8000 for _ in range(59)]))
         asyncio.run(main())
         """,
         int(server.stdout.readline()),
@@ -128,6 +184,8 @@ def test_a_frozen_client_does_not_hold_up_the_servers_exit(python):
     server.stdout.readline()
     freeze(client)
     assert "after 1 s without headway" in server.communicate("\n", STUCK)[1]
+    client.send_signal(signal.SIGCONT)
+    assert client.communicate(timeout=STUCK)[0] == "60\n"
 
 
 @pytest.mark.parametrize("end", ["await ep.close()", "ep.abort()", "pass", "os._exit(0)"])

@@ -80,6 +80,28 @@ async def test_a_held_up_loop_is_blamed_although_its_transfers_go_on(client):
     request.cancel()
 
 
+async def test_an_active_message_that_nobody_fetches_is_a_hang_beside_a_heartbeat(client):
+    process, ep = await client(
+        """
+        await ep.am_send(bytes(80_000))
+        while True:
+            await ep.send(b"", "beat")
+            await asyncio.sleep(0.2)
+        """
+    )
+
+    async def listen():
+        while True:
+            await ep.recv(bytearray(), "beat")
+
+    listening = asyncio.create_task(listen())
+    pids = map(str, (os.getpid(), process.pid))
+    doctor = await asyncio.create_subprocess_exec(DOCTOR, *pids, stdout=asyncio.subprocess.PIPE)
+    text = (await doctor.communicate())[0].decode()
+    assert "has not fetched or released an active message" in text and doctor.returncode == 1
+    listening.cancel()
+
+
 def doctor(*arguments):
     command = [DOCTOR, "--wait=0", *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True)

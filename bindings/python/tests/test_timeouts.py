@@ -1,7 +1,9 @@
 """When a call has raised, its buffer is the caller's again, and no message is lost or cut."""
 
 import asyncio
+import resource
 import signal
+from pathlib import Path
 
 import numpy
 import pytest
@@ -104,13 +106,134 @@ async def test_a_send_that_timed_out_reads_no_more(client, path, send, receive, 
     process.send_signal(signal.SIGCONT)
     await ep.send(b"", "timed out")
     await ep.recv(bytearray())
-    if send == "send":
-        later = asyncio.create_task(ep.send(mine))  # in case the first has been withdrawn
-    verdict = await asyncio.to_thread(process.stdout.readline)
-    assert verdict == "whole\n" or (verdict == "later\n" and send == "send" and not is_matched)
-    if send == "send":
-        later.cancel()
+    later = asyncio.create_task(getattr(ep, send)(mine))  # in case the first has been withdrawn
+    assert await asyncio.to_thread(process.stdout.readline) in ("whole\n", "later\n")
+    later.cancel()
     process.kill()
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+@pytest.mark.parametrize("call", ["send", "send_obj", "am_send"])
+async def test_sends_to_a_frozen_peer_time_out_without_a_copy(transport, client, call):
+    process, ep = await client("await ep.send(b'')\nawait asyncio.sleep(999)")
+    await ep.recv(bytearray())
+    freeze(process)
+    mine = numpy.ones(4 << 20, numpy.uint8)
+    before = resident_bytes()
+    for _ in range(300):  # more than the ring has cells
+        sending = asyncio.create_task(getattr(ep, call)(mine))
+        await asyncio.sleep(0)
+        sending.cancel()
+        await asyncio.wait([sending])
+    assert resident_bytes() - before < 5 * mine.nbytes
+
+
+@pytest.mark.parametrize("closes", [False, True])
+async def test_frames_that_timed_out_are_passed_over(pair, closes):
+    client, server = await pair()
+    await give_up(client.send_multi([b"small", bytearray(1 << 20), bytes(1 << 20)]))
+    await client.send_multi([b"commit"])
+    if closes:
+        await client.close()
+    assert [bytes(frame) for frame in await server.recv_multi()] == [b"commit"]
+
+
+async def test_a_put_that_timed_out_stops_and_is_not_signalled(client):
+    ucxx.init({"TLS": "tcp"})
+    process, ep = await client(
+        f"""
+        data, word = numpy.zeros({SIZE}, "u1"), ucxx.allocate(8, True)
+        await ep.send_multi([ucxx.expose(data, True).key, word.key])
+        await ep.recv(bytearray())
+        print(data.all(), word.read_signal())
+        """
+    )
+    key, word = await ep.recv_multi()
+    freeze(process)
+    await give_up(ep.put_signal(numpy.ones(SIZE, numpy.uint8), key, signal_key=word))
+    process.send_signal(signal.SIGCONT)
+    await ep.flush()
+    await ep.send(b"")
+    assert await output_of(process) == "False 0\n"
+
+
+async def test_a_flush_that_timed_out_leaves_its_refusal_to_the_next(transport, client):
+    process, ep = await client(
+        """
+        with ucxx.expose(bytearray(8), True) as memory:
+            key = memory.key
+        await ep.send_obj(key)
+        await asyncio.sleep(999)
+        """
+    )
+    key = await ep.recv_obj()
+    freeze(process)
+    await ep.put(bytes(8), key)
+    await give_up(ep.flush())
+    process.send_signal(signal.SIGCONT)
+    with pytest.raises(ucxx.exceptions.UCXRejectedError):
+        await ep.flush()
+
+
+@pytest.mark.parametrize("are_frames", [False, True])
+async def test_a_frozen_client_holds_up_only_its_own_forced_messages(client, are_frames):
+    ucxx.init({"TLS": "tcp"})
+    call = "ep.send_multi([{}], 1, True)" if are_frames else "ep.send({}, 1, True)"
+    process, slow = await client(
+        f"""
+        first = asyncio.create_task({call.format("bytes(1 << 20)")})
+        await asyncio.sleep(0)
+        await {call.format("bytes(2)")}
+        await ep.send(b"")
+        await first
+        """
+    )
+    await slow.recv(bytearray())
+    freeze(process)
+    quick, server = await make_pair()
+
+    async def next_length():
+        if are_frames:
+            return len((await server.recv_multi(1, True))[0])
+        return await ucxx.recv(bytearray(1 << 20), 1)
+
+    await give_up(next_length())
+    await (quick.send_multi([bytes(3)], 1, True) if are_frames else quick.send(bytes(3), 1, True))
+    assert await next_length() == 3
+    waiting = asyncio.create_task(next_length())
+    await asyncio.sleep(0)
+    process.send_signal(signal.SIGCONT)
+    assert [await waiting, await next_length()] == [1 << 20, 2]
+
+
+@pytest.mark.parametrize("are_frames", [False, True])
+async def test_a_forced_receive_outlives_another_clients_death(transport, client, are_frames):
+    call = "send_multi([bytes(1 << 20)], 1, True)" if are_frames else "send(bytes(1 << 20), 1, True)"
+    process, doomed = await client(f"await ep.{call}")
+    await until(lambda: doomed.tag_probe(1, True))
+    process.kill()
+    await until(lambda: doomed.closed)
+    healthy, server = await make_pair()
+    if are_frames:
+        await healthy.send_multi([bytes(3)], 1, True)
+        assert len((await server.recv_multi(1, True))[0]) == 3
+    else:
+        await healthy.send(bytes(3), 1, True)
+        assert await server.recv(bytearray(1 << 20), 1, True) == 3
+    assert server.alive
+
+
+async def test_forced_messages_of_closed_endpoints_can_be_discarded(pair):
+    client, server = await pair()
+    for tag in "aabc":
+        await client.send(bytes(1000), tag, force_tag=True)
+    await until(lambda: server.tag_probe("c", True))
+    server.abort()
+    assert unexpected_bytes() >= 4000
+    assert (ucxx.discard("a"), ucxx.discard(), unexpected_bytes()) == (2, 2, 0)
 
 
 async def test_sends_beside_one_that_timed_out_stay_right(pair):

@@ -1,58 +1,19 @@
-"""The process's context, worker and driver."""
+"""The process's context, as RAPIDS's programs know it."""
 
 import asyncio
 import math
-import weakref
-from collections.abc import Mapping
 
-from ucxx import _tags
-from ucxx._driver import Driver
 from ucxx._endpoint import Endpoint
 from ucxx._lib import libucxx
-from ucxx._listener import Listener
-from ucxx._mailbox import Mailbox
-from ucxx._settings import from_environment, parse_count, parse_seconds
-
-DEFAULT_CONNECT_TIMEOUT = 5.0
+from ucxx._runtime import Runtime
 
 
-class ApplicationContext:
-    def __init__(
-        self,
-        options: Mapping[str, object],
-        progress_mode: str | None = None,
-        connect_timeout: float | None = None,
-        max_message_size: int | None = None,
-        max_frames: int | None = None,
-    ) -> None:
-        self.progress_mode = from_environment(
-            progress_mode, "UCXPY_PROGRESS_MODE", str.lower, "blocking"
-        )
-        self.connect_timeout = from_environment(
-            connect_timeout, "UCXPY_CONNECT_TIMEOUT", parse_seconds, DEFAULT_CONNECT_TIMEOUT
-        )
-        self.context = libucxx.UCXContext(options)
-        self.worker = libucxx.UCXWorker(self.context)
-        self.worker.max_message_size = from_environment(
-            max_message_size,
-            "UCXPY_MAX_MESSAGE_SIZE",
-            parse_count,
-            libucxx.DEFAULT_MAX_MESSAGE_SIZE,
-        )
-        self.worker.max_frames = from_environment(
-            max_frames, "UCXPY_MAX_FRAMES", parse_count, libucxx.DEFAULT_MAX_FRAMES
-        )
-        _tags.give_names_to(self.worker)
-        self.driver = Driver(self.worker, self.progress_mode)
-        self.mailbox = Mailbox(self.worker, self.driver)
-        self.tasks: set[asyncio.Task[None]] = set()
-        self.open_objects: weakref.WeakSet[Endpoint | Listener] = weakref.WeakSet()
-
+class ApplicationContext(Runtime):
     def close(self) -> None:
         """Once its endpoint is closed, a peer that takes nothing delays this only briefly."""
         for item in list(self.open_objects):
-            if isinstance(item, Endpoint):
-                item._close_in_background()
+            if isinstance(item, Endpoint) and item._ep.close_request is None:
+                self.mailbox.close(item._ep, force=False)
         self.driver.close()
 
     def time_limit(self, connect_timeout: float | None) -> float:

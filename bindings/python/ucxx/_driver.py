@@ -120,7 +120,7 @@ class Driver:
         await (asyncio.sleep(0) if request.completed else future_of(request))
         spinner.start_turn(TIME_SLICE)
 
-    async def release(self, is_released: Callable[[], bool], cause: BaseException) -> None:
+    async def release(self, is_released: Callable[[], bool], cause: BaseException | None) -> None:
         """For a call that is about to raise `cause`: returns once its buffers are the caller's.
 
         Mostly they are at once. Otherwise the wait is short, and so ignores more cancellations.
@@ -133,13 +133,13 @@ class Driver:
             while not is_released():
                 self._worker.spin(RELEASE_POLL)
 
-    async def finish(self, parts: UCXBufferRequests, withdraws: bool = False) -> None:
+    async def finish(self, parts: UCXBufferRequests, are_frames: bool = False) -> None:
         """Waits for sends, puts or gets. Whatever it raises, their buffers are free."""
         try:
             if not self.spinner.settle_all(parts):
                 await self._sleep_on_all(parts)
         except BaseException as cause:
-            await self.abandon(parts.requests, withdraws, cause)
+            await self.abandon(parts.requests, cause, are_frames)
             raise
 
     async def _sleep_on_all(self, parts: UCXBufferRequests) -> None:
@@ -148,8 +148,10 @@ class Driver:
             await self.wait(request)
 
     async def abandon(
-        self, requests: list[UCXRequest], withdraws: bool, cause: BaseException
+        self, requests: list[UCXRequest], cause: BaseException, are_frames: bool = False
     ) -> None:
-        for request in requests if withdraws else ():
-            request.cancel()
+        """Once the head of several frames has left, its receiver must hear of each frame."""
+        if not are_frames or requests[0].cancel():
+            for request in requests:
+                request.cancel()
         await self.release(lambda: all([part.release_buffer() for part in requests]), cause)

@@ -2,16 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from ucxx import _closing, _tags
+from ucxx import _tags
+from ucxx._delivery import Delivery
 from ucxx._lib.arr import asarray
 from ucxx._lib.libucxx import UCXEndpoint, UCXRequest, allocate_bytes
 from ucxx._mailbox import ProbeResult, Slot
+from ucxx._runtime import Runtime
 from ucxx.exceptions import UCXCloseError, UCXError, UCXTimedOutError
-
-if TYPE_CHECKING:
-    from ucxx._context import ApplicationContext
 
 Offsets = int | Sequence[int]
 
@@ -23,16 +22,14 @@ class Endpoint:
     matches any forced receive of that tag on the peer's worker.
     """
 
-    def __init__(self, endpoint: UCXEndpoint, context: "ApplicationContext") -> None:
+    def __init__(self, endpoint: UCXEndpoint, context: Runtime) -> None:
         self._ep = endpoint
         self._ctx = context
         self._driver = context.driver
         self._mailbox = context.mailbox
-        self._close_lock = asyncio.Lock()
-        self._has_put = False  # since the last flush
+        self._delivery = Delivery(endpoint, context)
         self._received = 0
         self._close_after: int | None = None
-        self._is_aborted = False
         context.open_objects.add(self)
 
     def __repr__(self) -> str:
@@ -89,7 +86,7 @@ class Endpoint:
         return _tags.DEFAULT if tag is None else _tags.private(tag)
 
     def _slot(self, tag: Hashable, force_tag: bool) -> Slot:
-        if self._is_aborted:
+        if self._ep.close_request is not None:
             raise UCXCloseError(f"endpoint {self.uid:#x} is closed")
         return None if force_tag else self._ep, self._send_tag(tag, force_tag)
 
@@ -105,7 +102,7 @@ class Endpoint:
             if not self._driver.spinner.settle(request):
                 await self._driver.sleep_on(request)
         except BaseException as cause:
-            await self._driver.abandon([request], True, cause)
+            await self._driver.abandon([request], cause)
             raise
         request.check_status()
 
@@ -118,13 +115,14 @@ class Endpoint:
     async def send_multi(
         self, buffers: Iterable[object], tag: Hashable = None, force_tag: bool = False
     ) -> None:
-        """If the task is cancelled, the message is still sent, from a copy."""
-        await self._driver.finish(self._ep.tag_send_multi(buffers, self._send_tag(tag, force_tag)))
+        """If the task is cancelled, the message arrives whole or not at all."""
+        frames = self._ep.tag_send_multi(buffers, self._send_tag(tag, force_tag))
+        await self._driver.finish(frames, are_frames=True)
 
     async def _receive_frames(
         self, slot: Slot, allocate: Callable[[int], Any], only_one: bool = False
     ) -> list[Any]:
-        frames = await self._mailbox.receive_frames(self._ep, slot, allocate, only_one, self.abort)
+        frames = await self._mailbox.receive_frames(self._ep, slot, allocate, only_one)
         self._count_receive()
         return frames
 
@@ -149,7 +147,7 @@ class Endpoint:
         try:
             await self._driver.wait(request)
         except BaseException as cause:
-            await self._driver.abandon([request], True, cause)
+            await self._driver.abandon([request], cause)
             raise
         request.check_status()
 
@@ -189,12 +187,12 @@ class Endpoint:
         """Fills the buffer from the peer's exposed memory. Lists give an offset for each buffer."""
         parts = self._ep.get(buffer, key, offset)
         if not self._driver.spinner.is_settled(parts):
-            await self._driver.finish(parts, withdraws=True)
+            await self._driver.finish(parts)
 
     async def put(self, buffer: object, key: object, offset: Offsets = 0) -> None:
         """The reverse of `get`. When it returns the buffer is free; a flush makes it land."""
-        self._has_put = True
-        await self._driver.finish(self._ep.put(buffer, key, offset), withdraws=True)
+        with self._delivery.putting:
+            await self._driver.finish(self._ep.put(buffer, key, offset))
 
     async def put_signal(
         self,
@@ -213,21 +211,14 @@ class Endpoint:
             await self.put(buffer, key, offset)
             await self.flush()
             buffer, offset = b"", 0
-        self._has_put = True
-        await self._finish_send(
-            self._ep.put_signal(buffer, key, offset, signal_key, signal_offset, value, add)
-        )
+        with self._delivery.putting:
+            await self._finish_send(
+                self._ep.put_signal(buffer, key, offset, signal_key, signal_offset, value, add)
+            )
 
     async def flush(self) -> None:
         """Returns when earlier puts have landed. Raises if the peer has refused one."""
-        request = self._ep.flush()
-        had_put, self._has_put = self._has_put, False
-        try:
-            await self._driver.wait(request)
-        except BaseException:
-            self._has_put |= had_put
-            raise
-        request.check_status()
+        await self._delivery.flush()
 
     async def close(self, period: int = 10**10, max_attempts: int = 1) -> None:
         """Returns once all that was sent has left for good, and otherwise raises.
@@ -235,16 +226,10 @@ class Endpoint:
         It waits for at most `period * max_attempts` nanoseconds; 0 is for ever. The endpoint is
         closed in any case. A failure that another call has raised is not raised again.
         """
+        if self._ep.is_inherited:
+            raise UCXCloseError(f"{self!r} belongs to the process that this one was forked from")
         try:
-            async with self._close_lock:
-                if self._ep.is_usable and not self._ep.has_reported_failure:
-                    await _closing.deliver(
-                        self._ep,
-                        self._driver,
-                        period * max_attempts / 1e9 or None,
-                        self.flush if self._has_put else None,
-                        self._close_in_background,
-                    )
+            await self._delivery.close(period * max_attempts / 1e9 or None)
         except UCXError as error:
             raise type(error)(f"closing {self!r} left data undelivered: {error}") from None
         except TimeoutError:
@@ -254,17 +239,10 @@ class Endpoint:
         finally:
             self.abort()
 
-    def _close_in_background(self) -> UCXRequest | None:
-        if not self._ep.is_usable:
-            return None
-        self._is_aborted = True
-        return self._mailbox.close(self._ep, self._ep.close_when_delivered)
-
     def abort(self, period: int = 10**10, max_attempts: int = 1) -> None:
         """Closes at once. Sends that have completed still arrive; the other operations raise."""
-        if not self._is_aborted:
-            self._is_aborted = True
-            self._mailbox.close(self._ep, lambda: self._ep.close(drop_unread=True))
+        if self._ep.close_request is None:
+            self._mailbox.close(self._ep, force=True)
 
     def close_after_n_recv(self, n: int, count_from_ep_creation: bool = False) -> None:
         if self._close_after is not None:

@@ -8,21 +8,19 @@ import math
 import socket
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from ucxx._endpoint import Endpoint
 from ucxx._lib.libucxx import UCXEndpoint, UCXListener
+from ucxx._runtime import Runtime
 from ucxx.exceptions import UCXError, UCXIOError, UCXTimedOutError, UCXUnreachableError
-
-if TYPE_CHECKING:
-    from ucxx._context import ApplicationContext
 
 logger = logging.getLogger("ucx")
 
 GREETING = b"TWP3"  # the digit is the version of the tags' layout
 
 
-async def _greet(context: "ApplicationContext", endpoint: UCXEndpoint, timeout: float) -> Endpoint:
+async def _greet(context: Runtime, endpoint: UCXEndpoint, timeout: float) -> Endpoint:
     answer = bytearray(len(GREETING))
     try:
         async with asyncio.timeout(None if math.isinf(timeout) else timeout):
@@ -57,7 +55,7 @@ async def _resolve(host: str) -> list[str]:
     )
 
 
-async def connect(context: "ApplicationContext", host: str, port: int, timeout: float) -> Endpoint:
+async def connect(context: Runtime, host: str, port: int, timeout: float) -> Endpoint:
     errors = []
     for address in await _resolve(host):
         try:
@@ -72,7 +70,7 @@ class Listener:
 
     def __init__(
         self,
-        context: "ApplicationContext",
+        context: Runtime,
         callback: Callable[[Endpoint], object],
         ip: str | None,
         port: int,

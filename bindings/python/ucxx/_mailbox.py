@@ -1,9 +1,10 @@
 """Tagged receives that lose no message, and change no order, when their tasks are cancelled."""
 
 import asyncio
+import contextlib
 import dataclasses
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 from ucxx import _tags
 from ucxx._driver import Driver
@@ -19,12 +20,10 @@ from ucxx._lib.libucxx import (
     UCXWorker,
     allocate_bytes,
 )
-from ucxx.exceptions import UCXIOError, UCXMessageTruncatedError, cut_short
+from ucxx.exceptions import UCXIOError, UCXMessageTruncatedError, UCXNoMessageError, cut_short
 from ucxx.types import Tag
 
 NO_HANDLE = "the probe removed no message, or that has been received already"
-
-Result = TypeVar("Result")
 
 
 def _after_matching(slot: Slot) -> Hashable:
@@ -74,12 +73,14 @@ class Mailbox:
         if not is_closed:
             self._leftovers.add(leftover, slot)
             self._recall_a_receive(slot)
+            if slot[0] is None:
+                leftover.when_arrived(lambda: self._recall_a_receive(slot))
         elif slot[0] is None:
             self._leftovers.add(leftover, (ORPHANS, slot[1]))
 
     def _recall_a_receive(self, slot: Slot) -> None:
         """A receive that is already waiting is withdrawn, and so looks at the leftovers again."""
-        if slot in self._waiting:
+        if self._leftovers.peek(slot) is not None:
             any(waiting.cancel() for waiting in list(self._holders.get(slot, ())))
 
     async def _deliver(
@@ -122,8 +123,8 @@ class Mailbox:
         while True:
             if probed is not None:
                 request = self._worker.tag_recv_with_handle(array, probed)
-            elif self._waiting and slot in self._waiting:
-                leftover = self._leftovers.take(slot)
+            elif self._waiting and (leftover := self._leftovers.take(slot)) is not None:
+                self._recall_a_receive(slot)  # for what has waited behind this one
                 if await self._deliver(leftover, array, slot, source):
                     return leftover.request
                 continue
@@ -137,14 +138,34 @@ class Mailbox:
             try:
                 if not self._driver.spinner.settle(request):
                     await self._sleep_on(request, slot)
+                if self._waiting and probed is None and self._has_overtaken(request, slot):
+                    await self._put_back(request, array, slot, source, None)
+                    continue
                 if request.is_misordered:
                     array.require_order(request.order)
             except BaseException as cause:
                 await self._put_back(request, array, slot, source, cause)
                 raise
-            if not request.cancelled:
+            if not request.is_lost or not self._may_try_again(request, slot, source, probed):
                 request.check_status()
                 return request
+
+    def _has_overtaken(self, request: UCXRequest, slot: Slot) -> bool:
+        return slot[0] is None and not request.is_lost and self._leftovers.has_older(request, slot)
+
+    @staticmethod
+    def _may_try_again(
+        request: UCXRequest,
+        slot: Slot,
+        source: UCXEndpoint | UCXWorker,
+        probed: TagProbeResult | None,
+    ) -> bool:
+        """An endpoint's forced receive does not fail for the death of another endpoint's peer."""
+        is_foreign = slot[0] is None and isinstance(source, UCXEndpoint) and source.alive
+        return request.cancelled or (
+            probed is None
+            and (request.is_withdrawn or (is_foreign and request.has_lost_its_sender))
+        )
 
     async def _sleep_on(self, request: UCXRequest, slot: Slot) -> None:
         self.hold(slot, request)
@@ -160,7 +181,7 @@ class Mailbox:
         array: Array,
         slot: Slot,
         source: UCXEndpoint | UCXWorker,
-        cause: BaseException,
+        cause: BaseException | None,
     ) -> None:
         """Keeps the request's message, if it has matched one, for the next receive on this tag."""
         if request.cancel():
@@ -177,7 +198,13 @@ class Mailbox:
         slot: Slot,
         allocate: Callable[[int], Any],
         only_one: bool,
-        abort: Callable[[], None],
+    ) -> list[Any]:
+        while True:
+            with contextlib.suppress(UCXNoMessageError):
+                return await self._try_frames(endpoint, slot, allocate, only_one)
+
+    async def _try_frames(
+        self, endpoint: UCXEndpoint, slot: Slot, allocate: Callable[[int], Any], only_one: bool
     ) -> list[Any]:
         fresh = IncomingFrames(endpoint, slot[0] is not None, allocate)
         try:
@@ -203,16 +230,15 @@ class Mailbox:
         except BaseException as cause:
             if is_sound or not isinstance(cause, Exception):
                 self._keep(Leftover(head, fresh.head), slot, endpoint)
-            elif endpoint.alive:
-                abort()  # the rest of the message would hold up its sender for ever
+            elif frames.endpoint.alive and not isinstance(cause, UCXNoMessageError):
+                self.close(frames.endpoint, force=True)  # or the rest holds up its sender for ever
             await self._driver.release(frames.release_buffer, cause)
             raise
         finally:
             self.let_go(_after_matching(slot), head)
 
     async def receive_from_any(self, array: Array, tag: int) -> UCXRequest:
-        while (ORPHANS, tag) in self._waiting:
-            orphan = self._leftovers.take((ORPHANS, tag))
+        while (orphan := self._leftovers.take((ORPHANS, tag))) is not None:
             if await self._deliver(orphan, array, (ORPHANS, tag), self._worker):
                 return orphan.request
         return await self.receive(self._worker, array, (None, tag))
@@ -220,16 +246,15 @@ class Mailbox:
     def probe(self, slot: Slot, remove: bool) -> ProbeResult:
         owner, tag = slot
         self._worker.progress()
-        if slot not in self._waiting:
+        if (leftover := self._leftovers.peek(slot)) is None:
             probe = self._worker.tag_probe if owner is None else owner.tag_probe_own
             found = probe(tag, remove=remove)
             handle = found if found.handle else None
             return ProbeResult(found.matched, found.sender_tag, found.length, handle, slot)
-        request = self._waiting[slot][0].request
-        if not request.completed:
+        if not leftover.request.completed:
             return ProbeResult(False)
-        leftover = self._leftovers.take(slot) if remove else None
-        return ProbeResult(True, Tag(tag), request.length, leftover, slot)
+        taken = self._leftovers.take(slot) if remove else None
+        return ProbeResult(True, Tag(tag), (taken or leftover).request.length, taken, slot)
 
     async def receive_probed(self, array: Array, probed: ProbeResult) -> UCXRequest:
         handle, slot = probed.handle, probed.slot
@@ -250,23 +275,24 @@ class Mailbox:
         return Leftover(self._worker.tag_recv_with_handle(array, message), array)
 
     def discard(self, endpoint: UCXEndpoint, slot: Slot) -> int:
-        count = 0
-        while slot in self._waiting:
-            self._leftovers.take(slot).drain(endpoint, slot)
-            count += 1
+        unwanted = self._leftovers.take_all(slot)
         while isinstance(message := self.probe(slot, True).handle, TagProbeResult):
-            self._set_aside(message).drain(endpoint, slot)
-            count += 1
-        return count
+            unwanted.append(self._set_aside(message))
+        for leftover in unwanted:
+            leftover.drain(endpoint, slot)
+        return len(unwanted)
 
-    def close(self, endpoint: UCXEndpoint, close: Callable[[], Result]) -> Result:
+    def discard_orphans(self, tag: int | None) -> int:
+        slots = [slot for slot in list(self._waiting) if slot[0] is ORPHANS]
+        return sum(len(self._leftovers.take_all(slot)) for slot in slots if tag in (None, slot[1]))
+
+    def close(self, endpoint: UCXEndpoint, force: bool) -> None:
         """Closing drops what is unread, so forced messages are first set aside for ucxx.recv."""
         self._leftovers.disown(endpoint)
         unread = list(iter(lambda: endpoint.tag_probe_own(0, 0, remove=True) or None, None))
-        result = close()
+        endpoint.close_when_delivered(force)
         for message in unread:
             assert message.sender_tag is not None
             leftover = self._set_aside(message)
             if not _tags.is_private(tag := message.sender_tag.value):
                 self._leftovers.add(leftover, (ORPHANS, tag))
-        return result

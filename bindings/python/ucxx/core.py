@@ -195,3 +195,8 @@ async def recv(buffer: object, tag: Hashable) -> int:
     context = _get_ctx()
     request = await context.mailbox.receive_from_any(asarray(buffer), _tags.forced(tag))
     return request.length
+
+
+def discard(tag: Hashable = None) -> int:
+    """Drops the forced messages that closed endpoints left unread: those with this tag, or all."""
+    return _get_ctx().mailbox.discard_orphans(None if tag is None else _tags.forced(tag))

@@ -48,7 +48,7 @@ ucp_tag_message_h ucpx_tag_probe_from_nb(ucp_ep_h ep, ucp_tag_t tag, ucp_tag_t t
 
 /*
  * The endpoint on which a tagged receive got its message; it may be asked in the callback. NULL if
- * the receive is pending or has failed, or if the caller has not created that endpoint or has
+ * the receive is unmatched or has failed, or if the caller has not created that endpoint or has
  * closed it. To be sure of having a request to ask, post with UCP_OP_ATTR_FLAG_NO_IMM_CMPL.
  */
 ucp_ep_h ucpx_tag_recv_request_sender(void *request);
@@ -79,6 +79,13 @@ unsigned ucpx_tag_recv_request_mark(void *request);
 ucs_status_t ucpx_request_move_buffer(void *request, void *to, size_t *done);
 
 /*
+ * The same for a send or put that is not to go on, and so needs no copy. Unless all its data had
+ * left, it ends with UCS_ERR_CANCELED, a put's signal is withheld, and a receive that matches the
+ * message ends with UCS_ERR_NO_MESSAGE. UCS_ERR_UNSUPPORTED: it can only be cancelled or moved.
+ */
+ucs_status_t ucpx_request_withdraw(void *request);
+
+/*
  * For a rendezvous active message that its handler has kept, after the handler has returned. The
  * library fetches the data as soon as its budget has room, so that the send can complete. Receive
  * or release the message as ever.
@@ -99,8 +106,8 @@ ucs_status_t ucpx_worker_start_takeover(ucp_worker_h worker, void (*on_work)(voi
 
 /*
  * A flag of ucp_ep_close_nbx. The connection ends for both sides, unfinished operations are
- * cancelled, and the peer's unmatched tagged messages are dropped. Unless it is forced too, the
- * close waits until completed sends would survive this process's exit, and fails if they could
+ * cancelled (at once, if it is forced too), and the peer's unmatched tagged messages are dropped.
+ * The close waits until completed sends would survive this process's exit, and fails if they could
  * not be delivered. ucp_request_cancel ends that wait.
  */
 enum { UCPX_EP_CLOSE_FLAG_FINAL = UCS_BIT(16) };

@@ -193,6 +193,7 @@ struct ucp_ep {
         bool ends_both;       /* one end's close is enough, as for a listener's connections */
         bool is_forced;
         bool is_final;       /* by UCPX_EP_CLOSE_FLAG_FINAL */
+        bool has_withdrawn;  /* a send had been given up by then, so the peer may be frozen */
         bool is_peer_stuck;  /* the peer's own close waits for us to receive */
         bool has_lost_bytes; /* the connection has ended before the peer's host had all we sent */
         ucp_request_t *request;

@@ -72,6 +72,7 @@ enum {
     UCP_REQUEST_RATIONED = 1 << 8,     /* it counts in its worker's `rationed` */
     UCP_REQUEST_CANCEL_ASKED = 1 << 9, /* the program has cancelled it, and the peer decides */
     UCP_REQUEST_MOVING = 1 << 10,      /* the program waits to have its buffer back */
+    UCP_REQUEST_WITHDRAWN = 1 << 11,   /* a send or put that has given its buffer back unsent */
 };
 
 /* Either end of a GPU pipeline. */

@@ -50,6 +50,12 @@ typedef enum {
     UCP_MSG_COUNT
 } ucp_message_id_t;
 
+/* Those that carry the data of a send or put, which may have completed before they are read. */
+#define UCP_DATA_MESSAGES                                                     \
+    (UCS_BIT(UCP_MSG_TAG) | UCS_BIT(UCP_MSG_AM) | UCS_BIT(UCP_MSG_STREAM) |   \
+     UCS_BIT(UCP_MSG_EAGER) | UCS_BIT(UCP_MSG_MORE) | UCS_BIT(UCP_MSG_DATA) | \
+     UCS_BIT(UCP_MSG_PUT) | UCS_BIT(UCP_MSG_ATOMIC))
+
 /* A tag, or what describes an active message. */
 typedef union {
     uint64_t word;

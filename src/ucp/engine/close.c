@@ -150,7 +150,8 @@ static void mark_closed(ucp_ep_h ep)
 static bool has_nothing_to_wait_for(ucp_ep_h ep)
 {
     return ucs_list_is_empty(&ep->operations) && ucs_list_is_empty(&ep->inbound) &&
-           (ep->close.is_forced || (ep->state >= UCP_EP_DRAINING && ucp_ep_undelivered(ep) == 0));
+           (!ucp_close_reports_losses(ep) ||
+            (ep->state >= UCP_EP_DRAINING && ucp_ep_undelivered(ep) == 0));
 }
 
 static void force(ucp_ep_h ep)
@@ -170,6 +171,10 @@ static void begin_final_close(ucp_ep_h ep, ucp_request_t *request)
     ep->close.ends_both = true;
     ep->close.is_final = true;
     ep->close.promised = ep->conn != NULL ? ep->conn->posted : 0;
+    ucs_list_for_each (link, &ep->operations) {
+        ep->close.has_withdrawn |=
+            ucs_container_of(link, ucp_request_t, ep_link)->flags & UCP_REQUEST_WITHDRAWN;
+    }
     ucp_request_move(request, UCP_REQUEST_WAITING);
     ucs_list_append(&ep->close.cancellable, &request->ep_link);
     if (ep->state >= UCP_EP_DRAINING) {

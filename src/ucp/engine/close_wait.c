@@ -77,7 +77,8 @@ static double patience_of(ucp_ep_h ep)
 {
     bool may_be_dead = ep->conn != NULL && ep->conn->transport->hides_death;
 
-    if (ep->close.is_final && (ep->worker->is_closing || ucp_ep_undelivered(ep) == 0)) {
+    if (ep->close.is_final &&
+        (ep->worker->is_closing || ep->close.has_withdrawn || ucp_ep_undelivered(ep) == 0)) {
         return UNWANTED_SECONDS;
     }
     if (!ep->worker->is_closing && !may_be_dead) {
@@ -108,7 +109,8 @@ static size_t bytes_left(ucp_ep_h ep)
 
 static void warn_once(ucp_ep_h ep)
 {
-    if (ep->close.request != NULL && !ep->worker->is_closing && !ep->close.wait.has_warned) {
+    if (ep->close.request != NULL && !ep->close.is_forced && !ep->worker->is_closing &&
+        !ep->close.wait.has_warned) {
         ep->close.wait.has_warned = true;
         ucs_warn("a close is still waiting for %s to take %zu bytes: " QUESTION, ep->peer,
                  bytes_left(ep));

@@ -72,9 +72,8 @@ void ucp_ep_finish_close(ucp_ep_h ep)
     if (request != NULL) {
         ep->close.request = NULL;
         ucs_list_init(&ep->close.cancellable);
-        if (ep->close.result == UCS_OK && !ep->close.is_forced && may_have_lost_sends(ep)) {
-            /* A shortage would tell the caller that the close has not begun, and may be repeated.
-             */
+        if (ep->close.result == UCS_OK && ucp_close_reports_losses(ep) && may_have_lost_sends(ep)) {
+            /* A shortage would tell the caller that the close has not begun. */
             ep->close.result = ucs_is_shortage(ep->status) || ep->status == UCS_ERR_CANCELED
                                    ? UCS_ERR_CONNECTION_RESET
                                    : ep->status;
@@ -191,10 +190,13 @@ static void watch_reading(ucp_ep_h ep)
 
 static void note_losses(ucp_ep_h ep)
 {
-    const uct_conn_t *conn = ep->conn;
+    uct_conn_t *conn = ep->conn;
     uint64_t farewell = ep->close.is_final ? conn->posted - ep->close.promised : 0;
 
-    ep->close.has_lost_bytes = ep->close.heard < UCP_FAREWELL_GOODBYE && conn->stranded > farewell;
+    ep->close.has_lost_bytes =
+        ep->close.heard < UCP_FAREWELL_GOODBYE &&
+        (conn->stranded > farewell || (conn->transport->has_died_before != NULL &&
+                                       conn->transport->has_died_before(conn, UCP_DATA_MESSAGES)));
     if (conn->is_cut && (ep->status == UCS_ERR_CONNECTION_RESET || ep->close.is_final)) {
         ep->status = UCS_ERR_ENDPOINT_TIMEOUT;
     }
@@ -218,7 +220,7 @@ static void drain(ucp_ep_h ep)
     if (ep->conn != NULL) {
         note_losses(ep);
     }
-    if (ep->close.is_forced ? !ucp_receive_has_matched(ep) : !is_delivering) {
+    if (ucp_close_reports_losses(ep) ? !is_delivering : !ucp_receive_has_matched(ep)) {
         ucp_ep_finish_close(ep);
     }
     if (is_delivering || ep->reads_on) {

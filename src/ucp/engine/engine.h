@@ -35,6 +35,12 @@ ucs_status_t ucp_listener_accept(ucp_worker_h worker, ucp_conn_request_h request
 void ucp_listeners_destroy(ucp_worker_h worker);
 
 /* close.c */
+/* Whether the caller's close waits until completed sends are safe, and fails if they are lost. */
+static inline bool ucp_close_reports_losses(ucp_ep_h ep)
+{
+    return !ep->close.is_forced || (ep->close.is_final && ep->close.result != UCS_ERR_CANCELED);
+}
+
 /* Takes the next step of a graceful close, by this end or by the peer. */
 void ucp_ep_leave(ucp_ep_h ep);
 /* Forces a final close that is waiting. */

@@ -189,7 +189,7 @@ void ucp_on_pull(ucp_ep_h ep, const uct_message_t *message)
         return;
     }
     if (!ucp_buffer_is_one_piece(&send->buffer) || ucp_request_is_internal(send) ||
-        pull.length == 0 || pull.longest == 0) {
+        (send->flags & UCP_REQUEST_WITHDRAWN) || pull.length == 0 || pull.longest == 0) {
         ucp_rendezvous_send_data(send);
         return;
     }

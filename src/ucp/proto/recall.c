@@ -1,7 +1,7 @@
 /*
- * Moves a pending request to another buffer, so that the caller can have its own back. A sender
- * first recalls the addresses that it has announced; its peer then fetches those messages as
- * streams.
+ * Gives the caller back the buffer of a pending request, which either moves to another buffer or is
+ * withdrawn. A sender first recalls the addresses that it has announced; its peer then asks for
+ * those messages as streams.
  */
 #include <ucp/proto/rendezvous.h>
 
@@ -181,5 +181,35 @@ ucs_status_t ucpx_request_move_buffer(void *request, void *to, size_t *done)
     ucp_worker_enter(worker);
     status = move(ucp_request_of(request), to, done);
     ucp_worker_leave(worker);
+    return status;
+}
+
+/* The receiver of an eager message cannot be told that the rest will not come. */
+static bool can_withdraw(const ucp_request_t *send)
+{
+    if (send->kind != UCP_REQUEST_SEND || send->state == UCP_REQUEST_WAITING ||
+        (send->flags & UCP_REQUEST_DEFERRED) || !has_one_piece(send) || fills_its_buffer(send)) {
+        return false;
+    }
+    if (send->operation == UCP_OP_PUT) {
+        return ucp_buffer_is_host_piece(&send->buffer);
+    }
+    return send->state == UCP_REQUEST_ANNOUNCED || send->state == UCP_REQUEST_COPYING ||
+           ucp_rendezvous_is_streaming(send);
+}
+
+ucs_status_t ucpx_request_withdraw(void *request)
+{
+    ucp_request_t *send = ucp_request_of(request);
+    ucs_status_t status = UCS_INPROGRESS;
+
+    ucp_worker_enter(send->worker);
+    if (send->state != UCP_REQUEST_DONE) {
+        status = can_withdraw(send) ? loosen(send, true) : UCS_ERR_UNSUPPORTED;
+    }
+    if (status == UCS_OK) {
+        send->flags |= UCP_REQUEST_WITHDRAWN;
+    }
+    ucp_worker_leave(send->worker);
     return status;
 }

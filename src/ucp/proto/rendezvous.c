@@ -78,7 +78,8 @@ void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message)
     if (send == NULL) {
         return;
     }
-    if (clear.address != 0 && ucp_ep_path(ep, ucp_ep_may_copy(ep, &send->buffer))->can_copy) {
+    if (clear.address != 0 && !(send->flags & UCP_REQUEST_WITHDRAWN) &&
+        ucp_ep_path(ep, ucp_ep_may_copy(ep, &send->buffer))->can_copy) {
         ucp_rendezvous_write(send, clear.address, &remote_keys);
     } else {
         ucp_rendezvous_send_data(send);

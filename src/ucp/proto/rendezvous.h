@@ -22,6 +22,7 @@ ucp_request_t *ucp_rendezvous_take_answer(ucp_ep_h ep, uint64_t send_id, uint64_
 
 /* The sender's answers to that. */
 void ucp_rendezvous_send_data(ucp_request_t *send);
+bool ucp_rendezvous_is_streaming(const ucp_request_t *send);
 void ucp_rendezvous_write(ucp_request_t *send, uint64_t address,
                           const uct_remote_keys_t *remote_keys);
 /* Tells the peer that the data has moved, and completes only once that has left: the caller may

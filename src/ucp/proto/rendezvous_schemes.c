@@ -21,12 +21,23 @@ static void fetch_stream(ucp_request_t *receive)
 
 static ucs_status_t step_data(ucp_request_t *send)
 {
+    ucp_done_t withdrawal = {send->peer_id, UCS_ERR_NO_MESSAGE, 0};
+
+    if (send->flags & UCP_REQUEST_WITHDRAWN) {
+        send->result = UCS_ERR_CANCELED;
+        return ucp_step_header(send, UCP_HEADER(UCP_MSG_DONE, withdrawal));
+    }
     return ucp_send_piece(send, UCP_HEADER(UCP_MSG_DATA, send->peer_id));
 }
 
 void ucp_rendezvous_send_data(ucp_request_t *send)
 {
     ucp_send_post(send, UCP_QUEUE_REPLIES, step_data);
+}
+
+bool ucp_rendezvous_is_streaming(const ucp_request_t *send)
+{
+    return send->step == step_data;
 }
 
 const ucp_protocol_t ucp_rendezvous_stream = {"rendezvous stream", estimate_stream,

@@ -20,6 +20,7 @@ ucs_status_ptr_t ucp_send_return_gathered(ucp_ep_h ep, ucp_service_t service, uc
     request->buffer.length = length;
     ucp_ep_adopt(ep, &ep->operations, request);
     request->flags |= UCP_REQUEST_SENDING;
+    request->step = NULL;
     ucp_request_move(request, UCP_REQUEST_ACTIVE);
     ucp_send_await_release(request, ep->open);
     return ucp_request_return(request, param);

@@ -31,6 +31,10 @@ static ucs_status_t step_put(ucp_request_t *request)
     ucp_access_t access = request->rma.access;
     ucs_status_t status;
 
+    if (request->flags & UCP_REQUEST_WITHDRAWN) {
+        request->result = UCS_ERR_CANCELED;
+        return UCS_OK;
+    }
     access.address += request->offset;
     status = ucp_send_piece(request, UCP_HEADER(UCP_MSG_PUT, access));
     if (status != UCS_ERR_NO_RESOURCE) {

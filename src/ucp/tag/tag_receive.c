@@ -207,7 +207,8 @@ ucp_ep_h ucpx_tag_recv_request_sender(void *request)
     ucp_request_t *receive = ucp_request_of(request);
 
     return receive->kind == UCP_REQUEST_TAG_RECV &&
-                   (status == UCS_OK || status == UCS_ERR_MESSAGE_TRUNCATED)
+                   (status == UCS_OK || status == UCS_ERR_MESSAGE_TRUNCATED ||
+                    (status == UCS_INPROGRESS && receive->state != UCP_REQUEST_WAITING))
                ? sender_of(receive->worker, receive->receive.origin)
                : NULL;
 }

@@ -171,6 +171,7 @@ void sm_conn_wake_peer(sm_conn_t *conn);
 void sm_poll_unwatched(sm_iface_t *iface);
 void sm_sweep(ucs_timer_t *timer);
 bool sm_is_peer_stopped(uct_conn_t *base);
+bool sm_has_died_before(uct_conn_t *base, uint64_t ids);
 
 static inline bool sm_conn_has_no_socket(const sm_conn_t *conn)
 {

@@ -255,6 +255,7 @@ const uct_transport_t uct_sm_transport = {
     .join = sm_join,
     .halt = sm_halt,
     .is_peer_stopped = sm_is_peer_stopped,
+    .has_died_before = sm_has_died_before,
     .disconnect = sm_disconnect,
     .send = sm_send,
     .send_packed = sm_send_packed,

@@ -76,6 +76,7 @@ unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
         }
         __builtin_prefetch(cell + READ_AHEAD);
     }
+    atomic_store_explicit(&conn->rx->taken, conn->taken.cells, memory_order_relaxed);
     if (ucs_unlikely(conn->taken.cells - conn->returned.cells >= SM_CELLS / 4)) {
         sm_ring_return_room(conn);
     }

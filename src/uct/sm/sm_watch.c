@@ -9,6 +9,7 @@
 #include <uct/sm/sm.h>
 
 #include <errno.h>
+#include <poll.h>
 #include <sys/syscall.h>
 #include <ucs/sys/process.h>
 #include <ucs/sys/unix_socket.h>
@@ -105,6 +106,21 @@ bool sm_is_peer_stopped(uct_conn_t *base)
 static bool has_peer_halted(const sm_conn_t *conn)
 {
     return conn->rx->sender_halted || conn->tx->receiver_halted;
+}
+
+bool sm_has_died_before(uct_conn_t *base, uint64_t ids)
+{
+    sm_conn_t *conn = sm_conn_of(base);
+    struct pollfd process = {conn->process.watch.fd, POLLIN, 0};
+    uint32_t unread = ucs_min(conn->sent.cells - conn->tx->taken, (uint32_t)SM_CELLS);
+    bool is_found = false;
+
+    for (uint32_t number = conn->sent.cells - unread; number != conn->sent.cells; number++) {
+        sm_control_t control = {conn->tx->cells[number % SM_CELLS].control};
+
+        is_found |= control.kind != SM_HELP && (ids & UCS_BIT(control.id % 64));
+    }
+    return is_found && !has_peer_halted(conn) && (conn->peer_gone || poll(&process, 1, 0) > 0);
 }
 
 /* Collect the offers first: the peer's last messages may be in a segment that is not joined yet. */

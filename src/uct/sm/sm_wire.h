@@ -11,7 +11,7 @@
 #include <uct/uct.h>
 
 enum {
-    SM_VERSION = 4,
+    SM_VERSION = 5,
     SM_CELLS = 256,
     SM_CELL_BYTES = 56,
     SM_RING_BYTES = 2048 * 1024, /* twice a large L2 cache */
@@ -112,6 +112,8 @@ typedef struct {
 
 typedef struct {
     _Alignas(UCS_NO_FALSE_SHARING) _Atomic uint64_t consumed; /* an sm_position_t */
+    /* The cells that have been read. The sender looks only once the receiver has died. */
+    _Alignas(UCS_NO_FALSE_SHARING) _Atomic uint32_t taken;
     /* Set by the sleeper, and cleared by whoever wakes it. */
     _Alignas(UCS_NO_FALSE_SHARING) _Atomic uint32_t receiver_sleeps;
     _Alignas(UCS_NO_FALSE_SHARING) _Atomic uint32_t sender_sleeps;

@@ -1,6 +1,7 @@
 /* The life of a connection, apart from its handshake and its data. */
 #include <uct/tcp/tcp.h>
 
+#include <linux/filter.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
@@ -177,11 +178,33 @@ size_t tcp_undelivered(uct_conn_t *base)
     return conn->shut ? queued : queued + (base->posted - base->released);
 }
 
+/*
+ * The kernel goes on sending after a close, for minutes, but gives up if a byte arrives. So this
+ * filter cuts what arrives down to its header, which still acknowledges, and drops the peer's FIN.
+ */
+static void leave_to_the_kernel(int fd)
+{
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_B | BPF_ABS, offsetof(struct tcphdr, th_flags)),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, TH_FIN, 0, 1), BPF_STMT(BPF_RET | BPF_K, 0),
+        BPF_STMT(BPF_RET | BPF_K, 1)};
+    struct sock_fprog filter = {UCS_ARRAY_LENGTH(code), code};
+
+    if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) == 0) {
+        while (recv(fd, NULL, UCT_MAX_PAYLOAD, MSG_TRUNC) > 0) {
+        }
+    }
+}
+
 void tcp_disconnect(uct_conn_t *base)
 {
     tcp_conn_t *conn = tcp_conn_of(base);
 
     stop(conn);
+    if (conn->shut && tcp_unacknowledged(conn) > 0 &&
+        !ucs_events_inherited(base->iface->params.events)) {
+        leave_to_the_kernel(conn->watch.fd);
+    }
     ucs_close(&conn->watch.fd);
     free(conn);
 }

@@ -5,6 +5,7 @@
 
 // OpenUCX's library lacks it.
 #pragma weak ucpx_request_move_buffer
+#pragma weak ucpx_request_withdraw
 
 namespace {
 
@@ -96,6 +97,34 @@ TEST_P(Move, ASendThatIsBeingReceived)
             require(wait(receiving));
             return got;
         });
+}
+
+TEST_P(Move, AWithdrawnSendArrivesWholeOrNotAtAll)
+{
+    for (int calls : CALLS) {
+        std::string own = bytes;
+        std::string got(bytes.size(), '?');
+        void *receiving =
+            ucp_tag_recv_nbx(receiver->worker, got.data(), got.size(), 1, FULL_MASK, Param().get());
+        void *sending = start_send(ep, own, 1);
+        ucs_status_t answer = UCS_INPROGRESS;
+
+        for (int call = 0; call < calls; call++) {
+            progress_all();
+        }
+        progress_until([&] {
+            return !UCS_PTR_IS_PTR(sending) || ucp_request_check_status(sending) != UCS_INPROGRESS ||
+                   (answer = ucpx_request_withdraw(sending)) != UCS_INPROGRESS;
+        });
+        if (answer == UCS_OK) {
+            own.assign(own.size(), '!');
+        }
+        const ucs_status_t received = wait(receiving);
+
+        EXPECT_TRUE(received == UCS_OK ? got == bytes : received == UCS_ERR_NO_MESSAGE) << calls;
+        EXPECT_EQ(wait(sending), received == UCS_OK ? UCS_OK : UCS_ERR_CANCELED) << calls;
+    }
+    EXPECT_TRUE(crosses(ep, receiver->worker, bytes.size()));
 }
 
 TEST_P(Move, AReceive)

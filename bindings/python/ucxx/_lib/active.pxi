@@ -121,6 +121,8 @@ cdef match_active_messages(UCXEndpoint endpoint):
             return
         endpoint._inbox.popleft()
         message._charge = None
+        if fetch.is_withdrawn:
+            continue
         reader.attachment = message
         reader.recv_buffer = fetch.recv_buffer
         reader._error = fetch._error

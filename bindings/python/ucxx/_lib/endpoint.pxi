@@ -14,6 +14,7 @@ cdef class UCXEndpoint:
     cdef dict _keys  # unpacked, by their bytes
     cdef bint _has_peer_closed
     cdef readonly bint has_reported_failure
+    cdef readonly UCXRequest close_request  # of close_when_delivered
     cdef readonly uintptr_t handle
     cdef readonly object local_address  # these two: (host, port), if it came through a listener
     cdef readonly object remote_address
@@ -79,7 +80,7 @@ cdef class UCXEndpoint:
         params.conn_request = conn_request.use_up()
         return UCXEndpoint.open(listener._worker, &params)
 
-    cdef release(self, bint drop_unread=False):
+    cdef release(self):
         """What has been sent still arrives: the library drains the connection in the background."""
         cdef ucp_ep *handle = self._handle
         cdef ucp_request_param_t param
@@ -90,8 +91,6 @@ cdef class UCXEndpoint:
             self._worker._endpoints.pop(self.handle, None)
             param.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS
             param.flags = UCP_EP_CLOSE_FLAG_FORCE
-            if drop_unread:
-                param.flags |= UCPX_EP_CLOSE_FLAG_FINAL
             result = ucp_ep_close_nbx(handle, &param)
             if UCS_PTR_IS_PTR(result):
                 ucp_request_free(result)
@@ -114,24 +113,30 @@ cdef class UCXEndpoint:
             self.note_peers_close()
             self.end_waiting()
 
-    def close(self, bint drop_unread=False):
-        """Cancels unfinished operations. Unless dropped, the peer's messages stay with the worker."""
+    def close(self):
+        """Cancels unfinished operations. The peer's unread messages stay with the worker."""
         if self._handle != NULL:
-            self.release(drop_unread)
+            self.release()
             self.forget()
 
-    def close_when_delivered(self):
-        """As close(True). Its request ends when completed sends would outlive this process."""
-        cdef UCXRequest request = self.request(CLOSE)
-        cdef ucp_ep *handle = self._handle
+    def close_when_delivered(self, bint force):
+        """Drops unread messages. `close_request` ends when completed sends are safe from an exit.
 
+        With `force`, unfinished operations end at once, and not only then.
+        """
+        cdef ucp_ep *handle = self._handle
+        cdef uint64_t flags = UCP_EP_CLOSE_FLAG_FORCE if force else 0
+        cdef UCXRequest request
+
+        if not self.is_usable:
+            self.close()
+            return
         self.note_peers_close()
         self._handle = NULL
         self._worker._endpoints.pop(self.handle, None)
-        request._endpoint = None
-        request.started(request.call_ucp(handle, NULL, 0, 0, 0, False), 0)
+        request = self.close_request = UCXRequest.make(self._worker, None, CLOSE)
+        request.started(request.call_ucp(handle, NULL, 0, flags, 0, False), 0)
         self.forget()
-        return request
 
     cdef forget(self):
         self._inbox.clear()
@@ -184,7 +189,12 @@ cdef class UCXEndpoint:
 
     @property
     def unfinished_sends(self):
-        return [item for item in self._requests if (<UCXRequest>item)._operation <= AM_SEND]
+        sends = [item for item in list(self._requests) if (<UCXRequest>item)._operation <= AM_SEND]
+        return [item for item in sends if not item.is_abandoned]
+
+    @property
+    def is_inherited(self):
+        return self._worker._process != this_process
 
     @property
     def is_usable(self):

@@ -112,7 +112,8 @@ cdef UCXBufferRequests send_frames(UCXEndpoint endpoint, buffers, uint64_t tag):
 cdef class IncomingFrames(UCXBufferRequests):
     """A message on its way in. Any thread may advance it, and so may one task after another."""
 
-    cdef UCXEndpoint _endpoint
+    cdef readonly UCXEndpoint endpoint  # its sender's, once that is known
+    cdef bint _is_foreign  # it is forced, and came on another endpoint than the one that asked
     cdef operation_t _operation
     cdef object _lock
     cdef object _error
@@ -131,7 +132,7 @@ cdef class IncomingFrames(UCXBufferRequests):
     cdef readonly size_t nbytes  # that it has allocated
 
     def __cinit__(self, UCXEndpoint endpoint not None, bint is_own, allocate=allocate_bytes):
-        self._endpoint = endpoint
+        self.endpoint = endpoint
         self._operation = OWN_TAG_RECEIVE if is_own else TAG_RECEIVE
         self._lock = threading.RLock()
         self._sizes = []
@@ -143,11 +144,11 @@ cdef class IncomingFrames(UCXBufferRequests):
     cdef expect(self, buffer, size_t size):
         self._sizes.append(size)
         self.requests.append(
-            self._endpoint.post(self._operation, buffer, self._rest_tag, FULL_MASK)
+            self.endpoint.post(self._operation, buffer, self._rest_tag, FULL_MASK)
         )
 
     cdef read_head(self):
-        cdef UCXWorker worker = self._endpoint._worker
+        cdef UCXWorker worker = self.endpoint._worker
 
         head = memoryview(self.head.obj)[:self._head_length]
         if len(head) < HEAD.size or head[:len(MAGIC)] != MAGIC:
@@ -176,7 +177,7 @@ cdef class IncomingFrames(UCXBufferRequests):
         for entry in self._entries:
             total += <object>(entry & SIZE_MASK)
             packed += (entry & SIZE_MASK) + -entry % ALIGNMENT if is_packed(entry) else 0
-        self._endpoint._worker.require_within_limit(total)
+        self.endpoint._worker.require_within_limit(total)
         if packed != len(self._packed):
             raise exceptions.UCXIOError(SIZES_DISAGREE)
 
@@ -209,6 +210,20 @@ cdef class IncomingFrames(UCXBufferRequests):
         """Whether allocating runs none of the program's code, and needs no CUDA context."""
         return self.has_plain_allocator() and max(self._entries, default=0) >> DEVICE_SHIFT == 0
 
+    cdef UCXRequest first_unfinished(self):
+        """A message that its sender gave up is absent, and so is one lost on another endpoint."""
+        cdef UCXRequest request
+
+        for index in range(self._finished, len(self.requests)):
+            request = self.requests[index]
+            if request.is_lost:
+                self.endpoint.note_peers_close()
+                if self._is_foreign or self.endpoint._has_peer_closed:
+                    raise error_for(UCS_ERR_NO_MESSAGE, WITHDRAWN)
+            if request._status != UCS_OK:
+                break
+        return UCXBufferRequests.first_unfinished(self)
+
     cdef UCXRequest step(self, bint may_allocate):
         cdef UCXRequest request
 
@@ -234,9 +249,26 @@ cdef class IncomingFrames(UCXBufferRequests):
                 self._error = error
                 raise
 
+    cdef follow(self, uintptr_t handle):
+        """The rest is received from the head's sender, so that the sender's end ends the wait."""
+        cdef UCXEndpoint sender = look_up(self.endpoint._worker._endpoints, handle)
+
+        self._is_foreign = sender is not self.endpoint
+        if sender is not None:
+            self.endpoint, self._operation = sender, OWN_TAG_RECEIVE
+
+    def awaited(self):
+        """The request that a reader would now have to wait for, if any."""
+        try:
+            return self.advance(False) if self._head_length >= 0 else None
+        except Exception:
+            return None
+
     def on_head(self, UCXRequest head):
         """Asks for the rest at once, so that it comes while the program is busy."""
         if head._status == UCS_OK:
+            if self._operation == TAG_RECEIVE and self._head_length < 0:
+                self.follow(head.sender)
             self._head_length = head._info.length
             self._carry_on(head)
 

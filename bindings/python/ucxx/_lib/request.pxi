@@ -9,6 +9,9 @@ cdef inline Array as_array(buffer):
     return array
 
 
+WITHDRAWN = "the sender gave the message up before it had arrived"
+
+
 ctypedef enum operation_t:
     TAG_SEND, STREAM_SEND, PUT, AM_SEND
     TAG_RECEIVE, OWN_TAG_RECEIVE, PROBED_RECEIVE, STREAM_RECEIVE, AM_RECEIVE, GET
@@ -61,7 +64,7 @@ cdef class UCXRequest:
     cdef void *call_ucp(
         self, void *target, void *data, size_t size, uint64_t tag, uint64_t mask, bint is_cuda,
     ) noexcept nogil:
-        """`target` is the endpoint, or the message to receive. A put's `tag` is its address."""
+        """`target` is the endpoint or the message. `tag` is a put's address, or a close's flags."""
         cdef ucp_worker *worker = self._worker._handle
         cdef ucp_request_param_t param
 
@@ -93,7 +96,7 @@ cdef class UCXRequest:
         if self._operation == FLUSH:
             return ucp_ep_flush_nbx(<ucp_ep *>target, &param)
         if self._operation == CLOSE:
-            param.flags = UCPX_EP_CLOSE_FLAG_FINAL
+            param.flags = UCPX_EP_CLOSE_FLAG_FINAL | <uint32_t>tag
             return ucp_ep_close_nbx(<ucp_ep *>target, &param)
         if self._memory != NULL:
             param.op_attr_mask |= UCP_OP_ATTR_FIELD_REQUEST
@@ -181,7 +184,8 @@ cdef class UCXRequest:
         self._array = self._spare = None
         if self._memory != NULL and self.has_message():
             self.order = ucpx_tag_recv_request_mark(self.own_handle())
-            self._is_misordered = self.order + self._array_order == 3  # one C, one Fortran
+            # One is in C's order and one in Fortran's. A message that was cut cannot be kept.
+            self._is_misordered = self.order + self._array_order == 3 and status == UCS_OK
         self._worker._requests.discard(self)
         if self._handle != NULL:
             self._handle = NULL
@@ -201,10 +205,10 @@ cdef class UCXRequest:
         return self._status == UCS_OK or self._status == UCS_ERR_MESSAGE_TRUNCATED
 
     def release_buffer(self, Array filled=None):
-        """Has the operation go on in memory of its own. Make progress and repeat until it is True.
+        """Frees the caller's buffer. Make progress and repeat until it is True.
 
-        From then on the caller's buffer is neither read nor written. To keep a receive's message
-        in `own_buffer`, pass that buffer as `filled`.
+        A long send is withdrawn. Anything else goes on in memory of its own. To keep a receive's
+        message in `own_buffer`, pass its buffer as `filled`.
         """
         cdef size_t done
         cdef Array spare
@@ -213,6 +217,12 @@ cdef class UCXRequest:
         self.is_abandoned = True
         handle_events()
         if self._status == UCS_INPROGRESS and self._spare is None and self._array is not None:
+            if self.may_withdraw():
+                status = ucpx_request_withdraw(self._handle)
+                if status == UCS_OK:
+                    self._array = None
+                if status != UCS_ERR_UNSUPPORTED:
+                    return status == UCS_OK
             if self._array.is_constant():
                 return True
             self.make_spare()
@@ -231,6 +241,13 @@ cdef class UCXRequest:
             spare.write(filled, done)
             self.own_buffer = spare
         return True
+
+    cdef bint may_withdraw(self):
+        """Not the head or the table of several frames, without which the rest is never received."""
+        return self._worker.is_usable() and (
+            self._operation == PUT
+            or (self._operation <= AM_SEND and self._array._view.len > HEAD_ROOM)
+        )
 
     cdef make_spare(self):
         """Without memory for one, the operation must end where it is."""
@@ -288,7 +305,7 @@ cdef class UCXRequest:
                 endpoint.raise_on_error()
             elif self._status == UCS_ERR_CONNECTION_RESET or self._status == endpoint._failure:
                 raise endpoint.report(self._status)
-        raise error_for(self._status)
+        raise error_for(self._status, WITHDRAWN if self.is_withdrawn else None)
 
     def is_completed(self):
         return self._status != UCS_INPROGRESS
@@ -307,6 +324,20 @@ cdef class UCXRequest:
         return self._is_cancelled and self._status == UCS_ERR_CANCELED
 
     @property
+    def is_withdrawn(self):
+        """Whether a receive has matched a message that its sender then took back."""
+        return self._status == UCS_ERR_NO_MESSAGE
+
+    @property
+    def has_lost_its_sender(self):
+        return self._status in (UCS_ERR_CONNECTION_RESET, UCS_ERR_ENDPOINT_TIMEOUT, UCS_ERR_CANCELED)
+
+    @property
+    def is_lost(self):
+        """Whether a receive has ended without a message."""
+        return self._status < UCS_OK and not self.has_message()
+
+    @property
     def status(self):
         return <int>self._status
 
@@ -321,7 +352,7 @@ cdef class UCXRequest:
 
     @property
     def sender(self):
-        """The `handle` of the open endpoint on which a tagged receive got its message, or 0."""
+        """The `handle` of the open endpoint on which a tagged receive has matched, or 0."""
         if self._memory == NULL or not self._worker.is_usable():
             return 0
         return <uintptr_t>ucpx_tag_recv_request_sender(self.own_handle())

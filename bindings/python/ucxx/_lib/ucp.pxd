@@ -21,6 +21,7 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
     ctypedef enum ucs_status_t:
         UCS_OK, UCS_INPROGRESS, UCS_ERR_BUSY, UCS_ERR_CANCELED, UCS_ERR_NOT_CONNECTED
         UCS_ERR_CONNECTION_RESET, UCS_ERR_MESSAGE_TRUNCATED, UCS_ERR_NO_MEMORY
+        UCS_ERR_NO_MESSAGE, UCS_ERR_UNSUPPORTED, UCS_ERR_ENDPOINT_TIMEOUT
     const char *ucs_status_string(ucs_status_t status)
     bint UCS_PTR_IS_PTR(void *result)
     ucs_status_t UCS_PTR_STATUS(void *result)
@@ -205,6 +206,7 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
     )
 
     ucs_status_t ucpx_request_move_buffer(void *, void *, size_t *)
+    ucs_status_t ucpx_request_withdraw(void *)
     void ucp_request_cancel(ucp_worker *, void *)
     void ucp_request_free(void *)
 
