@@ -5,7 +5,7 @@
 
 enum { FEWEST_BUCKETS = 128 };
 
-/* Without memory, its `buckets` are NULL. */
+/* The result's `buckets` are NULL if memory runs out. */
 static ucs_hash_t empty_table(size_t bucket_count)
 {
     ucs_list_t *buckets = calloc(bucket_count, sizeof(*buckets));

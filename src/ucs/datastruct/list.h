@@ -54,7 +54,7 @@ static inline void ucs_list_append_once(ucs_list_t *list, ucs_list_t *link)
     }
 }
 
-/* For a link that is not looked at again before it is initialised or appended. */
+/* Removes a link without resetting it. Initialise or append it before it is looked at again. */
 static inline void ucs_list_unlink(const ucs_list_t *link)
 {
     ucs_list_t *prev = link->prev;

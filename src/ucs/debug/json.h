@@ -10,11 +10,11 @@ typedef struct {
     bool needs_comma;
 } ucs_json_t;
 
-/* With '{' or '[', and then '}' or ']'. */
+/* Begin and end an object or a list. `bracket` is '{' or '[', and then '}' or ']'. */
 void ucs_json_open(ucs_json_t *json, const char *name, char bracket);
 void ucs_json_close(ucs_json_t *json, char bracket);
 
-/* NULL gives null. */
+/* Each writes one value. A NULL text is written as null. */
 void ucs_json_text(ucs_json_t *json, const char *name, const char *text);
 void ucs_json_flag(ucs_json_t *json, const char *name, bool flag);
 void ucs_json_count(ucs_json_t *json, const char *name, uint64_t count);

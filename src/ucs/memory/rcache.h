@@ -16,7 +16,7 @@ typedef struct ucs_rcache {
     struct ucs_rcache_index *index; /* NULL if nothing is kept */
     size_t max_size;
     size_t size;     /* of the entries in the index */
-    ucs_list_t idle; /* those that nobody uses, oldest first */
+    ucs_list_t idle; /* entries that nobody uses, oldest first */
     ucs_list_t dead; /* to be unpinned */
 } ucs_rcache_t;
 
@@ -44,7 +44,7 @@ void ucs_rcache_purge(ucs_rcache_t *cache);
 ucs_rcache_entry_t *ucs_rcache_get(ucs_rcache_t *cache, const void *address, size_t length,
                                    unsigned rights);
 
-/* Without `may_keep` it is unpinned as soon as its other users have finished. */
+/* Releases an entry. Without `may_keep` it is unpinned as soon as its last user has finished. */
 void ucs_rcache_put(ucs_rcache_entry_t *entry, bool may_keep);
 
 #endif

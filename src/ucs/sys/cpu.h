@@ -9,7 +9,7 @@
 #include <emmintrin.h>
 #endif
 
-/* For a loop that spins. */
+/* Tells the CPU that the caller is spinning. */
 static inline void ucs_cpu_relax(void)
 {
 #if defined(__x86_64__)

@@ -13,7 +13,7 @@
 /* ACPI's scale: 10 is a node's distance to itself, and 20 the usual one to another. */
 enum { LOCAL_DISTANCE = 10, REMOTE_DISTANCE = 20 };
 
-/* Empty if there is no such file. */
+/* The file's first line; empty if there is no such file. */
 static ucs_short_text_t read_line(const char *sysfs, const char *folder, const char *name)
 {
     char path[PATH_MAX];

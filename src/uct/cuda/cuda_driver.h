@@ -70,7 +70,7 @@ static inline bool cuda_is_too_old(void)
     return cuda.cuMemPoolDestroy == NULL;
 }
 
-/* These do not nest. They also keep our calls from spoiling another thread's graph capture. */
+/* Enter and leave do not nest. All four keep our calls from spoiling a thread's graph capture. */
 CUresult cuda_enter(CUcontext context);
 ucs_status_t cuda_enter_context_of(const uct_memory_t *memory, ucs_reason_t *reason);
 void cuda_leave(void);

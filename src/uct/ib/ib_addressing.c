@@ -35,7 +35,7 @@ static ib_family_t family_of(const uint8_t *gid)
     return IN6_IS_ADDR_V4MAPPED(&address) ? IB_FAMILY_IPV4 : IB_FAMILY_IPV6;
 }
 
-/* 0 if the settings rule it out. */
+/* How good a choice the GID is; 0 if the settings rule it out. */
 static unsigned merit_of(const ib_options_t *options, const struct ibv_gid_entry *entry)
 {
     struct in6_addr address = as_ip(entry->gid.raw);

@@ -123,7 +123,7 @@ static void on_received(ib_work_t *work, const struct ibv_wc *completion)
     }
 }
 
-/* Returns how many it has posted. */
+/* Posts at most `wanted` receives at once, and returns how many. */
 static size_t post_receives(ib_recv_queue_t *recvs, size_t wanted)
 {
     struct ibv_recv_wr requests[REFILL_BATCH];

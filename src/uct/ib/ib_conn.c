@@ -144,7 +144,7 @@ static void close_flow(ib_flow_t *flow)
     }
 }
 
-/* False if the connection has failed. */
+/* Acts on the result of setting up one flow. False if the connection has failed. */
 static bool check_flow(ib_conn_t *conn, unsigned index, ucs_status_t status, const char *why)
 {
     if (status != UCS_OK && index == 0) {

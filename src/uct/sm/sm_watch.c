@@ -122,7 +122,7 @@ static void lose_peer(sm_conn_t *conn)
     sm_conn_fail(conn, UCS_ERR_CONNECTION_RESET, reason);
 }
 
-/* False at the end of the file. After a shortage of memory the event set calls again. */
+/* Reads the wake-ups. False at the end of the file. After a shortage the event set calls again. */
 static bool drain_socket(int fd)
 {
     ssize_t length;

@@ -107,7 +107,10 @@ void tcp_attempt_greet(attempt_t *attempt)
     }
 }
 
-/* With nobody at a port of this host, the kernel may pick it as the source, and join the two. */
+/*
+ * If nothing listens at a local port, the kernel may pick it as the source and connect it to
+ * itself.
+ */
 static void refuse_own_echo(attempt_t *attempt)
 {
     struct linger leave_port_free = {.l_onoff = 1};

@@ -10,7 +10,9 @@
 
 #include <ucs/sys/thread.h>
 
-/* Each tick may take the CPU from the sender, which at 1 ms cost it several percent. */
+/*
+ * Each tick may take the sender's CPU, so 1 ms cost several percent. The thread ends after 0.1 s.
+ */
 enum { TICK_NANOSECONDS = 4000000, IDLE_TICKS_TO_END = 25 };
 
 void tcp_backstop_init(tcp_iface_t *iface)

@@ -39,7 +39,7 @@ static tcp_prospect_t prospect_of(const struct ifaddrs *entry)
     return kind_of(entry) == INFINIBAND ? TCP_LIKELY : TCP_POSSIBLE;
 }
 
-/* False if the settings leave it out. */
+/* Inserts the address by its rank. False if the settings leave it out. */
 static bool add_source(tcp_domain_t *domain, const ucs_config_t *config,
                        const struct ifaddrs *entry, const ucs_sockaddr_t *address)
 {

@@ -15,6 +15,7 @@
 #include <string.h>
 #include <ucs/sys/sys.h>
 
+/* The next route is tried this long after one that has not connected, as in RFC 8305. */
 #define HEAD_START_SECONDS 0.25
 
 /* Until when the attempt keeps others from starting. */
@@ -50,7 +51,7 @@ static double start_attempts(tcp_dial_t *dial)
     }
 }
 
-/* False when no route is left. */
+/* Starts the attempts that are due, and sets the timer. False when no route is left. */
 static bool advance(tcp_dial_t *dial)
 {
     double next_look = start_attempts(dial);

@@ -48,7 +48,7 @@ static size_t consume_payload(tcp_conn_t *conn, size_t length)
     return consumed;
 }
 
-/* False if the bytes are not frames. */
+/* Delivers each frame, and keeps an unfinished prefix for the next read. False if malformed. */
 static bool parse(tcp_conn_t *conn, const char *at, size_t left)
 {
     const uct_upcalls_t *upcalls = conn->base.iface->params.upcalls;
