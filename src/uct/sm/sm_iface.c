@@ -73,7 +73,8 @@ static unsigned sm_progress(uct_iface_t *base)
     bool awaits_far_answer = false;
     unsigned work = 0;
 
-    ucs_list_for_each_entry (sm_conn_t, conn, &iface->polled, polled_link) {
+    ucs_list_for_each (link, &iface->polled) {
+        sm_conn_t *conn = ucs_container_of(link, sm_conn_t, polled_link);
         sm_control_t control;
 
         if (sm_ring_peek(conn, &control)) {

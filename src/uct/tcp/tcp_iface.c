@@ -18,8 +18,8 @@ void tcp_iface_warm(tcp_iface_t *iface)
 
 static void tcp_push_all(uct_iface_t *base)
 {
-    ucs_list_for_each_entry (tcp_conn_t, conn, &tcp_iface_of(base)->dirty, link) {
-        tcp_push(&conn->base);
+    ucs_list_for_each (link, &tcp_iface_of(base)->dirty) {
+        tcp_push(&ucs_container_of(link, tcp_conn_t, link)->base);
     }
 }
 
