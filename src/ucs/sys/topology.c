@@ -75,11 +75,12 @@ static long distance_between(const char *sysfs, int from, int to)
 {
     ucs_short_text_t online = read_line(sysfs, "devices/system/node", "online");
     ucs_short_text_t distances;
-    char *next_distance = distances.text;
+    char *next_distance;
     char folder[64];
 
     snprintf(folder, sizeof(folder), "devices/system/node/node%d", from);
     distances = read_line(sysfs, folder, "distance");
+    next_distance = distances.text;
     for (char *range = online.text; *range != '\0'; range += *range != '\0') {
         long first = strtol(range, &range, 10);
         long last = *range == '-' ? strtol(range + 1, &range, 10) : first;
