@@ -128,9 +128,7 @@ struct uct_conn {
     const uct_transport_t *transport;
     uct_iface_t *iface;
     void *owner;
-    /*
-     * A send that gave UCS_INPROGRESS is done once `released` reaches what `posted` was after it.
-     */
+    /* A send that gave UCS_INPROGRESS is done when `released` reaches the `posted` after it. */
     uint64_t posted;
     uint64_t released;
     uint64_t stranded; /* how many at the end of `posted` are lost; set by `undelivered` */

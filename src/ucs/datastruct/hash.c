@@ -35,10 +35,8 @@ static void resize(ucs_hash_t *hash, size_t bucket_count)
         return;
     }
     for (size_t i = 0; i < hash->bucket_count; i++) {
-        ucs_list_for_each (link, &hash->buckets[i]) {
-            uint64_t key = ucs_container_of(link, ucs_hash_entry_t, link)->key;
-
-            ucs_list_append(ucs_hash_bucket(&resized, key), link);
+        ucs_list_for_each_entry (ucs_hash_entry_t, entry, &hash->buckets[i], link) {
+            ucs_list_append(ucs_hash_bucket(&resized, entry->key), &entry->link);
         }
     }
     free(hash->buckets);

@@ -23,9 +23,7 @@ static inline char *ucs_ascii_lowered(char *to, size_t room, const char *text)
     return to;
 }
 
-/*
- * What follows `prefix` in the text, in any letter case; NULL if the text does not begin with it.
- */
+/* What follows `prefix`, in any letter case; NULL if the text does not begin with it. */
 static inline const char *ucs_after_prefix(const char *text, const char *prefix)
 {
     for (; *prefix != '\0'; prefix++, text++) {

@@ -36,9 +36,7 @@ UCS_INLINE bool ucs_lock_if_idle(ucs_lock_t *lock)
            (lock->waiters == 0 && pthread_mutex_trylock(&lock->mutex) == 0);
 }
 
-/*
- * Waits only briefly, for a caller such as a dump, which must not hang on a holder that is stuck.
- */
+/* Waits only briefly, because a caller such as a dump must not hang on a stuck holder. */
 static inline bool ucs_lock_soon(ucs_lock_t *lock)
 {
     enum { PATIENCE_NANOSECONDS = 200000000, SECOND = 1000000000 };

@@ -31,9 +31,7 @@ typedef struct {
 
 extern cuda_driver_t cuda;
 
-/*
- * The streams: one for each way, one for copies that are waited for, and one that wakes a sleeper.
- */
+/* The streams: one for each direction, one for blocking copies, and one that wakes a worker. */
 enum { CUDA_NOW = UCT_WAYS, CUDA_WAKER, CUDA_STREAMS };
 
 enum { CUDA_SPARE_EVENTS = 64 };

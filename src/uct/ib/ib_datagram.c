@@ -75,7 +75,8 @@ static struct ibv_qp *create(ib_rail_t *rail, struct ibv_qp_init_attr *attr)
 ucs_status_t ib_datagrams_open(ib_rail_t *rail, ucs_reason_t *reason)
 {
     static const ib_queue_type_t type = {create, on_request, ib_datagrams_recover,
-                                         .signal_period = 32, .depth = IB_DATAGRAM_DEPTH};
+                                         .signal_period = IB_SIGNAL_PERIOD,
+                                         .depth = IB_DATAGRAM_DEPTH};
     ib_port_t *port = rail->port;
     size_t mtu = ib_mtu_bytes(port->address.mtu);
     ucs_status_t status;

@@ -152,7 +152,7 @@ ucs_status_t ib_domain_open(const ib_kind_t *kind, const ucs_config_t *config,
     return UCS_OK;
 }
 
-/* What a forked child destroyed would be its parent's, so it leaves the devices alone. */
+/* A forked child shares the devices with its parent, and must not close them. */
 void ib_domain_close(uct_domain_t *base)
 {
     ib_ports_t *all = ib_ports_of(base);

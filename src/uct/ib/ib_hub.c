@@ -97,9 +97,7 @@ static void on_keepalive(ucs_timer_t *timer)
     }
 }
 
-/*
- * The worker that reads an event checks its peers at once; the others do at their next keepalive.
- */
+/* The worker that reads an event checks its peers at once, and others at their next keepalive. */
 static unsigned on_device_event(ucs_watch_t *watch, uint32_t events)
 {
     ib_rail_t *rail = ucs_container_of(watch, ib_rail_t, async_events);
@@ -182,7 +180,7 @@ static void close_hub(ib_hub_t *hub)
     for (unsigned i = 0; i < hub->rail_count; i++) {
         ucs_timer_stop(&hub->rails[i].drain_timer);
     }
-    /* What a forked child destroyed would be its parent's. */
+    /* A forked child shares the queues with its parent, and must not destroy them. */
     for (unsigned i = 0; i < hub->rail_count && !ucs_events_inherited(hub->events); i++) {
         ib_rail_close(&hub->rails[i]);
     }

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+/* An inline message is copied into its request, so it needs no buffer and no completion. */
 enum { WANTED_INLINE = 128, INLINE_STEP = 32, MAX_PIECES = 2 };
 
 /* Callbacks may post, so each slot is freed before its callback runs. */

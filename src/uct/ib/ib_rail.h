@@ -17,6 +17,8 @@ enum {
     IB_DATAGRAM_DEPTH = 256,
     IB_REQUESTS_AT_ONCE = 2, /* the most that a flow asks room for */
     IB_POLL_BATCH = 16,
+    /* A completion costs a write by the device and a poll, and covers all earlier requests too. */
+    IB_SIGNAL_PERIOD = 32,
     IB_MAX_SENDS = 4096, /* on all of a rail's connected queues */
 };
 
@@ -105,8 +107,8 @@ typedef struct {
     void (*on_request)(ib_queue_t *queue, const ib_posted_t *posted, enum ibv_wc_status status);
     void (*on_room)(ib_queue_t *queue); /* called after each batch of completed requests */
     int (*post)(ib_queue_t *queue, struct ibv_send_wr *request); /* NULL: ibv_post_send */
-    unsigned signal_period;
-    unsigned depth; /* a power of two */
+    unsigned signal_period; /* at least one request in this many asks for a completion */
+    unsigned depth;         /* a power of two */
 } ib_queue_type_t;
 
 /*

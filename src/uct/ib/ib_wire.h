@@ -53,9 +53,7 @@ typedef enum {
     IB_RESET
 } ib_frame_type_t;
 
-/*
- * Every packet begins with this. A message's header and payload follow; on ud, after its numbers.
- */
+/* The start of each packet. A message's header and payload follow; on ud, after its numbers. */
 typedef struct __attribute__((packed, aligned(4))) {
     uint64_t connection; /* random; the ids of the two ends differ in the lowest bit */
     uint8_t type;

@@ -156,9 +156,8 @@ ucs_status_t sm_connect(uct_iface_t *base, uct_bytes_t address, uct_bytes_t offe
 }
 
 /*
- * Returns false if too many descriptors are still in flight, which holds for the other connections
- * too. A busy peer is waited for. A peer that keeps hanging up is not: another transport may reach
- * it.
+ * Returns false if too many descriptors are still in flight, which delays other connections too.
+ * A busy peer is waited for. One that keeps hanging up is not: another transport may reach it.
  */
 static bool greet_again(sm_conn_t *conn, bool is_worth_trying)
 {
@@ -368,8 +367,8 @@ ucs_status_t sm_listen(sm_iface_t *iface, ucs_reason_t *reason)
 
 void sm_unlisten(sm_iface_t *iface)
 {
-    explicit_bzero(&iface->identity,
-                   sizeof(iface->identity)); /* a peer may read it after it is freed */
+    /* A peer may read the identity after it is freed, and must not find the token there. */
+    explicit_bzero(&iface->identity, sizeof(iface->identity));
     uct_acceptor_close(&iface->acceptor);
     ucs_timer_stop(&iface->retry);
     ucs_list_for_each_entry (sm_conn_t, conn, &iface->delayed, link) {

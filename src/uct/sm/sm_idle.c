@@ -114,9 +114,7 @@ unsigned sm_poll_silent(sm_iface_t *iface, bool is_busy)
     return poll_once(conn_at(link));
 }
 
-/*
- * Frees the ring's pages if the peer has read it all. Only the sender knows that none is written.
- */
+/* Frees a ring's pages once the peer has read all. Only its sender knows no write is running. */
 static bool rest(sm_conn_t *conn)
 {
     sm_position_t consumed;

@@ -131,14 +131,13 @@ static bool sm_arm(uct_iface_t *base)
 
 static ucs_status_t sm_probe(uct_iface_t *base, uct_bytes_t address, ucs_reason_t *reason)
 {
-    uint64_t network = sm_iface_of(base)->self.network;
     sm_address_t peer = {0};
 
     memcpy(&peer, address.data, ucs_min(address.length, sizeof(peer)));
     if (address.length != sizeof(peer) || peer.version != SM_VERSION) {
         return ucs_fail(reason, UCS_ERR_UNREACHABLE, "the peer has another version of sm");
     }
-    if (peer.network != network) {
+    if (peer.network != sm_iface_of(base)->self.network) {
         return ucs_fail(reason, UCS_ERR_UNREACHABLE,
                         "the peer is on another host or in another network namespace");
     }

@@ -18,7 +18,7 @@
 #include <uct/sm/sm_ring.h>
 #include <unistd.h>
 
-/* Reading a line takes about half of this through a shared cache, and twice this between dies. */
+/* The limit for a near peer. A read takes about 30 ns in a shared cache, and 120 between dies. */
 #define SM_NEAR_READ_SECONDS 60e-9
 
 enum {
@@ -32,7 +32,7 @@ enum {
     SM_RINGS_IN_CACHE = 2,
     /* A shorter payload repays neither the fence after bypassing the cache nor a longer lap. */
     SM_SHORTEST_BULKY = 1024,
-    /* This takes a microsecond or two. A later answer gains too little to repay slower polling. */
+    /* These pauses last a microsecond or two. A later answer gains too little to repay more. */
     SM_PAUSES_PER_ANSWER = 32,
 };
 
@@ -57,8 +57,8 @@ static inline size_t sm_rings_in_use(const sm_conn_t *conn)
 }
 
 /*
- * Does sm_ring_has_new_room, which a sender needs about once a lap, and decides whether the peer is
- * near. The peer wrote that word last, so the time to read it shows the distance. The system's
+ * Times sm_ring_has_new_room, which a sender needs about once a lap, and decides whether the peer
+ * is near. The peer wrote that word last, so the time to read it shows the distance. The system's
  * topology would not: processes move, and a hypervisor moves CPUs without telling. For a near peer
  * the ring beats the single copy up to about 128 KiB instead of 33.
  */

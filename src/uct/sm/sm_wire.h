@@ -14,7 +14,7 @@ enum {
     SM_VERSION = 4,
     SM_CELLS = 256,
     SM_CELL_BYTES = 56,
-    SM_RING_BYTES = 2048 * 1024, /* twice a large L2 cache */
+    SM_RING_BYTES = 2048 * 1024, /* twice a large L2 cache; see sm_should_lengthen_lap */
     SM_LAP_BYTES = 256 * 1024,   /* half a small L2 cache; a sender may restart at any multiple */
     SM_MAX_PAYLOAD = SM_LAP_BYTES / 8,
     SM_SHORTEST_PIECE = 8 * 1024, /* about a quarter of a long message, so both copies overlap */
@@ -60,7 +60,7 @@ typedef enum {
     SM_HELP          /* no message: chunk number `id` is on offer */
 } sm_cell_kind_t;
 
-/* Written last, as one word. Payload never lands on it, so old payload never looks like news. */
+/* A cell's first word, written last. No payload lands on it, so none can pass for a new cell. */
 typedef union {
     uint64_t word;
     struct {

@@ -107,10 +107,7 @@ void tcp_attempt_greet(attempt_t *attempt)
     }
 }
 
-/*
- * If nothing listens at a local port, the kernel may pick it as the source and connect it to
- * itself.
- */
+/* The kernel may pick an unused local port as its own source, and connect a socket to itself. */
 static void refuse_own_echo(attempt_t *attempt)
 {
     struct linger leave_port_free = {.l_onoff = 1};

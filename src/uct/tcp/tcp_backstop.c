@@ -10,10 +10,8 @@
 
 #include <ucs/sys/thread.h>
 
-/*
- * Each tick may take the sender's CPU, so 1 ms cost several percent. The thread ends after 0.1 s.
- */
-enum { TICK_NANOSECONDS = 4000000, IDLE_TICKS_TO_END = 25 };
+/* Each tick may take the sender's CPU, so a tick of 1 ms slows a sender by several percent. */
+enum { TICK_NANOSECONDS = 4000000, IDLE_TICKS_TO_END = 25 /* 0.1 s */ };
 
 void tcp_backstop_init(tcp_iface_t *iface)
 {

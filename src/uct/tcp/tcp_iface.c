@@ -5,9 +5,7 @@
 #include <string.h>
 #include <ucs/sys/sys.h>
 
-/*
- * The interface is polled for about a round trip after traffic; later only the event set sees it.
- */
+/* The interface is polled for about a round trip after traffic, and then left to epoll. */
 enum { WARM_PROGRESS_CALLS = 1024, BUSY_CALLS_PER_DISPATCH = 8 };
 
 void tcp_iface_warm(tcp_iface_t *iface)

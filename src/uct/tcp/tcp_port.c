@@ -13,7 +13,7 @@ typedef struct tcp_visit {
     tcp_greeting_t greeting;
 } tcp_visit_t;
 
-/* What begins an OpenUCX client's request and, with no data, the rejection that it understands. */
+/* The header of an OpenUCX client's request. Sent back with no data, it rejects the client. */
 typedef struct {
     uint64_t length;
     int8_t status;
@@ -119,9 +119,7 @@ static uct_hearing_t make_offer(tcp_visit_t *visit)
         turn_away(visit, UCS_ERR_NO_ELEM, "it does not hold this worker's address");
         return UCT_VISITOR_IS_GONE;
     }
-    /*
-     * After a reset the greeting can still be read, but not the address that the program may want.
-     */
+    /* After a reset the greeting can be read, but not the address that the program may want. */
     if (is_listener && ucs_sockaddr_remote(conn->watch.fd).any.sa_family == AF_UNSPEC) {
         tcp_disconnect(&conn->base);
         return UCT_VISITOR_IS_GONE;

@@ -14,9 +14,7 @@
 
 enum {
     LONG_BURST = 8, /* so many sends in a row are a burst */
-    /*
-     * A program that let a burst wait is likely to do so again, so this many sends go ungathered.
-     */
+    /* A program that let a burst wait may do so again, so this many sends are written at once. */
     UNGATHERED_AFTER_WAIT = 512
 };
 

@@ -111,9 +111,7 @@ static void assign(ib_queue_t *queue, ib_flow_t *flow)
     flow->requests_in_turn = 0;
 }
 
-/*
- * An initiator that cannot be reset stays until the rail closes, and the next flow makes another.
- */
+/* An initiator that cannot be reset stays until the rail closes. The next flow makes another. */
 static void hand_to_next(ib_queue_t *queue)
 {
     ib_dc_pool_t *pool = &queue->rail->dc;

@@ -26,8 +26,8 @@ static struct ibv_qp *create(ib_rail_t *rail, struct ibv_qp_init_attr *attr)
 
 static ucs_status_t open_flow(ib_flow_t *flow, uint32_t *qp_number, ucs_reason_t *reason)
 {
-    static const ib_queue_type_t type = {create, rc_on_request, on_room, .signal_period = 32,
-                                         .depth = RC_DEPTH};
+    static const ib_queue_type_t type = {create, rc_on_request, on_room,
+                                         .signal_period = IB_SIGNAL_PERIOD, .depth = RC_DEPTH};
     const ib_port_t *port = flow->rail->port;
     ucs_status_t status = rc_flow_open_recvs(flow, reason);
 

@@ -8,11 +8,11 @@
 #include <uct/ib/ib.h>
 
 enum {
-    RC_DEPTH = 128,
+    RC_DEPTH = 128, /* the slots of a send queue */
+    /* A sender may fill this many of its peer's shared receive buffers, and so never them all. */
     RC_CREDITS = 128,
-
-    RC_RNR_TIMER = 13,  /* the code for 0.96 ms */
-    RC_RNR_FOREVER = 7, /* a peer that computes posts no receives */
+    RC_RNR_TIMER = 13,  /* the code for a wait of 0.96 ms when the receiver is not ready (RNR) */
+    RC_RNR_FOREVER = 7, /* retry without limit, because a busy peer posts no receives */
 };
 
 typedef struct {

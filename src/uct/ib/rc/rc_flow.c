@@ -47,7 +47,7 @@ void rc_flow_close_recvs(ib_flow_t *flow)
     flow->rail->segment_recvs.demand -= demand_of(flow);
 }
 
-/* For the change to INIT. */
+/* The attributes that take a queue pair to its INIT state. */
 struct ibv_qp_attr rc_access_attr(const ib_port_t *port)
 {
     return (struct ibv_qp_attr){

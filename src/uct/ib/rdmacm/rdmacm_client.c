@@ -7,7 +7,7 @@
 #include <poll.h>
 #include <ucs/sys/sys.h>
 
-#define PROBE_SECONDS 1.0 /* for each of its steps but the first */
+#define PROBE_SECONDS 1.0 /* for each step of the port 0 lookup but the first */
 
 enum { RESOLVE_MILLISECONDS = 2000 /* long enough for the kernel to repeat a lost ARP packet */ };
 
@@ -29,8 +29,8 @@ static void on_timeout(ucs_timer_t *timer)
                  "ucp_worker_progress? Still waiting",
                  sock->conn.peer_name);
     } else if (ucs_is_ready(sock->watch.fd, POLLIN)) {
-        ucs_timer_start(sock->conn.iface->params.events, timer,
-                        PROBE_SECONDS); /* we were busy, not the peer */
+        /* An event is waiting, so it was this process that was busy, and not the peer. */
+        ucs_timer_start(sock->conn.iface->params.events, timer, PROBE_SECONDS);
     } else {
         fail(sock, UCS_ERR_NOT_CONNECTED, "no RDMA device answers at that address");
     }

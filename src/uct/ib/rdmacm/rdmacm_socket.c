@@ -17,7 +17,7 @@ ucs_status_t rdmacm_load(ucs_reason_t *reason)
     return ucs_library_load(&library, reason);
 }
 
-/* What a forked child destroyed would be its parent's. */
+/* A forked child shares the ids with its parent, and must not destroy them. */
 void rdmacm_socket_destroy(rdmacm_socket_t *sock)
 {
     if (sock->watch.wanted != 0) {

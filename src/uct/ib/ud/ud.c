@@ -131,10 +131,9 @@ static void send_what_is_due(ud_conn_t *conn, bool is_late)
         struct UCS_S_PACKED {
             ud_packet_t packet;
             uint64_t held;
-        } receipt = {{{ib_peer_id(&conn->ib), .type = IB_ACK}, ud_window_ack(window)},
-                     window->held};
+        } ack = {{{ib_peer_id(&conn->ib), .type = IB_ACK}, ud_window_ack(window)}, window->held};
 
-        ib_datagram_send(&conn->ib.dest, &receipt, sizeof(receipt));
+        ib_datagram_send(&conn->ib.dest, &ack, sizeof(ack));
     }
 }
 
@@ -301,10 +300,7 @@ static bool ud_halt(uct_conn_t *base)
     return true;
 }
 
-/*
- * Messages of no bytes, such as a goodbye, count only briefly: a busy peer must not hold up a
- * close.
- */
+/* Empty messages, such as a goodbye, count only briefly: a busy peer must not delay a close. */
 static size_t ud_undelivered(uct_conn_t *base)
 {
     ud_conn_t *conn = ud_conn_of(ib_conn_of(base));

@@ -12,7 +12,8 @@
 
 #include <ucs/sys/compiler.h>
 
-enum { UD_WINDOW = 64 /* the bits of a mask */ };
+/* The most packets in flight. With 64, one word in an ACK says which of them have arrived. */
+enum { UD_WINDOW = 64 };
 
 #define UD_FIRST_TIMEOUT 0.024
 #define UD_LONGEST_TIMEOUT 1.536 /* repeats would fill the receive queue of a busy peer */
