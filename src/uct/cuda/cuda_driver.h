@@ -31,9 +31,7 @@ typedef struct {
 
 extern cuda_driver_t cuda;
 
-/*
- * The streams: one for each way, one for copies that are waited for, and one that wakes a sleeper.
- */
+/* The streams: one for each direction, one for blocking copies, and one that wakes a worker. */
 enum { CUDA_NOW = UCT_WAYS, CUDA_WAKER, CUDA_STREAMS };
 
 enum { CUDA_SPARE_EVENTS = 64 };
@@ -70,7 +68,7 @@ static inline bool cuda_is_too_old(void)
     return cuda.cuMemPoolDestroy == NULL;
 }
 
-/* These do not nest. They also keep our calls from spoiling another thread's graph capture. */
+/* Enter and leave do not nest. All four keep our calls from spoiling a thread's graph capture. */
 CUresult cuda_enter(CUcontext context);
 ucs_status_t cuda_enter_context_of(const uct_memory_t *memory, ucs_reason_t *reason);
 void cuda_leave(void);

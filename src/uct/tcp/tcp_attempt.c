@@ -107,7 +107,7 @@ void tcp_attempt_greet(attempt_t *attempt)
     }
 }
 
-/* With nobody at a port of this host, the kernel may pick it as the source, and join the two. */
+/* The kernel may pick an unused local port as its own source, and connect a socket to itself. */
 static void refuse_own_echo(attempt_t *attempt)
 {
     struct linger leave_port_free = {.l_onoff = 1};

@@ -5,9 +5,7 @@
 #include <string.h>
 #include <ucs/sys/sys.h>
 
-/*
- * The interface is polled for about a round trip after traffic; later only the event set sees it.
- */
+/* The interface is polled for about a round trip after traffic, and then left to epoll. */
 enum { WARM_PROGRESS_CALLS = 1024, BUSY_CALLS_PER_DISPATCH = 8 };
 
 void tcp_iface_warm(tcp_iface_t *iface)
@@ -18,8 +16,8 @@ void tcp_iface_warm(tcp_iface_t *iface)
 
 static void tcp_push_all(uct_iface_t *base)
 {
-    ucs_list_for_each_entry (tcp_conn_t, conn, &tcp_iface_of(base)->dirty, link) {
-        tcp_push(&conn->base);
+    ucs_list_for_each (link, &tcp_iface_of(base)->dirty) {
+        tcp_push(&ucs_container_of(link, tcp_conn_t, link)->base);
     }
 }
 
