@@ -27,11 +27,15 @@ def read_ranks() -> dict[str, int]:
 
 
 def read_includes() -> Graph:
+    """Any layer may use the installed headers, whose paths the API fixes."""
     source = ROOT / "src"
-    return {
-        str(path.relative_to(source)): set(re.findall(r"#include <(uc[pst]/.*)>", path.read_text()))
-        for path in source.glob("uc?/**/*.[ch]")
-    }
+    listed = (ROOT / "Makefile.am").read_text().replace("\\\n", " ").split("public_headers =")[1]
+    installed = set(re.findall(r"src/(\S+)", listed.splitlines()[0]))
+    graph: Graph = {}
+    for path in source.glob("uc?/**/*.[ch]"):
+        included = set(re.findall(r"#include <(uc[pst]/.*)>", path.read_text()))
+        graph[str(path.relative_to(source))] = included - installed
+    return graph
 
 
 def read_symbols(build: Path) -> Graph:

@@ -10,7 +10,7 @@ from .pages import PAGES, ROOT, snippets
 from .sandbox import HOST, Sandbox
 
 SNIPPETS = [snippet for page in PAGES for snippet in snippets(page)]
-LANGUAGES = ("sh", "python", "c", "cmake")
+LANGUAGES = ("sh", "python", "c", "cmake", "mermaid")
 EXAMPLES = sorted((ROOT / "examples").rglob("*.c"))
 
 # What a snippet may run. The sandbox shares the host's files, so think before adding to these.
@@ -105,6 +105,17 @@ def test_cmake_builds_hello(snippet, sandbox, tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(head + snippet.text)
     output = sandbox.run("cmake -DCMAKE_PREFIX_PATH=$HOME/tagwire .; make; ./hello")
     assert "received: hello" in output
+
+
+@of_language("mermaid")
+def test_a_diagram_shows_functions_and_moves_that_exist(snippet):
+    source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.[ch]"))
+    assert [name for name in re.findall(r"\buc[pt]_\w+", snippet.text) if name not in source] == []
+    if table := re.search(r"%% (UCP_\w+)", snippet.text):
+        rows = re.findall(rf"\[{table[1]}_(\w+)\] = (TO[^,]*)", source)
+        legal = {(old, new) for old, moves in rows for new in re.findall(r"\((\w+)\)", moves)}
+        drawn = set(re.findall(r"(\w+) --> (\w+)", snippet.text))
+        assert drawn and drawn <= legal
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)

@@ -243,8 +243,9 @@ async def test_sends_beside_one_that_timed_out_stay_right(pair):
     await give_up(client.send_obj(first))
     first[:] = 0
     await server.recv(first, "other")
-    assert numpy.array_equal(first, second) and await server.recv_obj() == NUMBERS.tobytes()
-    await other
+    assert numpy.array_equal(first, second)
+    await asyncio.gather(other, client.send_obj(b"next"))
+    assert await server.recv_obj() == b"next"
 
 
 async def test_a_frozen_client_does_not_keep_a_staging_buffer_from_the_next(client, path):
@@ -283,7 +284,8 @@ async def test_a_task_that_is_destroyed_lets_go_of_its_buffer(pair):
     sending.send(None)
     sending.close()
     mine[:] = 0
-    assert await server.recv_obj() == NUMBERS.tobytes()
+    await client.send_obj(b"next")
+    assert await server.recv_obj() == b"next"
 
 
 @pytest.mark.parametrize("size", [100, 1_000_000])

@@ -138,15 +138,17 @@ class Mailbox:
             try:
                 if not self._driver.spinner.settle(request):
                     await self._sleep_on(request, slot)
-                if self._waiting and probed is None and self._has_overtaken(request, slot):
-                    await self._put_back(request, array, slot, source, None)
-                    continue
-                if request.is_misordered:
+                is_early = self._waiting and probed is None and self._has_overtaken(request, slot)
+                if request.is_misordered and not is_early:
                     array.require_order(request.order)
             except BaseException as cause:
                 await self._put_back(request, array, slot, source, cause)
                 raise
-            if not request.is_lost or not self._may_try_again(request, slot, source, probed):
+            if is_early:
+                await self._put_back(request, array, slot, source, None)
+                if frames is not None:
+                    raise UCXNoMessageError  # the leftover keeps `frames`, so the caller starts anew
+            elif not request.is_lost or not self._may_try_again(request, slot, source, probed):
                 request.check_status()
                 return request
 

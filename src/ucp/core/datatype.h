@@ -53,7 +53,7 @@ UCS_INLINE bool ucp_is_plain(ucp_worker_h worker, const void *data, size_t count
            ucp_is_host(worker, data, *length, ucp_param_memory_type(param));
 }
 
-/* Calls nothing, and so may not know. */
+/* As ucp_is_plain, but false where only the GPU's driver could tell. It calls no function. */
 UCS_INLINE bool ucp_is_surely_plain(ucp_worker_h worker, const void *data, size_t count,
                                     const ucp_request_param_t *param, size_t *length)
 {
@@ -90,7 +90,7 @@ UCS_INLINE bool ucp_buffer_packs_fully(const ucp_buffer_t *buffer)
            (buffer->kind == UCP_BUFFER_IOV && buffer->iov.worker == NULL);
 }
 
-/* One piece, of any memory. A failure is logged, and leaves the buffer empty. */
+/* Describes one piece of host or GPU memory. A failure is logged, and leaves the buffer empty. */
 ucs_status_t ucp_buffer_open_piece(ucp_worker_h worker, ucp_buffer_t *buffer, const void *data,
                                    size_t length, ucs_memory_type_t stated);
 
@@ -98,7 +98,7 @@ ucs_status_t ucp_buffer_open_slowly(ucp_worker_h worker, ucp_buffer_t *buffer, c
                                     size_t count, const ucp_request_param_t *param,
                                     ucp_direction_t direction);
 
-/* A failure is logged, and leaves the buffer empty. */
+/* Describes a public call's buffer. A failure is logged, and leaves the buffer empty. */
 UCS_INLINE ucs_status_t ucp_buffer_open(ucp_worker_h worker, ucp_buffer_t *buffer, const void *data,
                                         size_t count, const ucp_request_param_t *param,
                                         ucp_direction_t direction)
@@ -118,7 +118,7 @@ void ucp_buffer_close(ucp_buffer_t *buffer);
 /* `room` bytes must be left from `offset`. A generic type may give fewer; a failed GPU, none. */
 size_t ucp_buffer_pack(ucp_buffer_t *buffer, size_t offset, void *to, size_t room);
 
-/* For when that has given no bytes at all. */
+/* The reason to log when ucp_buffer_pack has given no bytes at all. */
 static inline const char *ucp_buffer_why_unreadable(const ucp_buffer_t *buffer)
 {
     return buffer->kind == UCP_BUFFER_GENERIC
@@ -129,7 +129,7 @@ static inline const char *ucp_buffer_why_unreadable(const ucp_buffer_t *buffer)
 ucs_status_t ucp_buffer_scatter(ucp_buffer_t *buffer, size_t offset, const void *from,
                                 size_t length);
 
-/* The bytes must fit. */
+/* Writes bytes at an offset of the buffer. The caller has checked that they fit. */
 UCS_INLINE ucs_status_t ucp_buffer_unpack(ucp_buffer_t *buffer, size_t offset, const void *from,
                                           size_t length)
 {

@@ -10,7 +10,7 @@ UCS_INLINE ucs_memory_type_t ucp_param_memory_type(const ucp_request_param_t *pa
                                                                  : UCS_MEMORY_TYPE_UNKNOWN;
 }
 
-/* Calls nothing, and so may not know. */
+/* False where only the GPU's driver could tell. It calls no function, so hot paths can use it. */
 UCS_INLINE bool ucp_is_surely_host(ucp_worker_h worker, ucs_memory_type_t stated)
 {
     if (stated == UCS_MEMORY_TYPE_UNKNOWN) {
@@ -34,7 +34,7 @@ UCS_INLINE bool ucp_is_host(ucp_worker_h worker, const void *address, size_t len
            ucp_memory_turns_out_host(worker, address, length, stated);
 }
 
-/* Gives NULL for host memory. A failure is logged. */
+/* Finds the GPU that holds the memory, or NULL for host memory. A failure is logged. */
 ucs_status_t ucp_memory_find_gpu(ucp_worker_h worker, const void *address, size_t length,
                                  ucs_memory_type_t stated, uct_gpu_t **gpu_p);
 

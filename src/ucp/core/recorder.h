@@ -7,7 +7,7 @@
 ucs_status_t ucp_recorder_init(ucp_worker_h worker);
 void ucp_recorder_cleanup(ucp_worker_h worker);
 
-/* Of all that have been recorded. Event i is at i modulo the capacity. */
+/* How many events have ever been recorded. Event i is at i modulo the capacity. */
 uint64_t ucp_recorder_count(const ucp_recorder_t *recorder);
 
 /* Gives this time to the events that have none. */
@@ -22,7 +22,7 @@ UCS_INLINE void ucp_recorder_check_limit(ucp_worker_h worker)
     }
 }
 
-/* True at the limit, which must be passed before the next event. */
+/* Records an event. If it returns true, call ucp_recorder_pass_limit before the next. */
 UCS_INLINE bool ucp_note(ucp_worker_h worker, uint64_t connection, uint64_t key, uint64_t length,
                          ucp_event_details_t details)
 {
@@ -97,11 +97,11 @@ void ucp_collect_counts(ucp_ep_h ep);
 void ucp_record_envelope(ucp_ep_h ep, ucp_event_kind_t direction, ucp_message_id_t id,
                          const ucp_envelope_t *envelope);
 
-/* The request's completion then records its end. */
+/* Records the start of a request, whose completion then records its end. */
 void ucp_record_start(ucp_request_t *request, uint64_t tag);
 void ucp_record_end(ucp_request_t *request);
 
-/* For operations that are too quick to be recorded unasked. */
+/* For operations so quick that they are recorded only if the user has asked for detail. */
 UCS_INLINE void ucp_record_start_if_detailed(ucp_request_t *request, uint64_t tag)
 {
     if (ucs_unlikely(request->worker->diag.is_detailed)) {

@@ -1,6 +1,6 @@
 /*
- * The GPU pipeline: a rendezvous with device memory at either end moves in fragments, several at
- * once, so that the device's copies overlap the wire. For each, the sender chooses a route.
+ * The GPU pipeline: a rendezvous with GPU memory at either end moves in fragments, several at
+ * once, so that the GPU's copies overlap the wire. For each, the sender chooses a route.
  *
  * A fragment that is not shared is a rendezvous of its own, between two internal requests. Where a
  * route is refused, those step down to messages as any rendezvous does. Any other failure of a
@@ -23,7 +23,7 @@ typedef struct ucp_fragment ucp_fragment_t;
 
 /* What the owner of a fragment does with it. */
 typedef struct {
-    /* Once its bytes are staged; NULL where they come in, and are copied out of the staging. */
+    /* Called once the bytes are in the staging buffer. NULL for a fragment that is received. */
     void (*send)(ucp_fragment_t *fragment);
     /* Must call ucp_fragment_end. */
     void (*finish)(ucp_fragment_t *fragment, ucs_status_t status);
@@ -43,28 +43,28 @@ struct ucp_fragment {
 };
 
 /* pipeline.c */
-/* It holds the whole request, until it ends. NULL if out of memory, which fails the endpoint. */
+/* `whole` cannot complete before this fragment ends. Out of memory fails the endpoint: NULL. */
 ucp_fragment_t *ucp_fragment_new(ucp_request_t *whole, const ucp_fragment_role_t *role,
                                  size_t offset, size_t length);
 /*
- * The same for the rest of what this end drives, or NULL while too many are under way. It counts
- * in the worker's `fragments`, and in the endpoint's until ucp_ep_note_taken.
+ * Makes the next fragment of a transfer that this end drives, or NULL while too many are under way.
+ * It counts in the worker's `fragments`, and in the endpoint's until ucp_ep_note_taken.
  */
 ucp_fragment_t *ucp_fragment_begin(ucp_request_t *whole, const ucp_fragment_role_t *role);
 void ucp_ep_note_taken(ucp_ep_h ep);
-/* Shortens the fragment to fit. False if there is none. */
+/* Gives the fragment a staging buffer, and shortens it to fit. False if none is to be had. */
 bool ucp_fragment_take_staging(ucp_fragment_t *fragment, bool is_on_gpu);
-/* These start its copy: from the whole's buffer into the staging, and into the whole's buffer. */
+/* Start a GPU copy: out of the request's buffer into staging, or into the request's buffer. */
 ucs_status_t ucp_fragment_copy_out(ucp_fragment_t *fragment);
 ucs_status_t ucp_fragment_copy_in(ucp_fragment_t *fragment, uct_way_t way, const void *from);
-/* Returns the whole request if the endpoint is still open. A failure fails that. */
+/* Frees the fragment. Returns its `whole` if the endpoint is open; a failure ends the endpoint. */
 ucp_request_t *ucp_fragment_end(ucp_fragment_t *fragment, ucs_status_t status);
 /*
  * An adopted request for the fragment's bytes: those in its staging, if it has any. NULL if out of
  * memory, which finishes the fragment.
  */
 ucp_request_t *ucp_fragment_start_part(ucp_fragment_t *fragment, ucs_list_t *list);
-/* NULL unless the request is such a part. */
+/* The fragment that ucp_fragment_start_part made this request for; NULL for any other request. */
 const ucp_fragment_t *ucp_fragment_of(const ucp_request_t *request);
 
 /* Starts a copy that the endpoint's end waits for. `done` must call ucp_ep_note_copied. */
@@ -75,7 +75,7 @@ void ucp_ep_note_copied(ucp_ep_h ep);
 bool ucp_ep_borrow(ucp_ep_h ep, uct_gpu_t *gpu, const uct_share_t *share, uct_bytes_t remote,
                    void **here, uct_mapping_t **mapping_p);
 
-/* At the end that drives it. */
+/* Whether all fragments have ended. Only the end that makes them can tell. */
 static inline bool ucp_pipeline_has_ended(const ucp_request_t *whole)
 {
     return whole->pipeline.unfinished == 0 && whole->offset == whole->total;

@@ -9,18 +9,18 @@ typedef enum {
     UCP_ROUTE_PIECES,      /* as messages, with each copy waited for */
     UCP_ROUTE_SHARED,      /* one end maps the other's memory, and its GPU copies */
     UCP_ROUTE_DIRECT,      /* the transport's device reads or writes GPU memory itself */
-    UCP_ROUTE_GPU_STAGED,  /* through fragments of device memory, which are shared */
+    UCP_ROUTE_GPU_STAGED,  /* through fragments of GPU memory, which are shared */
     UCP_ROUTE_HOST_STAGED, /* through fragments of pinned host memory */
     UCP_ROUTES
 } ucp_route_t;
 
-/* One choice, for the bytes of a request that have not moved yet. */
+/* The choice of a route for the bytes of a request that have not moved yet. */
 typedef struct {
     ucp_request_t *request;
     size_t length;
     uct_memory_t memory;
     double times[UCP_ROUTES]; /* INFINITY where a route is not on offer */
-    ucs_reason_t why;         /* others are not */
+    ucs_reason_t why;         /* why the other routes are not on offer */
 } ucp_routing_t;
 
 /* Offers host staging, which every path has. */
@@ -29,7 +29,8 @@ void ucp_routing_init(ucp_routing_t *routing, ucp_request_t *request);
 void ucp_routing_offer(ucp_routing_t *routing, ucp_route_t route, size_t set_ups);
 void ucp_routing_offer_direct(ucp_routing_t *routing);
 void ucp_routing_withdraw(ucp_routing_t *routing, ucp_route_t route);
-/* The best on offer. With UCP_ROUTE_DIRECT, the request has registered its buffer. */
+/* Returns the fastest route on offer. With UCP_ROUTE_DIRECT, the request has registered its buffer.
+ */
 ucp_route_t ucp_routing_choose(ucp_routing_t *routing, bool is_written);
 void ucp_routing_report(const ucp_routing_t *routing, ucp_route_t route);
 

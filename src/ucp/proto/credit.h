@@ -14,32 +14,31 @@ void ucp_credit_init_worker(ucp_worker_h worker);
 /* Sends the wide credit that a listener's client is owed, since it has not seen our address. */
 void ucp_credit_widen_for_client(ucp_ep_h ep);
 
-/* Stops the peer, and is true, if the budget is spent. Short messages fill it long before their
- * credit ends. */
+/* Denies the peer credit, and returns true, if its stored messages have spent the budget. */
 bool ucp_credit_enforce(ucp_ep_h ep, ucp_service_t service);
 
-/* After a message of this length has used up half of the credit. Fails a peer that had none. */
+/* Tops up the peer's credit once half is used. Fails a peer that has sent without any. */
 void ucp_credit_renew(ucp_ep_h ep, ucp_service_t service, size_t length);
 
 /* Grants credit that was denied, if it may now. */
 void ucp_credit_reconsider(ucp_ep_h ep, ucp_service_t service);
 
-/* As many of the endpoint's deferred messages as there is room for. */
+/* Fetches as many of the endpoint's deferred messages as the budget has room for. */
 void ucp_credit_fetch_deferred(ucp_ep_h ep);
 
-/* After a stored message's cost has been given back. */
+/* Call it when a stored message is freed: peers that were denied may then get credit. */
 void ucp_credit_note_release(const ucp_stored_t *stored);
 
 void ucp_credit_on_grant(ucp_ep_h ep, const uct_message_t *message);
 
-/* Whether a message may leave this much with the peer. */
+/* Whether we have the credit to send a message that the peer may have to store. */
 static inline bool ucp_credit_allows(ucp_ep_h ep, ucp_service_t service, size_t length)
 {
     return ep->credit.is_denied[service] ? ep->credit.grace[service] > 0
                                          : ep->credit.available[service] > 0 || length == 0;
 }
 
-/* For a message that has left. An announcement takes no credit, but its header is stored. */
+/* Counts a message that has left. An announcement takes no credit, but its header is stored. */
 static inline void ucp_credit_use(ucp_ep_h ep, ucp_service_t service, size_t eager, size_t stored)
 {
     if (ep->credit.is_denied[service]) {

@@ -28,7 +28,7 @@ typedef struct ucp_gathered {
 /* Takes a piece of the request's data. Returns where the transport puts the bytes still to come. */
 void *ucp_receive_piece(ucp_ep_h ep, ucp_request_t *request, const uct_message_t *message);
 
-/* Those bytes have come. Returns a gathered message that has no request, to dispatch and free. */
+/* Ends a piece that came in parts. Returns a gathered message that is still to be dispatched. */
 ucp_gathered_t *ucp_receive_end_piece(ucp_ep_h ep);
 
 /* Has the message dispatched again once it is whole. Returns where its other bytes go. */
@@ -46,8 +46,7 @@ void ucp_receive_forget(ucp_ep_h ep, const ucp_request_t *request);
 /* Forgets a message that was cut off. The transport must make no more upcalls. */
 void ucp_receive_abandon(ucp_ep_h ep);
 
-/* The endpoint's request with this id, in one of these states. If there is none, rejects the
- * message. */
+/* Finds the endpoint's request with this id and one of these states, or else fails the peer. */
 ucp_request_t *ucp_find_request(ucp_ep_h ep, uint64_t id, unsigned states);
 
 void ucp_receive_note_truncation(ucp_request_t *receive, size_t length);
@@ -72,9 +71,10 @@ UCS_INLINE void ucp_receive_whole(ucp_request_t *receive, const void *data, size
     ucp_request_complete(receive, status != UCS_OK ? status : receive->result);
 }
 
-/* Takes the body that the endpoint's next messages bring. */
+/* Has a matched receive take the eager data that the endpoint's next messages bring. */
 void ucp_receive_arriving(ucp_ep_h ep, ucp_request_t *receive, size_t length);
 
+/* Has a matched receive fetch the data of a rendezvous. */
 void ucp_receive_announced(ucp_ep_h ep, ucp_request_t *receive, size_t length,
                            const ucp_source_t *source);
 

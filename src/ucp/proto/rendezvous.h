@@ -20,13 +20,12 @@ void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address);
 ucp_request_t *ucp_rendezvous_take_answer(ucp_ep_h ep, uint64_t send_id, uint64_t receive_id,
                                           size_t length);
 
-/* The sender's answers to that. */
+/* The sender's two ways to deliver: as DATA messages, or by a copy into the receiver. */
 void ucp_rendezvous_send_data(ucp_request_t *send);
 bool ucp_rendezvous_is_streaming(const ucp_request_t *send);
 void ucp_rendezvous_write(ucp_request_t *send, uint64_t address,
                           const uct_remote_keys_t *remote_keys);
-/* Tells the peer that the data has moved, and completes only once that has left: the caller may
- * make no progress afterwards. */
+/* Sends DONE. The request completes only once that has left, as no more progress may come. */
 void ucp_rendezvous_confirm(ucp_request_t *request);
 
 /* Completes the receives whose confirmations wait for room that a stopped peer will not make. */

@@ -1,6 +1,6 @@
 /*
  * The sending side. A request waits in one of its endpoint's queues and is asked to `step` while
- * the transport has room. It completes once the transport has let go of it and no answer is due.
+ * the transport has room. It completes once the transport is done with it and no answer is due.
  */
 #ifndef UCP_PROTO_SEND_H
 #define UCP_PROTO_SEND_H
@@ -18,25 +18,25 @@ void ucp_send_post(ucp_request_t *request, ucp_queue_t queue,
 void ucp_send_control(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header);
 void ucp_send_control_with(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header,
                            uct_bytes_t payload);
-/* The same by an adopted request, which completes once the message has left. */
+/* Sends such a message by an adopted request, which completes once the message has left. */
 void ucp_send_post_control(ucp_request_t *request, ucp_queue_t queue, uct_header_t header,
                            uct_bytes_t payload);
 void ucp_send_done(ucp_ep_h ep, uint64_t id, ucs_status_t status, uint64_t value);
 
-/* Writes what the transport has gathered: progress may never be called again. */
+/* Has the transport write what it has gathered, since progress may never be called again. */
 void ucp_send_push(ucp_ep_h ep);
 
 /*
- * Sends the bare messages at the front of a queue, if there is room by now, and runs no callback.
- * True if it is only room that keeps the next one back.
+ * Sends the control messages at the front of a queue, if there is room by now, and runs no
+ * callback. Returns true if the next one is held back only for want of room.
  */
 bool ucp_send_pump(ucp_ep_h ep, ucp_queue_t queue);
 
 /* Sends what waits. May run callbacks, so the worker must be dispatching. */
 void ucp_send_resume(ucp_ep_h ep);
-/* For a request that has sent its last message. */
+/* For a request that has sent its last message: it completes once the transport is done. */
 void ucp_send_await_release(ucp_request_t *request, const uct_conn_t *conn);
-/* Only completes what the transport has let go of. */
+/* Completes the requests whose bytes the transport is done with, and sends nothing. */
 void ucp_send_collect_released(ucp_ep_h ep);
 
 /* The result of a step that has handed its request to the transport's copy. */
@@ -50,7 +50,7 @@ ucs_status_t ucp_send_move(ucp_request_t *request, ucp_queue_t queue,
 /* One step: the next piece of the request's bytes, under this header. */
 ucs_status_t ucp_send_piece(ucp_request_t *request, uct_header_t header);
 
-/* A step's result for a transport's, when that was the request's last message. */
+/* Turns a transport's result for a request's last message into the result of its step. */
 static inline ucs_status_t ucp_step_result(ucs_status_t sent)
 {
     return sent == UCS_INPROGRESS ? UCS_OK : sent;
@@ -73,10 +73,10 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id);
 /* The first step of tagged and active messages, which chooses their protocol. */
 ucs_status_t ucp_send_message(ucp_request_t *request);
 
-/* Copies the messages before a flush that the peer holds back, so that their buffers are free. */
+/* Copies the messages ahead of a flush that wait for credit, so that their buffers are free. */
 ucs_status_t ucp_send_buffer_held_back(ucp_request_t *marker);
 
-/* Makes the adopted request of a public send. If that is NULL, returns the call's result. */
+/* Makes the request of a public send. If `*request_p` is NULL, the caller returns the result. */
 ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, ucp_operation_t operation, const void *data,
                                 size_t count, const ucp_request_param_t *param,
                                 ucp_request_t **request_p);

@@ -27,7 +27,7 @@ void ucp_stored_fetch_deferred(ucp_ep_h ep, ucp_service_t service);
 void ucp_stored_on_body(void *request, ucs_status_t status, void *user_data);
 
 void ucp_stored_free(ucp_stored_t *stored);
-/* The same for a message whose body may still be arriving. */
+/* Frees a message or, if its body is still arriving, has it freed once that ends. */
 void ucp_stored_discard(ucp_stored_t *stored);
 void ucp_stored_free_all(ucs_list_t *list);
 

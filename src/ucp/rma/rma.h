@@ -39,26 +39,26 @@ static inline void ucp_rma_hold_fence(ucp_request_t *request)
 }
 
 /* atomic.c */
-/* What the operation makes of a word. */
+/* Returns the value that the atomic would leave in a word that holds `old`. */
 uint64_t ucp_atomic_combine(uint64_t old, const ucp_atomic_t *atomic);
 /* Returns the word's old value. */
 uint64_t ucp_atomic_apply(void *word, const ucp_atomic_t *atomic);
 void ucp_atomic_store_result(ucp_request_t *request, uint64_t value);
-/* Sends an atomic that fetches nothing; as a message, by this queue. */
+/* Sends an atomic that fetches nothing. If it goes as a message, it waits in `queue`. */
 void ucp_atomic_send(ucp_ep_h ep, ucp_queue_t queue, ucp_rkey_h rkey, const ucp_atomic_t *atomic);
 ucs_status_t ucp_atomic_check(ucp_rkey_h rkey, const ucp_atomic_t *atomic, unsigned rights);
 
 /* device_atomic.c */
-/* The request has its atomic, and the region's remote keys in its copy. */
+/* Has the RDMA device apply `rma.atomic`. The caller has set `copy.remote_keys`. */
 ucs_status_t ucp_device_atomic_step(ucp_request_t *request);
 void ucp_device_atomic_send(ucp_ep_h ep, ucp_rkey_h rkey, const ucp_atomic_t *atomic);
 
 /* transfer.c */
-/* The first step of a put or get. The request has its `rma`, and `copy.is_put`. */
+/* The first step of a put or get. The caller has set `rma` and `copy.is_put`. */
 ucs_status_t ucp_transfer_start(ucp_request_t *request);
-/* Ends one whose bytes have moved, or failed to. They have not landed if messages carry them. */
+/* Ends a put or get. `has_landed` is false if its bytes are still in messages on their way. */
 void ucp_transfer_finish(ucp_request_t *request, bool has_landed);
-/* Only the part of that which sends its signal, if it has one and has not failed. */
+/* Sends the signal of a put that has one and has not failed, without ending the request. */
 void ucp_transfer_signal(ucp_request_t *request, bool has_landed);
 
 /* gpu_transfer.c */
@@ -72,7 +72,7 @@ bool ucp_gpu_transfer_start(ucp_request_t *request, bool may_overtake, bool *may
 /* target.c */
 /* Returns where the transport puts the bytes that are still to come. */
 void *ucp_target_on_put(ucp_ep_h ep, const uct_message_t *message);
-/* Between two of the transport's writes, a region may go away, and a request's buffer move. */
+/* The transport asks before each write, since a region may be unmapped or a buffer moved. */
 void *ucp_target_hold_place(uct_conn_t *conn, void *place);
 void ucp_target_release_place(uct_conn_t *conn);
 void ucp_target_on_get(ucp_ep_h ep, const uct_message_t *message);

@@ -12,10 +12,10 @@ enum { UCP_SHORT_QUEUE = 8 };
 
 ucs_status_t ucp_match_init(ucp_tag_queues_t *queues);
 
-/* No message may be left. */
+/* Frees the tables. No message may be left in them. */
 void ucp_match_cleanup(ucp_tag_queues_t *queues);
 
-/* Whether ucp_match_post_simply will do. */
+/* Whether a receive can be posted by ucp_match_post_simply, the quick way. */
 UCS_INLINE bool ucp_match_is_simple(const ucp_tag_queues_t *queues, ucp_tag_t mask)
 {
     if (ucs_likely(mask == UCP_FULL_MASK)) {
@@ -70,7 +70,7 @@ UCS_INLINE ucp_request_t *ucp_match_obvious_receive(ucp_tag_queues_t *queues, uc
 /* Removes and returns the oldest receive that matches, or NULL. */
 ucp_request_t *ucp_match_take_receive(ucp_tag_queues_t *queues, ucp_tag_t tag, uint64_t origin);
 
-/* The message has its tag, and is in `arrivals`. */
+/* Makes a stored message matchable. It already has its tag, and is in `arrivals`. */
 void ucp_match_add_message(ucp_tag_queues_t *queues, ucp_stored_t *stored);
 
 /* The oldest message that matches, or NULL. */

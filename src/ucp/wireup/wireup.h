@@ -12,7 +12,7 @@ enum { UCP_PEER_LISTENER = 0, UCP_PEER_LOOPBACK = 1 };
 typedef struct {
     uint32_t version;
     uint32_t is_generous;  /* its worker's budget allows the wide first credit */
-    ucp_pairing_t pairing; /* of its partner there */
+    ucp_pairing_t pairing; /* of the endpoint there that it is to pair with */
     ucp_process_name_t name;
 } ucp_offer_t;
 
@@ -65,7 +65,7 @@ void ucp_ep_connect(ucp_ep_h ep);
 void ucp_ep_reconnect(ucp_ep_h ep);
 /* Makes `conn` the endpoint's connection, in place of one that has not opened. */
 void ucp_ep_attach(ucp_ep_h ep, uct_conn_t *conn);
-/* The same for one that a peer has offered, which `iface` then serves. */
+/* Accepts a connection that a peer has offered as the endpoint's. `iface` then serves it. */
 void ucp_ep_accept(ucp_ep_h ep, uct_conn_t *offered, uct_iface_t *iface);
 void ucp_ep_open(ucp_ep_h ep);
 /* Notes why an attempt failed, for the message that follows if all do. */
