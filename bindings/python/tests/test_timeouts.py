@@ -211,7 +211,9 @@ async def test_a_frozen_client_holds_up_only_its_own_forced_messages(client, are
 
 @pytest.mark.parametrize("are_frames", [False, True])
 async def test_a_forced_receive_outlives_another_clients_death(transport, client, are_frames):
-    call = "send_multi([bytes(1 << 20)], 1, True)" if are_frames else "send(bytes(1 << 20), 1, True)"
+    call = (
+        "send_multi([bytes(1 << 20)], 1, True)" if are_frames else "send(bytes(1 << 20), 1, True)"
+    )
     process, doomed = await client(f"await ep.{call}")
     await until(lambda: doomed.tag_probe(1, True))
     process.kill()

@@ -171,7 +171,8 @@ cdef class UCXRequest:
             self._error = error_for(status, "; ".join(errors))
 
     cdef on_done(self, event_t *event):
-        if self._memory == NULL:
+        # The takeover thread may complete a request just before the worker's end frees them all.
+        if self._memory == NULL and self._worker._is_open:
             ucp_request_free(event.handle)
         self.finish(<ucs_status_t>event.status, event.number, event.length)
 
