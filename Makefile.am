@@ -23,7 +23,7 @@ ucs_sources = \
 	src/ucs/memory/page_watch.c src/ucs/memory/page_watch.h src/ucs/memory/rcache.c \
 	src/ucs/memory/rcache.h src/ucs/memory/slab.c src/ucs/memory/slab.h \
 	src/ucs/sys/ascii.h src/ucs/sys/compiler.h src/ucs/sys/cpu.h src/ucs/sys/events.c \
-	src/ucs/sys/events.h src/ucs/sys/fork.c src/ucs/sys/library.c \
+	src/ucs/sys/events.h src/ucs/sys/fork.c src/ucs/sys/library.c src/ucs/sys/openssl.c src/ucs/sys/openssl.h \
 	src/ucs/sys/library.h src/ucs/sys/lock.h src/ucs/sys/numa.c \
 	src/ucs/sys/process.c src/ucs/sys/process.h src/ucs/sys/spare_fds.c src/ucs/sys/spare_fds.h \
 	src/ucs/sys/shm.c src/ucs/sys/shm.h src/ucs/sys/sockaddr.c \
@@ -34,7 +34,7 @@ ucs_sources = \
 
 uct_sources = \
 	src/uct/acceptor.c src/uct/acceptor.h src/uct/gpu.h \
-	src/uct/gpu.c src/uct/network.c src/uct/network.h src/uct/transports.c \
+	src/uct/gpu.c src/uct/network.c src/uct/security.c src/uct/security.h src/uct/network.h src/uct/transports.c \
 	src/uct/tls.c src/uct/uct.h \
 	src/uct/ib/ib_settings.c src/uct/ib/ib_settings.h \
 	src/uct/ib/ud/ud_window.c src/uct/ib/ud/ud_window.h \

@@ -29,6 +29,10 @@ AC_SUBST([WARNINGS])
 
 AC_SEARCH_LIBS([dlopen], [dl])
 
+dnl Only its headers are needed here: the library is opened at run time.
+AC_CHECK_DECL([SSL_CTX_new_ex], [], [AC_MSG_ERROR([Tagwire needs the headers of OpenSSL 3 (libssl-dev or openssl-devel)])],
+              [#include <openssl/ssl.h>])
+
 dnl OPTIONAL_PART(NAME, WHAT, HEADERS): the libraries themselves are opened at run time.
 AC_DEFUN([OPTIONAL_PART], [
 AC_ARG_WITH([$1], [AS_HELP_STRING([--with-$1@<:@=DIR@:>@],

@@ -4,7 +4,7 @@ set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(autoconf automake g++ gcc libtool make pkg-config libibverbs-dev librdmacm-dev
-    libnuma-dev)
+    libnuma-dev libssl-dev)
 # libtool runs for every file, and starts sooner under Debian's sh than under bash.
 export CONFIG_SHELL=/bin/sh
 

@@ -31,6 +31,8 @@ ucs_setting_group_t uct_settings = {&uct_tls,
                                     &uct_net_devices,
                                     &uct_connect_timeout,
                                     &uct_keepalive_interval,
+                                    &uct_secret_file,
+                                    &uct_trusted_fabric,
                                     NULL};
 
 const char *uct_report_absent_transports(const ucs_config_t *config)

@@ -18,6 +18,7 @@
 #include <ucs/debug/log.h>
 #include <ucs/sys/events.h>
 #include <ucs/sys/sockaddr.h>
+#include <uct/security.h>
 
 enum {
     UCT_MAX_HEADER = 48,
@@ -105,6 +106,7 @@ typedef struct {
 
 typedef struct {
     const ucs_config_t *config;
+    const uct_security_t *security;
     ucs_events_t *events;
     const uct_upcalls_t *upcalls;
     void *owner;
@@ -145,6 +147,13 @@ struct uct_conn {
     const char *no_copy_reason; /* NULL if `copy` works */
     uct_bytes_t peer_address;   /* the client's, if the offering transport `only_introduces` */
 };
+
+typedef struct {
+    const ucs_sockaddr_t *remote;
+    const ucs_sockaddr_t *local; /* may be NULL */
+    uct_bytes_t offer;
+    bool encrypts; /* even without a shared secret */
+} uct_dial_t;
 
 struct uct_listener {
     void *owner;
@@ -221,6 +230,7 @@ struct uct_transport {
     bool is_local;        /* reaches this host only */
     bool is_loopback;     /* reaches this worker only */
     bool can_read_on;     /* it honours a connection's `reads_on` */
+    bool cannot_encrypt;  /* it uses a network, and only in the clear */
     bool hides_death;     /* a peer that has died is as silent as one that computes */
 
     /* `*domain` comes in as a sibling's domain, or NULL. A failure says why it is unavailable. */
@@ -326,12 +336,14 @@ struct uct_transport {
                            uct_listener_t **listener, ucs_reason_t *reason);
     /* Frees the listener. Connections that it has already offered stay their owner's. */
     void (*unlisten)(uct_listener_t *listener);
-    /* As `connect`, to a listener. `local` may be NULL. UCS_ERR_NOT_CONNECTED: nothing listens. */
-    ucs_status_t (*dial)(uct_iface_t *iface, const ucs_sockaddr_t *remote,
-                         const ucs_sockaddr_t *local, uct_bytes_t offer, uct_conn_t **conn,
+    /* As `connect`, to a listener. UCS_ERR_NOT_CONNECTED: nothing listens. */
+    ucs_status_t (*dial)(uct_iface_t *iface, const uct_dial_t *dial, uct_conn_t **conn,
                          ucs_reason_t *reason);
     /* Frees an offered connection; the peer's on_failure gets `status`. */
     void (*reject)(uct_conn_t *offered, ucs_status_t status);
+    /* A value that only the two ends of an open, encrypted connection have. False if it is clear.
+     */
+    bool (*channel_binding)(uct_conn_t *conn, uct_digest_t *binding);
     /* Gives both IP addresses of a connection that was dialled, or that a listener offered. */
     void (*sockaddrs)(uct_conn_t *conn, ucs_sockaddr_t *local, ucs_sockaddr_t *remote);
 };
@@ -372,6 +384,13 @@ const char *uct_listener_transports(const ucs_config_t *config,
 static inline const char *uct_why_copy_fails(const uct_conn_t *conn)
 {
     return conn != NULL && conn->transport->copy != NULL ? conn->no_copy_reason : NULL;
+}
+
+/* Whether the transport may carry the data of a connection that is to be encrypted. */
+static inline bool uct_is_confidential(const uct_transport_t *transport,
+                                       const uct_security_t *security)
+{
+    return !transport->cannot_encrypt || (security->trusts_fabric && !transport->only_introduces);
 }
 
 static inline bool uct_is_peer_stopped(uct_conn_t *conn)

@@ -112,6 +112,20 @@ ucs_status_t ucpx_worker_start_takeover(ucp_worker_h worker, void (*on_work)(voi
  */
 enum { UCPX_EP_CLOSE_FLAG_FINAL = UCS_BIT(16) };
 
+/*
+ * A flag of ucp_ep_params_t, for a listener's client. No byte crosses a network in the clear, even
+ * without UCX_SECRET_FILE. That alone does not show who the peer is; see ucpx_ep_channel_binding.
+ */
+enum { UCPX_EP_PARAMS_FLAG_ENCRYPT = UCS_BIT(16), UCPX_CHANNEL_BINDING_BYTES = 32 };
+
+/*
+ * Gives a value that is equal at both ends of a connected endpoint, unless somebody is between
+ * them. Compare the two inside your own authentication. It is all zeros on one host and on a
+ * trusted fabric. UCS_ERR_UNSUPPORTED: the data crosses a network in the clear.
+ */
+ucs_status_t ucpx_ep_channel_binding(ucp_ep_h ep,
+                                     unsigned char binding[UCPX_CHANNEL_BINDING_BYTES]);
+
 /* Whether the peer has closed its end. If not, UCS_ERR_CONNECTION_RESET means that it has died. */
 int ucpx_ep_has_peer_closed(ucp_ep_h ep);
 

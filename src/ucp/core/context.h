@@ -12,6 +12,7 @@ struct ucp_config {
 
 struct ucp_context {
     ucs_config_t config;
+    uct_security_t security;
     uint64_t features;
     uct_gpu_options_t gpu;
     unsigned nvtx_groups;

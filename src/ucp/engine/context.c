@@ -10,6 +10,7 @@
 
 #define UNSUPPORTED_FEATURES (UCP_FEATURE_EXPORTED_MEMH | UCP_FEATURE_DEVICE)
 #define LONGEST_REQUEST_AREA UCS_MIB
+#define NEEDS_TRUST "it cannot encrypt, so with UCX_SECRET_FILE it needs UCX_TRUSTED_FABRIC=y"
 
 /* The first domain of this transport or of a sibling; NULL if there is none. */
 static uct_domain_t *find_sibling(ucp_context_h context, const uct_transport_t *transport)
@@ -40,6 +41,12 @@ static ucs_status_t open_domains(ucp_context_h context)
         *domain = find_sibling(context, transport);
         if (uct_transport_allowance(transport, &context->config) == UCT_EXCLUDED) {
             ucs_reason_add(&unselected, "%s is not selected", transport->name);
+            continue;
+        }
+        if (context->security.has_shared_secret &&
+            !uct_is_confidential(transport, &context->security)) {
+            ucs_diag("%s is unavailable: " NEEDS_TRUST, transport->name);
+            ucs_reason_add(&passed_over, "%s is unavailable (" NEEDS_TRUST ")", transport->name);
             continue;
         }
         status = transport->domain_open(&context->config, domain, &reason);
@@ -130,6 +137,9 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
         context->shows_paths = ucp_paths_are_shown(&context->config);
         range = ucp_nvtx_start(context, UCP_NVTX_INIT, "ucp_init");
         status = load_named_driver(&context->config);
+    }
+    if (status == UCS_OK) {
+        status = uct_security_read(&context->config, &context->security);
     }
     if (status == UCS_OK) {
         context->gpu = uct_gpu_options_read(&context->config);

@@ -1,6 +1,7 @@
 /* ucp_ep_create, and the endpoints that it makes from a worker's address. */
 #include <ucp/engine/engine.h>
 
+#include <ucp/api/ucpx.h>
 #include <ucp/stream/stream.h>
 
 /* What the peer calls the partner of the endpoint with this pairing. */
@@ -98,9 +99,14 @@ static ucs_status_t create(ucp_worker_h worker, const ucp_ep_params_t *params, u
         ((flags & UCP_EP_PARAMS_FLAGS_CLIENT_SERVER) ||
          !(params->field_mask & UCP_EP_PARAM_FIELD_REMOTE_ADDRESS))) {
         ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1] = {NULL};
-        ucs_status_t status = ucp_worker_listener_lanes(worker, lanes);
+        ucs_status_t status =
+            ucp_worker_listener_lanes(worker, flags & UCPX_EP_PARAMS_FLAG_ENCRYPT, lanes);
 
         return status == UCS_OK ? ucp_client_create(worker, lanes, params, ep_p) : status;
+    }
+    if (flags & UCPX_EP_PARAMS_FLAG_ENCRYPT) {
+        return ucs_refuse(UCS_ERR_UNSUPPORTED, "only a listener's client can ask for encryption; "
+                                               "UCX_SECRET_FILE encrypts every endpoint");
     }
     if (params->field_mask & UCP_EP_PARAM_FIELD_REMOTE_ADDRESS) {
         return create_by_address(worker, params, ep_p);

@@ -8,7 +8,7 @@
 ucs_status_t ucp_worker_open_lanes(ucp_worker_h worker);
 void ucp_worker_close_lanes(ucp_worker_h worker);
 /* The lanes of listeners and their clients, best first and ended by NULL. Opens those not open. */
-ucs_status_t ucp_worker_listener_lanes(ucp_worker_h worker,
+ucs_status_t ucp_worker_listener_lanes(ucp_worker_h worker, bool encrypts,
                                        ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1]);
 
 /* progress.c */

@@ -2,6 +2,7 @@
 #include <ucp/engine/engine.h>
 
 #include <string.h>
+#include <ucp/api/ucpx.h>
 
 void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
 {
@@ -82,5 +83,33 @@ ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_
         status = UCS_OK;
     }
     ucp_worker_leave(ep->worker);
+    return status;
+}
+
+static ucs_status_t bind_channel(ucp_ep_h ep, uct_digest_t *binding)
+{
+    const uct_transport_t *transport = ep->open != NULL ? ep->open->transport : NULL;
+
+    if (transport == NULL) {
+        return ep->status != UCS_OK ? ep->status : UCS_ERR_NOT_CONNECTED;
+    }
+    if (transport->channel_binding != NULL
+            ? transport->channel_binding(ep->open, binding)
+            : transport->is_local ||
+                  (transport->cannot_encrypt && ep->worker->context->security.trusts_fabric)) {
+        return UCS_OK;
+    }
+    return UCS_ERR_UNSUPPORTED;
+}
+
+ucs_status_t ucpx_ep_channel_binding(ucp_ep_h ep, unsigned char binding[UCPX_CHANNEL_BINDING_BYTES])
+{
+    uct_digest_t digest = {0};
+    ucs_status_t status;
+
+    ep = ucp_ep_enter(ep);
+    status = bind_channel(ep, &digest);
+    ucp_worker_leave(ep->worker);
+    memcpy(binding, &digest, sizeof(digest));
     return status;
 }

@@ -39,6 +39,7 @@ static ucs_status_t open_lane(ucp_worker_h worker, const uct_transport_t *transp
     ucp_lane_t *lane = &worker->lanes[worker->lane_count];
     const ucp_lane_t *sibling = find_sibling(worker, transport);
     uct_iface_params_t params = {.config = &context->config,
+                                 .security = &context->security,
                                  .events = &worker->events,
                                  .upcalls = &upcalls,
                                  .owner = worker,
@@ -91,7 +92,7 @@ void ucp_worker_close_lanes(ucp_worker_h worker)
     }
 }
 
-ucs_status_t ucp_worker_listener_lanes(ucp_worker_h worker,
+ucs_status_t ucp_worker_listener_lanes(ucp_worker_h worker, bool encrypts,
                                        ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1])
 {
     const uct_transport_t *transports[UCT_MAX_TRANSPORTS + 1];
@@ -103,6 +104,11 @@ ucs_status_t ucp_worker_listener_lanes(ucp_worker_h worker,
     for (size_t i = 0; transports[i] != NULL; i++) {
         ucs_reason_t reason;
 
+        if (transports[i]->cannot_encrypt &&
+            (encrypts || worker->context->security.has_shared_secret)) {
+            ucs_reason_add(&passed_over, "%s: it cannot encrypt", transports[i]->name);
+            continue;
+        }
         status = ucp_worker_find_lane(worker, transports[i]) != NULL
                      ? UCS_OK
                      : open_lane(worker, transports[i], NULL, &reason);

@@ -76,7 +76,7 @@ static ucs_status_t start_listening(ucp_listener_h listener, const ucs_sock_addr
     unsigned tries = 0;
 
     if (status == UCS_OK) {
-        status = ucp_worker_listener_lanes(listener->worker, lanes);
+        status = ucp_worker_listener_lanes(listener->worker, false, lanes);
     }
     if (status != UCS_OK) {
         return status;

@@ -3,19 +3,18 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <ucp/api/ucpx.h>
 #include <ucs/sys/sys.h>
 
-/* The rest of the address matters only where a network faster than the listener's may serve. */
-static ucp_address_scope_t scope_for(ucp_worker_h worker, const uct_transport_t *meeting)
+/* The server gets the secret of no network that it would not connect back by. */
+static ucp_address_scope_t scope_for(ucp_ep_h ep)
 {
-    for (unsigned i = 0; i < worker->lane_count && !meeting->only_introduces; i++) {
-        const uct_transport_t *transport = worker->lanes[i].iface->transport;
+    bool encrypts = ep->wireup.dial->flags & UCPX_EP_PARAMS_FLAG_ENCRYPT;
 
-        if (worker->lanes[i].carries_data && !transport->is_local && transport != meeting) {
-            return UCP_ADDRESS_WHOLE;
-        }
-    }
-    return UCP_ADDRESS_LOCAL;
+    return ep->lane->iface->transport->only_introduces ||
+                   (encrypts && !ep->worker->context->security.trusts_fabric)
+               ? UCP_ADDRESS_LOCAL
+               : UCP_ADDRESS_FOR_SERVER;
 }
 
 /* Each try has its own number, so that a late answer to an earlier one finds no partner. */
@@ -26,8 +25,7 @@ static ucs_status_t send_request(ucp_ep_h ep, uct_conn_t **conn, ucs_reason_t *r
     ucp_conn_offer_t offer = {
         UCP_WIRE_VERSION, ep->lane->carries_data, ucs_random(),
         (dial->flags & UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID) ? ep->worker->client_id : 0, ""};
-    ucp_address_t *address =
-        ucp_address_create(ep->worker, scope_for(ep->worker, iface->transport));
+    ucp_address_t *address = ucp_address_create(ep->worker, scope_for(ep));
     size_t length = address != NULL ? ucp_address_length(address) : SIZE_MAX;
 
     if (length > sizeof(offer.address)) {
@@ -39,9 +37,12 @@ static ucs_status_t send_request(ucp_ep_h ep, uct_conn_t **conn, ucs_reason_t *r
     ucp_pairing_remove(ep);
     ucp_pairing_add(ep, (ucp_pairing_t){UCP_PEER_LISTENER, offer.number});
     return iface->transport->dial(
-        iface, &ep->wireup.remote_address,
-        dial->local.any.sa_family != AF_UNSPEC ? &dial->local : NULL,
-        (uct_bytes_t){&offer, offsetof(ucp_conn_offer_t, address) + length}, conn, reason);
+        iface,
+        &(uct_dial_t){&ep->wireup.remote_address,
+                      dial->local.any.sa_family != AF_UNSPEC ? &dial->local : NULL,
+                      {&offer, offsetof(ucp_conn_offer_t, address) + length},
+                      (dial->flags & UCPX_EP_PARAMS_FLAG_ENCRYPT) != 0},
+        conn, reason);
 }
 
 /* A request that a listener has seen is not made again. */

@@ -7,14 +7,15 @@
 
 static ucs_status_t fill_slots(const ucs_library_t *library, ucs_reason_t *reason)
 {
-    void *handle = dlopen(library->file, RTLD_NOW | RTLD_LOCAL);
+    bool is_shadowed = library->is_shadowed != NULL && library->is_shadowed();
+    void *handle = dlopen(library->file, RTLD_NOW | RTLD_LOCAL | (is_shadowed ? RTLD_DEEPBIND : 0));
 
     if (handle == NULL) {
         return ucs_fail(reason, UCS_ERR_NO_DEVICE, "%s", dlerror());
     }
     for (const ucs_symbol_t *symbol = library->symbols; symbol->name != NULL; symbol++) {
         /* As in a linked program, a preloaded library comes first. */
-        void *function = dlsym(RTLD_DEFAULT, symbol->name);
+        void *function = library->is_shadowed == NULL ? dlsym(RTLD_DEFAULT, symbol->name) : NULL;
 
         function = function != NULL ? function : dlsym(handle, symbol->name);
         if (function == NULL) {

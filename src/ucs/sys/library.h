@@ -16,6 +16,8 @@ typedef struct {
 typedef struct {
     const char *file;
     const ucs_symbol_t *symbols; /* ended by a NULL name */
+    /* If set, only the file's own functions are used. True if its own calls need shielding too. */
+    bool (*is_shadowed)(void);
     bool is_loaded;
 } ucs_library_t;
 

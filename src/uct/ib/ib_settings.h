@@ -7,7 +7,7 @@
 /* Open MPI takes UCX by itself only where it sees these names. */
 #define IB_IDENTITY(own_name, ...)                                           \
     .name = (own_name), .aliases = (const char *const[]){__VA_ARGS__, NULL}, \
-    .settings = ib_settings, .wire_id = 4
+    .settings = ib_settings, .cannot_encrypt = true, .wire_id = 4
 #define RC_IDENTITY IB_IDENTITY("rc_verbs", "rc", "rc_v", "rc_x", "rc_mlx5", "ib")
 #define DC_IDENTITY IB_IDENTITY("dc_mlx5", "dc", "dc_x", "ib")
 #define UD_IDENTITY IB_IDENTITY("ud_verbs", "ud", "ud_v", "ud_x", "ud_mlx5", "ib")

@@ -179,8 +179,8 @@ void tcp_visit_end(struct tcp_visit *visit);
 /* tcp_dial.c */
 ucs_status_t tcp_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
                          uct_conn_t **conn_p, ucs_reason_t *reason);
-ucs_status_t tcp_dial(uct_iface_t *iface, const ucs_sockaddr_t *remote, const ucs_sockaddr_t *local,
-                      uct_bytes_t offer, uct_conn_t **conn_p, ucs_reason_t *reason);
+ucs_status_t tcp_dial(uct_iface_t *iface, const uct_dial_t *wish, uct_conn_t **conn_p,
+                      ucs_reason_t *reason);
 /* The socket of the first route, or -1. */
 int tcp_dial_socket(const struct tcp_dial *dial);
 void tcp_dial_end(struct tcp_dial *dial);

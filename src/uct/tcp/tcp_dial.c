@@ -237,17 +237,18 @@ ucs_status_t tcp_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t of
     return dial != NULL ? start(dial, conn_p, reason) : ucs_fail_memory(reason);
 }
 
-ucs_status_t tcp_dial(uct_iface_t *iface, const ucs_sockaddr_t *remote, const ucs_sockaddr_t *local,
-                      uct_bytes_t offer, uct_conn_t **conn_p, ucs_reason_t *reason)
+ucs_status_t tcp_dial(uct_iface_t *iface, const uct_dial_t *wish, uct_conn_t **conn_p,
+                      ucs_reason_t *reason)
 {
-    tcp_route_t route = {.address = *remote};
-    tcp_dial_t *dial = create_dial(iface, 0, offer, (tcp_routes_t){.list = &route, .count = 1});
+    tcp_route_t route = {.address = *wish->remote};
+    tcp_dial_t *dial =
+        create_dial(iface, 0, wish->offer, (tcp_routes_t){.list = &route, .count = 1});
 
     if (dial == NULL) {
         return ucs_fail_memory(reason);
     }
-    if (local != NULL) {
-        dial->local = *local;
+    if (wish->local != NULL) {
+        dial->local = *wish->local;
     }
     return start(dial, conn_p, reason);
 }

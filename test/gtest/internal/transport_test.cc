@@ -100,7 +100,7 @@ protected:
                 end_of(conn).failures++;
                 end_of(conn).whole_at_failure = end_of(conn).whole;
             }};
-        uct_iface_params_t params{&config, &events, &upcalls, this, nullptr, true, true};
+        uct_iface_params_t params{&config, &security, &events, &upcalls, this, nullptr, true, true};
         const std::string greeting = pattern(UCT_MAX_OFFER);
 
         for (const ucs_setting_t *const *group :
@@ -208,6 +208,7 @@ protected:
 
     const uct_transport_t &transport = *GetParam();
     ucs_config_t config{};
+    uct_security_t security{};
     ucs_events_t events{};
     ucs_reason_t reason{};
     uct_domain_t *domain = nullptr;

@@ -64,8 +64,7 @@ bool rdmacm_read_event(rdmacm_socket_t *sock, struct rdma_cm_event *kept, void *
 void rdmacm_sockaddrs(uct_conn_t *conn, ucs_sockaddr_t *local, ucs_sockaddr_t *remote);
 
 /* rdmacm_client.c */
-ucs_status_t rdmacm_dial(uct_iface_t *iface, const ucs_sockaddr_t *remote,
-                         const ucs_sockaddr_t *local, uct_bytes_t offer, uct_conn_t **conn_p,
+ucs_status_t rdmacm_dial(uct_iface_t *iface, const uct_dial_t *dial, uct_conn_t **conn_p,
                          ucs_reason_t *reason);
 
 #endif

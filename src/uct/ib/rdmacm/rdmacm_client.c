@@ -158,11 +158,12 @@ static ucs_sockaddr_t source_for(const ucs_sockaddr_t *remote)
     return source;
 }
 
-ucs_status_t rdmacm_dial(uct_iface_t *iface, const ucs_sockaddr_t *remote,
-                         const ucs_sockaddr_t *local, uct_bytes_t offer, uct_conn_t **conn_p,
+ucs_status_t rdmacm_dial(uct_iface_t *iface, const uct_dial_t *dial, uct_conn_t **conn_p,
                          ucs_reason_t *reason)
 {
-    ucs_sockaddr_t source = local != NULL ? *local : source_for(remote);
+    const ucs_sockaddr_t *remote = dial->remote;
+    uct_bytes_t offer = dial->offer;
+    ucs_sockaddr_t source = dial->local != NULL ? *dial->local : source_for(remote);
     ucs_sockaddr_t nowhere = *remote;
     rdmacm_socket_t *sock = NULL;
 
