@@ -46,7 +46,7 @@ uct_sources = \
 	src/uct/tcp/tcp.h src/uct/tcp/tcp_backstop.c \
 	src/uct/tcp/tcp_attempt.c src/uct/tcp/tcp_conn.c src/uct/tcp/tcp_devices.c \
 	src/uct/tcp/tcp_dial.c src/uct/tcp/tcp_dial.h src/uct/tcp/tcp_iface.c \
-	src/uct/tcp/tcp_keepalive.c src/uct/tcp/tcp_port.c src/uct/tcp/tcp_receive.c \
+	src/uct/tcp/tcp_keepalive.c src/uct/tcp/tcp_port.c src/uct/tcp/tcp_tls.c src/uct/tcp/tcp_tls.h src/uct/tcp/tcp_visit.c src/uct/tcp/tcp_receive.c \
 	src/uct/tcp/tcp_routes.c src/uct/tcp/tcp_send.c src/uct/tcp/tcp_settings.c \
 	src/uct/tcp/tcp_wire.h
 

@@ -12,9 +12,11 @@
 #include <unistd.h>
 
 #define PAUSE_SECONDS 0.1
+#define RECOGNISED_SECONDS 600.0
 
 enum {
     MOST_VISITORS = 512,         /* in a process */
+    MOST_RECOGNISED = 2048,      /* in a process, and at most half of its descriptors */
     DESCRIPTORS_PER_VISITOR = 8, /* so that the program keeps most of its own */
     ASSURED_VISITORS = 8,        /* at each acceptor, however many the others have */
     STEPS_PER_EVENT = 64,        /* so that a program that seldom makes progress keeps up */
@@ -23,19 +25,21 @@ enum {
 
 /* Descriptors belong to the process, so all its workers share the limit. */
 static atomic_uint process_visitors;
+static atomic_uint process_recognised;
 
 /* The greeting may have come while we were busy, so it is looked for once more. */
 static uct_hearing_t dismiss(uct_visitor_t *visitor, bool is_crowded_out)
 {
     const uct_acceptor_ops_t *ops = visitor->acceptor->ops;
+    bool was_recognised = visitor->is_recognised;
     uct_hearing_t hearing = ops->hear(visitor);
 
-    if (hearing != UCT_VISITOR_WAITS) {
+    if (hearing != UCT_VISITOR_WAITS || visitor->is_recognised != was_recognised) {
         return hearing;
     }
     ucs_diag("dropping a connection that has not greeted%s",
              is_crowded_out ? ", to make room for another" : " within UCX_CONNECT_TIMEOUT");
-    ops->drop(visitor, is_crowded_out);
+    ops->drop(visitor, is_crowded_out || was_recognised);
     return UCT_VISITOR_IS_GONE;
 }
 
@@ -59,10 +63,31 @@ void uct_visitor_leave(uct_visitor_t *visitor)
     if (visitor->acceptor != NULL) {
         ucs_timer_stop(&visitor->timer);
         ucs_list_remove(&visitor->link);
-        visitor->acceptor->visitor_count--;
-        process_visitors--;
+        visitor->acceptor->visitor_count -= !visitor->is_recognised;
+        --*(visitor->is_recognised ? &process_recognised : &process_visitors);
         visitor->acceptor = NULL;
     }
+}
+
+void uct_visitor_recognise(uct_visitor_t *visitor)
+{
+    uct_acceptor_t *acceptor = visitor->acceptor;
+
+    if (visitor->is_recognised) {
+        return;
+    }
+    if (process_recognised >= ucs_min(MOST_RECOGNISED, ucs_rlimit(RLIMIT_NOFILE) / 2) &&
+        !ucs_list_is_empty(&acceptor->recognised)) {
+        ucs_diag(
+            "dropping a connection that has not finished its handshake, to make room for another");
+        acceptor->ops->drop(ucs_container_of(acceptor->recognised.next, uct_visitor_t, link), true);
+    }
+    uct_visitor_leave(visitor);
+    visitor->acceptor = acceptor;
+    visitor->is_recognised = true;
+    process_recognised++;
+    ucs_list_append(&acceptor->recognised, &visitor->link);
+    ucs_timer_start(acceptor->events, &visitor->timer, RECOGNISED_SECONDS);
 }
 
 static bool is_crowded(const uct_acceptor_t *acceptor)
@@ -168,6 +193,7 @@ void uct_acceptor_init(uct_acceptor_t *acceptor, ucs_events_t *events, int fd,
 {
     *acceptor = (uct_acceptor_t){.watch = {fd, 0, on_ready}, .events = events, .ops = ops};
     ucs_list_init(&acceptor->visitors);
+    ucs_list_init(&acceptor->recognised);
     ucs_timer_init(&acceptor->pause, resume);
 }
 
@@ -181,6 +207,9 @@ bool uct_acceptor_listen(uct_acceptor_t *acceptor)
 void uct_acceptor_close(uct_acceptor_t *acceptor)
 {
     ucs_list_for_each_entry (uct_visitor_t, visitor, &acceptor->visitors, link) {
+        acceptor->ops->drop(visitor, false);
+    }
+    ucs_list_for_each_entry (uct_visitor_t, visitor, &acceptor->recognised, link) {
         acceptor->ops->drop(visitor, false);
     }
     /* A child that is only now starting still has the socket, and would keep its port. */

@@ -16,6 +16,7 @@ typedef struct {
     uct_acceptor_t *acceptor;
     ucs_list_t link;
     ucs_timer_t timer;
+    bool is_recognised;
 } uct_visitor_t;
 
 typedef enum {
@@ -29,8 +30,9 @@ typedef struct {
     uct_hearing_t (*on_socket)(uct_acceptor_t *acceptor, int fd);
     /* Reads more of the greeting. This and `drop` may be NULL if no visitor ever waits. */
     uct_hearing_t (*hear)(uct_visitor_t *visitor);
-    /* Disconnects a visitor, and must call uct_visitor_leave. */
-    void (*drop)(uct_visitor_t *visitor, bool is_crowded_out);
+    /* Disconnects a visitor, and must call uct_visitor_leave. A real peer `may_return` and try
+     * again. */
+    void (*drop)(uct_visitor_t *visitor, bool may_return);
 } uct_acceptor_ops_t;
 
 struct uct_acceptor {
@@ -40,6 +42,7 @@ struct uct_acceptor {
     const uct_acceptor_ops_t *ops;
     ucs_list_t visitors; /* oldest first */
     unsigned visitor_count;
+    ucs_list_t recognised; /* visitors that are not in that list or count */
     bool reported;
     ucs_spare_fds_t *spares; /* lets accept use a spare descriptor; may be NULL */
 };
@@ -63,6 +66,12 @@ void uct_acceptor_close(uct_acceptor_t *acceptor);
 
 /* Gives the visitor `timeout` seconds to greet. */
 void uct_visitor_wait(uct_visitor_t *visitor, uct_acceptor_t *acceptor, double timeout);
+
+/*
+ * For a visitor that is very likely a real peer, in the middle of its handshake. That may compute
+ * before it goes on, so it gets far more time, and a crowd of strangers does not push it out.
+ */
+void uct_visitor_recognise(uct_visitor_t *visitor);
 
 /* Stops waiting for the visitor's greeting. Harmless if it is not waiting. */
 void uct_visitor_leave(uct_visitor_t *visitor);

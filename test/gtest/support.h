@@ -15,6 +15,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <ucs/type/status.h>
 #include <unistd.h>
@@ -147,6 +148,26 @@ public:
 private:
     int resource;
     rlimit original{};
+};
+
+// A file for UCX_SECRET_FILE. It has no name, so that it is left nowhere.
+class SecretFile {
+public:
+    explicit SecretFile(const std::string &text, mode_t mode = 0600)
+        : fd(memfd_create("secret", MFD_CLOEXEC))
+    {
+        if (fchmod(fd, mode) != 0 || write(fd, text.data(), text.size()) < 0) {
+            throw std::runtime_error("cannot make a secret file");
+        }
+    }
+    SecretFile(const SecretFile &) = delete;
+    SecretFile &operator=(const SecretFile &) = delete;
+    ~SecretFile() { close(fd); }
+
+    std::string path() const { return "/proc/self/fd/" + std::to_string(fd); }
+
+private:
+    int fd;
 };
 
 // As a container's profile does.

@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <uct/acceptor.h>
 #include <uct/network.h>
+#include <uct/tcp/tcp_tls.h>
 #include <uct/tcp/tcp_wire.h>
 
 /* How likely peers are to reach an IP address. It decides which fit in a worker's address. */
@@ -48,8 +49,9 @@ typedef struct {
     uct_listener_t base;
     uct_acceptor_t acceptor;
     struct tcp_iface *iface;
-    uint64_t token;
-    bool has_warned; /* about a peer that runs another library or version */
+    uint64_t id; /* this and the secret are those of the worker's address, or zeros at a listener */
+    uct_secret_t secret;
+    uint64_t warned; /* a bit for each kind of mismatch that has been logged as a warning */
 } tcp_port_t;
 
 typedef struct tcp_iface {
@@ -68,7 +70,9 @@ typedef struct tcp_iface {
     char *spare_staging;
     char *inbox; /* shared: a connection keeps only an unfinished header between reads */
     size_t inbox_size;
-    tcp_port_t port;
+    char *window;      /* for tcp_tls_read; NULL until a connection is encrypted */
+    tcp_port_t *ports; /* one for every device, or one for each allowed IP address */
+    unsigned port_count;
     struct {
         int interval;       /* in seconds; 0 if it is off */
         ucs_list_t watched; /* connections that may have unacknowledged bytes */
@@ -91,6 +95,7 @@ typedef struct tcp_conn {
     ucs_list_t watched_link;
     struct tcp_dial *dial;   /* the handshake's state, if this side connects */
     struct tcp_visit *visit; /* or if this side accepts */
+    tcp_tls_t *tls;          /* NULL if its frames go in the clear */
     bool running;            /* open, and still reading */
     bool shut;               /* our end of file has been queued */
 
@@ -139,6 +144,18 @@ static inline bool tcp_write_may_work_later(int error)
     return error == EAGAIN || error == EINTR || error == ENOBUFS || error == ENOMEM;
 }
 
+/* As writev. */
+static inline ssize_t tcp_write(tcp_conn_t *conn, struct iovec *parts, int count)
+{
+    if (ucs_unlikely(conn->tls != NULL)) {
+        return tcp_tls_write(conn->tls, parts, count);
+    }
+    return count == 1 ? send(conn->watch.fd, parts->iov_base, parts->iov_len, MSG_NOSIGNAL)
+                      : sendmsg(conn->watch.fd,
+                                &(struct msghdr){.msg_iov = parts, .msg_iovlen = (size_t)count},
+                                MSG_NOSIGNAL);
+}
+
 /* tcp_settings.c */
 extern const ucs_setting_t tcp_tx_seg_size, tcp_rx_seg_size, tcp_batch, tcp_port_range, tcp_af_prio;
 extern ucs_setting_group_t tcp_settings;
@@ -154,6 +171,8 @@ bool tcp_domain_owns(const tcp_domain_t *domain, const ucs_sockaddr_t *address);
 bool tcp_domain_allows(const tcp_domain_t *domain, const ucs_sockaddr_t *local);
 
 /* tcp_routes.c */
+tcp_host_t tcp_host_of(const ucs_sockaddr_t *source);
+ucs_sockaddr_t tcp_sockaddr_of(const tcp_host_t *host, uint16_t port);
 /* Fills in the hosts, and returns the length of the address. */
 size_t tcp_pack_hosts(const tcp_domain_t *domain, tcp_address_t *address);
 /* `routes->list` needs room for TCP_MAX_HOSTS. */
@@ -167,11 +186,15 @@ void tcp_routes_explain(const tcp_routes_t *routes, ucs_reason_t *reason);
 void tcp_iface_warm(tcp_iface_t *iface);
 
 /* tcp_port.c */
-ucs_status_t tcp_port_open(tcp_port_t *port, tcp_iface_t *iface, const ucs_sockaddr_t *address,
-                           uint64_t token, ucs_reason_t *reason);
+/* Opens the worker's own port, and fills in its address. */
+ucs_status_t tcp_open_own_port(tcp_iface_t *iface, ucs_reason_t *reason);
+void tcp_close_own_port(tcp_iface_t *iface);
 ucs_status_t tcp_listen(uct_iface_t *iface, const ucs_sockaddr_t *address,
                         uct_listener_t **listener, ucs_reason_t *reason);
 void tcp_unlisten(uct_listener_t *listener);
+
+/* tcp_visit.c */
+extern const uct_acceptor_ops_t tcp_acceptor_ops;
 void tcp_accept(uct_conn_t *offered, uct_iface_t *iface);
 void tcp_reject(uct_conn_t *offered, ucs_status_t status);
 void tcp_visit_end(struct tcp_visit *visit);
@@ -209,6 +232,7 @@ size_t tcp_unacknowledged(const tcp_conn_t *conn);
 bool tcp_halt(uct_conn_t *base);
 size_t tcp_undelivered(uct_conn_t *base);
 void tcp_disconnect(uct_conn_t *base);
+bool tcp_channel_binding(uct_conn_t *base, uct_digest_t *binding);
 void tcp_sockaddrs(uct_conn_t *base, ucs_sockaddr_t *local, ucs_sockaddr_t *remote);
 
 /* tcp_send.c */

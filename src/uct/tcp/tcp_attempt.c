@@ -10,6 +10,7 @@ enum { MOST_REDIALS = 16 };
 void tcp_attempt_hang_up(attempt_t *attempt, attempt_state_t state)
 {
     ucs_watch_close(events_of(attempt->dial), &attempt->watch);
+    tcp_tls_destroy(&attempt->tls);
     attempt->state = state;
 }
 
@@ -69,18 +70,31 @@ static void redial(attempt_t *attempt)
  */
 static bool send_greeting(attempt_t *attempt)
 {
-    static const tcp_greeting_t test = {TCP_MAGIC, TCP_WIRE_VERSION, .token = 1};
+    static const tcp_greeting_t test = {TCP_MAGIC, TCP_WIRE_VERSION, .id = 1};
     const tcp_greeting_t *greeting = is_test(attempt) ? &test : &attempt->dial->greeting;
-    size_t length = offsetof(tcp_greeting_t, offer) + greeting->offer_length;
 
-    if (TEMP_FAILURE_RETRY(send(attempt->watch.fd, greeting, length, MSG_NOSIGNAL)) !=
-        (ssize_t)length) {
+    if (TEMP_FAILURE_RETRY(send(attempt->watch.fd, greeting, sizeof(*greeting),
+                                MSG_NOSIGNAL | MSG_MORE)) != sizeof(*greeting)) {
         return false;
     }
     if (is_test(attempt)) {
         shutdown(attempt->watch.fd, SHUT_WR);
     }
     return true;
+}
+
+/* Sends TLS's first message, and reads nothing: an answer in the clear comes first. */
+static void begin_tls(attempt_t *attempt)
+{
+    ucs_reason_t reason;
+    ucs_status_t status = tcp_tls_create(attempt->watch.fd, &attempt->dial->key, true,
+                                         (uct_bytes_t){NULL, 0}, &attempt->tls, &reason);
+
+    if (status != UCS_OK) {
+        tcp_attempt_give_up(attempt, status, reason.text);
+    } else if (!tcp_tls_shake_hands(attempt->tls) && errno != EAGAIN) {
+        give_up_on_errno(attempt);
+    }
 }
 
 void tcp_attempt_greet(attempt_t *attempt)
@@ -104,6 +118,9 @@ void tcp_attempt_greet(attempt_t *attempt)
         if (other->state == CONNECTING) {
             tcp_attempt_hang_up(other, UNTRIED);
         }
+    }
+    if (!is_test(attempt)) {
+        begin_tls(attempt);
     }
 }
 
@@ -168,17 +185,75 @@ static const char *meaning_of(const tcp_dial_t *dial, int refusal)
         return "the peer's UCX_NET_DEVICES leaves out that device";
     case UCS_ERR_UNSUPPORTED:
         return "it has another version of the wire format; run the same Tagwire at both ends";
+    case TCP_NEEDS_SECRET:
+        return "UCX_SECRET_FILE is set there, and not here";
+    case TCP_HAS_NO_SECRET:
+        return "UCX_SECRET_FILE is set here, and not there";
+    case TCP_LACKS_KEY:
+        return dial->greeting.has_shared_secret
+                   ? "it has another secret in its UCX_SECRET_FILE, or the handshake was changed"
+                   : "it cannot prove that it is the peer, or the handshake was changed";
+    case TCP_IS_RELAYED:
+        return "something at that IP address passes connections on to the peer (NAT?)";
     default:
         return "the peer could not accept; see its log";
     }
 }
 
-/* True if the answer opens the connection; otherwise the attempt is hung up. */
-static bool check_answer(attempt_t *attempt)
+/* An error handler is told only a status, so a failure of trust is logged here. */
+static void take_refusal(attempt_t *attempt, int verdict)
+{
+    const char *meaning = meaning_of(attempt->dial, verdict);
+
+    if (verdict > TCP_GO_ON && !is_test(attempt)) {
+        ucs_warn("tcp: not connecting to %s: %s", ucs_sockaddr_text(&attempt->route->address).text,
+                 meaning);
+    }
+    tcp_attempt_give_up(
+        attempt, verdict == UCS_ERR_REJECTED ? UCS_ERR_REJECTED : UCS_ERR_UNREACHABLE, meaning);
+}
+
+/* After a read that has failed, with its errno. EPIPE stands for the end of the file. */
+static void take_error(attempt_t *attempt)
+{
+    if (errno == EAGAIN || errno == EINTR) {
+        return;
+    }
+    if (errno == EBADMSG) {
+        take_refusal(attempt, TCP_LACKS_KEY);
+    } else if (errno == ETIMEDOUT) {
+        tcp_attempt_give_up_on_cut_link(attempt);
+    } else if (errno != ECONNRESET && errno != EPIPE) {
+        give_up_on_errno(attempt);
+    } else if (attempt->greeted_late && attempt->state == GREETED) {
+        redial(attempt);
+    } else if (errno == EPIPE && is_test(attempt)) {
+        tcp_attempt_give_up(
+            attempt->dial->attempts, UCS_ERR_UNREACHABLE,
+            "what listens there is not Tagwire (OpenUCX?); both ends must run Tagwire");
+    } else {
+        tcp_attempt_give_up(attempt, UCS_ERR_CONNECTION_RESET,
+                            "closed without an answer (the peer has ended, or is not Tagwire)");
+    }
+}
+
+/* True if a whole answer has come with this verdict. Any other hangs the attempt up. */
+static bool read_answer(attempt_t *attempt, int wanted)
 {
     const tcp_answer_t *answer = &attempt->answer;
+    ssize_t got = recv(attempt->watch.fd, (char *)&attempt->answer + attempt->received,
+                       sizeof(*answer) - attempt->received, 0);
     ucs_reason_t reason;
 
+    if (got <= 0) {
+        errno = got == 0 ? EPIPE : errno;
+        take_error(attempt);
+        return false;
+    }
+    attempt->received = (attempt->received + (size_t)got) % sizeof(*answer);
+    if (attempt->received > 0) {
+        return false;
+    }
     if (answer->magic != TCP_MAGIC) {
         tcp_attempt_give_up(attempt, UCS_ERR_UNREACHABLE, "what listens there is not Tagwire");
     } else if (answer->version != TCP_WIRE_VERSION) {
@@ -187,41 +262,50 @@ static bool check_answer(attempt_t *attempt)
         tcp_attempt_give_up(attempt, UCS_ERR_UNREACHABLE, reason.text);
     } else if (answer->status == UCS_ERR_BUSY) {
         redial(attempt);
-    } else if (answer->status != UCS_OK || is_test(attempt)) {
-        tcp_attempt_give_up(
-            attempt, answer->status == UCS_ERR_REJECTED ? UCS_ERR_REJECTED : UCS_ERR_UNREACHABLE,
-            meaning_of(attempt->dial, answer->status));
+    } else if (answer->status != wanted || is_test(attempt)) {
+        take_refusal(attempt, answer->status == UCS_OK ? TCP_LACKS_KEY : answer->status);
     } else {
         return true;
     }
     return false;
 }
 
-bool tcp_attempt_read_answer(attempt_t *attempt)
+/* Only one attempt at a time has made its request, so the peer cannot accept two. */
+static void send_request(attempt_t *attempt)
 {
-    ssize_t got = recv(attempt->watch.fd, (char *)&attempt->answer + attempt->received,
-                       sizeof(attempt->answer) - attempt->received, 0);
+    tcp_dial_t *dial = attempt->dial;
 
-    if (got > 0) {
-        attempt->received += (size_t)got;
-        return attempt->received == sizeof(attempt->answer) && check_answer(attempt);
+    for (attempt_t *other = dial->attempts; other < dial->attempts_end; other++) {
+        if (other != attempt && other->state != OVER) {
+            tcp_attempt_hang_up(other, is_test(other) ? OVER : UNTRIED);
+        }
     }
-    if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
-        return false;
+    attempt->state = REQUESTED;
+    attempt->since = ucs_now();
+    dial->request.dialled = tcp_host_of(&attempt->route->address);
+    /* If the peer has hung up, its answer says why. */
+    if (tcp_tls_write(attempt->tls, &(struct iovec){&dial->request, dial->request_length}, 1) < 0) {
+        shutdown(attempt->watch.fd, SHUT_WR);
     }
-    if (got < 0 && errno == ETIMEDOUT) {
-        tcp_attempt_give_up_on_cut_link(attempt);
-    } else if (got < 0 && errno != ECONNRESET && errno != EPIPE) {
-        give_up_on_errno(attempt);
-    } else if (attempt->greeted_late) {
-        redial(attempt);
-    } else if (got == 0 && is_test(attempt)) {
-        tcp_attempt_give_up(
-            attempt->dial->attempts, UCS_ERR_UNREACHABLE,
-            "what listens there is not Tagwire (OpenUCX?); both ends must run Tagwire");
-    } else {
-        tcp_attempt_give_up(attempt, UCS_ERR_CONNECTION_RESET,
-                            "closed without an answer (the peer has ended, or is not Tagwire)");
+    if (!dial->request.encrypts) {
+        tcp_tls_destroy(&attempt->tls);
+    }
+}
+
+bool tcp_attempt_read(attempt_t *attempt)
+{
+    if (attempt->state == REQUESTED) {
+        return read_answer(attempt, UCS_OK);
+    }
+    if (attempt->state == GREETED && read_answer(attempt, TCP_GO_ON)) {
+        attempt->state = SHAKING_HANDS;
+    }
+    if (attempt->state == SHAKING_HANDS) {
+        if (tcp_tls_shake_hands(attempt->tls)) {
+            send_request(attempt);
+        } else {
+            take_error(attempt);
+        }
     }
     return false;
 }

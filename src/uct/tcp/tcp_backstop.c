@@ -30,7 +30,7 @@ static bool write_waiting(tcp_conn_t *conn)
     conn->backstop.has_fired = conn->backstop.is_seen;
     conn->backstop.is_seen = true;
     to = conn->staged_to;
-    written = from < to ? send(conn->watch.fd, conn->staging + from, to - from, MSG_NOSIGNAL) : 0;
+    written = from < to ? tcp_write(conn, &(struct iovec){conn->staging + from, to - from}, 1) : 0;
     conn->backstop.written += written > 0 ? (size_t)written : 0;
     /* The kernel reports a socket's error only once, so it is kept for the worker. */
     if (written < 0 && !tcp_write_may_work_later(errno) && conn->backstop.error == 0) {

@@ -84,6 +84,9 @@ void tcp_conn_open(tcp_conn_t *conn)
     iface->hot = conn;
     tcp_iface_warm(iface);
     tcp_keepalive_watch(conn);
+    if (conn->tls != NULL && iface->window == NULL) {
+        iface->window = malloc(TCP_TLS_WINDOW); /* without it, each record is read by itself */
+    }
     if (!ucs_watch_set(iface->base.params.events, &conn->watch, EPOLLIN)) {
         tcp_conn_break(conn, errno);
         ucs_list_append_once(&iface->dirty, &conn->link);
@@ -172,6 +175,8 @@ size_t tcp_undelivered(uct_conn_t *base)
     if ((!conn->running && !conn->shut) || base->is_cut ||
         getsockopt(conn->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
         info.tcpi_state == TCP_CLOSE) {
+        /* The farewell's own record must not make it look as if more than that were lost. */
+        queued -= conn->tls != NULL ? ucs_min(queued, (size_t)TCP_TLS_RECORD_OVERHEAD) : 0;
         base->stranded = queued + (base->posted - base->released);
         return 0;
     }
@@ -205,8 +210,16 @@ void tcp_disconnect(uct_conn_t *base)
         !ucs_events_inherited(base->iface->params.events)) {
         leave_to_the_kernel(conn->watch.fd);
     }
+    tcp_tls_destroy(&conn->tls);
     ucs_close(&conn->watch.fd);
     free(conn);
+}
+
+bool tcp_channel_binding(uct_conn_t *base, uct_digest_t *binding)
+{
+    tcp_conn_t *conn = tcp_conn_of(base);
+
+    return conn->tls != NULL && tcp_tls_channel_binding(conn->tls, binding);
 }
 
 void tcp_sockaddrs(uct_conn_t *base, ucs_sockaddr_t *local, ucs_sockaddr_t *remote)

@@ -3,9 +3,8 @@
  * greeting. If all fail, the reason lists them.
  *
  * Once a kernel has taken the greeting there is no time limit, because a peer that only computes
- * answers late; nor is that socket given up, because the peer may accept it at any moment. But the
- * silence may be a stranger's. So after UCX_CONNECT_TIMEOUT a worker is greeted by its next route
- * too, and a listener is put to a test that any Tagwire answers.
+ * answers late. But the silence may be a stranger's. So after UCX_CONNECT_TIMEOUT a worker is
+ * greeted by its next route too, and a listener is put to a test that any Tagwire answers.
  */
 #include <uct/tcp/tcp_dial.h>
 
@@ -26,7 +25,10 @@ static double end_of_head_start(const attempt_t *attempt)
     switch (attempt->state) {
     case CONNECTING:
         return attempt->since + HEAD_START_SECONDS;
+    case REQUESTED:
+        return INFINITY;
     case GREETED:
+    case SHAKING_HANDS:
         return dial->routes.is_certain ? INFINITY : attempt->since + dial->iface->connect_timeout;
     default:
         return 0;
@@ -59,10 +61,10 @@ static bool advance(tcp_dial_t *dial)
     bool is_alive = false;
 
     for (attempt_t *attempt = dial->attempts; attempt < dial->attempts_end; attempt++) {
-        if (attempt->state == CONNECTING || (attempt->state == GREETED && !dial->has_warned)) {
+        if (attempt->state == CONNECTING || (has_greeted(attempt) && !dial->has_warned)) {
             next_look = ucs_earlier(next_look, attempt->since + dial->iface->connect_timeout);
         }
-        if (attempt->state == GREETED) {
+        if (has_greeted(attempt)) {
             next_look = ucs_earlier(next_look, now + tcp_keepalive_period(dial->iface));
         }
         is_alive |= attempt->state != OVER && !is_test(attempt);
@@ -81,27 +83,15 @@ static void carry_on(tcp_dial_t *dial)
     }
 }
 
-/* If the peer has accepted two greetings, it has paired the earlier one with us. */
-static attempt_t *first_accepted(attempt_t *accepted)
-{
-    tcp_dial_t *dial = accepted->dial;
-
-    for (attempt_t *attempt = dial->attempts; attempt < dial->attempts_end; attempt++) {
-        if (attempt->state == GREETED && attempt->since < accepted->since &&
-            tcp_attempt_read_answer(attempt)) {
-            accepted = attempt;
-        }
-    }
-    return accepted;
-}
-
 static void open_connection(attempt_t *attempt)
 {
     tcp_conn_t *conn = attempt->dial->conn;
 
     ucs_watch_set(events_of(attempt->dial), &attempt->watch, 0);
     conn->watch.fd = attempt->watch.fd;
+    conn->tls = attempt->tls;
     attempt->watch.fd = -1;
+    attempt->tls = NULL;
     tcp_conn_open(conn);
     conn->base.iface->params.upcalls->on_writable(&conn->base);
 }
@@ -114,8 +104,8 @@ static unsigned on_ready(ucs_watch_t *watch, uint32_t events)
         attempt->greeted_late = (events & EPOLLRDHUP) ||
                                 attempt->since + attempt->dial->iface->connect_timeout < ucs_now();
         tcp_attempt_greet(attempt);
-    } else if (tcp_attempt_read_answer(attempt)) {
-        open_connection(first_accepted(attempt));
+    } else if (tcp_attempt_read(attempt)) {
+        open_connection(attempt);
         return 1;
     }
     carry_on(attempt->dial);
@@ -136,14 +126,14 @@ static void check_silence(attempt_t *attempt)
     if (attempt->state == CONNECTING && is_overdue) {
         tcp_attempt_give_up(attempt, UCS_ERR_UNREACHABLE,
                             "no reply within UCX_CONNECT_TIMEOUT (a firewall?)");
-    } else if (attempt->state == GREETED && tcp_keepalive_is_cut(dial->iface, attempt->watch.fd)) {
+    } else if (has_greeted(attempt) && tcp_keepalive_is_cut(dial->iface, attempt->watch.fd)) {
         tcp_attempt_give_up_on_cut_link(attempt);
-    } else if (attempt->state == GREETED && is_overdue && !dial->has_warned) {
+    } else if (has_greeted(attempt) && is_overdue && !dial->has_warned) {
         dial->has_warned = true;
         ucs_warn("%s took the connection but has not answered yet: is the peer calling "
                  "ucp_worker_progress, and is it Tagwire? Still waiting",
                  ucs_sockaddr_text(&attempt->route->address).text);
-        if (is_to_listener(dial)) {
+        if (is_to_listener(dial) && attempt->state == GREETED) {
             add_attempt(dial, attempt->route);
         }
     }
@@ -154,7 +144,7 @@ static void on_timer(ucs_timer_t *timer)
     tcp_dial_t *dial = ucs_container_of(timer, tcp_dial_t, timer);
 
     for (attempt_t *attempt = dial->attempts; attempt < dial->attempts_end; attempt++) {
-        if (ucs_is_ready(attempt->watch.fd, attempt->state == GREETED ? POLLIN : POLLOUT)) {
+        if (ucs_is_ready(attempt->watch.fd, has_greeted(attempt) ? POLLIN : POLLOUT)) {
             return; /* this process was the busy one; the event sets the timer again */
         }
     }
@@ -179,7 +169,7 @@ int tcp_dial_socket(const tcp_dial_t *dial)
 }
 
 /* A dial is no larger than its routes need, because the heap keeps what a thousand at once took. */
-static tcp_dial_t *create_dial(uct_iface_t *iface, uint64_t token, uct_bytes_t offer,
+static tcp_dial_t *create_dial(uct_iface_t *iface, uint64_t id, uct_bytes_t offer,
                                tcp_routes_t routes)
 {
     size_t attempt_count = routes.count + 1;
@@ -199,17 +189,24 @@ static tcp_dial_t *create_dial(uct_iface_t *iface, uint64_t token, uct_bytes_t o
     dial->attempts_end = dial->attempts;
     dial->iface = tcp_iface_of(iface);
     dial->status = UCS_ERR_UNREACHABLE;
-    dial->greeting =
-        (tcp_greeting_t){TCP_MAGIC, TCP_WIRE_VERSION, (uint16_t)offer.length, token, ""};
-    memcpy(dial->greeting.offer, offer.data, offer.length);
+    dial->request.encrypts = iface->params.security->has_shared_secret;
+    dial->greeting = (tcp_greeting_t){TCP_MAGIC, TCP_WIRE_VERSION, dial->request.encrypts, id};
+    dial->request_length = offsetof(tcp_request_t, offer) + offer.length;
+    memcpy(dial->request.offer, offer.data, offer.length);
     ucs_timer_init(&dial->timer, on_timer);
     return dial;
 }
 
-static ucs_status_t start(tcp_dial_t *dial, uct_conn_t **conn_p, ucs_reason_t *reason)
+static ucs_status_t start(tcp_dial_t *dial, const uct_secret_t *secret, uct_conn_t **conn_p,
+                          ucs_reason_t *reason)
 {
-    ucs_status_t status;
+    ucs_status_t status =
+        uct_security_key(dial->iface->base.params.security, secret, &dial->key, reason);
 
+    if (status != UCS_OK) {
+        tcp_disconnect(&dial->conn->base);
+        return status;
+    }
     for (unsigned i = 0; i < dial->routes.count; i++) {
         add_attempt(dial, &dial->routes.list[i]);
     }
@@ -229,12 +226,12 @@ ucs_status_t tcp_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t of
     tcp_route_t list[TCP_MAX_HOSTS] = {0};
     tcp_routes_t routes = {.list = list};
     tcp_dial_t *dial;
-    uint64_t token;
+    tcp_address_t peer = {0};
 
-    memcpy(&token, (const char *)address.data + offsetof(tcp_address_t, token), sizeof(token));
+    memcpy(&peer, address.data, ucs_min(address.length, sizeof(peer)));
     tcp_routes_to(tcp_iface_of(iface), address, &routes, reason);
-    dial = create_dial(iface, token, offer, routes);
-    return dial != NULL ? start(dial, conn_p, reason) : ucs_fail_memory(reason);
+    dial = create_dial(iface, peer.id, offer, routes);
+    return dial != NULL ? start(dial, &peer.secret, conn_p, reason) : ucs_fail_memory(reason);
 }
 
 ucs_status_t tcp_dial(uct_iface_t *iface, const uct_dial_t *wish, uct_conn_t **conn_p,
@@ -250,5 +247,6 @@ ucs_status_t tcp_dial(uct_iface_t *iface, const uct_dial_t *wish, uct_conn_t **c
     if (wish->local != NULL) {
         dial->local = *wish->local;
     }
-    return start(dial, conn_p, reason);
+    dial->request.encrypts |= wish->encrypts;
+    return start(dial, &(uct_secret_t){{0}}, conn_p, reason);
 }

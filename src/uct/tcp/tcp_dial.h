@@ -7,14 +7,22 @@
 
 #include <uct/tcp/tcp.h>
 
-typedef enum { UNTRIED, CONNECTING, GREETED, OVER } attempt_state_t;
+typedef enum {
+    UNTRIED,
+    CONNECTING,
+    GREETED,
+    SHAKING_HANDS, /* the peer has let TLS go on */
+    REQUESTED,     /* it has proved that it has the key, and may accept at any moment */
+    OVER
+} attempt_state_t;
 
 typedef struct {
     ucs_watch_t watch;
     struct tcp_dial *dial;
     tcp_route_t *route;
     attempt_state_t state;
-    double since; /* when it came into that state */
+    double since; /* when it began to connect, greeted, or made its request */
+    tcp_tls_t *tls;
     unsigned redials;
     bool greeted_late;
     size_t received;
@@ -26,6 +34,9 @@ typedef struct tcp_dial {
     tcp_iface_t *iface;
     ucs_timer_t timer;
     tcp_greeting_t greeting;
+    uct_digest_t key;
+    tcp_request_t request;
+    size_t request_length;
     ucs_sockaddr_t local;
     ucs_status_t status;
     bool has_warned;
@@ -41,7 +52,12 @@ static inline ucs_events_t *events_of(const tcp_dial_t *dial)
 
 static inline bool is_to_listener(const tcp_dial_t *dial)
 {
-    return dial->greeting.token == 0;
+    return dial->greeting.id == 0;
+}
+
+static inline bool has_greeted(const attempt_t *attempt)
+{
+    return attempt->state >= GREETED && attempt->state != OVER;
 }
 
 static inline bool is_test(const attempt_t *attempt)
@@ -53,7 +69,7 @@ static inline bool is_test(const attempt_t *attempt)
 void tcp_attempt_start(attempt_t *attempt);
 void tcp_attempt_greet(attempt_t *attempt);
 /* True once the peer has accepted. */
-bool tcp_attempt_read_answer(attempt_t *attempt);
+bool tcp_attempt_read(attempt_t *attempt);
 void tcp_attempt_hang_up(attempt_t *attempt, attempt_state_t state);
 void tcp_attempt_give_up(attempt_t *attempt, ucs_status_t status, const char *why);
 void tcp_attempt_give_up_on_cut_link(attempt_t *attempt);

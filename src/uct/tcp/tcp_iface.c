@@ -82,46 +82,17 @@ static ucs_status_t tcp_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reaso
     return tcp_routes_to(tcp_iface_of(iface), address, &routes, reason);
 }
 
-/* One socket serves every device: dual-stack, if any of them has an IPv6 address. */
-static ucs_status_t open_own_port(tcp_iface_t *iface, ucs_reason_t *reason)
-{
-    const ucs_config_entry_t *range = ucs_config_entry(iface->base.params.config, &tcp_port_range);
-    tcp_address_t address = {iface->network, ucs_random(), .version = TCP_WIRE_VERSION};
-    ucs_sockaddr_t any = {.v6 = {.sin6_family = AF_INET}};
-    ucs_status_t status = UCS_ERR_BUSY;
-
-    for (size_t i = 0; i < iface->domain->source_count; i++) {
-        if (iface->domain->sources[i].address.any.sa_family == AF_INET6) {
-            any.any.sa_family = AF_INET6;
-        }
-    }
-    for (size_t port = range->value.pair[0]; status == UCS_ERR_BUSY && port <= range->value.pair[1];
-         port++) {
-        ucs_sockaddr_set_port(&any, (uint16_t)port);
-        status = tcp_port_open(&iface->port, iface, &any, address.token, reason);
-    }
-    if (status == UCS_ERR_BUSY) {
-        ucs_reason_set(reason, "every port of UCX_TCP_PORT_RANGE=%s is in use", range->text);
-    }
-    if (status == UCS_OK) {
-        address.port = ucs_sockaddr_port(&iface->port.base.address);
-        iface->base.address_length = tcp_pack_hosts(iface->domain, &address);
-        memcpy(iface->base.address, &address, iface->base.address_length);
-    }
-    return status;
-}
-
 static void tcp_close(uct_iface_t *base)
 {
     tcp_iface_t *iface = tcp_iface_of(base);
 
-    if (base->address_length > 0) {
-        uct_acceptor_close(&iface->port.acceptor);
-    }
+    tcp_close_own_port(iface);
     ucs_timer_stop(&iface->keepalive.timer);
     tcp_backstop_cleanup(iface);
     free(iface->spare_staging);
     free(iface->inbox);
+    free(iface->window);
+    free(iface->ports);
     free(iface);
 }
 
@@ -155,7 +126,7 @@ static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *par
     if (iface->inbox == NULL) {
         status = ucs_fail_memory(reason);
     } else if (iface->domain != NULL) {
-        status = open_own_port(iface, reason);
+        status = tcp_open_own_port(iface, reason);
     }
     if (status != UCS_OK) {
         tcp_close(&iface->base);
@@ -193,5 +164,6 @@ const uct_transport_t uct_tcp_transport = {
     .unlisten = tcp_unlisten,
     .dial = tcp_dial,
     .reject = tcp_reject,
+    .channel_binding = tcp_channel_binding,
     .sockaddrs = tcp_sockaddrs,
 };

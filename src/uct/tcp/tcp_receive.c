@@ -24,6 +24,8 @@ static void fail_on_error(tcp_conn_t *conn, int error)
         conn->base.is_cut = tcp_unacknowledged(conn) > 0;
         tcp_conn_fail(conn, UCS_ERR_ENDPOINT_TIMEOUT,
                       "its host stopped answering; check that host and the network");
+    } else if (error == EBADMSG) {
+        tcp_conn_fail(conn, UCS_ERR_IO_ERROR, "its encrypted bytes were changed on their way");
     } else {
         ucs_reason_t reason;
 
@@ -98,12 +100,16 @@ static bool hold_destination(tcp_conn_t *conn)
 static ssize_t read_some(tcp_conn_t *conn, char *inbox, size_t room)
 {
     struct iovec parts[] = {{conn->destination, conn->payload_left}, {inbox, room}};
+    char *window = tcp_iface_of(conn->base.iface)->window;
     ssize_t got;
 
     if (conn->destination == NULL) {
-        return recv(conn->watch.fd, inbox, room, 0);
+        return conn->tls == NULL ? recv(conn->watch.fd, inbox, room, 0)
+                                 : tcp_tls_read(conn->tls, &parts[1], 1, window);
     }
-    got = recvmsg(conn->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0);
+    got = conn->tls == NULL
+              ? recvmsg(conn->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0)
+              : tcp_tls_read(conn->tls, parts, 2, window);
     conn->base.iface->params.upcalls->release_place(&conn->base);
     return got;
 }
@@ -118,7 +124,8 @@ unsigned tcp_receive(tcp_conn_t *conn)
     bool filled = true;
 
     /* One read of short messages is a fair turn for a peer. Only long payloads get more. */
-    while (reads == 0 || (filled && conn->expects_long && reads < READS_PER_CALL)) {
+    while (reads == 0 || (filled && conn->expects_long && reads < READS_PER_CALL) ||
+           (conn->tls != NULL && tcp_tls_has_more(conn->tls))) {
         size_t in_place = hold_destination(conn) ? conn->payload_left : 0;
         bool discarding = conn->payload_left > in_place;
         size_t room = conn->expects_long && !discarding ? SHORT_READ : turn;

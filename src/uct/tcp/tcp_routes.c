@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-static void add_host(tcp_address_t *address, size_t *count, const ucs_sockaddr_t *source)
+tcp_host_t tcp_host_of(const ucs_sockaddr_t *source)
 {
     tcp_host_t host = {.ip_version = source->any.sa_family == AF_INET ? 4 : 6};
 
@@ -12,6 +12,13 @@ static void add_host(tcp_address_t *address, size_t *count, const ucs_sockaddr_t
     } else {
         memcpy(host.bytes, &source->v6.sin6_addr, sizeof(source->v6.sin6_addr));
     }
+    return host;
+}
+
+static void add_host(tcp_address_t *address, size_t *count, const ucs_sockaddr_t *source)
+{
+    tcp_host_t host = tcp_host_of(source);
+
     for (size_t i = 0; i < *count; i++) {
         if (memcmp(&address->hosts[i], &host, sizeof(host)) == 0) {
             return;
@@ -50,7 +57,7 @@ size_t tcp_pack_hosts(const tcp_domain_t *domain, tcp_address_t *address)
     return offsetof(tcp_address_t, hosts) + count * sizeof(tcp_host_t);
 }
 
-static ucs_sockaddr_t sockaddr_of(const tcp_host_t *host, uint16_t port)
+ucs_sockaddr_t tcp_sockaddr_of(const tcp_host_t *host, uint16_t port)
 {
     ucs_sockaddr_t address = {.v6 = {.sin6_family = host->ip_version == 4 ? AF_INET : AF_INET6}};
 
@@ -83,7 +90,7 @@ static unsigned add_routes(const tcp_domain_t *domain, const tcp_address_t *peer
     unsigned foreign = 0;
 
     for (size_t i = 0; i < TCP_MAX_HOSTS && peer->hosts[i].ip_version != 0; i++) {
-        ucs_sockaddr_t target = sockaddr_of(&peer->hosts[i], peer->port);
+        ucs_sockaddr_t target = tcp_sockaddr_of(&peer->hosts[i], peer->port);
 
         if (ucs_sockaddr_is_loopback(&target) == loopback) {
             foreign += !tcp_domain_owns(domain, &target);
@@ -126,7 +133,7 @@ ucs_status_t tcp_routes_to(const tcp_iface_t *iface, uct_bytes_t packed, tcp_rou
             rule_out_own_hosts(iface->domain, routes);
         }
     }
-    last = sockaddr_of(&peer.hosts[TCP_MOST_OUTER_HOSTS - 1], 0);
+    last = tcp_sockaddr_of(&peer.hosts[TCP_MOST_OUTER_HOSTS - 1], 0);
     routes->may_lack_some = !routes->is_certain && !ucs_sockaddr_is_loopback(&last) &&
                             peer.hosts[TCP_MOST_OUTER_HOSTS - 1].ip_version != 0;
     if (routes->count == 0) {

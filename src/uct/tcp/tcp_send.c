@@ -87,11 +87,7 @@ static void write_staged(tcp_conn_t *conn)
     size_t staged = staged_end(conn) - conn->staged_from;
     struct iovec parts[] = {{conn->staging + conn->staged_from, staged},
                             {(void *)conn->borrowed, conn->borrowed_length}};
-    ssize_t written =
-        conn->borrowed_length == 0
-            ? send(conn->watch.fd, parts[0].iov_base, staged, MSG_NOSIGNAL)
-            : sendmsg(conn->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2},
-                      MSG_NOSIGNAL);
+    ssize_t written = tcp_write(conn, parts, conn->borrowed_length == 0 ? 1 : 2);
 
     ucs_assert(!conn->backstop.is_attached);
     tcp_iface_warm(tcp_iface_of(conn->base.iface));

@@ -1,11 +1,24 @@
-/* What travels over a socket, in little-endian order: a greeting, its answer, and then frames. */
+/*
+ * What travels over a socket, in little-endian order:
+ *
+ *     connecting side                       accepting side
+ *     a greeting, TLS's first message   ->
+ *                                       <-  an answer of TCP_GO_ON, TLS's messages
+ *     TLS's last message, a request     ->
+ *                                       <-  an answer
+ *     frames                            <-> frames
+ *
+ * TLS proves that both sides have the key of uct_security_key, and hides the request. The frames
+ * are in TLS's records too if the connection is encrypted. The greeting and the answers are in the
+ * clear, where changing them can only make the connection fail.
+ */
 #ifndef UCT_TCP_TCP_WIRE_H
 #define UCT_TCP_TCP_WIRE_H
 
 #include <assert.h>
 #include <uct/uct.h>
 
-enum { TCP_MAGIC = 0x52574754 /* "TGWR" */, TCP_WIRE_VERSION = 1, TCP_MAX_HOSTS = 16 };
+enum { TCP_MAGIC = 0x52574754 /* "TGWR" */, TCP_WIRE_VERSION = 2, TCP_MAX_HOSTS = 16 };
 
 /* Two places in an address are kept for loopback. */
 enum { TCP_MOST_OUTER_HOSTS = TCP_MAX_HOSTS - 2 };
@@ -18,21 +31,31 @@ typedef struct {
 /* How to reach a worker. It ends after the last host in use. */
 typedef struct {
     uint64_t network; /* ucs_network_id */
-    uint64_t token;
+    uint64_t id;      /* tells the port from another worker's; it is no secret */
     uint16_t port;
     uint16_t version;
+    uct_secret_t secret;
     tcp_host_t hosts[TCP_MAX_HOSTS]; /* best first */
 } tcp_address_t;
 
 typedef struct {
     uint32_t magic;
     uint16_t version;
-    uint16_t offer_length;
-    uint64_t token; /* from the address; 0 for a listener */
-    char offer[UCT_MAX_OFFER];
+    uint16_t has_shared_secret;
+    uint64_t id; /* from the address; 0 for a listener */
 } tcp_greeting_t;
 
-/* UCS_ERR_BUSY: the greeting had not come when room was needed, and may be sent on a new socket. */
+/* One TLS record, which ends with the offer. */
+typedef struct {
+    uint8_t encrypts;
+    tcp_host_t dialled;
+    char offer[UCT_MAX_OFFER];
+} tcp_request_t;
+
+/* Verdicts that are not a ucs_status_t. */
+enum { TCP_GO_ON = 200, TCP_NEEDS_SECRET, TCP_HAS_NO_SECRET, TCP_LACKS_KEY, TCP_IS_RELAYED };
+
+/* UCS_ERR_BUSY: the request had not come when room was needed, and may be sent on a new socket. */
 typedef struct {
     uint32_t magic;
     uint16_t version;
@@ -57,7 +80,7 @@ typedef struct {
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structures are sent as they are");
 static_assert(sizeof(tcp_frame_t) + UCT_MAX_HEADER <= TCP_MAX_PREFIX, "a header fits");
 static_assert(sizeof(tcp_address_t) <= UCT_MAX_ADDRESS, "the address fits");
-static_assert(offsetof(tcp_address_t, hosts) == 20, "the address is part of the wire format");
+static_assert(offsetof(tcp_address_t, hosts) == 36, "the address is part of the wire format");
 static_assert(sizeof(tcp_frame_t) == 8 && sizeof(tcp_answer_t) == 8, "no padding travels");
 
 #endif

@@ -300,12 +300,21 @@ Path rdma_path(const std::string &name)
     return {name, {{"TLS", name}, {"RC_TIMEOUT", "200ms"}}};
 }
 
+Path encrypted_path()
+{
+    static const SecretFile secret("a secret of the tests, and of nobody else");
+
+    return {"tcp_encrypted", {{"TLS", "tcp"}, {"SECRET_FILE", secret.path()}}};
+}
+
 std::vector<Path> transports_between_workers()
 {
     if (rdma_devices() != nullptr) {
         return {rdma_path("rc"), rdma_path("ud"), rdma_path("dc")};
     }
-    return {{"sm", {{"TLS", "sm"}}}, {"rings", {{"TLS", "posix"}}}, {"tcp", {{"TLS", "tcp"}}}};
+    return {{"sm", {{"TLS", "sm"}}},
+            {"rings", {{"TLS", "posix"}}},
+            {"tcp", getenv("ENC") ? encrypted_path().settings : Settings{{"TLS", "tcp"}}}};
 }
 
 std::vector<Path> transports()
@@ -338,6 +347,9 @@ std::vector<Path> transports_and_protocols()
             path.settings.insert(transport.settings.begin(), transport.settings.end());
             paths.push_back(path);
         }
+    }
+    if (rdma_devices() == nullptr && is_tagwire()) {
+        paths.push_back(encrypted_path());
     }
     return paths;
 }

@@ -121,6 +121,7 @@ inline std::ostream &operator<<(std::ostream &stream, const Path &path)
 }
 
 Path rdma_path(const std::string &name);
+Path encrypted_path();
 std::vector<Path> transports();
 std::vector<Path> transports_between_workers();
 std::vector<Path> transports_and_protocols();

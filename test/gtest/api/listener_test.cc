@@ -288,37 +288,6 @@ TEST_F(Listener, AClientWhoseSocketMayCarryNoDataHasNoPathYet)
     EXPECT_EQ(ucp_ep_evaluate_perf(ep, &size, &time), UCS_OK);
 }
 
-TEST_F(Listener, AServerThatKeepsASocketAgainstTheClientsWordIsRefused)
-{
-    ONLY_TAGWIRE("the handshake");
-    const std::string acceptance("TGWR\1\0\0\0", 8);
-    const std::string empty_frame("\0\0\0\0\0\0\0\0", 8);
-
-    for (const std::string &answer : {acceptance, acceptance + empty_frame}) {
-        open({}, {{"TLS", "sm"}});
-        stop_listening();
-        int server_double = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
-        int accepted = -1;
-        char greeting = 0;
-
-        ASSERT_EQ(bind(server_double, address().addr, sizeof(sockaddr_in)), 0);
-        ASSERT_EQ(::listen(server_double, 1), 0);
-        client_failure = {};
-        void *send = start_send(dial(), acceptance, 1);
-        progress_until([&] {
-            return accepted >= 0 || (accepted = ::accept(server_double, nullptr, nullptr)) >= 0;
-        });
-        progress_until(
-            [&] { return recv(accepted, &greeting, 1, MSG_DONTWAIT) > 0 || greeting != 0; });
-        ASSERT_EQ(write(accepted, answer.data(), answer.size()),
-                  static_cast<ssize_t>(answer.size()));
-        EXPECT_EQ(wait(send), UCS_ERR_UNREACHABLE);
-        close(accepted);
-        close(server_double);
-        TearDown();
-    }
-}
-
 class RdmaListener : public Listener {
 protected:
     void SetUp() override

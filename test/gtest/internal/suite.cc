@@ -5,6 +5,7 @@
 #include "forged_key_test.cc"
 #include "rcache_test.cc"
 #include "slab_test.cc"
+#include "tls_test.cc"
 #include "topology_test.cc"
 #include "transport_test.cc"
 #include "ud_window_test.cc"

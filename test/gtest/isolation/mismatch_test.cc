@@ -5,7 +5,7 @@ namespace {
 
 const SocketAddress LISTENER("127.0.0.1", LISTENER_PORT);
 
-// "TGWR", the version, and an offer's length or an answer's status.
+// "TGWR", the version, and a flag or an answer's status.
 std::string preamble(uint16_t version, int16_t third)
 {
     return "TGWR" + bytes_of(version) + bytes_of(third);
@@ -63,12 +63,12 @@ TEST_F(Mismatch, AnOpenUcxAddressIsRefused)
 TEST_F(Mismatch, AClientNamesAListenersOtherVersion)
 {
     EXPECT_CONTAINS(log_of_answer(preamble(7, UCS_ERR_UNSUPPORTED)),
-                    "it has version 7 of the wire format, and this library 1");
+                    "it has version 7 of the wire format, and this library 2");
 }
 
 TEST_F(Mismatch, AClientNamesAnotherVersionOfTheProtocols)
 {
-    EXPECT_CONTAINS(log_of_answer(preamble(1, UCS_ERR_UNSUPPORTED)),
+    EXPECT_CONTAINS(log_of_answer(preamble(2, UCS_ERR_UNSUPPORTED)),
                     "it has another version of the wire format");
 }
 
@@ -82,16 +82,12 @@ TEST_F(Mismatch, AListenerTellsAClientOfAnotherVersionAndWarnsOnce)
     Peer server({});
     Listening listening(server, LISTENER);
     auto call = [] {
-        EXPECT_EQ(last_words(plain_client(LISTENER, preamble(7, 0) + pattern(100))),
-                  preamble(1, UCS_ERR_UNSUPPORTED));
+        EXPECT_EQ(last_words(plain_client(LISTENER, preamble(1, 0) + pattern(100))),
+                  preamble(2, UCS_ERR_UNSUPPORTED));
     };
-    const std::string request = bytes_of(uint64_t{7}) + pattern(92);
 
     EXPECT_CONTAINS(log_of(call), "it has another version of the wire format");
     EXPECT_EQ(log_of(call), "");
-    EXPECT_EQ(
-        last_words(plain_client(LISTENER, preamble(1, 100) + bytes_of(uint64_t{0}) + request)),
-        preamble(1, UCS_ERR_UNSUPPORTED));
     EXPECT_TRUE(listening.requests.empty());
 }
 
@@ -123,6 +119,32 @@ TEST_F(Mismatch, AClientFindsOutAnOpenUcxListener)
 
     EXPECT_CONTAINS(log_of_failure(call, UCS_ERR_UNREACHABLE),
                     "not Tagwire (OpenUCX?); both ends must run Tagwire");
+}
+
+TEST_F(Mismatch, AServerThatKeepsASocketAgainstTheClientsWordIsRefused)
+{
+    const std::string empty_frame(8, '\0');
+    const SocketAddress in_between("127.0.0.1", WORKER_PORT);
+    Descriptor server_double = plain_server(in_between);
+    Peer server({});
+    Listening listening(server, LISTENER);
+
+    for (const std::string &answer : {preamble(2, UCS_OK), preamble(2, UCS_OK) + empty_frame}) {
+        Peer client(PeerOptions{{{"TLS", "sm"}}});
+        Descriptor from_client;
+        auto call = [&] {
+            ucp_ep_h ep = dial(client, in_between);
+
+            from_client = next_client(server_double);
+            say(from_client, next_bytes(plain_client(LISTENER, next_bytes(from_client))));
+            next_bytes(from_client);
+            say(from_client, answer);
+            return ep;
+        };
+
+        EXPECT_CONTAINS(log_of_failure(call, UCS_ERR_UNREACHABLE),
+                        "a transport that UCX_TLS leaves out");
+    }
 }
 
 TEST_F(Mismatch, AWorkersPortIsNoListener)

@@ -20,7 +20,36 @@ Descriptor socket_for(const SocketAddress &address)
     return Descriptor(checked(socket(family, type | SOCK_CLOEXEC, 0), "socket"));
 }
 
+size_t section_start(const std::string &address, char wire_id)
+{
+    constexpr size_t SECTION_HEADER = 3;
+    size_t section = 56;
+
+    while (address.at(section) != wire_id) {
+        section += SECTION_HEADER + static_cast<uint8_t>(address.at(section + 1));
+    }
+    return section + SECTION_HEADER;
+}
+
 } // namespace
+
+std::string section_of(const std::string &address, char wire_id)
+{
+    return address.substr(section_start(address, wire_id));
+}
+
+std::string forged(std::string address, char wire_id, size_t offset)
+{
+    constexpr size_t CHECKSUM_AT = 8;
+    constexpr size_t SUMMED_FROM = 12;
+    uint32_t sum = 2166136261U;
+
+    address.at(section_start(address, wire_id) + offset) ^= 1;
+    for (char byte : address.substr(SUMMED_FROM)) {
+        sum = (sum ^ static_cast<uint8_t>(byte)) * 16777619U;
+    }
+    return address.replace(CHECKSUM_AT, sizeof(sum), bytes_of(sum));
+}
 
 SocketAddress::SocketAddress(const std::string &host, uint16_t port)
 {
@@ -59,12 +88,12 @@ ucp_ep_h Listening::accept(Failure *failure)
     return peer.create_ep(params, failure);
 }
 
-ucp_ep_h dial(Peer &client, const SocketAddress &address, Failure *failure)
+ucp_ep_h dial(Peer &client, const SocketAddress &address, Failure *failure, unsigned flags)
 {
     ucp_ep_params_t params{};
 
     params.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS;
-    params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
+    params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER | flags;
     params.sockaddr = {address.get(), address.length};
     return client.create_ep(params, failure);
 }
@@ -101,7 +130,9 @@ SocketAddress sm_address()
 Descriptor plain_server(const SocketAddress &address)
 {
     Descriptor server = socket_for(address);
+    const int reuses = 1;
 
+    setsockopt(server, SOL_SOCKET, SO_REUSEADDR, &reuses, sizeof(reuses));
     checked(bind(server, address.get(), address.length), "bind");
     checked(listen(server, SOMAXCONN), "listen");
     return server;

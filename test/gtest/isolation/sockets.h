@@ -36,7 +36,13 @@ private:
     ucp_listener_h listener = nullptr;
 };
 
-ucp_ep_h dial(Peer &client, const SocketAddress &address, Failure *failure = nullptr);
+ucp_ep_h dial(Peer &client, const SocketAddress &address, Failure *failure = nullptr,
+              unsigned flags = 0);
+
+// A transport's part of a worker's address.
+std::string section_of(const std::string &address, char wire_id);
+// The address with one bit of that part changed, and its checksum made good.
+std::string forged(std::string address, char wire_id, size_t offset);
 
 // What is logged while a first send fails with this status.
 std::string log_of_failure(const std::function<ucp_ep_h()> &connect, ucs_status_t status);

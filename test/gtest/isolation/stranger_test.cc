@@ -31,25 +31,6 @@ struct Crowd {
     std::vector<Descriptor> sockets;
 };
 
-// The address with one bit of a transport's part changed, and its checksum made good.
-std::string forged(std::string address, char wire_id, size_t offset)
-{
-    constexpr size_t CHECKSUM_AT = 8;
-    constexpr size_t SUMMED_FROM = 12;
-    constexpr size_t SECTION_HEADER = 3;
-    size_t section = 56;
-    uint32_t sum = 2166136261U;
-
-    while (address.at(section) != wire_id) {
-        section += SECTION_HEADER + static_cast<uint8_t>(address.at(section + 1));
-    }
-    address.at(section + SECTION_HEADER + offset) ^= 1;
-    for (char byte : address.substr(SUMMED_FROM)) {
-        sum = (sum ^ static_cast<uint8_t>(byte)) * 16777619U;
-    }
-    return address.replace(CHECKSUM_AT, sizeof(sum), bytes_of(sum));
-}
-
 // A worker with each kind of port. `kind` says which of them strangers and clients come to.
 struct Target {
     Target(std::string port_kind, const std::string &timeout)
@@ -87,11 +68,11 @@ INSTANTIATE_TEST_SUITE_P(, Port, testing::Values("tcp", "listener", "sm"),
 
 TEST_P(Port, JunkIsDroppedAtOnceAndQuietly)
 {
-    const std::string too_long("TGWR\1\0\xff\xff", 8);
+    const std::string wrong_id("TGWR\2\0\0\0someone's", 16);
     Target target(GetParam(), "inf");
 
     EXPECT_EQ(log_of([&] {
-                  for (const std::string &junk : {std::string("GET / HTTP/1.1\r\n\r\n"), too_long,
+                  for (const std::string &junk : {std::string("GET / HTTP/1.1\r\n\r\n"), wrong_id,
                                                   std::string(64, '\0'), pattern(20 * KiB)}) {
                       last_words(plain_client(target.port, junk));
                   }
@@ -102,7 +83,7 @@ TEST_P(Port, JunkIsDroppedAtOnceAndQuietly)
 
 TEST_P(Port, SilenceAndHalfAGreetingAreDroppedInTime)
 {
-    const std::string promise("TGWR\1\0\x40\0\0\0\0\0\0\0\0\0half", 20);
+    const std::string promise("TGWR\2\0\0\0half", 12);
     Target target(GetParam(), "50ms");
     Descriptor strangers[] = {plain_client(target.port), plain_client(target.port, HALF_A_HEADER),
                               plain_client(target.port, promise)};
@@ -116,10 +97,12 @@ TEST_P(Port, SilenceAndHalfAGreetingAreDroppedInTime)
 TEST_P(Port, ATrickleOfBytesGainsNoTime)
 {
     Target target(GetParam(), "50ms");
-    Descriptor stranger = plain_client(target.port, std::string("TGWR\1\0\xc0\2", 8));
+    // To a listener, that is a greeting and the start of a TLS record of 16 KiB.
+    Descriptor stranger =
+        plain_client(target.port, std::string("TGWR\2\0\0\0\0\0\0\0\0\0\0\0\x16\3\1\x40\0", 21));
 
     doze_until([&] { return send(stranger, "", 1, MSG_NOSIGNAL) < 0 || is_hung_up(stranger); });
-    EXPECT_EQ(last_words(stranger), "");
+    EXPECT_TRUE(is_hung_up(stranger));
     EXPECT_TRUE(target.listening.requests.empty());
 }
 
@@ -258,24 +241,28 @@ TEST_F(Stranger, AcceptingAClientThatHasLeftFailsThatEndpointAlone)
     target.expect_service();
 }
 
-TEST_F(Isolated, AClientThatIsResetAfterItsGreetingIsNotOffered)
+TEST_F(Isolated, AClientThatIsResetAfterItsRequestIsNotOffered)
 {
     const SocketAddress address("127.0.0.1", LISTENER_PORT);
     const linger resets{1, 0};
+    Descriptor between = plain_server({"127.0.0.1", WORKER_PORT});
     Peer peer({});
-    Failure failure;
-    std::string greeting;
-
-    {
-        Descriptor recorder = plain_server({"127.0.0.1", WORKER_PORT});
-
-        dial(peer, {"127.0.0.1", WORKER_PORT}, &failure);
-        greeting = next_bytes(next_client(recorder));
-    }
     Listening listening(peer, address);
-    setsockopt(plain_client(address, greeting), SOL_SOCKET, SO_LINGER, &resets, sizeof(resets));
-    Descriptor stays = plain_client(address, greeting);
-    progress_until([&] { return !listening.requests.empty(); });
+    Failure failure;
+
+    for (bool is_reset : {true, false}) {
+        dial(peer, {"127.0.0.1", WORKER_PORT}, &failure);
+        Descriptor from_client = next_client(between);
+        Descriptor to_listener = plain_client(address, next_bytes(from_client));
+
+        say(from_client, next_bytes(to_listener));
+        say(to_listener, next_bytes(from_client));
+        if (is_reset) {
+            setsockopt(to_listener, SOL_SOCKET, SO_LINGER, &resets, sizeof(resets));
+        } else {
+            progress_until([&] { return !listening.requests.empty(); });
+        }
+    }
     progress_a_while();
     EXPECT_EQ(listening.requests.size(), 1U);
     for (ucp_conn_request_h request : listening.requests) {

@@ -1,0 +1,287 @@
+/* The accepting side of the handshake, on a worker's own port and on listeners. */
+#include <uct/tcp/tcp.h>
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct tcp_visit {
+    uct_visitor_t visitor;
+    tcp_conn_t *conn;
+    tcp_port_t *port;
+    size_t received; /* of the greeting */
+    tcp_greeting_t greeting;
+    bool has_shaken_hands;
+} tcp_visit_t;
+
+/* The header of an OpenUCX client's request. Sent back with no data, it rejects the client. */
+typedef struct {
+    uint64_t length;
+    int8_t status;
+    uint8_t padding[7];
+} openucx_header_t;
+
+enum { LONGEST_OPENUCX_REQUEST = 4096 };
+
+void tcp_visit_end(tcp_visit_t *visit)
+{
+    uct_visitor_leave(&visit->visitor);
+    free(visit);
+}
+
+/* An empty socket takes the whole answer; a broken one is noticed by whoever reads it next. */
+static void answer(tcp_conn_t *conn, int verdict)
+{
+    tcp_answer_t answer = {TCP_MAGIC, TCP_WIRE_VERSION, (int16_t)verdict};
+
+    if (TEMP_FAILURE_RETRY(send(conn->watch.fd, &answer, sizeof(answer), MSG_NOSIGNAL)) < 0) {
+        tcp_conn_break(conn, errno);
+    }
+}
+
+/* Closing with unread bytes would reset the connection, and the answer might then be lost. */
+static void hang_up(tcp_conn_t *conn)
+{
+    recv(conn->watch.fd, NULL, UCT_MAX_PAYLOAD, MSG_TRUNC);
+    tcp_disconnect(&conn->base);
+}
+
+void tcp_reject(uct_conn_t *offered, ucs_status_t status)
+{
+    answer(tcp_conn_of(offered), status);
+    hang_up(tcp_conn_of(offered));
+}
+
+void tcp_accept(uct_conn_t *offered, uct_iface_t *iface)
+{
+    tcp_conn_t *conn = tcp_conn_of(offered);
+    ucs_sockaddr_t remote = ucs_sockaddr_remote(conn->watch.fd);
+
+    offered->iface = iface;
+    tcp_tune_socket(tcp_iface_of(iface), conn->watch.fd, &remote);
+    answer(conn, UCS_OK);
+    tcp_conn_open(conn);
+}
+
+/* A user's mistake deserves a warning; once for each kind, so that strangers cannot fill the log.
+ */
+static void report(const tcp_visit_t *visit, int verdict, bool is_mistake, const char *why)
+{
+    ucs_sockaddr_t remote = ucs_sockaddr_remote(visit->conn->watch.fd);
+    uint64_t kind = is_mistake ? UCS_BIT((unsigned)verdict % 64) : 0;
+
+    ucs_log(kind & ~visit->port->warned ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DIAG,
+            "tcp: turning away %s: %s", ucs_sockaddr_text(&remote).text, why);
+    visit->port->warned |= kind;
+}
+
+static uct_hearing_t turn_away(tcp_visit_t *visit, int verdict, bool is_mistake, const char *why)
+{
+    report(visit, verdict, is_mistake, why);
+    answer(visit->conn, verdict);
+    hang_up(visit->conn);
+    return UCT_VISITOR_IS_GONE;
+}
+
+static uct_hearing_t turn_away_foreigner(tcp_visit_t *visit)
+{
+    static const openucx_header_t rejection = {.status = UCS_ERR_REJECTED};
+    openucx_header_t request;
+
+    memcpy(&request, &visit->greeting, sizeof(request));
+    if (request.length == 0 || request.length > LONGEST_OPENUCX_REQUEST) {
+        return turn_away(visit, UCS_ERR_UNSUPPORTED, false, "it does not speak Tagwire");
+    }
+    report(visit, UCS_ERR_REJECTED, true, "it seems to run OpenUCX; both ends must run Tagwire");
+    TEMP_FAILURE_RETRY(send(visit->conn->watch.fd, &rejection, sizeof(rejection), MSG_NOSIGNAL));
+    hang_up(visit->conn);
+    return UCT_VISITOR_IS_GONE;
+}
+
+/* After a read that has given nothing, with its errno. */
+static uct_hearing_t wait_or_leave(tcp_visit_t *visit)
+{
+    bool has_secret = visit->port->iface->base.params.security->has_shared_secret;
+
+    if (errno == EAGAIN || errno == EINTR) {
+        return UCT_VISITOR_WAITS;
+    }
+    if (errno == ENOMEM) {
+        return turn_away(visit, UCS_ERR_NO_MEMORY, true, UCS_OUT_OF_MEMORY);
+    }
+    if (errno == EBADMSG) {
+        return turn_away(
+            visit, TCP_LACKS_KEY, true,
+            has_secret
+                ? "it has another secret than that of UCX_SECRET_FILE, or its handshake was "
+                  "changed or replayed"
+                : "it lacks this worker's address, or its handshake was changed or replayed");
+    }
+    tcp_disconnect(&visit->conn->base);
+    return UCT_VISITOR_IS_GONE;
+}
+
+static uct_hearing_t make_offer(tcp_visit_t *visit, const tcp_request_t *request, size_t length)
+{
+    tcp_conn_t *conn = visit->conn;
+    tcp_port_t *port = visit->port;
+    uct_iface_t *iface = &port->iface->base;
+    bool is_encrypted = request->encrypts || iface->params.security->has_shared_secret;
+    bool is_listener = port->id == 0;
+    ucs_sockaddr_t local = ucs_sockaddr_local(conn->watch.fd);
+    tcp_host_t host = tcp_host_of(&local);
+
+    /* After a reset the request can be read, but not the address that the program may want. */
+    if (is_listener && ucs_sockaddr_remote(conn->watch.fd).any.sa_family == AF_UNSPEC) {
+        tcp_disconnect(&conn->base);
+        return UCT_VISITOR_IS_GONE;
+    }
+    /* A stranger at one of our IP addresses could pass the handshake on, and keep the connection.
+     */
+    if (!is_listener && !is_encrypted && memcmp(&host, &request->dialled, sizeof(host)) != 0) {
+        return turn_away(visit, TCP_IS_RELAYED, true,
+                         "it called another IP address, and something there has passed it on");
+    }
+    if (!is_encrypted) {
+        tcp_tls_destroy(&conn->tls);
+    }
+    ucs_watch_set(iface->params.events, &conn->watch, 0);
+    conn->visit = NULL;
+    tcp_visit_end(visit);
+    iface->params.upcalls->on_offer(
+        iface, is_listener ? &port->base : NULL, &conn->base,
+        (uct_bytes_t){request->offer, length - offsetof(tcp_request_t, offer)});
+    return is_listener ? UCT_VISITOR_IS_OFFERED : UCT_VISITOR_IS_GONE;
+}
+
+static uct_hearing_t read_request(tcp_visit_t *visit)
+{
+    tcp_conn_t *conn = visit->conn;
+    tcp_request_t request;
+    ssize_t got = -1;
+
+    visit->has_shaken_hands = visit->has_shaken_hands || tcp_tls_shake_hands(conn->tls);
+    if (visit->has_shaken_hands) {
+        got = tcp_tls_read(conn->tls, &(struct iovec){&request, sizeof(request)}, 1, NULL);
+    }
+    if (got < 0) {
+        return wait_or_leave(visit);
+    }
+    if ((size_t)got < offsetof(tcp_request_t, offer) || tcp_tls_has_more(conn->tls)) {
+        return turn_away(visit, UCS_ERR_UNSUPPORTED, false, "its request is malformed");
+    }
+    return make_offer(visit, &request, (size_t)got);
+}
+
+/* A mismatch is named here for the user's sake. It is the key that keeps the visitor out. */
+static uct_hearing_t begin_tls(tcp_visit_t *visit)
+{
+    static const tcp_answer_t go_on = {TCP_MAGIC, TCP_WIRE_VERSION, TCP_GO_ON};
+    const tcp_port_t *port = visit->port;
+    const uct_security_t *security = port->iface->base.params.security;
+    ucs_sockaddr_t local = ucs_sockaddr_local(visit->conn->watch.fd);
+    ucs_reason_t reason;
+    ucs_status_t status;
+    uct_digest_t key;
+
+    if (visit->greeting.id != port->id) {
+        return turn_away(visit, UCS_ERR_NO_ELEM, false, "it does not hold this worker's address");
+    }
+    if (port->id != 0 && !tcp_domain_allows(port->iface->domain, &local)) {
+        return turn_away(visit, UCS_ERR_NO_DEVICE, false,
+                         "it came by a device outside UCX_NET_DEVICES");
+    }
+    if (security->has_shared_secret && !visit->greeting.has_shared_secret) {
+        return turn_away(visit, TCP_NEEDS_SECRET, true,
+                         "UCX_SECRET_FILE is set here, and not there");
+    }
+    if (!security->has_shared_secret && visit->greeting.has_shared_secret) {
+        return turn_away(visit, TCP_HAS_NO_SECRET, true,
+                         "UCX_SECRET_FILE is set there, and not here");
+    }
+    status = uct_security_key(security, &port->secret, &key, &reason);
+    if (status == UCS_OK) {
+        status = tcp_tls_create(visit->conn->watch.fd, &key, false,
+                                (uct_bytes_t){&go_on, sizeof(go_on)}, &visit->conn->tls, &reason);
+    }
+    return status == UCS_OK ? read_request(visit) : turn_away(visit, status, true, reason.text);
+}
+
+static uct_hearing_t read_greeting(tcp_visit_t *visit)
+{
+    ssize_t got = recv(visit->conn->watch.fd, (char *)&visit->greeting + visit->received,
+                       sizeof(visit->greeting) - visit->received, 0);
+
+    if (got <= 0) {
+        errno = got == 0 ? EPIPE : errno;
+        return wait_or_leave(visit);
+    }
+    visit->received += (size_t)got;
+    if (visit->received < offsetof(tcp_greeting_t, id)) {
+        return UCT_VISITOR_WAITS;
+    }
+    if (visit->greeting.magic != TCP_MAGIC) {
+        return turn_away_foreigner(visit);
+    }
+    if (visit->greeting.version != TCP_WIRE_VERSION) {
+        return turn_away(visit, UCS_ERR_UNSUPPORTED, true,
+                         "it has another version of the wire format");
+    }
+    return visit->received < sizeof(visit->greeting) ? UCT_VISITOR_WAITS : begin_tls(visit);
+}
+
+static uct_hearing_t hear(uct_visitor_t *visitor)
+{
+    tcp_visit_t *visit = ucs_container_of(visitor, tcp_visit_t, visitor);
+    uct_hearing_t hearing = visit->conn->tls == NULL ? read_greeting(visit) : read_request(visit);
+
+    if (hearing == UCT_VISITOR_WAITS && visit->conn->tls != NULL &&
+        tcp_tls_has_answered(visit->conn->tls)) {
+        uct_visitor_recognise(visitor);
+    }
+    return hearing;
+}
+
+static unsigned on_readable(ucs_watch_t *watch, uint32_t events)
+{
+    (void)events;
+    hear(&ucs_container_of(watch, tcp_conn_t, watch)->visit->visitor);
+    return 1;
+}
+
+static void drop(uct_visitor_t *visitor, bool may_return)
+{
+    tcp_conn_t *conn = ucs_container_of(visitor, tcp_visit_t, visitor)->conn;
+
+    if (may_return) {
+        answer(conn, UCS_ERR_BUSY);
+    }
+    tcp_disconnect(&conn->base);
+}
+
+static uct_hearing_t on_socket(uct_acceptor_t *acceptor, int fd)
+{
+    tcp_port_t *port = ucs_container_of(acceptor, tcp_port_t, acceptor);
+    tcp_conn_t *conn = tcp_conn_create(&port->iface->base);
+    tcp_visit_t *visit = calloc(1, sizeof(*visit));
+
+    if (conn == NULL || visit == NULL) {
+        ucs_error("dropping a connection: " UCS_OUT_OF_MEMORY);
+        free(conn);
+        free(visit);
+        close(fd);
+        return UCT_VISITOR_IS_GONE;
+    }
+    conn->watch = (ucs_watch_t){fd, 0, on_readable};
+    conn->visit = visit;
+    visit->conn = conn;
+    visit->port = port;
+    if (!ucs_watch_set(acceptor->events, &conn->watch, EPOLLIN)) {
+        drop(&visit->visitor, true);
+        return UCT_VISITOR_IS_GONE;
+    }
+    uct_visitor_wait(&visit->visitor, acceptor, port->iface->connect_timeout);
+    return hear(&visit->visitor);
+}
+
+const uct_acceptor_ops_t tcp_acceptor_ops = {on_socket, hear, drop};
