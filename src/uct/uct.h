@@ -1,6 +1,8 @@
 /*
  * The transport interface: reliable, ordered messages over connections, with optional one-sided
- * copies and IP listeners. A transport leaves NULL the operations that it lacks.
+ * copies and IP listeners. Every transport has domain_open, open, close, progress, arm, probe,
+ * connect, accept, halt, disconnect, send and send_packed. `listen` needs unlisten, dial, reject
+ * and sockaddrs too. A transport leaves NULL the other operations that it lacks.
  *
  * A context has a domain of each transport, and a worker has an interface. The layer above is the
  * owner, and the transport's calls to it are upcalls. They come only from `progress`,
@@ -142,7 +144,7 @@ struct uct_conn {
     unsigned registrations; /* the owner's count of buffers registered for this peer */
     const char *device;
     const char *peer_name;      /* for the log; set by the owner */
-    const char *no_copy_reason; /* NULL if `copy` works */
+    const char *no_copy_reason; /* must be set unless `copy` exists and works */
     uct_bytes_t peer_address;   /* the client's, if the offering transport `only_introduces` */
 };
 
@@ -216,7 +218,7 @@ struct uct_transport {
     const char *const *aliases_without_copy;
     const char *copy_alias;
     const ucs_setting_t *const *settings;
-    uint8_t wire_id;      /* names it in addresses and keys; never reused */
+    uint8_t wire_id;      /* names it in addresses and keys; 1 to 5 are taken, and none is reused */
     bool only_introduces; /* it has listeners, and carries no data */
     bool is_local;        /* reaches this host only */
     bool is_loopback;     /* reaches this worker only */

@@ -11,7 +11,8 @@ fuzz_device = test/fuzz/device_double.c test/fuzz/device_double.h
 fuzz_flags = -fsanitize=fuzzer \
 	-Wl,--wrap=getentropy,--wrap=clock_gettime,--wrap=timerfd_settime,--wrap=poll \
 	-Wl,--wrap=getpid,--wrap=ucs_host_name,--wrap=ucs_network_id
-fuzz_session_flags = $(fuzz_flags) -Wl,--wrap=ucp_on_offer,--wrap=ucp_on_message
+fuzz_session_flags = $(fuzz_flags) -Wl,--wrap=ucp_pairing_on_offer,--wrap=ucp_listener_on_offer \
+	-Wl,--wrap=ucp_on_message
 fuzz_device_flags = -Wl,--wrap=ib_domain_open
 
 test_fuzz_address_SOURCES = test/fuzz/address.c $(fuzz_support) $(fuzz_device)

@@ -62,19 +62,34 @@ void session_record(unsigned kind, const void *bytes, size_t length)
 }
 
 /* The linker's --wrap puts these between the transports and the protocol layer. */
-void tap_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn,
-               uct_bytes_t offer) __asm__("__wrap_ucp_on_offer");
-void real_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn,
-                uct_bytes_t offer) __asm__("__real_ucp_on_offer");
+void tap_offer(ucp_worker_h worker, uct_conn_t *conn,
+               uct_bytes_t offer) __asm__("__wrap_ucp_pairing_on_offer");
+void real_offer(ucp_worker_h worker, uct_conn_t *conn,
+                uct_bytes_t offer) __asm__("__real_ucp_pairing_on_offer");
+void tap_request(uct_listener_t *port, uct_conn_t *conn,
+                 uct_bytes_t offer) __asm__("__wrap_ucp_listener_on_offer");
+void real_request(uct_listener_t *port, uct_conn_t *conn,
+                  uct_bytes_t offer) __asm__("__real_ucp_listener_on_offer");
 void *tap_message(uct_conn_t *conn, const uct_message_t *message) __asm__("__wrap_ucp_on_message");
 void *real_message(uct_conn_t *conn, const uct_message_t *message) __asm__("__real_ucp_on_message");
 
-void tap_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn, uct_bytes_t offer)
+static void record_offer(const uct_conn_t *conn, uct_bytes_t offer, bool is_to_listener)
 {
-    if (iface->params.owner == seed.victim && session_transport.record_offer != NULL) {
-        session_transport.record_offer(offer, listener != NULL);
+    if (conn->iface->params.owner == seed.victim && session_transport.record_offer != NULL) {
+        session_transport.record_offer(offer, is_to_listener);
     }
-    real_offer(iface, listener, conn, offer);
+}
+
+void tap_offer(ucp_worker_h worker, uct_conn_t *conn, uct_bytes_t offer)
+{
+    record_offer(conn, offer, false);
+    real_offer(worker, conn, offer);
+}
+
+void tap_request(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t offer)
+{
+    record_offer(conn, offer, true);
+    real_request(port, conn, offer);
 }
 
 void *tap_message(uct_conn_t *conn, const uct_message_t *message)

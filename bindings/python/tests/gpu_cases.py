@@ -108,6 +108,10 @@ async def cancelled_receive():
     assert download(target) == data
 
 
+def allocate_in(array):
+    return lambda size: array if size > 4 else bytearray(size)
+
+
 async def buffers_after_a_time_out():
     left, right = await connect()
     data, blank = pattern(20 << 20), bytes(20 << 20)
@@ -121,8 +125,10 @@ async def buffers_after_a_time_out():
         await asyncio.wait([sending, receiving])
         if receiving.cancelled():
             Array(source).write(blank), Array(first).write(blank)
-            await right.recv_obj(allocator=lambda _, own=second: own)
-            assert (download(first), download(second)) == (blank, data)
+            await left.send_obj(b"last")
+            while (got := await right.recv_obj(allocator=allocate_in(second))) is second:
+                assert download(second) == data  # or else the send was withdrawn
+            assert (download(first), got) == (blank, b"last")
         else:
             assert download(first) == data
 

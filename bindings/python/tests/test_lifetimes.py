@@ -303,12 +303,13 @@ def test_an_inherited_endpoint_raises_in_the_child_and_still_serves_the_parent(p
         import asyncio, multiprocessing, ucxx
         async def misuse(ep):
             room = bytearray(8)
-            for call in ep.send(room), ep.recv(room), ep.recv_obj(), ep.am_send(b''), ep.am_recv():
+            calls = ep.send(room), ep.recv(room), ep.recv_obj(), ep.am_send(b''), ep.am_recv()
+            for call in *calls, ep.close():
                 try:
                     await call
                 except ucxx.exceptions.UCXCloseError as error:
                     print("forked child" in str(error), flush=True)
-            await ep.close()
+            ep.abort()
         async def main():
             accepted = asyncio.Queue()
             listener = ucxx.create_listener(accepted.put, ip="127.0.0.1")
@@ -325,4 +326,4 @@ def test_an_inherited_endpoint_raises_in_the_child_and_still_serves_the_parent(p
         """,
         UCX_TLS=transport,
     )
-    assert process.communicate() == ("True\n" * 5 + "before 0\n", "")
+    assert process.communicate() == ("True\n" * 6 + "before 0\n", "")

@@ -227,7 +227,7 @@ class Endpoint:
         closed in any case. A failure that another call has raised is not raised again.
         """
         if self._ep.is_inherited:
-            raise UCXCloseError(f"{self!r} belongs to the process that this one was forked from")
+            raise UCXCloseError(f"{self!r} is the parent's, and a forked child cannot close it")
         try:
             await self._delivery.close(period * max_attempts / 1e9 or None)
         except UCXError as error:

@@ -147,7 +147,7 @@ class Mailbox:
             if is_early:
                 await self._put_back(request, array, slot, source, None)
                 if frames is not None:
-                    raise UCXNoMessageError  # the leftover keeps `frames`, so the caller starts anew
+                    raise UCXNoMessageError  # the leftover keeps `frames`, so start anew
             elif not request.is_lost or not self._may_try_again(request, slot, source, probed):
                 request.check_status()
                 return request

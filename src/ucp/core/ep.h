@@ -311,7 +311,7 @@ void ucp_ep_stop(ucp_ep_h ep, ucs_status_t status);
 /* The same for the caller's own close: it goes on reading, where the transport can. */
 void ucp_ep_stop_sending(ucp_ep_h ep, ucs_status_t status);
 void ucp_ep_stop_reading(ucp_ep_h ep);
-/* Stops both, with a line in the log. */
+/* The way to end an endpoint for an error: stops its sending and its reading, and logs why. */
 void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason);
 /* Frees the connection, if there is one. */
 void ucp_ep_disconnect(ucp_ep_h ep);

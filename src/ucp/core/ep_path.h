@@ -51,7 +51,7 @@ static inline const ucp_path_t *ucp_send_path(const ucp_request_t *send, bool ma
                                                : ucp_ep_path(send->ep, may_copy);
 }
 
-/* For the data of a rendezvous. The library's own receives are a pipeline's parts, and not one. */
+/* For the data of a rendezvous. A receive for a pipeline's fragment starts no pipeline itself. */
 static inline const ucp_path_t *ucp_fetch_path(const ucp_request_t *receive,
                                                const ucp_source_t *source)
 {

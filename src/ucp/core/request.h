@@ -129,7 +129,7 @@ typedef struct ucp_request {
             bool is_synchronous;
             bool is_deferred;     /* as in its envelope */
             bool completes_early; /* the caller prefers an early completion to a fast transfer */
-            const ucp_protocol_t *protocol; /* NULL until it is chosen, unless forced */
+            const ucp_protocol_t *protocol; /* NULL unless the caller has forced one */
             const void *header;
         } send;
         struct {
@@ -154,7 +154,7 @@ typedef struct ucp_request {
 
     ucs_list_t ep_link;
     uint64_t id; /* by which the peer answers; UCS_NO_ID if no answer is due */
-    /* Sends one message. UCS_OK: the last. UCS_INPROGRESS: more. UCS_ERR_NO_RESOURCE: none yet. */
+    /* Sends one message. UCS_OK: the last. UCS_INPROGRESS: more. proto/send.h has other results. */
     ucs_status_t (*step)(struct ucp_request *request);
     size_t offset; /* of `total`: the bytes that have been sent, or have arrived */
     size_t total;

@@ -73,7 +73,7 @@ void ucp_ep_finish_close(ucp_ep_h ep)
         ep->close.request = NULL;
         ucs_list_init(&ep->close.cancellable);
         if (ep->close.result == UCS_OK && ucp_close_reports_losses(ep) && may_have_lost_sends(ep)) {
-            /* A shortage would tell the caller that the close has not begun. */
+            /* Callers repeat a close that fails for a shortage, and this one cannot be repeated. */
             ep->close.result = ucs_is_shortage(ep->status) || ep->status == UCS_ERR_CANCELED
                                    ? UCS_ERR_CONNECTION_RESET
                                    : ep->status;

@@ -60,7 +60,7 @@ static bool is_handshake_dear(const ucp_path_t *path, size_t length)
 static const ucp_protocol_t *choose(const rules_t *rules, size_t length)
 {
     const ucp_protocol_t *best = fastest(rules, length);
-    /* A fixed threshold gives eager for a dear handshake, and a rendezvous past the limit. */
+    /* These rules force eager up to the limit, and a rendezvous beyond it. */
     rules_t bounded = {rules->path, LONGEST_AUTO_EAGER + 1, rules->scheme};
     bool needs_bound = length > LONGEST_AUTO_EAGER ||
                        (best == &ucp_rendezvous_stream && is_handshake_dear(rules->path, length));
@@ -113,7 +113,7 @@ static size_t unless_auto(size_t setting, size_t automatic)
     return setting != UCS_SIZE_AUTO ? setting : automatic;
 }
 
-/* The receiver does not adapt, so eager's rival is the get that it makes of long messages. */
+/* A receiver fetches by a get whether or not it is near, so that is what eager must beat. */
 static void fill_near_sends(ucp_path_t *path, rules_t rules)
 {
     ucp_path_t near = *path;
@@ -125,8 +125,8 @@ static void fill_near_sends(ucp_path_t *path, rules_t rules)
     fill_table(&path->near_sends, &rules);
 }
 
-/* `direct` stands for any scheme but messages, where only one such can work. */
-static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_protocol_t *direct)
+/* Where the path has no copy, `stand_in` replaces a get or put that the user has forced. */
+static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_protocol_t *stand_in)
 {
     ucp_select_options_t options = ucp_select_options_read(iface);
     rules_t rules = {path, options.rendezvous_from, options.scheme};
@@ -135,8 +135,9 @@ static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_pr
         rules.rendezvous_from = unless_auto(rules.rendezvous_from, FIXED_RNDV_THRESH);
         rules.scheme = rules.scheme != NULL ? rules.scheme : &ucp_rendezvous_get;
     }
-    if (direct != NULL && rules.scheme != NULL && rules.scheme != &ucp_rendezvous_stream) {
-        rules.scheme = direct;
+    if (stand_in != NULL &&
+        (rules.scheme == &ucp_rendezvous_get || rules.scheme == &ucp_rendezvous_put)) {
+        rules.scheme = stand_in;
     }
     fill_table(&path->sends, &rules);
     if (path->sends.ranges[0].protocol == &ucp_eager_inline) {

@@ -20,7 +20,7 @@ static ucs_status_t send_whole(ucp_request_t *request)
     uct_header_t header = UCP_HEADER(request->send.service, request->entry.key);
     ucs_status_t status;
 
-    /* An answer needs an id, a mark its field, and a body that may be packed short its length. */
+    /* Only an envelope has room for an id, a mark, or the length of a body that comes in parts. */
     if (request->send.is_synchronous || request->mark != 0 ||
         !ucp_buffer_packs_fully(&request->buffer)) {
         return ucp_send_envelope(request, UCP_MSG_EAGER);

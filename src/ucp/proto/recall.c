@@ -8,7 +8,7 @@
 #include <ucp/api/ucpx.h>
 #include <ucs/sys/sys.h>
 
-/* Then the connection is ended, since nothing else takes a buffer away from the peer. */
+/* A peer that is silent for so long loses its connection, as nothing else frees the buffer. */
 #define PATIENCE_SECONDS 2.0
 
 static bool is_copying(ucp_ep_h ep, uint64_t send_id)

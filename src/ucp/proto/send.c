@@ -3,7 +3,7 @@
 
 #include <ucp/wireup/wireup.h>
 
-/* Then other endpoints, and what has arrived, get their turn. */
+/* After so many steps of one queue, other endpoints and arriving messages get their turn. */
 enum { STEPS_PER_TURN = 64 };
 
 enum { DATA_QUEUES = UCP_QUEUES - UCP_QUEUE_REPLIES };

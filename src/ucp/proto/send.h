@@ -39,7 +39,7 @@ void ucp_send_await_release(ucp_request_t *request, const uct_conn_t *conn);
 /* Completes the requests whose bytes the transport is done with, and sends nothing. */
 void ucp_send_collect_released(ucp_ep_h ep);
 
-/* The result of a step that has handed its request to the transport's copy. */
+/* A step gives UCS_ERR_NO_RESOURCE to wait for room, and this if a copy now has its request. */
 #define UCP_STEP_DETACHED UCS_ERR_NO_PROGRESS
 
 /* A step that puts its request at the end of another queue, and has this result. */

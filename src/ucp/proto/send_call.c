@@ -20,7 +20,6 @@ ucs_status_ptr_t ucp_send_return_gathered(ucp_ep_h ep, ucp_service_t service, uc
     request->buffer.length = length;
     ucp_ep_adopt(ep, &ep->operations, request);
     request->flags |= UCP_REQUEST_SENDING;
-    request->step = NULL;
     ucp_request_move(request, UCP_REQUEST_ACTIVE);
     ucp_send_await_release(request, ep->open);
     return ucp_request_return(request, param);
@@ -80,7 +79,7 @@ ucs_status_ptr_t ucp_send_post_and_return(ucp_request_t *request, const ucp_requ
     return ucp_request_return(request, param);
 }
 
-/* Of the requests that have sent something, only a tagged one that awaits its match is left. */
+/* A queued send ends at once. A tagged one that awaits its match asks the peer to forget it. */
 void ucp_send_cancel(ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;

@@ -113,7 +113,8 @@ TEST_P(Move, AWithdrawnSendArrivesWholeOrNotAtAll)
             progress_all();
         }
         progress_until([&] {
-            return !UCS_PTR_IS_PTR(sending) || ucp_request_check_status(sending) != UCS_INPROGRESS ||
+            return !UCS_PTR_IS_PTR(sending) ||
+                   ucp_request_check_status(sending) != UCS_INPROGRESS ||
                    (answer = ucpx_request_withdraw(sending)) != UCS_INPROGRESS;
         });
         if (answer == UCS_OK) {
