@@ -17,6 +17,7 @@ PLOT = ROOT / "docs" / "performance.svg"
 SECTIONS: dict[str, Callable[[Session], None]] = {
     "tags": speed.tags,
     "tuned": speed.tuned,
+    "encrypted": speed.encrypted,
     "services": speed.services,
     "realistic": speed.realistic,
     "mpi": mpi.pair,
@@ -44,7 +45,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", nargs="+", choices=SECTIONS, metavar="SECTION", help=", ".join(SECTIONS))
     add("--rows", default="", metavar="WORDS", help="rows with these words, such as 'sm tag_bw'")
-    add("--pairs", type=int, help="runs of each library for a row (3 to 11, by section)")
+    add("--pairs", type=int, help="runs of each library for a row (3 to 25, by section)")
     add("--cpus", default="0,1", help="the two CPUs to pin to")
     add("--openucx", type=Path, metavar="PREFIX", help="default: conda-forge's 1.22")
     add("--plot", nargs="?", type=Path, const=PLOT, help="draw tags (to docs/performance.svg)")

@@ -16,7 +16,7 @@ def build(compiler: str, sources: list[str], flags: list[str]) -> Path:
 
 @functools.cache
 def floor() -> Path:
-    return build("cc", ["floor", "processes"], ["-lm"])
+    return build("cc", ["floor", "processes"], ["-lm", "-lssl"])
 
 
 @functools.cache

@@ -1,6 +1,8 @@
 """The sections that time ucx_perftest on both libraries. A ratio is OpenUCX's time over ours."""
 
+import secrets
 import statistics
+import tempfile
 from collections.abc import Sequence
 from functools import partial
 
@@ -14,6 +16,7 @@ FIGURES = ("OpenUCX us", "Tagwire us", "Ratio", "Range")
 SIZES = (8, 8 * KIB, MIB)
 TRANSPORTS = ("sm", "tcp")
 LEVEL = 1.0
+OF_BARE_TLS = 0.9
 TAG_TARGETS = {
     Case("sm", "tag_lat", 8): 1.05,
     Case("sm", "tag_lat", 256): 1.3,
@@ -110,6 +113,25 @@ def tuned(session: Session) -> None:
     cases = [Case("tcp", test, size) for test in ("tag_lat", "tag_bw") for size in SIZES]
     segments = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}
     compare(session, "OpenUCX with 256k TCP segments", cases, tuning=segments)
+
+
+def encrypted(session: Session) -> None:
+    """Here the ratio is a bare TLS socket's time over ours."""
+    columns = ["Bare TLS us", "Tagwire us", "Ratio", "Range", "Target"]
+    table = Table(session, "Encrypted messages", LABELS, columns)
+    cases = [Case("tcp", test, size) for test in ("tag_lat", "tag_bw") for size in SIZES]
+    with tempfile.NamedTemporaryFile("w") as secret:
+        print(secrets.token_hex(), file=secret, flush=True)
+        settings = {"UCX_SECRET_FILE": secret.name}
+        for case in (case for case in cases if session.wants(*case.labels)):
+            on_tagwire = partial(measure, session, TAGWIRE, case, settings=settings)
+            contenders = [
+                partial(measure_limit, session, case._replace(transport="tls")),
+                partial(on_tagwire, iterations_in(0.15, case, on_tagwire(None))),
+            ]
+            bare, ours = map(times, session.alternate(contenders, 11))
+            met = median_ratio(bare, ours) >= OF_BARE_TLS
+            table.add(case.labels, [*figures(bare, ours), OF_BARE_TLS], met)
 
 
 def services(session: Session) -> None:

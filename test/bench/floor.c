@@ -5,8 +5,10 @@
 #include "bench.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <math.h>
 #include <netinet/tcp.h>
+#include <openssl/ssl.h>
 #include <stdatomic.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -19,6 +21,7 @@ enum {
     RING = 256 << 10,
     PIECE = 16 << 10,
     WINDOW = 64,
+    KEY_BYTES = 32,
     LONGEST_GATHERED = 1 << 10,
     SHORTEST_COPIED = 4 << 10,
     FILLER = 0xff /* no stamp is made of these */
@@ -36,6 +39,7 @@ static side_t *own, *other;
 static bool leads;
 static pid_t other_pid;
 static int stream;
+static SSL *tls;
 static size_t size;
 static char *outgoing, *incoming; /* at the same addresses on both sides */
 
@@ -135,7 +139,56 @@ static void move_on_socket(bool sends, size_t length)
     }
 }
 
+static unsigned give_key(SSL *ssl, const char *identity, unsigned char *key, unsigned room)
+{
+    (void)ssl;
+    (void)identity;
+    (void)room;
+    memset(key, FILLER, KEY_BYTES);
+    return KEY_BYTES;
+}
+
+static unsigned offer_key(SSL *ssl, const char *hint, char *identity, unsigned identity_room,
+                          unsigned char *key, unsigned room)
+{
+    snprintf(identity, identity_room, "floor");
+    return give_key(ssl, hint, key, room);
+}
+
+/* OpenSSL on the socket as any program would have it, with Tagwire's cipher. It polls too. */
+static void start_tls(void)
+{
+    SSL_CTX *context = SSL_CTX_new(TLS_method());
+
+    SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
+    SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256");
+    SSL_CTX_set_options(context, SSL_OP_ENABLE_KTLS);
+    SSL_CTX_set_psk_client_callback(context, offer_key);
+    SSL_CTX_set_psk_server_callback(context, give_key);
+    tls = SSL_new(context);
+    SSL_set_fd(tls, stream);
+    if ((leads ? SSL_connect(tls) : SSL_accept(tls)) != 1 ||
+        fcntl(stream, F_SETFL, O_NONBLOCK) != 0) {
+        errx(1, "cannot start TLS");
+    }
+}
+
 /* The ways to move some messages. */
+
+static void by_tls(bool sends, int count)
+{
+    for (size_t done = 0; done < size * (size_t)count;) {
+        size_t offset = done % size;
+        int moved = sends ? SSL_write(tls, outgoing + offset, (int)(size - offset))
+                          : SSL_read(tls, incoming + offset, (int)(size - offset));
+
+        if (moved <= 0 &&
+            SSL_get_error(tls, moved) != (sends ? SSL_ERROR_WANT_WRITE : SSL_ERROR_WANT_READ)) {
+            errx(1, "TLS has failed");
+        }
+        done += moved > 0 ? (size_t)moved : 0;
+    }
+}
 
 static void by_ring(bool sends, int count)
 {
@@ -238,9 +291,11 @@ int main(int argc, char **argv)
     bool is_ping_pong;
     double best;
 
-    if (argc != 6 || (strcmp(argv[3], "sm") != 0 && strcmp(argv[3], "tcp") != 0) ||
+    if (argc != 6 ||
+        (strcmp(argv[3], "sm") != 0 && strcmp(argv[3], "tcp") != 0 &&
+         strcmp(argv[3], "tls") != 0) ||
         (strcmp(argv[4], "tag_lat") != 0 && strcmp(argv[4], "tag_bw") != 0)) {
-        errx(2, "usage: floor CPU CPU sm|tcp tag_lat|tag_bw BYTES");
+        errx(2, "usage: floor CPU CPU sm|tcp|tls tag_lat|tag_bw BYTES");
     }
     is_ping_pong = strcmp(argv[4], "tag_lat") == 0;
     size = parse_count(argv[5], 1, 1 << 30);
@@ -250,6 +305,9 @@ int main(int argc, char **argv)
         if (size >= SHORTEST_COPIED && may_copy()) {
             best = fmin(best, measure(by_copy, is_ping_pong));
         }
+    } else if (strcmp(argv[3], "tls") == 0) {
+        start_tls();
+        best = measure(by_tls, is_ping_pong);
     } else {
         best = measure(size <= LONGEST_GATHERED ? by_one_write : by_socket, is_ping_pong);
     }

@@ -1,12 +1,14 @@
 /*
- * The TCP stream, over real sockets: greetings to a worker's port and to a listener, answers to
- * the worker's own greetings, and frames with the protocol's messages in them.
+ * The TCP stream, over real sockets: handshakes with a worker's port and with a listener, answers
+ * to the worker's own handshakes, and frames with the protocol's messages in them. A repaired
+ * greeting is a whole handshake with the right key, so that what follows it is reached. It may be
+ * told to stop half-way, where the next steps' bytes then stand in for TLS's.
  */
 #include "session.h"
 
 #include <netinet/tcp.h>
 #include <ucs/sys/sys.h>
-#include <uct/tcp/tcp_wire.h>
+#include <uct/tcp/tcp.h>
 #include <unistd.h>
 
 enum { GREETING = 1, FRAME, HANG_UP };
@@ -17,11 +19,18 @@ enum { TO_WORKER, TO_LISTENER, FROM_WORKER, FROM_CLIENT, SOCKETS };
 /* In a client's offer, its address follows a version, a flag and two numbers. */
 enum { CLIENT_ADDRESS_AT = 24 };
 
-enum { LONGEST_PADDED = 128 * 1024 };
+enum { LONGEST_PADDED = 128 * 1024, MOST_HANDSHAKE_TURNS = 4 };
 
-extern const uct_transport_t uct_tcp_transport;
+/* A repaired greeting's step. The accepting side sends what follows `turns` as its answer. */
+typedef struct __attribute__((packed)) {
+    uint8_t turns; /* after which the peer gives up its handshake; 0 to finish it */
+    tcp_greeting_t greeting;
+    tcp_request_t request;
+} handshake_t;
 
+static ucp_worker_h worker;
 static int sockets[SOCKETS];
+static tcp_tls_t *sessions[SOCKETS]; /* of the sockets whose frames are encrypted */
 static int ports[SOCKETS];
 static tcp_address_t addresses[2]; /* the victim's and the peer's */
 static unsigned recorded_socket;
@@ -49,7 +58,7 @@ static int new_socket(void)
 
 static void begin(ucp_worker_h victim)
 {
-    (void)victim;
+    worker = victim;
     for (unsigned i = 0; i < SOCKETS; i++) {
         struct sockaddr_in place = meeting_place(i);
 
@@ -74,23 +83,73 @@ static int socket_for(unsigned index)
     return sockets[index];
 }
 
-static void send_greeting(int fd, uct_bytes_t bytes)
+static void put(unsigned index, const void *bytes, size_t length)
 {
-    size_t fixed = offsetof(tcp_greeting_t, offer);
-    size_t length = ucs_clamp(bytes.length, fixed, fixed + UCT_MAX_OFFER);
-    tcp_greeting_t greeting;
-
-    fuzz_take(&bytes, &greeting, sizeof(greeting));
-    greeting.offer_length = (uint16_t)(length - fixed);
-    if (greeting.token == 0 && greeting.offer_length > CLIENT_ADDRESS_AT) {
-        fuzz_repair_address(greeting.offer + CLIENT_ADDRESS_AT,
-                            greeting.offer_length - CLIENT_ADDRESS_AT);
+    if (sessions[index] != NULL) {
+        tcp_tls_write(sessions[index], &(struct iovec){(void *)bytes, length}, 1);
+    } else {
+        send(sockets[index], bytes, length, MSG_NOSIGNAL);
     }
-    send(fd, &greeting, length, MSG_NOSIGNAL);
+}
+
+/* Leaves the session in `sessions` if it is true. */
+static bool shake_hands(unsigned index, unsigned turns, uct_bytes_t preface)
+{
+    static const uct_secret_t none;
+    const uct_secret_t *secrets[] = {&addresses[0].secret, &none, &addresses[1].secret, &none};
+    bool is_client = index < FROM_WORKER;
+    char in_the_clear[sizeof(tcp_greeting_t)];
+    ucs_reason_t reason;
+    uct_digest_t key;
+
+    tcp_tls_destroy(&sessions[index]);
+    FUZZ_CHECK(uct_security_key(&(uct_security_t){0}, secrets[index], &key, &reason) == UCS_OK);
+    FUZZ_CHECK(tcp_tls_create(sockets[index], &key, is_client, preface, &sessions[index],
+                              &reason) == UCS_OK);
+    for (unsigned turn = 0; turn < (turns > 0 ? turns : MOST_HANDSHAKE_TURNS); turn++) {
+        if (turn == is_client) {
+            recv(sockets[index], in_the_clear,
+                 is_client ? sizeof(tcp_answer_t) : sizeof(tcp_greeting_t), 0);
+        }
+        if (tcp_tls_shake_hands(sessions[index])) {
+            return true;
+        }
+        fuzz_settle(worker);
+    }
+    tcp_tls_destroy(&sessions[index]);
+    return false;
+}
+
+static void send_handshake(unsigned index, uct_bytes_t bytes)
+{
+    static const tcp_answer_t go_on = {TCP_MAGIC, TCP_WIRE_VERSION, TCP_GO_ON};
+    size_t fixed = offsetof(handshake_t, request.offer);
+    size_t offer_length = ucs_clamp(bytes.length, fixed, sizeof(handshake_t)) - fixed;
+    handshake_t step;
+    tcp_request_t request;
+
+    fuzz_take(&(uct_bytes_t){bytes.data, bytes.length}, &step, sizeof(step));
+    request = step.request;
+    if (index >= FROM_WORKER) {
+        shake_hands(index, step.turns % MOST_HANDSHAKE_TURNS, (uct_bytes_t){&go_on, sizeof(go_on)});
+        tcp_tls_destroy(&sessions[index]);
+        put(index, (char *)&step + sizeof(step.turns), sizeof(tcp_answer_t));
+        return;
+    }
+    if (index == TO_LISTENER && offer_length > CLIENT_ADDRESS_AT) {
+        fuzz_repair_address(request.offer + CLIENT_ADDRESS_AT, offer_length - CLIENT_ADDRESS_AT);
+    }
+    if (shake_hands(index, step.turns % MOST_HANDSHAKE_TURNS,
+                    (uct_bytes_t){(char *)&step + sizeof(step.turns), sizeof(step.greeting)})) {
+        put(index, &request, offsetof(tcp_request_t, offer) + offer_length);
+    }
+    if (!request.encrypts) {
+        tcp_tls_destroy(&sessions[index]);
+    }
 }
 
 /* Cut, or padded with zeros, to the length that its frame gives. */
-static void send_frame(int fd, uct_bytes_t bytes)
+static void send_frame(unsigned index, uct_bytes_t bytes)
 {
     static char padded[LONGEST_PADDED];
     tcp_frame_t frame;
@@ -100,7 +159,7 @@ static void send_frame(int fd, uct_bytes_t bytes)
     length =
         ucs_min(sizeof(frame) + frame.header_length + frame.padding + frame.length, sizeof(padded));
     fuzz_take(&bytes, padded, length);
-    send(fd, padded, length, MSG_NOSIGNAL);
+    put(index, padded, length);
 }
 
 static void send_step(unsigned kind, uct_bytes_t bytes)
@@ -108,27 +167,30 @@ static void send_step(unsigned kind, uct_bytes_t bytes)
     unsigned index = (kind >> STEP_OWN_SHIFT) % SOCKETS;
     int fd = socket_for(index);
     bool reads = !(kind >> STEP_OWN_SHIFT & SOCKETS);
+    bool shakes_hands = (kind & STEP_WAY_MASK) == GREETING && (kind & STEP_REPAIRED);
 
-    if (reads) {
+    if (reads && !shakes_hands) {
         recv(fd, NULL, UCT_MAX_PAYLOAD, MSG_TRUNC);
     }
     if ((kind & STEP_WAY_MASK) == HANG_UP) {
         shutdown(fd, SHUT_WR);
         if (kind & STEP_REPAIRED) {
+            tcp_tls_destroy(&sessions[index]);
             ucs_close(&sockets[index]);
         }
     } else if (!(kind & STEP_REPAIRED)) {
         send(fd, bytes.data, bytes.length, MSG_NOSIGNAL);
-    } else if ((kind & STEP_WAY_MASK) == GREETING) {
-        send_greeting(fd, bytes);
+    } else if (shakes_hands) {
+        send_handshake(index, bytes);
     } else {
-        send_frame(fd, bytes);
+        send_frame(index, bytes);
     }
 }
 
 static void hang_up(void)
 {
     for (unsigned i = 0; i < SOCKETS; i++) {
+        tcp_tls_destroy(&sessions[i]);
         ucs_close(&sockets[i]);
         ucs_close(&ports[i]);
     }
@@ -149,13 +211,13 @@ static void record_opening(session_opening_t opening)
 
 static void record_offer(uct_bytes_t offer, bool is_to_listener)
 {
-    tcp_greeting_t greeting = {.magic = TCP_MAGIC,
-                               .version = TCP_WIRE_VERSION,
-                               .offer_length = (uint16_t)offer.length,
-                               .token = is_to_listener ? 0 : addresses[0].token};
+    static unsigned offers;
+    handshake_t step = {0,
+                        {TCP_MAGIC, TCP_WIRE_VERSION, 0, is_to_listener ? 0 : addresses[0].id},
+                        {.encrypts = offers++ % 3 == 0, .dialled = {4, {127, 0, 0, 1}}}};
 
-    session_record(GREETING | STEP_REPAIRED | recorded_socket, &greeting,
-                   offsetof(tcp_greeting_t, offer));
+    session_record(GREETING | STEP_REPAIRED | recorded_socket, &step,
+                   offsetof(handshake_t, request.offer));
     session_record_more(offer.data, offer.length);
 }
 
@@ -167,7 +229,8 @@ static void record_message(const uct_message_t *message)
                          .header_length = (uint8_t)message->header.length};
 
     if (owes_answer) {
-        session_record(GREETING | recorded_socket, &answer, sizeof(answer));
+        session_record(GREETING | STEP_REPAIRED | recorded_socket, &(uint8_t){0}, 1);
+        session_record_more(&answer, sizeof(answer));
         owes_answer = false;
     }
     session_record(FRAME | STEP_REPAIRED | recorded_socket, &frame, sizeof(frame));

@@ -5,16 +5,24 @@ from __future__ import annotations
 import errno
 import inspect
 import logging
+import ssl
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from distributed.comm.addressing import parse_host_port, unparse_host_port
-from distributed.comm.core import BaseListener, Comm, CommClosedError, Connector
+from distributed.comm.core import (
+    BaseListener,
+    Comm,
+    CommClosedError,
+    Connector,
+    FatalCommClosedError,
+)
 from distributed.comm.registry import Backend
 from distributed.comm.utils import ensure_concrete_host, from_frames, to_frames
 from distributed.utils import ensure_ip, get_ip, get_ipv6, nbytes
 
+from distributed_ucxx.certificates import authenticate
 from distributed_ucxx.config import initialise
 
 if TYPE_CHECKING:
@@ -35,12 +43,15 @@ def _contiguous(frame: object) -> object:
 
 
 class UCXX(Comm):
-    def __init__(self, ep: ucxx.Endpoint, prefix: str, deserialize: bool) -> None:
+    def __init__(
+        self, ep: ucxx.Endpoint, prefix: str, deserialize: bool, extra_info: dict[str, object]
+    ) -> None:
         from ucxx.exceptions import UCXError
 
         super().__init__(deserialize=deserialize)
         assert ep.local_address is not None and ep.remote_address is not None
         self.ep = ep
+        self._extra_info = extra_info
         self._failure = UCXError
         self._serializers = CUDA_FIRST if ep._ctx.context.cuda_support else None
         self._local_addr: str = prefix + unparse_host_port(*ep.local_address)
@@ -49,6 +60,10 @@ class UCXX(Comm):
     @property
     def local_address(self) -> str:
         return self._local_addr
+
+    @property
+    def extra_info(self) -> dict[str, object]:
+        return self._extra_info
 
     @property
     def peer_address(self) -> str:
@@ -117,13 +132,22 @@ class UCXXConnector(Connector):
     async def connect(self, address: str, deserialize: bool = True, **connection_args: Any) -> UCXX:
         import ucxx
 
-        _refuse_encryption(connection_args)
+        tls = _context_of(connection_args)
+        host, port = parse_host_port(address)
+        hostname = connection_args.get("server_hostname") or host
         initialise()
         try:
-            ep = await ucxx.create_endpoint(*parse_host_port(address), connect_timeout=NO_TIMEOUT)
+            ep = await ucxx.create_endpoint(
+                host, port, connect_timeout=NO_TIMEOUT, encrypt=tls is not None
+            )
+            extra_info = {} if tls is None else await authenticate(ep, tls, False, hostname)
         except ucxx.exceptions.UCXError as error:
             raise CommClosedError(f"cannot connect to {self.prefix}{address}: {error}") from error
-        return UCXX(ep, self.prefix, deserialize)
+        except OSError as error:  # trying again would not help
+            raise FatalCommClosedError(
+                f"TLS with {self.prefix}{address} failed: {error}"
+            ) from error
+        return UCXX(ep, self.prefix, deserialize, extra_info)
 
 
 class UCXXListener(BaseListener):
@@ -139,7 +163,7 @@ class UCXXListener(BaseListener):
         **connection_args: Any,
     ) -> None:
         super().__init__()
-        _refuse_encryption(connection_args)
+        self._tls = _context_of(connection_args)
         self.prefix = prefix
         host, self.port = parse_host_port(address, default_port)
         self.ip: str = host
@@ -150,10 +174,17 @@ class UCXXListener(BaseListener):
         self._listener: ucxx.Listener | None = None
 
     async def _serve(self, ep: ucxx.Endpoint) -> None:
+        from ucxx.exceptions import UCXError
+
+        try:
+            extra_info = {} if self._tls is None else await authenticate(ep, self._tls, True)
+        except (OSError, UCXError) as error:
+            logger.warning("TLS with the client at %s failed: %s", ep.remote_address, error)
+            return
         if self._listener is None:  # it has stopped while this client was greeting
             ep.abort()
             return
-        comm = UCXX(ep, self.prefix, self._deserialize)
+        comm = UCXX(ep, self.prefix, self._deserialize, extra_info)
         comm.allow_offload = self._allow_offload
         try:
             await self.on_connection(comm)
@@ -202,9 +233,11 @@ class UCXXListener(BaseListener):
         )
 
 
-def _refuse_encryption(connection_args: dict[str, Any]) -> None:
-    if connection_args.get("require_encryption"):
-        raise RuntimeError("Dask's settings require encryption, which ucx:// does not have")
+def _context_of(connection_args: dict[str, Any]) -> ssl.SSLContext | None:
+    context: ssl.SSLContext | None = connection_args.get("ssl_context")
+    if context is None and connection_args.get("require_encryption"):
+        raise RuntimeError("Dask's settings require encryption, but name no TLS certificates")
+    return context
 
 
 class UCXXBackend(Backend):

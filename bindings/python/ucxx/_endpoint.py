@@ -80,6 +80,10 @@ class Endpoint:
     def remote_address(self) -> tuple[str, int] | None:
         return self._ep.remote_address
 
+    def channel_binding(self) -> bytes | None:
+        """Equal at both ends unless somebody is between them. None on a network in the clear."""
+        return self._ep.channel_binding()
+
     def _send_tag(self, tag: Hashable, force_tag: bool) -> int:
         if force_tag:
             return _tags.forced(tag)

@@ -55,11 +55,14 @@ async def _resolve(host: str) -> list[str]:
     )
 
 
-async def connect(context: Runtime, host: str, port: int, timeout: float) -> Endpoint:
+async def connect(
+    context: Runtime, host: str, port: int, timeout: float, encrypt: bool
+) -> Endpoint:
     errors = []
     for address in await _resolve(host):
         try:
-            return await _greet(context, UCXEndpoint.create(context.worker, address, port), timeout)
+            endpoint = UCXEndpoint.create(context.worker, address, port, encrypt=encrypt)
+            return await _greet(context, endpoint, timeout)
         except UCXError as error:
             errors.append(error)
     raise errors[0]

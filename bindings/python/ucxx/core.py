@@ -179,9 +179,13 @@ async def create_endpoint(
     port: int,
     endpoint_error_handling: bool = True,
     connect_timeout: float | None = None,
+    *,
+    encrypt: bool = False,
 ) -> Endpoint:
+    """`encrypt` hides the data even without UCX_SECRET_FILE, but does not prove who the peer is."""
     context = _get_ctx()
-    return await _listener.connect(context, ip_address, port, context.time_limit(connect_timeout))
+    limit = context.time_limit(connect_timeout)
+    return await _listener.connect(context, ip_address, port, limit, encrypt)
 
 
 async def create_endpoint_from_worker_address(

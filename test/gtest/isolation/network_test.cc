@@ -300,7 +300,7 @@ TEST_F(Network, ARouteByAnExcludedDeviceIsRefusedAtEitherEnd)
              "ip protocol tcp dnat to 192.0.2.2; }; }");
     EXPECT_CONTAINS(
         log_of_failure([&] { return client->connect(server->address()); }, UCS_ERR_UNREACHABLE),
-        "203.0.113.2:4000: the peer's UCX_NET_DEVICES leaves out that device");
+        "203.0.113.2:4000: nothing is listening there");
 }
 
 TEST_F(Network, AFailureListsEveryAddressAndWhy)

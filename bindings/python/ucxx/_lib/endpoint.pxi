@@ -48,11 +48,15 @@ cdef class UCXEndpoint:
         return self
 
     @classmethod
-    def create(cls, UCXWorker worker not None, str ip_address, port, endpoint_error_handling=True):
+    def create(
+        cls, UCXWorker worker not None, str ip_address, port, endpoint_error_handling=True,
+        *, bint encrypt=False,
+    ):
         cdef bytes address = pack_socket_address(ip_address, port)
         cdef ucp_ep_params_t params
 
-        params.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR
+        params.field_mask = UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS
+        params.flags = UCPX_EP_PARAMS_FLAG_ENCRYPT if encrypt else 0
         params.sockaddr.addr = <sockaddr *><char *>address
         params.sockaddr.addrlen = len(address)
         return UCXEndpoint.open(worker, &params)
@@ -175,6 +179,17 @@ cdef class UCXEndpoint:
     def raise_on_error(self):
         if self._failure != UCS_OK:
             raise self.report(self._failure)
+
+    def channel_binding(self):
+        cdef unsigned char binding[UCPX_CHANNEL_BINDING_BYTES]
+        cdef ucs_status_t status
+
+        self.require_open()
+        status = ucpx_ep_channel_binding(self._handle, binding)
+        if status == UCS_ERR_UNSUPPORTED:
+            return None
+        check(status)
+        return binding[:UCPX_CHANNEL_BINDING_BYTES]
 
     def is_alive(self):
         return self.alive

@@ -209,7 +209,13 @@ class UCXEndpoint:
     unfinished_sends: list[UCXRequest]
     @classmethod
     def create(
-        cls, worker: UCXWorker, ip_address: str, port: int, endpoint_error_handling: bool = True
+        cls,
+        worker: UCXWorker,
+        ip_address: str,
+        port: int,
+        endpoint_error_handling: bool = True,
+        *,
+        encrypt: bool = False,
     ) -> UCXEndpoint: ...
     @classmethod
     def create_from_worker_address(
@@ -223,6 +229,7 @@ class UCXEndpoint:
         endpoint_error_handling: bool = True,
     ) -> UCXEndpoint: ...
     def close(self) -> None: ...
+    def channel_binding(self) -> bytes | None: ...
     def close_when_delivered(self, force: bool) -> None: ...
     def close_blocking(self, period: int = 0, max_attempts: int = 1) -> None: ...
     def set_close_callback(

@@ -37,6 +37,7 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
         UCP_EP_PARAM_FIELD_CONN_REQUEST, UCP_EP_PARAM_FIELD_ERR_HANDLER
         UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR, UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR
         UCP_EP_PARAM_FIELD_USER_DATA, UCP_EP_CLOSE_FLAG_FORCE, UCPX_EP_CLOSE_FLAG_FINAL
+        UCP_EP_PARAM_FIELD_FLAGS, UCPX_EP_PARAMS_FLAG_ENCRYPT, UCPX_CHANNEL_BINDING_BYTES
         UCP_LISTENER_PARAM_FIELD_SOCK_ADDR, UCP_LISTENER_PARAM_FIELD_CONN_HANDLER
         UCP_LISTENER_ATTR_FIELD_SOCKADDR
         UCP_OP_ATTR_FIELD_CALLBACK, UCP_OP_ATTR_FIELD_USER_DATA, UCP_OP_ATTR_FIELD_FLAGS
@@ -91,6 +92,7 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
         uint64_t field_mask, worker_uid
     ctypedef struct ucp_ep_params_t:
         uint64_t field_mask
+        unsigned flags
         const ucp_address_t *address
         ucs_sock_addr_t sockaddr
         ucp_conn_request *conn_request
@@ -207,6 +209,7 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
 
     ucs_status_t ucpx_request_move_buffer(void *, void *, size_t *)
     ucs_status_t ucpx_request_withdraw(void *)
+    ucs_status_t ucpx_ep_channel_binding(ucp_ep *, unsigned char *)
     void ucp_request_cancel(ucp_worker *, void *)
     void ucp_request_free(void *)
 

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import contextlib
 import inspect
+import json
 import os
 import statistics
 import subprocess
@@ -16,6 +17,7 @@ import numpy
 
 HOST = "127.0.0.1"
 SECONDS_PER_SIZE = 0.3
+CERTIFICATES = "SEND_RECV_CERTIFICATES"  # a variable, by which both sides get them
 
 RoundTrip = Callable[[Any], Awaitable[Any]]
 
@@ -72,6 +74,25 @@ async def connect_asyncio(port: int, size: int) -> RoundTrip:
     return round_trip
 
 
+def dask_security(role: str) -> dict[str, Any]:
+    """The arguments of listen or connect, with the certificates that `compare` has made, if any."""
+    from distributed.security import Security
+
+    if CERTIFICATES not in os.environ:
+        return {}
+    security = Security(**json.loads(os.environ[CERTIFICATES]))
+    get = security.get_listen_args if role == "scheduler" else security.get_connection_args
+    return dict(get(role))
+
+
+def make_certificates() -> str:
+    from distributed.security import Security
+
+    made = Security.temporary()
+    names = [f"tls_{role}_{part}" for role in ("scheduler", "client") for part in ("key", "cert")]
+    return json.dumps({name: getattr(made, name) for name in ["tls_ca_file", *names]})
+
+
 async def serve_dask(scheme: str) -> tuple[object, int]:
     from distributed.comm.core import Comm, CommClosedError, listen
     from distributed.protocol.serialize import to_serialize
@@ -81,7 +102,7 @@ async def serve_dask(scheme: str) -> tuple[object, int]:
             while True:
                 await comm.write({"data": to_serialize((await comm.read())["data"])})
 
-    listener = await listen(f"{scheme}://{HOST}:0", echo)
+    listener = await listen(f"{scheme}://{HOST}:0", echo, **dask_security("scheduler"))
     return listener, listener.get_host_port()[1]
 
 
@@ -89,7 +110,7 @@ async def connect_dask(scheme: str, port: int) -> RoundTrip:
     from distributed.comm.core import connect
     from distributed.protocol.serialize import to_serialize
 
-    comm = await connect(f"{scheme}://{HOST}:{port}")
+    comm = await connect(f"{scheme}://{HOST}:{port}", **dask_security("client"))
 
     async def round_trip(message: Any) -> Any:
         await comm.write({"data": to_serialize(message)})
@@ -145,6 +166,9 @@ def compare(options: argparse.Namespace) -> None:
     os.environ.setdefault("UCX_LOG_FILE", "stderr")  # OpenUCX logs to stdout, which carries results
     ours = (sys.executable, "dask-ucx" if options.dask else "ucxx")
     theirs = (sys.executable, "dask-tcp" if options.dask else "asyncio")
+    if options.tls:
+        os.environ[CERTIFICATES] = make_certificates()
+        ours, theirs = (sys.executable, "dask-ucx"), (sys.executable, "dask-tls")
     theirs = (options.peer_python, ours[1]) if options.peer_python else theirs
     print(f"| Bytes | {options.peer_python or theirs[1]} us | {ours[1]} us | Ratio | Range |")
     print("|--:|--:|--:|--:|--:|")
@@ -174,6 +198,7 @@ def main() -> None:
     )
     parser.add_argument("--pairs", type=positive, default=5, help="alternating runs of each")
     parser.add_argument("--dask", action="store_true", help="Dask's ucx:// beside its tcp://")
+    parser.add_argument("--tls", action="store_true", help="the same with Security, beside tls://")
     parser.add_argument("--peer-python", metavar="PATH", help="compare with the ucxx that it has")
     parser.add_argument("--backend", help=argparse.SUPPRESS)
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
