@@ -15,7 +15,7 @@ EXAMPLES = sorted((ROOT / "examples").rglob("*.c"))
 
 # What a snippet may run. The sandbox shares the host's files, so think before adding to these.
 OWN_PROGRAMS = r"\./\w+|ucx_(info|perftest|doctor)|python|cd|mkdir|export|for|done|echo|sleep"
-OTHER_PROGRAMS = r"cc|mv|mpi(cc|exec|run)\.(mpich|openmpi)"
+OTHER_PROGRAMS = r"cc|mv|chmod|openssl|mpi(cc|exec|run)\.(mpich|openmpi)"
 
 START_SERVER = "exec {server}< <(ucx_perftest); read -u $server"  # its first line: it listens
 AWAIT_TWO_WORKERS = "until (($(grep -c tagwire-doctor /proc/net/unix) >= 2)); do sleep 0.1; done"
