@@ -283,11 +283,10 @@ static void send_request(attempt_t *attempt)
     attempt->state = REQUESTED;
     attempt->since = ucs_now();
     dial->request.dialled = tcp_host_of(&attempt->route->address);
-    /* If the peer has hung up, its answer says why. */
-    if (tcp_tls_write(attempt->tls, &(struct iovec){&dial->request, dial->request_length}, 1) < 0) {
-        shutdown(attempt->watch.fd, SHUT_WR);
-    }
-    if (!dial->request.encrypts) {
+    if (tcp_tls_write(attempt->tls, &(struct iovec){&dial->request, dial->request_length}, 1) < 0 &&
+        tcp_tls_is_own_failure()) {
+        give_up_on_errno(attempt);
+    } else if (!dial->request.encrypts) {
         tcp_tls_destroy(&attempt->tls);
     }
 }

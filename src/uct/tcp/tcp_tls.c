@@ -57,7 +57,7 @@ static bool reserve(tcp_tls_t *tls, size_t length)
         char *bytes = realloc(tls->out.bytes, tls->out.to + length);
 
         if (bytes == NULL) {
-            tls->out.error = ENOMEM;
+            tls->out.error = EIO; /* ENOMEM would have the writer try again */
             return false;
         }
         tls->out.bytes = bytes;
@@ -224,21 +224,24 @@ void tcp_tls_destroy(tcp_tls_t **tls_p)
 /* False, with errno, unless the kernel has taken everything. */
 static bool flush(tcp_tls_t *tls)
 {
-    if (tls->out.error == 0 && tls->out.from < tls->out.to) {
-        ssize_t sent = TEMP_FAILURE_RETRY(send(tls->fd, tls->out.bytes + tls->out.from,
-                                               tls->out.to - tls->out.from, MSG_NOSIGNAL));
+    ssize_t sent;
 
-        if (sent < 0 && errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM) {
-            tls->out.error = errno;
-        }
-        tls->out.from += sent > 0 ? (size_t)sent : 0;
-    }
-    if (tls->out.error != 0 || tls->out.from < tls->out.to) {
-        errno = tls->out.error == ENOMEM ? EIO : tls->out.error != 0 ? tls->out.error : EAGAIN;
+    if (tls->out.error != 0) {
+        errno = tls->out.error;
         return false;
     }
-    tls->out.from = tls->out.to = 0;
-    return true;
+    sent = TEMP_FAILURE_RETRY(
+        send(tls->fd, tls->out.bytes + tls->out.from, tls->out.to - tls->out.from, MSG_NOSIGNAL));
+    if (sent < 0) {
+        tls->out.error = errno == EAGAIN || errno == ENOBUFS || errno == ENOMEM ? 0 : errno;
+        return false;
+    }
+    tls->out.from += (size_t)sent;
+    errno = EAGAIN;
+    if (tls->out.from == tls->out.to) {
+        tls->out.from = tls->out.to = 0;
+    }
+    return tls->out.to == 0;
 }
 
 /* After a call of OpenSSL's has failed. The thread's queue of errors is the program's too. */
@@ -266,11 +269,7 @@ bool tcp_tls_shake_hands(tcp_tls_t *tls)
     note_failure(tls);
     if (errno == EAGAIN && tls->out.to > before) {
         tls->has_answered = true;
-        /* An empty socket takes it all. After a failure, reading tells more than writing. */
-        if (!flush(tls)) {
-            shutdown(tls->fd, SHUT_WR);
-        }
-        errno = EAGAIN;
+        errno = flush(tls) || !tcp_tls_is_own_failure() ? EAGAIN : errno;
     }
     return false;
 }

@@ -5,6 +5,7 @@
 #ifndef UCT_TCP_TCP_TLS_H
 #define UCT_TCP_TCP_TLS_H
 
+#include <errno.h>
 #include <sys/uio.h>
 #include <uct/uct.h>
 
@@ -25,6 +26,16 @@ void tcp_tls_destroy(tcp_tls_t **tls_p);
  * for tcp_tls_read. The client's last message leaves with its first tcp_tls_write.
  */
 bool tcp_tls_shake_hands(tcp_tls_t *tls);
+
+/*
+ * For a handshake's write that has failed, which on an empty socket is never for want of room. If
+ * the peer has hung up, its answer says why. Otherwise this is true, and errno says why.
+ */
+static inline bool tcp_tls_is_own_failure(void)
+{
+    errno = errno == EAGAIN ? ENOBUFS : errno;
+    return errno != EPIPE && errno != ECONNRESET;
+}
 
 /* At a server: whether the client's first message was made with the key. It may be a replay. */
 bool tcp_tls_has_answered(const tcp_tls_t *tls);

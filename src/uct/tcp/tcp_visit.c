@@ -72,7 +72,7 @@ static void report(const tcp_visit_t *visit, int verdict, bool is_mistake, const
 
     ucs_log(kind & ~visit->port->warned ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DIAG,
             "tcp: turning away %s: %s", ucs_sockaddr_text(&remote).text, why);
-    visit->port->warned |= kind;
+    visit->port->warned |= ucs_is_shortage(verdict) ? 0 : kind;
 }
 
 static uct_hearing_t turn_away(tcp_visit_t *visit, int verdict, bool is_mistake, const char *why)
@@ -106,7 +106,7 @@ static uct_hearing_t wait_or_leave(tcp_visit_t *visit)
     if (errno == EAGAIN || errno == EINTR) {
         return UCT_VISITOR_WAITS;
     }
-    if (errno == ENOMEM) {
+    if (errno == ENOMEM || errno == ENOBUFS) {
         return turn_away(visit, UCS_ERR_NO_MEMORY, true, UCS_OUT_OF_MEMORY);
     }
     if (errno == EBADMSG) {

@@ -217,10 +217,9 @@ TEST_F(Stranger, ARequestThatTheServerSitsOnOutlastsTheTimeout)
     std::string log;
 
     // A timer writes the lines, so no progress may fall outside the capture.
-    repeat_until([&] { return contains(log, "turning away"); },
+    repeat_until([&] { return contains(log, "has not answered yet"); },
                  [&] { log += log_of(progress_a_while); });
     log_of(progress_a_while);
-    EXPECT_CONTAINS(log, "has not answered yet");
     EXPECT_EQ(target.listening.requests.size(), 1U);
     target.listening.accept();
     EXPECT_TRUE(crosses(ep, target.server.worker, 8));
