@@ -15,7 +15,8 @@ public_headers = \
 
 ucs_sources = \
 	src/ucs/config/config.c src/ucs/config/config.h src/ucs/config/load.c \
-	src/ucs/config/syntax.c src/ucs/config/syntax.h \
+	src/ucs/config/syntax.c src/ucs/config/syntax.h src/ucs/config/trust.c \
+	src/ucs/config/trust.h \
 	src/ucs/datastruct/hash.c src/ucs/datastruct/hash.h src/ucs/datastruct/id_table.c \
 	src/ucs/datastruct/id_table.h src/ucs/datastruct/list.h \
 	src/ucs/debug/file.c src/ucs/debug/file.h src/ucs/debug/json.c src/ucs/debug/json.h \

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <ucs/config/trust.h>
 #include <ucs/debug/log.h>
 #include <unistd.h>
 
@@ -178,13 +179,18 @@ static ucs_status_t load_text(loader_t *loader, char *text, const char *path)
     return status;
 }
 
-static ucs_status_t load_file(loader_t *loader, const char *path)
+static ucs_status_t load_file(loader_t *loader, const char *path, bool is_named)
 {
-    FILE *file = fopen(path, "re");
+    ucs_reason_t doubt = {""};
+    FILE *file = is_named ? fopen(path, "re") : ucs_open_trusted(path, &doubt);
     ucs_status_t status;
     size_t length;
     char *text;
 
+    if (doubt.text[0] != '\0') {
+        ucs_reason_add(&loader->doubts, "ignoring %s: %s", path, doubt.text);
+        return UCS_OK;
+    }
     if (file == NULL) {
         ucs_reason_t reason;
 
@@ -219,27 +225,29 @@ static ucs_status_t load_file(loader_t *loader, const char *path)
 
 ucs_status_t ucs_config_read_file(ucs_config_t *config, const char *path)
 {
-    return load_file(&(loader_t){.config = config}, path);
+    return load_file(&(loader_t){.config = config}, path, true);
 }
 
-/* Whether the first folder is listed again later. The current folder is often the home too. */
-static bool comes_again(const char *const *folders, size_t count)
+static bool is_among(const char *folder, const char *const *others, size_t count)
 {
-    struct stat first;
-    struct stat later;
+    struct stat wanted;
+    struct stat other;
     bool is_found = false;
 
-    for (size_t i = 1; i < count && stat(folders[0], &first) == 0; i++) {
-        is_found |= folders[i] != NULL && stat(folders[i], &later) == 0 &&
-                    first.st_dev == later.st_dev && first.st_ino == later.st_ino;
+    for (size_t i = 0; i < count && stat(folder, &wanted) == 0; i++) {
+        is_found |= others[i] != NULL && stat(others[i], &other) == 0 &&
+                    wanted.st_dev == other.st_dev && wanted.st_ino == other.st_ino;
     }
     return is_found;
 }
 
+/* A folder that is listed twice is read in its last place. The current one is often the home too.
+ */
 static ucs_status_t load_files(loader_t *loader, const char *filename)
 {
     const char *named = secure_getenv(FOLDER_VARIABLE);
     const char *folders[] = {UCS_SYSTEM_CONFIG_DIR, secure_getenv("HOME"), named, "."};
+    const size_t last = UCS_ARRAY_LENGTH(folders) - 1;
     ucs_status_t status = UCS_OK;
     struct stat folder;
 
@@ -248,16 +256,16 @@ static ucs_status_t load_files(loader_t *loader, const char *filename)
         ucs_reason_add(&loader->doubts, "ignoring " FOLDER_VARIABLE "=%s, which is not a folder",
                        named);
     }
-    for (size_t i = 0; status == UCS_OK && i < UCS_ARRAY_LENGTH(folders); i++) {
+    for (size_t i = 0; status == UCS_OK && i <= last; i++) {
         char path[PATH_MAX];
 
         if (folders[i] != NULL && *folders[i] != '\0' &&
-            !comes_again(folders + i, UCS_ARRAY_LENGTH(folders) - i)) {
+            !is_among(folders[i], folders + i + 1, last - i)) {
             snprintf(path, sizeof(path), "%s/" FILE_NAME, folders[i]);
-            status = load_file(loader, path);
+            status = load_file(loader, path, i < last || is_among(".", folders, last));
         }
     }
-    return status == UCS_OK && filename != NULL ? load_file(loader, filename) : status;
+    return status == UCS_OK && filename != NULL ? load_file(loader, filename, true) : status;
 }
 
 /* Takes the variables that begin with `prefix`, except those that begin with `deferred`. */
