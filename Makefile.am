@@ -87,6 +87,7 @@ ucp_sources = \
 	src/ucp/core/context.h src/ucp/core/datatype.c src/ucp/core/datatype.h \
 	src/ucp/core/diag_state.h src/ucp/core/ep.c src/ucp/core/ep.h src/ucp/core/ep_handle.c \
 	src/ucp/core/ep_path.h src/ucp/core/ep_state.c src/ucp/core/memory.c src/ucp/core/memory.h \
+	src/ucp/core/limits.c src/ucp/core/limits.h \
 	src/ucp/core/message.h src/ucp/core/nvtx.c src/ucp/core/nvtx.h src/ucp/core/path.c \
 	src/ucp/core/path.h src/ucp/core/pending.c src/ucp/core/pending.h src/ucp/core/recorder.c \
 	src/ucp/core/recorder.h src/ucp/core/region.c src/ucp/core/region.h \
@@ -112,6 +113,8 @@ ucp_sources = \
 	src/ucp/gpu/pipeline_receive.c src/ucp/gpu/pipeline_send.c src/ucp/gpu/route.c \
 	src/ucp/gpu/route.h \
 	src/ucp/proto/credit.c src/ucp/proto/credit.h src/ucp/proto/eager.c \
+	src/ucp/proto/envelopes.c src/ucp/proto/envelopes.h src/ucp/proto/pacing.c \
+	src/ucp/proto/pacing.h src/ucp/proto/permit.c src/ucp/proto/permit.h \
 	src/ucp/proto/message.c src/ucp/proto/recall.c src/ucp/proto/receive.c \
 	src/ucp/proto/receive.h src/ucp/proto/rendezvous.c src/ucp/proto/rendezvous.h \
 	src/ucp/proto/rendezvous_schemes.c src/ucp/proto/send.c src/ucp/proto/send.h \

@@ -113,7 +113,7 @@ static UCS_NOINLINE void deliver_stored(ucp_ep_h ep, ucp_stored_t *stored)
     if (verdict != UCS_INPROGRESS || stored->is_spent) {
         dispose(stored, verdict);
     } else {
-        ucp_credit_enforce(ep, UCP_SERVICE_AM);
+        ucp_credit_note_stored(stored);
     }
 }
 

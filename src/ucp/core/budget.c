@@ -7,8 +7,7 @@
 #define USUAL_LIMIT (256 * UCS_MIB)
 
 enum {
-    MEMORY_PER_CAP = 2,   /* the other half is left for the program and for its receive buffers */
-    LIMIT_PER_RAISE = 16, /* for the first raise; each later one doubles the extra */
+    LIMIT_PER_RAISE = 16,       /* for the first raise; each later one doubles the extra */
     ENVELOPES_OF_HEADWAY = 1000 /* in a tick; what the receiver waits for may be among the next */
 };
 
@@ -45,10 +44,11 @@ void ucp_budget_init(ucp_budget_t *budget, const ucs_config_t *config)
 {
     size_t size = ucs_config_get(config, &max_unexpected).size;
 
+    budget->memory = ucs_memory_allowed();
     budget->is_fixed = size != UCS_SIZE_AUTO;
     budget->wants_envelopes = budget->is_fixed;
     budget->limit =
-        budget->is_fixed ? size : ucs_min(USUAL_LIMIT, ucs_memory_allowed() / MEMORY_PER_CAP);
+        budget->is_fixed ? size : ucs_min(USUAL_LIMIT, budget->memory / UCP_MEMORY_PER_BUDGET_CAP);
 }
 
 static void set_extra(ucp_budget_t *budget, size_t extra)
@@ -81,7 +81,7 @@ bool ucp_budget_tick(ucp_budget_t *budget, bool is_worker_waiting)
         budget->wants_envelopes = true;
         return true;
     }
-    cap = ucs_memory_allowed() / MEMORY_PER_CAP;
+    cap = ucs_memory_allowed() / UCP_MEMORY_PER_BUDGET_CAP;
     step = ucs_min(step, cap - ucs_min(cap, usual + extra_in_process));
     set_extra(budget, budget->extra + step);
     budget->has_helped = false;
@@ -128,6 +128,7 @@ void ucp_credit_init(ucp_ep_h ep)
 
     for (int service = 0; service < UCP_SERVICES; service++) {
         ep->credit.available[service] = UCP_FIRST_CREDIT;
+        ep->send.direct_until[service] = UCP_PING_INTERVAL;
         ep->credit.unspent[service] = granted / 2;
         ep->credit.reserve[service] = granted / 2;
         ep->diag.uncounted_credit[UCP_EVENT_SEND] += UCP_FIRST_CREDIT;

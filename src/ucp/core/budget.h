@@ -14,7 +14,11 @@
 
 #define UCP_BUDGET_TICK_SECONDS 0.25
 
+/* The other half is left for the program and for its receive buffers. */
+enum { UCP_MEMORY_PER_BUDGET_CAP = 2 };
+
 typedef struct {
+    size_t memory; /* that the process could use when the worker was created */
     size_t limit;
     size_t extra; /* how much of the limit is a raise */
     bool is_fixed;

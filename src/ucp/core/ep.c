@@ -49,6 +49,12 @@ ucp_ep_h ucp_ep_new(ucp_worker_h worker, const char *peer)
     return ep;
 }
 
+static void stop_counting_as_unclaimed(ucp_ep_h ep)
+{
+    ep->worker->unclaimed.count -= ep->is_uninvited;
+    ep->is_uninvited = false;
+}
+
 void ucp_ep_drop_reference(ucp_ep_h ep)
 {
     while (ep != NULL && --ep->references == 0) {
@@ -59,6 +65,7 @@ void ucp_ep_drop_reference(ucp_ep_h ep)
         free(ep->wireup.passed_over);
         ep->wireup.passed_over = NULL;
         ep->front = NULL;
+        stop_counting_as_unclaimed(ep);
         ucp_ep_free(ep);
         ep = front;
     }
@@ -68,6 +75,7 @@ void ucp_ep_hold(ucp_ep_h ep)
 {
     ucs_assert(ep->claim != UCP_EP_HELD);
     ep->claim = UCP_EP_HELD;
+    stop_counting_as_unclaimed(ep);
     ucs_hash_insert(&ep->worker->held_eps, &ep->origin);
 }
 

@@ -44,10 +44,18 @@ typedef enum {
     UCP_QUEUE_SENDS,
     UCP_QUEUE_STREAM,
     UCP_QUEUE_FRAGMENTS,
+    UCP_QUEUE_QUESTIONS, /* cancels and recalls that pacing holds back */
     UCP_QUEUE_PARKED, /* messages that have left the sends queue to wait for credit, by service */
     UCP_QUEUE_PARKED_AM = UCP_QUEUE_PARKED + UCP_SERVICE_AM,
     UCP_QUEUES
 } ucp_queue_t;
+
+typedef enum UCS_S_PACKED {
+    UCP_PERMIT_NONE,
+    UCP_PERMIT_ASKED,
+    UCP_PERMIT_GRANTED,
+    UCP_PERMIT_REFUSED
+} ucp_permit_state_t;
 
 /* Names an endpoint to its peer: it is this worker's n-th endpoint to that worker. */
 typedef struct {
@@ -83,6 +91,7 @@ struct ucp_ep {
     bool has_heard;      /* a message has come from the peer */
     bool reads_on;       /* it sends no more, but still takes what the peer has sent */
     bool is_peer_halted; /* or gone, so it reads none of our buffers any more */
+    bool is_uninvited;   /* it counts in its worker's `unclaimed` */
     unsigned references;
     uint16_t generation;   /* how many reply endpoints this memory has held */
     ucp_ep_h front;        /* at the far end of a loopback connection, the program's endpoint */
@@ -93,6 +102,9 @@ struct ucp_ep {
 
     struct {                               /* proto: the sending side */
         size_t inline_below[UCP_SERVICES]; /* 0 unless it is open, and has the service's feature */
+        /* Sends need a request once `diag.messages` reaches this. 0 while the service's own wait.
+         */
+        uint64_t direct_until[UCP_SERVICES];
         ucs_list_t queues[UCP_QUEUES];
         ucs_list_t unreleased; /* requests whose bytes the transport still has, oldest first */
         size_t deferred;       /* tagged sends that were announced for want of credit */
@@ -108,6 +120,7 @@ struct ucp_ep {
         int64_t frozen[UCP_SERVICES];    /* our own credit, while the peer denies it */
         int64_t grace[UCP_SERVICES];     /* the part of `frozen` that we may still use */
         size_t held[UCP_SERVICES];       /* the cost of the peer's messages that are stored here */
+        int32_t leeway[UCP_SERVICES];    /* how many more we store, while we deny it credit */
         bool is_denied[UCP_SERVICES];    /* the peer's budget is spent */
         bool must_announce;              /* the peer wants the envelopes of what it has denied */
         bool is_wide;                    /* our first credit has been widened */
@@ -117,6 +130,25 @@ struct ucp_ep {
         ucs_list_t deferred[UCP_SERVICE_STREAM]; /* stored messages whose data waits for room */
         unsigned fetches;                        /* how many of those are being fetched */
     } credit;
+
+    struct {                /* proto: see pacing.h */
+        uint64_t asked;     /* our own questions */
+        uint64_t answered;  /* the peer's */
+        uint64_t pinged;    /* what our last PING said */
+        uint64_t confirmed; /* and the last PONG */
+    } pacing;
+
+    struct {            /* proto: of tagged and of active messages */
+        size_t count;   /* the peer's that are stored here */
+        size_t ceiling; /* for that count, while the peer is told to hold back; else 0 */
+        bool must_hold; /* the peer has told us so */
+    } envelopes[UCP_SERVICE_STREAM];
+
+    struct {                      /* proto: see permit.h */
+        size_t granted;           /* to the peer, and not used yet */
+        size_t wanted;            /* by us */
+        ucp_permit_state_t state; /* of that wish */
+    } permits[UCP_SERVICE_STREAM];
 
     struct {                     /* proto: the receiving side */
         ucp_request_t *arriving; /* takes the MORE messages */
@@ -177,6 +209,7 @@ struct ucp_ep {
 
     struct {                    /* rma */
         size_t unfinished;      /* gets, fetches and copies that have started */
+        unsigned replies;       /* to the peer's gets, that wait in their queue */
         uint64_t written;       /* puts and atomics that went as messages */
         uint64_t flushed;       /* how many of those the peer has confirmed */
         bool is_target_stalled; /* waiting for the peer to take atomics has been in vain */
@@ -317,6 +350,8 @@ void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason);
 void ucp_ep_disconnect(ucp_ep_h ep);
 /* Fails the endpoint, because its peer sent `what`. */
 void ucp_reject_message(ucp_ep_h ep, const char *what);
+/* Fails the endpoint with a warning, because its peer has gone past a limit. */
+void ucp_ep_cut_off(ucp_ep_h ep, const char *format, ...) UCS_PRINTF(2);
 /* For a forked child, which shares the connection with its parent: lets go of only its own part. */
 void ucp_ep_abandon(ucp_ep_h ep);
 bool ucp_ep_has_callers_operation(ucp_ep_h ep);

@@ -1,6 +1,8 @@
 /* The moves between an endpoint's states. Any layer may stop one; progress then does the rest. */
 #include <ucp/core/recorder.h>
 
+#include <stdarg.h>
+
 #define TO(state) UCS_BIT(UCP_EP_##state)
 
 void ucp_ep_move(ucp_ep_h ep, ucp_ep_state_t state)
@@ -34,6 +36,10 @@ void ucp_ep_stop(ucp_ep_h ep, ucs_status_t status)
         ucp_ep_move(ep, UCP_EP_HALTING);
         ep->credit.starved = 0;
         ucs_list_remove(&ep->credit.starved_link);
+        /* If it reads on, it answers no PING, which stops an honest peer as a denial would. */
+        for (int service = 0; service < UCP_SERVICES; service++) {
+            ep->credit.leeway[service] = UCP_MOST_OVERRUN;
+        }
         ucp_ep_refuse_operations(ep, status);
         ucp_record_connection(ep, UCP_EVENT_DISCONNECT);
         ucp_ep_schedule(ep);
@@ -107,6 +113,23 @@ void ucp_reject_message(ucp_ep_h ep, const char *what)
 
     ucs_reason_set(&reason, "it sent %s", what);
     ucp_ep_fail(ep, UCS_ERR_IO_ERROR, reason.text);
+}
+
+void ucp_ep_cut_off(ucp_ep_h ep, const char *format, ...)
+{
+    ucs_reason_t reason;
+    va_list arguments;
+
+    if (ep->state > UCP_EP_OPEN && !ep->reads_on) {
+        return;
+    }
+    va_start(arguments, format);
+    vsnprintf(reason.text, sizeof(reason.text), format, arguments);
+    va_end(arguments);
+    ucs_warn("cutting off %s: %s", ep->peer, reason.text);
+    ucp_record_loss(ep, reason.text);
+    ucp_ep_stop(ep, UCS_ERR_EXCEEDS_LIMIT);
+    ucp_ep_stop_reading(ep);
 }
 
 void ucp_ep_abandon(ucp_ep_h ep)

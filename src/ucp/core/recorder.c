@@ -138,7 +138,7 @@ void ucp_record_envelope(ucp_ep_h ep, ucp_event_kind_t direction, ucp_message_id
 
     ucp_count(ep, direction, traffic, envelope->length + trailer);
     ep->diag.counted[direction]++;
-    ep->diag.uncounted_credit[direction] -= id == UCP_MSG_EAGER ? envelope->length + trailer : 0;
+    ep->diag.uncounted_credit[direction] -= (id == UCP_MSG_EAGER ? envelope->length : 0) + trailer;
     ucp_record(ep->worker, ep->connection, envelope->key.word, envelope->length + trailer,
                (ucp_event_details_t){direction, (uint8_t)envelope->service, traffic, UCS_OK,
                                      (uint32_t)ep->diag.messages[direction]++});

@@ -113,7 +113,9 @@ void ucp_request_detach(ucp_request_t *request)
     if (request->flags & UCP_REQUEST_OWNS_HEADER) {
         free((void *)request->send.header);
     }
-    if (((request->flags & UCP_REQUEST_HOLDS_FENCE) && --ep->rma.unfinished == 0) ||
+    /* A fence, or a get that was one too many, may be waiting. */
+    if (((request->flags & UCP_REQUEST_HOLDS_FENCE) &&
+         (--ep->rma.unfinished == 0 || ep->rma.unfinished == UCP_MOST_GETS - 1)) ||
         ucp_ep_is_leaving(ep)) {
         ucp_ep_schedule(ep);
     }

@@ -163,7 +163,10 @@ typedef struct ucp_request {
         uint64_t peer_id;
         uint64_t confirms; /* while it is flushing: how many writes its answer confirms */
     };
-    /* What the connection's `released` must reach. Before that, a stream send's place in line. */
+    /*
+     * What the connection's `released` must reach. Before that, a stream send's place in line or,
+     * in the control queue, how much had arrived from the peer when it was queued.
+     */
     uint64_t ticket;
     uint32_t recalls; /* of a rendezvous receive: its endpoint's, when it began */
     uct_registration_t *registration;

@@ -53,6 +53,16 @@ ucp_caller_t *ucp_caller_note(ucp_worker_h worker, uint64_t connection, const ch
     return caller;
 }
 
+bool ucp_callers_reach(ucp_worker_h worker, size_t count)
+{
+    ucp_unserved_t *unserved = worker->diag.unserved;
+
+    if (unserved != NULL && unserved->caller_count >= count) {
+        prune_answered(unserved);
+    }
+    return (unserved != NULL ? unserved->caller_count : 0) >= count;
+}
+
 void ucp_caller_answer(ucp_caller_t *caller)
 {
     if (caller != NULL) {

@@ -44,6 +44,9 @@ static inline ucp_caller_t *ucp_caller_at(ucs_list_t *link)
 /* Notes a client whose request goes to the program. Without memory it is NULL, and goes unnoted. */
 ucp_caller_t *ucp_caller_note(ucp_worker_h worker, uint64_t connection, const char *peer);
 
+/* Whether that many requests are waiting for the program's answer. */
+bool ucp_callers_reach(ucp_worker_h worker, size_t count);
+
 /* Its request has been accepted or rejected. Any thread may say so, with no lock. Takes NULL. */
 void ucp_caller_answer(ucp_caller_t *caller);
 

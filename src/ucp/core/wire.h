@@ -8,11 +8,24 @@
 #include <assert.h>
 #include <uct/uct.h>
 
-enum { UCP_WIRE_VERSION = 3 };
+enum { UCP_WIRE_VERSION = 4 };
 
 /* Each service's first credit, and what a generous budget adds: more than any transport buffers. */
 #define UCP_FIRST_CREDIT (64 * UCS_KIB)
 #define UCP_WIDE_CREDIT (16 * UCS_MIB)
+
+/* A longer eager message needs a permit; see proto/permit.h. */
+#define UCP_LONGEST_EAGER (64 * UCS_MIB)
+
+/* What a sender keeps to on each connection, and where its peer cuts it off. See proto/pacing.h. */
+enum {
+    UCP_PACING_WINDOW = 32768, /* messages and questions that the peer may not have read */
+    UCP_PING_INTERVAL = UCP_PACING_WINDOW / 4, /* so that PONG comes well before that is used up */
+    UCP_MOST_GETS = 8192, /* that are unfinished; a GPU pipeline's parts add a few */
+    UCP_MOST_GET_REPLIES = 2 * UCP_MOST_GETS,
+    /* A get that is refused is answered as a question is. */
+    UCP_MOST_OVERRUN = UCP_PACING_WINDOW + UCP_MOST_GET_REPLIES
+};
 
 /* The kinds of traffic that have credits of their own. */
 typedef enum { UCP_SERVICE_TAG, UCP_SERVICE_AM, UCP_SERVICE_STREAM, UCP_SERVICES } ucp_service_t;
@@ -39,14 +52,19 @@ typedef enum {
     UCP_MSG_CLOSE_ACK, /* both have, and this end has answered all that came before */
     UCP_MSG_GOODBYE,   /* this end is going away */
     UCP_MSG_NOP,
-    UCP_MSG_PULL,      /* ucp_pull_t; a uct_process_t, to ask for shares: send it in fragments */
-    UCP_MSG_FRAGMENT,  /* ucp_fragment_header_t; an IPC handle, or else remote keys */
-    UCP_MSG_TAKEN,     /* a fragment has reached its buffer, so another may come */
-    UCP_MSG_HALTED,    /* this end has stopped, and its GPU has finished with what was shared */
-    UCP_MSG_STUCK,     /* this end's close has long been waiting for the other to receive */
-    UCP_MSG_CUT_SHORT, /* as GOODBYE, and receives that it has matched may not finish */
-    UCP_MSG_RECALL,    /* no address announced so far may be read; the id of a send, if it waits */
-    UCP_MSG_RECALLED,  /* that id: nothing is reading its data */
+    UCP_MSG_PULL,       /* ucp_pull_t; a uct_process_t, to ask for shares: send it in fragments */
+    UCP_MSG_FRAGMENT,   /* ucp_fragment_header_t; an IPC handle, or else remote keys */
+    UCP_MSG_TAKEN,      /* a fragment has reached its buffer, so another may come */
+    UCP_MSG_HALTED,     /* this end has stopped, and its GPU has finished with what was shared */
+    UCP_MSG_STUCK,      /* this end's close has long been waiting for the other to receive */
+    UCP_MSG_CUT_SHORT,  /* as GOODBYE, and receives that it has matched may not finish */
+    UCP_MSG_RECALL,     /* no address announced so far may be read; the id of a send, if it waits */
+    UCP_MSG_RECALLED,   /* that id: nothing is reading its data */
+    UCP_MSG_PING,       /* how many messages and questions have been sent */
+    UCP_MSG_PONG,       /* that number, once they have been read */
+    UCP_MSG_HOLD,       /* ucp_hold_t */
+    UCP_MSG_ASK_PERMIT, /* ucp_permit_t */
+    UCP_MSG_PERMIT,     /* the same, with a length of 0 to refuse */
     UCP_MSG_COUNT
 } ucp_message_id_t;
 
@@ -114,6 +132,16 @@ typedef struct {
     uint32_t wants_envelopes; /* of a denial: announce the tagged messages that must wait */
     uint64_t bytes;           /* 0: the receiver's budget is spent, until the next grant */
 } ucp_credit_header_t;
+
+typedef struct {
+    uint32_t service;
+    uint32_t must_hold; /* announce nothing more, until told otherwise */
+} ucp_hold_t;
+
+typedef struct {
+    uint64_t service;
+    uint64_t length; /* of an eager message's data */
+} ucp_permit_t;
 
 typedef struct {
     uint32_t slot;

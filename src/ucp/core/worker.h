@@ -67,6 +67,18 @@ struct ucp_worker {
     size_t peak_footprint;   /* the most that they have taken since memory was last given back */
     ucs_slabs_t slabs;       /* holds them during a flood */
     ucp_budget_t budget;
+    struct { /* stored messages whose data is still at the sender */
+        size_t count;
+        size_t limit;
+        bool is_holding; /* some peer may have been told to hold its own back */
+        bool has_warned;
+    } envelopes;
+    struct { /* endpoints that peers have made, until the program claims them or they are freed */
+        size_t count;
+        size_t limit; /* also for connection requests */
+        bool has_warned_of_peers;
+        bool has_warned_of_requests;
+    } unclaimed;
     struct { /* progress calls from inside a callback */
         unsigned count;
         unsigned outer_call;

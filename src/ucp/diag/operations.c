@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <ucp/proto/credit.h>
+#include <ucp/proto/pacing.h>
 
 const char *const ucp_step_names[] = {
     "connecting", "queued",    "out of credit",       "sending", "copying",
@@ -14,7 +15,9 @@ static bool lacks_credit(const ucp_request_t *request)
     ucp_queue_t queue =
         service == UCP_SERVICE_STREAM ? UCP_QUEUE_STREAM : UCP_QUEUE_PARKED + service;
 
-    return service < UCP_SERVICES && !ucp_credit_allows(ep, service, 1) &&
+    return service < UCP_SERVICES &&
+           (!ucp_credit_allows(ep, service, 1) || !ucp_pacing_allows(ep) ||
+            (service != UCP_SERVICE_STREAM && ep->envelopes[service].must_hold)) &&
            ep->send.queues[queue].next == &request->entry.link &&
            (service == UCP_SERVICE_STREAM || request->state == UCP_REQUEST_WAITING);
 }

@@ -18,6 +18,8 @@ static const ucp_message_id_t message_for[] = {[UCP_FAREWELL_CLOSE] = UCP_MSG_CL
 
 void ucp_on_close(ucp_ep_h ep, const uct_message_t *message)
 {
+    bool is_news = ep->close.heard == UCP_FAREWELL_NONE;
+
     (void)message;
     ep->close.heard = (ucp_farewell_t)ucs_max(ep->close.heard, UCP_FAREWELL_CLOSE);
     ep->close.is_peer_stuck = false;
@@ -25,7 +27,7 @@ void ucp_on_close(ucp_ep_h ep, const uct_message_t *message)
     ucp_stream_fail_receives(ep, UCS_ERR_CONNECTION_RESET);
     if (ep->claim == UCP_EP_HELD) {
         /* It carries the acknowledgement that the peer's close waits for, which TCP would delay. */
-        if (ep->conn->transport->undelivered != NULL) {
+        if (is_news && ep->conn->transport->undelivered != NULL) {
             ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_NO_HEADER(UCP_MSG_NOP));
         }
     } else {

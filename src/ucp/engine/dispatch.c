@@ -5,6 +5,9 @@
 #include <ucp/am/am.h>
 #include <ucp/gpu/pipeline.h>
 #include <ucp/proto/credit.h>
+#include <ucp/proto/envelopes.h>
+#include <ucp/proto/pacing.h>
+#include <ucp/proto/permit.h>
 #include <ucp/rma/rma.h>
 #include <ucp/stream/stream.h>
 #include <ucp/tag/tag.h>
@@ -34,6 +37,10 @@ static void *on_envelope(ucp_ep_h ep, const uct_message_t *message)
                                        (uint8_t)envelope.mark, ep->receive.recalls}};
     notice.is_deferred =
         envelope.is_deferred && notice.is_announced && notice.service == UCP_SERVICE_TAG;
+    if (notice.length > UCP_LONGEST_EAGER && !notice.is_announced &&
+        !ucp_permit_check(ep, &notice)) {
+        return NULL;
+    }
     if (envelope.has_remote_keys) {
         notice.source.remote_keys = &remote_keys;
         message = &nothing;
@@ -46,7 +53,7 @@ static void *on_envelope(ucp_ep_h ep, const uct_message_t *message)
     if (ep->receive.arriving == NULL && message->length == 0) {
         return NULL;
     }
-    if (ep->receive.arriving != NULL && !notice.is_announced) {
+    if (ep->receive.arriving != NULL && (!notice.is_announced || ep->receive.arriving->total > 0)) {
         ucp_credit_spend(ep, notice.service, ep->receive.arriving->total);
     }
     return ucp_receive_piece(ep, ep->receive.arriving, message);
@@ -134,6 +141,11 @@ static const struct {
     [UCP_MSG_STUCK] = {0, ucp_on_stuck, NULL},
     [UCP_MSG_RECALL] = {sizeof(uint64_t), ucp_on_recall, NULL},
     [UCP_MSG_RECALLED] = {sizeof(uint64_t), ucp_on_recalled, NULL},
+    [UCP_MSG_PING] = {sizeof(uint64_t), ucp_on_ping, NULL},
+    [UCP_MSG_PONG] = {sizeof(uint64_t), ucp_on_pong, NULL},
+    [UCP_MSG_HOLD] = {sizeof(ucp_hold_t), ucp_on_hold, NULL},
+    [UCP_MSG_ASK_PERMIT] = {sizeof(ucp_permit_t), ucp_on_ask_permit, NULL},
+    [UCP_MSG_PERMIT] = {sizeof(ucp_permit_t), ucp_on_permit, NULL},
 };
 
 /* Whether the peer may have been told that what this message belongs to is done. */

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <ucp/core/limits.h>
 #include <ucp/core/unserved.h>
 #include <ucp/engine/engine.h>
 #include <ucp/proto/credit.h>
@@ -211,6 +212,10 @@ void ucp_listener_on_offer(uct_listener_t *port, uct_conn_t *conn, uct_bytes_t o
         !read_client(request, offer.length - fixed, &reason)) {
         ucs_diag("turning away %s: %s", ucs_sockaddr_text(&request->remote).text, reason.text);
         turn_down(request, UCS_ERR_UNSUPPORTED);
+    } else if (listener->on_request.cb != NULL &&
+               !ucp_limits_admit_request(listener->worker,
+                                         ucs_sockaddr_text(&request->remote).text)) {
+        turn_down(request, UCS_ERR_REJECTED);
     } else if (listener->on_request.cb != NULL) {
         request->caller = ucp_caller_note(listener->worker, request->offer.number,
                                           ucs_sockaddr_text(&request->remote).text);

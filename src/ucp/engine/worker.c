@@ -3,6 +3,7 @@
 
 #include <poll.h>
 #include <stdlib.h>
+#include <ucp/core/limits.h>
 #include <ucp/core/nvtx.h>
 #include <ucp/core/recorder.h>
 #include <ucp/core/unserved.h>
@@ -102,6 +103,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     worker->signal.fd = -1;
     ucp_request_pool_init(worker);
     ucp_credit_init_worker(worker);
+    ucp_limits_init(worker);
     worker->client_id = UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, client_id, 0);
     worker->am_alignment =
         ucs_max(1, UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, am_alignment, 1));

@@ -126,6 +126,7 @@ void ucp_on_fragment(ucp_ep_h ep, const uct_message_t *message)
         return;
     }
     ep->gpu.received++;
+    ucp_pacing_note_answered(ep);
     receive->offset = header.offset + header.length;
     fragment->header = header;
     fragment->copy.done = on_copied;

@@ -58,6 +58,8 @@ static void deny(ucp_ep_h ep, ucp_service_t service)
     ucp_budget_t *budget = &ep->worker->budget;
     bool warns = (budget->is_fixed || budget->is_at_cap) && !budget->has_warned;
 
+    /* Each denial renews the peer's grace. */
+    ep->credit.leeway[service] += (int32_t)(UCP_FIRST_CREDIT / sizeof(ucp_stored_t)) + 1;
     send_grant(ep, service, 0);
     ucs_log(warns ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DEBUG,
             "%zu bytes have arrived that nothing has asked for, so %s must wait to send more; "
@@ -78,6 +80,7 @@ static void starve(ucp_ep_h ep, ucp_service_t service)
         ucs_timer_start(&worker->events, &budget->timer, UCP_BUDGET_TICK_SECONDS);
     }
     ep->credit.starved |= UCS_BIT(service);
+    ep->credit.leeway[service] = UCP_MOST_OVERRUN;
     ucs_list_append_once(&worker->starved_eps, &ep->credit.starved_link);
     deny(ep, service);
 }
@@ -90,6 +93,20 @@ bool ucp_credit_enforce(ucp_ep_h ep, ucp_service_t service)
         starve(ep, service);
     }
     return is_spent;
+}
+
+/* Short messages cost far more than their credit, and empty ones take none. */
+void ucp_credit_note_stored(const ucp_stored_t *stored)
+{
+    ucp_ep_h ep = stored->ep;
+
+    if (ucp_credit_enforce(ep, stored->service) && !stored->is_announced &&
+        --ep->credit.leeway[stored->service] < 0) {
+        ucp_ep_cut_off(ep,
+                       "it was told to wait at the limit of UCX_MAX_UNEXPECTED (%zu bytes), and "
+                       "has sent over %d more messages",
+                       ep->worker->budget.limit, UCP_MOST_OVERRUN);
+    }
 }
 
 /* What all peers have in flight must fit what is left of the budget, with its bookkeeping. */

@@ -17,6 +17,9 @@ void ucp_credit_widen_for_client(ucp_ep_h ep);
 /* Denies the peer credit, and returns true, if its stored messages have spent the budget. */
 bool ucp_credit_enforce(ucp_ep_h ep, ucp_service_t service);
 
+/* The same after storing a message. It cuts off a peer that ignores the denial. */
+void ucp_credit_note_stored(const ucp_stored_t *stored);
+
 /* Tops up the peer's credit once half is used. Fails a peer that has sent without any. */
 void ucp_credit_renew(ucp_ep_h ep, ucp_service_t service, size_t length);
 
@@ -38,14 +41,14 @@ static inline bool ucp_credit_allows(ucp_ep_h ep, ucp_service_t service, size_t 
                                          : ep->credit.available[service] > 0 || length == 0;
 }
 
-/* Counts a message that has left. An announcement takes no credit, but its header is stored. */
-static inline void ucp_credit_use(ucp_ep_h ep, ucp_service_t service, size_t eager, size_t stored)
+/* Counts a message that has left. An announced active message pays for its header alone. */
+static inline void ucp_credit_use(ucp_ep_h ep, ucp_service_t service, size_t length)
 {
     if (ep->credit.is_denied[service]) {
-        ep->credit.frozen[service] -= (int64_t)eager;
-        ep->credit.grace[service] -= (int64_t)(stored + sizeof(ucp_stored_t));
+        ep->credit.frozen[service] -= (int64_t)length;
+        ep->credit.grace[service] -= (int64_t)(length + sizeof(ucp_stored_t));
     } else {
-        ep->credit.available[service] -= (int64_t)eager;
+        ep->credit.available[service] -= (int64_t)length;
     }
 }
 

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <ucp/proto/credit.h>
+#include <ucp/proto/permit.h>
 
 static ucs_status_t step_more(ucp_request_t *request)
 {
@@ -17,7 +18,7 @@ static ucs_status_t step_more(ucp_request_t *request)
         ucp_ep_schedule(ep); /* another queue may have waited for this */
     }
     if ((request->flags & UCP_REQUEST_CANCEL_ASKED) && request->id != UCS_NO_ID) {
-        ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CANCEL, request->id));
+        ucp_send_question(ep, UCP_MSG_CANCEL, request->id);
     }
     return UCS_OK;
 }
@@ -107,23 +108,49 @@ static const ucp_protocol_t *choose_protocol(ucp_request_t *request, size_t leng
 
 #define LACKS_CREDIT UCS_ERR_EXCEEDS_LIMIT
 
+typedef enum { MUST_WAIT, AS_EAGER, AS_ANNOUNCEMENT } form_t;
+
+/* The form in which the peer takes the message now. */
+static form_t allowed_form(ucp_request_t *request, bool is_eager)
+{
+    ucp_ep_h ep = request->ep;
+    ucp_service_t service = request->send.service;
+    size_t length = request->buffer.length;
+
+    request->send.is_deferred = false;
+    if (is_eager && !ucp_credit_allows(ep, service, length + request->trailer)) {
+        if (service != UCP_SERVICE_TAG || !ep->credit.must_announce) {
+            return MUST_WAIT;
+        }
+        is_eager = false;
+        request->send.is_deferred = !request->send.is_synchronous;
+    } else if (is_eager && length > UCP_LONGEST_EAGER) {
+        ucp_permit_state_t permit = ucp_permit_ask(ep, service, length);
+
+        if (permit == UCP_PERMIT_ASKED) {
+            return MUST_WAIT;
+        }
+        is_eager = permit == UCP_PERMIT_GRANTED;
+    }
+    if (!is_eager &&
+        (ep->envelopes[service].must_hold ||
+         (request->trailer > 0 && !ucp_credit_allows(ep, service, request->trailer)))) {
+        return MUST_WAIT;
+    }
+    return is_eager ? AS_EAGER : AS_ANNOUNCEMENT;
+}
+
 static ucs_status_t send_if_allowed(ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;
     ucp_service_t service = request->send.service;
     size_t length = request->buffer.length + request->trailer;
     const ucp_protocol_t *protocol = choose_protocol(request, length);
-    bool is_eager = protocol->send != NULL;
+    form_t form = allowed_form(request, protocol->send != NULL);
+    bool is_eager = protocol->send != NULL && form == AS_EAGER;
     ucs_status_t status;
 
-    request->send.is_deferred = false;
-    if (is_eager && !ucp_credit_allows(ep, service, length)) {
-        if (service != UCP_SERVICE_TAG || !ep->credit.must_announce) {
-            return LACKS_CREDIT;
-        }
-        is_eager = false;
-        request->send.is_deferred = !request->send.is_synchronous;
-    } else if (request->trailer > 0 && !ucp_credit_allows(ep, service, 0)) {
+    if (form == MUST_WAIT || !ucp_pacing_allows(ep)) {
         return LACKS_CREDIT;
     }
     if (ep->send.is_mid_message) {
@@ -137,11 +164,15 @@ static ucs_status_t send_if_allowed(ucp_request_t *request)
             ep->send.deferred++;
         }
         if (is_eager || request->trailer > 0) {
-            ucp_credit_use(ep, service, is_eager ? length : 0, request->total);
+            ucp_credit_use(ep, service, request->total);
+        }
+        if (request->buffer.length > UCP_LONGEST_EAGER) {
+            ucp_permit_use(ep, service);
         }
         if (request->id == UCS_NO_ID) {
             ucp_request_move(request, UCP_REQUEST_ACTIVE);
         }
+        ucp_pacing_update(ep);
     }
     return status;
 }

@@ -31,6 +31,7 @@ void ucp_on_recall(ucp_ep_h ep, const uct_message_t *message)
     UCP_READ_HEADER(id, message);
     ep->receive.recalls++;
     if (id != UCS_NO_ID && !is_copying(ep, id)) {
+        ucp_pacing_note_answered(ep);
         ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_RECALLED, id));
     }
 }
@@ -51,15 +52,16 @@ void ucp_on_recalled(ucp_ep_h ep, const uct_message_t *message)
 static void recall(ucp_request_t *send)
 {
     uct_conn_t *conn = send->ep->open;
-    uint64_t id = send->id;
+    uint64_t no_id = UCS_NO_ID;
 
-    send->exposure = UCP_BUFFER_RECALLING;
     if (conn->transport->recall != NULL) {
         conn->transport->recall(conn);
         send->exposure = UCP_BUFFER_PRIVATE;
-        id = UCS_NO_ID;
+        ucp_send_control(send->ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_RECALL, no_id));
+    } else {
+        send->exposure = UCP_BUFFER_RECALLING;
+        ucp_send_question(send->ep, UCP_MSG_RECALL, send->id);
     }
-    ucp_send_control(send->ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_RECALL, id));
 }
 
 static bool fills_its_buffer(const ucp_request_t *request)

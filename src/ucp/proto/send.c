@@ -39,10 +39,12 @@ static void leave_queue(ucp_ep_h ep, const ucs_list_t *queue, ucp_request_t *req
     ucs_list_remove(&request->entry.link);
     if (queue == sends) {
         ucp_count_if_one_sided(ep, request);
-    } else if ((queue == &ep->send.queues[UCP_QUEUE_STREAM] ||
-                queue >= &ep->send.queues[UCP_QUEUE_PARKED]) &&
-               !ucs_list_is_empty(sends)) {
-        ucp_ep_schedule(ep); /* a flush may be waiting there */
+    } else if (queue == &ep->send.queues[UCP_QUEUE_STREAM] ||
+               queue >= &ep->send.queues[UCP_QUEUE_PARKED]) {
+        ucp_pacing_update(ep);
+        if (!ucs_list_is_empty(sends)) {
+            ucp_ep_schedule(ep); /* a flush may be waiting there */
+        }
     }
 }
 
@@ -55,6 +57,7 @@ ucs_status_t ucp_send_move(ucp_request_t *request, ucp_queue_t queue,
     request->step = step;
     ucs_list_remove(&request->entry.link);
     ucs_list_append(&request->ep->send.queues[queue], &request->entry.link);
+    ucp_pacing_update(request->ep);
     return UCP_STEP_MOVED;
 }
 
@@ -93,6 +96,7 @@ void ucp_send_resume(ucp_ep_h ep)
     for (unsigned i = 0; i < DATA_QUEUES; i++) {
         run_queue(ep, &ep->send.queues[UCP_QUEUE_REPLIES + (ep->send.turn + i) % DATA_QUEUES]);
     }
+    ucp_pacing_update(ep);
 }
 
 void ucp_on_writable(uct_conn_t *conn)
@@ -118,6 +122,11 @@ void ucp_send_post(ucp_request_t *request, ucp_queue_t queue,
     request->step = step;
     request->flags |= UCP_REQUEST_SENDING;
     ucs_list_append(&ep->send.queues[queue], &request->entry.link);
+    if (queue == UCP_QUEUE_CONTROL) {
+        request->ticket = ucp_pacing_arrived(ep);
+    } else if (queue == UCP_QUEUE_STREAM) {
+        ep->send.direct_until[UCP_SERVICE_STREAM] = 0;
+    }
     if (ucs_unlikely(ep->state == UCP_EP_IDLE)) {
         ucp_ep_connect(ep);
     }

@@ -7,6 +7,7 @@
 
 #include <ucp/core/ep_path.h>
 #include <ucp/core/recorder.h>
+#include <ucp/proto/pacing.h>
 
 extern const ucp_protocol_t ucp_eager_inline, ucp_eager_streamed;
 
@@ -21,6 +22,8 @@ void ucp_send_control_with(ucp_ep_h ep, ucp_queue_t queue, uct_header_t header,
 /* Sends such a message by an adopted request, which completes once the message has left. */
 void ucp_send_post_control(ucp_request_t *request, ucp_queue_t queue, uct_header_t header,
                            uct_bytes_t payload);
+/* Sends a cancel or a recall of the send with this id, as soon as pacing allows. */
+void ucp_send_question(ucp_ep_h ep, ucp_message_id_t kind, uint64_t id);
 void ucp_send_done(ucp_ep_h ep, uint64_t id, ucs_status_t status, uint64_t value);
 
 /* Has the transport write what it has gathered, since progress may never be called again. */
@@ -95,9 +98,10 @@ UCS_INLINE bool ucp_send_has_parked(ucp_ep_h ep, ucp_service_t service)
 UCS_INLINE bool ucp_send_is_direct(ucp_ep_h ep, ucp_service_t service, size_t length)
 {
     return length < ep->send.inline_below[service] && ep->credit.available[service] > 0 &&
-           ucs_list_is_empty(&ep->send.queues[service == UCP_SERVICE_STREAM ? UCP_QUEUE_STREAM
-                                                                            : UCP_QUEUE_SENDS]) &&
-           !ucp_send_has_parked(ep, service) && ep->worker->spare_requests != NULL;
+           (service == UCP_SERVICE_STREAM ||
+            ucs_list_is_empty(&ep->send.queues[UCP_QUEUE_SENDS])) &&
+           ep->diag.messages[UCP_EVENT_SEND] < ep->send.direct_until[service] &&
+           ep->worker->spare_requests != NULL;
 }
 
 /* The result of a public call whose message the transport has gathered, and not yet written. */

@@ -72,6 +72,7 @@ ucs_status_ptr_t ucp_send_post_and_return(ucp_request_t *request, const ucp_requ
 {
     if (ucs_unlikely(ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))) {
         ucp_ep_connect(request->ep);
+        ucp_pacing_update(request->ep); /* the next try may only need a PING to have gone */
         return ucp_request_abort(request, param, UCS_ERR_NO_RESOURCE);
     }
     ucp_request_move(request, UCP_REQUEST_WAITING);
@@ -91,6 +92,6 @@ void ucp_send_cancel(ucp_request_t *request)
         ucp_request_complete(request, UCS_ERR_CANCELED);
     } else if (request->offset == request->total) {
         /* Otherwise the last piece is followed by this: a receiver forgets only a whole message. */
-        ucp_send_control(ep, UCP_QUEUE_CONTROL, UCP_HEADER(UCP_MSG_CANCEL, request->id));
+        ucp_send_question(ep, UCP_MSG_CANCEL, request->id);
     }
 }

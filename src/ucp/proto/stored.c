@@ -1,7 +1,9 @@
 #include <ucp/proto/stored.h>
 
 #include <stdlib.h>
+#include <ucp/core/limits.h>
 #include <ucp/proto/credit.h>
+#include <ucp/proto/envelopes.h>
 #include <ucp/proto/rendezvous.h>
 
 /* Less is not worth the page faults of taking it again, and so comes from the heap. */
@@ -109,6 +111,7 @@ ucp_stored_t *ucp_stored_expect(ucp_ep_h ep, ucs_list_t *list, const ucp_notice_
     stored->is_announced = notice->is_announced;
     if (notice->is_announced) {
         set_cost(stored, size);
+        ucp_envelopes_add(ep, notice->service);
     }
     return stored;
 }
@@ -156,7 +159,11 @@ void ucp_stored_fetch_deferred(ucp_ep_h ep, ucp_service_t service)
     ucp_source_t source = stored->source;
     ucp_request_t *fetch;
 
-    /* Without memory it stays a rendezvous, and its send waits for the match. */
+    /* Without room or memory it stays a rendezvous, and its send waits for the match. */
+    if (stored->length > UCP_LONGEST_EAGER &&
+        !ucp_limits_have_room(ep->worker, service, stored->length)) {
+        return;
+    }
     deferred->data = ucp_stored_alloc(ep->worker, stored->length);
     fetch =
         deferred->data != NULL ? ucp_request_start_internal(ep->worker, on_fetched, stored) : NULL;
@@ -171,6 +178,7 @@ void ucp_stored_fetch_deferred(ucp_ep_h ep, ucp_service_t service)
     fetch->owner = UCP_OWNER_MESSAGE;
     ucp_buffer_wrap(&fetch->buffer, deferred->data, stored->length);
     ucp_receive_announced(ep, fetch, stored->length, &source);
+    ucp_envelopes_remove(ep, service);
 }
 
 void ucp_stored_free(ucp_stored_t *stored)
@@ -182,6 +190,9 @@ void ucp_stored_free(ucp_stored_t *stored)
     if (ucs_unlikely(stored->is_deferred)) {
         ucs_list_remove(&deferred_of(stored)->link);
         ucs_slab_free(deferred_of(stored)->data);
+    }
+    if (ucs_unlikely(stored->is_announced)) {
+        ucp_envelopes_remove(stored->ep, stored->service);
     }
     set_cost(stored, 0);
     if (ucs_unlikely(!ucs_list_is_empty(&worker->starved_eps) || worker->budget.wants_envelopes ||

@@ -111,7 +111,8 @@ ucs_status_t ucp_atomic_check(ucp_rkey_h rkey, const ucp_atomic_t *atomic, unsig
 
 static ucs_status_t step_fetch(ucp_request_t *request)
 {
-    ucs_status_t status = ucp_request_expect_answer(request);
+    ucs_status_t status =
+        ucp_pacing_allows(request->ep) ? ucp_request_expect_answer(request) : UCS_ERR_NO_RESOURCE;
 
     request->rma.atomic.id = request->id;
     if (status == UCS_OK) {
@@ -120,6 +121,7 @@ static ucs_status_t step_fetch(ucp_request_t *request)
     if (status == UCS_OK) {
         ucp_request_move(request, UCP_REQUEST_FETCHING);
         ucp_rma_hold_fence(request);
+        ucp_pacing_note_asked(request->ep);
     }
     return status;
 }

@@ -21,7 +21,14 @@ static bool is_flushed(ucp_ep_h ep)
            has_arrived(ep);
 }
 
-/* What the peer has denied credit is not waited for, or it would hold up one-sided access. */
+/* What the peer has told us to hold back is not waited for, or it would hold up one-sided access.
+ */
+static bool awaits_parked(ucp_ep_h ep, ucp_service_t service)
+{
+    return ucp_send_has_parked(ep, service) && !ep->credit.is_denied[service] &&
+           !ep->envelopes[service].must_hold;
+}
+
 static bool has_earlier_messages(const ucp_request_t *marker)
 {
     ucp_ep_h ep = marker->ep;
@@ -29,8 +36,7 @@ static bool has_earlier_messages(const ucp_request_t *marker)
 
     return ep->send.is_mid_message ||
            (!ucs_list_is_empty(stream) && ucp_request_at(stream->next)->ticket < marker->ticket) ||
-           (ucp_send_has_parked(ep, UCP_SERVICE_TAG) && !ep->credit.is_denied[UCP_SERVICE_TAG]) ||
-           (ucp_send_has_parked(ep, UCP_SERVICE_AM) && !ep->credit.is_denied[UCP_SERVICE_AM]);
+           awaits_parked(ep, UCP_SERVICE_TAG) || awaits_parked(ep, UCP_SERVICE_AM);
 }
 
 /* A put's signal may be waiting in the control queue. */
@@ -46,7 +52,8 @@ static ucs_status_t step_fence(ucp_request_t *request)
 ucs_status_t ucp_flush_ask(ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;
-    ucs_status_t status = ucp_request_expect_answer(request);
+    ucs_status_t status =
+        ucp_pacing_allows(ep) ? ucp_request_expect_answer(request) : UCS_ERR_NO_RESOURCE;
 
     if (status == UCS_OK) {
         status = ucp_step_header(request, UCP_HEADER(UCP_MSG_FLUSH, request->id));
@@ -54,6 +61,7 @@ ucs_status_t ucp_flush_ask(ucp_request_t *request)
     if (status == UCS_OK) {
         request->confirms = ep->rma.written;
         ucp_request_move(request, UCP_REQUEST_FLUSHING);
+        ucp_pacing_note_asked(ep);
     }
     return status;
 }

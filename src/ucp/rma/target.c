@@ -121,6 +121,12 @@ void ucp_target_release_place(uct_conn_t *conn)
     }
 }
 
+static void answer(ucp_ep_h ep, uint64_t id, ucs_status_t status, uint64_t value)
+{
+    ucp_pacing_note_answered(ep);
+    ucp_send_done(ep, id, status, value);
+}
+
 /* Leaves the buffer's length at what it has packed. */
 static size_t pack(void *source, void *to, size_t room)
 {
@@ -155,25 +161,34 @@ static ucs_status_t step_reply(ucp_request_t *reply)
     }
     if (status != UCS_OK || bytes.length < length) {
         status = status != UCS_OK ? status : UCS_ERR_IO_ERROR;
-        ucp_send_done(ep, reply->peer_id, status, 0);
+        ep->rma.replies--;
+        answer(ep, reply->peer_id, status, 0);
         return status;
     }
     reply->offset += length;
     reply->rma.access.address += length;
+    ep->rma.replies -= reply->offset == reply->total;
     return reply->offset == reply->total ? UCS_OK : UCS_INPROGRESS;
 }
 
 void ucp_target_on_get(ucp_ep_h ep, const uct_message_t *message)
 {
-    ucp_request_t *reply = ucp_request_start_internal(ep->worker, NULL, NULL);
+    ucp_request_t *reply;
     ucp_get_t get;
 
     UCP_READ_HEADER(get, message);
+    if (ep->rma.replies == UCP_MOST_GET_REPLIES) {
+        ucp_ep_cut_off(ep, "it has gone past the limit of %d gets whose replies it has not read",
+                       UCP_MOST_GET_REPLIES);
+        return;
+    }
+    reply = ucp_request_start_internal(ep->worker, NULL, NULL);
     if (reply == NULL) {
-        ucp_send_done(ep, get.id, UCS_ERR_NO_MEMORY, 0);
+        answer(ep, get.id, UCS_ERR_NO_MEMORY, 0);
         return;
     }
     ucp_ep_adopt(ep, &ep->inbound, reply);
+    ep->rma.replies++;
     reply->total = get.length;
     reply->peer_id = get.id;
     reply->rma.access = get.access;
@@ -211,7 +226,7 @@ void ucp_target_on_atomic(ucp_ep_h ep, const uct_message_t *message)
         unpin(memh);
     }
     if (atomic.id != UCS_NO_ID) {
-        ucp_send_done(ep, atomic.id, status, old);
+        answer(ep, atomic.id, status, old);
     } else if (status != UCS_OK) {
         ep->rma.result = status;
     }
@@ -222,6 +237,6 @@ void ucp_target_on_flush(ucp_ep_h ep, const uct_message_t *message)
     uint64_t id;
 
     UCP_READ_HEADER(id, message);
-    ucp_send_done(ep, id, ep->rma.result, 0);
+    answer(ep, id, ep->rma.result, 0);
     ep->rma.result = UCS_OK;
 }

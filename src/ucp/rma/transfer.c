@@ -110,6 +110,11 @@ ucs_status_t ucp_transfer_start(ucp_request_t *request)
     bool may_copy = may_overtake && suits_a_copy(request);
     ucs_status_t status;
 
+    /* A pipeline's part is in the queue of replies, which must never wait for the peer's. */
+    if (!request->copy.is_put && ep->rma.unfinished >= UCP_MOST_GETS &&
+        !ucp_request_is_internal(request)) {
+        return UCS_ERR_NO_RESOURCE;
+    }
     if (!ucp_buffer_is_host_piece(&request->buffer) &&
         ucp_gpu_transfer_start(request, may_overtake, &may_copy, &status)) {
         return status;

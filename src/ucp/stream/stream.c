@@ -11,15 +11,16 @@ static ucs_status_t step(ucp_request_t *request)
     size_t start = request->offset;
     ucs_status_t status;
 
-    if (!ucp_credit_allows(request->ep, UCP_SERVICE_STREAM, 1)) {
+    if (!ucp_credit_allows(request->ep, UCP_SERVICE_STREAM, 1) || !ucp_pacing_allows(request->ep)) {
         return UCS_ERR_NO_RESOURCE;
     }
     status = ucp_send_piece(request, UCP_NO_HEADER(UCP_MSG_STREAM));
     if (status != UCS_ERR_NO_RESOURCE) {
         size_t sent = request->offset - start;
 
-        ucp_credit_use(request->ep, UCP_SERVICE_STREAM, sent, sent);
+        ucp_credit_use(request->ep, UCP_SERVICE_STREAM, sent);
         ucp_record_message(request->ep, UCP_EVENT_SEND, UCP_SERVICE_STREAM, 0, sent);
+        ucp_pacing_update(request->ep);
         ucp_request_move(request, UCP_REQUEST_ACTIVE);
     }
     return status;
@@ -115,7 +116,7 @@ void ucp_stream_on_message(ucp_ep_h ep, const uct_message_t *message)
         if (stored != NULL) {
             memcpy(ucp_stored_body(stored), data, left);
             reader->stream.unread += left;
-            ucp_credit_enforce(ep, UCP_SERVICE_STREAM);
+            ucp_credit_note_stored(stored);
             ucp_stream_list_if_readable(reader);
         }
     }

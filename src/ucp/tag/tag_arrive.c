@@ -16,7 +16,7 @@ static UCS_NOINLINE void store_whole(ucp_ep_h ep, ucp_tag_t tag, const uct_messa
         stored->entry.key = tag;
         ucs_copy(ucp_stored_body(stored), message->data, message->length);
         ucp_match_add_message(queues, stored);
-        ucp_credit_enforce(ep, UCP_SERVICE_TAG);
+        ucp_credit_note_stored(stored);
     }
 }
 
@@ -82,7 +82,7 @@ void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice)
 
         if (stored != NULL) {
             ucp_match_add_message(queues, stored);
-            ucp_credit_enforce(ep, UCP_SERVICE_TAG);
+            ucp_credit_note_stored(stored);
         }
         return;
     }
@@ -107,6 +107,7 @@ void ucp_tag_on_cancel(ucp_ep_h ep, const uct_message_t *message)
     if (stored != NULL && stored->ep == ep && stored->status == UCS_OK) {
         ucp_match_claim(ep->worker, stored);
         ucp_stored_free(stored);
+        ucp_pacing_note_answered(ep);
         ucp_send_done(ep, id, UCS_ERR_CANCELED, 0);
     }
 }

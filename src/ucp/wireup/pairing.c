@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <ucp/core/limits.h>
 
 /* An offer that can be neither taken nor dropped until the endpoint's own connection settles. */
 typedef struct ucp_standby {
@@ -156,6 +157,7 @@ static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t
 {
     ucp_ep_h partner = ucp_pairing_find(worker, offer->pairing);
     bool is_loopback = offer->pairing.peer == UCP_PEER_LOOPBACK;
+    bool is_invited = is_loopback && partner != NULL && offered->transport->is_loopback;
     ucp_ep_h ep;
 
     if (ucs_events_inherited(&worker->events)) {
@@ -166,10 +168,13 @@ static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t
         return;
     }
     if (worker->is_closing || offer->pairing.peer == UCP_PEER_LISTENER ||
+        (!is_invited && !ucp_limits_admit_peer(worker, offer->name.text)) ||
         (ep = ucp_ep_new(worker, offer->name.text)) == NULL) {
         drop(offered);
         return;
     }
+    ep->is_uninvited = !is_invited;
+    worker->unclaimed.count += ep->is_uninvited;
     ep->connection = ucp_pairing_connection(worker, offer->pairing);
     ep->origin.key = ucp_pairing_origin(offer->pairing);
     if (is_loopback && partner != NULL) {

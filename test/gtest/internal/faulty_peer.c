@@ -1,6 +1,7 @@
 #include "faulty_peer.h"
 
 #include <stdlib.h>
+#include <ucp/proto/send.h>
 #include <ucp/rma/rma.h>
 #include <ucp/wireup/address.h>
 #include <uct/sm/sm.h>
@@ -25,7 +26,12 @@ bool faulty_peer_send(ucp_ep_h ep, unsigned seed)
                                                         [UCP_MSG_PUT] = sizeof(ucp_access_t),
                                                         [UCP_MSG_GET] = sizeof(ucp_get_t),
                                                         [UCP_MSG_ATOMIC] = sizeof(ucp_atomic_t),
-                                                        [UCP_MSG_FLUSH] = sizeof(uint64_t)};
+                                                        [UCP_MSG_FLUSH] = sizeof(uint64_t),
+                                                        [UCP_MSG_PING] = sizeof(uint64_t),
+                                                        [UCP_MSG_PONG] = sizeof(uint64_t),
+                                                        [UCP_MSG_HOLD] = sizeof(ucp_hold_t),
+                                                        [UCP_MSG_ASK_PERMIT] = sizeof(ucp_permit_t),
+                                                        [UCP_MSG_PERMIT] = sizeof(ucp_permit_t)};
     uint32_t id = (uint32_t)rand_r(&seed) % UCS_ARRAY_LENGTH(lengths);
     uint32_t length =
         rand_r(&seed) % 16 == 0 ? (uint32_t)rand_r(&seed) % UCT_MAX_HEADER : lengths[id];
@@ -68,6 +74,91 @@ void faulty_peer_send_without_credit(ucp_ep_h ep, bool is_stream)
             ep->open, is_stream ? UCP_NO_HEADER(UCP_MSG_STREAM) : UCP_HEADER(UCP_MSG_TAG, tag),
             payload, sizeof(payload));
     }
+}
+
+static bool send_raw(ucp_ep_h ep, uct_header_t header, size_t length)
+{
+    static const char payload[FAULTY_PEER_PIECE];
+
+    return ep->open->transport->send(ep->open, header, payload, length) != UCS_ERR_NO_RESOURCE;
+}
+
+static bool send_one(ucp_ep_h ep, faulty_flood_t kind, ucp_rkey_h rkey)
+{
+    uint64_t id = 1;
+    ucp_key_t active = {.am = {.id = FAULTY_PEER_AM_ID}};
+    ucp_envelope_t envelope = {active, UCS_MIB, id, .service = UCP_SERVICE_TAG};
+    ucp_get_t get = {ucp_rkey_access(rkey, rkey->address), rkey->length, id};
+    ucp_atomic_t fetch = {get.access, .id = id};
+    ucp_permit_t permit = {UCP_SERVICE_TAG, UINT64_MAX};
+
+    switch (kind) {
+    case FAULTY_EMPTY_TAGS:
+        return send_raw(ep, UCP_HEADER(UCP_MSG_TAG, id), 0);
+    case FAULTY_EMPTY_EAGER_ENVELOPES:
+        envelope.length = 0;
+        return send_raw(ep, UCP_HEADER(UCP_MSG_EAGER, envelope), 0);
+    case FAULTY_EMPTY_ACTIVE_MESSAGES:
+        return send_raw(ep, UCP_HEADER(UCP_MSG_AM, active), 0);
+    case FAULTY_STREAM_BYTES:
+        return send_raw(ep, UCP_NO_HEADER(UCP_MSG_STREAM), 1);
+    case FAULTY_TAG_ENVELOPES:
+        return send_raw(ep, UCP_HEADER(UCP_MSG_ANNOUNCE, envelope), 0);
+    case FAULTY_ACTIVE_ENVELOPES:
+    case FAULTY_ACTIVE_HEADERS:
+        envelope.service = UCP_SERVICE_AM;
+        envelope.key.am.header_length = kind == FAULTY_ACTIVE_HEADERS ? FAULTY_PEER_PIECE : 0;
+        return send_raw(ep, UCP_HEADER(UCP_MSG_ANNOUNCE, envelope), envelope.key.am.header_length);
+    case FAULTY_GETS:
+    case FAULTY_REFUSED_GETS:
+        get.access.secret += kind == FAULTY_REFUSED_GETS;
+        return send_raw(ep, UCP_HEADER(UCP_MSG_GET, get), 0);
+    case FAULTY_FLUSHES:
+        return send_raw(ep, UCP_HEADER(UCP_MSG_FLUSH, id), 0);
+    case FAULTY_FETCHES:
+        fetch.access.width = sizeof(uint64_t);
+        return send_raw(ep, UCP_HEADER(UCP_MSG_ATOMIC, fetch), 0);
+    case FAULTY_CANCELS:
+        return send_raw(ep, UCP_HEADER(UCP_MSG_CANCEL, id), 0) &&
+               send_raw(ep, UCP_HEADER(UCP_MSG_ANNOUNCE, envelope), 0);
+    case FAULTY_RECALLS:
+        return send_raw(ep, UCP_HEADER(UCP_MSG_RECALL, id), 0);
+    case FAULTY_PINGS:
+        return send_raw(ep, UCP_HEADER(UCP_MSG_PING, id), 0);
+    case FAULTY_PERMITS:
+        return send_raw(ep, UCP_HEADER(UCP_MSG_ASK_PERMIT, permit), 0);
+    default:
+        envelope.length = UCP_LONGEST_EAGER + 1;
+        send_raw(ep, UCP_HEADER(UCP_MSG_EAGER, envelope), 0);
+        return false;
+    }
+}
+
+void faulty_peer_flood(ucp_ep_h ep, faulty_flood_t kind, ucp_rkey_h rkey)
+{
+    enum { BURST = 1000 };
+
+    for (int i = 0; i < BURST && ep->open != NULL && send_one(ep, kind, rkey); i++) {
+    }
+    ucp_send_pump(ep, UCP_QUEUE_CONTROL);
+}
+
+void faulty_peer_defer_message(ucp_ep_h ep, ucp_tag_t tag, uint64_t length)
+{
+    ucp_envelope_t envelope = {{tag}, length, 1, .service = UCP_SERVICE_TAG, .is_deferred = true};
+
+    send_raw(ep, UCP_HEADER(UCP_MSG_ANNOUNCE, envelope), 0);
+    ucp_send_push(ep);
+}
+
+void faulty_target_limit_envelopes(ucp_worker_h worker, size_t limit)
+{
+    worker->envelopes.limit = limit;
+}
+
+size_t faulty_target_envelopes(ucp_worker_h worker)
+{
+    return worker->envelopes.count;
 }
 
 void faulty_peer_break_framing(ucp_ep_h ep)

@@ -22,6 +22,33 @@ enum { FAULTY_PEER_PIECE = 512 };
  */
 void faulty_peer_send_without_credit(ucp_ep_h ep, bool is_stream);
 
+typedef enum {
+    FAULTY_EMPTY_TAGS,
+    FAULTY_EMPTY_EAGER_ENVELOPES,
+    FAULTY_EMPTY_ACTIVE_MESSAGES,
+    FAULTY_STREAM_BYTES,
+    FAULTY_TAG_ENVELOPES,
+    FAULTY_ACTIVE_ENVELOPES,
+    FAULTY_ACTIVE_HEADERS, /* announcements, each with a header of FAULTY_PEER_PIECE bytes */
+    FAULTY_GETS,
+    FAULTY_REFUSED_GETS,
+    FAULTY_FLUSHES,
+    FAULTY_FETCHES,
+    FAULTY_CANCELS,
+    FAULTY_RECALLS,
+    FAULTY_PINGS,
+    FAULTY_PERMITS,
+    FAULTY_LONG_EAGER
+} faulty_flood_t;
+
+enum { FAULTY_PEER_AM_ID = 1 };
+
+/* Sends some of these, if there is room, whatever the receiver has said. It reads nothing. */
+void faulty_peer_flood(ucp_ep_h ep, faulty_flood_t kind, ucp_rkey_h rkey);
+
+/* Announces a tagged message as one that its receiver should fetch before the match. */
+void faulty_peer_defer_message(ucp_ep_h ep, ucp_tag_t tag, uint64_t length);
+
 /* Over sm or tcp: claims a payload that no cell or frame can hold. */
 void faulty_peer_break_framing(ucp_ep_h ep);
 
@@ -38,6 +65,10 @@ typedef enum {
 
 /* Changes a field of a packed key, and makes its checksum agree. */
 void faulty_peer_forge_key(void *packed, faulty_key_field_t field, uint64_t value);
+
+/* For a faulty peer's target: as if its process had less memory. */
+void faulty_target_limit_envelopes(ucp_worker_h worker, size_t limit);
+size_t faulty_target_envelopes(ucp_worker_h worker);
 
 END_C_DECLS
 

@@ -3,6 +3,7 @@
 #include "cpu_test.cc"
 #include "faulty_peer_test.cc"
 #include "forged_key_test.cc"
+#include "limits_test.cc"
 #include "rcache_test.cc"
 #include "slab_test.cc"
 #include "topology_test.cc"
