@@ -64,7 +64,8 @@ if HAVE_VERBS
 uct_sources += \
 	src/uct/ib/ib.h src/uct/ib/ib_buffers.c src/uct/ib/ib_conn.c src/uct/ib/ib_datagram.c \
 	src/uct/ib/ib_domain.c src/uct/ib/ib_gpu.c src/uct/ib/ib_handshake.c src/uct/ib/ib_hub.c \
-	src/uct/ib/ib_memory.c \
+	src/uct/ib/ib_admission.c src/uct/ib/ib_handshake.h src/uct/ib/ib_memory.c \
+	src/uct/ib/ib_proof.c src/uct/ib/ib_proof.h src/uct/ib/ib_routes.c \
 	src/uct/ib/ib_port.c src/uct/ib/ib_port.h src/uct/ib/ib_queue.c src/uct/ib/ib_rail.c \
 	src/uct/ib/ib_rail.h src/uct/ib/ib_addressing.c \
 	src/uct/ib/ib_wire.h \

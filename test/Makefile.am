@@ -19,7 +19,7 @@ test_api_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 test_internal_test_SOURCES = test/gtest/internal/suite.cc test/gtest/cpu_double.c \
 	test/gtest/internal/faulty_peer.c
 if HAVE_VERBS
-test_internal_test_SOURCES += test/gtest/internal/ib_addressing_test.cc
+test_internal_test_SOURCES += test/gtest/internal/ib_suite.cc test/gtest/internal/ib_relay_double.c
 endif
 test_internal_test_LDADD = test/libfixture.a libtagwire.la $(GTEST_LIBS)
 

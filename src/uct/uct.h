@@ -146,6 +146,8 @@ struct uct_conn {
     const char *peer_name;      /* for the log; set by the owner */
     const char *no_copy_reason; /* NULL if `copy` works */
     uct_bytes_t peer_address;   /* the client's, if the offering transport `only_introduces` */
+    /* In on_offer, if not NULL: the peer is admitted only as the answer to this dialled request. */
+    const uct_conn_t *answers;
 };
 
 typedef struct {

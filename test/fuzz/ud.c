@@ -1,16 +1,17 @@
 /*
  * ud, on the double of a device: the signals of the handshake, and packets with their numbers,
  * receipts and messages. A step is a datagram's length and its first bytes; the rest is zeros.
+ * A repaired signal is signed anew, so that changes to it get past the check of its proofs.
  */
 #include "device_double.h"
 #include "session.h"
 
 #include <ucp/core/worker.h>
-#include <uct/ib/ib.h>
+#include <uct/ib/ib_handshake.h>
 #include <uct/ib/ud/ud_window.h>
 
 enum { DATAGRAM = 1, DELAYED = 3 /* until after the next */ };
-enum { LONGEST_RECORDED = 96, SHORT_SIGNAL = offsetof(ib_control_t, dc_key) };
+enum { FROM_IMPOSTOR = 1 << 7 /* in a kind */, LONGEST_RECORDED = 96 };
 
 typedef struct {
     ib_frame_t frame;
@@ -22,6 +23,7 @@ typedef struct {
     unsigned port;
     union {
         packet_t packet;
+        ib_control_t control;
         char bytes[DEVICE_DOUBLE_MTU];
     };
 } datagram_t;
@@ -59,12 +61,52 @@ static void repair(packet_t *packet)
 {
     uint32_t first = (uint32_t)(packet->frame.connection >> 1);
 
-    if (packet->frame.type < IB_PING) {
-        packet->numbers.number += first + next_number;
-        packet->numbers.acknowledged =
-            (has_sent ? newest.numbers.number + 1 : first) - packet->numbers.acknowledged;
-        next_number += packet->frame.type != IB_ACK;
+    packet->numbers.number += first + next_number;
+    packet->numbers.acknowledged =
+        (has_sent ? newest.numbers.number + 1 : first) - packet->numbers.acknowledged;
+    next_number += packet->frame.type != IB_ACK;
+}
+
+static ib_conn_t *find_conn(const ib_control_t *control)
+{
+    ucs_hash_entry_t *entry = ucs_hash_find(&hub->by_id, control->frame.connection);
+
+    return entry != NULL ? ucs_container_of(entry, ib_conn_t, entry) : NULL;
+}
+
+static void sign_with(uct_secret_t secret, ib_control_t *control, size_t length)
+{
+    ucs_reason_t reason;
+    ib_keys_t keys;
+
+    FUZZ_CHECK(ib_keys_derive(&(uct_security_t){0}, &secret, &keys, &reason) == UCS_OK);
+    FUZZ_CHECK(ib_sign(&keys, control, length));
+}
+
+/* As the real peer would. */
+static void sign(ib_control_t *control, size_t length)
+{
+    const ib_conn_t *conn = find_conn(control);
+
+    if (conn != NULL && conn->handshake != NULL) {
+        FUZZ_CHECK(ib_sign(&conn->handshake->keys, control, length));
+    } else {
+        sign_with(hub->secret, control, length);
     }
+}
+
+/* Without the secret, no signal makes a connection, or moves or ends one that is not open. */
+static void pose_as_peer(datagram_t *datagram)
+{
+    const ib_conn_t *conn = find_conn(&datagram->control);
+    bool is_guarded = conn != NULL && conn->state < IB_WELCOMING;
+    ib_state_t state = is_guarded ? conn->state : IB_FAILED;
+    size_t count = hub->by_id.count;
+
+    sign_with((uct_secret_t){0}, &datagram->control, datagram->length);
+    ib_on_frame(&hub->rails[datagram->port], &datagram->control.frame, datagram->length);
+    FUZZ_CHECK(hub->by_id.count == count);
+    FUZZ_CHECK(!is_guarded || (conn->state == state && !conn->base.is_open));
 }
 
 static void deliver(datagram_t *datagram)
@@ -83,8 +125,15 @@ static void send_step(unsigned kind, uct_bytes_t bytes)
     fuzz_take(&bytes, datagram.bytes, sizeof(datagram.bytes));
     datagram.length %= sizeof(datagram.bytes) + 1;
     datagram.port = (kind >> STEP_OWN_SHIFT) % DEVICE_DOUBLE_PORTS;
-    if (kind & STEP_REPAIRED) {
-        repair(&datagram.packet);
+    if (datagram.packet.frame.type < IB_PING) {
+        if (kind & STEP_REPAIRED) {
+            repair(&datagram.packet);
+        }
+    } else if (kind & FROM_IMPOSTOR) {
+        pose_as_peer(&datagram);
+        return;
+    } else if (kind & STEP_REPAIRED) {
+        sign(&datagram.control, datagram.length);
     }
     if ((kind & STEP_WAY_MASK) == DELAYED && delayed.length == 0) {
         delayed = datagram;
@@ -97,12 +146,14 @@ static void send_step(unsigned kind, uct_bytes_t bytes)
 /* Nothing else tells of a peer's end on ud. */
 static void hang_up(void)
 {
-    ucs_list_for_each (link, &hub->conns) {
-        ib_control_t reset = {
-            {ucs_container_of(link, ib_conn_t, link)->entry.key, .type = IB_RESET},
-            .version = IB_WIRE_VERSION};
+    ucs_list_for_each_entry (ib_conn_t, conn, &hub->conns, link) {
+        ib_control_t reset = {{conn->entry.key, .type = IB_RESET},
+                              .version = IB_WIRE_VERSION,
+                              .nonce =
+                                  conn->handshake != NULL ? conn->handshake->control.nonce : 0};
 
-        ib_on_frame(hub->rails, &reset.frame, SHORT_SIGNAL);
+        sign(&reset, IB_SIGNED_CONTROL);
+        ib_on_frame(hub->rails, &reset.frame, IB_SIGNED_CONTROL);
     }
     device_double_tap = NULL;
 }

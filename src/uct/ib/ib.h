@@ -55,6 +55,16 @@ typedef struct {
     const ib_kind_t *kind;
 } ib_iface_t;
 
+/*
+ * Stands in for the worker's token and secret where an address must travel in the clear. It admits
+ * one connection, as the answer to one request. Unlinking it revokes it.
+ */
+typedef struct {
+    ucs_list_t link;
+    uint64_t token;
+    uct_conn_t *request;
+} ib_ticket_t;
+
 typedef struct ib_hub {
     unsigned rail_count;
     ucs_list_t due; /* connections that the next progress call must advance */
@@ -63,6 +73,9 @@ typedef struct ib_hub {
     ucs_events_t *events;
     const ib_options_t *options;
     uint64_t token;
+    uct_secret_t secret;
+    ucs_list_t tickets;
+    unsigned complaints; /* a bit for each ib_complaint_t that has been logged */
     uint64_t dc_key;
     unsigned iface_count;
     ucs_list_t conns;
@@ -71,6 +84,7 @@ typedef struct ib_hub {
     ucs_timer_t tick;
     ucs_timer_t keepalive;
     ib_iface_t ifaces[IB_KINDS];
+    ib_challenges_t challenges;
     ib_rail_t rails[]; /* nearest first */
 } ib_hub_t;
 
@@ -136,6 +150,8 @@ void ib_conn_start_ticking(ib_conn_t *conn);
 
 /* ib_conn.c */
 ib_conn_t *ib_conn_create(ib_iface_t *iface, uint64_t id);
+/* Gives another id to a connection that has no flows yet. */
+void ib_conn_change_id(ib_conn_t *conn, uint64_t id);
 void ib_conn_schedule(ib_conn_t *conn);
 /* Serves a connection that was scheduled. An upcall may have freed it by the time this returns. */
 void ib_conn_advance(ib_conn_t *conn);
@@ -157,8 +173,15 @@ void ib_flows_leave_lost_rails(ib_conn_t *conn);
 /* Has the connection scheduled when its rail has room and buffers again. */
 void ib_flow_wait(ib_flow_t *flow);
 
-/* ib_handshake.c */
+/* ib_routes.c */
 ucs_status_t ib_probe(uct_iface_t *iface, uct_bytes_t address, ucs_reason_t *reason);
+
+/* ib_admission.c */
+/* Writes the ticket's token and secret into the address. The ticket's link must be initialized. */
+ucs_status_t ib_ticket_issue(ib_hub_t *hub, ib_ticket_t *ticket, uct_conn_t *request,
+                             ib_address_t *address, ucs_reason_t *reason);
+
+/* ib_handshake.c */
 ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
                         uct_conn_t **conn_p, ucs_reason_t *reason);
 void ib_accept(uct_conn_t *offered, uct_iface_t *iface);

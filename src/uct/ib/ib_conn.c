@@ -35,6 +35,14 @@ ib_conn_t *ib_conn_create(ib_iface_t *iface, uint64_t id)
     return conn;
 }
 
+void ib_conn_change_id(ib_conn_t *conn, uint64_t id)
+{
+    ucs_hash_remove(&conn->hub->by_id, &conn->entry);
+    conn->entry.key = id;
+    conn->kind->init(conn); /* ud's packet numbers start from the id */
+    ucs_hash_insert(&conn->hub->by_id, &conn->entry);
+}
+
 void ib_conn_schedule(ib_conn_t *conn)
 {
     ucs_list_append_once(&conn->hub->due, &conn->due_link);

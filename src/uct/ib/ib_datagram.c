@@ -192,10 +192,15 @@ bool ib_datagram_send(const ib_dest_t *dest, const void *bytes, size_t length)
     return buffer != NULL;
 }
 
-void ib_datagram_send_control(const ib_dest_t *dest, ib_control_t *control, ib_frame_type_t type)
+void ib_datagram_send_control(const ib_dest_t *dest, ib_control_t *control, ib_frame_type_t type,
+                              size_t length, const ib_keys_t *keys)
 {
     control->frame.type = (uint8_t)type;
     control->version = IB_WIRE_VERSION;
     control->sender = dest->rail->address;
-    ib_datagram_send(dest, control, IB_SHORT_CONTROL);
+    /* When many connections repeat at once, most find no slot, and are not worth signing. */
+    if (ib_queue_has_slots(dest->rail->datagrams, 1) &&
+        (keys == NULL || ib_sign(keys, control, length))) {
+        ib_datagram_send(dest, control, length);
+    }
 }

@@ -50,7 +50,7 @@ void ib_conn_start_ticking(ib_conn_t *conn)
 /* Each interface's address names every transport of the hub. */
 static void write_addresses(ib_hub_t *hub)
 {
-    ib_address_t address = {hub->token, .version = IB_WIRE_VERSION};
+    ib_address_t address = {hub->token, IB_WIRE_VERSION, .secret = hub->secret};
 
     for (unsigned i = 0; i < hub->rail_count; i++) {
         address.ports[i] = hub->rails[i].address;
@@ -234,7 +234,9 @@ static ucs_status_t open_hub(ib_ports_t *all, ucs_events_t *events, ib_hub_t **h
     hub->events = events;
     hub->options = &all->options;
     hub->token = ucs_random();
+    hub->secret = uct_secret_new();
     hub->dc_key = ucs_random();
+    ucs_list_init(&hub->tickets);
     ucs_list_init(&hub->due);
     ucs_list_init(&hub->conns);
     ucs_list_init(&hub->ticking);

@@ -7,6 +7,7 @@
 
 #include <ucs/datastruct/hash.h>
 #include <uct/ib/ib_port.h>
+#include <uct/ib/ib_proof.h>
 
 enum {
     IB_GRH_BYTES = 40, /* in front of every received datagram */
@@ -263,7 +264,8 @@ ucs_status_t ib_dest_find(ib_rail_t *rail, const ib_port_address_t *peer, ib_des
 void ib_datagram_post(const ib_dest_t *dest, ib_buffer_t *buffer);
 /* Copies and sends a datagram. False if there is no room for it now. */
 bool ib_datagram_send(const ib_dest_t *dest, const void *bytes, size_t length);
-/* Fills in the type, version and sender, and sends the short form. */
-void ib_datagram_send_control(const ib_dest_t *dest, ib_control_t *control, ib_frame_type_t type);
+/* Fills in the type, version and sender, and signs unless `keys` is NULL. It may be lost. */
+void ib_datagram_send_control(const ib_dest_t *dest, ib_control_t *control, ib_frame_type_t type,
+                              size_t length, const ib_keys_t *keys);
 
 #endif

@@ -2,10 +2,13 @@
  * What the RDMA transports exchange, in little-endian order. One address serves all three, and
  * all three connect by datagrams to the queue pair that it names for each port:
  *
- *     PING, PONG        prove a pair of ports; the answering side keeps nothing yet
- *     HELLO, WELCOME    exchange the queue pairs of each flow
+ *     PING, PONG        find a pair of ports that works; the PONG brings a challenge
+ *     HELLO, WELCOME    exchange the queue pairs of each flow; the HELLO spends the challenge
  *     READY             lets the accepting side send; later, asks whether the connection lives
  *     RESET             the connection is over, and its sender touches the peer's memory no more
+ *
+ * The first four are signed, as is a RESET until the connection is open; see ib_proof.h. Every
+ * answer repeats the connecting side's nonce. A HELLO whose challenge is spent gets another PONG.
  */
 #ifndef UCT_IB_IB_WIRE_H
 #define UCT_IB_IB_WIRE_H
@@ -13,7 +16,7 @@
 #include <assert.h>
 #include <uct/uct.h>
 
-enum { IB_WIRE_VERSION = 1, IB_MAX_FLOWS = 4, IB_SMALLEST_MTU = 1024 };
+enum { IB_WIRE_VERSION = 2, IB_MAX_FLOWS = 4, IB_SMALLEST_MTU = 1024 };
 
 #define IB_QKEY 0x54475752U /* "TGWR"; the top bit, which needs privileges, is clear */
 
@@ -36,8 +39,9 @@ typedef struct {
 
 /* How to reach a worker. It ends after the last port in use. */
 typedef struct __attribute__((packed, aligned(4))) {
-    uint64_t token;
+    uint64_t token; /* public: it tells the worker which secret the peer has */
     uint32_t version;
+    uct_secret_t secret;
     ib_port_address_t ports[UCT_MAX_DEVICES]; /* nearest first */
 } ib_address_t;
 
@@ -69,22 +73,28 @@ typedef struct {
     uint16_t max_reads;
 } ib_flow_address_t;
 
-/* A control datagram. Only HELLO and WELCOME go on after `sender`, and only HELLO has an offer. */
+/* A control datagram. It ends at one of the lengths below, or after a HELLO's offer. */
 typedef struct {
     ib_frame_t frame;
-    uint16_t version;
+    uint8_t version;
+    uint8_t has_shared_secret;
     uint8_t trait; /* of the transport */
     uint8_t route; /* a PONG echoes that of its PING */
     uint64_t token;
     ib_port_address_t sender;
+    uint64_t nonce;     /* the connecting side's; random */
+    uint64_t challenge; /* the accepting side's; see ib_challenges_t */
+    uct_digest_t proof;
+    uct_digest_t address_proof;
     uint64_t dc_key;
     ib_flow_address_t flows[IB_MAX_FLOWS];
     char offer[UCT_MAX_OFFER];
 } ib_control_t;
 
 enum {
-    IB_SHORT_CONTROL = offsetof(ib_control_t, dc_key),
-    IB_LONG_CONTROL = offsetof(ib_control_t, offer)
+    IB_SHORT_CONTROL = offsetof(ib_control_t, nonce),   /* on an open connection */
+    IB_SIGNED_CONTROL = offsetof(ib_control_t, dc_key), /* PING, PONG and RESET */
+    IB_LONG_CONTROL = offsetof(ib_control_t, offer)     /* HELLO and WELCOME */
 };
 
 enum {
@@ -93,7 +103,7 @@ enum {
     IB_ONE_PORT_ADDRESS = offsetof(ib_address_t, ports) + sizeof(ib_port_address_t),
 };
 
-/* What a client sends to an rdmacm listener. */
+/* What a client sends to an rdmacm listener. The address holds a ticket's token and secret. */
 typedef struct {
     uint16_t magic;
     uint8_t version;
@@ -109,9 +119,9 @@ typedef struct {
 } ib_lookup_reply_t;
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structures are sent as they are");
-static_assert(sizeof(ib_address_t) == 12 + 24 * UCT_MAX_DEVICES, "no padding travels");
+static_assert(sizeof(ib_address_t) == 28 + 24 * UCT_MAX_DEVICES, "no padding travels");
 static_assert(sizeof(ib_address_t) <= UCT_MAX_ADDRESS, "the address fits");
-static_assert(IB_LONG_CONTROL == 184, "no padding travels");
+static_assert(IB_LONG_CONTROL == 264, "no padding travels");
 static_assert(sizeof(ib_control_t) <= IB_SMALLEST_MTU, "it fits one datagram");
 static_assert(sizeof(ib_lookup_t) == IB_LOOKUP_BYTES, "no padding travels");
 

@@ -1,6 +1,7 @@
 /*
  * rdmacm: listeners at the IP addresses of RDMA ports. It only introduces a client, by one service
  * lookup that carries the offer and the client's address on that port. The server connects back.
+ * The lookup travels in the clear, so that address has a ticket in place of the worker's secret.
  */
 #ifndef UCT_IB_RDMACM_RDMACM_H
 #define UCT_IB_RDMACM_RDMACM_H
@@ -38,6 +39,7 @@ typedef struct {
     ucs_watch_t watch;
     ucs_timer_t timer;
     ib_lookup_t lookup;
+    ib_ticket_t ticket; /* a client's */
 } rdmacm_socket_t;
 
 static inline rdmacm_socket_t *rdmacm_socket_of(uct_conn_t *conn)

@@ -36,30 +36,33 @@ static void on_timeout(ucs_timer_t *timer)
     }
 }
 
-/* False if the worker does not use the port that leads to the listener. */
-static bool write_address(rdmacm_socket_t *sock)
+static ucs_status_t write_address(rdmacm_socket_t *sock, ucs_reason_t *reason)
 {
-    const ib_hub_t *hub = rdmacm_hub_of(sock);
+    ib_hub_t *hub = rdmacm_hub_of(sock);
     const struct rdma_cm_id *id = sock->id;
 
     for (unsigned i = 0; id->verbs != NULL && i < hub->rail_count; i++) {
         const ib_port_t *port = hub->rails[i].port;
-        ib_address_t address = {hub->token, IB_WIRE_VERSION, {hub->rails[i].address}};
+        ib_address_t address = {.version = IB_WIRE_VERSION, .ports = {hub->rails[i].address}};
 
         if (strcmp(port->context->device->name, id->verbs->device->name) == 0 &&
             port->number == id->port_num) {
+            ucs_status_t status =
+                ib_ticket_issue(hub, &sock->ticket, &sock->conn, &address, reason);
+
             memcpy(sock->lookup.address, &address, sizeof(sock->lookup.address));
-            return true;
+            return status;
         }
     }
-    return false;
+    return ucs_fail(reason, UCS_ERR_NOT_CONNECTED, "the route uses a port that is not in use");
 }
 
 static ucs_status_t read_reply(const ib_lookup_reply_t *reply, ucs_reason_t *reason)
 {
     if (reply->magic != IB_LOOKUP_MAGIC || reply->status == UCS_ERR_NOT_CONNECTED) {
         return ucs_fail(reason, UCS_ERR_NOT_CONNECTED,
-                        "what listens there has no RDMA transport in common with this worker");
+                        "what listens there has no RDMA transport in common with this worker, or "
+                        "has another version of them");
     }
     if (reply->status == UCS_ERR_REJECTED) {
         return ucs_fail(reason, UCS_ERR_REJECTED, "the listener rejected the request");
@@ -90,6 +93,7 @@ static ucs_status_t take_step(rdmacm_socket_t *sock, const struct rdma_cm_event 
                               const ib_lookup_reply_t *reply, ucs_reason_t *reason)
 {
     struct rdma_conn_param param = {&sock->lookup, .private_data_len = sizeof(sock->lookup)};
+    ucs_status_t status;
 
     if (sock->probe != NULL) {
         ucs_timer_start(sock->conn.iface->params.events, &sock->timer, PROBE_SECONDS);
@@ -98,11 +102,9 @@ static ucs_status_t take_step(rdmacm_socket_t *sock, const struct rdma_cm_event 
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         return check_step(rdmacm.rdma_resolve_route(event->id, RESOLVE_MILLISECONDS), reason);
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
-        if (sock->probe == NULL && !write_address(sock)) {
-            return ucs_fail(reason, UCS_ERR_NOT_CONNECTED,
-                            "the route uses a port that is not in use");
-        }
-        return check_step(rdmacm.rdma_connect(event->id, &param), reason);
+        status = sock->probe == NULL ? write_address(sock, reason) : UCS_OK;
+        return status != UCS_OK ? status
+                                : check_step(rdmacm.rdma_connect(event->id, &param), reason);
     case RDMA_CM_EVENT_ADDR_CHANGE: /* only a hint, as when a bond fails over */
         return UCS_OK;
     case RDMA_CM_EVENT_DEVICE_REMOVAL:

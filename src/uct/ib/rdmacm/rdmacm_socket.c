@@ -24,6 +24,7 @@ void rdmacm_socket_destroy(rdmacm_socket_t *sock)
         ucs_watch_set(sock->conn.iface->params.events, &sock->watch, 0);
     }
     ucs_timer_stop(&sock->timer);
+    ucs_list_remove(&sock->ticket.link);
     if (sock->probe != NULL && sock->owner == getpid()) {
         rdmacm.rdma_destroy_id(sock->probe);
     }
@@ -49,6 +50,7 @@ rdmacm_socket_t *rdmacm_socket_create(uct_iface_t *iface)
                               .no_copy_reason = "rdmacm carries no data"};
     sock->owner = getpid();
     ucs_timer_init(&sock->timer, NULL);
+    ucs_list_init(&sock->ticket.link);
     return sock;
 }
 
