@@ -378,9 +378,9 @@ TEST_P(HandshakeSteps, TheLossOfEachDatagramIsMadeGood)
     drop_nothing();
 }
 
-TEST_P(HandshakeSteps, MoreEndpointsThanReceiveBuffersConnectAtOnce)
+TEST_P(HandshakeSteps, MoreEndpointsThanTheSendQueueHoldsConnectAtOnce)
 {
-    std::vector<void *> sends(1100);
+    std::vector<void *> sends(400);
 
     open();
     ib_relay_double_filter = nullptr;
