@@ -374,7 +374,8 @@ TEST_P(Rails, ACompletedSendOutlastsAnOutageAndAWorkerWithABufferOnLoan)
     if (GetParam().name == "dc") {
         GTEST_SKIP() << "ending a loan takes the peer's progress, which this thread cannot make";
     }
-    open_apart({{"RC_TIMEOUT", "500ms"}});
+    // Soft-RoCE then retries for ever, as it must: a loaded host can take seconds to mend the link.
+    open_apart({{"RC_TIMEOUT", "500ms"}, {"RC_RETRY_COUNT", "7"}});
     EXPECT_TRUE(crosses(ep, receiver->worker, 8));
     ucp_request_free(start_send(ep, unmatched, 2));
     auto link = std::make_unique<BadLink>("loss 100%");
