@@ -10,13 +10,13 @@ extern "C" {
 #undef _Atomic
 }
 
-namespace {
-
 struct Datagram {
     ucp_worker_h to;
     ib_control_t control;
     size_t length;
 };
+
+namespace {
 
 template <typename T>
 std::string bytes_of(const T &value)
