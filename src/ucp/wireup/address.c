@@ -25,9 +25,8 @@ static_assert(sizeof(header_t) == 56, "the header is part of the address format"
 
 static bool is_in_scope(const uct_transport_t *transport, ucp_address_scope_t scope)
 {
-    if (scope == UCP_ADDRESS_LOCAL || scope == UCP_ADDRESS_FOR_SERVER) {
-        return !transport->is_loopback &&
-               (scope == UCP_ADDRESS_LOCAL ? transport->is_local : transport->listen == NULL);
+    if (scope == UCP_ADDRESS_LOCAL) {
+        return transport->is_local && !transport->is_loopback;
     }
     return scope == UCP_ADDRESS_WHOLE || !transport->is_local;
 }

@@ -10,12 +10,7 @@
 
 enum { UCP_MAX_ADDRESS = 1024 };
 
-typedef enum {
-    UCP_ADDRESS_WHOLE,
-    UCP_ADDRESS_NETWORK,
-    UCP_ADDRESS_LOCAL,
-    UCP_ADDRESS_FOR_SERVER /* the transports that have no listeners, by which it may connect back */
-} ucp_address_scope_t;
+typedef enum { UCP_ADDRESS_WHOLE, UCP_ADDRESS_NETWORK, UCP_ADDRESS_LOCAL } ucp_address_scope_t;
 
 /* Points into the address that it was read from. */
 typedef struct {

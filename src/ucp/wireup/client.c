@@ -6,15 +6,22 @@
 #include <ucp/api/ucpx.h>
 #include <ucs/sys/sys.h>
 
-/* The server gets the secret of no network that it would not connect back by. */
+/* The server gets the secrets of our networks only if one that is faster than its own may serve. */
 static ucp_address_scope_t scope_for(ucp_ep_h ep)
 {
+    const uct_transport_t *meeting = ep->lane->iface->transport;
     bool encrypts = ep->wireup.dial->flags & UCPX_EP_PARAMS_FLAG_ENCRYPT;
+    ucp_worker_h worker = ep->worker;
 
-    return ep->lane->iface->transport->only_introduces ||
-                   (encrypts && !ep->worker->context->security.trusts_fabric)
-               ? UCP_ADDRESS_LOCAL
-               : UCP_ADDRESS_FOR_SERVER;
+    for (unsigned i = 0; i < worker->lane_count && !meeting->only_introduces; i++) {
+        const uct_transport_t *transport = worker->lanes[i].iface->transport;
+
+        if (worker->lanes[i].carries_data && !transport->is_local && transport != meeting &&
+            (!encrypts || uct_is_confidential(transport, &worker->context->security))) {
+            return UCP_ADDRESS_WHOLE;
+        }
+    }
+    return UCP_ADDRESS_LOCAL;
 }
 
 /* Each try has its own number, so that a late answer to an earlier one finds no partner. */

@@ -197,6 +197,10 @@ void ucp_pairing_on_offer(ucp_worker_h worker, uct_conn_t *conn, uct_bytes_t off
     if (offer.length != sizeof(fields) || fields.version != UCP_WIRE_VERSION) {
         ucs_diag("dropping a connection from a peer with another version of the wire format");
         drop(conn);
+    } else if (conn->answers != NULL &&
+               ucp_pairing_find(worker, fields.pairing) != conn->answers->owner) {
+        ucs_diag("dropping a connection that uses a request's ticket for something else");
+        drop(conn);
     } else {
         consider(worker, conn, &fields);
     }

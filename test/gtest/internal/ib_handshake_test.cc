@@ -530,3 +530,11 @@ TEST_P(HandshakeTicket, EndsWithItsRequest)
     EXPECT_EQ(outcome_of_using_ticket(), UCS_ERR_UNREACHABLE);
     EXPECT_EQ(connections_of(*callee), 0U);
 }
+
+TEST_P(HandshakeTicket, OpensNothingButTheAnswerToItsRequest)
+{
+    request_connection();
+    EXPECT_NE(outcome_of_using_ticket(), UCS_OK);
+    EXPECT_EQ(connections_of(*callee), 0U);
+    ucp_listener_reject(listener, request);
+}
