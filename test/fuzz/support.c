@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <sys/timerfd.h>
 #include <ucp/api/ucpx.h>
-#include <ucp/wireup/address.h>
+#include <ucp/engine/engine.h>
 #include <unistd.h>
 
 enum { MOST_BUSY_CALLS = 20000 };

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -50,6 +51,8 @@ struct tcp_tls {
 static const ucs_openssl_t *const lib = &ucs_openssl;
 static SSL_CTX *context;
 static BIO_METHOD *plumbing;
+static ucs_process_lock_t lock; /* for those two */
+static atomic_size_t sessions;
 
 static bool reserve(tcp_tls_t *tls, size_t length)
 {
@@ -140,31 +143,43 @@ static unsigned offer_key(SSL *ssl, const char *hint, char *identity, unsigned i
 
 static bool set_up(void)
 {
-    context = lib->SSL_CTX_new(lib->TLS_method());
+    SSL_CTX *made = lib->SSL_CTX_new(lib->TLS_method());
+
     plumbing = lib->BIO_meth_new(BIO_TYPE_SOURCE_SINK, IDENTITY);
-    if (context == NULL || plumbing == NULL ||
-        !lib->SSL_CTX_ctrl(context, SSL_CTRL_SET_MIN_PROTO_VERSION, TLS1_3_VERSION, NULL) ||
-        !lib->SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256")) {
-        lib->SSL_CTX_free(context);
+    if (made == NULL || plumbing == NULL ||
+        !lib->SSL_CTX_ctrl(made, SSL_CTRL_SET_MIN_PROTO_VERSION, TLS1_3_VERSION, NULL) ||
+        !lib->SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256")) {
+        lib->SSL_CTX_free(made);
         lib->BIO_meth_free(plumbing);
-        context = NULL;
         return false;
     }
     lib->BIO_meth_set_read(plumbing, give_input);
     lib->BIO_meth_set_write(plumbing, take_output);
     lib->BIO_meth_set_ctrl(plumbing, control);
-    lib->SSL_CTX_ctrl(context, SSL_CTRL_MODE, SSL_MODE_RELEASE_BUFFERS, NULL);
-    lib->SSL_CTX_ctrl(context, SSL_CTRL_SET_SESS_CACHE_MODE, SSL_SESS_CACHE_OFF, NULL);
-    lib->SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
-    lib->SSL_CTX_set_num_tickets(context, 0);
-    lib->SSL_CTX_set_psk_client_callback(context, offer_key);
-    lib->SSL_CTX_set_psk_server_callback(context, give_key);
+    lib->SSL_CTX_ctrl(made, SSL_CTRL_MODE, SSL_MODE_RELEASE_BUFFERS, NULL);
+    lib->SSL_CTX_ctrl(made, SSL_CTRL_SET_SESS_CACHE_MODE, SSL_SESS_CACHE_OFF, NULL);
+    lib->SSL_CTX_set_options(made, SSL_OP_NO_TICKET);
+    lib->SSL_CTX_set_num_tickets(made, 0);
+    lib->SSL_CTX_set_psk_client_callback(made, offer_key);
+    lib->SSL_CTX_set_psk_server_callback(made, give_key);
+    context = made; /* last, since a fork may cut this short */
     return true;
+}
+
+/* For dlclose. At an exit, other threads may still have sessions. */
+static __attribute__((destructor)) void on_unload(void)
+{
+    ucs_process_lock(&lock);
+    if (context != NULL && sessions == 0) {
+        lib->SSL_CTX_free(context);
+        lib->BIO_meth_free(plumbing);
+        context = NULL;
+    }
+    ucs_process_unlock(&lock);
 }
 
 static bool start(tcp_tls_t *tls)
 {
-    static ucs_process_lock_t lock;
     BIO *bio;
 
     ucs_process_lock(&lock);
@@ -199,7 +214,8 @@ ucs_status_t tcp_tls_create(int fd, const uct_digest_t *key, bool is_client, uct
     }
     *tls = (tcp_tls_t){NULL, fd,        PTHREAD_MUTEX_INITIALIZER,          ucs_fork_depth,
                        *key, is_client, .out.most_records = RECORDS_PER_KEY};
-    if (!append(tls, preface.data, preface.length) || !start(tls)) {
+    sessions++;
+    if ((preface.length > 0 && !append(tls, preface.data, preface.length)) || !start(tls)) {
         tcp_tls_destroy(tls_p);
         return ucs_fail_memory(reason);
     }
@@ -218,6 +234,7 @@ void tcp_tls_destroy(tcp_tls_t **tls_p)
         free(tls->out.bytes);
         explicit_bzero(&tls->key, sizeof(tls->key));
         free(tls);
+        sessions--;
     }
 }
 

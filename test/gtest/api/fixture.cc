@@ -312,9 +312,7 @@ std::vector<Path> transports_between_workers()
     if (rdma_devices() != nullptr) {
         return {rdma_path("rc"), rdma_path("ud"), rdma_path("dc")};
     }
-    return {{"sm", {{"TLS", "sm"}}},
-            {"rings", {{"TLS", "posix"}}},
-            {"tcp", getenv("ENC") ? encrypted_path().settings : Settings{{"TLS", "tcp"}}}};
+    return {{"sm", {{"TLS", "sm"}}}, {"rings", {{"TLS", "posix"}}}, {"tcp", {{"TLS", "tcp"}}}};
 }
 
 std::vector<Path> transports()
