@@ -7,21 +7,18 @@
 #include <openssl/ssl.h>
 #include <ucs/sys/library.h>
 
-#define UCS_OPENSSL_FUNCTIONS(X)                                                                   \
-    X(OPENSSL_init_ssl)                                                                            \
-    X(CRYPTO_memcmp)                                                                               \
-    X(ERR_clear_error)                                                                             \
-    X(ERR_peek_error)                                                                              \
-    X(EVP_sha256)                                                                                  \
-    X(HMAC) X(BIO_meth_new) X(BIO_meth_set_read) X(BIO_meth_set_write) X(BIO_meth_set_ctrl)        \
-        X(BIO_meth_free) X(BIO_new) X(BIO_set_data) X(BIO_get_data) X(BIO_set_init)                \
-            X(BIO_set_flags) X(TLS_method) X(SSL_CTX_new) X(SSL_CTX_free) X(SSL_CTX_ctrl)          \
-                X(SSL_CTX_set_options) X(SSL_CTX_set_ciphersuites) X(SSL_CTX_set_num_tickets)      \
-                    X(SSL_set_verify) X(SSL_CTX_set_psk_client_callback)                           \
-                        X(SSL_CTX_set_psk_server_callback) X(SSL_new) X(SSL_free) X(SSL_set_bio)   \
-                            X(SSL_get_rbio) X(SSL_set_connect_state) X(SSL_set_accept_state)       \
-                                X(SSL_do_handshake) X(SSL_session_reused) X(SSL_read) X(SSL_write) \
-                                    X(SSL_pending) X(SSL_key_update) X(SSL_export_keying_material)
+/* clang-format off */
+#define UCS_OPENSSL_FUNCTIONS(X) \
+    X(OPENSSL_init_ssl) X(CRYPTO_memcmp) X(ERR_clear_error) X(ERR_peek_error) X(EVP_sha256) \
+    X(HMAC) X(BIO_meth_new) X(BIO_meth_set_read) X(BIO_meth_set_write) X(BIO_meth_set_ctrl) \
+    X(BIO_meth_free) X(BIO_new) X(BIO_set_data) X(BIO_get_data) X(BIO_set_init) X(BIO_set_flags) \
+    X(TLS_method) X(SSL_CTX_new) X(SSL_CTX_free) X(SSL_CTX_ctrl) X(SSL_CTX_set_options) \
+    X(SSL_CTX_set_ciphersuites) X(SSL_CTX_set_num_tickets) X(SSL_set_verify) \
+    X(SSL_CTX_set_psk_client_callback) X(SSL_CTX_set_psk_server_callback) X(SSL_new) X(SSL_free) \
+    X(SSL_set_bio) X(SSL_get_rbio) X(SSL_set_connect_state) X(SSL_set_accept_state) \
+    X(SSL_do_handshake) X(SSL_session_reused) X(SSL_read) X(SSL_write) X(SSL_pending) \
+    X(SSL_key_update) X(SSL_export_keying_material)
+/* clang-format on */
 
 typedef struct {
     UCS_OPENSSL_FUNCTIONS(UCS_LIBRARY_MEMBER)

@@ -81,8 +81,8 @@ def dask_security(role: str) -> dict[str, Any]:
     if CERTIFICATES not in os.environ:
         return {}
     security = Security(**json.loads(os.environ[CERTIFICATES]))
-    get = security.get_listen_args if role == "scheduler" else security.get_connection_args
-    return dict(get(role))
+    listens = role == "scheduler"
+    return dict(security.get_listen_args(role) if listens else security.get_connection_args(role))
 
 
 def make_certificates() -> str:
