@@ -2,7 +2,7 @@
  * The TCP stream, over real sockets: handshakes with a worker's port and with a listener, answers
  * to the worker's own handshakes, and frames with the protocol's messages in them. A repaired
  * greeting is a whole handshake with the right key, so that what follows it is reached. It may be
- * told to stop half-way, where the next steps' bytes then stand in for TLS's.
+ * told to stop half-way, where the next steps' bytes then stand in for the rest.
  */
 #include "session.h"
 
@@ -27,6 +27,8 @@ typedef struct __attribute__((packed)) {
     tcp_greeting_t greeting;
     tcp_request_t request;
 } handshake_t;
+
+static const tcp_answer_t go_on = {TCP_MAGIC, TCP_WIRE_VERSION, TCP_GO_ON};
 
 static ucp_worker_h worker;
 static int sockets[SOCKETS];
@@ -92,18 +94,68 @@ static void put(unsigned index, const void *bytes, size_t length)
     }
 }
 
-/* Leaves the session in `sessions` if it is true. */
-static bool shake_hands(unsigned index, unsigned turns, uct_bytes_t preface)
+static uct_digest_t key_for(unsigned index)
 {
     static const uct_secret_t none;
     const uct_secret_t *secrets[] = {&addresses[0].secret, &none, &addresses[1].secret, &none};
-    bool is_client = index < FROM_WORKER;
-    char in_the_clear[sizeof(tcp_greeting_t)];
     ucs_reason_t reason;
     uct_digest_t key;
 
-    tcp_tls_destroy(&sessions[index]);
     FUZZ_CHECK(uct_security_key(&(uct_security_t){0}, secrets[index], &key, &reason) == UCS_OK);
+    return key;
+}
+
+static uct_digest_t prove(unsigned index, const tcp_transcript_t *transcript, size_t request_length)
+{
+    uct_digest_t key = key_for(index);
+    ucs_reason_t reason;
+    uct_digest_t proof;
+
+    FUZZ_CHECK(uct_prove(&key, transcript, sizeof(transcript->nonces) + request_length, &proof,
+                         &reason) == UCS_OK);
+    return proof;
+}
+
+static void challenge_worker(void)
+{
+    tcp_transcript_t transcript = {0};
+    tcp_greeting_t greeting;
+
+    recv(sockets[FROM_WORKER], &greeting, sizeof(greeting), 0);
+    recv(sockets[FROM_WORKER], &transcript.nonces[0], sizeof(transcript.nonces[0]), 0);
+    put(FROM_WORKER, &go_on, sizeof(go_on));
+    put(FROM_WORKER, &(tcp_challenge_t){.proof = prove(FROM_WORKER, &transcript, 0)},
+        sizeof(tcp_challenge_t));
+    fuzz_settle(worker);
+}
+
+static void ask_worker(handshake_t step, size_t length)
+{
+    tcp_transcript_t transcript = {.request = step.request};
+    tcp_signed_request_t words = {.length = (uint16_t)length, step.request};
+    tcp_greeting_t greeting = step.greeting;
+    tcp_answer_t answer;
+
+    put(TO_WORKER, &greeting, sizeof(greeting));
+    put(TO_WORKER, &transcript.nonces[0], sizeof(transcript.nonces[0]));
+    fuzz_settle(worker);
+    recv(sockets[TO_WORKER], &answer, sizeof(answer), 0);
+    recv(sockets[TO_WORKER], &transcript.nonces[1], sizeof(transcript.nonces[1]), 0);
+    words.proof = prove(TO_WORKER, &transcript, length);
+    if (step.turns % MOST_HANDSHAKE_TURNS == 0) {
+        put(TO_WORKER, &words, offsetof(tcp_signed_request_t, request) + length);
+    }
+}
+
+/* Leaves the session in `sessions` if it is true. */
+static bool shake_hands(unsigned index, unsigned turns, uct_bytes_t preface)
+{
+    bool is_client = index < FROM_WORKER;
+    char in_the_clear[sizeof(tcp_greeting_t)];
+    ucs_reason_t reason;
+    uct_digest_t key = key_for(index);
+
+    tcp_tls_destroy(&sessions[index]);
     FUZZ_CHECK(tcp_tls_create(sockets[index], &key, is_client, preface, &sessions[index],
                               &reason) == UCS_OK);
     for (unsigned turn = 0; turn < (turns > 0 ? turns : MOST_HANDSHAKE_TURNS); turn++) {
@@ -122,7 +174,6 @@ static bool shake_hands(unsigned index, unsigned turns, uct_bytes_t preface)
 
 static void send_handshake(unsigned index, uct_bytes_t bytes)
 {
-    static const tcp_answer_t go_on = {TCP_MAGIC, TCP_WIRE_VERSION, TCP_GO_ON};
     size_t fixed = offsetof(handshake_t, request.offer);
     size_t offer_length = ucs_clamp(bytes.length, fixed, sizeof(handshake_t)) - fixed;
     handshake_t step;
@@ -130,13 +181,22 @@ static void send_handshake(unsigned index, uct_bytes_t bytes)
 
     fuzz_take(&(uct_bytes_t){bytes.data, bytes.length}, &step, sizeof(step));
     request = step.request;
+    if (index == TO_WORKER) {
+        ask_worker(step, offsetof(tcp_request_t, offer) + offer_length);
+        return;
+    }
     if (index >= FROM_WORKER) {
-        shake_hands(index, step.turns % MOST_HANDSHAKE_TURNS, (uct_bytes_t){&go_on, sizeof(go_on)});
-        tcp_tls_destroy(&sessions[index]);
+        if (index == FROM_WORKER) {
+            challenge_worker();
+        } else {
+            shake_hands(index, step.turns % MOST_HANDSHAKE_TURNS,
+                        (uct_bytes_t){&go_on, sizeof(go_on)});
+            tcp_tls_destroy(&sessions[index]);
+        }
         put(index, (char *)&step + sizeof(step.turns), sizeof(tcp_answer_t));
         return;
     }
-    if (index == TO_LISTENER && offer_length > CLIENT_ADDRESS_AT) {
+    if (offer_length > CLIENT_ADDRESS_AT) {
         fuzz_repair_address(request.offer + CLIENT_ADDRESS_AT, offer_length - CLIENT_ADDRESS_AT);
     }
     if (shake_hands(index, step.turns % MOST_HANDSHAKE_TURNS,

@@ -71,10 +71,15 @@ static void redial(attempt_t *attempt)
 static bool send_greeting(attempt_t *attempt)
 {
     static const tcp_greeting_t test = {TCP_MAGIC, TCP_WIRE_VERSION, .id = 1};
-    const tcp_greeting_t *greeting = is_test(attempt) ? &test : &attempt->dial->greeting;
+    struct {
+        tcp_greeting_t greeting;
+        uct_secret_t nonce;
+    } words = {is_test(attempt) ? test : attempt->dial->greeting, attempt->nonce};
+    bool needs_tls = tcp_greeting_needs_tls(&attempt->dial->greeting);
+    size_t length = needs_tls ? sizeof(words.greeting) : sizeof(words);
 
-    if (TEMP_FAILURE_RETRY(send(attempt->watch.fd, greeting, sizeof(*greeting),
-                                MSG_NOSIGNAL | MSG_MORE)) != sizeof(*greeting)) {
+    if (TEMP_FAILURE_RETRY(send(attempt->watch.fd, &words, length,
+                                MSG_NOSIGNAL | (needs_tls ? MSG_MORE : 0))) != (ssize_t)length) {
         return false;
     }
     if (is_test(attempt)) {
@@ -92,7 +97,12 @@ static void begin_tls(attempt_t *attempt)
 
     if (status != UCS_OK) {
         tcp_attempt_give_up(attempt, status, reason.text);
-    } else if (!tcp_tls_shake_hands(attempt->tls) && errno != EAGAIN) {
+        return;
+    }
+    if (!attempt->dial->request.encrypts) {
+        tcp_tls_prefer_quick_start(attempt->tls);
+    }
+    if (!tcp_tls_shake_hands(attempt->tls) && errno != EAGAIN) {
         give_up_on_errno(attempt);
     }
 }
@@ -119,7 +129,7 @@ void tcp_attempt_greet(attempt_t *attempt)
             tcp_attempt_hang_up(other, UNTRIED);
         }
     }
-    if (!is_test(attempt)) {
+    if (!is_test(attempt) && tcp_greeting_needs_tls(&dial->greeting)) {
         begin_tls(attempt);
     }
 }
@@ -146,6 +156,7 @@ void tcp_attempt_start(attempt_t *attempt)
     attempt->since = ucs_now();
     attempt->greeted_late = false;
     attempt->received = 0;
+    attempt->nonce = uct_secret_new();
     if (fd < 0) {
         give_up_on_errno(attempt);
         return;
@@ -237,21 +248,28 @@ static void take_error(attempt_t *attempt)
     }
 }
 
-/* True if a whole answer has come with this verdict. Any other hangs the attempt up. */
-static bool read_answer(attempt_t *attempt, int wanted)
+/* True once all of it has come. */
+static bool read_whole(attempt_t *attempt, void *to, size_t length)
 {
-    const tcp_answer_t *answer = &attempt->answer;
-    ssize_t got = recv(attempt->watch.fd, (char *)&attempt->answer + attempt->received,
-                       sizeof(*answer) - attempt->received, 0);
-    ucs_reason_t reason;
+    ssize_t got =
+        recv(attempt->watch.fd, (char *)to + attempt->received, length - attempt->received, 0);
 
     if (got <= 0) {
         errno = got == 0 ? EPIPE : errno;
         take_error(attempt);
         return false;
     }
-    attempt->received = (attempt->received + (size_t)got) % sizeof(*answer);
-    if (attempt->received > 0) {
+    attempt->received = (attempt->received + (size_t)got) % length;
+    return attempt->received == 0;
+}
+
+/* True if a whole answer has come with this verdict. Any other hangs the attempt up. */
+static bool read_answer(attempt_t *attempt, int wanted)
+{
+    const tcp_answer_t *answer = &attempt->answer;
+    ucs_reason_t reason;
+
+    if (!read_whole(attempt, &attempt->answer, sizeof(*answer))) {
         return false;
     }
     if (answer->magic != TCP_MAGIC) {
@@ -271,7 +289,7 @@ static bool read_answer(attempt_t *attempt, int wanted)
 }
 
 /* Only one attempt at a time has made its request, so the peer cannot accept two. */
-static void send_request(attempt_t *attempt)
+static void begin_request(attempt_t *attempt)
 {
     tcp_dial_t *dial = attempt->dial;
 
@@ -283,11 +301,60 @@ static void send_request(attempt_t *attempt)
     attempt->state = REQUESTED;
     attempt->since = ucs_now();
     dial->request.dialled = tcp_host_of(&attempt->route->address);
+}
+
+static void go_on_by_tls(attempt_t *attempt)
+{
+    tcp_dial_t *dial = attempt->dial;
+
+    if (!tcp_tls_shake_hands(attempt->tls)) {
+        take_error(attempt);
+        return;
+    }
+    begin_request(attempt);
     if (tcp_tls_write(attempt->tls, &(struct iovec){&dial->request, dial->request_length}, 1) < 0 &&
-        tcp_tls_is_own_failure()) {
+        tcp_is_own_failure()) {
         give_up_on_errno(attempt);
     } else if (!dial->request.encrypts) {
         tcp_tls_destroy(&attempt->tls);
+    }
+}
+
+static void send_signed_request(attempt_t *attempt, tcp_transcript_t *transcript)
+{
+    tcp_dial_t *dial = attempt->dial;
+    tcp_signed_request_t words = {.length = (uint16_t)dial->request_length, dial->request};
+    ucs_reason_t reason;
+    ucs_status_t status;
+
+    transcript->request = dial->request;
+    status = uct_prove(&dial->key, transcript, sizeof(transcript->nonces) + words.length,
+                       &words.proof, &reason);
+    if (status != UCS_OK) {
+        tcp_attempt_give_up(attempt, status, reason.text);
+    } else if (TEMP_FAILURE_RETRY(send(attempt->watch.fd, &words,
+                                       offsetof(tcp_signed_request_t, request) + words.length,
+                                       MSG_NOSIGNAL)) < 0 &&
+               tcp_is_own_failure()) {
+        give_up_on_errno(attempt);
+    }
+}
+
+static void answer_challenge(attempt_t *attempt)
+{
+    tcp_transcript_t transcript = {.nonces = {attempt->nonce, attempt->challenge.nonce}};
+    ucs_reason_t reason;
+    uct_digest_t proof;
+    ucs_status_t status =
+        uct_prove(&attempt->dial->key, &transcript, sizeof(transcript.nonces), &proof, &reason);
+
+    if (status != UCS_OK) {
+        tcp_attempt_give_up(attempt, status, reason.text);
+    } else if (!uct_proofs_agree(&proof, &attempt->challenge.proof)) {
+        take_refusal(attempt, TCP_LACKS_KEY);
+    } else {
+        begin_request(attempt);
+        send_signed_request(attempt, &transcript);
     }
 }
 
@@ -299,12 +366,11 @@ bool tcp_attempt_read(attempt_t *attempt)
     if (attempt->state == GREETED && read_answer(attempt, TCP_GO_ON)) {
         attempt->state = SHAKING_HANDS;
     }
-    if (attempt->state == SHAKING_HANDS) {
-        if (tcp_tls_shake_hands(attempt->tls)) {
-            send_request(attempt);
-        } else {
-            take_error(attempt);
-        }
+    if (attempt->state == SHAKING_HANDS && attempt->tls != NULL) {
+        go_on_by_tls(attempt);
+    } else if (attempt->state == SHAKING_HANDS &&
+               read_whole(attempt, &attempt->challenge, sizeof(attempt->challenge))) {
+        answer_challenge(attempt);
     }
     return false;
 }

@@ -11,7 +11,7 @@ typedef enum {
     UNTRIED,
     CONNECTING,
     GREETED,
-    SHAKING_HANDS, /* the peer has let TLS go on */
+    SHAKING_HANDS, /* the peer's answer has let the handshake go on */
     REQUESTED,     /* it has proved that it has the key, and may accept at any moment */
     OVER
 } attempt_state_t;
@@ -26,7 +26,9 @@ typedef struct {
     unsigned redials;
     bool greeted_late;
     size_t received;
+    uct_secret_t nonce;
     tcp_answer_t answer;
+    tcp_challenge_t challenge;
 } attempt_t;
 
 typedef struct tcp_dial {

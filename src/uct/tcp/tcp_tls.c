@@ -286,9 +286,16 @@ bool tcp_tls_shake_hands(tcp_tls_t *tls)
     note_failure(tls);
     if (errno == EAGAIN && tls->out.to > before) {
         tls->has_answered = true;
-        errno = flush(tls) || !tcp_tls_is_own_failure() ? EAGAIN : errno;
+        errno = flush(tls) || !tcp_is_own_failure() ? EAGAIN : errno;
     }
     return false;
+}
+
+void tcp_tls_prefer_quick_start(tcp_tls_t *tls)
+{
+    if (!lib->SSL_ctrl(tls->ssl, SSL_CTRL_SET_GROUPS_LIST, 0, "X25519:P-256:P-384:P-521")) {
+        lib->ERR_clear_error(); /* this OpenSSL lacks one of them, and keeps its own list */
+    }
 }
 
 bool tcp_tls_has_answered(const tcp_tls_t *tls)

@@ -1,6 +1,6 @@
 /*
- * TLS 1.3 on a non-blocking socket, with a pre-shared key in place of certificates. Every handshake
- * uses it, and an encrypted connection keeps it. One thread may write while another reads.
+ * TLS 1.3 on a non-blocking socket, with a pre-shared key in place of certificates. One thread
+ * may write while another reads.
  */
 #ifndef UCT_TCP_TCP_TLS_H
 #define UCT_TCP_TCP_TLS_H
@@ -31,11 +31,17 @@ bool tcp_tls_shake_hands(tcp_tls_t *tls);
  * For a handshake's write that has failed, which on an empty socket is never for want of room. If
  * the peer has hung up, its answer says why. Otherwise this is true, and errno says why.
  */
-static inline bool tcp_tls_is_own_failure(void)
+static inline bool tcp_is_own_failure(void)
 {
     errno = errno == EAGAIN ? ENOBUFS : errno;
     return errno != EPIPE && errno != ECONNRESET;
 }
+
+/*
+ * For a client whose data will go in the clear: offers the quickest key exchange first, where the
+ * system's first choice may take several milliseconds. The server still picks by its own settings.
+ */
+void tcp_tls_prefer_quick_start(tcp_tls_t *tls);
 
 /* At a server: whether the client's first message was made with the key. It may be a replay. */
 bool tcp_tls_has_answered(const tcp_tls_t *tls);

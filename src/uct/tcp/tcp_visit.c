@@ -9,9 +9,18 @@ typedef struct tcp_visit {
     uct_visitor_t visitor;
     tcp_conn_t *conn;
     tcp_port_t *port;
-    size_t received; /* of the greeting */
+    enum {
+        AWAITING_GREETING,
+        AWAITING_NONCE,
+        AWAITING_SIGNATURE,
+        AWAITING_TLS,
+        AWAITING_RECORD
+    } state;
+    size_t received; /* of what it awaits */
     tcp_greeting_t greeting;
-    bool has_shaken_hands;
+    uct_digest_t key;
+    uct_secret_t nonces[2];
+    tcp_signed_request_t words;
 } tcp_visit_t;
 
 /* The header of an OpenUCX client's request. Sent back with no data, it rejects the client. */
@@ -22,6 +31,8 @@ typedef struct {
 } openucx_header_t;
 
 enum { LONGEST_OPENUCX_REQUEST = 4096 };
+
+static const tcp_answer_t go_on = {TCP_MAGIC, TCP_WIRE_VERSION, TCP_GO_ON};
 
 void tcp_visit_end(tcp_visit_t *visit)
 {
@@ -126,7 +137,8 @@ static uct_hearing_t make_offer(tcp_visit_t *visit, const tcp_request_t *request
     tcp_conn_t *conn = visit->conn;
     tcp_port_t *port = visit->port;
     uct_iface_t *iface = &port->iface->base;
-    bool is_encrypted = request->encrypts || iface->params.security->has_shared_secret;
+    bool is_encrypted =
+        conn->tls != NULL && (request->encrypts || iface->params.security->has_shared_secret);
     bool is_listener = port->id == 0;
     ucs_sockaddr_t local = ucs_sockaddr_local(conn->watch.fd);
     tcp_host_t host = tcp_host_of(&local);
@@ -154,14 +166,16 @@ static uct_hearing_t make_offer(tcp_visit_t *visit, const tcp_request_t *request
     return is_listener ? UCT_VISITOR_IS_OFFERED : UCT_VISITOR_IS_GONE;
 }
 
-static uct_hearing_t read_request(tcp_visit_t *visit)
+static uct_hearing_t read_by_tls(tcp_visit_t *visit)
 {
     tcp_conn_t *conn = visit->conn;
     tcp_request_t request;
     ssize_t got = -1;
 
-    visit->has_shaken_hands = visit->has_shaken_hands || tcp_tls_shake_hands(conn->tls);
-    if (visit->has_shaken_hands) {
+    if (visit->state == AWAITING_TLS && tcp_tls_shake_hands(conn->tls)) {
+        visit->state = AWAITING_RECORD;
+    }
+    if (visit->state == AWAITING_RECORD) {
         got = tcp_tls_read(conn->tls, &(struct iovec){&request, sizeof(request)}, 1, NULL);
     }
     if (got < 0) {
@@ -173,16 +187,88 @@ static uct_hearing_t read_request(tcp_visit_t *visit)
     return make_offer(visit, &request, (size_t)got);
 }
 
-/* A mismatch is named here for the user's sake. It is the key that keeps the visitor out. */
-static uct_hearing_t begin_tls(tcp_visit_t *visit)
+/* Reads on, until `received` is `length`. False, with errno, if nothing has come. */
+static bool read_more(tcp_visit_t *visit, void *to, size_t length)
 {
-    static const tcp_answer_t go_on = {TCP_MAGIC, TCP_WIRE_VERSION, TCP_GO_ON};
+    ssize_t got =
+        recv(visit->conn->watch.fd, (char *)to + visit->received, length - visit->received, 0);
+
+    errno = got == 0 ? EPIPE : errno;
+    visit->received += got > 0 ? (size_t)got : 0;
+    return got > 0;
+}
+
+/* The connecting side sends nothing more before our answer, so this cannot read too far. */
+static uct_hearing_t read_signed_request(tcp_visit_t *visit)
+{
+    const size_t fixed = offsetof(tcp_signed_request_t, request);
+    const tcp_signed_request_t *words = &visit->words;
+    tcp_transcript_t transcript;
+    ucs_reason_t reason;
+    ucs_status_t status;
+    uct_digest_t proof;
+
+    if (!read_more(visit, &visit->words, sizeof(*words))) {
+        return wait_or_leave(visit);
+    }
+    if (visit->received >= fixed && (words->length < offsetof(tcp_request_t, offer) ||
+                                     words->length > sizeof(words->request))) {
+        return turn_away(visit, UCS_ERR_UNSUPPORTED, false, "its request is malformed");
+    }
+    if (visit->received < fixed + words->length) {
+        return UCT_VISITOR_WAITS;
+    }
+    transcript = (tcp_transcript_t){{visit->nonces[0], visit->nonces[1]}, words->request};
+    status = uct_prove(&visit->key, &transcript, sizeof(transcript.nonces) + words->length, &proof,
+                       &reason);
+    if (status != UCS_OK) {
+        return turn_away(visit, status, true, reason.text);
+    }
+    if (!uct_proofs_agree(&proof, &words->proof)) {
+        errno = EBADMSG;
+        return wait_or_leave(visit);
+    }
+    return make_offer(visit, &transcript.request, words->length);
+}
+
+static uct_hearing_t read_nonce(tcp_visit_t *visit)
+{
+    struct {
+        tcp_answer_t answer;
+        tcp_challenge_t challenge;
+    } words = {go_on, .challenge.nonce = uct_secret_new()};
+    ucs_reason_t reason;
+    ucs_status_t status;
+
+    if (!read_more(visit, &visit->nonces[0], sizeof(visit->nonces[0]))) {
+        return wait_or_leave(visit);
+    }
+    if (visit->received < sizeof(visit->nonces[0])) {
+        return UCT_VISITOR_WAITS;
+    }
+    visit->nonces[1] = words.challenge.nonce;
+    status = uct_prove(&visit->key, visit->nonces, sizeof(visit->nonces), &words.challenge.proof,
+                       &reason);
+    if (status != UCS_OK) {
+        return turn_away(visit, status, true, reason.text);
+    }
+    if (TEMP_FAILURE_RETRY(send(visit->conn->watch.fd, &words, sizeof(words), MSG_NOSIGNAL)) < 0 &&
+        tcp_is_own_failure()) {
+        return wait_or_leave(visit);
+    }
+    visit->state = AWAITING_SIGNATURE;
+    visit->received = 0;
+    return UCT_VISITOR_WAITS;
+}
+
+/* A mismatch is named here for the user's sake. It is the key that keeps the visitor out. */
+static uct_hearing_t check_greeting(tcp_visit_t *visit)
+{
     const tcp_port_t *port = visit->port;
     const uct_security_t *security = port->iface->base.params.security;
     ucs_sockaddr_t local = ucs_sockaddr_local(visit->conn->watch.fd);
     ucs_reason_t reason;
     ucs_status_t status;
-    uct_digest_t key;
 
     if (visit->greeting.id != port->id) {
         return turn_away(visit, UCS_ERR_NO_ELEM, false, "it does not hold this worker's address");
@@ -199,24 +285,24 @@ static uct_hearing_t begin_tls(tcp_visit_t *visit)
         return turn_away(visit, TCP_HAS_NO_SECRET, true,
                          "UCX_SECRET_FILE is set there, and not here");
     }
-    status = uct_security_key(security, &port->secret, &key, &reason);
-    if (status == UCS_OK) {
-        status = tcp_tls_create(visit->conn->watch.fd, &key, false,
+    visit->state = tcp_greeting_needs_tls(&visit->greeting) ? AWAITING_TLS : AWAITING_NONCE;
+    visit->received = 0;
+    status = uct_security_key(security, &port->secret, &visit->key, &reason);
+    if (status == UCS_OK && visit->state == AWAITING_TLS) {
+        status = tcp_tls_create(visit->conn->watch.fd, &visit->key, false,
                                 (uct_bytes_t){&go_on, sizeof(go_on)}, &visit->conn->tls, &reason);
     }
-    return status == UCS_OK ? read_request(visit) : turn_away(visit, status, true, reason.text);
+    if (status != UCS_OK) {
+        return turn_away(visit, status, true, reason.text);
+    }
+    return visit->state == AWAITING_TLS ? read_by_tls(visit) : read_nonce(visit);
 }
 
 static uct_hearing_t read_greeting(tcp_visit_t *visit)
 {
-    ssize_t got = recv(visit->conn->watch.fd, (char *)&visit->greeting + visit->received,
-                       sizeof(visit->greeting) - visit->received, 0);
-
-    if (got <= 0) {
-        errno = got == 0 ? EPIPE : errno;
+    if (!read_more(visit, &visit->greeting, sizeof(visit->greeting))) {
         return wait_or_leave(visit);
     }
-    visit->received += (size_t)got;
     if (visit->received < offsetof(tcp_greeting_t, id)) {
         return UCT_VISITOR_WAITS;
     }
@@ -227,16 +313,24 @@ static uct_hearing_t read_greeting(tcp_visit_t *visit)
         return turn_away(visit, UCS_ERR_UNSUPPORTED, true,
                          "it has another version of the wire format");
     }
-    return visit->received < sizeof(visit->greeting) ? UCT_VISITOR_WAITS : begin_tls(visit);
+    return visit->received < sizeof(visit->greeting) ? UCT_VISITOR_WAITS : check_greeting(visit);
 }
 
 static uct_hearing_t hear(uct_visitor_t *visitor)
 {
+    static uct_hearing_t (*const readers[])(tcp_visit_t *) = {[AWAITING_GREETING] = read_greeting,
+                                                              [AWAITING_NONCE] = read_nonce,
+                                                              [AWAITING_SIGNATURE] =
+                                                                  read_signed_request,
+                                                              [AWAITING_TLS] = read_by_tls,
+                                                              [AWAITING_RECORD] = read_by_tls};
     tcp_visit_t *visit = ucs_container_of(visitor, tcp_visit_t, visitor);
-    uct_hearing_t hearing = visit->conn->tls == NULL ? read_greeting(visit) : read_request(visit);
+    uct_hearing_t hearing = readers[visit->state](visit);
 
-    if (hearing == UCT_VISITOR_WAITS && visit->conn->tls != NULL &&
-        tcp_tls_has_answered(visit->conn->tls)) {
+    /* It has shown the port's id or the key, so it is a peer or replays one. */
+    if (hearing == UCT_VISITOR_WAITS &&
+        (visit->conn->tls != NULL ? tcp_tls_has_answered(visit->conn->tls)
+                                  : visit->state == AWAITING_SIGNATURE)) {
         uct_visitor_recognise(visitor);
     }
     return hearing;

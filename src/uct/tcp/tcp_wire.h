@@ -1,15 +1,17 @@
 /*
- * What travels over a socket, in little-endian order:
+ * What travels over a socket, in little-endian order. In the handshake, each side proves that it
+ * has the key of uct_security_key:
  *
- *     connecting side                       accepting side
- *     a greeting, TLS's first message   ->
- *                                       <-  an answer of TCP_GO_ON, TLS's messages
- *     TLS's last message, a request     ->
- *                                       <-  an answer
- *     frames                            <-> frames
+ *     connecting side                accepting side
+ *     a greeting, a nonce         ->
+ *                                 <- an answer of TCP_GO_ON, a challenge
+ *     a signature, a request      ->
+ *                                 <- an answer
+ *     frames                     <-> frames
  *
- * TLS proves that both sides have the key of uct_security_key, and hides the request. The frames
- * are in TLS's records too if the connection is encrypted. The greeting and the answers are in the
+ * With a shared secret, and at a listener, whose requests hold secrets, TLS's three flights take
+ * the place of the nonce, the challenge and the signature. The request is then in a TLS record, and
+ * so are the frames if the connection is encrypted. The greeting and the answers are always in the
  * clear, where changing them can only make the connection fail.
  */
 #ifndef UCT_TCP_TCP_WIRE_H
@@ -45,12 +47,34 @@ typedef struct {
     uint64_t id; /* from the address; 0 for a listener */
 } tcp_greeting_t;
 
-/* One TLS record, which ends with the offer. */
+static inline bool tcp_greeting_needs_tls(const tcp_greeting_t *greeting)
+{
+    return greeting->has_shared_secret || greeting->id == 0;
+}
+
+/* It ends with the offer. */
 typedef struct {
     uint8_t encrypts;
     tcp_host_t dialled;
     char offer[UCT_MAX_OFFER];
 } tcp_request_t;
+
+/* What the proofs are made of: the accepting side's of the nonces, and the other's of it all. */
+typedef struct {
+    uct_secret_t nonces[2]; /* the connecting side's first */
+    tcp_request_t request;
+} tcp_transcript_t;
+
+typedef struct {
+    uct_secret_t nonce;
+    uct_digest_t proof;
+} tcp_challenge_t;
+
+typedef struct {
+    uct_digest_t proof;
+    uint16_t length; /* of the request */
+    tcp_request_t request;
+} tcp_signed_request_t;
 
 /* Verdicts that are not a ucs_status_t. */
 enum { TCP_GO_ON = 200, TCP_NEEDS_SECRET, TCP_HAS_NO_SECRET, TCP_LACKS_KEY, TCP_IS_RELAYED };

@@ -246,8 +246,20 @@ TEST_F(Impostor, WithAllOfAnAddressButItsSecretDeliversNothing)
     EXPECT_CONTAINS(
         log_of_failure([&] { return client.connect(forged(server.address(), TCP_ID, SECRET_AT)); },
                        UCS_ERR_UNREACHABLE),
-        "it lacks this worker's address");
+        "it cannot prove that it is the peer");
     EXPECT_FALSE(has_any_message(server));
+}
+
+TEST_F(Impostor, CannotChangeAHandshake)
+{
+    // In the nonce, the signature, and the request's pairing.
+    for (size_t offset : {20, 40, 92}) {
+        Meeting meeting(false, over_tcp(), over_tcp());
+
+        meeting.relay.change_at = offset;
+        EXPECT_CONTAINS(log_of([&] { EXPECT_FALSE(meeting.open()) << offset; }),
+                        "handshake was changed");
+    }
 }
 
 TEST_F(Impostor, ThatSimplySaysYesIsNotBelieved)
