@@ -13,6 +13,8 @@
 
 #define PAUSE_SECONDS 0.1
 #define RECOGNISED_SECONDS 600.0
+#define ASSURED_SECONDS 2.0 /* before a recognised visitor may be dropped to make room */
+#define ROOM_POLL_SECONDS 0.002
 
 enum {
     MOST_VISITORS = 512,         /* in a process */
@@ -76,15 +78,10 @@ void uct_visitor_recognise(uct_visitor_t *visitor)
     if (visitor->is_recognised) {
         return;
     }
-    if (process_recognised >= ucs_min(MOST_RECOGNISED, ucs_rlimit(RLIMIT_NOFILE) / 2) &&
-        !ucs_list_is_empty(&acceptor->recognised)) {
-        ucs_diag(
-            "dropping a connection that has not finished its handshake, to make room for another");
-        acceptor->ops->drop(ucs_container_of(acceptor->recognised.next, uct_visitor_t, link), true);
-    }
     uct_visitor_leave(visitor);
     visitor->acceptor = acceptor;
     visitor->is_recognised = true;
+    visitor->recognised_at = ucs_now();
     process_recognised++;
     ucs_list_append(&acceptor->recognised, &visitor->link);
     ucs_timer_start(acceptor->events, &visitor->timer, RECOGNISED_SECONDS);
@@ -119,9 +116,31 @@ static void wait_out_shortage(uct_acceptor_t *acceptor)
     ucs_timer_start(acceptor->events, &acceptor->pause, PAUSE_SECONDS);
 }
 
+static bool has_many_handshakes(const uct_acceptor_t *acceptor)
+{
+    return !ucs_list_is_empty(&acceptor->recognised) &&
+           process_recognised >= ucs_min(MOST_RECOGNISED, ucs_rlimit(RLIMIT_NOFILE) / 2);
+}
+
+/* To drop a handshake that is getting on would only have it start again, so newcomers wait. */
+static uct_hearing_t wait_for_handshakes(uct_acceptor_t *acceptor)
+{
+    uct_visitor_t *oldest = ucs_container_of(acceptor->recognised.next, uct_visitor_t, link);
+
+    if (ucs_now() - oldest->recognised_at > ASSURED_SECONDS) {
+        return dismiss(oldest, true);
+    }
+    ucs_watch_set(acceptor->events, &acceptor->watch, 0);
+    ucs_timer_start(acceptor->events, &acceptor->pause, ROOM_POLL_SECONDS);
+    return UCT_VISITOR_WAITS;
+}
+
 /* Takes one socket, or makes room for it. */
 static uct_hearing_t step(uct_acceptor_t *acceptor)
 {
+    if (has_many_handshakes(acceptor)) {
+        return wait_for_handshakes(acceptor);
+    }
     if (!is_crowded(acceptor)) {
         int fd;
 

@@ -17,6 +17,7 @@ typedef struct {
     ucs_list_t link;
     ucs_timer_t timer;
     bool is_recognised;
+    double recognised_at;
 } uct_visitor_t;
 
 typedef enum {

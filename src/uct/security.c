@@ -15,8 +15,9 @@ enum { SHORTEST_SECRET = 24, LONGEST_SECRET = 4096 };
 
 const ucs_setting_t uct_secret_file = {
     .name = "SECRET_FILE",
-    .default_text = "",
+    .default_text = "none",
     .syntax = &ucs_syntax_text,
+    .refuses_empty = true,
     .help = "A file with a secret that all processes of a job share, of at least 24 characters. "
             "Listeners then admit only its holders, and all that goes over tcp is encrypted. Only "
             "its owner may have access to the file.",
@@ -69,30 +70,34 @@ uct_secret_t uct_secret_new(void)
     return secret;
 }
 
-/* Editors add a byte order mark or a line's end to one host's copy, and not to another's. */
-static ucs_status_t take_secret(const char *text, size_t length, uct_digest_t *shared,
+/* Editors add a byte order mark or change the lines' ends in one host's copy, and not in another's.
+ */
+static ucs_status_t take_secret(char *text, size_t length, uct_digest_t *shared,
                                 ucs_reason_t *reason)
 {
     static const char purpose[] = "Tagwire's shared secret";
-    const char *end = text + length;
+    size_t mark = strlen(BYTE_ORDER_MARK);
+    size_t zeros = 0;
+    size_t kept = 0;
 
-    if (length >= strlen(BYTE_ORDER_MARK) &&
-        memcmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0) {
-        text += strlen(BYTE_ORDER_MARK);
+    for (size_t i = length >= mark && memcmp(text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
+         i < length; i++) {
+        zeros += text[i] == '\0';
+        if (text[i] == '\0' || strchr(" \t\r\n", text[i]) == NULL) {
+            text[kept++] = text[i];
+        }
     }
-    while (text < end && memchr(" \t\r\n", *text, 4) != NULL) {
-        text++;
+    if (zeros > kept / 4) {
+        return ucs_fail(reason, UCS_ERR_INVALID_PARAM,
+                        "it is full of NUL bytes, as UTF-16 text is; save it as UTF-8");
     }
-    while (text < end && memchr(" \t\r\n", end[-1], 4) != NULL) {
-        end--;
-    }
-    if (end - text < SHORTEST_SECRET || length > LONGEST_SECRET) {
+    if (kept < SHORTEST_SECRET || length > LONGEST_SECRET) {
         return ucs_fail(
             reason, UCS_ERR_INVALID_PARAM,
             "the secret is too %s: it needs %d to %d bytes, as from 'openssl rand -hex 32'",
             length > LONGEST_SECRET ? "long" : "short", SHORTEST_SECRET, LONGEST_SECRET);
     }
-    return hmac(text, (size_t)(end - text), purpose, strlen(purpose), shared, reason);
+    return hmac(text, kept, purpose, strlen(purpose), shared, reason);
 }
 
 static ucs_status_t read_secret(int fd, uct_digest_t *shared, ucs_reason_t *reason)
@@ -131,7 +136,7 @@ ucs_status_t uct_security_read(const ucs_config_t *config, uct_security_t *secur
     int fd;
 
     *security =
-        (uct_security_t){.has_shared_secret = *path != '\0',
+        (uct_security_t){.has_shared_secret = !ucs_is_word(path, "none"),
                          .trusts_fabric = ucs_config_get(config, &uct_trusted_fabric).enabled};
     if (!security->has_shared_secret) {
         return UCS_OK;

@@ -7,16 +7,21 @@ compare the connection's channel binding, which differs if somebody has come bet
 
 from __future__ import annotations
 
+import asyncio
 import hmac
 import ssl
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
+
+import dask
+from dask.utils import parse_timedelta
 
 if TYPE_CHECKING:
     import ucxx
 
 LONGEST_FLIGHT = 1 << 17  # bytes, with a chain of certificates
 RECORD_TYPES = range(20, 24)  # the first byte of anything that TLS sends
+WATCH_SECONDS = 0.02
 
 Result = TypeVar("Result")
 
@@ -57,11 +62,25 @@ class Handshake:
         return {"peercert": self._tls.getpeercert(), "cipher": self._tls.cipher()}
 
 
+async def _cut_off_if_it_floods(ep: ucxx.Endpoint) -> None:
+    """A peer that has not proved itself may send nothing but what the handshake receives."""
+    while ep.alive:
+        oldest = ep._ep.tag_probe_own(0, 0).sender_tag
+        if ep._ep.am_probe() or (oldest is not None and oldest.value != ep._send_tag(None, False)):
+            ep._ep.close_when_delivered(True)
+        await asyncio.sleep(WATCH_SECONDS)
+
+
 async def authenticate(
     ep: ucxx.Endpoint, context: ssl.SSLContext, is_server: bool, hostname: str | None = None
 ) -> dict[str, object]:
+    watching = asyncio.create_task(_cut_off_if_it_floods(ep))
     try:
-        return await Handshake(ep, context, is_server, hostname).run()
+        limit = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+        async with asyncio.timeout(limit if is_server else None):  # Dask times its own connects
+            return await Handshake(ep, context, is_server, hostname).run()
     except BaseException:
         ep._ep.close_when_delivered(True)  # unlike abort, it keeps none of a stranger's messages
         raise
+    finally:
+        watching.cancel()

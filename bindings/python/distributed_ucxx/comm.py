@@ -179,7 +179,7 @@ class UCXXListener(BaseListener):
         try:
             extra_info = {} if self._tls is None else await authenticate(ep, self._tls, True)
         except (OSError, UCXError) as error:
-            logger.warning("TLS with the client at %s failed: %s", ep.remote_address, error)
+            logger.warning("TLS with the client at %s failed: %r", ep.remote_address, error)
             return
         if self._listener is None:  # it has stopped while this client was greeting
             ep.abort()

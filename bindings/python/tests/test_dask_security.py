@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 
+import dask
 import numpy
 import pytest
 import ucxx
+from conftest import unexpected_bytes, until
 from distributed import Client, LocalCluster, Security
 from distributed.comm import CommClosedError, connect, listen
 from distributed.comm.core import FatalCommClosedError
@@ -95,6 +97,17 @@ async def test_neither_end_does_without_the_others_certificate(transport, caplog
     async with server() as (listener, accepted):
         with pytest.raises(FatalCommClosedError, match="the peer has no certificates"):
             await connect(listener.contact_address, **AS_CLIENT)
+
+
+@pytest.mark.parametrize("floods", [False, True])
+async def test_a_client_that_shows_no_certificate_holds_nothing_for_long(transport, floods):
+    with dask.config.set({"distributed.comm.timeouts.connect": "1h" if floods else "50ms"}):
+        async with server(**AS_SERVER) as (listener, accepted):
+            ep = await ucxx.create_endpoint("127.0.0.1", listener.port, encrypt=True)
+            if floods:
+                await ep.send(bytes(4000), "junk", force_tag=True)
+            await until(lambda: ep.closed)
+    assert accepted.empty() and unexpected_bytes() == 0
 
 
 async def test_somebody_who_passes_the_certificates_on_is_found_out():

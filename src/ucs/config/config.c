@@ -59,6 +59,10 @@ static ucs_status_t assign(ucs_config_entry_t *entry, const char *given, const c
         status = ucs_refuse(UCS_ERR_INVALID_PARAM,
                             UCS_CONFIG_PREFIX "%s (%s): the value is longer than %d bytes",
                             entry->setting->name, origin, LONGEST_VALUE);
+    } else if (*trimmed == '\0' && entry->setting->refuses_empty) {
+        status = ucs_refuse(UCS_ERR_INVALID_PARAM,
+                            UCS_CONFIG_PREFIX "%s (%s) is empty; give a value, or say %s",
+                            entry->setting->name, origin, entry->setting->default_text);
     } else {
         status = store(entry, *trimmed != '\0' ? trimmed : entry->setting->default_text, origin);
     }

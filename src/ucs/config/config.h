@@ -18,6 +18,7 @@ typedef struct {
     const ucs_syntax_t *syntax;
     const char *help;
     const char *const *aliases; /* other spellings of the name, ended by NULL; or NULL */
+    bool refuses_empty; /* a script's unset variable must not bring back an unsafe default */
 } ucs_setting_t;
 
 /* An array that ends with NULL. */

@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 #include <sys/stat.h>
 #include <ucs/config/trust.h>
 #include <ucs/debug/log.h>
+#include <ucs/sys/sys.h>
 #include <unistd.h>
 
 #define FILE_NAME "ucx.conf"
@@ -179,6 +181,27 @@ static ucs_status_t load_text(loader_t *loader, char *text, const char *path)
     return status;
 }
 
+/* To ignore such a file would be to send in the clear what its author meant to encrypt. */
+static bool names_a_secret(const char *path)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    char *text = calloc(1, LARGEST_FILE + 1);
+    bool is_named = false;
+    struct stat file;
+
+    if (text != NULL && fstat(fd, &file) == 0 && S_ISREG(file.st_mode) &&
+        read(fd, text, LARGEST_FILE) > 0) {
+        for (char *rest = text, *line; (line = strsep(&rest, "\r\n")) != NULL;) {
+            cut_comment(line);
+            is_named |=
+                strcasestr(line, "SECRET_FILE") != NULL && strcasestr(line, "=none") == NULL;
+        }
+    }
+    free(text);
+    ucs_close(&fd);
+    return is_named;
+}
+
 static ucs_status_t load_file(loader_t *loader, const char *path, bool is_named)
 {
     ucs_reason_t doubt = {""};
@@ -187,6 +210,10 @@ static ucs_status_t load_file(loader_t *loader, const char *path, bool is_named)
     size_t length;
     char *text;
 
+    if (doubt.text[0] != '\0' && names_a_secret(path)) {
+        return ucs_refuse(UCS_ERR_INVALID_PARAM,
+                          "%s sets UCX_SECRET_FILE, and cannot be trusted: %s", path, doubt.text);
+    }
     if (doubt.text[0] != '\0') {
         ucs_reason_add(&loader->doubts, "ignoring %s: %s", path, doubt.text);
         return UCS_OK;

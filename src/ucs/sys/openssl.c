@@ -28,8 +28,7 @@ ucs_status_t ucs_openssl_load(ucs_reason_t *reason)
                         cause.text);
     }
     /* A program may destroy its workers in an exit handler, which could run after OpenSSL's. */
-    return ucs_openssl.OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_NO_LOAD_SSL_STRINGS,
-                                        NULL) == 1
+    return ucs_openssl.OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL) == 1
                ? UCS_OK
                : ucs_fail(reason, UCS_ERR_NO_DEVICE, "OpenSSL cannot start; check its openssl.cnf");
 }

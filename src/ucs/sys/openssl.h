@@ -17,7 +17,8 @@
     X(SSL_CTX_set_psk_client_callback) X(SSL_CTX_set_psk_server_callback) X(SSL_new) X(SSL_free) \
     X(SSL_set_bio) X(SSL_get_rbio) X(SSL_set_connect_state) X(SSL_set_accept_state) \
     X(SSL_do_handshake) X(SSL_session_reused) X(SSL_read) X(SSL_write) X(SSL_pending) \
-    X(SSL_key_update) X(SSL_export_keying_material) X(SSL_ctrl)
+    X(SSL_key_update) X(SSL_export_keying_material) X(SSL_ctrl) \
+    X(BIO_clear_flags) X(ERR_reason_error_string)
 /* clang-format on */
 
 typedef struct {

@@ -100,6 +100,7 @@ static int give_input(BIO *bio, char *to, int room)
     tcp_tls_t *tls = lib->BIO_get_data(bio);
     ssize_t got = (ssize_t)ucs_min((size_t)room, tls->in.left);
 
+    lib->BIO_clear_flags(bio, BIO_FLAGS_RWS | BIO_FLAGS_SHOULD_RETRY);
     /* A client reads nothing before its first message has left: an answer in the clear is next. */
     if (tls->in.at == NULL && (tls->has_answered || !tls->is_client)) {
         got = receive(tls, to, (size_t)room);
@@ -148,6 +149,7 @@ static bool set_up(void)
     plumbing = lib->BIO_meth_new(BIO_TYPE_SOURCE_SINK, IDENTITY);
     if (made == NULL || plumbing == NULL ||
         !lib->SSL_CTX_ctrl(made, SSL_CTRL_SET_MIN_PROTO_VERSION, TLS1_3_VERSION, NULL) ||
+        !lib->SSL_CTX_ctrl(made, SSL_CTRL_SET_MAX_PROTO_VERSION, TLS1_3_VERSION, NULL) ||
         !lib->SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256")) {
         lib->SSL_CTX_free(made);
         lib->BIO_meth_free(plumbing);
@@ -266,7 +268,12 @@ static void note_failure(tcp_tls_t *tls)
 {
     if (!tls->in.is_starved) {
         unsigned long error = lib->ERR_peek_error();
+        const char *why = lib->ERR_reason_error_string(error);
 
+        /* Before a client has sent anything, no peer can be to blame. */
+        ucs_log(tls->is_client && !tls->has_answered ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DIAG,
+                "tcp: OpenSSL fails with \"%s\"; its settings are in openssl.cnf",
+                why != NULL ? why : "no reason");
         tls->in.error =
             tls->out.error != 0 || ERR_GET_REASON(error) == ERR_R_MALLOC_FAILURE ? ENOMEM : EBADMSG;
         lib->ERR_clear_error();

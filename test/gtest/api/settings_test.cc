@@ -308,6 +308,16 @@ protected:
     static constexpr const char *LINE = "UCX_CLOSE_TIMEOUT=17s\n";
 };
 
+TEST_F(FoundFile, ThatCannotBeTrustedAndNamesASecretStopsTheProgram)
+{
+    ucp_config_t *config = nullptr;
+
+    save("ucx.conf", "UCX_SECRET_FILE=secret\n");
+    ASSERT_EQ(chmod("ucx.conf", 0666), 0);
+    EXPECT_CONTAINS(log_of([&] { EXPECT_NE(ucp_config_read(nullptr, nullptr, &config), UCS_OK); }),
+                    "sets UCX_SECRET_FILE, and cannot be trusted");
+}
+
 TEST_F(FoundFile, IsIgnoredIfEveryoneCanWriteToItUnlessItIsNamed)
 {
     expect_read();

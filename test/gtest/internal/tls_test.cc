@@ -4,7 +4,9 @@
 #include <sys/socket.h>
 
 extern "C" {
+#define _Atomic // NOLINT(bugprone-reserved-identifier): only a pointer in uct_region_t has it
 #include <uct/tcp/tcp_tls.h>
+#undef _Atomic
 }
 
 namespace {

@@ -103,7 +103,7 @@ private:
     bool is_cut = false;
 };
 
-Settings over_tcp(const std::string &secret_path = "")
+Settings over_tcp(const std::string &secret_path = "none")
 {
     return {{"TLS", "tcp"}, {"TCP_AF_PRIO", "inet"}, {"SECRET_FILE", secret_path}};
 }
@@ -312,6 +312,40 @@ TEST_F(Isolated, AClientMayComputeInTheMiddleOfItsHandshake)
     EXPECT_TRUE(crosses(ep, server.worker, 8));
 }
 
+TEST_F(Isolated, ABurstOfClientsFarBeyondTheLimitOnHandshakesIsServed)
+{
+    constexpr size_t CLIENTS = 150;
+    const SocketAddress address("127.0.0.1", LISTENER_PORT);
+    int ready[2];
+
+    checked(pipe(ready), "pipe");
+    const Descriptor ends[] = {Descriptor(ready[0]), Descriptor(ready[1])};
+    pid_t server_process = start_child([&] {
+        Peer server({over_tcp()});
+        Listening listening(server, address);
+        Limit limit(RLIMIT_NOFILE, 64);
+
+        checked(write(ends[1], "", 1), "write");
+        for (size_t served = 0; served < CLIENTS; served++) {
+            progress_until([&] { return !listening.requests.empty(); });
+            ucp_listener_reject(nullptr, listening.requests.front());
+            listening.requests.pop_front();
+        }
+    });
+    doze_until([&] { return is_readable(ends[0]); });
+    Peer client({over_tcp()});
+    std::vector<Failure> failures(CLIENTS);
+
+    for (Failure &failure : failures) {
+        dial(client, address, &failure);
+    }
+    for (Failure &failure : failures) {
+        progress_until([&] { return failure.calls > 0; });
+        EXPECT_EQ(failure.status, UCS_ERR_REJECTED);
+    }
+    join_child(server_process);
+}
+
 TEST_F(Isolated, AWorkersPortIsOpenOnlyOnTheAllowedDevices)
 {
     here->add_bridge("allowed", "10.0.1.1/24");
@@ -417,7 +451,8 @@ TEST_P(SharedSecret, AMismatchIsNamedAtBothEnds)
 
 TEST_P(SharedSecret, IsTheSameHoweverAnEditorHasSavedIt)
 {
-    const SecretFile saved("\xef\xbb\xbf" + SECRET + " \r\n");
+    const SecretFile saved("\xef\xbb\xbf" + SECRET.substr(0, 9) + "\r\n" + SECRET.substr(9) +
+                           " \r\n");
     Meeting meeting(GetParam(), over_tcp(saved.path()), holder);
 
     EXPECT_TRUE(meeting.open());
@@ -441,6 +476,16 @@ TEST_F(Isolated, ASecretFileThatProtectsNothingIsRefused)
     EXPECT_CONTAINS(refusal_of_secret(SecretFile(std::string(5000, 'x')).path()), "too long");
     EXPECT_CONTAINS(refusal_of_secret(SecretFile(SECRET, 0640).path()), "chmod 600");
     EXPECT_CONTAINS(refusal_of_secret(SecretFile(SECRET, 0604).path()), "chmod 600");
+    EXPECT_CONTAINS(refusal_of_secret(SecretFile(std::string(32, '\0')).path()), "UTF-16");
+    EXPECT_CONTAINS(log_of([] {
+                        ucp_config_t *config = nullptr;
+
+                        require(ucp_config_read(nullptr, nullptr, &config));
+                        EXPECT_EQ(ucp_config_modify(config, "SECRET_FILE", " "),
+                                  UCS_ERR_INVALID_PARAM);
+                        ucp_config_release(config);
+                    }),
+                    "is empty");
     EXPECT_CONTAINS(refusal_of_secret("/"), "not a regular file");
     EXPECT_CONTAINS(refusal_of_secret("/no/such/file"), "No such file");
 }
