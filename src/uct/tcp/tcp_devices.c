@@ -166,7 +166,7 @@ static ucs_status_t find_sources(tcp_domain_t *domain, const ucs_config_t *confi
     }
     list_devices(domain);
     domain->takes_any_device = ucs_is_word(ucs_config_get(config, &uct_net_devices).text, "all");
-    domain->base = (uct_domain_t){&uct_tcp_transport, .devices = domain->devices};
+    domain->base.devices = domain->devices;
     return UCS_OK;
 }
 

@@ -136,12 +136,23 @@ static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *par
     return UCS_OK;
 }
 
+static ucs_status_t open_domain(const ucs_config_t *config, uct_domain_t **domain,
+                                ucs_reason_t *reason)
+{
+    ucs_status_t status = tcp_domain_open(config, domain, reason);
+
+    if (status == UCS_OK) {
+        (*domain)->transport = &uct_tcp_transport;
+    }
+    return status;
+}
+
 const uct_transport_t uct_tcp_transport = {
     .name = "tcp",
     .settings = tcp_settings,
     .wire_id = 3,
     .can_read_on = true,
-    .domain_open = tcp_domain_open,
+    .domain_open = open_domain,
     .domain_close = tcp_domain_close,
     .open = tcp_open,
     .close = tcp_close,

@@ -104,7 +104,7 @@ static int give_input(BIO *bio, char *to, int room)
     /* A client reads nothing before its first message has left: an answer in the clear is next. */
     if (tls->in.at == NULL && (tls->has_answered || !tls->is_client)) {
         got = receive(tls, to, (size_t)room);
-    } else if (got > 0) {
+    } else if (tls->in.at != NULL) {
         memcpy(to, tls->in.at, (size_t)got);
         tls->in.at += got;
         tls->in.left -= (size_t)got;
