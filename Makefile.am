@@ -11,7 +11,7 @@ public_headers = \
 	src/ucp/api/ucp_ep.h src/ucp/api/ucp_listener.h src/ucp/api/ucp_memory.h \
 	src/ucp/api/ucp_request.h src/ucp/api/ucp_rma.h src/ucp/api/ucp_stream.h \
 	src/ucp/api/ucp_tag.h src/ucp/api/ucp_version.h src/ucp/api/ucp_worker.h \
-	src/ucp/api/ucpx.h
+	src/ucp/api/ucpx.h src/tagwire/group.h
 
 ucs_sources = \
 	src/ucs/config/config.c src/ucs/config/config.h src/ucs/config/load.c \
@@ -130,9 +130,12 @@ ucp_sources = \
 	src/ucp/wireup/client.h src/ucp/wireup/connect.c src/ucp/wireup/liveness.c \
 	src/ucp/wireup/pairing.c src/ucp/wireup/report.c src/ucp/wireup/wireup.h
 
-# All three layers with every symbol visible, for ucx_info and for the tests of internals.
+include src/group/Makefile.am
+
+# All the layers with every symbol visible, for ucx_info and for the tests of internals.
 noinst_LTLIBRARIES = libtagwire.la
-libtagwire_la_SOURCES = $(public_headers) $(ucs_sources) $(uct_sources) $(ucp_sources)
+libtagwire_la_SOURCES = $(public_headers) $(ucs_sources) $(uct_sources) $(ucp_sources) \
+	$(group_sources)
 
 lib_LTLIBRARIES = libucp.la libucs.la libuct.la libucm.la
 libucp_la_SOURCES =
@@ -189,5 +192,6 @@ include cmake/Makefile.am
 include test/Makefile.am
 include test/doubles/Makefile.am
 include test/fuzz/Makefile.am
+include tools/tagwire_sweep/Makefile.am
 include tools/ucx_doctor/Makefile.am
 include tools/ucx_perftest/Makefile.am

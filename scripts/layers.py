@@ -22,7 +22,7 @@ Graph = dict[str, set[str]]
 def read_ranks() -> dict[str, int]:
     """Each folder's row. The table lists the top layer first."""
     table = (ROOT / "docs/design.md").read_text().split("## Layers")[1].split("\n## ")[0]
-    rows = re.findall(r"^\| (`uc[pst].*?) \|", table, re.MULTILINE)
+    rows = re.findall(r"^\| (`(?:uc[pst]|group).*?) \|", table, re.MULTILINE)
     return {name: rank for rank, row in enumerate(rows) for name in re.findall("`(.*?)`", row)}
 
 
@@ -32,8 +32,8 @@ def read_includes() -> Graph:
     listed = (ROOT / "Makefile.am").read_text().replace("\\\n", " ").split("public_headers =")[1]
     installed = set(re.findall(r"src/(\S+)", listed.splitlines()[0]))
     graph: Graph = {}
-    for path in source.glob("uc?/**/*.[ch]"):
-        included = set(re.findall(r"#include <(uc[pst]/.*)>", path.read_text()))
+    for path in [*source.glob("uc?/**/*.[ch]"), *source.glob("group/**/*.[ch]")]:
+        included = set(re.findall(r"#include <((?:uc[pst]|group)/.*)>", path.read_text()))
         graph[str(path.relative_to(source))] = included - installed
     return graph
 
@@ -41,7 +41,7 @@ def read_includes() -> Graph:
 def read_symbols(build: Path) -> Graph:
     homes: dict[str, str] = {}
     needs: Graph = collections.defaultdict(set)
-    for path in build.glob("src/uc?/**/.libs/*.o"):
+    for path in [*build.glob("src/uc?/**/.libs/*.o"), *build.glob("src/group/**/.libs/*.o")]:
         name = str(path.parent.parent.relative_to(build / "src") / f"{path.stem}.c")
         if not (ROOT / "src" / name).exists():
             continue  # left from before a move

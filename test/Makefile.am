@@ -61,3 +61,8 @@ test_threads_test_SOURCES = test/gtest/api/thread_test.cc test/gtest/diag/monito
 	test/gtest/diag/clock_double.c
 test_threads_test_LDADD = $(test_diag_test_LDADD)
 test_threads_test_LDFLAGS = $(test_diag_test_LDFLAGS)
+
+include test/gtest/sum/Makefile.am
+include test/gtest/algorithms/Makefile.am
+include test/gtest/launch/Makefile.am
+include test/gtest/group/Makefile.am

@@ -1,0 +1,3 @@
+# Included by src/group/Makefile.am.
+group_sources += \
+	src/group/sum/sum.h
