@@ -38,6 +38,7 @@ typedef struct {
     /* The caller fills in these. The options are not NULL, and have their time-out. */
     const tw_group_options_t *options;
     tw_card_t card;
+    int member_count; /* of a growing group, or 0: TW_ANY_RANK never gets a rank below this */
 
     int rank; /* the launcher's to find, unless the caller has them */
     int size;
@@ -56,7 +57,10 @@ ucs_status_t tw_launch_from_env(tw_launch_t *launch);
 ucs_status_t tw_launch_from_id(tw_launch_t *launch, const tw_unique_id_t *id);
 ucs_status_t tw_launch_from_exchange(tw_launch_t *launch, const tw_exchange_t *exchange);
 
-/* Starts a meeting point on a thread of this process. It ends once it has served one group. */
+/*
+ * Starts a meeting point on a thread of this process. It ends once it has served one group. If that
+ * fails to start, latecomers are told why until the time-out in `options`, which is not NULL.
+ */
 ucs_status_t tw_launch_make_id(const tw_group_options_t *options, tw_unique_id_t *id,
                                ucs_reason_t *reason);
 

@@ -18,7 +18,11 @@
     X(SSL_set_bio) X(SSL_get_rbio) X(SSL_set_connect_state) X(SSL_set_accept_state) \
     X(SSL_do_handshake) X(SSL_session_reused) X(SSL_read) X(SSL_write) X(SSL_pending) \
     X(SSL_key_update) X(SSL_export_keying_material) X(SSL_ctrl) \
-    X(BIO_clear_flags) X(ERR_reason_error_string)
+    X(BIO_clear_flags) X(ERR_reason_error_string) X(EVP_Digest) X(EVP_aes_256_ctr) \
+    X(EVP_CIPHER_CTX_new) X(EVP_CIPHER_CTX_free) X(EVP_EncryptInit_ex) X(EVP_EncryptUpdate) \
+    X(EVP_PKEY_new_raw_private_key) X(EVP_PKEY_new_raw_public_key) X(EVP_PKEY_get_raw_public_key) \
+    X(EVP_PKEY_free) X(EVP_PKEY_CTX_new) X(EVP_PKEY_CTX_free) X(EVP_PKEY_derive_init) \
+    X(EVP_PKEY_derive_set_peer) X(EVP_PKEY_derive)
 /* clang-format on */
 
 typedef struct {
