@@ -37,7 +37,7 @@ typedef struct {
 
 typedef struct {
     double latency;   /* the seconds that an empty message takes */
-    double bandwidth; /* in bytes a second */
+    double bandwidth; /* in bytes a second, and more than 0 */
 } tw_link_t;
 
 /* Where a group's ranks are. It is the same on every rank. */
@@ -54,7 +54,7 @@ typedef struct {
     tw_link_t network; /* messages between hosts */
 } tw_layout_t;
 
-/* Ranks with equal keys share a host. It leaves the links for the caller to fill in. */
+/* Ranks with equal keys share a host. The links get rough figures, for the caller to replace. */
 ucs_status_t tw_layout_init(tw_layout_t *layout, int size, const uint64_t *host_keys);
 void tw_layout_cleanup(tw_layout_t *layout);
 
