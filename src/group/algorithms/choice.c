@@ -16,14 +16,15 @@ extern const tw_algorithm_t tw_recursive_doubling;
 extern const tw_algorithm_t tw_recursive_halving;
 extern const tw_algorithm_t tw_slice_exchange;
 
+/* Of two that cost the same, the first is chosen. */
 const tw_algorithm_t *const tw_algorithms[] = {
     /* On one host. */
     &tw_post_and_pick, &tw_sliced_sum, &tw_mapped,
     /* By messages among all ranks. */
     &tw_bruck_all_gather, &tw_bruck_all_to_all, &tw_pairwise, &tw_linear, &tw_binomial_tree,
     /* Across hosts, through their leaders. */
-    &tw_dissemination, &tw_chain, &tw_leader_all_gather, &tw_recursive_doubling,
-    &tw_recursive_halving, &tw_slice_exchange, NULL};
+    &tw_dissemination, &tw_chain, &tw_leader_all_gather, &tw_recursive_doubling, &tw_slice_exchange,
+    &tw_recursive_halving, NULL};
 
 const tw_algorithm_t *tw_algorithm_choose(const tw_layout_t *layout, const tw_call_t *call,
                                           const tw_algorithm_t *preferred)
@@ -42,6 +43,6 @@ const tw_algorithm_t *tw_algorithm_choose(const tw_layout_t *layout, const tw_ca
             best = *algorithm;
         }
     }
-    ucs_assert(best);
+    ucs_assert(best != NULL);
     return best;
 }

@@ -1,6 +1,7 @@
 /*
  * Cost: 2 round(H - 1, n (H - 1) / H) + sum(2 n (H - 1) / H), and the hosts' own sums. A
- * reduce-scatter, for which n is the whole input, has only one round.
+ * reduce-scatter, for which n is the whole input, has only one round. In a reduce, a leader
+ * sends only one message in the second.
  *
  * A long reduction across a few hosts. Each leader gets one slice of every host's sum, goes up the
  * whole tree for that slice, and sends the result to the hosts that want it. In a reduce-scatter, a
@@ -35,11 +36,12 @@ static double cost(const tw_layout_t *layout, const tw_call_t *call)
     size_t pieces = splits ? tw_piece_count(call->count, part_limit(layout, call))
                            : tw_reduction_pieces(layout, call);
     size_t rounds = splits ? pieces : 2 * pieces;
+    size_t messages = tw_call_is_to_root(call) ? pieces * (peers + 1) : rounds * peers;
     size_t moved = peers * (splits ? call->count * layout->most_local : call->count / (peers + 1));
     size_t up = moved * tw_form_size(call, tw_host_sum_is_wide(call, layout->most_local));
     size_t down = splits ? 0 : moved * tw_call_element(call);
 
-    return tw_cost_rounds(layout->network, rounds, rounds * peers, up + down) +
+    return tw_cost_rounds(layout->network, rounds, messages, up + down) +
            tw_cost_sum(2 * pieces * peers, up + moved * tw_form_size(call, true)) +
            tw_reduction_host_cost(layout, call, pieces);
 }

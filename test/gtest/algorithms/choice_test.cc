@@ -138,6 +138,7 @@ TEST(Choice, FollowsTheLength)
     EXPECT_STREQ(Case(few, TW_CALL_ALL_REDUCE, 2).choice()->name, "recursive_doubling");
     EXPECT_STREQ(Case(few, TW_CALL_ALL_REDUCE, 1 << 20).choice()->name, "slice_exchange");
     EXPECT_STREQ(Case(many, TW_CALL_ALL_REDUCE, 1 << 20).choice()->name, "recursive_halving");
+    EXPECT_STREQ(Case(Layout(4, 1), TW_CALL_REDUCE, 1 << 20).choice()->name, "slice_exchange");
     EXPECT_STREQ(Case(few, TW_CALL_BROADCAST, 2).choice()->name, "dissemination");
     EXPECT_STREQ(Case(few, TW_CALL_BROADCAST, 1 << 22).choice()->name, "chain");
 }

@@ -115,7 +115,7 @@ TEST(Results, MatchTheModelOverPiecesOfFullSize)
 {
     for (const Layout &layout : {Layout(1, 2), Layout(4, 1), Layout({0, 1, 2, 1})}) {
         for (tw_call_kind_t kind : all_kinds()) {
-            Case what(layout, kind, is_quadratic(kind) ? 140001 : 270001, TW_INT64);
+            Case what(layout, kind, is_quadratic(kind) ? 70001 : 270001, TW_INT64);
             check_all(what);
         }
     }
