@@ -1,5 +1,5 @@
 /* The names and sizes of types and operations. */
-#include <group/sum/sum.h>
+#include <group/sum/format.h>
 
 const tw_type_info_t tw_types[TW_TYPES] = {
     [TW_INT8] = {"int8", 1, false},
@@ -25,14 +25,5 @@ const char *const tw_op_names[TW_OPS] = {
 
 size_t tw_wide_size(tw_type_t type, tw_op_t op)
 {
-    size_t size = tw_types[type].size;
-
-    if (tw_types[type].is_float) {
-        return size < sizeof(float) ? sizeof(float) : size;
-    }
-    if (op != TW_AVG) {
-        return size;
-    }
-    /* A sum over TW_MAX_RANKS needs 20 more bits. */
-    return size == 1 ? 4 : size == 8 ? 16 : 8;
+    return tw_wide_bytes(type, op);
 }
