@@ -106,6 +106,7 @@ ucp_sources = \
 	src/ucp/engine/config.c src/ucp/engine/context.c src/ucp/engine/context_info.c \
 	src/ucp/engine/costs.c src/ucp/engine/create.c src/ucp/engine/dispatch.c \
 	src/ucp/engine/end.c src/ucp/engine/engine.h src/ucp/engine/ep_info.c \
+	src/ucp/engine/group_support.c \
 	src/ucp/engine/lanes.c src/ucp/engine/library.c src/ucp/engine/listener.c \
 	src/ucp/engine/progress.c src/ucp/engine/select.c src/ucp/engine/select.h \
 	src/ucp/engine/select_settings.c src/ucp/engine/takeover.c src/ucp/engine/wakeup.c \

@@ -126,6 +126,27 @@ enum { UCPX_EP_PARAMS_FLAG_ENCRYPT = UCS_BIT(16), UCPX_CHANNEL_BINDING_BYTES = 3
 ucs_status_t ucpx_ep_channel_binding(ucp_ep_h ep,
                                      unsigned char binding[UCPX_CHANNEL_BINDING_BYTES]);
 
+/*
+ * A flag of ucp_worker_params_t, for a caller that reports these itself: the worker does not log a
+ * lost peer, a truncated message, or the messages that are still unmatched when it ends.
+ */
+enum { UCPX_WORKER_FLAG_QUIET = UCS_BIT(16) };
+
+/* The text of a setting, whose name has no prefix; NULL if there is no such setting. */
+const char *ucpx_config_get(const ucp_config_t *config, const char *name);
+
+/* The settings of a context, for as long as it lives. */
+const ucp_config_t *ucpx_context_config(ucp_context_h context);
+
+/* Whether the worker carries messages over the transport of this name, such as "sm". */
+int ucpx_worker_has_transport(ucp_worker_h worker, const char *name);
+
+/* False for CUDA device memory and managed memory. */
+int ucpx_worker_is_host_memory(ucp_worker_h worker, const void *address, size_t length);
+
+/* Copies between buffers of any kind of memory, and waits for that. */
+ucs_status_t ucpx_worker_copy(ucp_worker_h worker, void *to, const void *from, size_t length);
+
 /* Whether the peer has closed its end. If not, UCS_ERR_CONNECTION_RESET means that it has died. */
 int ucpx_ep_has_peer_closed(ucp_ep_h ep);
 

@@ -89,8 +89,9 @@ void ucp_ep_fail(ucp_ep_h ep, ucs_status_t status, const char *reason)
         if (is_missed(ep)) {
             ucp_record_loss(ep, reason);
         }
-        ucs_log(ucs_is_shortage(status) || (is_missed(ep) && !has_handler) ? UCS_LOG_LEVEL_ERROR
-                                                                           : UCS_LOG_LEVEL_DIAG,
+        ucs_log(ucs_is_shortage(status) || (is_missed(ep) && !has_handler && !ep->worker->is_quiet)
+                    ? UCS_LOG_LEVEL_ERROR
+                    : UCS_LOG_LEVEL_DIAG,
                 "%s %s: %s",
                 ep->state == UCP_EP_OPEN ? "lost the connection to" : "cannot connect to", ep->peer,
                 reason);

@@ -85,6 +85,7 @@ struct ucp_worker {
     } nested;
     unsigned fragments; /* GPU pipeline fragments that are on their way out */
     unsigned rationed;  /* requests with UCP_REQUEST_RATIONED that have not been freed */
+    bool is_quiet;      /* UCPX_WORKER_FLAG_QUIET */
     bool warned_of_truncation;
     bool warned_of_fork;
     bool is_disowned; /* this is a forked child, which has let go of the connections */

@@ -13,7 +13,7 @@ static ucs_status_t add_every_setting(ucs_config_t *config)
         ucs_process_settings, uct_settings,          ucp_select_settings,   ucp_budget_settings,
         ucp_limit_settings,   ucp_close_settings,    ucp_wakeup_settings,   ucs_rcache_settings,
         uct_gpu_settings,     ucp_recorder_settings, ucp_watchdog_settings, ucp_dump_settings,
-        ucp_monitor_settings, ucp_nvtx_settings,     ucp_cost_settings()};
+        ucp_monitor_settings, ucp_nvtx_settings,     ucp_group_settings,    ucp_cost_settings()};
     ucs_status_t status = UCS_OK;
 
     for (size_t i = 0; status == UCS_OK && i < UCS_ARRAY_LENGTH(groups); i++) {

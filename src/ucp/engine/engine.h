@@ -18,7 +18,7 @@ unsigned ucp_worker_run_due_callbacks(ucp_worker_h worker);
 void ucp_worker_look_soon(ucp_worker_h worker);
 
 /* wakeup.c */
-extern ucs_setting_group_t ucp_wakeup_settings;
+extern ucs_setting_group_t ucp_wakeup_settings, ucp_group_settings;
 ucs_status_t ucp_worker_wakeup_init(ucp_worker_h worker, const ucp_worker_params_t *params);
 
 /* takeover.c */

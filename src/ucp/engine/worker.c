@@ -3,6 +3,7 @@
 
 #include <poll.h>
 #include <stdlib.h>
+#include <ucp/api/ucpx.h>
 #include <ucp/core/limits.h>
 #include <ucp/core/nvtx.h>
 #include <ucp/core/recorder.h>
@@ -105,6 +106,9 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     ucp_credit_init_worker(worker);
     ucp_limits_init(worker);
     worker->client_id = UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, client_id, 0);
+    worker->is_quiet =
+        UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_FLAGS, flags, 0) & UCPX_WORKER_FLAG_QUIET;
+    worker->warned_of_truncation = worker->is_quiet;
     worker->am_alignment =
         ucs_max(1, UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, am_alignment, 1));
     worker->thread_mode =

@@ -131,7 +131,8 @@ void ucp_tag_drop_unmatched(ucp_worker_h worker)
     ucs_list_for_each (link, arrivals) {
         bytes += ucp_stored_at(link)->length;
     }
-    if (!ucs_list_is_empty(arrivals) && !ucs_events_inherited(&worker->events)) {
+    if (!ucs_list_is_empty(arrivals) && !worker->is_quiet &&
+        !ucs_events_inherited(&worker->events)) {
         ucs_warn("worker %s ends with %zu tagged message%s (%zu bytes) that no receive matched; "
                  "the oldest has tag 0x%" PRIx64,
                  worker->name, worker->tags.unexpected.count,

@@ -1,0 +1,360 @@
+/* Access to windows: by loads and stores on this host, and otherwise by UCP's one-sided calls. */
+#include <group/api/call.h>
+
+#include <group/engine/transfer.h>
+#include <ucp/api/ucpx.h>
+
+typedef enum { PUT, PUT_SIGNAL, GET } transfer_kind_t;
+
+typedef struct {
+    size_t offset;
+    tw_atomic_op_t op;
+    uint64_t value;
+} signal_t;
+
+static const ucp_atomic_op_t ucp_ops[] = {
+    [TW_ATOMIC_ADD] = UCP_ATOMIC_OP_ADD, [TW_ATOMIC_SET] = UCP_ATOMIC_OP_SWAP,
+    [TW_ATOMIC_AND] = UCP_ATOMIC_OP_AND, [TW_ATOMIC_OR] = UCP_ATOMIC_OP_OR,
+    [TW_ATOMIC_XOR] = UCP_ATOMIC_OP_XOR, [TW_ATOMIC_COMPARE_SET] = UCP_ATOMIC_OP_CSWAP};
+
+static ucs_status_t check_window(const tw_window_t *window, const char *call)
+{
+    return window != NULL ? tw_check_group(window->group, call)
+                          : tw_refuse_argument(NULL, "%s needs a window, and got NULL", call);
+}
+
+static ucs_status_t check_range(const tw_window_t *window, const char *call, int rank,
+                                size_t offset, size_t bytes, size_t alignment)
+{
+    if (offset > window->bytes || bytes > window->bytes - offset) {
+        return tw_bad_argument(window->group,
+                               "%s: %zu bytes at offset %zu are beyond a window of %zu", call,
+                               bytes, offset, window->bytes);
+    }
+    if (offset % alignment != 0) {
+        return tw_bad_argument(window->group, "%s: the offset %zu is not a multiple of %zu", call,
+                               offset, alignment);
+    }
+    return tw_check_rank(window->group, call, rank);
+}
+
+static tw_request_t *request_for(tw_window_t *window, const char *name, tw_request_kind_t kind,
+                                 tw_request_t *on_stack, tw_request_t **handle)
+{
+    tw_request_t *request = tw_request_for(window->group, kind, on_stack, handle);
+
+    if (request != NULL) {
+        request->access.name = name;
+        request->access.window = window;
+    }
+    return request;
+}
+
+static ucs_status_t finish(tw_request_t *request, bool has_started, tw_request_t **handle)
+{
+    request->is_ending = !has_started;
+    tw_request_advance(request);
+    return tw_call_return(request, handle);
+}
+
+/* The endpoint to a rank on another host, whose key is then unpacked. NULL after a failure. */
+static ucp_ep_h reach(tw_request_t *request, tw_window_t *window, int rank)
+{
+    tw_remote_part_t *part = &window->remote[rank];
+    ucp_ep_h ep = tw_transfer_prepare(request, rank);
+
+    if (ep != NULL &&
+        (window->group->members[rank].has_left ||
+         (part->key == NULL && ucp_ep_rkey_unpack(ep, window->keys + rank * window->key_stride,
+                                                  &part->key) != UCS_OK))) {
+        tw_group_miss(window->group, rank, tw_group_first_unfinished(window->group));
+        return NULL;
+    }
+    return ep;
+}
+
+#define UPDATE(word, op, value, expected)                    \
+    ((op) == TW_ATOMIC_ADD   ? atomic_fetch_add(word, value) \
+     : (op) == TW_ATOMIC_SET ? atomic_exchange(word, value)  \
+     : (op) == TW_ATOMIC_AND ? atomic_fetch_and(word, value) \
+     : (op) == TW_ATOMIC_OR  ? atomic_fetch_or(word, value)  \
+     : (op) == TW_ATOMIC_XOR                                 \
+         ? atomic_fetch_xor(word, value)                     \
+         : (atomic_compare_exchange_strong(word, &(expected), value), expected))
+
+static uint64_t update(void *word, size_t size, tw_atomic_op_t op, uint64_t value,
+                       uint64_t expected)
+{
+    uint32_t narrow_expected = (uint32_t)expected;
+
+    return size == sizeof(uint32_t)
+               ? UPDATE((_Atomic uint32_t *)word, op, (uint32_t)value, narrow_expected)
+               : UPDATE((_Atomic uint64_t *)word, op, value, expected);
+}
+
+static bool transfer_here(tw_group_t *group, transfer_kind_t kind, void *buffer, size_t bytes,
+                          char *part, size_t offset, signal_t signal)
+{
+    ucp_worker_h worker = group->world->worker;
+
+    if ((kind == GET ? ucpx_worker_copy(worker, buffer, part + offset, bytes)
+                     : ucpx_worker_copy(worker, part + offset, buffer, bytes)) != UCS_OK) {
+        tw_group_give_up(group, UCS_ERR_IO_ERROR, "cannot copy between GPU memory and a window");
+        return false;
+    }
+    if (kind == PUT_SIGNAL) {
+        update(part + signal.offset, sizeof(uint64_t), signal.op, signal.value, 0);
+    }
+    return true;
+}
+
+static bool transfer_afar(tw_request_t *request, tw_window_t *window, transfer_kind_t kind,
+                          void *buffer, size_t bytes, int rank, size_t offset, signal_t signal)
+{
+    const ucp_request_param_t param = {0};
+    tw_remote_part_t *part = &window->remote[rank];
+    tw_transfer_t transfer = {NULL, rank, kind == GET ? TW_FILLS_BUFFER : TW_READS_BUFFER, bytes};
+    ucp_ep_h ep = reach(request, window, rank);
+    uint64_t address = part->address + offset;
+
+    if (ep == NULL) {
+        return false;
+    }
+    part->has_puts |= kind != GET;
+    if (kind == GET) {
+        transfer.handle = ucp_get_nbx(ep, buffer, bytes, address, part->key, &param);
+    } else if (kind == PUT) {
+        transfer.handle = ucp_put_nbx(ep, buffer, bytes, address, part->key, &param);
+    } else {
+        transfer.handle =
+            ucpx_put_signal_nbx(ep, buffer, bytes, address, part->key,
+                                &(ucpx_signal_t){ucp_ops[signal.op], signal.value,
+                                                 part->address + signal.offset, part->key},
+                                &param);
+    }
+    return tw_transfer_add(request, transfer);
+}
+
+static ucs_status_t transfer(transfer_kind_t kind, void *buffer, size_t bytes, int rank,
+                             size_t offset, signal_t signal, tw_window_t *window,
+                             tw_request_t **handle)
+{
+    const char *name = kind == GET ? "get" : kind == PUT ? "put" : "put_signal";
+    ucs_status_t status = check_window(window, name);
+    char *part = tw_window_pointer(window, rank);
+    tw_request_t on_stack;
+    tw_request_t *request;
+
+    if (status == UCS_OK) {
+        status = check_range(window, name, rank, offset, bytes, 1);
+    }
+    if (status == UCS_OK) {
+        status = tw_check_buffer(window->group, name, buffer, 1, bytes, TW_UINT8, &bytes);
+    }
+    if (status == UCS_OK && kind == PUT_SIGNAL) {
+        status =
+            (unsigned)signal.op <= TW_ATOMIC_SET
+                ? check_range(window, name, rank, signal.offset, sizeof(uint64_t), sizeof(uint64_t))
+                : tw_bad_argument(window->group, "put_signal: a signal can only add or set");
+    }
+    if (status != UCS_OK) {
+        return status;
+    }
+    request = request_for(window, name, TW_REQUEST_ACCESS, &on_stack, handle);
+    if (request == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    return finish(
+        request,
+        tw_call_begin(request) &&
+            (part != NULL
+                 ? transfer_here(window->group, kind, buffer, bytes, part, offset, signal)
+                 : transfer_afar(request, window, kind, buffer, bytes, rank, offset, signal)),
+        handle);
+}
+
+ucs_status_t tw_put(const void *from, size_t bytes, int rank, size_t offset, tw_window_t *window,
+                    tw_request_t **request)
+{
+    return transfer(PUT, (void *)from, bytes, rank, offset, (signal_t){0}, window, request);
+}
+
+ucs_status_t tw_get(void *to, size_t bytes, int rank, size_t offset, tw_window_t *window,
+                    tw_request_t **request)
+{
+    return transfer(GET, to, bytes, rank, offset, (signal_t){0}, window, request);
+}
+
+ucs_status_t tw_put_signal(const void *from, size_t bytes, int rank, size_t offset,
+                           size_t signal_offset, tw_atomic_op_t op, uint64_t value,
+                           tw_window_t *window, tw_request_t **request)
+{
+    return transfer(PUT_SIGNAL, (void *)from, bytes, rank, offset,
+                    (signal_t){signal_offset, op, value}, window, request);
+}
+
+/* A quiet that has not ended may be overtaken by the next, so only a blocking one clears the mark.
+ */
+static bool flush(tw_request_t *request, tw_window_t *window, bool blocks)
+{
+    atomic_thread_fence(memory_order_seq_cst);
+    for (int rank = 0; window->remote != NULL && rank < window->group->size; rank++) {
+        ucp_ep_h ep;
+
+        if (!window->remote[rank].has_puts) {
+            continue;
+        }
+        window->remote[rank].has_puts = !blocks;
+        ep = tw_transfer_prepare(request, rank);
+        if (ep == NULL ||
+            !tw_transfer_add(request,
+                             (tw_transfer_t){ucp_ep_flush_nbx(ep, &(ucp_request_param_t){0}), rank,
+                                             TW_HAS_NO_BUFFER, 0})) {
+            return false;
+        }
+    }
+    return true;
+}
+
+ucs_status_t tw_quiet(tw_window_t *window, tw_request_t **handle)
+{
+    ucs_status_t status = check_window(window, "quiet");
+    tw_request_t on_stack;
+    tw_request_t *request;
+
+    if (status != UCS_OK) {
+        return status;
+    }
+    request = request_for(window, "quiet", TW_REQUEST_ACCESS, &on_stack, handle);
+    if (request == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    return finish(request, tw_call_begin(request) && flush(request, window, handle == NULL),
+                  handle);
+}
+
+typedef union {
+    uint32_t narrow;
+    uint64_t wide;
+} word_t;
+
+/* The worker may write the reply after a call has failed, so it is not on the caller's stack. */
+typedef struct {
+    ucs_list_t link;
+    word_t operand;
+    word_t reply;
+} exchange_t;
+
+static word_t word_of(uint64_t value, size_t size)
+{
+    return size == sizeof(uint32_t) ? (word_t){.narrow = (uint32_t)value} : (word_t){.wide = value};
+}
+
+static bool update_afar(tw_request_t *request, tw_window_t *window, exchange_t *exchange,
+                        size_t size, tw_atomic_op_t op, int rank, size_t offset)
+{
+    ucp_request_param_t param = {.op_attr_mask =
+                                     UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER,
+                                 .datatype = ucp_dt_make_contig(size),
+                                 .reply_buffer = &exchange->reply};
+    const tw_remote_part_t *part = &window->remote[rank];
+    ucp_ep_h ep = reach(request, window, rank);
+
+    return ep != NULL &&
+           tw_transfer_add(request, (tw_transfer_t){ucp_atomic_op_nbx(
+                                                        ep, ucp_ops[op], &exchange->operand, 1,
+                                                        part->address + offset, part->key, &param),
+                                                    rank, TW_HAS_NO_BUFFER, 0});
+}
+
+static ucs_status_t atomic_afar(tw_request_t *request, tw_window_t *window, size_t size,
+                                tw_atomic_op_t op, uint64_t value, uint64_t *word, int rank,
+                                size_t offset)
+{
+    tw_group_t *group = window->group;
+    exchange_t *exchange = malloc(sizeof(*exchange));
+    ucs_status_t status;
+
+    if (exchange == NULL) {
+        return tw_refuse_memory(&group->world->options);
+    }
+    exchange->operand = word_of(op == TW_ATOMIC_COMPARE_SET ? *word : value, size);
+    exchange->reply = word_of(value, size);
+    request->is_ending =
+        !(tw_call_begin(request) && update_afar(request, window, exchange, size, op, rank, offset));
+    group->references++;
+    tw_request_advance(request);
+    tw_wait(request);
+    status = request->status == UCS_OK ? UCS_OK : tw_fault_report(group);
+    if (status == UCS_OK) {
+        *word = size == sizeof(uint32_t) ? exchange->reply.narrow : exchange->reply.wide;
+        free(exchange);
+    } else {
+        ucs_list_append(&group->world->orphans, &exchange->link);
+    }
+    tw_group_release(group);
+    return status;
+}
+
+ucs_status_t tw_atomic(tw_atomic_op_t op, tw_type_t type, uint64_t value, uint64_t expected,
+                       uint64_t *old, int rank, size_t offset, tw_window_t *window)
+{
+    ucs_status_t status = check_window(window, "atomic");
+    char *part = tw_window_pointer(window, rank);
+    uint64_t word = expected;
+    tw_request_t request;
+
+    if (status != UCS_OK) {
+        return status;
+    }
+    if (type < TW_INT32 || type > TW_UINT64 || (unsigned)op > TW_ATOMIC_COMPARE_SET) {
+        return tw_bad_argument(
+            window->group, "atomic needs a TW_ATOMIC_ operation, and an integer of 32 or 64 bits");
+    }
+    status = check_range(window, "atomic", rank, offset, tw_types[type].size, tw_types[type].size);
+    if (status != UCS_OK) {
+        return status;
+    }
+    request_for(window, "atomic", TW_REQUEST_ACCESS, &request, NULL);
+    if (part == NULL) {
+        status = atomic_afar(&request, window, tw_types[type].size, op, value, &word, rank, offset);
+    } else {
+        bool may_start = tw_call_begin(&request);
+
+        word = may_start ? update(part + offset, tw_types[type].size, op, value, expected) : 0;
+        status = finish(&request, may_start, NULL);
+    }
+    if (status == UCS_OK && old != NULL) {
+        *old = type == TW_INT32 ? (uint64_t)(int32_t)word : word;
+    }
+    return status;
+}
+
+ucs_status_t tw_wait_signal(size_t offset, tw_compare_t compare, uint64_t value, uint64_t *seen,
+                            tw_window_t *window, tw_request_t **handle)
+{
+    ucs_status_t status = check_window(window, "wait_signal");
+    tw_request_t on_stack;
+    tw_request_t *request;
+
+    if (status == UCS_OK) {
+        status =
+            (unsigned)compare <= TW_LE
+                ? check_range(window, "wait_signal", 0, offset, sizeof(uint64_t), sizeof(uint64_t))
+                : tw_bad_argument(window->group, "wait_signal: %d is not a comparison",
+                                  (int)compare);
+    }
+    if (status != UCS_OK) {
+        return status;
+    }
+    request = request_for(window, "wait_signal", TW_REQUEST_SIGNAL, &on_stack, handle);
+    if (request == NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    request->access.word =
+        (void *)((char *)tw_window_pointer(window, window->group->rank) + offset);
+    request->access.compare = compare;
+    request->access.value = value;
+    request->access.seen = seen;
+    return finish(request, tw_call_begin(request), handle);
+}

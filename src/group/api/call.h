@@ -1,0 +1,82 @@
+/* What the public calls have in common. */
+#ifndef GROUP_API_CALL_H
+#define GROUP_API_CALL_H
+
+#include <group/engine/fault.h>
+#include <group/engine/progress.h>
+#include <stdlib.h>
+
+#define tw_bad_argument(group, ...) tw_refuse_argument(&(group)->world->options, __VA_ARGS__)
+
+/* request.c */
+ucs_status_t tw_refuse_group(const tw_group_t *group, const char *call);
+
+/* Whether this process may use the group at all. */
+UCS_INLINE ucs_status_t tw_check_group(const tw_group_t *group, const char *call)
+{
+    return ucs_likely(group != NULL && !tw_world_is_inherited(group->world))
+               ? UCS_OK
+               : tw_refuse_group(group, call);
+}
+
+ucs_status_t tw_check_rank(const tw_group_t *group, const char *call, int rank);
+/* Gives the length of `blocks` times `count` elements. */
+ucs_status_t tw_check_buffer(const tw_group_t *group, const char *call, const void *buffer,
+                             size_t blocks, size_t count, tw_type_t type, size_t *bytes);
+
+/* The request of a call that does not block is allocated. NULL after reporting a shortage. */
+UCS_INLINE tw_request_t *tw_request_for(tw_group_t *group, tw_request_kind_t kind,
+                                        tw_request_t *on_stack, tw_request_t **handle)
+{
+    tw_request_t *request = handle != NULL ? malloc(sizeof(*request)) : on_stack;
+
+    if (ucs_unlikely(request == NULL)) {
+        tw_refuse_memory(&group->world->options);
+        return NULL;
+    }
+    tw_request_init(request, group, kind);
+    return request;
+}
+
+ucs_status_t tw_call_return_slowly(tw_request_t *request, tw_request_t **handle);
+
+/* Ends a public call, which has the lock: hands out its request or waits for it, and unlocks. */
+UCS_INLINE ucs_status_t tw_call_return(tw_request_t *request, tw_request_t **handle)
+{
+    if (handle == NULL && atomic_load_explicit(&request->status, memory_order_relaxed) == UCS_OK) {
+        tw_unlock(request->group->world);
+        return UCS_OK;
+    }
+    return tw_call_return_slowly(request, handle);
+}
+
+/* Takes the lock for a request that is no collective, and lists it. False if it must not start. */
+bool tw_call_begin(tw_request_t *request);
+
+/* Drops a reference, and the lock. The last one frees the world. */
+void tw_group_release(tw_group_t *group);
+
+/* collectives.c */
+/* A blocking all-gather for the library's own use. Ranks must agree on `detail`. */
+ucs_status_t tw_gather_records(tw_group_t *group, tw_purpose_t purpose, uint64_t detail,
+                               const void *own, void *all, size_t bytes);
+
+/* share.c */
+/*
+ * Collective: maps `bytes` that the ranks of each host share. Sets `has_failed[rank]` for those
+ * that could not, which log why. If there is any, nothing stays mapped and `*mapping` is NULL.
+ */
+ucs_status_t tw_share_memory(tw_group_t *group, tw_purpose_t purpose, uint64_t detail, size_t bytes,
+                             void **mapping, bool *has_failed);
+/* Gives a new group its neighbors, layout and segment. After a failure the group is broken. */
+ucs_status_t tw_group_settle(tw_group_t *group);
+/* Connects to the neighbors, whose deaths are then noticed. It needs the lock. */
+void tw_group_watch_neighbors(tw_group_t *group);
+/* Breaks the group, as this rank has no memory to do its part, and reports that. */
+ucs_status_t tw_group_lacks_memory(tw_group_t *group);
+
+/* window.c */
+/* It needs the lock. */
+void tw_window_free(tw_window_t *window);
+
+#endif

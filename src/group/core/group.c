@@ -1,0 +1,66 @@
+#include <group/core/group.h>
+
+#include <stdlib.h>
+
+tw_group_t *tw_group_new(tw_world_t *world, uint64_t id, tw_member_t *members, int size, int rank)
+{
+    tw_group_t *group = members != NULL ? calloc(1, sizeof(*group)) : NULL;
+
+    if (group == NULL) {
+        free(members);
+        return NULL;
+    }
+    group->world = world;
+    group->id = id;
+    group->members = members;
+    group->size = size;
+    group->rank = rank;
+    group->references = 1;
+    group->timeout = world->options.timeout;
+    group->first_doomed = TW_NEVER;
+    group->fault.first_call = TW_NEVER;
+    group->departure.calls = TW_NEVER;
+    ucs_list_init(&group->queue);
+    ucs_list_init(&group->others);
+    ucs_list_init(&group->windows);
+    ucs_list_init(&group->busy_link);
+    ucs_list_append(&world->groups, &group->link);
+    world->references++;
+    return group;
+}
+
+void tw_group_strip(tw_group_t *group)
+{
+    tw_segment_cleanup(&group->segment);
+    for (int kind = 0; kind < TW_CALL_KINDS; kind++) {
+        tw_schedule_cleanup(&group->plans[kind].schedule);
+        group->plans[kind] = (tw_choice_t){0};
+    }
+    free(group->run.mapped);
+    free(group->run.addresses);
+    free(group->run.scratch);
+    group->run = (tw_run_t){0};
+    free(group->roll_call);
+    group->roll_call = NULL;
+    ucs_list_remove(&group->busy_link);
+}
+
+void tw_group_free(tw_group_t *group)
+{
+    tw_group_strip(group);
+    ucs_list_remove(&group->link);
+    tw_layout_cleanup(&group->layout);
+    free(group->agreement);
+    free(group->fault.ranks);
+    free(group->members);
+    free(group);
+}
+
+tw_phrase_t tw_rank_text(const tw_group_t *group, int rank)
+{
+    const tw_identity_t *identity = &tw_group_peer(group, rank)->identity;
+
+    return identity->name[0] == '\0'
+               ? tw_phrase("rank %d", rank)
+               : tw_phrase("rank %d (%.*s)", rank, (int)sizeof(identity->name), identity->name);
+}

@@ -1,0 +1,172 @@
+/* A group, as one of its ranks sees it. Its world's lock guards all of it. */
+#ifndef GROUP_CORE_GROUP_H
+#define GROUP_CORE_GROUP_H
+
+#include <group/core/request.h>
+#include <group/core/segment.h>
+#include <group/core/world.h>
+
+#define TW_NEVER UINT64_MAX /* a call number */
+
+typedef struct {
+    int peer; /* its index in the world */
+    int former_rank;
+    bool has_left;
+    bool is_introduced; /* it has been told that we send to it */
+} tw_member_t;
+
+/* Why a group is broken. */
+typedef struct {
+    ucs_status_t status; /* UCS_OK while it is whole */
+    /* Earlier collectives may still end well: every rank has made them, and they are in order. */
+    uint64_t first_call;
+    int rank_count;
+    int *ranks;
+    ucs_reason_t reason;
+    bool is_logged;
+    bool is_private; /* this rank has only destroyed the group, which is whole for the others */
+} tw_fault_t;
+
+/* The choice for the last call of a kind. A call of one piece that repeats needs no planning. */
+typedef struct {
+    tw_signature_t signature;
+    bool is_mapped;
+    bool is_whole; /* the schedule is that of the call's only piece */
+    const tw_algorithm_t *algorithm;
+    tw_schedule_t schedule;
+} tw_choice_t;
+
+typedef enum { TW_RUN_IDLE, TW_RUN_SURVEYING, TW_RUN_ACTING } tw_run_state_t;
+
+enum { TW_SPACES = TW_SCRATCH + 1 };
+
+/* How far the first collective in the queue has got. */
+typedef struct {
+    tw_run_state_t state;
+    bool is_meeting; /* it has stopped to wait for this host's ranks */
+    tw_choice_t *plan;
+    size_t piece;
+    unsigned next; /* action */
+    char *bases[TW_SPACES];
+    size_t strides[TW_SPACES]; /* from one owner to the next */
+    char *(*mapped)[2];        /* each rank's input and output, if they are all in windows */
+    void **addresses;          /* of a sum's places */
+    size_t address_room;
+    char *scratch;
+    size_t scratch_size;
+} tw_run_t;
+
+typedef struct {
+    uint64_t address;
+    ucp_rkey_h key; /* NULL until it is needed */
+    bool has_puts;  /* that no quiet has waited for */
+} tw_remote_part_t;
+
+struct tw_window {
+    tw_group_t *group;
+    ucs_list_t link;
+    uint64_t number; /* the same on every rank */
+    size_t bytes;
+    size_t stride;
+    char *parts; /* of this host's ranks, by index */
+    size_t mapping_size;
+    ucp_mem_h region; /* this and the rest are for ranks on other hosts */
+    tw_remote_part_t *remote;
+    char *keys; /* packed */
+    size_t key_stride;
+};
+
+enum { TW_HISTORY = 32 };
+
+struct tw_group {
+    tw_world_t *world;
+    int rank;
+    int size;
+    unsigned references; /* the caller's handle, and each request */
+    uint64_t calls;      /* the collectives that have been made, which are numbered from 0 */
+    ucs_list_t queue;    /* those that have not ended */
+    ucs_list_t others;   /* every other request */
+    ucs_list_t windows;
+    tw_run_t run;
+    tw_segment_t segment;
+    uint64_t first_doomed; /* the fault's first_call, or the departure's if that is earlier */
+    tw_signature_t history[TW_HISTORY]; /* by call number */
+    struct {
+        uint64_t calls;
+        uint64_t bytes;
+    } totals[TW_CALL_KINDS];
+    tw_choice_t plans[TW_CALL_KINDS];
+
+    uint64_t id;
+    ucs_list_t link;
+    ucs_list_t busy_link;
+    tw_member_t *members;
+    tw_layout_t layout;
+    double timeout;
+    bool is_destroyed;
+    struct { /* of the rank that has left after the fewest collectives */
+        uint64_t calls;
+        int rank;
+    } departure;
+    double patient_until;       /* another rank's roll call will explain a time-out by then */
+    tw_group_t *unsettled_team; /* of a split that is under way */
+    struct tw_roll_call *roll_call;
+    struct tw_agreement *agreement;
+    tw_fault_t fault;
+};
+
+/* It takes the members, and has no layout yet. NULL without memory. */
+tw_group_t *tw_group_new(tw_world_t *world, uint64_t id, tw_member_t *members, int size, int rank);
+
+/* Frees all but what a destroyed group needs to answer its peers. */
+void tw_group_strip(tw_group_t *group);
+void tw_group_free(tw_group_t *group);
+
+static inline tw_peer_t *tw_group_peer(const tw_group_t *group, int rank)
+{
+    return &group->world->peers[group->members[rank].peer];
+}
+
+/* The rank that has this index on our host. */
+static inline int tw_group_local_rank(const tw_group_t *group, int index)
+{
+    const tw_layout_t *layout = &group->layout;
+
+    return layout->by_host[layout->host_start[layout->host_of[group->rank]] + index];
+}
+
+static inline tw_request_t *tw_group_first(const tw_group_t *group)
+{
+    return ucs_list_is_empty(&group->queue)
+               ? NULL
+               : ucs_container_of(group->queue.next, tw_request_t, link);
+}
+
+/* The collectives before this one have ended here, and so can end well everywhere. */
+static inline uint64_t tw_group_first_unfinished(const tw_group_t *group)
+{
+    return tw_group_first(group) != NULL ? tw_group_first(group)->number : group->calls;
+}
+
+/* "rank 2 (host:pid)" */
+tw_phrase_t tw_rank_text(const tw_group_t *group, int rank);
+
+/* A tag has the group in its upper half, and then a bit that tells collectives from messages. */
+#define TW_GROUP_MASK (~(ucp_tag_t)UINT32_MAX)
+
+static inline ucp_tag_t tw_message_tag(const tw_group_t *group, int tag)
+{
+    return (group->id & TW_GROUP_MASK) | (ucp_tag_t)tag;
+}
+
+/* The signature is in the tag, so that no rank takes the data of a call that differs from its own.
+ */
+static inline ucp_tag_t tw_collective_tag(const tw_request_t *request)
+{
+    uint64_t hash =
+        tw_mix(tw_mix(request->number, request->signature.word), request->signature.count);
+
+    return (request->group->id & TW_GROUP_MASK) | 1U << 31 | hash >> 33;
+}
+
+#endif

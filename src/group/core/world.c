@@ -1,0 +1,223 @@
+#include <group/core/world.h>
+
+#include <stdlib.h>
+#include <ucp/api/ucpx.h>
+#include <ucs/config/syntax.h>
+#include <ucs/sys/process.h>
+#include <ucs/sys/sys.h>
+#include <ucs/sys/unix_socket.h>
+#include <unistd.h>
+
+/* A caller in a loop would otherwise take the lock again before a woken waiter has run. */
+void tw_lock_slowly(tw_world_t *world)
+{
+    enum { MOST_YIELDS = 1000 };
+
+    for (int i = 0; i < MOST_YIELDS && world->lock_waiters != 0; i++) {
+        sched_yield();
+    }
+    world->lock_waiters++;
+    pthread_mutex_lock(&world->mutex);
+    world->lock_waiters--;
+}
+
+/* A send fails only if the bell has rung already, or its process is gone. */
+void tw_world_ring(const tw_world_t *world, uint64_t id)
+{
+    ucs_unix_name_t name = ucs_unix_name("bell", id);
+
+    sendto(world->bell, "", 1, MSG_NOSIGNAL, &name.any, name.length);
+}
+
+static void lose(tw_peer_t *peer, tw_peer_state_t state)
+{
+    peer->state = state;
+    peer->world->has_losses = true;
+}
+
+static void on_ep_error(void *peer, ucp_ep_h ep, ucs_status_t status)
+{
+    (void)status;
+    lose(peer, ucpx_ep_has_peer_closed(ep) ? TW_PEER_CLOSED : TW_PEER_DEAD);
+}
+
+ucp_ep_h tw_peer_connect(tw_peer_t *peer)
+{
+    if (ucs_unlikely(peer->ep == NULL) && peer->address != NULL && peer->state == TW_PEER_ALIVE) {
+        ucp_ep_params_t params = {
+            .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                          UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_USER_DATA,
+            .address = peer->address,
+            .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+            .err_handler = {on_ep_error, peer},
+            .user_data = peer};
+        ucs_status_t status = ucp_ep_create(peer->world->worker, &params, &peer->ep);
+
+        if (status != UCS_OK) {
+            lose(peer, TW_PEER_DEAD);
+        }
+    }
+    return peer->ep;
+}
+
+/* The registry has checked the text. */
+static ucs_value_t setting(const ucp_config_t *config, const char *name, const ucs_syntax_t *syntax)
+{
+    ucs_value_t value = {0};
+
+    syntax->parse(syntax, ucpx_config_get(config, name), &value);
+    return value;
+}
+
+static ucs_status_t find_algorithm(tw_world_t *world, const char *name)
+{
+    ucs_reason_t names = {"auto"};
+
+    for (size_t i = 0; tw_algorithms[i] != NULL; i++) {
+        if (ucs_find_keyword((const char *const[]){tw_algorithms[i]->name, NULL}, name) == 0) {
+            world->identity.algorithm = (uint8_t)(i + 1);
+        }
+        ucs_reason_add(&names, "%s", tw_algorithms[i]->name);
+    }
+    if (world->identity.algorithm == 0 && ucs_find_keyword(ucs_keywords_auto, name) < 0) {
+        return tw_refuse_argument(&world->options, "UCX_GROUP_ALGORITHM=%s is none of these: %s",
+                                  name, names.text);
+    }
+    return UCS_OK;
+}
+
+static ucs_status_t read_settings(tw_world_t *world, const ucp_config_t *config)
+{
+    tw_group_options_t *options = &world->options;
+
+    if (!(options->timeout >= 0)) {
+        return tw_refuse_argument(options, "a time-out of %g seconds is not possible",
+                                  options->timeout);
+    }
+    if (options->timeout == 0) {
+        options->timeout = setting(config, "GROUP_TIMEOUT", &ucs_syntax_time_limit).seconds;
+    }
+    options->check_nan |= setting(config, "GROUP_CHECK_NAN", &ucs_syntax_switch).enabled;
+    world->spin_seconds = setting(config, "GROUP_SPIN", &ucs_syntax_time).seconds;
+    world->shows_choices = setting(config, "PROTO_INFO", &ucs_syntax_switch).enabled;
+    return find_algorithm(world, ucpx_config_get(config, "GROUP_ALGORITHM"));
+}
+
+static ucs_status_t create_worker(tw_world_t *world, const ucp_config_t *config)
+{
+    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                           .features = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_RMA |
+                                       UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64 | UCP_FEATURE_WAKEUP};
+    ucp_worker_params_t worker_params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE |
+                                                       UCP_WORKER_PARAM_FIELD_FLAGS,
+                                         .flags = UCPX_WORKER_FLAG_QUIET,
+                                         .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    ucs_status_t status = ucp_init(&params, config, &world->context);
+
+    if (status == UCS_OK) {
+        status = ucp_worker_create(world->context, &worker_params, &world->worker);
+    }
+    return status == UCS_OK ? UCS_OK
+                            : tw_refuse(&world->options, status,
+                                        "a group cannot get a worker (%s); the log says why",
+                                        ucs_status_string(status));
+}
+
+/* Sharing takes one kernel, one view of /proc, one user, and sockets that reach each other. */
+static void identify(tw_world_t *world)
+{
+    tw_identity_t *own = &world->identity;
+    uint64_t network = ucs_network_id();
+    uint64_t pids = ucs_pid_namespace();
+
+    own->version = TW_WIRE_VERSION;
+    own->pid = getpid();
+    own->id = ucs_random();
+    own->host = network != 0 && pids != 0 && ucpx_worker_has_transport(world->worker, "sm")
+                    ? (network * 0x100000001b3ULL + pids) * 0x100000001b3ULL + geteuid()
+                    : own->id;
+    snprintf(own->name, sizeof(own->name), "%.28s:%d", ucs_host_name(), own->pid);
+}
+
+static ucs_status_t open_bell(tw_world_t *world)
+{
+    ucs_unix_name_t name = ucs_unix_name("bell", world->identity.id);
+    ucs_reason_t reason;
+
+    world->bell = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (world->bell < 0 || bind(world->bell, &name.any, name.length) != 0) {
+        ucs_status_t status = ucs_fail_errno(&reason, "opening a group's wake-up socket");
+
+        return tw_refuse(&world->options, status, "%s", reason.text);
+    }
+    ucs_fork_withhold(world->bell);
+    return UCS_OK;
+}
+
+static ucs_status_t set_up(tw_world_t *world)
+{
+    ucs_status_t status = create_worker(world, world->options.config);
+
+    if (status == UCS_OK) {
+        world->options.config = ucpx_context_config(world->context);
+        status = read_settings(world, world->options.config);
+    }
+    if (status == UCS_OK) {
+        identify(world);
+        status = open_bell(world);
+    }
+    return status;
+}
+
+ucs_status_t tw_world_create(const tw_group_options_t *options, tw_world_t **world_p)
+{
+    tw_world_t *world = calloc(1, sizeof(*world));
+    ucs_status_t status;
+
+    if (world == NULL) {
+        return tw_refuse_memory(options);
+    }
+    *world = (tw_world_t){.mutex = PTHREAD_MUTEX_INITIALIZER,
+                          .finished = PTHREAD_COND_INITIALIZER,
+                          .fork_depth = ucs_fork_depth,
+                          .options = options != NULL ? *options : (tw_group_options_t){0},
+                          .bell = -1};
+    ucs_list_init(&world->busy);
+    ucs_list_init(&world->groups);
+    ucs_list_init(&world->destroyed);
+    ucs_list_init(&world->inbox);
+    ucs_list_init(&world->orphans);
+    status = set_up(world);
+    if (status != UCS_OK) {
+        tw_world_free(world);
+        return status;
+    }
+    *world_p = world;
+    return UCS_OK;
+}
+
+static void free_all(ucs_list_t *list)
+{
+    ucs_list_for_each (link, list) {
+        free(link);
+    }
+}
+
+void tw_world_free(tw_world_t *world)
+{
+    if (world->worker != NULL) {
+        ucp_worker_destroy(world->worker);
+    }
+    if (world->context != NULL) {
+        ucp_cleanup(world->context);
+    }
+    free_all(&world->inbox);
+    free_all(&world->orphans);
+    for (int i = 0; i < world->size; i++) {
+        free(world->peers[i].address);
+    }
+    free(world->peers);
+    ucs_close(&world->bell);
+    pthread_cond_destroy(&world->finished);
+    free(world);
+}

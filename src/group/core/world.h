@@ -1,0 +1,106 @@
+/*
+ * A world is the processes that started together, as one of them sees it. It has the worker, the
+ * thread and the lock that the first group shares with every group split or shrunk from it.
+ */
+#ifndef GROUP_CORE_WORLD_H
+#define GROUP_CORE_WORLD_H
+
+#include <group/algorithms/schedule.h>
+#include <group/core/error.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <ucs/datastruct/list.h>
+#include <ucs/sys/events.h>
+
+/* Of identities, notices, tags, the segment and every algorithm's messages. */
+enum { TW_WIRE_VERSION = 1 };
+
+/* The start of a process's card. Its worker's address follows. */
+typedef struct {
+    uint8_t version;
+    uint8_t algorithm; /* its place in the list from 1, or 0 for the cheapest */
+    uint16_t address_length;
+    int32_t pid;
+    uint64_t id;
+    uint64_t host; /* equal for processes that can share memory */
+    char name[40]; /* "host:pid" */
+} tw_identity_t;
+
+typedef enum { TW_PEER_ALIVE, TW_PEER_CLOSED, TW_PEER_DEAD } tw_peer_state_t;
+
+typedef struct {
+    struct tw_world *world;
+    tw_identity_t identity;
+    ucp_address_t *address; /* NULL until start-up has spread it */
+    ucp_ep_h ep;            /* NULL until it is needed */
+    tw_peer_state_t state;
+} tw_peer_t;
+
+typedef struct tw_world {
+    pthread_mutex_t mutex;
+    _Atomic unsigned lock_waiters;
+    unsigned fork_depth;
+    ucs_list_t busy; /* groups that may have requests, which progress must advance */
+    ucs_list_t groups;
+    ucs_list_t destroyed; /* the latest, which still answer their peers */
+    unsigned references;  /* groups that have not been released */
+
+    ucp_context_h context;
+    ucp_worker_h worker;
+    tw_identity_t identity;
+    int size;
+    tw_peer_t *peers;   /* by rank in the first group */
+    bool has_losses;    /* a peer's state has changed, and the groups have not been told */
+    ucs_list_t inbox;   /* notices that have arrived */
+    ucs_list_t orphans; /* allocations, each starting with its link, that the worker may write to */
+    double checked_at;  /* when progress last looked for stalled requests */
+    tw_link_t local;
+    tw_link_t network;
+
+    tw_group_options_t options; /* with the settings filled in */
+    const tw_algorithm_t *preferred;
+    double spin_seconds;
+    bool shows_choices;
+
+    int bell; /* a socket by which any process of the host wakes the thread */
+    pthread_t thread;
+    bool has_thread;
+    bool is_parked; /* the thread is asleep with no time limit that a caller could rely on */
+    atomic_bool is_stopping;
+    _Atomic unsigned visits;      /* callers' progress calls, which keep the thread away */
+    _Atomic unsigned handed_over; /* requests whose callers wait, and make no progress */
+    pthread_cond_t finished;      /* one of those has ended */
+} tw_world_t;
+
+/* It has no peers and no thread yet. Failures are reported. */
+ucs_status_t tw_world_create(const tw_group_options_t *options, tw_world_t **world_p);
+void tw_world_free(tw_world_t *world);
+
+void tw_lock_slowly(tw_world_t *world);
+
+UCS_INLINE void tw_lock(tw_world_t *world)
+{
+    if (ucs_unlikely(atomic_load_explicit(&world->lock_waiters, memory_order_relaxed) != 0 ||
+                     pthread_mutex_trylock(&world->mutex) != 0)) {
+        tw_lock_slowly(world);
+    }
+}
+
+UCS_INLINE void tw_unlock(tw_world_t *world)
+{
+    pthread_mutex_unlock(&world->mutex);
+}
+
+UCS_INLINE bool tw_world_is_inherited(const tw_world_t *world)
+{
+    return ucs_unlikely(world->fork_depth != ucs_fork_depth);
+}
+
+/* Wakes the thread of the process with this id, which is on this host. */
+void tw_world_ring(const tw_world_t *world, uint64_t id);
+
+/* Connects at first use. NULL if the peer's address is unknown, or nothing reaches it. */
+ucp_ep_h tw_peer_connect(tw_peer_t *peer);
+
+#endif

@@ -1,0 +1,196 @@
+#include <group/engine/agreement.h>
+
+#include <group/engine/stall.h>
+#include <group/engine/transfer.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucs/sys/sys.h>
+
+/* The others outlast a coordinator that waits for the time-out itself. */
+#define PATIENCE_FOR_COORDINATOR 1.5
+
+static tw_agreement_t *agreement_of(tw_group_t *group)
+{
+    if (group->agreement == NULL &&
+        (group->agreement = calloc(1, sizeof(tw_agreement_t) + group->size)) != NULL) {
+        group->agreement->coordinator = -1;
+    }
+    return group->agreement;
+}
+
+bool tw_agreement_join(tw_group_t *group, const int *excluded, int excluded_count)
+{
+    tw_agreement_t *agreement = agreement_of(group);
+
+    if (agreement == NULL) {
+        return false;
+    }
+    for (int i = 0; i < excluded_count && !agreement->is_decided; i++) {
+        agreement->standing[excluded[i]] = TW_OUT;
+    }
+    if (agreement->standing[group->rank] == TW_UNHEARD) {
+        agreement->standing[group->rank] = TW_READY;
+    }
+    agreement->has_joined = true;
+    return true;
+}
+
+/* To one rank or, with TW_ANY_RANK, to each that is listed. Without memory the receiver asks again.
+ */
+static void send_list(const tw_group_t *group, int to, tw_notice_kind_t kind,
+                      tw_standing_t standing)
+{
+    tw_notice_header_t header = {.kind = kind};
+    int *ranks = calloc(group->size, sizeof(*ranks));
+
+    if (ranks == NULL) {
+        return;
+    }
+    for (int rank = 0; rank < group->size; rank++) {
+        if (group->agreement->standing[rank] == standing) {
+            ranks[header.rank_count++] = rank;
+        }
+    }
+    for (uint32_t i = 0; i < (to == TW_ANY_RANK ? header.rank_count : 1); i++) {
+        if (to != TW_ANY_RANK || ranks[i] != group->rank) {
+            tw_notice_send(group, to == TW_ANY_RANK ? ranks[i] : to, header, ranks, "");
+        }
+    }
+    free(ranks);
+}
+
+static void decide(tw_group_t *group)
+{
+    group->agreement->is_decided = true;
+    send_list(group, TW_ANY_RANK, TW_NOTICE_DECISION, TW_READY);
+}
+
+static int find_coordinator(tw_group_t *group)
+{
+    uint8_t *standing = group->agreement->standing;
+    int lowest = group->rank;
+
+    for (int rank = group->size; rank-- > 0;) {
+        if (rank != group->rank &&
+            (group->members[rank].has_left || tw_group_peer(group, rank)->state != TW_PEER_ALIVE)) {
+            standing[rank] = TW_OUT;
+        }
+        lowest = standing[rank] != TW_OUT ? rank : lowest;
+    }
+    return lowest;
+}
+
+/* A summons also connects to its rank, so that its death is noticed. */
+static void coordinate(tw_group_t *group, bool is_new, bool may_repeat, bool is_over)
+{
+    uint8_t *standing = group->agreement->standing;
+    bool is_complete = true;
+
+    for (int rank = 0; rank < group->size; rank++) {
+        if (standing[rank] == TW_UNHEARD && is_over) {
+            standing[rank] = TW_OUT;
+        }
+        is_complete &= standing[rank] != TW_UNHEARD;
+    }
+    if (is_complete) {
+        decide(group);
+        return;
+    }
+    for (int rank = group->rank + 1; rank < group->size; rank++) {
+        if (is_new ? standing[rank] != TW_OUT : may_repeat && standing[rank] == TW_UNHEARD) {
+            tw_notice_send_bare(group, rank, TW_NOTICE_SUMMONS, 0);
+        }
+    }
+}
+
+/* Notices are repeated, since one is dropped if it comes before its rank has made the group. */
+static void take_part(tw_request_t *request, double now)
+{
+    tw_group_t *group = request->group;
+    tw_agreement_t *agreement = group->agreement;
+    int coordinator = find_coordinator(group);
+    bool is_new = coordinator != agreement->coordinator;
+    bool may_repeat = tw_inquiry_is_due(request, now);
+
+    if (is_new) {
+        agreement->coordinator = coordinator;
+        agreement->since = now;
+    }
+    if (agreement->standing[group->rank] == TW_OUT) {
+        agreement->is_decided = true;
+    } else if (coordinator == group->rank) {
+        coordinate(group, is_new, may_repeat, now - agreement->since >= group->timeout);
+    } else if (now - agreement->since >= PATIENCE_FOR_COORDINATOR * group->timeout) {
+        agreement->standing[coordinator] = TW_OUT;
+    } else if (is_new || may_repeat) {
+        send_list(group, coordinator, TW_NOTICE_READY, TW_OUT);
+    }
+}
+
+void tw_agreement_advance(tw_request_t *request, double now)
+{
+    if (!request->group->agreement->is_decided) {
+        take_part(request, now);
+    }
+    if (request->group->agreement->is_decided) {
+        tw_request_end(request, UCS_OK);
+    }
+}
+
+static void on_decision(tw_group_t *group, const tw_notice_t *notice)
+{
+    tw_agreement_t *agreement = group->agreement;
+
+    memset(agreement->standing, TW_OUT, group->size);
+    for (uint32_t i = 0; i < notice->header.rank_count; i++) {
+        agreement->standing[notice->ranks[i]] = TW_READY;
+    }
+    agreement->is_decided = true;
+    if (agreement->coordinator == group->rank) {
+        decide(group);
+    }
+}
+
+static void on_call(tw_group_t *group, const tw_notice_t *notice)
+{
+    tw_agreement_t *agreement = group->agreement;
+    int sender = notice->header.sender;
+    bool is_summons = notice->header.kind == TW_NOTICE_SUMMONS;
+
+    memset(agreement->standing, TW_OUT, ucs_min(is_summons ? sender : group->rank, group->rank));
+    for (uint32_t i = 0; i < notice->header.rank_count; i++) {
+        agreement->standing[notice->ranks[i]] = TW_OUT;
+    }
+    if (!is_summons) {
+        agreement->standing[sender] = TW_READY;
+    } else if (agreement->has_joined) {
+        agreement->coordinator = sender;
+        agreement->since = ucs_coarse_now();
+        send_list(group, sender, TW_NOTICE_READY, TW_OUT);
+    }
+}
+
+void tw_agreement_on_notice(tw_group_t *group, const tw_notice_t *notice)
+{
+    tw_agreement_t *agreement = agreement_of(group);
+    bool is_decision = notice->header.kind == TW_NOTICE_DECISION;
+    int sender = notice->header.sender;
+
+    if (agreement == NULL || (agreement->is_decided && is_decision)) {
+        return;
+    }
+    if (agreement->is_decided && agreement->standing[group->rank] == TW_READY) {
+        send_list(group, sender, TW_NOTICE_DECISION, TW_READY);
+    } else if (agreement->is_decided || group->is_destroyed) {
+        tw_notice_send_bare(group, sender, TW_NOTICE_LEAVING, group->calls);
+    } else if (agreement->standing[sender] == TW_OUT) {
+        /* A coordinator that others have passed over finds itself in this list, and stands down. */
+        if (notice->header.kind == TW_NOTICE_SUMMONS) {
+            send_list(group, sender, TW_NOTICE_READY, TW_OUT);
+        }
+    } else if (is_decision) {
+        on_decision(group, notice);
+    } else {
+        on_call(group, notice);
+    }
+}

@@ -1,0 +1,32 @@
+/*
+ * The survivors' agreement on who is left.
+ *
+ * The coordinator is the lowest rank that is not out. It decides once every rank that is not out is
+ * ready, and tells them. If it dies, the next takes over. A rank that has a decision answers with
+ * that in place of READY, and the new coordinator adopts it. A rank that is ready for a coordinator
+ * holds all lower ranks to be out, and takes no decision from them. So no two survivors differ.
+ */
+#ifndef GROUP_ENGINE_AGREEMENT_H
+#define GROUP_ENGINE_AGREEMENT_H
+
+#include <group/core/notice.h>
+
+typedef enum { TW_UNHEARD, TW_READY, TW_OUT } tw_standing_t;
+
+typedef struct tw_agreement {
+    bool has_joined;
+    bool is_decided;    /* the survivors are then those that are TW_READY */
+    int coordinator;    /* the last that we have dealt with as such, or -1 */
+    double since;       /* when we began to, or it last summoned us */
+    uint8_t standing[]; /* by rank */
+} tw_agreement_t;
+
+/* False without memory. */
+bool tw_agreement_join(tw_group_t *group, const int *excluded, int excluded_count);
+
+/* Ends the shrink's request once there is a decision. */
+void tw_agreement_advance(tw_request_t *request, double now);
+
+void tw_agreement_on_notice(tw_group_t *group, const tw_notice_t *notice);
+
+#endif

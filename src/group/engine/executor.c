@@ -1,0 +1,275 @@
+#include <group/engine/executor.h>
+
+#include <group/engine/planner.h>
+#include <group/engine/staging.h>
+#include <group/engine/transfer.h>
+#include <ucp/api/ucpx.h>
+
+enum {
+    PIECES_PER_RUN = 16, /* then other groups, threads and signals get a turn */
+    MOST_RUNG = 4        /* those that it wakes ring the rest, so nobody makes many system calls */
+};
+
+/* How far something got. After FAILED the group is broken. */
+typedef enum { DONE, BLOCKED, FAILED } outcome_t;
+
+static UCS_NOINLINE void wake_sleepers(tw_group_t *group)
+{
+    tw_segment_set_asleep(&group->segment, false);
+    for (int rung = 0, index = 0;
+         rung < MOST_RUNG && (index = tw_segment_take_sleeper(&group->segment, index)) >= 0;
+         rung++) {
+        tw_world_ring(group->world,
+                      tw_group_peer(group, tw_group_local_rank(group, index))->identity.id);
+    }
+}
+
+UCS_INLINE outcome_t await_meeting(tw_group_t *group, const tw_request_t *request)
+{
+    tw_segment_t *segment = &group->segment;
+
+    for (; segment->missing < segment->count; segment->missing++) {
+        const tw_line_t *line = tw_segment_line(segment, segment->missing, segment->meeting);
+        tw_signature_t theirs;
+
+        if (segment->missing == segment->own) {
+            continue;
+        }
+        if (!tw_segment_has_come(segment, segment->missing)) {
+            group->run.is_meeting = true;
+            return BLOCKED;
+        }
+        theirs = (tw_signature_t){line->word, line->count};
+        if (ucs_unlikely(!tw_signatures_agree(theirs, request->signature))) {
+            tw_group_signature_mismatch(request, tw_group_local_rank(group, segment->missing),
+                                        theirs);
+            return FAILED;
+        }
+    }
+    if (ucs_unlikely(atomic_load_explicit(&segment->hall->sleepers, memory_order_relaxed) != 0)) {
+        wake_sleepers(group);
+    }
+    return DONE;
+}
+
+UCS_INLINE char *address_of(const tw_run_t *run, const tw_place_t *place)
+{
+    if (ucs_unlikely(run->plan->is_mapped) && place->space <= TW_OUTPUT) {
+        return run->mapped[place->owner][place->space] + place->offset;
+    }
+    /* As integers, since an empty buffer may be NULL. */
+    return (char *)((uintptr_t)run->bases[place->space] +
+                    place->owner * run->strides[place->space] + place->offset);
+}
+
+static UCS_NOINLINE outcome_t check_gpu(tw_request_t *request, ucs_status_t status)
+{
+    if (status != UCS_OK) {
+        tw_group_give_up(request->group, UCS_ERR_IO_ERROR,
+                         tw_phrase("cannot copy GPU memory in %s: %s",
+                                   tw_request_text(request).text, ucs_status_string(status))
+                             .text);
+    }
+    return status == UCS_OK ? DONE : FAILED;
+}
+
+UCS_INLINE bool has_gpu_buffer(const tw_request_t *request)
+{
+    return ucs_unlikely(request->is_on_gpu[TW_INPUT] | request->is_on_gpu[TW_OUTPUT]);
+}
+
+UCS_INLINE outcome_t copy(tw_group_t *group, tw_request_t *request, size_t length,
+                          const tw_place_t *places)
+{
+    char *to = address_of(&group->run, &places[0]);
+    const char *from = address_of(&group->run, &places[1]);
+
+    if (to == from) {
+        return DONE;
+    }
+    if (has_gpu_buffer(request)) {
+        return check_gpu(request, ucpx_worker_copy(group->world->worker, to, from, length));
+    }
+    ucs_copy(to, from, length);
+    return DONE;
+}
+
+UCS_INLINE outcome_t sum(tw_run_t *run, tw_request_t *request, const tw_action_t *action,
+                         const tw_place_t *places)
+{
+    void **addresses = run->addresses;
+
+    for (unsigned i = 0; i < action->output_count + action->input_count; i++) {
+        addresses[i] = address_of(run, &places[i]);
+    }
+    if (has_gpu_buffer(request)) {
+        return check_gpu(request, tw_staged_sum(request, action, places, addresses));
+    }
+    tw_sum_find(request->call.type, request->call.op, action->forms)(
+        addresses, action->output_count, (const void *const *)addresses + action->output_count,
+        action->input_count, action->length, action->divisor);
+    return DONE;
+}
+
+static outcome_t wait_for_messages(tw_request_t *request)
+{
+    ucs_status_t status = tw_transfers_poll(request);
+
+    return status == UCS_OK ? DONE : status == UCS_INPROGRESS ? BLOCKED : FAILED;
+}
+
+static outcome_t start_message(tw_request_t *request, const tw_action_t *action,
+                               const tw_place_t *place)
+{
+    char *buffer = address_of(&request->group->run, place);
+    bool is_host = !tw_place_is_on_gpu(request, place);
+    bool is_started =
+        action->kind == TW_DO_SEND
+            ? tw_transfer_send(request, buffer, action->length, action->peer, is_host)
+            : tw_transfer_receive(request, buffer, action->length, action->peer, is_host);
+
+    return is_started ? DONE : FAILED;
+}
+
+UCS_INLINE outcome_t act(tw_group_t *group, tw_request_t *request, const tw_action_t *action,
+                         const tw_place_t *places)
+{
+    switch (action->kind) {
+    case TW_DO_COPY:
+        return copy(group, request, action->length, places + action->first_place);
+    case TW_DO_SUM:
+        return sum(&group->run, request, action, places + action->first_place);
+    case TW_DO_POST:
+        tw_segment_post(&group->segment, request->signature);
+        return DONE;
+    case TW_DO_AWAIT:
+        return await_meeting(group, request);
+    case TW_DO_WAIT:
+        return wait_for_messages(request);
+    default:
+        return start_message(request, action, places + action->first_place);
+    }
+}
+
+UCS_INLINE void begin_piece(tw_group_t *group)
+{
+    tw_segment_t *segment = &group->segment;
+    tw_run_t *run = &group->run;
+
+    run->state = TW_RUN_ACTING;
+    run->next = 0;
+    run->bases[TW_SCRATCH] = run->scratch;
+    if (ucs_likely(segment->hall != NULL)) {
+        run->bases[TW_LINE] = (char *)tw_segment_line(segment, 0, segment->meeting + 1)->payload;
+    }
+    if (run->plan->schedule.slot_bytes != 0) {
+        run->bases[TW_SLOT] =
+            segment->rings + tw_segment_next_slot(segment, run->plan->schedule.slot_bytes);
+    }
+}
+
+UCS_INLINE outcome_t begin_call(tw_group_t *group, tw_request_t *request)
+{
+    tw_run_t *run = &group->run;
+    tw_choice_t *plan = &group->plans[request->call.kind];
+
+    run->plan = plan;
+    run->piece = 0;
+    run->bases[TW_INPUT] = request->buffers[TW_INPUT];
+    run->bases[TW_OUTPUT] = request->buffers[TW_OUTPUT];
+    if (ucs_unlikely(!plan->is_whole || !tw_signatures_agree(plan->signature, request->signature) ||
+                     plan->is_mapped != request->call.is_mapped) &&
+        !tw_run_plan_call(request)) {
+        return FAILED;
+    }
+    begin_piece(group);
+    return DONE;
+}
+
+static UCS_NOINLINE outcome_t survey(tw_group_t *group, tw_request_t *request)
+{
+    outcome_t outcome;
+
+    if (group->run.state == TW_RUN_IDLE) {
+        if (!tw_survey_is_due(request)) {
+            return DONE;
+        }
+        tw_survey_answer(request);
+        tw_segment_post(&group->segment, request->signature);
+        group->run.state = TW_RUN_SURVEYING;
+    }
+    outcome = await_meeting(group, request);
+    request->call.is_mapped = outcome == DONE && tw_survey_read(request);
+    return outcome;
+}
+
+/* Runs to the end of a piece, and readies the next. */
+UCS_INLINE outcome_t run_piece(tw_group_t *group, tw_request_t *request, bool *has_worked)
+{
+    tw_run_t *run = &group->run;
+    const tw_schedule_t *schedule;
+    outcome_t outcome = DONE;
+
+    if (run->state != TW_RUN_ACTING) {
+        if (ucs_unlikely(!ucs_list_is_empty(&group->windows))) {
+            outcome = survey(group, request);
+        }
+        if (outcome != DONE || (outcome = begin_call(group, request)) != DONE) {
+            return outcome;
+        }
+    }
+    for (schedule = &run->plan->schedule; run->next < schedule->action_count; run->next++) {
+        outcome = act(group, request, &schedule->actions[run->next], schedule->places);
+        if (outcome != DONE) {
+            return outcome;
+        }
+        *has_worked = true;
+        request->since = 0;
+    }
+    if (request->transfer_count != 0 && (outcome = wait_for_messages(request)) != DONE) {
+        return outcome;
+    }
+    if (schedule->is_last) {
+        run->state = TW_RUN_IDLE;
+        tw_request_end(request, UCS_OK);
+        return DONE;
+    }
+    run->piece++;
+    if (!tw_run_plan_piece(request)) {
+        return FAILED;
+    }
+    begin_piece(group);
+    return DONE;
+}
+
+/* A call that has begun gets a last try, since a rank that has gone may have done its part. */
+bool tw_executor_run(tw_group_t *group)
+{
+    bool has_worked = false;
+
+    group->run.is_meeting = false;
+    for (int pieces = 0; pieces < PIECES_PER_RUN && !ucs_list_is_empty(&group->queue); pieces++) {
+        tw_request_t *request = tw_group_first(group);
+        bool is_doomed = ucs_unlikely(request->number >= group->first_doomed);
+        outcome_t outcome = FAILED;
+
+        if (!is_doomed || (!request->is_ending && group->run.state == TW_RUN_ACTING &&
+                           group->run.plan->schedule.is_last)) {
+            outcome = run_piece(group, request, &has_worked);
+        }
+        if (outcome == BLOCKED && !is_doomed) {
+            break;
+        }
+        if (ucs_unlikely(outcome != DONE)) {
+            tw_group_dooms(group, request->number);
+            group->run.is_meeting = false;
+            group->run.state = TW_RUN_IDLE;
+            tw_request_abandon(request);
+            if (request == tw_group_first(group)) {
+                break;
+            }
+        }
+        has_worked = true;
+    }
+    return has_worked;
+}
