@@ -1,4 +1,5 @@
 // This folder's tests as one unit, since GoogleTest's headers take longer than most of them.
 #include "driver_test.cc"
+#include "group_test.cc"
 #include "route_test.cc"
 #include "transfer_test.cc"

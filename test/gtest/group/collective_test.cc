@@ -19,6 +19,12 @@ TEST_P(Collectives, AgreeWithThePlainModel)
     }
 }
 
+// Short enough for an emulated guest.
+TEST_P(Collectives, ASampleAgreesToo)
+{
+    run_job(3, GetParam(), [](tw_group_t *group, int) { run_trials(group, 77, 40, 256 * KiB); });
+}
+
 TEST_P(Collectives, SeveralAreInFlightAndEndWhileTheCallerComputes)
 {
     run_job(3, GetParam(), [](tw_group_t *group, int rank) {

@@ -9,7 +9,8 @@
 #include <tagwire/group.h>
 #include <thread>
 
-// Where the ranks seem to be. A rank that may use only the network is a host of its own.
+// Where the ranks seem to be. A rank that may use only the network (tcp, or the transport that
+// TEST_NETWORK names) is a host of its own.
 enum Placement { ONE_HOST, OWN_HOSTS, MIXED };
 
 inline std::string placement_name(const testing::TestParamInfo<Placement> &info)
@@ -68,7 +69,10 @@ inline void sleep_until(const std::function<bool()> &is_done)
 inline void place(Placement placement, int rank)
 {
     if (placement == OWN_HOSTS || (placement == MIXED && rank % 3 == 1)) {
-        setenv("UCX_TLS", rdma_devices() != nullptr ? "rc,self" : "tcp,self", 1);
+        const char *network = getenv("TEST_NETWORK");
+
+        setenv("UCX_TLS", (std::string("self,") + (network != nullptr ? network : "tcp")).c_str(),
+               1);
     }
 }
 
