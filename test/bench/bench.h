@@ -1,4 +1,4 @@
-/* What the benchmark programs share. Each prints lines of "name: value" for scripts/compare. */
+/* What the benchmark programs share. Each prints lines for scripts/compare to read. */
 #ifndef BENCH_H
 #define BENCH_H
 
