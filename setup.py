@@ -14,6 +14,7 @@ from setuptools.command.sdist import sdist
 
 ROOT = Path(__file__).resolve().parent
 SOURCES = "bindings/python/ucxx/_lib"
+GROUP_SOURCES = "bindings/python/tagwire"
 IS_SDIST = (ROOT / "PKG-INFO").exists()
 
 
@@ -95,23 +96,31 @@ class BuildWithLibrary(build_ext):
         build_library(directory)
         for extension in self.extensions:
             if extension.name == "ucxx._lib.libucxx":
-                extension.include_dirs += [SOURCES, str(directory / "include")]
+                extension.include_dirs += [SOURCES, GROUP_SOURCES, str(directory / "include")]
                 extension.extra_objects = [str(directory / ".libs" / "libtagwire.a")]
                 extension.depends += extension.extra_objects
                 extension.define_macros = [("GIT_COMMIT", f'"{git_commit()}"')]
                 # Hidden symbols cannot be confused with those of another UCX in the process.
                 extension.extra_link_args = ["-Wl,--exclude-libs,ALL", "-pthread", "-ldl"]
+                extension.extra_link_args.append("-Wl,--wrap=munmap")  # for kept.h
         super().run()
         shutil.copy(directory / "ucx_info", Path(self.get_ext_fullpath("ucxx._lib.arr")).parent)
 
 
+def extensions() -> list[Extension]:
+    """The module tagwire._core goes into libucxx's file, so that they share the library."""
+    modules = [Extension(f"ucxx._lib.{n}", [f"{SOURCES}/{n}.pyx"]) for n in ("arr", "libucxx")]
+    modules.append(Extension("tagwire._core", [f"{GROUP_SOURCES}/_core.pyx"]))
+    arr, libucxx, core = cythonize(
+        modules, build_dir="build/cython", include_path=["bindings/python"], language_level=3
+    )
+    libucxx.sources += core.sources
+    libucxx.depends += core.depends
+    return [arr, libucxx]
+
+
 setup(
     version=re.findall(r"\[tagwire\], \[(.*?)\]", (ROOT / "configure.ac").read_text())[0],
-    ext_modules=cythonize(
-        [Extension(f"ucxx._lib.{name}", [f"{SOURCES}/{name}.pyx"]) for name in ("arr", "libucxx")],
-        build_dir="build/cython",
-        include_path=["bindings/python"],
-        language_level=3,
-    ),
+    ext_modules=extensions(),
     cmdclass={"build_ext": BuildWithLibrary, "sdist": SdistWithConfigure},
 )

@@ -60,6 +60,7 @@ def read_imports() -> Graph:
     """Also those inside functions, and those for type checking alone."""
     sources: dict[str, str] = collections.defaultdict(str)
     for home, package in (
+        ("bindings/python", "tagwire"),
         ("bindings/python", "ucxx"),
         ("bindings/python", "distributed_ucxx"),
         ("tools", "ucx_doctor"),

@@ -14,6 +14,7 @@ cdef class Array:
     cdef Py_buffer _view
     cdef object _capsule
     cdef readonly object obj
+    cdef object _element  # a dtype, or DLPack's code, bits and lanes; None for a host buffer
     cdef readonly uintptr_t ptr
     cdef readonly bint readonly
     cdef readonly bint cuda
@@ -25,6 +26,6 @@ cdef class Array:
     cdef int memory_order(self) noexcept
     cpdef require_order(self, int order)
     cdef bint is_constant(self)
-    cdef int synchronize(self) except -1
+    cpdef int synchronize(self) except -1
     cdef void *bytes_to_send(self) except? NULL
     cdef void *bytes_to_fill(self) except? NULL

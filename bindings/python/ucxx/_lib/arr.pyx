@@ -45,6 +45,11 @@ cdef enum:
     DL_READ_ONLY = 1
     DL_IS_COPY = 2
 
+cdef dict DL_TYPE_NAMES = {
+    0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool",
+    10: "float8_e4m3fn", 12: "float8_e5m2",
+}
+
 
 cdef int move(void *target, void *source, size_t length, void *on_device) except -1:
     """`on_device` is the one of the two that is device memory, if any is."""
@@ -135,6 +140,7 @@ cdef class Array:
         if stream is None and interface.get("version", 0) < 3:
             stream = _cuda_memory.LEGACY_STREAM
         self.cuda = True
+        self._element = element
         self._stream = stream or 0
         self._view.buf = <void *><uintptr_t>(pointer or 0)
         self._view.readonly = bool(is_readonly)
@@ -170,6 +176,7 @@ cdef class Array:
         if tensor.bits * tensor.lanes % 8 != 0:
             raise UCXUnsupportedError("elements must be whole bytes")
         self._capsule = capsule
+        self._element = tensor.type_code, tensor.bits, tensor.lanes
         view.buf = tensor.data + tensor.byte_offset
         itemsize = tensor.bits * tensor.lanes // 8
         strides = None
@@ -183,7 +190,7 @@ cdef class Array:
         else:
             PyMem_Free(self._view.shape)
 
-    cdef int synchronize(self) except -1:
+    cpdef int synchronize(self) except -1:
         """Waits for the work that the memory's producer has queued. Other threads may run."""
         if self._stream != 0 and self._view.len > 0:
             _cuda_memory.synchronize(self.ptr, self._stream)
@@ -253,6 +260,15 @@ cdef class Array:
     @property
     def itemsize(self):
         return self._view.itemsize
+
+    @property
+    def type_name(self):
+        """Of the elements, as NumPy would call them. None for the buffer protocol."""
+        if not isinstance(self._element, tuple):
+            return None if self._element is None else str(self._element)
+        code, bits, lanes = self._element
+        name = DL_TYPE_NAMES.get(code, f"DLPack's type {code}").format(bits)
+        return name if lanes == 1 else f"{lanes} x {name}"
 
     @property
     def ndim(self):

@@ -152,6 +152,15 @@ def get_ucx_version():
     return major, minor, release
 
 
+def deliver_events():
+    """For the package tagwire, whose calls may have logged."""
+    handle_events()
+
+
+def take_log():
+    ucpx_set_log_handler(<void *>on_line)
+
+
 def _after_fork():
     global this_process, rest_count
     this_process = getpid()
@@ -175,5 +184,5 @@ include "spinner.pxi"
 
 VERSION = ucpx_get_version_string().decode()
 COMMIT = GIT_COMMIT.decode()
-ucpx_set_log_handler(<void *>on_line)
+take_log()
 os.register_at_fork(after_in_child=_after_fork)
