@@ -1,5 +1,6 @@
 #include <group/launch/common.h>
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <math.h>
 #include <poll.h>
@@ -46,6 +47,17 @@ ucs_status_t tw_launch_alone(tw_launch_t *launch)
     launch->contact_count = tw_contacts(0, 1, launch->contacts);
     launch->cards[0] = launch->card;
     return UCS_OK;
+}
+
+void tw_pin_library(void)
+{
+    static const char landmark;
+    Dl_info home;
+
+    /* This fails only where the library is part of the program, which is never unloaded. */
+    if (dladdr(&landmark, &home) != 0) {
+        (void)dlopen(home.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    }
 }
 
 tw_wait_t tw_wait_begin(tw_launch_t *launch)

@@ -15,6 +15,9 @@ ucs_status_t tw_launch_check_place(tw_launch_t *launch, bool may_ask);
 /* Completes the launch of a group of one. */
 ucs_status_t tw_launch_alone(tw_launch_t *launch);
 
+/* Makes dlclose leave this library loaded, for a thread or a session that outlives the call. */
+void tw_pin_library(void);
+
 typedef struct {
     tw_launch_t *launch;
     double deadline;

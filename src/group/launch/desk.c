@@ -6,6 +6,8 @@
 #include <ucp/api/ucpx.h>
 #include <ucs/sys/sys.h>
 
+enum { DESCRIPTORS_PER_GUEST = 2, OTHER_DESCRIPTORS = 64 };
+
 typedef enum { CONNECTED, REGISTERED, LEAVING } guest_state_t;
 
 typedef struct {
@@ -88,7 +90,7 @@ static void send_cards(guest_t *guest)
     ucs_reason_t reason;
     size_t length = 0;
 
-    guest->answer = malloc((size_t)count * sizeof(tw_card_t));
+    guest->answer = malloc((size_t)count * (sizeof(uint16_t) + TW_CARD_BYTES));
     if (guest->answer == NULL) {
         return;
     }
@@ -153,7 +155,7 @@ static void on_gone(void *request, ucs_status_t status, const ucp_tag_recv_info_
     } else if (guest->state == CONNECTED) {
         dismiss(guest, UCP_EP_CLOSE_FLAG_FORCE);
     }
-    end_request(guest, request);
+    end_request(guest, request); /* NOLINT(clang-analyzer-unix.Malloc): the watch holds it */
 }
 
 /*
@@ -221,9 +223,28 @@ static bool read_card(guest_t *guest, const tw_message_t *message, const void *d
            UCS_OK;
 }
 
+/* Every guest keeps its connection until the verdict, and the usual soft limit is only 1024. */
+static void make_room(tw_roll_t *roll)
+{
+    rlim_t needed = (rlim_t)roll->size * DESCRIPTORS_PER_GUEST + OTHER_DESCRIPTORS;
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= needed) {
+        return;
+    }
+    limit.rlim_cur = ucs_min(limit.rlim_cur + needed, limit.rlim_max);
+    if (setrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur < needed) {
+        roll->status = ucs_fail(&roll->reason, UCS_ERR_EXCEEDS_LIMIT,
+                                "for %d ranks to meet, rank 0 or the maker of the id needs %zu "
+                                "open files; raise ulimit -n there",
+                                roll->size, (size_t)needed);
+    }
+}
+
 static void enroll(guest_t *guest, const tw_message_t *message)
 {
     tw_desk_t *desk = guest->desk;
+    bool brings_size = desk->roll.size == 0 && message->size != 0;
 
     desk->arrived++;
     if (desk->roll.status != UCS_INPROGRESS) {
@@ -233,6 +254,9 @@ static void enroll(guest_t *guest, const tw_message_t *message)
     }
     guest->state = REGISTERED;
     tw_roll_add(&desk->roll, &guest->entry, message->size, message->member_count);
+    if (brings_size && desk->roll.status == UCS_INPROGRESS) {
+        make_room(&desk->roll);
+    }
     if (desk->roll.status != UCS_INPROGRESS) {
         announce_verdict(desk);
     }

@@ -77,7 +77,6 @@ static ucs_status_t launch_by_variables(tw_wait_t *wait)
 {
     tw_launch_t *launch = wait->launch;
     ucs_status_t status = read_place(launch, "RANK", "WORLD_SIZE");
-    value_t attempt = value_of("TORCHELASTIC_RESTART_COUNT");
     value_t address = value_of("MASTER_ADDR");
     tw_master_t master = {.host = host_in(address.text)};
     ucs_reason_t ignored;
@@ -98,9 +97,7 @@ static ucs_status_t launch_by_variables(tw_wait_t *wait)
     }
     master.is_all_local = read_number("LOCAL_WORLD_SIZE", launch->size, launch->size, &local_size,
                                       &ignored) == UCS_OK;
-    if (ucs_is_word(value_of("TORCHELASTIC_USE_AGENT_STORE").text, "True")) {
-        master.attempt = attempt.text;
-    }
+    master.has_store = ucs_is_word(value_of("TORCHELASTIC_USE_AGENT_STORE").text, "True");
     status = read_number("MASTER_PORT", 1, UINT16_MAX, &master.port, &launch->reason);
     return status == UCS_OK ? tw_launch_by_master(wait, &master) : status;
 }

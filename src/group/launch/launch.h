@@ -59,7 +59,7 @@ ucs_status_t tw_launch_from_exchange(tw_launch_t *launch, const tw_exchange_t *e
 
 /*
  * Starts a meeting point on a thread of this process. It ends once it has served one group. If that
- * fails to start, latecomers are told why until the time-out in `options`, which is not NULL.
+ * fails to start, latecomers are told why for the time-out in `options`, or else ten minutes.
  */
 ucs_status_t tw_launch_make_id(const tw_group_options_t *options, tw_unique_id_t *id,
                                ucs_reason_t *reason);

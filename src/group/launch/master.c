@@ -1,6 +1,10 @@
 /*
  * Launching by MASTER_ADDR and MASTER_PORT, where rank 0 holds the meeting. Under torchrun that
  * port is its store's, so rank 0 takes a free one and publishes the number there.
+ *
+ * The store outlives a restart of the ranks, and torchrun's agents do not count restarts alike. So
+ * the key stays the same: rank 0 sets it to 0 once its meeting is over, and the others read it
+ * again for as long as nothing listens.
  */
 #include <group/launch/ways.h>
 
@@ -27,7 +31,9 @@ typedef struct {
     ucs_sockaddr_t addresses[MOST_ADDRESSES];
     bool is_numeric;
     char awaited[320];
-    char key[96]; /* in torchrun's store */
+    int error; /* why the first address did not answer */
+    int store; /* a socket, or -1 */
+    char key[32];
 } place_t;
 
 static struct {
@@ -58,7 +64,6 @@ static ucs_status_t resolve(place_t *place)
         ucs_sockaddr_t *address = &place->addresses[place->count++];
 
         memcpy(address, at->ai_addr, ucs_min(at->ai_addrlen, sizeof(*address)));
-        ucs_sockaddr_set_port(address, (uint16_t)place->master->port);
     }
     freeaddrinfo(found);
     return UCS_OK;
@@ -69,7 +74,6 @@ static bool can_bind(ucs_sockaddr_t address)
     int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     bool is_bound;
 
-    ucs_sockaddr_set_port(&address, 0);
     is_bound = fd >= 0 && bind(fd, &address.any, ucs_sockaddr_length(&address)) == 0;
     ucs_close(&fd);
     return is_bound;
@@ -126,55 +130,63 @@ static ucs_status_t try_address(place_t *place, const ucs_sockaddr_t *address, i
 }
 
 /*
- * Waits until something listens. An endpoint would not do for that, since it fails in the same way
- * for a host that is not up yet as for a wrong secret.
+ * Finds an address where something listens, or leaves `*fd` closed. An endpoint would not do for
+ * that, since it fails in the same way for a host that is not up yet as for a wrong secret.
  */
-static ucs_status_t connect_to_any(place_t *place, int *fd, ucs_sockaddr_t *address)
+static ucs_status_t try_port(place_t *place, const char *owner, uint16_t port, int *fd,
+                             ucs_sockaddr_t *address)
 {
-    double since = ucs_now();
-    ucs_status_t status;
-    int error = 0;
+    ucs_status_t status = UCS_OK;
 
-    do {
-        for (int i = 0; i < place->count; i++) {
-            *address = place->addresses[i];
-            status = try_address(place, address, fd);
-            if (status != UCS_OK || *fd >= 0) {
-                return status;
-            }
-            error = i == 0 && (error == 0 || errno != ETIMEDOUT) ? errno : error;
+    snprintf(place->awaited, sizeof(place->awaited), "%s to listen at %s, port %u", owner,
+             place->master->host, port);
+    for (int i = 0; status == UCS_OK && *fd < 0 && i < place->count; i++) {
+        *address = place->addresses[i];
+        ucs_sockaddr_set_port(address, port);
+        status = try_address(place, address, fd);
+        /* The last try is cut short by the launch's own time-out. */
+        if (i == 0 && (place->error == 0 || errno != ETIMEDOUT)) {
+            place->error = errno;
         }
-        status = tw_wait_to_retry(place->wait, since, place->awaited);
-    } while (status == UCS_OK);
-    ucs_reason_add(&place->wait->launch->reason, "connecting: %s", strerror(error));
+    }
     return status;
 }
 
-static ucs_status_t use_store(place_t *place, uint16_t *port)
+static ucs_status_t wait_to_retry(place_t *place, double since)
 {
-    ucs_sockaddr_t address;
-    int fd = -1;
-    ucs_status_t status = connect_to_any(place, &fd, &address);
+    ucs_status_t status = tw_wait_to_retry(place->wait, since, place->awaited);
 
-    if (status == UCS_OK) {
-        status = place->wait->launch->rank == 0
-                     ? tw_torch_store_publish(place->wait, fd, place->key, *port)
-                     : tw_torch_store_read(place->wait, fd, place->key, port);
+    if (status == TW_ERR_TIMED_OUT && place->error != 0) {
+        ucs_reason_add(&place->wait->launch->reason, "connecting: %s", strerror(place->error));
     }
-    ucs_close(&fd);
     return status;
+}
+
+static ucs_status_t open_store(place_t *place)
+{
+    ucs_status_t status = UCS_OK;
+    double since = ucs_now();
+    ucs_sockaddr_t address;
+
+    snprintf(place->key, sizeof(place->key), "/tagwire/port/%u", history.launches++);
+    while (status == UCS_OK && place->store < 0) {
+        status = try_port(place, "torchrun's store", place->master->port, &place->store, &address);
+        if (status == UCS_OK && place->store < 0) {
+            status = wait_to_retry(place, since);
+        }
+    }
+    return status == UCS_OK ? tw_torch_store_greet(place->wait, place->store) : status;
 }
 
 static ucs_status_t hold_meeting(place_t *place)
 {
     tw_launch_t *launch = place->wait->launch;
-    bool has_store = place->master->attempt != NULL;
     ucs_sockaddr_t address = address_to_listen_at(place);
     tw_invitation_t invitation;
     ucs_status_t status;
 
     tw_meeting_stop(history.last_meeting);
-    ucs_sockaddr_set_port(&address, has_store ? 0 : (uint16_t)place->master->port);
+    ucs_sockaddr_set_port(&address, place->store >= 0 ? 0 : place->master->port);
     status = tw_meeting_start(launch->options, &address, &invitation, &launch->reason);
     if (status == UCS_ERR_BUSY) {
         ucs_reason_add(&launch->reason, "choose another MASTER_PORT, or see whether two processes "
@@ -184,44 +196,61 @@ static ucs_status_t hold_meeting(place_t *place)
         return status;
     }
     history.last_meeting = invitation.meeting;
-    if (has_store) {
-        status = use_store(place, &(uint16_t){ucs_sockaddr_port(&address)});
+    if (place->store >= 0) {
+        status =
+            tw_torch_store_set(place->wait, place->store, place->key, ucs_sockaddr_port(&address));
     }
     if (status != UCS_OK) {
         tw_meeting_stop(invitation.meeting);
         return status;
     }
-    return tw_visit_by_invitation(place->wait, &invitation);
+    status = tw_visit_by_invitation(place->wait, &invitation);
+    if (status == UCS_OK && place->store >= 0) {
+        tw_torch_store_set(place->wait, place->store, place->key, 0);
+    }
+    return status;
+}
+
+/* UCS_ERR_NOT_CONNECTED if rank 0 does not listen yet. */
+static ucs_status_t try_meeting(place_t *place)
+{
+    uint16_t port = place->master->port;
+    ucs_status_t status = UCS_OK;
+    ucs_sockaddr_t address;
+    int fd = -1;
+
+    if (place->store >= 0) {
+        snprintf(place->awaited, sizeof(place->awaited), "rank 0 to publish its port");
+        status = tw_torch_store_get(place->wait, place->store, place->key, &port);
+    }
+    if (status == UCS_OK && port != 0) {
+        status = try_port(place, "rank 0", port, &fd, &address);
+    }
+    if (fd < 0) {
+        return status == UCS_OK ? UCS_ERR_NOT_CONNECTED : status;
+    }
+    ucs_close(&fd);
+    return tw_visit_listener(place->wait, &address, &history.last_meeting);
 }
 
 static ucs_status_t find_meeting(place_t *place)
 {
     tw_launch_t *launch = place->wait->launch;
-    uint16_t port = (uint16_t)place->master->port;
-    ucs_status_t status = place->master->attempt != NULL ? use_store(place, &port) : UCS_OK;
+    ucs_status_t status = UCS_OK;
     double since = ucs_now();
 
-    snprintf(place->awaited, sizeof(place->awaited), "rank 0 to listen at %s, port %u",
-             place->master->host, port);
-    for (int i = 0; i < place->count; i++) {
-        ucs_sockaddr_set_port(&place->addresses[i], port);
-    }
-    while (status == UCS_OK) {
-        ucs_sockaddr_t address;
-        int fd = -1;
+    /* One refusal may come from an earlier meeting, which ends in the middle of the handshake. */
+    for (int refusals = 0; status == UCS_OK;) {
+        uint64_t last = history.last_meeting;
 
-        status = connect_to_any(place, &fd, &address);
-        ucs_close(&fd);
-        if (status != UCS_OK) {
+        status = try_meeting(place);
+        if (history.last_meeting != last || !(status == UCS_ERR_NOT_CONNECTED ||
+                                              (status == UCS_ERR_UNREACHABLE && ++refusals < 2))) {
             break;
         }
-        status = tw_visit_listener(place->wait, &address, &history.last_meeting);
-        if (status != UCS_ERR_NOT_CONNECTED) {
-            return status;
-        }
-        status = tw_wait_to_retry(place->wait, since, place->awaited);
+        status = wait_to_retry(place, since);
     }
-    if (status == TW_ERR_TIMED_OUT) {
+    if (status == TW_ERR_TIMED_OUT && launch->blamed_count == 0) {
         launch->blamed[launch->blamed_count++] = 0;
     }
     return status;
@@ -229,20 +258,17 @@ static ucs_status_t find_meeting(place_t *place)
 
 ucs_status_t tw_launch_by_master(tw_wait_t *wait, const tw_master_t *master)
 {
-    place_t place = {.wait = wait, .master = master};
+    place_t place = {.wait = wait, .master = master, .store = -1};
     ucs_status_t status = resolve(&place);
 
-    if (status != UCS_OK) {
-        return status;
-    }
     ucs_process_lock(&history.lock);
-    if (master->attempt != NULL) {
-        snprintf(place.key, sizeof(place.key), "/tagwire/%.32s/%u", master->attempt,
-                 history.launches++);
-        snprintf(place.awaited, sizeof(place.awaited), "torchrun's store at %s, port %d",
-                 master->host, master->port);
+    if (status == UCS_OK && master->has_store) {
+        status = open_store(&place);
     }
-    status = wait->launch->rank == 0 ? hold_meeting(&place) : find_meeting(&place);
+    if (status == UCS_OK) {
+        status = wait->launch->rank == 0 ? hold_meeting(&place) : find_meeting(&place);
+    }
     ucs_process_unlock(&history.lock);
+    ucs_close(&place.store);
     return status;
 }

@@ -9,6 +9,7 @@
 
 /* How long a launch that has its own answer waits for the others' at least. */
 #define GRACE_SECONDS 1.0
+#define LINGER_SECONDS 600.0 /* if the options have no time-out */
 #define LONGEST_SLEEP_SECONDS 3600.0
 
 typedef enum {
@@ -31,6 +32,53 @@ typedef struct meeting {
 static ucs_process_lock_t lock;
 static meeting_t *meetings;
 
+/*
+ * An id's maker often forks the ranks while the first of them are being served. A child that was
+ * forked in the middle of that work could inherit a lock of OpenSSL's, held for ever. So meetings
+ * work with this held for reading, and a fork waits for it. The wait has a limit, since the work
+ * may itself need something that the forking thread holds.
+ */
+static pthread_rwlock_t work_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static _Thread_local bool has_halted_work;
+
+static void before_fork(void)
+{
+    struct timespec deadline;
+
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec++;
+    has_halted_work = pthread_rwlock_timedwrlock(&work_lock, &deadline) == 0;
+}
+
+static void after_fork_in_parent(void)
+{
+    if (has_halted_work) {
+        pthread_rwlock_unlock(&work_lock);
+    }
+}
+
+static void after_fork_in_child(void)
+{
+    after_fork_in_parent();
+    work_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+}
+
+static void prepare_process(void)
+{
+    tw_pin_library();
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+static bool make_progress(tw_desk_t *desk)
+{
+    unsigned work;
+
+    pthread_rwlock_rdlock(&work_lock);
+    work = ucp_worker_progress(desk->station.worker);
+    pthread_rwlock_unlock(&work_lock);
+    return work > 0;
+}
+
 static bool set_phase(meeting_t *meeting, phase_t phase)
 {
     bool must_stop;
@@ -50,7 +98,7 @@ static void *serve(void *arg)
     phase_t phase = SERVING;
 
     while (!set_phase(meeting, phase)) {
-        bool is_idle = ucp_worker_progress(desk->station.worker) == 0;
+        bool is_idle = !make_progress(desk);
         double left;
 
         if (phase == SERVING && desk->roll.status != UCS_INPROGRESS && desk->leaving == 0) {
@@ -73,7 +121,9 @@ static void *serve(void *arg)
     ucs_process_lock(&lock);
     meeting->must_stop = true; /* so that nobody signals the worker any more */
     ucs_process_unlock(&lock);
+    pthread_rwlock_rdlock(&work_lock);
     tw_desk_close(desk);
+    pthread_rwlock_unlock(&work_lock);
     set_phase(meeting, ENDED);
     return NULL;
 }
@@ -108,7 +158,7 @@ static void reap(uint64_t number, bool stops_all)
     }
 }
 
-/* No thread may outlive the library's code. */
+/* At an exit, so that guests are told, and no thread works on while libraries are torn down. */
 static __attribute__((destructor)) void stop_all(void)
 {
     reap(0, true);
@@ -148,6 +198,7 @@ void tw_meeting_await(uint64_t number, const tw_wait_t *wait)
 ucs_status_t tw_meeting_start(const tw_group_options_t *options, ucs_sockaddr_t *address,
                               tw_invitation_t *invitation, ucs_reason_t *reason)
 {
+    static pthread_once_t prepared = PTHREAD_ONCE_INIT;
     meeting_t *meeting = calloc(1, sizeof(*meeting));
     ucs_status_t status;
 
@@ -156,9 +207,10 @@ ucs_status_t tw_meeting_start(const tw_group_options_t *options, ucs_sockaddr_t 
         return ucs_fail_memory(reason);
     }
     status = tw_desk_open(&meeting->desk, options->config, address, reason);
+    pthread_once(&prepared, prepare_process);
     *invitation = meeting->desk.invitation;
     meeting->number = invitation->meeting;
-    meeting->linger_seconds = options->timeout;
+    meeting->linger_seconds = options->timeout > 0 ? options->timeout : LINGER_SECONDS;
     meeting->owner = getpid();
     if (status == UCS_OK && !ucs_thread_start(&meeting->thread, "tw-meeting", serve, meeting)) {
         status = ucs_fail_errno(reason, "starting the meeting point's thread");

@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <ucs/debug/log.h>
 #include <ucs/sys/lock.h>
 
 /* A record goes in pieces of hexadecimal, since Slurm loses long values. */
@@ -135,12 +136,27 @@ static ucs_status_t fetch(tw_board_t *board, int round, int rank, tw_record_t *r
     }
 }
 
-static bool has_mpi_begun(void)
-{
-    int (*is_initialized)(int *) = (int (*)(int *))dlsym(RTLD_DEFAULT, "MPI_Initialized");
-    int answer = 0;
+typedef enum { NO_MPI, MPI_NOT_BEGUN, MPI_BEGUN } mpi_state_t;
 
-    return is_initialized != NULL && is_initialized(&answer) == 0 && answer;
+/* A Python module may have loaded MPICH for itself alone. */
+static mpi_state_t state_of_mpi(void)
+{
+    static const char *const files[] = {NULL, "libmpi.so.12", "libmpich.so.12"};
+    mpi_state_t state = NO_MPI;
+
+    for (size_t i = 0; state == NO_MPI && i < UCS_ARRAY_LENGTH(files); i++) {
+        void *library = dlopen(files[i], RTLD_LAZY | RTLD_NOLOAD);
+        int (*ask_mpi)(int *) = library != NULL ? dlsym(library, "MPI_Initialized") : NULL;
+        int has_begun = 0;
+
+        if (ask_mpi != NULL && ask_mpi(&has_begun) == 0) {
+            state = has_begun ? MPI_BEGUN : MPI_NOT_BEGUN;
+        }
+        if (library != NULL) {
+            dlclose(library);
+        }
+    }
+    return state;
 }
 
 /* MPI_Finalize closes the socket, whose number may then be used again. */
@@ -156,7 +172,8 @@ static bool is_usable(void)
 static __attribute__((destructor)) void finalize(void)
 {
     static const tw_group_options_t options = {.timeout = FINALIZE_SECONDS};
-    tw_launch_t *launch = is_usable() && !has_mpi_begun() ? calloc(1, sizeof(*launch)) : NULL;
+    tw_launch_t *launch =
+        is_usable() && state_of_mpi() != MPI_BEGUN ? calloc(1, sizeof(*launch)) : NULL;
 
     if (launch != NULL) {
         tw_wait_t wait;
@@ -170,13 +187,20 @@ static __attribute__((destructor)) void finalize(void)
 
 static ucs_status_t begin_session(tw_wait_t *wait, int fd)
 {
+    mpi_state_t mpi = state_of_mpi();
     ucs_status_t status = UCS_OK;
     struct stat file;
 
     session.owner = getpid();
     session.fd = fd;
     session.inode = fstat(fd, &file) == 0 ? file.st_ino : 0;
-    if (!has_mpi_begun()) {
+    tw_pin_library();
+    /* Slurm, which sets this variable, never answers a second init. */
+    if (mpi == MPI_NOT_BEGUN && getenv("PMI_JOBID") != NULL && wait->launch->rank == 0) {
+        ucs_warn("under srun --mpi=pmi2, MPI_Init hangs once a group has started; if this program "
+                 "uses MPI, call MPI_Init first");
+    }
+    if (mpi != MPI_BEGUN) {
         status = ask(wait, "response_to_init", "cmd=init pmi_version=1 pmi_subversion=1\n");
     }
     if (status == UCS_OK) {

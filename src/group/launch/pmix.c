@@ -180,6 +180,7 @@ static ucs_status_t begin_session(tw_wait_t *wait)
         return status;
     }
     session.owner = getpid();
+    tw_pin_library();
     return atexit(finalize) == 0 ? UCS_OK : ucs_fail_memory(&wait->launch->reason);
 }
 

@@ -13,36 +13,38 @@ enum { VALIDATION_MAGIC = 0x3c85f7ce, STOP_WAITING = 0, LONGEST_KEY = 128 };
 
 typedef struct {
     size_t length;
-    unsigned char bytes[2 * LONGEST_KEY + 64];
-} requests_t;
+    unsigned char bytes[LONGEST_KEY + 32];
+} request_t;
 
-static void add(requests_t *requests, const void *bytes, size_t length)
+static void add(request_t *request, const void *bytes, size_t length)
 {
-    memcpy(requests->bytes + requests->length, bytes, length);
-    requests->length += length;
+    memcpy(request->bytes + request->length, bytes, length);
+    request->length += length;
 }
 
-static void add_string(requests_t *requests, const void *bytes, uint64_t length)
+static void add_string(request_t *request, const void *bytes, uint64_t length)
 {
-    add(requests, &length, sizeof(length));
-    add(requests, bytes, length);
+    add(request, &length, sizeof(length));
+    add(request, bytes, length);
 }
 
-static void add_keyed(requests_t *requests, uint8_t kind, const char *key)
+static request_t request_for(uint8_t kind, const char *key)
 {
-    add(requests, &kind, sizeof(kind));
+    request_t request = {1, {kind}};
+
     if (kind == WAIT) {
-        add(requests, &(uint64_t){1}, sizeof(uint64_t));
+        add(&request, &(uint64_t){1}, sizeof(uint64_t));
     }
-    add_string(requests, key, strnlen(key, LONGEST_KEY));
+    add_string(&request, key, strnlen(key, LONGEST_KEY));
+    return request;
 }
 
-static requests_t greeting(void)
+static ucs_status_t ask(tw_wait_t *wait, int fd, request_t request, void *reply, size_t length)
 {
-    requests_t requests = {1, {VALIDATE}};
+    ucs_status_t status = tw_wait_send(wait, fd, request.bytes, request.length, STORE);
 
-    add(&requests, &(uint32_t){VALIDATION_MAGIC}, sizeof(uint32_t));
-    return requests;
+    return status == UCS_OK ? tw_wait_receive(wait, fd, reply, length, "rank 0 through " STORE)
+                            : status;
 }
 
 static ucs_status_t refuse_reply(tw_wait_t *wait)
@@ -52,49 +54,35 @@ static ucs_status_t refuse_reply(tw_wait_t *wait)
                           "does not answer as " STORE " does");
 }
 
-/* Sends the requests and then a GET, which the store answers only for a key that it has. */
-static ucs_status_t send_and_get(tw_wait_t *wait, int fd, requests_t *requests, const char *key,
-                                 uint16_t *port)
+ucs_status_t tw_torch_store_greet(tw_wait_t *wait, int fd)
 {
-    ucs_status_t status;
-    uint64_t length;
+    request_t request = {1, {VALIDATE}};
 
-    add_keyed(requests, GET, key);
-    status = tw_wait_send(wait, fd, requests->bytes, requests->length, STORE);
-    if (status == UCS_OK) {
-        status = tw_wait_receive(wait, fd, &length, sizeof(length), STORE);
+    add(&request, &(uint32_t){VALIDATION_MAGIC}, sizeof(uint32_t));
+    return ask(wait, fd, request, NULL, 0);
+}
+
+ucs_status_t tw_torch_store_set(tw_wait_t *wait, int fd, const char *key, uint16_t port)
+{
+    request_t request = request_for(SET, key);
+
+    add_string(&request, &port, sizeof(port));
+    return ask(wait, fd, request, NULL, 0);
+}
+
+/* The store answers a GET only for a key that it has. */
+ucs_status_t tw_torch_store_get(tw_wait_t *wait, int fd, const char *key, uint16_t *port)
+{
+    uint64_t length = 0;
+    uint8_t reply;
+    ucs_status_t status = ask(wait, fd, request_for(WAIT, key), &reply, sizeof(reply));
+
+    if (status == UCS_OK && reply == STOP_WAITING) {
+        status = ask(wait, fd, request_for(GET, key), &length, sizeof(length));
     }
     if (status != UCS_OK) {
         return status;
     }
     return length == sizeof(*port) ? tw_wait_receive(wait, fd, port, sizeof(*port), STORE)
                                    : refuse_reply(wait);
-}
-
-/* A SET has no reply, so the value is read back. */
-ucs_status_t tw_torch_store_publish(tw_wait_t *wait, int fd, const char *key, uint16_t port)
-{
-    requests_t requests = greeting();
-
-    add_keyed(&requests, SET, key);
-    add_string(&requests, &port, sizeof(port));
-    return send_and_get(wait, fd, &requests, key, &port);
-}
-
-ucs_status_t tw_torch_store_read(tw_wait_t *wait, int fd, const char *key, uint16_t *port)
-{
-    requests_t requests = greeting();
-    ucs_status_t status;
-    uint8_t reply;
-
-    add_keyed(&requests, WAIT, key);
-    status = tw_wait_send(wait, fd, requests.bytes, requests.length, STORE);
-    if (status == UCS_OK) {
-        status = tw_wait_receive(wait, fd, &reply, sizeof(reply), "rank 0, through " STORE);
-    }
-    if (status != UCS_OK) {
-        return status;
-    }
-    return reply == STOP_WAITING ? send_and_get(wait, fd, &(requests_t){0}, key, port)
-                                 : refuse_reply(wait);
 }

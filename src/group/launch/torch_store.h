@@ -4,8 +4,12 @@
 
 #include <group/launch/common.h>
 
-/* Each takes a new connection to the store. Reading waits until the key has been set. */
-ucs_status_t tw_torch_store_publish(tw_wait_t *wait, int fd, const char *key, uint16_t port);
-ucs_status_t tw_torch_store_read(tw_wait_t *wait, int fd, const char *key, uint16_t *port);
+/* The first call on a new connection. */
+ucs_status_t tw_torch_store_greet(tw_wait_t *wait, int fd);
+
+ucs_status_t tw_torch_store_set(tw_wait_t *wait, int fd, const char *key, uint16_t port);
+
+/* Waits until the key has been set. */
+ucs_status_t tw_torch_store_get(tw_wait_t *wait, int fd, const char *key, uint16_t *port);
 
 #endif

@@ -227,8 +227,8 @@ ucs_status_t tw_visit_listener(tw_wait_t *wait, const ucs_sockaddr_t *address, u
     if (status == UCS_OK && visit.meeting != *last) {
         *last = visit.meeting;
         status = hand_in_card(&visit, wait);
-    } else if (status == UCS_OK) {
-        status = UCS_ERR_NOT_CONNECTED;
+    } else if (status == UCS_OK || status == UCS_ERR_CONNECTION_RESET) {
+        status = UCS_ERR_NOT_CONNECTED; /* an earlier meeting lingers, or is just ending */
     } else if (visit.ep_status != UCS_OK && status != UCS_ERR_NOT_CONNECTED) {
         ucs_reason_set(
             &visit.launch->reason,

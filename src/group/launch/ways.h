@@ -13,8 +13,8 @@ ucs_status_t tw_launch_by_pmi(tw_wait_t *wait, int fd);
 typedef struct {
     const char *host;
     int port;
-    bool is_all_local;   /* every rank is on this host */
-    const char *attempt; /* if torchrun's store has the port: its restart count. Else NULL */
+    bool is_all_local; /* every rank is on this host */
+    bool has_store;    /* the port is that of torchrun's store */
 } tw_master_t;
 
 ucs_status_t tw_launch_by_master(tw_wait_t *wait, const tw_master_t *master);

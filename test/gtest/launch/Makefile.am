@@ -1,4 +1,6 @@
 # Included by test/Makefile.am.
+EXTRA_DIST += test/launchers
+
 if HAVE_GTEST
 check_PROGRAMS += test/launch_test
 endif

@@ -4,10 +4,6 @@
 #include <map>
 #include <ucp/api/ucpx.h>
 
-extern "C" {
-#include <group/launch/wire.h>
-}
-
 namespace {
 
 using Variables = std::map<std::string, std::string>;

@@ -47,6 +47,72 @@ ID_TEST(ForkedRanksMeetOverEachTransport)
     }
 }
 
+ID_TEST(ManyRanksAreForkedWhileTheFirstAreServed)
+{
+    setenv("UCX_TLS", "tcp", 1);
+    tw_unique_id_t id = new_id();
+
+    in_children(32, [&](int rank) { join(id, rank, 32); });
+}
+
+// A guest that speaks the protocol itself, so that it sees the bytes that travel.
+ID_TEST(CardsCrossTcpOnlyEncrypted)
+{
+    setenv("UCX_TLS", "tcp", 1);
+    tw_unique_id_t id = new_id();
+    pid_t other = start_child([&] { join(id, 0, 2); });
+    std::vector<std::string> heard;
+    std::string card = card_of(1);
+    tw_message_t message{.kind = TW_CARD, .rank = 1, .size = 2};
+    ucp_ep_params_t params{UCP_EP_PARAM_FIELD_REMOTE_ADDRESS};
+    tw_invitation_t invitation;
+    tw_station_t station;
+    ucs_reason_t reason;
+    ucp_ep_h ep;
+    auto hear = [&](size_t count) {
+        repeat_until([&] { return heard.size() == count; },
+                     [&] { ucp_worker_progress(station.worker); });
+    };
+    auto on_message = [](void *arg, const void *, size_t, void *data, size_t length,
+                         const ucp_am_recv_param_t *) {
+        char *bytes = static_cast<char *>(data);
+
+        static_cast<std::vector<std::string> *>(arg)->emplace_back(bytes, bytes + length);
+        return UCS_OK;
+    };
+
+    memcpy(&invitation, &id, sizeof(invitation));
+    params.address = reinterpret_cast<ucp_address_t *>(invitation.address);
+    require(tw_station_open(&station, nullptr, on_message, &heard, &reason));
+    require(ucp_ep_create(station.worker, &params, &ep));
+    tw_message_send(ep, {.kind = TW_HELLO}, nullptr, 0);
+    hear(1);
+    require(tw_message_seal(&message, ep, &invitation.key, card.data(), card.size(), &reason));
+    EXPECT_NE(card, card_of(1));
+    tw_message_send(ep, message, card.data(), card.size());
+    hear(2);
+    EXPECT_GE(heard[1].size(), card_of(0).size());
+    EXPECT_FALSE(contains(heard[1], card_of(0).substr(0, 16)));
+    tw_station_close(&station);
+    join_child(other);
+}
+
+ID_TEST(TheLimitOnOpenFilesIsRaisedOrNamed)
+{
+    rlimit limit{entries_in("/proc/self/fd") + rlim_t{32}, 512};
+    Rank self(0, 1000);
+
+    ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    tw_unique_id_t id = new_id();
+    in_children(32, [&](int rank) {
+        Limit own(RLIMIT_NOFILE, limit.rlim_max);
+
+        join(id, rank, 32);
+    });
+    id = new_id();
+    self.expect_failure(tw_launch_from_id(&self, &id), UCS_ERR_EXCEEDS_LIMIT, "raise ulimit -n");
+}
+
 ID_TEST(RankZeroMayExitAtOnce)
 {
     for (const char *transport : {"sm", "tcp"}) {

@@ -4,14 +4,12 @@
 
 #include "../support.h"
 
-#include <atomic>
 #include <cmath>
-#include <memory>
 #include <set>
 #include <thread>
 
 extern "C" {
-#include <group/launch/launch.h>
+#include <group/launch/wire.h>
 }
 
 inline std::string card_of(int rank)
