@@ -1,16 +1,14 @@
-"""Compares Tagwire with OpenUCX and with the machine's limit, and prints Markdown tables."""
+"""Compares Tagwire with OpenUCX, MPI and the machine's limit, and prints Markdown tables."""
 
 import argparse
 import os
-import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import mpi, protocols, scale, speed
-from .session import BUILD, ROOT, TAGWIRE, RunFailed, Session
+from . import conda, groups, mpi, protocols, scale, speed
+from .session import ROOT, TAGWIRE, RunFailed, Session
 
 GUEST = ROOT / "test" / "guest" / "boot"
 PLOT = ROOT / "docs" / "performance.svg"
@@ -26,22 +24,14 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "matching": scale.matching,
     "fan-in": scale.fan_in,
     "protocols": protocols.choices,
+    "groups": groups.collectives,
 }
-
-
-def fetch_openucx() -> Path:
-    prefix = BUILD / "openucx"
-    if not (prefix / "lib" / "libucp.so.0").exists():
-        installer = shutil.which("micromamba") or shutil.which("conda")
-        if installer is None:
-            sys.exit("compare: install micromamba or conda, or name an OpenUCX with --openucx")
-        packages = ["--override-channels", "-c", "conda-forge", "ucx=1.22"]
-        subprocess.run([installer, "create", "-y", "-q", "-p", str(prefix), *packages], check=True)
-    return prefix
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
+    cases = ", ".join(case.name for case in groups.CASES)
+    parser.epilog = f"In the section groups, --rows also takes a case: {cases}."
     add = parser.add_argument
     add("--only", nargs="+", choices=SECTIONS, metavar="SECTION", help=", ".join(SECTIONS))
     add("--rows", default="", metavar="WORDS", help="rows with these words, such as 'sm tag_bw'")
@@ -69,7 +59,9 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    openucx = (options.openucx or fetch_openucx()).resolve()
+    # MPICH brings an OpenUCX, and the section groups needs no other.
+    is_groups = options.only == ["groups"]
+    openucx = (conda.mpich() if is_groups else options.openucx or conda.openucx()).resolve()
     if options.rdma and "TEST_IN_GUEST" not in os.environ:
         os.environ.setdefault("GUEST_TIMEOUT", "3600")
         command = ["env", "TEST_IN_GUEST=y", f"PYTHONPATH={ROOT / 'scripts'}", sys.executable]
@@ -77,7 +69,8 @@ def main() -> int:
 
     session = Session(openucx, options.cpus, options.pairs, options.rows, options.plot)
     chosen = {name: SECTIONS[name] for name in options.only or SECTIONS}
-    print(f"Each run proves that it loaded libucp from {openucx} or {TAGWIRE}.")
+    if not is_groups:
+        print(f"Each run proves that it loaded libucp from {openucx} or {TAGWIRE}.")
     for name, section in ({"rdma": speed.rdma} if options.rdma else chosen).items():
         start = time.monotonic()
         try:

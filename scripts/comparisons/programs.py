@@ -3,11 +3,14 @@
 import functools
 from pathlib import Path
 
+from . import conda
 from .session import BUILD, ROOT, TAGWIRE, run
 
+ON_TAGWIRE = [f"-I{TAGWIRE}/include", f"-L{TAGWIRE}/lib", "-lucp", "-lucs"]
 
-def build(compiler: str, sources: list[str], flags: list[str]) -> Path:
-    program = BUILD / "bench" / sources[0]
+
+def build(compiler: str, sources: list[str], flags: list[str], suffix: str = "") -> Path:
+    program = BUILD / "bench" / (sources[0] + suffix)
     program.parent.mkdir(exist_ok=True)
     paths = [ROOT / "test" / "bench" / f"{source}.c" for source in sources]
     run([compiler, "-O2", "-std=gnu11", "-D_GNU_SOURCE", *paths, *flags, "-o", program])
@@ -27,5 +30,21 @@ def mpi_bench() -> Path:
 @functools.cache
 def scale() -> Path:
     sources = ["scale", "fan_in", "footprint", "matching", "peers", "processes"]
-    flags = [f"-I{TAGWIRE}/include", f"-L{TAGWIRE}/lib", "-lucp", "-lucs", "-ldl"]
-    return build("cc", sources, flags)
+    return build("cc", sources, [*ON_TAGWIRE, "-ldl"])
+
+
+@functools.cache
+def collectives() -> Path:
+    return build("cc", ["collectives"], ON_TAGWIRE)
+
+
+@functools.cache
+def collectives_on_mpich() -> Path:
+    prefix = conda.mpich()
+    flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
+    return build("cc", ["collectives"], ["-DON_MPI", *flags, "-ldl"], "_mpich")
+
+
+@functools.cache
+def collectives_on_openmpi() -> Path:
+    return build("mpicc.openmpi", ["collectives"], ["-DON_MPI", "-ldl"], "_openmpi")

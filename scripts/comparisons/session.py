@@ -20,7 +20,10 @@ Result = TypeVar("Result")
 
 
 class RunFailed(Exception):
-    pass
+    def __init__(self, message: str, status: int = 0, output: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.output = output
 
 
 @dataclass
@@ -75,7 +78,8 @@ def run(command: Sequence[object], settings: Mapping[str, str] | None = None) ->
     )
     if result.returncode != 0:
         said = (result.stdout + result.stderr)[-2000:]
-        raise RunFailed(f"{shlex.join(words)} with {settings} gave {result.returncode}:\n{said}")
+        message = f"{shlex.join(words)} with {settings} gave {result.returncode}:\n{said}"
+        raise RunFailed(message, result.returncode, result.stdout)
     return result.stdout
 
 

@@ -33,6 +33,7 @@ typedef struct {
 static int rank, ranks;
 
 #ifdef ON_MPI
+#include <dlfcn.h>
 #include <mpi.h>
 
 enum { CALLS_OFFERED = WINDOW_ALL_REDUCE };
@@ -40,6 +41,10 @@ enum { CALLS_OFFERED = WINDOW_ALL_REDUCE };
 /* MPI ends the job at any error. */
 static void join(void)
 {
+    if (dlsym(RTLD_DEFAULT, "tw_barrier") != NULL) {
+        errx(1,
+             "this MPI has loaded Tagwire as its libucp, so it would be no peer to compare with");
+    }
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
