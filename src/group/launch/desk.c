@@ -182,18 +182,8 @@ static guest_t *admit(tw_desk_t *desk, ucp_ep_h ep, bool has_key)
     return guest;
 }
 
-static void ignore_error(void *arg, ucp_ep_h ep, ucs_status_t status)
-{
-    (void)arg;
-    (void)ep;
-    (void)status;
-}
-
 static void on_accept(ucp_ep_h ep, void *desk)
 {
-    /* With a handler, the library logs no error for a stray connection that breaks. */
-    ucp_ep_modify_nb(ep, &(ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_ERR_HANDLER,
-                                            .err_handler.cb = ignore_error});
     if (admit(desk, ep, false) == NULL) {
         ucs_status_ptr_t request = ucp_ep_close_nbx(ep, &(ucp_request_param_t){0});
 

@@ -9,7 +9,9 @@ ucs_status_t tw_station_open(tw_station_t *station, const ucp_config_t *config,
 {
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                            .features = UCP_FEATURE_AM | UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
-    ucp_worker_params_t worker_params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+    ucp_worker_params_t worker_params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE |
+                                                       UCP_WORKER_PARAM_FIELD_FLAGS,
+                                         .flags = UCPX_WORKER_FLAG_QUIET,
                                          .thread_mode = UCS_THREAD_MODE_SERIALIZED};
     ucp_am_handler_param_t handler = {UCP_AM_HANDLER_PARAM_FIELD_ID |
                                           UCP_AM_HANDLER_PARAM_FIELD_CB |
