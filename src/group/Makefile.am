@@ -5,6 +5,8 @@ group_sources = \
 	src/group/api/share.c src/group/api/start.c src/group/api/window.c src/group/core/error.c \
 	src/group/core/error.h src/group/core/group.c src/group/core/group.h src/group/core/notice.c \
 	src/group/core/notice.h src/group/core/request.c src/group/core/request.h \
+	src/group/core/recorder.c src/group/core/recorder.h src/group/diag/diag.h \
+	src/group/diag/dump.c src/group/diag/owner.c src/group/diag/waits.c \
 	src/group/core/segment.c src/group/core/segment.h src/group/core/signature.c \
 	src/group/core/signature.h src/group/core/world.c src/group/core/world.h \
 	src/group/engine/agreement.c src/group/engine/agreement.h src/group/engine/executor.c \

@@ -113,6 +113,12 @@ int tw_group_host(const tw_group_t *group, int rank);
 ucs_status_t tw_group_set_timeout(tw_group_t *group, double seconds);
 
 /*
+ * Saves, for ucx_doctor, the state and last calls of this group and of those that it shares a start
+ * with. It may be broken. %h in `path` is the host and %p the process id; NULL means UCX_DUMP_FILE.
+ */
+ucs_status_t tw_group_dump(tw_group_t *group, const char *path);
+
+/*
  * Leaves the group, without waiting for the other ranks' calls. Unfinished requests are aborted,
  * and must still be waited for. The group's windows go with it; its teams live on.
  */

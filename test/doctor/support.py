@@ -54,6 +54,16 @@ def need(program):
     return shutil.which(program) or pytest.skip(f"{program} is missing")
 
 
+def build(name, tmp_path_factory):
+    """Compiles a C program of this folder."""
+    need(PREFIX / "bin/ucx_info")
+    built = tmp_path_factory.mktemp("program") / Path(name).stem
+    options = [f"-I{PREFIX}/include", f"-L{PREFIX}/lib", f"-Wl,-rpath,{PREFIX}/lib"]
+    source = Path(__file__).with_name(name)
+    subprocess.run([need("cc"), source, *options, "-lucp", "-lucs", "-o", built], check=True)
+    return built
+
+
 def check_metrics(text):
     promtool = shutil.which("promtool") or need(ROOT / "build/prometheus/usr/bin/promtool")
     result = subprocess.run(

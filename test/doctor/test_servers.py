@@ -2,11 +2,10 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from .support import LARGE, PREFIX, doctor, eventually, hangs, need, report, said
+from .support import LARGE, build, doctor, eventually, hangs, report, said
 
 BEAT = 0xBEA7
 REPLY = 5
@@ -14,12 +13,7 @@ REPLY = 5
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    need(PREFIX / "bin/ucx_info")
-    built = tmp_path_factory.mktemp("server") / "server"
-    options = [f"-I{PREFIX}/include", f"-L{PREFIX}/lib", f"-Wl,-rpath,{PREFIX}/lib"]
-    source = Path(__file__).with_name("server.c")
-    subprocess.run([need("cc"), source, *options, "-lucp", "-lucs", "-o", built], check=True)
-    return built
+    return build("server.c", tmp_path_factory)
 
 
 @pytest.fixture(params=["sm", "tcp"])

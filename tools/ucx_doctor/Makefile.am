@@ -2,7 +2,8 @@
 doctordir = $(pkgdatadir)/ucx_doctor
 dist_doctor_DATA = \
 	tools/ucx_doctor/__init__.py tools/ucx_doctor/cli.py tools/ucx_doctor/dump.py \
-	tools/ucx_doctor/dump_checks.py tools/ucx_doctor/hangs.py tools/ucx_doctor/headway.py \
+	tools/ucx_doctor/dump_checks.py tools/ucx_doctor/group_checks.py \
+	tools/ucx_doctor/groups.py tools/ucx_doctor/hangs.py tools/ucx_doctor/headway.py \
 	tools/ucx_doctor/job.py tools/ucx_doctor/ledger.py tools/ucx_doctor/live.py \
 	tools/ucx_doctor/looks.py tools/ucx_doctor/members.py tools/ucx_doctor/perfetto.py \
 	tools/ucx_doctor/process_checks.py tools/ucx_doctor/procfs.py \

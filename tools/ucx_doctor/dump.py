@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 from ucx_doctor import members, tags
+from ucx_doctor.groups import Group
 from ucx_doctor.members import Json
 
 DUMP_FORMAT = "tagwire-dump"
@@ -211,6 +212,18 @@ class Worker:
         self.tag_names = _tag_names(source)
         self.events = [Event(item) for item in members.items(source, "events", dict)]
         self.metrics = [Metric(item) for item in members.items(source, "metrics", dict)]
+        self.serves_groups = "groups" in source
+        self.groups = [Group(item) for item in members.items(source, "groups", dict)]
+        self.group_tags = [message.tag for message in self.unmatched if self.serves_groups]
+        if self.serves_groups:
+            # Its operations and messages are the library's own. The groups tell what they are for.
+            self.operations, self.operation_count = [], 0
+            self.unmatched, self.unmatched_count = [], 0
+
+    @property
+    def wait_ages(self) -> list[float]:
+        calls = (call for group in self.groups for call in group.waits)
+        return [each.age for each in self.operations] + [call.age for call in calls]
 
     def label_tags(self, job_names: dict[int, str]) -> None:
         labeller = tags.Labeller(self.tag_names, job_names)
@@ -258,9 +271,9 @@ class Process:
     def name(self) -> str:
         return f"{self.host}:{self.pid}"
 
-    @property
-    def name_to_peers(self) -> str:
-        host = self.host.encode(errors="replace")[:PEER_HOST_BYTES]
+    def short_name(self, host_bytes: int = PEER_HOST_BYTES) -> str:
+        """As its peers know it."""
+        host = self.host.encode(errors="replace")[:host_bytes]
         return f"{host.decode(errors='replace')}:{self.pid}"
 
     @property

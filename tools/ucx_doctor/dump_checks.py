@@ -33,7 +33,7 @@ def slow_paths(job: Job) -> Iterator[Verdict]:
 
 def spread_in_time(job: Job) -> Iterator[Verdict]:
     by_time = sorted(job.processes, key=lambda process: process.time)
-    oldest_wait = max((each.age for _, w in job.workers for each in w.operations), default=None)
+    oldest_wait = max((age for _, w in job.workers for age in w.wait_ages), default=None)
     if oldest_wait is not None and (gap := by_time[-1].time - by_time[0].time) > oldest_wait:
         names = [by_time[0].name, by_time[-1].name]
         summary = f"The dumps of {words.listed(names)} are {duration(gap)} apart, by their clocks."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ucx_doctor import dump_checks, process_checks, server_checks, wait_checks
+from ucx_doctor import dump_checks, group_checks, process_checks, server_checks, wait_checks
 from ucx_doctor.job import Job
 from ucx_doctor.ledger import Ledger
 from ucx_doctor.verdicts import Verdict
@@ -12,6 +12,7 @@ def diagnose(job: Job) -> list[Verdict]:
     """Hangs come before notes, and causes before what follows from them."""
     ledger = Ledger(job)
     found = [
+        *group_checks.diagnose(job),
         *process_checks.dead_peers(ledger),
         *process_checks.stalled_processes(ledger),
         *process_checks.spent_budgets(ledger),

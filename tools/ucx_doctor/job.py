@@ -70,9 +70,9 @@ class Job:
         self.workers = [(each, worker) for each in self.processes for worker in each.workers]
         # A watchdog with a shorter timeout has already judged its wait too long.
         timed_out = [
-            max(operation.age for operation in worker.operations) / 2
+            max(worker.wait_ages) / 2
             for process, worker in self.workers
-            if process.is_from_watchdog and worker.operations
+            if process.is_from_watchdog and worker.wait_ages
         ]
         self.patience = min([patience, *timed_out])
         names = tags.pooled(worker.tag_names for _, worker in self.workers)
@@ -81,7 +81,7 @@ class Job:
 
         self._named = collections.defaultdict(list)
         for process in self.processes:
-            self._named[process.name_to_peers].append(process)
+            self._named[process.short_name()].append(process)
         self._ends: dict[int, list[Process]] = collections.defaultdict(list)
         self._far_names: dict[tuple[Process, int | None], str] = {}
         self._loopbacks: set[int | None] = set()
@@ -117,6 +117,10 @@ class Job:
         )
 
     def _is_moving(self, worker: Worker) -> bool:
+        if worker.serves_groups:
+            # Ranks that stall ask each other why, by active messages.
+            times = [event.time for event in worker.events if event.what == "tag"]
+            return bool(worker.moving) or any(worker.time - t < self.patience for t in times[-1:])
         if self.patience > 0 and worker not in self.neglected and _keeps_rhythm(worker):
             return True
         if worker.moving is not None:
@@ -126,6 +130,8 @@ class Job:
         return any(age < self.patience for age in ages) and worker not in self.neglected
 
     def _is_neglected(self, process: Process, worker: Worker) -> bool:
+        if worker.serves_groups:
+            return False  # it has a thread of its own
         limit = max(self.patience, LEAST_NEGLECT_SECONDS)
         if process.is_from_watchdog and worker.operations:
             is_reported = f"worker {worker.name} has pending operations" in process.cause

@@ -82,8 +82,9 @@ def _await_answers(
 
 
 def _has_pending_work(inquiry: _Inquiry) -> bool:
-    workers = (worker for answer in inquiry.answers for worker in answer.workers)
-    return any(worker.source.get(queue) for worker in workers for queue in looks.QUEUES)
+    workers = [worker for answer in inquiry.answers for worker in answer.workers]
+    has_calls = any(group.pending for worker in workers for group in worker.groups)
+    return has_calls or any(each.source.get(queue) for each in workers for queue in looks.QUEUES)
 
 
 def _last_answer(inquiry: _Inquiry) -> Process:

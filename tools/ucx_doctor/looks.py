@@ -57,7 +57,13 @@ def _counts(worker: Worker) -> object:
     )
 
 
+def _calls(worker: Worker) -> object:
+    return [(group.id, group.calls) for group in worker.groups]
+
+
 def compared(before: Worker, after: Worker) -> Worker:
+    if after.serves_groups:
+        return Worker(after.source | {"moving": _calls(before) != _calls(after)}, after.time)
     states = set(map(_state, before.source.get("operations", [])))
     unread = {each.connection: each.unread for each in before.endpoints}
     ended = list(_ended(before, after))

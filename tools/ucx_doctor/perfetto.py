@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from ucx_doctor import words
 from ucx_doctor.dump import Event, Operation, Worker
+from ucx_doctor.groups import Group
 from ucx_doctor.job import Job
 from ucx_doctor.members import Json
 
@@ -62,6 +63,24 @@ def _title(*parts: str | None, of: Event | Operation) -> str:
     return words.printable(" ".join(filter(None, [*parts, tag])))
 
 
+def _calls(group: Group, now: float, start: float) -> Iterator[tuple[str, float, float, Json]]:
+    """Collectives that were not timed cannot be placed, so one slice at the end lists them."""
+    place = {"group": str(group), "rank": group.rank}
+    pending = {call.number for call in group.pending}
+    starts = {each.number: (each.time - start) * MICROSECONDS for each in group.recent if each.time}
+    for each in group.recent:
+        if each.time and each.number not in pending:
+            end = starts[each.number] + max(each.duration * MICROSECONDS, WIDTH)
+            yield words.printable(each.text), starts[each.number], end, place | each.source
+    if untimed := {str(each.number): each.text for each in group.recent if not each.time}:
+        yield "recent collectives", now, now + WIDTH, place | untimed
+    for call in group.pending:
+        begin = max(0, now - call.age * MICROSECONDS)
+        details = place | {"number": call.number, "awaits": call.awaits}
+        begin = begin if call.number is None else starts.get(call.number, begin)
+        yield words.printable(f"pending {call.text}"), begin, max(begin, now), details
+
+
 def _spans(worker: Worker, times: dict[Event, float], start: float) -> Iterator[Json]:
     """Operations overlap, so they are asynchronous slices. Pending ones last until the dump."""
     starts = {event.number: event for event in worker.events if event.event == "start"}
@@ -76,6 +95,8 @@ def _spans(worker: Worker, times: dict[Event, float], start: float) -> Iterator[
         begin = times[event] if event else max(0, now - each.age * MICROSECONDS)
         details = {"step": each.step, "peer": each.peer, "size": each.size}
         spans.append((_title("pending", each.kind, of=each), begin, now, details))
+    for group in worker.groups:
+        spans += _calls(group, (worker.time - start) * MICROSECONDS, start)
     for number, (name, begin, end, details) in enumerate(spans):
         common = {"cat": "operation", "name": name, "id": f"{worker.id}.{number}"}
         yield common | {"ph": "b", "ts": begin, "args": details}
@@ -103,7 +124,9 @@ def _track(
 def trace(job: Job) -> Json:
     workers = [worker for _, worker in job.workers]
     moments = [event.time for worker in workers for event in worker.events[:1]]
-    moments += [worker.time - each.age for worker in workers for each in worker.operations[:1]]
+    moments += [worker.time - max(worker.wait_ages, default=0) for worker in workers]
+    groups = (group for worker in workers for group in worker.groups)
+    moments += [each.time for group in groups for each in group.recent[:1] if each.time]
     start = min(moments, default=0)
     arrivals = _arrivals(workers)
     times = _times(workers, arrivals, start)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ucx_doctor import words
 from ucx_doctor.dump import Endpoint, Message, Operation, Process, Worker
+from ucx_doctor.groups import Group
 from ucx_doctor.job import Job
 from ucx_doctor.verdicts import Verdict
 from ucx_doctor.words import LONGEST_LIST, counted, duration
@@ -68,6 +69,12 @@ def _endpoints(job: Job, process: Process, worker: Worker) -> Iterator[str]:
     return _table("Endpoints", headings, rows, _rest(len(endpoints), groups))
 
 
+def _stack(frames: list[str] | None) -> Iterator[str]:
+    if frames:
+        yield "    The oldest was started from"
+        yield from (f"      {frame}" for frame in frames)
+
+
 def _operations(job: Job, process: Process, worker: Worker) -> Iterator[str]:
     def row(each: Operation) -> list[str]:
         peer = job.peer(process, each.connection, each.peer).name if each.peer else "-"
@@ -86,9 +93,8 @@ def _operations(job: Job, process: Process, worker: Worker) -> Iterator[str]:
     rest = _rest(worker.operation_count, [f"{o.kind} ({o.step})" for o in worker.operations])
     yield from _table("Pending operations", "AGE KIND PEER TAG MASK BYTES STEP", rows, rest)
     stacks = {event.number: event.stack for event in worker.events if event.event == "start"}
-    if worker.operations and (stack := stacks.get(worker.operations[0].number)):
-        yield "    The oldest was started from"
-        yield from (f"      {frame}" for frame in stack)
+    if worker.operations:
+        yield from _stack(stacks.get(worker.operations[0].number))
 
 
 def _sender(message: Message) -> str:
@@ -133,6 +139,27 @@ def _unserved(job: Job, process: Process, worker: Worker) -> Iterator[str]:
     yield from table("Active messages dropped", "ID COUNT", dropped)
 
 
+def _group(group: Group) -> Iterator[str]:
+    made = f"{counted(group.calls, 'collective')} made" + (", broken" if group.fault else "")
+    hosts = counted(group.hosts, "host")
+    yield f"    Rank {group.rank} of {group.size} in {group}, {hosts}, {made}"
+    rows = [
+        [
+            "queued" if call.is_queued else duration(call.age),
+            "-" if call.number is None else str(call.number),
+            call.text,
+            call.algorithm or "-",
+            words.listed(list(map(str, call.awaits))) or "-",
+        ]
+        for call in group.pending[:LONGEST_LIST]
+    ]
+    rest = _rest(len(group.pending), [call.kind for call in group.pending])
+    yield from _table("Pending calls", "AGE NUMBER CALL ALGORITHM AWAITS", rows, rest)
+    stacks = {record.number: record.stack for record in group.recent}
+    if group.pending and (number := group.pending[0].number) is not None:
+        yield from _stack(stacks.get(number))
+
+
 def _process(job: Job, process: Process) -> Iterator[str]:
     yield f"Process {process.name}"
     if process.silence is not None:
@@ -140,6 +167,8 @@ def _process(job: Job, process: Process) -> Iterator[str]:
     for worker in process.workers:
         if worker.busy:
             state = "held by a call or a callback"
+        elif worker.serves_groups:
+            state = "serves groups"
         elif worker.asleep:
             state = "asleep"
         else:
@@ -149,6 +178,8 @@ def _process(job: Job, process: Process) -> Iterator[str]:
         yield from _operations(job, process, worker)
         yield from _unmatched(job, process, worker)
         yield from _unserved(job, process, worker)
+        for group in worker.groups:
+            yield from _group(group)
     yield ""
 
 
@@ -170,7 +201,7 @@ def report(job: Job, verdicts: list[Verdict]) -> str:
         lines += ["Verdict, likeliest cause first", *_verdicts(hangs)]
     elif any(worker.moving for _, worker in job.workers):
         lines.append("No hang found: messages are moving.")
-    elif any(each.age < job.patience for _, worker in job.workers for each in worker.operations):
+    elif any(age < job.patience for _, worker in job.workers for age in worker.wait_ages):
         lines.append(
             f"No hang found. Waits under {duration(job.patience)} are not judged (--wait)."
         )

@@ -1,6 +1,7 @@
 /* The collective calls: checking their arguments, and queueing them. */
 #include <group/api/call.h>
 
+#include <group/core/recorder.h>
 #include <group/engine/staging.h>
 #include <ucp/api/ucpx.h>
 
@@ -97,10 +98,8 @@ UCS_INLINE ucs_status_t submit(tw_group_t *group, const arguments_t *given, tw_r
             !ucpx_worker_is_host_memory(world->worker, given->buffers[space], given->bytes[space]);
     }
     request->number = group->calls++;
-    group->history[request->number % TW_HISTORY] = given->signature;
-    group->totals[given->call.kind].calls++;
-    group->totals[given->call.kind].bytes +=
-        ucs_max(given->bytes[TW_INPUT], given->bytes[TW_OUTPUT]);
+    tw_record_start(group, request, given->signature,
+                    ucs_max(given->bytes[TW_INPUT], given->bytes[TW_OUTPUT]));
     ucs_list_append(&group->queue, &request->link);
     if (ucs_unlikely(world->options.check_nan) && tw_types[given->call.type].is_float) {
         check_for_nan(request);

@@ -5,6 +5,7 @@
 #include <group/engine/transfer.h>
 #include <group/launch/launch.h>
 #include <poll.h>
+#include <ucp/api/ucpx.h>
 
 int tw_group_rank(const tw_group_t *group)
 {
@@ -46,6 +47,22 @@ ucs_status_t tw_group_set_timeout(tw_group_t *group, double seconds)
     group->timeout = seconds;
     tw_unlock(group->world);
     return UCS_OK;
+}
+
+ucs_status_t tw_group_dump(tw_group_t *group, const char *path)
+{
+    ucs_status_t status = tw_check_group(group, __func__);
+
+    if (status != UCS_OK) {
+        return status;
+    }
+    tw_lock(group->world);
+    status = ucpx_worker_dump(group->world->worker, path);
+    tw_unlock(group->world);
+    return status == UCS_OK ? UCS_OK
+                            : tw_refuse(&group->world->options, status,
+                                        "a group's dump cannot be written (%s); the log says why",
+                                        ucs_status_string(status));
 }
 
 static ucs_status_t check_arguments(const tw_group_t *group, const char *call, tw_group_t **result)

@@ -4,6 +4,7 @@
  */
 #include <group/api/call.h>
 
+#include <group/diag/diag.h>
 #include <group/launch/launch.h>
 #include <math.h>
 #include <string.h>
@@ -282,6 +283,7 @@ static ucs_status_t start(const tw_group_options_t *options, const way_t *way, t
         tw_world_free(world);
         return status;
     }
+    tw_diag_attach(world);
     status = found(group);
     if (status != UCS_OK) {
         tw_group_destroy(group);

@@ -1,12 +1,14 @@
 #include <group/core/group.h>
 
+#include <group/core/recorder.h>
 #include <stdlib.h>
 
 tw_group_t *tw_group_new(tw_world_t *world, uint64_t id, tw_member_t *members, int size, int rank)
 {
     tw_group_t *group = members != NULL ? calloc(1, sizeof(*group)) : NULL;
 
-    if (group == NULL) {
+    if (group == NULL || !tw_history_init(&group->history, world)) {
+        free(group);
         free(members);
         return NULL;
     }
@@ -32,6 +34,7 @@ tw_group_t *tw_group_new(tw_world_t *world, uint64_t id, tw_member_t *members, i
 void tw_group_strip(tw_group_t *group)
 {
     tw_segment_cleanup(&group->segment);
+    tw_history_cleanup(&group->history);
     for (int kind = 0; kind < TW_CALL_KINDS; kind++) {
         tw_schedule_cleanup(&group->plans[kind].schedule);
         group->plans[kind] = (tw_choice_t){0};

@@ -76,7 +76,20 @@ struct tw_window {
     size_t key_stride;
 };
 
-enum { TW_HISTORY = 32 };
+enum { TW_STACK_DEPTH = 24 };
+
+typedef struct {
+    double start;
+    double end; /* 0 while the call is pending */
+    void *stack[TW_STACK_DEPTH];
+} tw_call_details_t;
+
+/* The latest collectives, in rings that are indexed by a call's number under the mask. */
+typedef struct {
+    tw_signature_t *calls;
+    uint64_t mask;
+    tw_call_details_t *details; /* NULL unless a setting asks for times or stacks */
+} tw_history_t;
 
 struct tw_group {
     tw_world_t *world;
@@ -90,11 +103,7 @@ struct tw_group {
     tw_run_t run;
     tw_segment_t segment;
     uint64_t first_doomed; /* the fault's first_call, or the departure's if that is earlier */
-    tw_signature_t history[TW_HISTORY]; /* by call number */
-    struct {
-        uint64_t calls;
-        uint64_t bytes;
-    } totals[TW_CALL_KINDS];
+    tw_history_t history;
     tw_choice_t plans[TW_CALL_KINDS];
 
     uint64_t id;

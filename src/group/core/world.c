@@ -88,6 +88,7 @@ static ucs_status_t find_algorithm(tw_world_t *world, const char *name)
 
 static ucs_status_t read_settings(tw_world_t *world, const ucp_config_t *config)
 {
+    static const ucs_syntax_t any_size = {.parse = ucs_parse_size, .highest = UINT32_MAX};
     tw_group_options_t *options = &world->options;
 
     if (!(options->timeout >= 0)) {
@@ -100,6 +101,11 @@ static ucs_status_t read_settings(tw_world_t *world, const ucp_config_t *config)
     options->check_nan |= setting(config, "GROUP_CHECK_NAN", &ucs_syntax_switch).enabled;
     world->spin_seconds = setting(config, "GROUP_SPIN", &ucs_syntax_time).seconds;
     world->shows_choices = setting(config, "PROTO_INFO", &ucs_syntax_switch).enabled;
+    world->trace.size = setting(config, "TRACE_BUFFER_SIZE", &any_size).size;
+    world->trace.has_times = setting(config, "TRACE_TIMING", &ucs_syntax_switch).enabled;
+    world->trace.has_stacks = setting(config, "TRACE_STACK", &ucs_syntax_switch).enabled;
+    world->trace.dumps_on_fault =
+        setting(config, "GROUP_DUMP_ON_FAULT", &ucs_syntax_switch).enabled;
     return find_algorithm(world, ucpx_config_get(config, "GROUP_ALGORITHM"));
 }
 

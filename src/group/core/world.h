@@ -37,6 +37,14 @@ typedef struct {
     tw_peer_state_t state;
 } tw_peer_t;
 
+/* The library's own collectives are counted apart from the program's. */
+enum { TW_SETUP_CALLS = TW_CALL_KINDS, TW_FAULT_KINDS = 6 };
+
+typedef struct {
+    uint64_t calls;
+    uint64_t bytes;
+} tw_total_t;
+
 typedef struct tw_world {
     pthread_mutex_t mutex;
     _Atomic unsigned lock_waiters;
@@ -62,6 +70,16 @@ typedef struct tw_world {
     const tw_algorithm_t *preferred;
     double spin_seconds;
     bool shows_choices;
+
+    tw_total_t totals[TW_SETUP_CALLS + 1]; /* of every group that the world has had */
+    uint64_t faults[TW_FAULT_KINDS];
+    struct {
+        size_t size; /* how many collectives each group shows in a dump */
+        bool has_times;
+        bool has_stacks;
+        bool dumps_on_fault;
+        double next_dump_at;
+    } trace;
 
     int bell; /* a socket by which any process of the host wakes the thread */
     pthread_t thread;

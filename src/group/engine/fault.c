@@ -1,5 +1,6 @@
 #include <group/engine/fault.h>
 
+#include <group/core/recorder.h>
 #include <group/launch/launch.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -36,12 +37,13 @@ void tw_group_tie(tw_group_t *group, tw_group_t *team)
 void tw_group_break(tw_group_t *group, const tw_error_t *error, uint64_t first_call)
 {
     tw_fault_t *fault = &group->fault;
+    bool is_first = fault->status == UCS_OK;
     int neighbors[TW_MAX_NEIGHBORS];
 
     if (first_call >= fault->first_call) {
         return;
     }
-    if (fault->status == UCS_OK) {
+    if (is_first) {
         fault->status = error->status;
         fault->ranks = calloc(error->rank_count + 1, sizeof(int));
         fault->rank_count = fault->ranks != NULL ? error->rank_count : 0;
@@ -55,6 +57,9 @@ void tw_group_break(tw_group_t *group, const tw_error_t *error, uint64_t first_c
     for (int i = tw_neighbors(group->rank, group->size, neighbors);
          i-- > 0 && !fault->is_private;) {
         tw_fault_send(group, neighbors[i]);
+    }
+    if (is_first && !fault->is_private) {
+        tw_record_fault(group);
     }
     doom_team(group);
     tw_group_schedule(group);

@@ -1,5 +1,6 @@
 #include <group/engine/stall.h>
 
+#include <group/core/recorder.h>
 #include <group/engine/fault.h>
 #include <stdlib.h>
 #include <ucs/sys/sys.h>
@@ -103,7 +104,7 @@ static tw_phrase_t describe_activity(const tw_group_t *group)
         }
     }
     return tw_phrase("is busy outside the group, where its last collective was %s",
-                     tw_signature_text(group->history[(group->calls - 1) % TW_HISTORY]).text);
+                     tw_signature_text(tw_last_call(group)).text);
 }
 
 /* A call that only waits its turn in the queue has not arrived. */

@@ -1,5 +1,6 @@
 #include <group/engine/transfer.h>
 
+#include <group/core/recorder.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucp/api/ucpx.h>
@@ -250,6 +251,7 @@ void tw_request_end(tw_request_t *request, ucs_status_t status)
 {
     tw_world_t *world = request->group->world;
 
+    tw_record_end(request);
     ucs_list_unlink(&request->link);
     if (ucs_unlikely(request->transfers != request->inline_transfers)) {
         free(request->transfers);

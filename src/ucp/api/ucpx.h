@@ -150,6 +150,43 @@ ucs_status_t ucpx_worker_copy(ucp_worker_h worker, void *to, const void *from, s
 /* Whether the peer has closed its end. If not, UCS_ERR_CONNECTION_RESET means that it has died. */
 int ucpx_ep_has_peer_closed(ucp_ep_h ep);
 
+typedef enum {
+    UCPX_COLLECTIVES,      /* labelled by collective */
+    UCPX_COLLECTIVE_BYTES, /* likewise */
+    UCPX_GROUP_FAULTS,     /* labelled by kind */
+    UCPX_PENDING_CALLS
+} ucpx_owner_metric_t;
+
+typedef struct {
+    ucpx_owner_metric_t metric;
+    const char *label; /* it must outlive the worker */
+    uint64_t value;
+} ucpx_owner_sample_t;
+
+enum { UCPX_MAX_OWNER_SAMPLES = 48 };
+
+/*
+ * A layer that keeps a worker to itself, as groups do. It holds a lock of its own round each call
+ * on the worker, and sees to progress. All but `lock` are called with that lock held. Times are
+ * seconds of CLOCK_MONOTONIC.
+ */
+typedef struct {
+    int (*lock)(void *arg); /* waits only briefly; nonzero if it has got the lock */
+    void (*unlock)(void *arg);
+    void (*print_groups)(void *arg, FILE *stream); /* the items of that JSON list */
+    size_t (*take_samples)(void *arg, ucpx_owner_sample_t *samples); /* returns how many */
+    /* Describes a call whose last headway was between those times; 0 if there is none. */
+    int (*report_stuck)(void *arg, double after, double before, char *text, size_t room);
+    void (*fail_stuck)(void *arg, double before);
+} ucpx_worker_owner_t;
+
+/*
+ * Adds the owner's part to the worker's dumps and metrics, and has the watchdog judge the owner's
+ * calls in place of the worker's operations. Call it once, without the owner's lock. The owner must
+ * outlive the worker.
+ */
+void ucpx_worker_set_owner(ucp_worker_h worker, const ucpx_worker_owner_t *owner, void *arg);
+
 /* An update of a 64-bit word at the target. */
 typedef struct ucpx_signal {
     ucp_atomic_op_t op; /* UCP_ATOMIC_OP_ADD to count, or UCP_ATOMIC_OP_SWAP to set */

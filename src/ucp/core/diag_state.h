@@ -2,6 +2,7 @@
 #ifndef UCP_CORE_DIAG_STATE_H
 #define UCP_CORE_DIAG_STATE_H
 
+#include <ucp/api/ucpx.h>
 #include <ucs/config/config.h>
 #include <uct/acceptor.h>
 
@@ -105,7 +106,9 @@ typedef struct {
     struct ucp_tag_names *tag_names; /* NULL until it is needed, as is `unserved` */
     struct ucp_unserved *unserved;
     uct_acceptor_t dump_server;
-    struct ucp_watched *watched; /* NULL unless the monitor looks after the worker */
+    struct ucp_watched *watched;      /* NULL unless the monitor looks after the worker */
+    const ucpx_worker_owner_t *owner; /* NULL unless it is a group's worker */
+    void *owner_arg;
 } ucp_diag_t;
 
 extern ucs_setting_group_t ucp_recorder_settings, ucp_dump_settings, ucp_watchdog_settings,

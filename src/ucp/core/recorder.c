@@ -21,8 +21,9 @@ static const ucs_setting_t buffer_size = {
     .syntax = &(const ucs_syntax_t){.description = "a number of events from 0 to 16m",
                                     .parse = ucs_parse_size,
                                     .highest = 16 * UCS_MIB},
-    .help = "How many of its last events a worker keeps for dumps and ucx_doctor. Each takes 40 "
-            "bytes. 0 keeps none. Once 2048 events, and 4 times this many, have come within one "
+    .help = "How many of its last events a worker keeps for dumps and ucx_doctor, and of its last "
+            "collectives a group. Each takes up to 40 bytes. 0 keeps none. Once 2048 events, and 4 "
+            "times this many, have come within one "
             "tick of the kernel's clock, short messages are left out until the next.",
 };
 
@@ -30,14 +31,15 @@ static const ucs_setting_t trace_stack = {
     .name = "TRACE_STACK",
     .default_text = "n",
     .syntax = &ucs_syntax_switch,
-    .help = "Keep the C call stack of each event. That costs microseconds.",
+    .help = "Keep the C call stack of each event and collective. That costs microseconds.",
 };
 
 static const ucs_setting_t trace_timing = {
     .name = "TRACE_TIMING",
     .default_text = "n",
     .syntax = &ucs_syntax_switch,
-    .help = "Read the clock for each event, and record the start and end of receives too. "
+    .help = "Read the clock for each event, and record the start and end of receives and "
+            "collectives too. "
             "Otherwise times are good to a few milliseconds while the worker is progressed.",
 };
 

@@ -1,6 +1,5 @@
 #include <ucp/diag/dump.h>
 
-#include <execinfo.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucp/core/recorder.h>
@@ -12,14 +11,6 @@
 #include <unistd.h>
 
 enum { DUMP_VERSION = 1 };
-
-static double calendar_time(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 static bool is_on_this_host(ucp_ep_h ep)
 {
@@ -214,28 +205,11 @@ static void print_event_details(ucs_json_t *json, const ucp_event_t *event)
     }
 }
 
-static void print_stack(ucs_json_t *json, void *const *stack)
-{
-    int depth = 0;
-    char **frames;
-
-    while (depth < UCP_STACK_DEPTH && stack[depth] != NULL) {
-        depth++;
-    }
-    frames = backtrace_symbols(stack, depth);
-    ucs_json_open(json, "stack", '[');
-    for (int i = 1; frames != NULL && i < depth; i++) { /* the first is the recorder's own */
-        ucs_json_text(json, NULL, frames[i]);
-    }
-    ucs_json_close(json, ']');
-    free(frames);
-}
-
 static void print_events(ucs_json_t *json, const ucp_recorder_t *recorder)
 {
     static const char *const kinds[] = {"send", "arrive", "start", "end", "connect", "disconnect"};
     uint64_t count = recorder->is_on ? ucp_recorder_count(recorder) : 0;
-    double to_calendar = calendar_time() - ucs_now();
+    double to_calendar = ucs_calendar_now() - ucs_now();
 
     ucs_json_open(json, "events", '[');
     for (uint64_t i = count - ucs_min(count, recorder->capacity); i < count; i++) {
@@ -252,7 +226,7 @@ static void print_events(ucs_json_t *json, const ucp_recorder_t *recorder)
         }
         print_event_details(json, event);
         if (recorder->stacks != NULL) {
-            print_stack(json, recorder->stacks[index]);
+            ucs_json_stack(json, "stack", recorder->stacks[index], UCP_STACK_DEPTH);
         }
         ucs_json_close(json, '}');
     }
@@ -281,22 +255,28 @@ static void print_state(ucs_json_t *json, ucp_worker_h worker)
     ucp_tag_names_print_latest(json, worker);
     print_events(json, &worker->diag.recorder);
     ucp_metrics_print_json(worker, json, "metrics");
+    if (worker->diag.owner != NULL) {
+        ucs_json_open(json, "groups", '[');
+        worker->diag.owner->print_groups(worker->diag.owner_arg, json->stream);
+        ucs_json_close(json, ']');
+    }
+}
+
+void ucp_dump_worker_as_held(ucs_json_t *json, ucp_worker_h worker, bool is_held)
+{
+    ucs_json_open(json, NULL, '{');
+    ucs_json_text(json, "name", worker->name);
+    ucs_json_hex(json, "id", worker->id);
+    ucs_json_flag(json, "busy", !is_held);
+    if (is_held) {
+        print_state(json, worker);
+    }
+    ucs_json_close(json, '}');
 }
 
 void ucp_dump_worker(ucs_json_t *json, void *worker)
 {
-    ucp_worker_h own = worker;
-    bool is_held = ucs_lock_soon(&own->lock);
-
-    ucs_json_open(json, NULL, '{');
-    ucs_json_text(json, "name", own->name);
-    ucs_json_hex(json, "id", own->id);
-    ucs_json_flag(json, "busy", !is_held);
-    if (is_held) {
-        print_state(json, own);
-        ucs_unlock(&own->lock);
-    }
-    ucs_json_close(json, '}');
+    ucp_dump_worker_as_held(json, worker, true);
 }
 
 void ucp_dump_print(FILE *stream, const char *cause, ucp_dump_fill_t fill, void *source)
@@ -308,7 +288,7 @@ void ucp_dump_print(FILE *stream, const char *cause, ucp_dump_fill_t fill, void 
     ucs_json_count(&json, "version", DUMP_VERSION);
     ucs_json_text(&json, "host", ucs_host_name());
     ucs_json_count(&json, "pid", (uint64_t)getpid());
-    ucs_json_seconds(&json, "time", calendar_time());
+    ucs_json_seconds(&json, "time", ucs_calendar_now());
     ucs_json_text(&json, "cause", cause);
     ucs_json_open(&json, "workers", '[');
     fill(&json, source);

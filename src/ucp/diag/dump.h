@@ -17,8 +17,10 @@ static inline void ucp_dump_age(ucs_json_t *json, ucp_worker_h worker, double si
 /* Adds workers to a dump, each by ucp_dump_worker. */
 typedef void (*ucp_dump_fill_t)(ucs_json_t *json, void *source);
 
-/* `worker` is a ucp_worker_h. Its lock is waited for briefly, and may be held already. */
+/* `worker` is a ucp_worker_h. The caller holds its lock, and its owner's. */
 void ucp_dump_worker(ucs_json_t *json, void *worker);
+/* Without those locks, the dump shows only that the worker is busy. */
+void ucp_dump_worker_as_held(ucs_json_t *json, ucp_worker_h worker, bool is_held);
 void ucp_dump_print(FILE *stream, const char *cause, ucp_dump_fill_t fill, void *source);
 
 /* dump_file.c */

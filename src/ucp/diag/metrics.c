@@ -18,10 +18,14 @@ enum {
     HELD,
     BUDGET,
     STARVED,
+    COLLECTIVES, /* from here on: an owner's, in the order of ucpx_owner_metric_t */
+    COLLECTIVE_BYTES,
+    GROUP_FAULTS,
+    PENDING_CALLS,
     METRICS
 };
 
-enum { LABELS = 5 };
+enum { LABELS = 7 };
 
 static const struct {
     const char *name;
@@ -41,10 +45,14 @@ static const struct {
     [HELD] = {"tagwire_unexpected_bytes", "Memory that holds messages that nothing has asked for."},
     [BUDGET] = {"tagwire_unexpected_limit_bytes", "UCX_MAX_UNEXPECTED."},
     [STARVED] = {"tagwire_slowed_peers", "Peers that are slowed because that limit is reached."},
+    [COLLECTIVES] = {"tagwire_collectives_total", "Collective calls that this rank has made."},
+    [COLLECTIVE_BYTES] = {"tagwire_collective_bytes_total", "The longer buffer of each such call."},
+    [GROUP_FAULTS] = {"tagwire_group_faults_total", "Groups that have broken."},
+    [PENDING_CALLS] = {"tagwire_pending_group_calls", "Calls on groups that have not ended."},
 };
 
-static const char *const label_names[LABELS] = {"worker", "worker_id", "transport", "direction",
-                                                "protocol"};
+static const char *const label_names[LABELS] = {"worker",   "worker_id",  "transport", "direction",
+                                                "protocol", "collective", "kind"};
 
 const char *const ucp_traffic_names[] = {"inline eager", "streamed eager", "rendezvous", "put",
                                          "get",          "atomic"};
@@ -83,15 +91,28 @@ static void add_lane(ucp_metrics_t *metrics, const ucp_lane_t *lane, const uint6
             const ucp_count_t *count = &lane->counters.traffic[direction][traffic];
 
             add(metrics, (ucp_sample_t){MESSAGES, transport, directions[direction],
-                                        ucp_traffic_names[traffic], count->messages});
+                                        ucp_traffic_names[traffic], .value = count->messages});
             add(metrics, (ucp_sample_t){BYTES, transport, directions[direction],
-                                        ucp_traffic_names[traffic], count->bytes});
+                                        ucp_traffic_names[traffic], .value = count->bytes});
         }
     }
     add(metrics, (ucp_sample_t){RESENDS, transport, .value = lane->iface->resends});
     add(metrics, (ucp_sample_t){FAILURES, transport, .value = lane->counters.failures});
     add(metrics, (ucp_sample_t){CONNECTIONS, transport, .value = gauges[CONNECTIONS]});
     add(metrics, (ucp_sample_t){QUEUED, transport, .value = gauges[QUEUED]});
+}
+
+static void add_owner(ucp_metrics_t *metrics, const ucp_diag_t *diag)
+{
+    ucpx_owner_sample_t samples[UCPX_MAX_OWNER_SAMPLES];
+    size_t count = diag->owner != NULL ? diag->owner->take_samples(diag->owner_arg, samples) : 0;
+
+    for (size_t i = 0; i < count; i++) {
+        ucp_sample_t sample = {COLLECTIVES + samples[i].metric, .value = samples[i].value};
+
+        *(sample.metric == GROUP_FAULTS ? &sample.kind : &sample.collective) = samples[i].label;
+        add(metrics, sample);
+    }
 }
 
 void ucp_metrics_take(ucp_worker_h worker, ucp_metrics_t *metrics)
@@ -115,9 +136,10 @@ void ucp_metrics_take(ucp_worker_h worker, ucp_metrics_t *metrics)
     for (unsigned i = 0; i < worker->lane_count; i++) {
         add_lane(metrics, &worker->lanes[i], gauges.lanes[i]);
     }
-    for (unsigned metric = PENDING; metric < METRICS; metric++) {
+    for (unsigned metric = PENDING; metric < COLLECTIVES; metric++) {
         add(metrics, (ucp_sample_t){metric, .value = gauges.worker[metric]});
     }
+    add_owner(metrics, &worker->diag);
 }
 
 typedef struct {
@@ -127,14 +149,16 @@ typedef struct {
 
 static void find_labels(ucp_worker_h worker, const ucp_sample_t *sample, labels_t *labels)
 {
-    *labels = (labels_t){
-        {worker->name, labels->id, sample->transport, sample->direction, sample->protocol}, ""};
+    *labels = (labels_t){{worker->name, labels->id, sample->transport, sample->direction,
+                          sample->protocol, sample->collective, sample->kind},
+                         ""};
     snprintf(labels->id, sizeof(labels->id), "0x%" PRIx64, worker->id);
 }
 
 static const char *type_of(unsigned metric)
 {
-    return metric < CONNECTIONS ? "counter" : "gauge";
+    return metric < CONNECTIONS || (metric >= COLLECTIVES && metric < PENDING_CALLS) ? "counter"
+                                                                                     : "gauge";
 }
 
 static void print_json_sample(ucp_worker_h worker, const ucp_sample_t *sample, ucs_json_t *json)
@@ -144,8 +168,10 @@ static void print_json_sample(ucp_worker_h worker, const ucp_sample_t *sample, u
     find_labels(worker, sample, &labels);
     ucs_json_open(json, NULL, '{');
     ucs_json_open(json, "labels", '{');
-    for (int i = 0; i < LABELS && labels.values[i] != NULL; i++) {
-        ucs_json_text(json, label_names[i], labels.values[i]);
+    for (int i = 0; i < LABELS; i++) {
+        if (labels.values[i] != NULL) {
+            ucs_json_text(json, label_names[i], labels.values[i]);
+        }
     }
     ucs_json_close(json, '}');
     ucs_json_count(json, "value", sample->value);
@@ -154,11 +180,12 @@ static void print_json_sample(ucp_worker_h worker, const ucp_sample_t *sample, u
 
 void ucp_metrics_print_json(ucp_worker_h worker, ucs_json_t *json, const char *name)
 {
+    unsigned family_count = worker->diag.owner != NULL ? METRICS : COLLECTIVES;
     ucp_metrics_t metrics;
 
     ucp_metrics_take(worker, &metrics);
     ucs_json_open(json, name, '[');
-    for (unsigned metric = 0; metric < METRICS; metric++) {
+    for (unsigned metric = 0; metric < family_count; metric++) {
         ucs_json_open(json, NULL, '{');
         ucs_json_text(json, "name", families[metric].name);
         ucs_json_text(json, "type", type_of(metric));
@@ -181,9 +208,11 @@ static void print_text_sample(ucp_worker_h worker, const ucp_sample_t *sample, F
 
     find_labels(worker, sample, &labels);
     fputs(families[sample->metric].name, stream);
-    for (int i = 0; i < LABELS && labels.values[i] != NULL; i++) {
-        fprintf(stream, "%c%s=", i == 0 ? '{' : ',', label_names[i]);
-        ucs_print_quoted(stream, labels.values[i], false);
+    for (int i = 0; i < LABELS; i++) {
+        if (labels.values[i] != NULL) {
+            fprintf(stream, "%c%s=", i == 0 ? '{' : ',', label_names[i]);
+            ucs_print_quoted(stream, labels.values[i], false);
+        }
     }
     fprintf(stream, "} %" PRIu64 "\n", sample->value);
 }
@@ -191,15 +220,21 @@ static void print_text_sample(ucp_worker_h worker, const ucp_sample_t *sample, F
 void ucp_metrics_print_text(ucs_list_t *list, FILE *stream)
 {
     for (unsigned metric = 0; metric < METRICS; metric++) {
-        fprintf(stream, "# HELP %s %s\n# TYPE %s %s\n", families[metric].name,
-                families[metric].help, families[metric].name, type_of(metric));
+        bool has_heading = false;
+
         ucs_list_for_each (link, list) {
             const ucp_metrics_t *metrics = ucs_container_of(link, ucp_metrics_t, link);
 
             for (size_t i = 0; i < metrics->count; i++) {
-                if (metrics->samples[i].metric == metric) {
-                    print_text_sample(metrics->worker, &metrics->samples[i], stream);
+                if (metrics->samples[i].metric != metric) {
+                    continue;
                 }
+                if (!has_heading) {
+                    fprintf(stream, "# HELP %s %s\n# TYPE %s %s\n", families[metric].name,
+                            families[metric].help, families[metric].name, type_of(metric));
+                    has_heading = true;
+                }
+                print_text_sample(metrics->worker, &metrics->samples[i], stream);
             }
         }
     }

@@ -5,13 +5,18 @@
 #include <ucp/core/worker.h>
 #include <ucs/debug/json.h>
 
-enum { UCP_MAX_SAMPLES = 8 + UCT_MAX_TRANSPORTS * (4 + 2 * UCP_DIRECTIONS * UCP_TRAFFIC_KINDS) };
+enum {
+    UCP_MAX_SAMPLES = 8 + UCPX_MAX_OWNER_SAMPLES +
+                      UCT_MAX_TRANSPORTS * (4 + 2 * UCP_DIRECTIONS * UCP_TRAFFIC_KINDS)
+};
 
 typedef struct {
     unsigned metric;
     const char *transport; /* each label may be NULL */
     const char *direction;
     const char *protocol;
+    const char *collective;
+    const char *kind;
     uint64_t value;
 } ucp_sample_t;
 

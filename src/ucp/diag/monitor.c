@@ -45,6 +45,7 @@ ucs_setting_group_t ucp_monitor_settings = {&dump_pipe, &metrics_file, NULL};
 typedef struct ucp_watched {
     ucp_metrics_t metrics; /* its link is in the monitor's list */
     ucp_watchdog_t watchdog;
+    bool is_held; /* by the monitor */
 } watched_t;
 
 typedef struct {
@@ -83,10 +84,45 @@ static ucp_worker_h first_with(monitor_t *monitor, const ucs_setting_t *setting)
     return NULL;
 }
 
+/* The owner's lock comes first, as it does in the owner's own calls. */
+static bool hold(watched_t *watched)
+{
+    ucp_worker_h worker = watched->watchdog.worker;
+    const ucpx_worker_owner_t *owner = worker->diag.owner;
+
+    if (owner != NULL && !owner->lock(worker->diag.owner_arg)) {
+        return false;
+    }
+    watched->is_held = ucs_lock_soon(&worker->lock);
+    if (!watched->is_held && owner != NULL) {
+        owner->unlock(worker->diag.owner_arg);
+    }
+    return watched->is_held;
+}
+
+static void let_go(watched_t *watched)
+{
+    ucp_worker_h worker = watched->watchdog.worker;
+
+    if (watched->is_held) {
+        watched->is_held = false;
+        ucs_unlock(&worker->lock);
+        if (worker->diag.owner != NULL) {
+            worker->diag.owner->unlock(worker->diag.owner_arg);
+        }
+    }
+}
+
 static void dump_every_worker(ucs_json_t *json, void *monitor)
 {
     ucs_list_for_each (link, &((monitor_t *)monitor)->watched) {
-        ucp_dump_worker(json, watched_at(link)->watchdog.worker);
+        watched_t *watched = watched_at(link);
+        bool was_held = watched->is_held;
+
+        ucp_dump_worker_as_held(json, watched->watchdog.worker, was_held || hold(watched));
+        if (!was_held) {
+            let_go(watched);
+        }
     }
 }
 
@@ -101,11 +137,11 @@ static ucs_status_t write_metrics(monitor_t *monitor, ucs_reason_t *reason)
         return UCS_OK;
     }
     ucs_list_for_each (link, &monitor->watched) {
-        ucp_worker_h worker = watched_at(link)->watchdog.worker;
+        watched_t *watched = watched_at(link);
 
-        if (ucs_lock_soon(&worker->lock)) {
-            ucp_metrics_take(worker, &watched_at(link)->metrics);
-            ucs_unlock(&worker->lock);
+        if (hold(watched)) {
+            ucp_metrics_take(watched->watchdog.worker, &watched->metrics);
+            let_go(watched);
         }
     }
     status = ucs_file_draft(&file, text_of(owner, &metrics_file),
@@ -150,10 +186,11 @@ static bool was_suspended(monitor_t *monitor, double pause)
     return is_late;
 }
 
-static void check(monitor_t *monitor, ucp_watchdog_t *watchdog)
+static void check(monitor_t *monitor, watched_t *watched)
 {
+    ucp_watchdog_t *watchdog = &watched->watchdog;
     ucp_worker_h worker = watchdog->worker;
-    bool is_held = ucs_lock_soon(&worker->lock);
+    bool is_held = hold(watched);
     ucs_reason_t report;
     bool has_report = ucp_watchdog_check(watchdog, is_held, &report);
 
@@ -169,9 +206,7 @@ static void check(monitor_t *monitor, ucp_watchdog_t *watchdog)
             abort();
         }
     }
-    if (is_held) {
-        ucs_unlock(&worker->lock);
-    }
+    let_go(watched);
 }
 
 /* Returns how many seconds may pass until the next. */
@@ -186,7 +221,7 @@ static double do_round(monitor_t *monitor)
     ucs_list_for_each (link, &monitor->watched) {
         double wanted = ucp_watchdog_patience(&watched_at(link)->watchdog) / CHECKS_PER_TIMEOUT;
 
-        check(monitor, &watched_at(link)->watchdog);
+        check(monitor, watched_at(link));
         pause = ucs_earlier(pause, wanted);
     }
     if (monitor->pipe_fd >= 0 && read(monitor->pipe_fd, bytes, sizeof(bytes)) > 0 &&
@@ -349,6 +384,21 @@ ucs_status_t ucp_monitor_add(ucp_worker_h worker)
     status = admit(watched);
     pthread_mutex_unlock(&mutex);
     return status;
+}
+
+void ucpx_worker_set_owner(ucp_worker_h worker, const ucpx_worker_owner_t *owner, void *arg)
+{
+    bool is_watched = worker->diag.watched != NULL;
+
+    /* Without a monitor there is no fork handler either, so a child might find the mutex locked. */
+    if (is_watched) {
+        pthread_mutex_lock(&mutex);
+    }
+    worker->diag.owner = owner;
+    worker->diag.owner_arg = arg;
+    if (is_watched) {
+        pthread_mutex_unlock(&mutex);
+    }
 }
 
 void ucp_monitor_remove(ucp_worker_h worker)

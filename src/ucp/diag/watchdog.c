@@ -12,7 +12,8 @@ static const ucs_setting_t op_timeout = {
     .syntax = &ucs_syntax_time_limit,
     .help = "The watchdog reports an operation that has made no headway for this long: a send "
             "that has not been received or given credit in its turn, another operation while its "
-            "endpoint moves nothing, or a posted receive while nothing reaches its worker.",
+            "endpoint moves nothing, or a posted receive while nothing reaches its worker. Of a "
+            "group it reports a collective, or another call that somebody waits for.",
 };
 
 static const ucs_setting_t heartbeat_timeout = {
@@ -20,7 +21,7 @@ static const ucs_setting_t heartbeat_timeout = {
     .default_text = "inf",
     .syntax = &ucs_syntax_time_limit,
     .help = "The watchdog reports a worker that has pending operations, is not asleep, and has not "
-            "been progressed for this long.",
+            "been progressed for this long, and any worker that stays as long in one call.",
 };
 
 static const ucs_setting_t timeout_action = {
@@ -30,9 +31,10 @@ static const ucs_setting_t timeout_action = {
         &(const ucs_syntax_t){.description = "warn, fail or abort",
                               .parse = ucs_parse_keyword,
                               .keywords = (const char *const[]){"warn", "fail", "abort", NULL}},
-    .help = "What the watchdog does after its report: nothing more (warn), fail the endpoints "
-            "concerned with UCS_ERR_ENDPOINT_TIMEOUT, or abort the process. A posted tagged "
-            "receive has no endpoint, and so outlasts fail.",
+    .help =
+        "What the watchdog does after its report: nothing more (warn), fail the endpoints "
+        "concerned with UCS_ERR_ENDPOINT_TIMEOUT, or abort the process. A posted tagged "
+        "receive has no endpoint, and so outlasts fail. A group breaks, as at its own time-out.",
 };
 
 static const ucs_setting_t dump_on_timeout = {
@@ -183,6 +185,23 @@ static bool check_heartbeat(ucp_watchdog_t *watchdog, double now, const char *wh
     return watchdog->has_reported_neglect && !was_reported;
 }
 
+/* An owner sees to progress whenever its lock is free, and knows which of its waits matter. */
+static bool check_owner(ucp_watchdog_t *watchdog, double now, ucs_reason_t *report)
+{
+    const ucp_diag_t *diag = &watchdog->worker->diag;
+    double before = now - watchdog->op_timeout;
+
+    watchdog->excused_at = now;
+    watchdog->has_reported_neglect = false;
+    if (before <= watchdog->resumed_at ||
+        !diag->owner->report_stuck(diag->owner_arg, watchdog->reported_at - watchdog->op_timeout,
+                                   before, report->text, sizeof(report->text))) {
+        return false;
+    }
+    watchdog->reported_at = now;
+    return true;
+}
+
 bool ucp_watchdog_check(ucp_watchdog_t *watchdog, bool is_held, ucs_reason_t *report)
 {
     ucp_worker_h worker = watchdog->worker;
@@ -194,6 +213,9 @@ bool ucp_watchdog_check(ucp_watchdog_t *watchdog, bool is_held, ucs_reason_t *re
         return check_heartbeat(watchdog, ucs_now(), "has been inside one call or callback", report);
     }
     now = ucp_clock_advance(worker);
+    if (worker->diag.owner != NULL) {
+        return check_owner(watchdog, now, report);
+    }
     note_headway(watchdog, now);
     ucp_pending_visit(worker, survey_operation, &survey);
     /* Progress itself looks at the clock only now and then. */
@@ -233,7 +255,11 @@ static void fail_if_stuck(void *visitor, ucp_ep_h ep, ucp_request_t *request)
 
 bool ucp_watchdog_act(ucp_watchdog_t *watchdog, bool is_held)
 {
-    if (watchdog->action == FAIL && is_held) {
+    const ucp_diag_t *diag = &watchdog->worker->diag;
+
+    if (watchdog->action == FAIL && is_held && diag->owner != NULL) {
+        diag->owner->fail_stuck(diag->owner_arg, watchdog->reported_at - watchdog->op_timeout);
+    } else if (watchdog->action == FAIL && is_held) {
         ucp_pending_visit(watchdog->worker, fail_if_stuck, watchdog);
         if (watchdog->worker->is_armed) {
             ucp_worker_rearm(watchdog->worker);

@@ -35,8 +35,16 @@ static const ucs_setting_t group_algorithm = {
             "UCX_PROTO_INFO shows. Rank 0's value holds for every rank.",
 };
 
-ucs_setting_group_t ucp_group_settings = {&group_timeout, &group_spin, &group_check_nan,
-                                          &group_algorithm, NULL};
+static const ucs_setting_t group_dump_on_fault = {
+    .name = "GROUP_DUMP_ON_FAULT",
+    .default_text = "n",
+    .syntax = &ucs_syntax_switch,
+    .help = "When a group breaks, each rank writes a dump to UCX_DUMP_FILE before its calls fail. "
+            "Further faults within 10 seconds do not replace that dump.",
+};
+
+ucs_setting_group_t ucp_group_settings = {&group_timeout,   &group_spin,          &group_check_nan,
+                                          &group_algorithm, &group_dump_on_fault, NULL};
 
 const char *ucpx_config_get(const ucp_config_t *config, const char *name)
 {

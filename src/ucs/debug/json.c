@@ -1,7 +1,9 @@
 /* The JSON writer, and the quoting of text that may not be valid UTF-8. */
 #include <ucs/debug/json.h>
 
+#include <execinfo.h>
 #include <inttypes.h>
+#include <stdlib.h>
 
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
 
@@ -103,4 +105,21 @@ void ucs_json_seconds(ucs_json_t *json, const char *name, double seconds)
 
     fprintf(begin_value(json, name), "%" PRIu64 ".%06" PRIu64, microseconds / 1000000,
             microseconds % 1000000);
+}
+
+void ucs_json_stack(ucs_json_t *json, const char *name, void *const *stack, int room)
+{
+    int depth = 0;
+    char **frames;
+
+    while (depth < room && stack[depth] != NULL) {
+        depth++;
+    }
+    frames = backtrace_symbols(stack, depth);
+    ucs_json_open(json, name, '[');
+    for (int i = 1; frames != NULL && i < depth; i++) {
+        ucs_json_text(json, NULL, frames[i]);
+    }
+    ucs_json_close(json, ']');
+    free(frames);
 }

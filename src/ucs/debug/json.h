@@ -21,6 +21,9 @@ void ucs_json_count(ucs_json_t *json, const char *name, uint64_t count);
 void ucs_json_hex(ucs_json_t *json, const char *name, uint64_t bits);
 void ucs_json_seconds(ucs_json_t *json, const char *name, double seconds);
 
+/* Names the frames from backtrace, up to a NULL. The first, the recorder's own, is left out. */
+void ucs_json_stack(ucs_json_t *json, const char *name, void *const *stack, int room);
+
 /*
  * Prints text in quotes, with U+FFFD for what is not UTF-8. Without `has_code_escapes`, as in
  * Prometheus's labels, U+FFFD also stands for each control character but the newline.

@@ -50,6 +50,15 @@ static inline double ucs_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+/* Seconds since 1970. */
+static inline double ucs_calendar_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
 static inline double ucs_earlier(double a, double b)
 {
     return a < b ? a : b;
