@@ -75,10 +75,13 @@ cdef failure_of(ucs_status_t status):
     if status == UCS_OK:
         return None
     error = tw_last_error()
-    kind, text = ERROR_TYPES.get(status, _errors.GroupError), error.text.decode(errors="replace")
+    # Making these cannot start the cycle collector, whose finalizers might replace the error.
+    text = error.text.decode("utf-8", "replace")
+    ranks = (<char *>error.ranks)[:error.rank_count * sizeof(int)]
+    kind = ERROR_TYPES.get(status, _errors.GroupError)
     if kind is ValueError:
         return functools.partial(kind, text)
-    return functools.partial(kind, text, [error.ranks[i] for i in range(error.rank_count)])
+    return functools.partial(kind, text, array.array("i", ranks))
 
 
 cdef imported_ucxx():

@@ -4,6 +4,10 @@ cdef object ndarray = None  # known once an array has been met, so that NumPy ne
 cdef object last_dtype = None
 cdef Element last_element = None
 cdef frozenset HOST_TYPES = frozenset((bytes, bytearray, memoryview))
+# Integers that programs keep a type in, where their arrays lack it.
+cdef dict STAND_INS = {
+    "int8": ("float8_e4m3fn", "float8_e5m2"), "int16": ("bfloat16",), "uint16": ("bfloat16",)
+}
 # Ranks cannot see each other's layouts, so all must use the same one.
 cdef str NOT_IN_C_ORDER = "the array is not contiguous in C's order; see numpy.ascontiguousarray"
 
@@ -87,12 +91,13 @@ cdef class Buffer:
         return 0
 
     cdef int reinterpret(self, Element given) except -1:
-        """Floats are refused, since their owner would expect them to be converted."""
+        """Only of bytes, or of a stand-in. The owner of numbers would expect a conversion."""
         cdef Element own = self.element
 
         if own.name == given.name:
             return 0
-        if "avg" in own.ops and "xor" not in own.ops or own.size not in (1, given.size):
+        is_stand_in = given.name in STAND_INS.get(own.name, ())
+        if not (is_stand_in or own.name == "uint8" or own.name.startswith("|V")):
             raise TypeError(f"dtype does not convert, so {own.name} cannot be {given.name}")
         if given.size == 0 or self.nbytes % given.size != 0:
             raise ValueError(f"{self.nbytes} bytes are no whole number of {given.name}")

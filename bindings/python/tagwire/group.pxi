@@ -15,7 +15,9 @@ cdef class Group(Member):
 
     An array is any host or CUDA memory that is contiguous in C's order: one with the buffer
     protocol, DLPack or __cuda_array_interface__, or a Buffer. `dtype` names the type of elements
-    that an array holds as bytes or integers, such as "bfloat16", "float8_e4m3" or "float8_e5m2".
+    that an array holds as bytes, or as integers in place of "bfloat16", "float8_e4m3" or
+    "float8_e5m2". It converts nothing.
+
     `op` is "sum", "prod", "min", "max", "avg", or for integers "and", "or" or "xor".
 
     Each call that ends in `_async` returns a Request. When a call has raised, its arrays are
@@ -37,11 +39,10 @@ cdef class Group(Member):
         read_id(unique_id, &parsed)
         with nogil:
             status = tw_group_from_id(&parsed, rank, size, &options.values, &handle)
-        return self.take(status, handle, options)
+        return self.take(failure_of(status), handle, options)
 
-    cdef take(self, ucs_status_t status, tw_group_t *handle, Options options):
-        failure = failure_of(status)
-        self.adopt(handle if status == UCS_OK else NULL, options)
+    cdef take(self, failure, tw_group_t *handle, Options options):
+        self.adopt(handle if failure is None else NULL, options)
         conclude(failure)
         return self
 
@@ -57,11 +58,12 @@ cdef class Group(Member):
         Without those it needs RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT.
         """
         cdef Options options = Options(timeout, check_nan, settings)
+        cdef Group group = new_group()
         cdef tw_group_t *handle = NULL
 
         with nogil:
             status = tw_group_from_env(&options.values, &handle)
-        return new_group().take(status, handle, options)
+        return group.take(failure_of(status), handle, options)
 
     @staticmethod
     def from_exchange(exchange, rank, size, *, timeout=None, check_nan=False, settings=None):
@@ -75,6 +77,7 @@ cdef class Group(Member):
         cdef int own = bounded(rank, "rank", 0, count - 1)
         cdef Exchange way = Exchange(exchange, count)
         cdef Options options = Options(timeout, check_nan, settings)
+        cdef Group group = new_group()
         cdef tw_group_t *handle = NULL
 
         with nogil:
@@ -82,11 +85,12 @@ cdef class Group(Member):
         if way.error is not None:
             conclude(None)
             raise way.error
-        return new_group().take(status, handle, options)
+        return group.take(failure_of(status), handle, options)
 
     cdef derive(self, ucs_status_t status, tw_group_t *handle):
         try:
-            group = new_group().take(status, handle, self.options)
+            failure = failure_of(status)
+            group = new_group().take(failure, handle, self.options)
         finally:
             self.let_go()
         return None if handle == NULL else group

@@ -4,6 +4,7 @@ cdef enum Result:
     NOTHING, SENDER, SIGNAL
 
 cdef object new_lock = threading.Lock
+cdef str CANCELLED = "an await was cancelled"
 cdef bint has_notifier = False
 
 
@@ -52,9 +53,9 @@ def _wake(loop, future, request):
 cdef class Request:
     """A call that goes on in the background. Leave its buffers alone until it has ended.
 
-    It keeps them alive until then, even if it is dropped. It can be awaited. One call cannot be
-    withdrawn, so cancelling the await aborts the group, as Ctrl-C in `wait` does, and the buffers
-    are then yours again. To stop waiting and let the call go on, use asyncio.shield.
+    It keeps them alive until then, even if it is dropped. It can be awaited, or made a task. One
+    call cannot be withdrawn, so cancelling the await aborts the group, as Ctrl-C in `wait` does,
+    and the buffers are then yours again. asyncio.shield stops waiting and lets the call go on.
     """
 
     cdef tw_request_t *handle  # NULL once it has ended
@@ -160,9 +161,22 @@ cdef class Request:
             try:
                 yield from ended
             except asyncio.CancelledError:
-                self.give_up("an await was cancelled")
+                self.give_up(CANCELLED)
                 raise
         return self.wait()
+
+    # These make it a coroutine, so that it hears of a task that is cancelled before its first step.
+
+    def send(self, value):
+        return self.__await__().send(value)
+
+    def throw(self, error, *details):
+        self.require_own()
+        self.give_up(CANCELLED)
+        raise error
+
+    def close(self):
+        pass
 
 
 cdef inline Request new_request():

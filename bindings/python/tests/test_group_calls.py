@@ -171,6 +171,8 @@ def test_a_bad_argument_leaves_the_group_usable(group):
         (TypeError, "only pointers", lambda g: g.broadcast(memoryview(objects))),
         (TypeError, "does not convert", lambda g: g.all_reduce(a, dtype="int64")),
         (TypeError, "does not convert", lambda g: g.all_reduce(a.astype("i4"), dtype="bfloat16")),
+        (TypeError, "does not convert", lambda g: g.all_reduce(a.astype("i4"), dtype="float32")),
+        (TypeError, "does not convert", lambda g: g.all_reduce(a.astype(">f8"), dtype="float64")),
         (ValueError, "no whole number", lambda g: g.all_reduce(bytearray(3), dtype="bfloat16")),
         (ValueError, "dtype must be one of", lambda g: g.all_reduce(a, dtype="half")),
         (TypeError, "out holds float64, but a", lambda g: g.all_gather(whole, a.astype("i8"))),

@@ -18,6 +18,10 @@ def alone():
     return tagwire.Group(tagwire.unique_id(), 0, 1, timeout=STUCK)
 
 
+async def awaited(request):
+    return await request
+
+
 def finish(process):
     output, errors = process.communicate(timeout=STUCK)
     assert (process.returncode, errors) == (0, "")
@@ -31,20 +35,16 @@ def interrupt_soon(handler=signal.default_int_handler):
 
 @on_ranks(BOTH_TRANSPORTS)
 async def test_requests_are_awaited_while_the_loop_runs(group):
-    async def late_barrier():
-        await asyncio.sleep(0.01)
-        await team.barrier_async()
-
     team = group.split(0)
     arrays = [numpy.full(10**power, group.rank) for power in range(6)]
     await asyncio.gather(*map(group.all_reduce_async, arrays))
     assert all((a == 3).all() for a in arrays)
 
     # Nothing is sent until every rank's loop has run another task.
-    barrier = asyncio.create_task(late_barrier())
+    barrier = asyncio.create_task(team.barrier_async())
     barrier.add_done_callback(lambda _: group.send(b"x", (group.rank + 1) % SIZE))
     request = group.recv_async(bytearray(1))
-    assert await asyncio.gather(request, request) == [(group.rank - 1) % SIZE] * 2
+    assert await asyncio.gather(request, awaited(request)) == [(group.rank - 1) % SIZE] * 2
     assert request.done() and await request == request.wait()
     await barrier
     await group.barrier_async()
@@ -60,7 +60,8 @@ async def test_more_requests_are_awaited_than_a_process_has_descriptors():
         assert out.ravel().tolist() == list(range(len(out)))
 
 
-async def test_a_cancelled_await_aborts_unless_it_is_shielded():
+@pytest.mark.parametrize(("wrap", "seconds"), [(awaited, 0.01), (None, 0.01), (None, 0)])
+async def test_a_cancelled_await_aborts_unless_it_is_shielded(wrap, seconds):
     with alone() as group:
         request = group.recv_async(out := bytearray(1))
         with pytest.raises(TimeoutError):
@@ -70,7 +71,7 @@ async def test_a_cancelled_await_aborts_unless_it_is_shielded():
 
         request = group.recv_async(out)
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(request, 0.01)
+            await asyncio.wait_for(wrap(request) if wrap else request, seconds)
         out.clear()  # which an export of its buffer would forbid
         with pytest.raises(tagwire.AbortedError, match="an await was cancelled"):
             request.wait()
