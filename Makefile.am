@@ -160,13 +160,13 @@ ucx_info_LDADD = libtagwire.la
 $(libtagwire_la_OBJECTS) $(libucs_la_OBJECTS) $(libuct_la_OBJECTS) $(libucm_la_OBJECTS) \
 	$(ucx_info_OBJECTS): config.status
 
-noinst_PROGRAMS = examples/hello examples/send_file examples/services
+noinst_PROGRAMS = examples/groups examples/hello examples/send_file examples/services
 LDADD = libucp.la libucs.la
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = ucx.pc ucx-ucs.pc ucx-uct.pc
 
-dist_man_MANS = man/ucx_doctor.1 man/ucx_info.1 man/ucx_perftest.1
+dist_man_MANS = man/tagwire_sweep.1 man/ucx_doctor.1 man/ucx_info.1 man/ucx_perftest.1
 
 install-data-local:
 	for header in $(public_headers); do \
