@@ -58,7 +58,7 @@ test_isolation_test_LDADD = test/libfixture.a libucp.la libucs.la $(GTEST_LIBS)
 # What ThreadSanitizer runs, so that its build need not compile every suite.
 EXTRA_PROGRAMS = test/threads_test
 test_threads_test_SOURCES = test/gtest/api/thread_test.cc test/gtest/diag/monitor_test.cc \
-	test/gtest/diag/clock_double.c
+	test/gtest/diag/group_monitor_test.cc test/gtest/diag/clock_double.c
 test_threads_test_LDADD = $(test_diag_test_LDADD)
 test_threads_test_LDFLAGS = $(test_diag_test_LDFLAGS)
 

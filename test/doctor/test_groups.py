@@ -7,6 +7,8 @@ import signal
 import psutil
 import pytest
 
+from ucx_doctor import dump, looks
+
 from .ranks import Rank, introduce, together
 from .support import build, check_metrics, doctor, eventually, hangs, report, said
 
@@ -100,6 +102,23 @@ def test_a_collective_and_a_receive_can_be_a_deadlock(form):
     found = {verdict["kind"]: said(verdict) for verdict in hangs(*ranks)}
     assert "waits in receive(count=1, type=float32, from rank 0, tag=7)" in found["group_deadlock"]
     assert "Rank 1 holds unreceived messages, with tag 6." in found["stuck_call"]
+
+
+@pytest.mark.parametrize(("moved", "kinds"), [(100, ["stuck_call"]), (200, [])])
+def test_a_long_transfer_is_a_hang_only_if_it_has_stopped(form, tmp_path, moved, kinds):
+    """No transfer on loopback lasts long enough, so the two looks are edited."""
+    ranks = form(2)
+    stall(ranks[:1], "receive", 1, 0)
+    saved = report(ranks[0])["dumps"][0]
+    worker = saved["workers"][0]
+
+    def look(count):
+        operation = worker["operations"][0] | {"step": "receiving", "moved": count}
+        return dump.Worker(worker | {"operations": [operation]}, saved["time"])
+
+    saved["workers"] = [looks.compared(look(100), look(moved)).to_json()]
+    (tmp_path / "saved").write_text(json.dumps(saved))
+    assert [verdict["kind"] for verdict in hangs(tmp_path / "saved")] == kinds
 
 
 @on_one_host_and_several

@@ -214,6 +214,7 @@ class Worker:
         self.metrics = [Metric(item) for item in members.items(source, "metrics", dict)]
         self.serves_groups = "groups" in source
         self.groups = [Group(item) for item in members.items(source, "groups", dict)]
+        self.is_transferring = bool(source.get("transferring"))  # known only after two looks
         self.group_tags = [message.tag for message in self.unmatched if self.serves_groups]
         if self.serves_groups:
             # Its operations and messages are the library's own. The groups tell what they are for.

@@ -56,7 +56,11 @@ class Roll:
             return seat.group.has_timed_out  # any other fault is about to end the call
         # A receive that waits beside other work is how servers idle.
         is_idle = call.kind in ("receive", "signal") and self.job.is_active(seat.process)
-        return call.age >= self.job.patience and not is_idle
+        # A collective goes in pieces, but any other call ages while one long transfer lasts.
+        seats = self.seats[seat.group.id]
+        ends = [seat, *(seats[rank] for rank in call.awaits if rank in seats)]
+        is_long = call.number is None and any(end.worker.is_transferring for end in ends)
+        return call.age >= self.job.patience and not is_idle and not is_long
 
     def _stalls(self, seats: dict[int, Seat]) -> Iterator[Stall]:
         collectives = collections.defaultdict(list)

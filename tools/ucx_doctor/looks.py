@@ -61,9 +61,17 @@ def _calls(worker: Worker) -> object:
     return [(group.id, group.calls) for group in worker.groups]
 
 
+def _transfers(worker: Worker) -> set[tuple[object, ...]]:
+    return {_state(item) for item in worker.source.get("operations", []) if item.get("moved")}
+
+
 def compared(before: Worker, after: Worker) -> Worker:
     if after.serves_groups:
-        return Worker(after.source | {"moving": _calls(before) != _calls(after)}, after.time)
+        signs = {
+            "moving": _calls(before) != _calls(after),
+            "transferring": bool(_transfers(after) - _transfers(before)),
+        }
+        return Worker(after.source | signs, after.time)
     states = set(map(_state, before.source.get("operations", [])))
     unread = {each.connection: each.unread for each in before.endpoints}
     ended = list(_ended(before, after))
