@@ -40,7 +40,11 @@ static inline double tw_cost_rounds(tw_link_t link, size_t rounds, size_t messag
 
 static inline tw_link_t tw_slowest_link(const tw_layout_t *layout)
 {
-    return layout->host_count == 1 ? layout->local : layout->network;
+    /* A lone message on a host is copied by both its ends, but here each has a message of its own.
+     */
+    tw_link_t local = {layout->local.latency, layout->local.bandwidth / 2};
+
+    return layout->host_count == 1 ? local : layout->network;
 }
 
 /* What a rank gets when all of them send at once, since those of a host share its network. */

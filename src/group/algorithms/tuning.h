@@ -4,8 +4,8 @@
 
 #define TW_MEETING_SECONDS 80e-9 /* for each of the host's ranks */
 #define TW_ACTION_SECONDS 10e-9  /* to start a copy, or an input of a sum */
-#define TW_COPY_BANDWIDTH 16e9   /* in bytes a second */
-#define TW_SUM_BANDWIDTH 20e9    /* counting the bytes of every input */
+#define TW_COPY_BANDWIDTH 28e9   /* in bytes a second */
+#define TW_SUM_BANDWIDTH 36e9    /* counting the bytes of every input */
 /* The part of a link's latency that each further message of a round adds. */
 #define TW_MESSAGE_SHARE 0.5
 /* Of a link, until the caller of tw_layout_init gives its own. */
@@ -14,8 +14,8 @@
 
 enum {
     /* What one piece takes of a block, and of a rank's slice. They are to stay in L2. */
-    TW_PICK_PIECE = 128 << 10,
-    TW_SLICE_PIECE = 64 << 10,
+    TW_PICK_PIECE = 256 << 10,
+    TW_SLICE_PIECE = 256 << 10,
     /* Mapped memory needs pieces only so that the executor can look up from a long call. */
     TW_MAPPED_PIECE = 16 << 20,
     /* From this length, all of a host's ranks help their leader with the host's sum. */

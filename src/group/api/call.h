@@ -75,6 +75,9 @@ void tw_group_watch_neighbors(tw_group_t *group);
 /* Breaks the group, as this rank has no memory to do its part, and reports that. */
 ucs_status_t tw_group_lacks_memory(tw_group_t *group);
 
+/* start.c */
+ucs_status_t tw_group_start_larger(const tw_group_t *group, const tw_unique_id_t *id, int newcomers, tw_group_t **larger);
+
 /* window.c */
 /* It needs the lock. */
 void tw_window_free(tw_window_t *window);

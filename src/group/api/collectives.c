@@ -104,7 +104,7 @@ UCS_INLINE ucs_status_t submit(tw_group_t *group, const arguments_t *given, tw_r
     if (ucs_unlikely(world->options.check_nan) && tw_types[given->call.type].is_float) {
         check_for_nan(request);
     }
-    tw_executor_run(group);
+    tw_executor_run(group, handle == NULL);
     return tw_call_return(request, handle);
 }
 

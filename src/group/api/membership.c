@@ -279,7 +279,6 @@ ucs_status_t tw_group_grow(tw_group_t *group, const tw_unique_id_t *id, int newc
                            tw_group_t **larger)
 {
     ucs_status_t status = check_arguments(group, __func__, larger);
-    tw_group_options_t options;
     tw_unique_id_t shared = {{0}};
 
     if (status != UCS_OK) {
@@ -294,16 +293,7 @@ ucs_status_t tw_group_grow(tw_group_t *group, const tw_unique_id_t *id, int newc
         shared = *id;
     }
     status = share_id(group, newcomers, &shared);
-    if (status != UCS_OK) {
-        return status;
-    }
-    options = group->world->options;
-    options.timeout = group->timeout;
-    status = tw_group_from_id(&shared, group->rank, group->size + newcomers, &options, larger);
-    for (int rank = 0; status == UCS_OK && rank < group->size; rank++) {
-        (*larger)->members[rank].former_rank = rank;
-    }
-    return status;
+    return status == UCS_OK ? tw_group_start_larger(group, &shared, newcomers, larger) : status;
 }
 
 void tw_group_abort(tw_group_t *group, const char *why)

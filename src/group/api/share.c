@@ -153,8 +153,6 @@ static ucs_status_t make_segment(tw_group_t *group, uint64_t *keys, bool *has_fa
             tw_lock(group->world);
             tw_segment_init(&group->segment, mapping, count, group->layout.index_of[group->rank],
                             group->layout.slot_limit);
-            group->run.strides[TW_SLOT] = group->segment.ring_size;
-            group->run.strides[TW_LINE] = sizeof(*group->segment.lines);
             tw_unlock(group->world);
             return UCS_OK;
         }

@@ -18,6 +18,7 @@ typedef struct {
     const tw_exchange_t *exchange;
     int rank;
     int size;
+    int member_count; /* of the group that grows */
 } way_t;
 
 /* The second round's record. The address follows, padded to the longest. */
@@ -33,9 +34,9 @@ static ucs_status_t write_card(tw_world_t *world, tw_card_t *card)
     if (ucp_worker_query(world->worker, &attr) != UCS_OK) {
         return tw_refuse_memory(&world->options);
     }
-    ucs_assert(sizeof(tw_identity_t) + attr.address_length <= TW_CARD_BYTES);
     world->identity.address_length = (uint16_t)attr.address_length;
     card->length = sizeof(tw_identity_t) + attr.address_length;
+    ucs_assert(card->length <= TW_CARD_BYTES);
     memcpy(card->bytes, &world->identity, sizeof(tw_identity_t));
     memcpy(card->bytes + sizeof(tw_identity_t), attr.address, attr.address_length);
     ucp_worker_release_address(world->worker, attr.address);
@@ -77,6 +78,7 @@ static ucs_status_t launch_world(tw_world_t *world, const way_t *way, tw_launch_
     launch->options = &world->options;
     launch->rank = way->rank;
     launch->size = way->size;
+    launch->member_count = way->member_count;
     status = way->id != NULL         ? tw_launch_from_id(launch, way->id)
              : way->exchange != NULL ? tw_launch_from_exchange(launch, way->exchange)
                                      : tw_launch_from_env(launch);
@@ -262,13 +264,13 @@ static ucs_status_t start(const tw_group_options_t *options, const way_t *way, t
 {
     tw_launch_t *launch;
     tw_group_t *group = NULL;
-    tw_world_t *world;
+    tw_world_t *world = NULL;
     ucs_status_t status =
         group_p != NULL
             ? tw_world_create(options, &world)
             : tw_refuse_argument(options, "a new group needs a pointer to put it in, and got NULL");
 
-    if (status != UCS_OK) {
+    if (world == NULL) {
         return status;
     }
     launch = calloc(1, sizeof(*launch));
@@ -313,6 +315,19 @@ ucs_status_t tw_group_from_id(const tw_unique_id_t *id, int rank, int size,
 {
     return id != NULL ? start(options, &(way_t){.id = id, .rank = rank, .size = size}, group)
                       : tw_refuse_argument(options, "tw_group_from_id needs an id, and got NULL");
+}
+
+ucs_status_t tw_group_start_larger(const tw_group_t *group, const tw_unique_id_t *id, int newcomers, tw_group_t **larger)
+{
+    tw_group_options_t options = group->world->options;
+    ucs_status_t status;
+
+    options.timeout = group->timeout;
+    status = start(&options, &(way_t){id, NULL, group->rank, group->size + newcomers, group->size}, larger);
+    for (int rank = 0; status == UCS_OK && rank < group->size; rank++) {
+        (*larger)->members[rank].former_rank = rank;
+    }
+    return status;
 }
 
 ucs_status_t tw_group_from_exchange(const tw_exchange_t *exchange, int rank, int size,

@@ -6,12 +6,15 @@
 tw_group_t *tw_group_new(tw_world_t *world, uint64_t id, tw_member_t *members, int size, int rank)
 {
     tw_group_t *group = members != NULL ? calloc(1, sizeof(*group)) : NULL;
+    char **bases = calloc(tw_mapped_base(size, 0), sizeof(*bases));
 
-    if (group == NULL || !tw_history_init(&group->history, world)) {
+    if (group == NULL || bases == NULL || !tw_history_init(&group->history, world)) {
+        free(bases);
         free(group);
         free(members);
         return NULL;
     }
+    group->run.bases = bases;
     group->world = world;
     group->id = id;
     group->members = members;
@@ -39,7 +42,7 @@ void tw_group_strip(tw_group_t *group)
         tw_schedule_cleanup(&group->plans[kind].schedule);
         group->plans[kind] = (tw_choice_t){0};
     }
-    free(group->run.mapped);
+    free(group->run.bases);
     free(group->run.addresses);
     free(group->run.scratch);
     group->run = (tw_run_t){0};

@@ -33,7 +33,8 @@ typedef struct {
     bool is_mapped;
     bool is_whole; /* the schedule is that of the call's only piece */
     const tw_algorithm_t *algorithm;
-    tw_schedule_t schedule;
+    tw_sum_t sums[TW_WIDE_INPUTS + TW_WIDE_OUTPUTS + 1]; /* by forms */
+    tw_schedule_t schedule; /* each place's `owner` has become its index in the run's bases */
 } tw_choice_t;
 
 typedef enum { TW_RUN_IDLE, TW_RUN_SURVEYING, TW_RUN_ACTING } tw_run_state_t;
@@ -44,17 +45,21 @@ enum { TW_SPACES = TW_SCRATCH + 1 };
 typedef struct {
     tw_run_state_t state;
     bool is_meeting; /* it has stopped to wait for this host's ranks */
+    bool may_spin;
     tw_choice_t *plan;
     size_t piece;
     unsigned next; /* action */
-    char *bases[TW_SPACES];
-    size_t strides[TW_SPACES]; /* from one owner to the next */
-    char *(*mapped)[2];        /* each rank's input and output, if they are all in windows */
-    void **addresses;          /* of a sum's places */
+    char **bases; /* by space; and then each local rank's input and output, if all are in windows */
+    void **addresses; /* of a sum's places */
     size_t address_room;
     char *scratch;
     size_t scratch_size;
 } tw_run_t;
+
+static inline int tw_mapped_base(int owner, tw_space_t space)
+{
+    return TW_SPACES + 2 * owner + (int)space;
+}
 
 typedef struct {
     uint64_t address;

@@ -6,7 +6,7 @@
 /* Slots start again from the ring's beginning after this much, so that they stay in the caches. */
 #define LAP_BYTES (256 * UCS_KIB)
 
-enum { SLOTS_IN_A_RING = 4 };
+enum { SLOTS_IN_A_RING = 4, SPINS_PER_ROUND = 48, MOST_ROUNDS = 4 };
 
 static size_t hall_size(int count)
 {
@@ -59,7 +59,8 @@ size_t tw_segment_next_slot(tw_segment_t *segment, size_t bytes)
     return segment->slot_start;
 }
 
-bool tw_segment_is_in_the_way(tw_segment_t *segment)
+/* Whether a rank that is missing last ran on this CPU, and so cannot come while we spin. */
+static bool is_in_the_way(tw_segment_t *segment)
 {
     tw_seat_t *seats = segment->hall->seats;
     int cpu = sched_getcpu();
@@ -67,10 +68,32 @@ bool tw_segment_is_in_the_way(tw_segment_t *segment)
     if (atomic_load_explicit(&seats[segment->own].cpu, memory_order_relaxed) != cpu) {
         atomic_store_explicit(&seats[segment->own].cpu, cpu, memory_order_relaxed);
     }
-    for (int i = segment->missing; i < segment->count; i++) {
-        if (i != segment->own && atomic_load_explicit(&seats[i].cpu, memory_order_relaxed) == cpu &&
-            !tw_segment_has_come(segment, i)) {
-            return true;
+    segment->shares_cpu = false;
+    for (int i = 0; i < segment->count; i++) {
+        if (i != segment->own && atomic_load_explicit(&seats[i].cpu, memory_order_relaxed) == cpu) {
+            segment->shares_cpu = true;
+            if (!tw_segment_has_come(segment, i)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+bool tw_segment_wait_a_little(tw_segment_t *segment)
+{
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        bool yields = (round > 0 || segment->shares_cpu) && is_in_the_way(segment);
+
+        for (int i = 0; i < (yields ? 1 : SPINS_PER_ROUND); i++) {
+            if (yields) {
+                sched_yield();
+            } else {
+                ucs_cpu_relax();
+            }
+            if (tw_segment_has_come(segment, segment->missing)) {
+                return true;
+            }
         }
     }
     return false;

@@ -11,6 +11,7 @@
 #include <group/core/signature.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <ucs/sys/cpu.h>
 
 enum { TW_LINES = 4 };
 
@@ -41,7 +42,8 @@ typedef struct {
     size_t ring_size;
     size_t slot_start; /* of the last piece that had slots */
     size_t slot_end;
-    int count; /* of ranks */
+    bool shares_cpu; /* with another of the ranks, when we last looked */
+    int count;       /* of ranks */
     int own;
     uint32_t meeting; /* the last that this rank has posted */
     int missing;      /* every rank before this one has come to it */
@@ -67,6 +69,21 @@ UCS_INLINE void tw_segment_post(tw_segment_t *segment, tw_signature_t signature)
     line->count = signature.count;
     atomic_store_explicit(&line->meeting, segment->meeting, memory_order_release);
     segment->missing = 0;
+    /* Nobody reads the next line yet. A store fetches it now, so that the next post need not. */
+    /* Nobody reads the next line yet. A store fetches it now, so that the next post need not. */
+    *(volatile uint32_t *)&tw_segment_line(segment, segment->own, segment->meeting + 1)->word = 0;
+}
+
+/*
+ * Ranks in step post at nearly the same time. A look that comes just too early takes the line from
+ * its owner, and doubles the meeting's time between dies; so pause first, and do not read ahead.
+ */
+UCS_INLINE void tw_segment_hold_back(void)
+{
+    ucs_cpu_relax();
+#ifdef __x86_64__
+    __builtin_ia32_lfence();
+#endif
 }
 
 UCS_INLINE bool tw_segment_has_come(const tw_segment_t *segment, int index)
@@ -75,8 +92,8 @@ UCS_INLINE bool tw_segment_has_come(const tw_segment_t *segment, int index)
                                 memory_order_acquire) == segment->meeting;
 }
 
-/* Whether a rank that is missing last ran on this CPU, and so cannot come while we spin. */
-bool tw_segment_is_in_the_way(tw_segment_t *segment);
+/* Waits a few microseconds for the first rank that is missing, or yields to it a few times. */
+bool tw_segment_wait_a_little(tw_segment_t *segment);
 
 /* Asks to be rung when the meeting is complete, or takes that back. Look again after asking. */
 void tw_segment_set_asleep(tw_segment_t *segment, bool is_asleep);

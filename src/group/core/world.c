@@ -8,19 +8,6 @@
 #include <ucs/sys/unix_socket.h>
 #include <unistd.h>
 
-/* A caller in a loop would otherwise take the lock again before a woken waiter has run. */
-void tw_lock_slowly(tw_world_t *world)
-{
-    enum { MOST_YIELDS = 1000 };
-
-    for (int i = 0; i < MOST_YIELDS && world->lock_waiters != 0; i++) {
-        sched_yield();
-    }
-    world->lock_waiters++;
-    pthread_mutex_lock(&world->mutex);
-    world->lock_waiters--;
-}
-
 /* A send fails only if the bell has rung already, or its process is gone. */
 void tw_world_ring(const tw_world_t *world, uint64_t id)
 {
@@ -183,9 +170,7 @@ ucs_status_t tw_world_create(const tw_group_options_t *options, tw_world_t **wor
     if (world == NULL) {
         return tw_refuse_memory(options);
     }
-    *world = (tw_world_t){.mutex = PTHREAD_MUTEX_INITIALIZER,
-                          .finished = PTHREAD_COND_INITIALIZER,
-                          .fork_depth = ucs_fork_depth,
+    *world = (tw_world_t){.fork_depth = ucs_fork_depth,
                           .options = options != NULL ? *options : (tw_group_options_t){0},
                           .bell = -1};
     ucs_list_init(&world->busy);
@@ -224,6 +209,5 @@ void tw_world_free(tw_world_t *world)
     }
     free(world->peers);
     ucs_close(&world->bell);
-    pthread_cond_destroy(&world->finished);
     free(world);
 }

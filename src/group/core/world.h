@@ -7,9 +7,8 @@
 
 #include <group/algorithms/schedule.h>
 #include <group/core/error.h>
+#include <group/core/lock.h>
 #include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
 #include <ucs/datastruct/list.h>
 #include <ucs/sys/events.h>
 
@@ -46,8 +45,7 @@ typedef struct {
 } tw_total_t;
 
 typedef struct tw_world {
-    pthread_mutex_t mutex;
-    _Atomic unsigned lock_waiters;
+    tw_lock_t lock;
     unsigned fork_depth;
     ucs_list_t busy; /* groups that may have requests, which progress must advance */
     ucs_list_t groups;
@@ -69,6 +67,7 @@ typedef struct tw_world {
     tw_group_options_t options; /* with the settings filled in */
     const tw_algorithm_t *preferred;
     double spin_seconds;
+    bool shares_cpu; /* as the last yield has shown */
     bool shows_choices;
 
     tw_total_t totals[TW_SETUP_CALLS + 1]; /* of every group that the world has had */
@@ -88,26 +87,20 @@ typedef struct tw_world {
     atomic_bool is_stopping;
     _Atomic unsigned visits;      /* callers' progress calls, which keep the thread away */
     _Atomic unsigned handed_over; /* requests whose callers wait, and make no progress */
-    pthread_cond_t finished;      /* one of those has ended */
 } tw_world_t;
 
 /* It has no peers and no thread yet. Failures are reported. */
 ucs_status_t tw_world_create(const tw_group_options_t *options, tw_world_t **world_p);
 void tw_world_free(tw_world_t *world);
 
-void tw_lock_slowly(tw_world_t *world);
-
 UCS_INLINE void tw_lock(tw_world_t *world)
 {
-    if (ucs_unlikely(atomic_load_explicit(&world->lock_waiters, memory_order_relaxed) != 0 ||
-                     pthread_mutex_trylock(&world->mutex) != 0)) {
-        tw_lock_slowly(world);
-    }
+    tw_lock_take(&world->lock);
 }
 
 UCS_INLINE void tw_unlock(tw_world_t *world)
 {
-    pthread_mutex_unlock(&world->mutex);
+    tw_lock_release(&world->lock);
 }
 
 UCS_INLINE bool tw_world_is_inherited(const tw_world_t *world)

@@ -6,7 +6,6 @@
 #include <group/engine/progress.h>
 #include <inttypes.h>
 #include <ucp/api/ucpx.h>
-#include <ucs/sys/lock.h>
 
 enum { MOST_NAMED = 6 };
 
@@ -16,7 +15,7 @@ static int lock(void *arg)
 {
     tw_world_t *world = arg;
 
-    return ucs_mutex_lock_soon(&world->mutex, &world->lock_waiters);
+    return tw_lock_take_soon(&world->lock);
 }
 
 static void unlock(void *world)

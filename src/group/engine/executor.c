@@ -35,7 +35,8 @@ UCS_INLINE outcome_t await_meeting(tw_group_t *group, const tw_request_t *reques
         if (segment->missing == segment->own) {
             continue;
         }
-        if (!tw_segment_has_come(segment, segment->missing)) {
+        if (!tw_segment_has_come(segment, segment->missing) &&
+            !(group->run.may_spin && tw_segment_wait_a_little(segment))) {
             group->run.is_meeting = true;
             return BLOCKED;
         }
@@ -54,12 +55,8 @@ UCS_INLINE outcome_t await_meeting(tw_group_t *group, const tw_request_t *reques
 
 UCS_INLINE char *address_of(const tw_run_t *run, const tw_place_t *place)
 {
-    if (ucs_unlikely(run->plan->is_mapped) && place->space <= TW_OUTPUT) {
-        return run->mapped[place->owner][place->space] + place->offset;
-    }
     /* As integers, since an empty buffer may be NULL. */
-    return (char *)((uintptr_t)run->bases[place->space] +
-                    place->owner * run->strides[place->space] + place->offset);
+    return (char *)((uintptr_t)run->bases[place->owner] + place->offset);
 }
 
 static UCS_NOINLINE outcome_t check_gpu(tw_request_t *request, ucs_status_t status)
@@ -105,21 +102,21 @@ UCS_INLINE outcome_t sum(tw_run_t *run, tw_request_t *request, const tw_action_t
     if (has_gpu_buffer(request)) {
         return check_gpu(request, tw_staged_sum(request, action, places, addresses));
     }
-    tw_sum_find(request->call.type, request->call.op, action->forms)(
-        addresses, action->output_count, (const void *const *)addresses + action->output_count,
-        action->input_count, action->length, action->divisor);
+    run->plan->sums[action->forms](addresses, action->output_count,
+                                   (const void *const *)addresses + action->output_count,
+                                   action->input_count, action->length, action->divisor);
     return DONE;
 }
 
-static outcome_t wait_for_messages(tw_request_t *request)
+static UCS_NOINLINE outcome_t wait_for_messages(tw_request_t *request)
 {
     ucs_status_t status = tw_transfers_poll(request);
 
     return status == UCS_OK ? DONE : status == UCS_INPROGRESS ? BLOCKED : FAILED;
 }
 
-static outcome_t start_message(tw_request_t *request, const tw_action_t *action,
-                               const tw_place_t *place)
+static UCS_NOINLINE outcome_t start_message(tw_request_t *request, const tw_action_t *action,
+                                            const tw_place_t *place)
 {
     char *buffer = address_of(&request->group->run, place);
     bool is_host = !tw_place_is_on_gpu(request, place);
@@ -141,6 +138,9 @@ UCS_INLINE outcome_t act(tw_group_t *group, tw_request_t *request, const tw_acti
         return sum(&group->run, request, action, places + action->first_place);
     case TW_DO_POST:
         tw_segment_post(&group->segment, request->signature);
+        if (group->run.may_spin && !group->segment.shares_cpu) {
+            tw_segment_hold_back();
+        }
         return DONE;
     case TW_DO_AWAIT:
         return await_meeting(group, request);
@@ -158,7 +158,6 @@ UCS_INLINE void begin_piece(tw_group_t *group)
 
     run->state = TW_RUN_ACTING;
     run->next = 0;
-    run->bases[TW_SCRATCH] = run->scratch;
     if (ucs_likely(segment->hall != NULL)) {
         run->bases[TW_LINE] = (char *)tw_segment_line(segment, 0, segment->meeting + 1)->payload;
     }
@@ -209,6 +208,7 @@ UCS_INLINE outcome_t run_piece(tw_group_t *group, tw_request_t *request, bool *h
     tw_run_t *run = &group->run;
     const tw_schedule_t *schedule;
     outcome_t outcome = DONE;
+    unsigned next;
 
     if (run->state != TW_RUN_ACTING) {
         if (ucs_unlikely(!ucs_list_is_empty(&group->windows))) {
@@ -218,13 +218,20 @@ UCS_INLINE outcome_t run_piece(tw_group_t *group, tw_request_t *request, bool *h
             return outcome;
         }
     }
-    for (schedule = &run->plan->schedule; run->next < schedule->action_count; run->next++) {
-        outcome = act(group, request, &schedule->actions[run->next], schedule->places);
-        if (outcome != DONE) {
-            return outcome;
+    schedule = &run->plan->schedule;
+    for (next = run->next; next < schedule->action_count; next++) {
+        outcome = act(group, request, &schedule->actions[next], schedule->places);
+        if (ucs_unlikely(outcome != DONE)) {
+            break;
         }
-        *has_worked = true;
+    }
+    if (next != run->next) {
+        run->next = next;
         request->since = 0;
+        *has_worked = true;
+    }
+    if (outcome != DONE) {
+        return outcome;
     }
     if (request->transfer_count != 0 && (outcome = wait_for_messages(request)) != DONE) {
         return outcome;
@@ -243,11 +250,12 @@ UCS_INLINE outcome_t run_piece(tw_group_t *group, tw_request_t *request, bool *h
 }
 
 /* A call that has begun gets a last try, since a rank that has gone may have done its part. */
-bool tw_executor_run(tw_group_t *group)
+bool tw_executor_run(tw_group_t *group, bool may_spin)
 {
     bool has_worked = false;
 
     group->run.is_meeting = false;
+    group->run.may_spin = may_spin;
     for (int pieces = 0; pieces < PIECES_PER_RUN && !ucs_list_is_empty(&group->queue); pieces++) {
         tw_request_t *request = tw_group_first(group);
         bool is_doomed = ucs_unlikely(request->number >= group->first_doomed);

@@ -20,6 +20,22 @@ static bool grow(void **memory, size_t *size, size_t needed)
     return *memory != NULL;
 }
 
+/* Leaves the executor one addition for each place. */
+static void resolve_places(const tw_group_t *group, tw_choice_t *plan)
+{
+    const size_t strides[TW_SPACES] = {
+        [TW_SLOT] = group->segment.ring_size, [TW_LINE] = sizeof(*group->segment.lines)};
+
+    for (unsigned i = 0; i < plan->schedule.place_count; i++) {
+        tw_place_t *place = &plan->schedule.places[i];
+
+        place->offset += place->owner * strides[place->space];
+        place->owner = plan->is_mapped && place->space <= TW_OUTPUT
+                           ? tw_mapped_base(place->owner, place->space)
+                           : (int)place->space;
+    }
+}
+
 bool tw_run_plan_piece(tw_request_t *request)
 {
     tw_group_t *group = request->group;
@@ -36,6 +52,8 @@ bool tw_run_plan_piece(tw_request_t *request)
         tw_group_give_up(group, UCS_ERR_NO_MEMORY, "has failed: " UCS_OUT_OF_MEMORY);
         return false;
     }
+    resolve_places(group, plan);
+    run->bases[TW_SCRATCH] = run->scratch;
     plan->is_whole =
         run->piece == 0 && schedule->is_last && tw_signature_is_whole(request->signature);
     return true;
@@ -50,6 +68,9 @@ bool tw_run_plan_call(tw_request_t *request)
 
     plan->signature = request->signature;
     plan->is_mapped = request->call.is_mapped;
+    for (unsigned forms = 0; forms < UCS_ARRAY_LENGTH(plan->sums); forms++) {
+        plan->sums[forms] = tw_sum_find(request->call.type, request->call.op, forms);
+    }
     /* Until the segment is there, ranks know only their neighbors, and perhaps not their hosts. */
     if (group->segment.hall == NULL) {
         plan->algorithm = &tw_bruck_all_gather;
@@ -101,13 +122,8 @@ void tw_survey_answer(const tw_request_t *request)
     tw_segment_t *segment = &group->segment;
     whereabouts_t answer[2];
 
-    if (group->run.mapped == NULL) {
-        group->run.mapped = calloc(group->size, sizeof(*group->run.mapped));
-    }
     for (int space = TW_INPUT; space <= TW_OUTPUT; space++) {
-        answer[space] = group->run.mapped != NULL
-                            ? locate(group, request->buffers[space], request->bytes[space])
-                            : (whereabouts_t){TW_NEVER, 0};
+        answer[space] = locate(group, request->buffers[space], request->bytes[space]);
     }
     memcpy(tw_segment_line(segment, segment->own, segment->meeting + 1)->payload, answer,
            sizeof(answer));
@@ -133,10 +149,10 @@ bool tw_survey_read(const tw_request_t *request)
 
         memcpy(answer, tw_segment_line(segment, index, segment->meeting)->payload, sizeof(answer));
         for (int space = TW_INPUT; space <= TW_OUTPUT; space++) {
-            if (answer[space].window == TW_NEVER || group->run.mapped == NULL) {
+            if (answer[space].window == TW_NEVER) {
                 return false;
             }
-            group->run.mapped[index][space] = address_of(group, answer[space]);
+            group->run.bases[tw_mapped_base(index, space)] = address_of(group, answer[space]);
         }
     }
     return true;

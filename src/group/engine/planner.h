@@ -16,7 +16,7 @@ bool tw_run_plan_piece(tw_request_t *request);
  */
 bool tw_survey_is_due(const tw_request_t *request);
 void tw_survey_answer(const tw_request_t *request);
-/* After the meeting: whether every buffer is in a window. It then fills in the run's `mapped`. */
+/* After the meeting: whether every buffer is in a window. It then fills in the run's bases. */
 bool tw_survey_read(const tw_request_t *request);
 
 #endif

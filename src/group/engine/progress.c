@@ -124,7 +124,7 @@ bool tw_request_advance(tw_request_t *request)
 
 static bool advance(tw_group_t *group)
 {
-    bool has_worked = tw_executor_run(group);
+    bool has_worked = tw_executor_run(group, false);
 
     ucs_list_for_each_entry (tw_request_t, request, &group->others, link) {
         has_worked |= tw_request_advance(request);

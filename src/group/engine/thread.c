@@ -74,7 +74,7 @@ static bool work(tw_world_t *world, unsigned visits)
                    ucs_now() - idle_since > ucs_earlier(SPIN_SECONDS, world->spin_seconds)) {
             break;
         }
-        if (world->lock_waiters != 0) {
+        if (tw_lock_is_wanted(&world->lock)) {
             tw_unlock(world);
             tw_lock(world);
         }

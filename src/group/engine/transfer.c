@@ -1,6 +1,5 @@
 #include <group/engine/transfer.h>
 
-#include <group/core/recorder.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucp/api/ucpx.h>
@@ -247,26 +246,22 @@ ucs_status_t tw_transfers_poll(tw_request_t *request)
     return request->transfer_count == 0 ? UCS_OK : UCS_INPROGRESS;
 }
 
-void tw_request_end(tw_request_t *request, ucs_status_t status)
+void tw_request_tidy(tw_request_t *request)
 {
     tw_world_t *world = request->group->world;
 
-    tw_record_end(request);
-    ucs_list_unlink(&request->link);
-    if (ucs_unlikely(request->transfers != request->inline_transfers)) {
+    if (request->transfers != request->inline_transfers) {
         free(request->transfers);
     }
-    if (request->kind == TW_REQUEST_COLLECTIVE &&
-        ucs_unlikely(request->call.output_offsets != NULL)) {
+    if (request->kind == TW_REQUEST_COLLECTIVE) {
         free((void *)request->call.output_offsets);
     }
-    atomic_store_explicit(&request->status, status, memory_order_release);
-    if (ucs_unlikely(request->is_handed_over)) {
+    if (request->is_handed_over) {
         world->handed_over--;
-        pthread_cond_broadcast(&world->finished);
-        if (request->done != NULL) {
-            request->done(request->done_arg);
-        }
+        tw_lock_wake_all(&world->lock);
+    }
+    if (request->done != NULL) {
+        request->done(request->done_arg);
     }
 }
 

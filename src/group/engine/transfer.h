@@ -2,6 +2,7 @@
 #ifndef GROUP_ENGINE_TRANSFER_H
 #define GROUP_ENGINE_TRANSFER_H
 
+#include <group/core/recorder.h>
 #include <group/engine/fault.h>
 
 /* Makes room for one more transfer, and returns the endpoint to its peer; NULL after a failure. */
@@ -18,7 +19,20 @@ bool tw_transfer_receive(tw_request_t *request, void *to, size_t length, int pee
 /* Drops those that have ended. UCS_OK once none is left, UCS_INPROGRESS, or an error. */
 ucs_status_t tw_transfers_poll(tw_request_t *request);
 
-void tw_request_end(tw_request_t *request, ucs_status_t status);
+/* The rare parts of tw_request_end. */
+void tw_request_tidy(tw_request_t *request);
+
+UCS_INLINE void tw_request_end(tw_request_t *request, ucs_status_t status)
+{
+    tw_record_end(request);
+    ucs_list_unlink(&request->link);
+    atomic_store_explicit(&request->status, status, memory_order_release);
+    if (ucs_unlikely(
+            request->transfer_room != TW_INLINE_TRANSFERS || request->is_handed_over ||
+            (request->kind == TW_REQUEST_COLLECTIVE && request->call.output_offsets != NULL))) {
+        tw_request_tidy(request);
+    }
+}
 
 /* Ends a request of a broken group, once its buffers are free. Call again if it is still pending.
  */

@@ -2,41 +2,35 @@
 #include <group/engine/progress.h>
 
 #include <group/engine/transfer.h>
-#include <ucs/sys/cpu.h>
 #include <ucs/sys/sys.h>
 
 #define INTERRUPT_SECONDS 0.05
+#define LONGEST_SLEEP_SECONDS 3600.0
 
 /* A peer that has a CPU of its own has mostly answered by then. Any other may need ours. */
 #define YIELD_SECONDS 3e-6
+#define SWITCH_SECONDS 2e-6 /* a yield that takes longer has let another thread run */
+#define LONG_SPIN_SECONDS 0.01
 
-enum { SPINS_PER_ROUND = 64, ROUNDS_PER_BREAK = 16 };
+enum { ROUNDS_PER_BREAK = 16 };
 
-static bool spin_for_meeting(const tw_segment_t *segment)
+static void yield(tw_world_t *world, double now)
 {
-    for (int i = 0; i < SPINS_PER_ROUND; i++) {
-        if (tw_segment_has_come(segment, segment->missing)) {
-            return true;
-        }
-        ucs_cpu_relax();
-    }
-    return false;
+    tw_unlock(world);
+    sched_yield();
+    tw_lock(world);
+    world->shares_cpu = ucs_now() - now > SWITCH_SECONDS;
 }
 
 static void sleep_briefly(tw_request_t *request)
 {
     tw_world_t *world = request->group->world;
-    double end = ucs_now() + INTERRUPT_SECONDS;
-    struct timespec deadline = {(time_t)end, (long)((end - (double)(time_t)end) * 1e9)};
 
     if (!request->is_handed_over) {
         tw_thread_hand_over(request);
     }
-    if (world->options.is_interrupted != NULL) {
-        pthread_cond_clockwait(&world->finished, &world->mutex, CLOCK_MONOTONIC, &deadline);
-    } else {
-        pthread_cond_wait(&world->finished, &world->mutex);
-    }
+    tw_lock_sleep(&world->lock, world->options.is_interrupted != NULL ? INTERRUPT_SECONDS
+                                                                      : LONGEST_SLEEP_SECONDS);
 }
 
 /* The callback may wait for a lock of the program's, whose holder may want ours. */
@@ -58,26 +52,20 @@ static void check_interrupt(tw_request_t *request)
     }
 }
 
-/*
- * While only a meeting is awaited the worker is left alone, so that the thread stays asleep on it.
- * Sets `*is_in_the_way` if a rank that we wait for needs this CPU.
+/* While only a meeting is awaited the worker is left alone, so that the thread stays asleep on it.
  */
-static bool try_to_advance(tw_group_t *group, bool *is_in_the_way)
+static bool try_to_advance(tw_group_t *group)
 {
     tw_world_t *world = group->world;
 
-    *is_in_the_way = false;
     if (group->run.is_meeting) {
-        if (tw_segment_has_come(&group->segment, group->segment.missing) ||
-            (!(*is_in_the_way = tw_segment_is_in_the_way(&group->segment)) &&
-             spin_for_meeting(&group->segment))) {
-            tw_executor_run(group);
+        if (tw_executor_run(group, true)) {
             return true;
         }
         if (ucs_list_is_empty(&world->busy)) {
             return false;
         }
-    } else if (ucs_list_is_empty(&world->busy) && tw_executor_run(group)) {
+    } else if (ucs_list_is_empty(&world->busy) && tw_executor_run(group, true)) {
         return true;
     }
     tw_group_schedule(group);
@@ -93,9 +81,7 @@ void tw_wait_slowly(tw_request_t *request)
 
     tw_request_note_waiter(request);
     for (unsigned round = 1; tw_request_is_pending(request); round++) {
-        bool is_in_the_way = false;
-        bool has_worked =
-            !request->is_handed_over && try_to_advance(request->group, &is_in_the_way);
+        bool has_worked = !request->is_handed_over && try_to_advance(request->group);
         double now;
 
         idle_since = has_worked ? 0 : idle_since;
@@ -107,10 +93,12 @@ void tw_wait_slowly(tw_request_t *request)
         interrupt_at = interrupt_at == 0 ? now + INTERRUPT_SECONDS : interrupt_at;
         if (request->is_handed_over || now - idle_since > world->spin_seconds) {
             sleep_briefly(request);
-        } else if (is_in_the_way || now - idle_since > YIELD_SECONDS || world->lock_waiters != 0) {
-            tw_unlock(world);
-            sched_yield();
-            tw_lock(world);
+        } else if (world->shares_cpu || now - idle_since > YIELD_SECONDS || tw_lock_is_wanted(&world->lock)) {
+            yield(world, now);
+        }
+        /* Only progress sees a call stall, which must not have to wait for the end of a long spin. */
+        if (now - idle_since > LONG_SPIN_SECONDS && tw_request_is_pending(request)) {
+            tw_group_schedule(request->group);
         }
         if (world->options.is_interrupted != NULL && now >= interrupt_at &&
             tw_request_is_pending(request)) {

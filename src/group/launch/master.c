@@ -15,6 +15,7 @@
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
+#include <ucs/debug/log.h>
 #include <ucs/sys/ascii.h>
 #include <ucs/sys/lock.h>
 #include <ucs/sys/sys.h>
@@ -36,11 +37,29 @@ typedef struct {
     char key[32];
 } place_t;
 
+#define LOOK_UP_SECONDS 60.0
+
 static struct {
     ucs_process_lock_t lock;
     unsigned launches;
     uint64_t last_meeting; /* one that has failed may still be listening */
 } history;
+
+/* Where hosts start together, as a cluster's containers do, a name may come into DNS late. */
+static int look_up(tw_wait_t *wait, const char *host, struct addrinfo **found)
+{
+    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
+    double since = ucs_now();
+    int error = getaddrinfo(host, NULL, &hints, found);
+
+    if (error != 0) {
+        ucs_warn("cannot find the host '%s' of MASTER_ADDR yet (%s); trying for up to %.0f s", host, gai_strerror(error), LOOK_UP_SECONDS);
+    }
+    while (error != 0 && ucs_now() - since < LOOK_UP_SECONDS && tw_wait_to_retry(wait, since, host) == UCS_OK) {
+        error = getaddrinfo(host, NULL, &hints, found);
+    }
+    return error;
+}
 
 static ucs_status_t resolve(place_t *place)
 {
@@ -51,8 +70,7 @@ static ucs_status_t resolve(place_t *place)
 
     place->is_numeric = error == 0;
     if (error != 0) {
-        hints.ai_flags = 0;
-        error = getaddrinfo(host, NULL, &hints, &found);
+        error = look_up(place->wait, host, &found);
     }
     if (error != 0) {
         return tw_launch_fail(place->wait->launch, UCS_ERR_INVALID_PARAM,

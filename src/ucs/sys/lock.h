@@ -37,24 +37,22 @@ UCS_INLINE bool ucs_lock_if_idle(ucs_lock_t *lock)
 }
 
 /* Waits only briefly, because a caller such as a dump must not hang on a stuck holder. */
-static inline bool ucs_mutex_lock_soon(pthread_mutex_t *mutex, _Atomic unsigned *waiters)
+static inline bool ucs_lock_soon(ucs_lock_t *lock)
 {
     enum { PATIENCE_NANOSECONDS = 200000000, SECOND = 1000000000 };
     struct timespec deadline;
     bool is_held;
 
+    if (ucs_lock_if_idle(lock)) {
+        return true;
+    }
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += (deadline.tv_nsec + PATIENCE_NANOSECONDS) / SECOND;
     deadline.tv_nsec = (deadline.tv_nsec + PATIENCE_NANOSECONDS) % SECOND;
-    ++*waiters;
-    is_held = pthread_mutex_timedlock(mutex, &deadline) == 0;
-    --*waiters;
+    lock->waiters++;
+    is_held = pthread_mutex_timedlock(&lock->mutex, &deadline) == 0;
+    lock->waiters--;
     return is_held;
-}
-
-static inline bool ucs_lock_soon(ucs_lock_t *lock)
-{
-    return ucs_lock_if_idle(lock) || ucs_mutex_lock_soon(&lock->mutex, &lock->waiters);
 }
 
 UCS_INLINE void ucs_unlock(ucs_lock_t *lock)
