@@ -8,14 +8,14 @@ group_sources = \
 	src/group/core/recorder.c src/group/core/recorder.h src/group/core/request.c \
 	src/group/core/request.h src/group/core/segment.c src/group/core/segment.h \
 	src/group/core/signature.c src/group/core/signature.h src/group/core/world.c \
-	src/group/core/world.h src/group/diag/diag.h src/group/diag/dump.c src/group/diag/owner.c \
-	src/group/diag/waits.c src/group/engine/agreement.c src/group/engine/agreement.h \
-	src/group/engine/executor.c src/group/engine/executor.h src/group/engine/fault.c \
-	src/group/engine/fault.h src/group/engine/planner.c src/group/engine/planner.h \
-	src/group/engine/progress.c src/group/engine/progress.h src/group/engine/staging.c \
-	src/group/engine/staging.h src/group/engine/stall.c src/group/engine/stall.h \
-	src/group/engine/thread.c src/group/engine/transfer.c src/group/engine/transfer.h \
-	src/group/engine/wait.c
+	src/group/core/world.h src/group/core/yield.c src/group/core/yield.h src/group/diag/diag.h \
+	src/group/diag/dump.c src/group/diag/owner.c src/group/diag/waits.c \
+	src/group/engine/agreement.c src/group/engine/agreement.h src/group/engine/executor.c \
+	src/group/engine/executor.h src/group/engine/fault.c src/group/engine/fault.h \
+	src/group/engine/planner.c src/group/engine/planner.h src/group/engine/progress.c \
+	src/group/engine/progress.h src/group/engine/staging.c src/group/engine/staging.h \
+	src/group/engine/stall.c src/group/engine/stall.h src/group/engine/thread.c \
+	src/group/engine/transfer.c src/group/engine/transfer.h src/group/engine/wait.c
 
 include src/group/algorithms/Makefile.am
 include src/group/launch/Makefile.am

@@ -67,7 +67,7 @@ typedef struct {
     const ucp_config_t *config; /* NULL for the environment and ucx.conf */
     /*
      * A thread that is blocked in a call asks this about 20 times a second. If it returns nonzero,
-     * the group is aborted, or does not start.
+     * the group is aborted, or does not start. No lock is held meanwhile.
      */
     int (*is_interrupted)(void *arg);
     void *arg;
@@ -120,7 +120,8 @@ ucs_status_t tw_group_dump(tw_group_t *group, const char *path);
 
 /*
  * Leaves the group, without waiting for the other ranks' calls. Unfinished requests are aborted,
- * and must still be waited for. The group's windows go with it; its teams live on.
+ * and must still be waited for, as another thread may be doing. The group's windows go with it; its
+ * teams live on.
  */
 ucs_status_t tw_group_destroy(tw_group_t *group);
 
@@ -152,7 +153,8 @@ void tw_group_abort(tw_group_t *group, const char *why);
 
 /*
  * Requests. With `request` NULL a call blocks. Otherwise, if it returns UCS_OK, it has set
- * `*request`, and goes on while the caller computes. Leave its buffers alone until it has ended.
+ * `*request`, and goes on while the caller computes. Leave its buffers alone until it has ended;
+ * then they are the caller's again, even after a failure.
  */
 
 /* Waits for the end, frees the request, and returns its status. */
@@ -217,6 +219,12 @@ ucs_status_t tw_window_destroy(tw_window_t *window);
 
 /* Where a rank's part is in this process; NULL if that rank is on another host. */
 void *tw_window_pointer(const tw_window_t *window, int rank);
+
+/*
+ * For bindings, whose arrays can outlive a window. Its end then leaves the memory mapped, and the
+ * caller must pass the result and `*length` to munmap after that.
+ */
+void *tw_window_keep_memory(tw_window_t *window, size_t *length);
 
 /* A put has ended when `from` may be reused. Its data has arrived only after tw_quiet. */
 ucs_status_t tw_put(const void *from, size_t bytes, int rank, size_t offset, tw_window_t *window,

@@ -76,7 +76,8 @@ void tw_group_watch_neighbors(tw_group_t *group);
 ucs_status_t tw_group_lacks_memory(tw_group_t *group);
 
 /* start.c */
-ucs_status_t tw_group_start_larger(const tw_group_t *group, const tw_unique_id_t *id, int newcomers, tw_group_t **larger);
+ucs_status_t tw_group_start_larger(const tw_group_t *group, const tw_unique_id_t *id, int newcomers,
+                                   tw_group_t **larger);
 
 /* window.c */
 /* It needs the lock. */

@@ -317,13 +317,15 @@ ucs_status_t tw_group_from_id(const tw_unique_id_t *id, int rank, int size,
                       : tw_refuse_argument(options, "tw_group_from_id needs an id, and got NULL");
 }
 
-ucs_status_t tw_group_start_larger(const tw_group_t *group, const tw_unique_id_t *id, int newcomers, tw_group_t **larger)
+ucs_status_t tw_group_start_larger(const tw_group_t *group, const tw_unique_id_t *id, int newcomers,
+                                   tw_group_t **larger)
 {
     tw_group_options_t options = group->world->options;
     ucs_status_t status;
 
     options.timeout = group->timeout;
-    status = start(&options, &(way_t){id, NULL, group->rank, group->size + newcomers, group->size}, larger);
+    status = start(&options, &(way_t){id, NULL, group->rank, group->size + newcomers, group->size},
+                   larger);
     for (int rank = 0; status == UCS_OK && rank < group->size; rank++) {
         (*larger)->members[rank].former_rank = rank;
     }

@@ -22,6 +22,13 @@ void *tw_window_pointer(const tw_window_t *window, int rank)
     return window->parts + group->layout.index_of[rank] * window->stride;
 }
 
+void *tw_window_keep_memory(tw_window_t *window, size_t *length)
+{
+    window->is_memory_kept = true;
+    *length = window->mapping_size;
+    return window->parts;
+}
+
 void tw_window_free(tw_window_t *window)
 {
     for (int rank = 0; window->remote != NULL && rank < window->group->size; rank++) {
@@ -32,7 +39,7 @@ void tw_window_free(tw_window_t *window)
     if (window->region != NULL) {
         ucp_mem_unmap(window->group->world->context, window->region);
     }
-    if (window->parts != NULL) {
+    if (window->parts != NULL && !window->is_memory_kept) {
         munmap(window->parts, window->mapping_size);
     }
     ucs_list_remove(&window->link);

@@ -1,5 +1,6 @@
 #include <group/core/segment.h>
 
+#include <sched.h>
 #include <sys/mman.h>
 #include <ucs/sys/sys.h>
 
@@ -80,23 +81,37 @@ static bool is_in_the_way(tw_segment_t *segment)
     return false;
 }
 
-bool tw_segment_wait_a_little(tw_segment_t *segment)
+static bool spin(const tw_segment_t *segment)
 {
-    for (int round = 0; round < MOST_ROUNDS; round++) {
-        bool yields = (round > 0 || segment->shares_cpu) && is_in_the_way(segment);
-
-        for (int i = 0; i < (yields ? 1 : SPINS_PER_ROUND); i++) {
-            if (yields) {
-                sched_yield();
-            } else {
-                ucs_cpu_relax();
-            }
-            if (tw_segment_has_come(segment, segment->missing)) {
-                return true;
-            }
+    for (int i = 0; i < SPINS_PER_ROUND; i++) {
+        ucs_cpu_relax();
+        if (tw_segment_has_come(segment, segment->missing)) {
+            return true;
         }
     }
     return false;
+}
+
+bool tw_segment_wait_a_little(tw_segment_t *segment, tw_yields_t *yields)
+{
+    bool has_come = false;
+
+    for (int round = 0; round < MOST_ROUNDS && !has_come; round++) {
+        double now;
+
+        if ((round == 0 && !segment->shares_cpu) || !is_in_the_way(segment)) {
+            has_come = spin(segment);
+            continue;
+        }
+        now = ucs_now();
+        if (!tw_yield_pays(yields, now)) {
+            break;
+        }
+        sched_yield();
+        tw_yield_note(yields, now, ucs_now());
+        has_come = tw_segment_has_come(segment, segment->missing);
+    }
+    return has_come;
 }
 
 /*

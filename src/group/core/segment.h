@@ -9,7 +9,7 @@
 #define GROUP_CORE_SEGMENT_H
 
 #include <group/core/signature.h>
-#include <sched.h>
+#include <group/core/yield.h>
 #include <stdatomic.h>
 #include <ucs/sys/cpu.h>
 
@@ -93,7 +93,7 @@ UCS_INLINE bool tw_segment_has_come(const tw_segment_t *segment, int index)
 }
 
 /* Waits a few microseconds for the first rank that is missing, or yields to it a few times. */
-bool tw_segment_wait_a_little(tw_segment_t *segment);
+bool tw_segment_wait_a_little(tw_segment_t *segment, tw_yields_t *yields);
 
 /* Asks to be rung when the meeting is complete, or takes that back. Look again after asking. */
 void tw_segment_set_asleep(tw_segment_t *segment, bool is_asleep);

@@ -196,6 +196,18 @@ static void free_all(ucs_list_t *list)
 
 void tw_world_free(tw_world_t *world)
 {
+    const ucp_request_param_t forced = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                        .flags = UCP_EP_CLOSE_FLAG_FORCE};
+
+    for (int i = 0; i < world->size; i++) {
+        void *close = world->peers[i].may_be_stopped && world->peers[i].ep != NULL
+                          ? ucp_ep_close_nbx(world->peers[i].ep, &forced)
+                          : NULL;
+
+        if (UCS_PTR_IS_PTR(close)) {
+            ucp_request_free(close);
+        }
+    }
     if (world->worker != NULL) {
         ucp_worker_destroy(world->worker);
     }

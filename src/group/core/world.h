@@ -8,6 +8,7 @@
 #include <group/algorithms/schedule.h>
 #include <group/core/error.h>
 #include <group/core/lock.h>
+#include <group/core/yield.h>
 #include <pthread.h>
 #include <ucs/datastruct/list.h>
 #include <ucs/sys/events.h>
@@ -34,6 +35,7 @@ typedef struct {
     ucp_address_t *address; /* NULL until start-up has spread it */
     ucp_ep_h ep;            /* NULL until it is needed */
     tw_peer_state_t state;
+    bool may_be_stopped; /* so the world does not wait for it to take its last messages */
 } tw_peer_t;
 
 /* The library's own collectives are counted apart from the program's. */
@@ -67,7 +69,7 @@ typedef struct tw_world {
     tw_group_options_t options; /* with the settings filled in */
     const tw_algorithm_t *preferred;
     double spin_seconds;
-    bool shares_cpu; /* as the last yield has shown */
+    tw_yields_t yields;
     bool shows_choices;
 
     tw_total_t totals[TW_SETUP_CALLS + 1]; /* of every group that the world has had */

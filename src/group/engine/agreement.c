@@ -127,12 +127,28 @@ static void take_part(tw_request_t *request, double now)
     }
 }
 
+/* A rank that was stopped must not wake, find the others gone, and go on as a group by itself. */
+static void tell_outsiders(tw_group_t *group)
+{
+    const uint8_t *standing = group->agreement->standing;
+
+    for (int rank = 0; rank < group->size && standing[group->rank] == TW_READY; rank++) {
+        tw_peer_t *peer = tw_group_peer(group, rank);
+
+        if (standing[rank] != TW_READY && peer->ep != NULL) {
+            send_list(group, rank, TW_NOTICE_DECISION, TW_READY);
+            peer->may_be_stopped = true;
+        }
+    }
+}
+
 void tw_agreement_advance(tw_request_t *request, double now)
 {
     if (!request->group->agreement->is_decided) {
         take_part(request, now);
     }
     if (request->group->agreement->is_decided) {
+        tell_outsiders(request->group);
         tw_request_end(request, UCS_OK);
     }
 }

@@ -36,7 +36,7 @@ UCS_INLINE outcome_t await_meeting(tw_group_t *group, const tw_request_t *reques
             continue;
         }
         if (!tw_segment_has_come(segment, segment->missing) &&
-            !(group->run.may_spin && tw_segment_wait_a_little(segment))) {
+            !(group->run.may_spin && tw_segment_wait_a_little(segment, &group->world->yields))) {
             group->run.is_meeting = true;
             return BLOCKED;
         }

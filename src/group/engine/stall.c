@@ -137,6 +137,7 @@ static void end_roll_call(tw_group_t *group)
 
     for (int rank = 0; rank < group->size; rank++) {
         if (roll->presence[rank] == SILENT) {
+            tw_group_peer(group, rank)->may_be_stopped = true;
             describe(group, rank, "does not answer, so it is stopped or cut off");
         }
         if (ranks != NULL && (roll->presence[rank] == SILENT || roll->presence[rank] == ABSENT)) {

@@ -2,6 +2,7 @@
 #include <group/engine/progress.h>
 
 #include <group/engine/transfer.h>
+#include <sched.h>
 #include <ucs/sys/sys.h>
 
 #define INTERRUPT_SECONDS 0.05
@@ -9,18 +10,10 @@
 
 /* A peer that has a CPU of its own has mostly answered by then. Any other may need ours. */
 #define YIELD_SECONDS 3e-6
-#define SWITCH_SECONDS 2e-6 /* a yield that takes longer has let another thread run */
+#define SPIN_WITHOUT_YIELDS_SECONDS 30e-6
 #define LONG_SPIN_SECONDS 0.01
 
 enum { ROUNDS_PER_BREAK = 16 };
-
-static void yield(tw_world_t *world, double now)
-{
-    tw_unlock(world);
-    sched_yield();
-    tw_lock(world);
-    world->shares_cpu = ucs_now() - now > SWITCH_SECONDS;
-}
 
 static void sleep_briefly(tw_request_t *request)
 {
@@ -73,6 +66,22 @@ static bool try_to_advance(tw_group_t *group)
     return tw_world_progress(world);
 }
 
+static void pass_time(tw_request_t *request, double now, double idle)
+{
+    tw_world_t *world = request->group->world;
+    bool may_yield = tw_yield_pays(&world->yields, now);
+    double patience = may_yield ? world->spin_seconds : request->group->segment.shares_cpu ? 0 : SPIN_WITHOUT_YIELDS_SECONDS;
+
+    if (request->is_handed_over || idle > patience) {
+        sleep_briefly(request);
+    } else if (tw_lock_is_wanted(&world->lock) || (may_yield && (world->yields.has_switched || idle > YIELD_SECONDS))) {
+        tw_unlock(world);
+        sched_yield();
+        tw_lock(world);
+        tw_yield_note(&world->yields, now, ucs_now());
+    }
+}
+
 void tw_wait_slowly(tw_request_t *request)
 {
     tw_world_t *world = request->group->world;
@@ -91,12 +100,9 @@ void tw_wait_slowly(tw_request_t *request)
         now = ucs_now();
         idle_since = idle_since == 0 ? now : idle_since;
         interrupt_at = interrupt_at == 0 ? now + INTERRUPT_SECONDS : interrupt_at;
-        if (request->is_handed_over || now - idle_since > world->spin_seconds) {
-            sleep_briefly(request);
-        } else if (world->shares_cpu || now - idle_since > YIELD_SECONDS || tw_lock_is_wanted(&world->lock)) {
-            yield(world, now);
-        }
-        /* Only progress sees a call stall, which must not have to wait for the end of a long spin. */
+        pass_time(request, now, now - idle_since);
+        /* Only progress sees a call stall, which must not have to wait for the end of a long spin.
+         */
         if (now - idle_since > LONG_SPIN_SECONDS && tw_request_is_pending(request)) {
             tw_group_schedule(request->group);
         }

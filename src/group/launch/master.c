@@ -53,9 +53,11 @@ static int look_up(tw_wait_t *wait, const char *host, struct addrinfo **found)
     int error = getaddrinfo(host, NULL, &hints, found);
 
     if (error != 0) {
-        ucs_warn("cannot find the host '%s' of MASTER_ADDR yet (%s); trying for up to %.0f s", host, gai_strerror(error), LOOK_UP_SECONDS);
+        ucs_warn("cannot find the host '%s' of MASTER_ADDR yet (%s); trying for up to %.0f s", host,
+                 gai_strerror(error), LOOK_UP_SECONDS);
     }
-    while (error != 0 && ucs_now() - since < LOOK_UP_SECONDS && tw_wait_to_retry(wait, since, host) == UCS_OK) {
+    while (error != 0 && ucs_now() - since < LOOK_UP_SECONDS &&
+           tw_wait_to_retry(wait, since, host) == UCS_OK) {
         error = getaddrinfo(host, NULL, &hints, found);
     }
     return error;

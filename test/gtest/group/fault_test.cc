@@ -111,6 +111,7 @@ static bool is_stopped(pid_t process)
 TEST_P(Faults, ATimeOutSaysWhatEachMissingRankDoes)
 {
     Shared<std::atomic<int>> ready;
+    Shared<std::atomic<int>> gone;
     Shared<std::atomic<pid_t>> stopped;
 
     run_job(5, GetParam(), [&](tw_group_t *&group, int rank) {
@@ -148,7 +149,10 @@ TEST_P(Faults, ATimeOutSaysWhatEachMissingRankDoes)
         shrink_in_place(group, {0});
         EXPECT_EQ(former_ranks(group), (std::vector{1, 2, 3, 4}));
         expect_sum_of_ranks(group);
-        kill(*stopped, SIGCONT);
+        tw_group_destroy(std::exchange(group, nullptr));
+        if (++*gone == 4) {
+            kill(*stopped, SIGCONT);
+        }
     });
 }
 
