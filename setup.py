@@ -102,7 +102,6 @@ class BuildWithLibrary(build_ext):
                 extension.define_macros = [("GIT_COMMIT", f'"{git_commit()}"')]
                 # Hidden symbols cannot be confused with those of another UCX in the process.
                 extension.extra_link_args = ["-Wl,--exclude-libs,ALL", "-pthread", "-ldl"]
-                extension.extra_link_args.append("-Wl,--wrap=munmap")  # for kept.h
         super().run()
         shutil.copy(directory / "ucx_info", Path(self.get_ext_fullpath("ucxx._lib.arr")).parent)
 

@@ -102,6 +102,7 @@ cdef extern from "<tagwire/group.h>" nogil:
 
     ucs_status_t tw_window_create(size_t, tw_group_t *, tw_window_t **)
     ucs_status_t tw_window_destroy(tw_window_t *)
+    void *tw_window_keep_memory(tw_window_t *, size_t *)
     void *tw_window_pointer(const tw_window_t *, int)
     ucs_status_t tw_put(const void *, size_t, int, size_t, tw_window_t *, tw_request_t **)
     ucs_status_t tw_get(void *, size_t, int, size_t, tw_window_t *, tw_request_t **)
@@ -123,13 +124,3 @@ cdef extern from "ended.h" nogil:
     void reset_ended()
     void add_ended(void *) noexcept
     ended_t *take_ended()
-
-
-cdef extern from "kept.h" nogil:
-    ctypedef struct kept_t:
-        kept_t *next
-        void *inside
-        void *start
-        size_t length
-
-    kept_t *to_keep

@@ -23,25 +23,12 @@ cdef forget_groups():
 cdef class Mapping:
     """The memory of a window, which lasts until the library and every view are done with it."""
 
-    cdef kept_t kept
+    cdef void *start
+    cdef size_t length
 
     def __dealloc__(self):
-        if self.kept.start != NULL:
-            munmap(self.kept.start, self.kept.length)
-
-
-cdef ucs_status_t destroy(tw_group_t *group, tw_window_t *window, list mappings) noexcept:
-    """The window, or else the group. A signal handler may destroy another meanwhile."""
-    global to_keep
-    cdef kept_t *before = to_keep
-    cdef Mapping mapping
-
-    for mapping in mappings:
-        mapping.kept.next, to_keep = to_keep, &mapping.kept
-    with nogil:
-        status = tw_window_destroy(window) if window != NULL else tw_group_destroy(group)
-    to_keep = before
-    return status
+        if self.start != NULL:
+            munmap(self.start, self.length)
 
 
 cdef class Member:
@@ -105,7 +92,8 @@ cdef class Member:
         self.callers -= 1
         if self.refusal is not None and self.callers == 0 and handle != NULL:
             self.handle = NULL
-            destroy(handle, NULL, list(self.mappings.values()))
+            with nogil:
+                tw_group_destroy(handle)
             self.mappings.clear()
             self.life.release()
         return 0

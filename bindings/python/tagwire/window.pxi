@@ -44,7 +44,7 @@ cdef Window create_window(Group group, Py_ssize_t nbytes):
     with nogil:
         status = tw_window_create(nbytes, group.handle, &window.handle)
     if status == UCS_OK:
-        mapping.kept.inside = tw_window_pointer(window.handle, group.rank)
+        mapping.start = tw_window_keep_memory(window.handle, &mapping.length)
         group.mappings[<uintptr_t>window.handle] = mapping
     group.leave(status, None)
     return window
@@ -114,7 +114,8 @@ cdef class Window:
             raise ValueError("another call is still waiting in the window")
         self.group.enter(None, None, None)
         self.handle, mapping = NULL, self.group.mappings.pop(<uintptr_t>handle)
-        status = destroy(NULL, handle, [mapping])
+        with nogil:
+            status = tw_window_destroy(handle)
         if status == UCS_ERR_INVALID_PARAM:
             self.handle, self.group.mappings[<uintptr_t>handle] = handle, mapping
         self.group.leave(status, None)

@@ -153,6 +153,7 @@ static ucs_status_t make_segment(tw_group_t *group, uint64_t *keys, bool *has_fa
             tw_lock(group->world);
             tw_segment_init(&group->segment, mapping, count, group->layout.index_of[group->rank],
                             group->layout.slot_limit);
+            group->world->yields = (tw_yields_t){0}; /* ranks that start up do compute */
             tw_unlock(group->world);
             return UCS_OK;
         }

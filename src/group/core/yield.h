@@ -1,6 +1,7 @@
 /*
  * Yielding the CPU. Between ranks that wait for each other it is the quickest way to switch. But a
- * thread that computes keeps the CPU for its whole time slice, and beside one it is better to sleep.
+ * thread that computes keeps the CPU for its whole time slice, and beside one it is better to
+ * sleep.
  */
 #ifndef GROUP_CORE_YIELD_H
 #define GROUP_CORE_YIELD_H
@@ -10,7 +11,7 @@
 /* What recent yields have shown. It starts zeroed. */
 typedef struct {
     bool has_switched; /* the last one let another thread run */
-    unsigned lost;     /* a bit for each, the latest lowest: it lost a time slice */
+    double lost_at;    /* when one last came back after a whole time slice */
     double pause;      /* the length of the last time without yields */
     double resume_at;
 } tw_yields_t;

@@ -70,11 +70,14 @@ static void pass_time(tw_request_t *request, double now, double idle)
 {
     tw_world_t *world = request->group->world;
     bool may_yield = tw_yield_pays(&world->yields, now);
-    double patience = may_yield ? world->spin_seconds : request->group->segment.shares_cpu ? 0 : SPIN_WITHOUT_YIELDS_SECONDS;
+    double patience = may_yield                            ? world->spin_seconds
+                      : request->group->segment.shares_cpu ? 0
+                                                           : SPIN_WITHOUT_YIELDS_SECONDS;
+    bool is_time_to_yield = world->yields.has_switched || idle > YIELD_SECONDS;
 
     if (request->is_handed_over || idle > patience) {
         sleep_briefly(request);
-    } else if (tw_lock_is_wanted(&world->lock) || (may_yield && (world->yields.has_switched || idle > YIELD_SECONDS))) {
+    } else if (tw_lock_is_wanted(&world->lock) || (may_yield && is_time_to_yield)) {
         tw_unlock(world);
         sched_yield();
         tw_lock(world);
