@@ -97,9 +97,12 @@ bool tw_segment_wait_a_little(tw_segment_t *segment, tw_yields_t *yields)
     bool has_come = false;
 
     for (int round = 0; round < MOST_ROUNDS && !has_come; round++) {
+        bool must_yield = (round > 0 || segment->shares_cpu) && is_in_the_way(segment);
         double now;
 
-        if ((round == 0 && !segment->shares_cpu) || !is_in_the_way(segment)) {
+        /* A fair scheduler makes the CPU's other ranks repay a long spin, so one round is enough.
+         */
+        if (!must_yield && (round == 0 || !segment->shares_cpu)) {
             has_come = spin(segment);
             continue;
         }
