@@ -156,6 +156,32 @@ TEST_P(Faults, ATimeOutSaysWhatEachMissingRankDoes)
     });
 }
 
+// It also prints the figure that the manual gives.
+TEST_P(Faults, SixteenRanksShrinkWithoutRank0)
+{
+    using Clock = std::chrono::steady_clock;
+    Shared<std::atomic<int>> ready;
+    Shared<std::array<Clock::time_point, 16>> times;
+
+    run_job(16, GetParam(), [&](tw_group_t *&group, int rank) {
+        ++*ready;
+        if (rank == 0) {
+            sleep_until([&] { return *ready == 16; });
+            times->front() = Clock::now();
+            raise(SIGKILL);
+        }
+        EXPECT_EQ(tw_barrier(group, nullptr), TW_ERR_RANK_FAILED);
+        shrink_in_place(group);
+        (*times)[rank] = Clock::now();
+        EXPECT_EQ(tw_group_size(group), 15);
+        expect_sum_of_ranks(group);
+    });
+    printf("from the kill to the last survivor's new group: %.0f ms\n",
+           std::chrono::duration<double, std::milli>(
+               *std::max_element(times->begin(), times->end()) - times->front())
+               .count());
+}
+
 namespace {
 
 constexpr int kill_ranks = 6;
