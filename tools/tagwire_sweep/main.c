@@ -139,6 +139,16 @@ static void print_totals(const options_t *options, const totals_t *totals)
     }
 }
 
+static int count_hosts(const tw_group_t *group)
+{
+    int count = 0;
+
+    for (int rank = 0; rank < tw_group_size(group); rank++) {
+        count += tw_group_host(group, rank) == count;
+    }
+    return count;
+}
+
 int main(int argc, char **argv)
 {
     options_t options = parse_options(argc, argv);
@@ -155,9 +165,10 @@ int main(int argc, char **argv)
     row.ranks = tw_group_size(row.group);
     allocate_buffers(&row);
     if (row.rank == 0) {
-        printf("# ranks: %d, memory: %s, warm-up calls: %d, timed calls: %d, checked calls: %d\n",
-               row.ranks, options.on_window ? "window" : "ordinary", options.warm_ups,
-               options.iterations, options.checks);
+        printf("# ranks: %d, hosts: %d, memory: %s, warm-up calls: %d, timed calls: %d, checked "
+               "calls: %d\n",
+               row.ranks, count_hosts(row.group), options.on_window ? "window" : "ordinary",
+               options.warm_ups, options.iterations, options.checks);
     }
     for (row.collective = 0; row.collective < COLLECTIVES; row.collective++) {
         if (is_chosen(options.collective, row.collective)) {
