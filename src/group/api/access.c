@@ -216,21 +216,20 @@ static bool flush(tw_request_t *request, tw_window_t *window, bool blocks)
     return true;
 }
 
-ucs_status_t tw_quiet(tw_window_t *window, tw_request_t **handle)
+ucs_status_t tw_quiet(tw_window_t *window, tw_request_t **request)
 {
     ucs_status_t status = check_window(window, "quiet");
     tw_request_t on_stack;
-    tw_request_t *request;
+    tw_request_t *call;
 
     if (status != UCS_OK) {
         return status;
     }
-    request = request_for(window, "quiet", TW_REQUEST_ACCESS, &on_stack, handle);
-    if (request == NULL) {
+    call = request_for(window, "quiet", TW_REQUEST_ACCESS, &on_stack, request);
+    if (call == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    return finish(request, tw_call_begin(request) && flush(request, window, handle == NULL),
-                  handle);
+    return finish(call, tw_call_begin(call) && flush(call, window, request == NULL), request);
 }
 
 typedef union {
@@ -331,11 +330,11 @@ ucs_status_t tw_atomic(tw_atomic_op_t op, tw_type_t type, uint64_t value, uint64
 }
 
 ucs_status_t tw_wait_signal(size_t offset, tw_compare_t compare, uint64_t value, uint64_t *seen,
-                            tw_window_t *window, tw_request_t **handle)
+                            tw_window_t *window, tw_request_t **request)
 {
     ucs_status_t status = check_window(window, "wait_signal");
     tw_request_t on_stack;
-    tw_request_t *request;
+    tw_request_t *call;
 
     if (status == UCS_OK) {
         status =
@@ -347,14 +346,13 @@ ucs_status_t tw_wait_signal(size_t offset, tw_compare_t compare, uint64_t value,
     if (status != UCS_OK) {
         return status;
     }
-    request = request_for(window, "wait_signal", TW_REQUEST_SIGNAL, &on_stack, handle);
-    if (request == NULL) {
+    call = request_for(window, "wait_signal", TW_REQUEST_SIGNAL, &on_stack, request);
+    if (call == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    request->access.word =
-        (void *)((char *)tw_window_pointer(window, window->group->rank) + offset);
-    request->access.compare = compare;
-    request->access.value = value;
-    request->access.seen = seen;
-    return finish(request, tw_call_begin(request), handle);
+    call->access.word = (void *)((char *)tw_window_pointer(window, window->group->rank) + offset);
+    call->access.compare = compare;
+    call->access.value = value;
+    call->access.seen = seen;
+    return finish(call, tw_call_begin(call), request);
 }

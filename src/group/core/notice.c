@@ -85,7 +85,7 @@ void tw_notice_send(const tw_group_t *group, int rank, tw_notice_header_t header
     if (!UCS_PTR_IS_PTR(ucp_am_send_nbx(peer->ep, NOTICE_ID, NULL, 0, bytes, length, &param))) {
         free(bytes);
     }
-}
+} /* NOLINT(clang-analyzer-unix.Malloc): on_sent frees the bytes */
 
 bool tw_notice_fits(const tw_notice_t *notice, const tw_group_t *group)
 {

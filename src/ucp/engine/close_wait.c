@@ -123,6 +123,8 @@ static void warn_once(ucp_ep_h ep)
 static void give_up(ucp_ep_h ep, bool is_auto)
 {
     size_t bytes = bytes_left(ep);
+    bool is_expected =
+        (bytes == 0 && has_only_farewell(ep)) || (ep->close.is_forced && ep->worker->is_quiet);
 
     if (ep->close.is_final && ucp_ep_undelivered(ep) == 0) {
         return; /* only the farewell is lost */
@@ -132,7 +134,7 @@ static void give_up(ucp_ep_h ep, bool is_auto)
         ucs_warn("gave up on %s after UCX_CLOSE_TIMEOUT, with %zu bytes undelivered: " QUESTION,
                  ep->peer, bytes);
     } else {
-        ucs_log(bytes == 0 && has_only_farewell(ep) ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
+        ucs_log(is_expected ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
                 "gave up on %s after %.0f s without headway, with %zu bytes undelivered: " QUESTION
                 " UCX_CLOSE_TIMEOUT sets the time",
                 ep->peer, ep->close.wait.stalled_for, bytes);

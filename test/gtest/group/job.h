@@ -20,9 +20,11 @@ inline std::string placement_name(const testing::TestParamInfo<Placement> &info)
 
 class Placed : public testing::TestWithParam<Placement> {};
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a type takes none
 #define FOR_EACH_PLACEMENT(suite)   \
     class suite : public Placed {}; \
     INSTANTIATE_TEST_SUITE_P(, suite, testing::Values(ONE_HOST, OWN_HOSTS, MIXED), placement_name)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // The time-out only turns a hang into a failure.
 inline const tw_group_options_t quiet{.timeout = 60, .is_quiet = 1};

@@ -24,14 +24,14 @@ TEST_P(Membership, TeamsAreOrderedByKeyAndOutliveTheirParent)
 TEST_P(Membership, ThreadsUseTeamsSideBySide)
 {
     run_job(3, GetParam(), [](tw_group_t *group, int) {
-        std::vector<std::thread> threads;
+        std::vector<std::thread> threads(3);
         tw_group_t *teams[3];
 
         for (tw_group_t *&team : teams) {
             ASSERT_OK(tw_group_split(group, 0, 0, &team));
         }
         for (int i = 0; i < 3; i++) {
-            threads.emplace_back([&, i] {
+            threads[i] = std::thread([&, i] {
                 run_trials(teams[i], i * 1000, 60, 256 * KiB);
                 tw_group_destroy(teams[i]);
             });
