@@ -180,7 +180,7 @@ uninstall-local:
 EXTRA_DIST = \
 	.clang-format .clang-tidy CHANGELOG.md MANIFEST.in README.md autogen.sh bindings docs pyproject.toml \
 	scripts setup.py src/companions/libucs.map src/ucp/libucp.map
-EXTRA_DIST += examples/mpi test/manual
+EXTRA_DIST += examples/mpi test/manual test/torch
 CLEANFILES =
 
 # What Python and the compiler have left in the folders that are copied whole.

@@ -1,4 +1,4 @@
-"""Compares Tagwire with OpenUCX, MPI and the machine's limit, and prints Markdown tables."""
+"""Compares Tagwire with OpenUCX, MPI, Gloo and the machine's limit, and prints Markdown tables."""
 
 import argparse
 import os
@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import conda, groups, mpi, protocols, scale, speed
+from . import conda, groups, mpi, protocols, pytorch, scale, speed
 from .session import ROOT, TAGWIRE, RunFailed, Session
 
 GUEST = ROOT / "test" / "guest" / "boot"
@@ -25,6 +25,7 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "fan-in": scale.fan_in,
     "protocols": protocols.choices,
     "groups": groups.collectives,
+    "torch": pytorch.beside_gloo,
 }
 
 
@@ -32,6 +33,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
     cases = ", ".join(case.name for case in groups.CASES)
     parser.epilog = f"In the section groups, --rows also takes a case: {cases}."
+    parser.epilog += f" In torch: {', '.join(case.name for case in pytorch.CASES)}."
     add = parser.add_argument
     add("--only", nargs="+", choices=SECTIONS, metavar="SECTION", help=", ".join(SECTIONS))
     add("--rows", default="", metavar="WORDS", help="rows with these words, such as 'sm tag_bw'")
@@ -59,9 +61,8 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    # MPICH brings an OpenUCX, and the section groups needs no other.
-    is_groups = options.only == ["groups"]
-    openucx = (conda.mpich() if is_groups else options.openucx or conda.openucx()).resolve()
+    needs_openucx = not set(options.only or SECTIONS) <= {"groups", "torch"}
+    openucx = (options.openucx or conda.openucx()).resolve() if needs_openucx else Path()
     if options.rdma and "TEST_IN_GUEST" not in os.environ:
         os.environ.setdefault("GUEST_TIMEOUT", "3600")
         command = ["env", "TEST_IN_GUEST=y", f"PYTHONPATH={ROOT / 'scripts'}", sys.executable]
@@ -69,7 +70,7 @@ def main() -> int:
 
     session = Session(openucx, options.cpus, options.pairs, options.rows, options.plot)
     chosen = {name: SECTIONS[name] for name in options.only or SECTIONS}
-    if not is_groups:
+    if needs_openucx:
         print(f"Each run proves that it loaded libucp from {openucx} or {TAGWIRE}.")
     for name, section in ({"rdma": speed.rdma} if options.rdma else chosen).items():
         start = time.monotonic()

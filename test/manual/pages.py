@@ -35,7 +35,7 @@ def snippets(page):
     ]
     found = blocks[:1]
     for before, block in itertools.pairwise(blocks):
-        if block.language == "text" and before.language in ("sh", "python"):
+        if block.language == "text" and before.language in ("sh", "python", "sh torch"):
             before.output = block.text
         else:
             found.append(block)

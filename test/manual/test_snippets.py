@@ -10,7 +10,8 @@ from .pages import PAGES, ROOT, snippets
 from .sandbox import HOST, Sandbox
 
 SNIPPETS = [snippet for page in PAGES for snippet in snippets(page)]
-LANGUAGES = ("sh", "python", "c", "cmake", "mermaid")
+# test/torch runs the last two, since it has PyTorch.
+LANGUAGES = ("sh", "python", "c", "cmake", "mermaid", "python torch", "sh torch")
 EXAMPLES = sorted((ROOT / "examples").rglob("*.c"))
 
 # What a snippet may run. The sandbox shares the host's files, so think before adding to these.

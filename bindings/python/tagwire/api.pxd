@@ -63,6 +63,7 @@ cdef extern from "<tagwire/group.h>" nogil:
     int tw_group_host(const tw_group_t *, int)
     int tw_group_former_rank(const tw_group_t *, int)
     ucs_status_t tw_group_set_timeout(tw_group_t *, double)
+    ucs_status_t tw_group_dump(tw_group_t *, const char *)
     ucs_status_t tw_group_destroy(tw_group_t *)
     ucs_status_t tw_group_split(tw_group_t *, int, int, tw_group_t **)
     ucs_status_t tw_group_shrink(tw_group_t *, const int *, int, tw_group_t **)

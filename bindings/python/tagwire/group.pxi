@@ -161,6 +161,24 @@ cdef class Group(Member):
             status = tw_group_set_timeout(self.handle, limit)
         self.leave(status, None)
 
+    def dump(self, path=None):
+        """Saves the group's state and last calls for ucx_doctor, even if it is broken.
+
+        The default is UCX_DUMP_FILE. In the path, %h is the host and %p the process id.
+        """
+        cdef bytes encoded = b"" if path is None else os.fsencode(path)
+        cdef const char *name = NULL if path is None else <char *>encoded
+
+        if b"\0" in encoded:
+            raise ValueError("the path has a NUL character")
+        self.enter(None, None, None)
+        with nogil:
+            status = tw_group_dump(self.handle, name)
+        try:
+            self.leave(status, None)
+        except _errors.GroupError as error:  # which would say that the group is broken
+            raise OSError(str(error)) from None
+
     def window(self, nbytes):
         """Collective. Allocates that many zeroed bytes on every rank, which all can access."""
         return create_window(self, natural(nbytes, "nbytes"))

@@ -1,11 +1,14 @@
 """Starting a group, changing its members, and the ways in which it breaks."""
 
 import concurrent.futures
+import json
 import math
+import os
 import pickle
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy
@@ -151,6 +154,22 @@ def test_a_time_out_names_the_missing_rank(group):
         with pytest.raises(TimeoutError) as caught:
             team.barrier()
         assert (type(caught.value), caught.value.ranks) == (tagwire.TimedOutError, [1])
+    group.barrier()
+
+
+@on_ranks()
+def test_a_broken_group_can_be_dumped(group):
+    group.barrier()
+    team = group.split(0)
+    team.abort("out of data")
+    with tempfile.TemporaryDirectory() as folder:
+        team.dump(Path(folder, "%p.json"))
+        (worker,) = json.loads(Path(folder, f"{os.getpid()}.json").read_text())["workers"]
+        assert [each["fault"]["kind"] for each in worker["groups"] if "fault" in each] == [
+            "aborted"
+        ]
+        with pytest.raises(OSError, match="cannot be written"):
+            team.dump(Path(folder, "missing", "dump.json"))
     group.barrier()
 
 

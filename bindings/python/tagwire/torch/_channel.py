@@ -1,0 +1,209 @@
+"""A library group with the calls that are under way on it."""
+
+import atexit
+import collections
+import contextlib
+import math
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+
+from tagwire import Group, GroupError, RankFailedError, Request
+from tagwire.torch._faults import Dumps, backend_error, end_process
+from tagwire.torch._plan import Plan
+from tagwire.torch._settings import Settings, read_settings
+from tagwire.torch._store import Meeting, poll
+from tagwire.torch._work import Work, in_callbacks
+
+WATCH_SECONDS = 0.1
+LONGEST_EXIT_DELAY = 5  # seconds that a future's callback, or a store, can hold up the exit
+
+open_channels: "weakref.WeakSet[Channel]" = weakref.WeakSet()
+
+
+def seconds_of(timeout: timedelta) -> float:
+    return timeout.total_seconds() if timeout > timedelta(0) else math.inf
+
+
+class Channel:
+    job_dumps: Dumps | None = None  # the default group's
+
+    def __init__(self, group: Group, name: str, timeout: float, settings: Settings) -> None:
+        self.group, self.name, self.timeout, self.settings = group, name, timeout, settings
+        self.rank, self.size = group.rank, group.size
+        self.collectives: collections.deque[Work] = collections.deque()
+        self.messages: set[Work] = set()
+        self.batch: list[Work] | None = None  # the calls since coalescing began
+        self.error: GroupError | None = None
+        self.is_given_up = False
+        self.survivors: Group | None = None
+        self.dumps = Channel.job_dumps
+        if self.dumps is not None:
+            self.dumps.groups.append(group)
+        self.closing = threading.Event()
+        self.watcher = threading.Thread(
+            target=_watch, args=(weakref.ref(self), self.closing), name="tagwire-torch", daemon=True
+        )
+        self.watcher.start()
+        open_channels.add(self)
+
+    @staticmethod
+    def start(options: Any) -> "Channel":
+        rank, size, timeout = options.group_rank, options.group_size, seconds_of(options.timeout)
+        members = options.global_ranks_in_group
+        if dist.is_initialized():
+            settings = read_settings(dist.get_rank(), options.group_id)
+        else:
+            settings = read_settings(rank, None)
+        name = f"the group of global ranks {members}" if members else "the default group"
+        try:
+            meeting = Meeting(options.store, rank, size, timeout)
+            group = Group.from_exchange(
+                meeting, rank, size, timeout=timeout, settings=settings.library
+            )
+        except GroupError as error:
+            raise backend_error(error, f"rank {rank} of {name}") from error
+        if not dist.is_initialized():
+            dumps = Dumps(meeting.store, size, settings)
+            Channel.job_dumps = dumps if settings.dumps_on_fault else None
+        return Channel(group, name, timeout, settings)
+
+    def run(self, title: str, plan: Plan) -> None:
+        try:
+            for name, arguments in plan.steps:
+                getattr(self.group, name)(*arguments)
+        except GroupError as error:
+            raise self.fail(error, title) from error
+        if self.collectives:
+            self.sweep()
+        if plan.afterwards:
+            plan.finish()
+
+    def post(self, title: str, plan: Plan) -> Work:
+        requests = [getattr(self.group, f"{name}_async")(*given) for name, given in plan.steps]
+        work = Work(self, title, plan, requests)
+        if work.is_message:
+            self.messages.add(work)
+        else:
+            self.collectives.append(work)
+        if self.batch is not None:
+            self.batch.append(work)
+        return work
+
+    def sweep(self, ended: Work | None = None) -> None:
+        """Whoever has seen one collective end may read the outputs of those before it."""
+        self.messages.discard(ended)
+        # Another thread may be sweeping too.
+        with contextlib.suppress(IndexError):
+            while self.collectives and (first := self.collectives[0]).has_ended():
+                with contextlib.suppress(ValueError):
+                    self.collectives.remove(first)
+
+    def look_around(self) -> None:
+        """Concludes the calls that nobody waits for, so that their errors are handled too."""
+        self.sweep()
+        self.messages -= {work for work in self.messages.copy() if work.has_ended()}
+        if self.dumps is not None:
+            self.dumps.check()
+
+    def wait_at_most(self, requests: Sequence[Request[Any]], seconds: float) -> None:
+        """The library's time-out names the missing ranks, but counts from the call's start."""
+        with contextlib.suppress(GroupError, ValueError):  # a request keeps its error
+            try:
+                self.group.set_timeout(max(seconds, self.timeout))
+                if not poll(lambda: all(request.done() for request in requests), seconds):
+                    self.group.set_timeout(seconds)
+                    for request in requests:
+                        request.wait()
+            finally:
+                self.group.set_timeout(self.timeout)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.timeout = seconds_of(timeout)
+        self.group.set_timeout(self.timeout)
+
+    def fail(self, error: GroupError, title: str) -> Exception:
+        failure = backend_error(error, f"{title} failed on rank {self.rank} of {self.name}")
+        is_first, self.error = self.error is None, self.error or error
+        if not self.is_given_up:
+            if self.settings.aborts_group:
+                self.group.abort(error)
+            if self.dumps is not None and (is_first or self.settings.ends_process):
+                self.dumps.announce()
+            if self.settings.ends_process:
+                end_process(failure)
+        return failure
+
+    def shrink(self, excluded: list[int], aborts: bool) -> "Channel":
+        """After a refusal, a second try that excludes the error's ranks gets the same survivors."""
+        place = f"shrink_group failed on rank {self.rank} of {self.name}"
+        if aborts:
+            self.is_given_up = True
+            self.group.abort("it is being shrunk")
+        else:
+            self._drain()
+        try:
+            self.survivors = smaller = self.survivors or self.group.shrink(excluded)
+        except GroupError as error:
+            raise backend_error(error, place) from error
+        gone = sorted(set(range(self.size)) - set(smaller.former_ranks))
+        if gone != sorted(excluded):
+            # PyTorch numbers the new group by the caller's list.
+            raise backend_error(RankFailedError(f"the ranks to exclude are {gone}", gone), place)
+        self.survivors = None
+        smaller.set_timeout(self.timeout)
+        if self.dumps is not None:
+            self.dumps.job_size -= len(gone)
+        return Channel(smaller, f"{self.name} without {gone}", self.timeout, self.settings)
+
+    def _drain(self) -> None:
+        for work in self.collectives.copy():
+            work.conclude()
+
+    def abort(self) -> None:
+        self.is_given_up = True
+        self.group.abort("its process group was aborted")
+        self.leave()
+
+    def close(self) -> None:
+        """The other ranks may need the collectives that this one has started."""
+        if not self.group.closed:
+            self._drain()
+        self.leave()
+
+    def leave(self) -> None:
+        self.is_given_up = True
+        self.closing.set()
+        self.group.close()
+        self.watcher.join(LONGEST_EXIT_DELAY)
+        if self.dumps is not None and self.group in self.dumps.groups:
+            self.dumps.groups.remove(self.group)
+        self.collectives.clear()
+        self.messages.clear()
+
+
+def _watch(reference: "weakref.ref[Channel]", closing: threading.Event) -> None:
+    pause = 0.0
+    while not closing.wait(pause) and (channel := reference()) is not None:
+        channel.look_around()
+        pause = min(WATCH_SECONDS, channel.settings.dump_check)
+        del channel
+
+
+def _leave_all() -> None:
+    """Python ends a daemon thread that wants the GIL at exit, which aborts if it is in PyTorch."""
+    for channel in list(open_channels):
+        works = [*channel.collectives, *channel.messages]
+        channel.leave()
+        for work in works:
+            work.conclude()
+    poll(lambda: not in_callbacks, LONGEST_EXIT_DELAY)
+
+
+atexit.register(_leave_all)
+os.register_at_fork(after_in_child=open_channels.clear)
