@@ -15,6 +15,7 @@ public_headers = \
 
 ucs_sources = \
 	src/ucs/config/config.c src/ucs/config/config.h src/ucs/config/load.c \
+	src/ucs/config/foreign.c src/ucs/config/foreign.h \
 	src/ucs/config/syntax.c src/ucs/config/syntax.h src/ucs/config/trust.c \
 	src/ucs/config/trust.h \
 	src/ucs/datastruct/hash.c src/ucs/datastruct/hash.h src/ucs/datastruct/id_table.c \

@@ -15,9 +15,9 @@ static const uct_transport_t cuda_ipc = {"cuda_ipc", .aliases = (const char *con
 const uct_transport_t *const uct_gpu_transports[] = {&cuda_copy, &cuda_ipc, NULL};
 
 /* OpenUCX's other types are accepted, and mean nothing here. */
-static const char *const memory_types[] = {"host",         "cuda", "cuda-managed", "rocm",
-                                           "rocm-managed", "rdma", "ze-host",      "ze-device",
-                                           "ze-managed",   NULL};
+static const char *const memory_types[] = {"host",         "cuda",  "cuda-managed", "rocm",
+                                           "rocm-managed", "rdma",  "ze-host",      "ze-device",
+                                           "ze-managed",   "gaudi", "unknown",      NULL};
 
 static const ucs_syntax_t types_syntax = {
     .description = "memory types separated by commas, such as host or cuda",
@@ -42,6 +42,7 @@ static const ucs_setting_t frag_size = {
                                     .highest = UCS_GIB},
     .help = "The size of the fragments through which GPU memory is staged. Up to 8 are under way "
             "in each direction of an endpoint.",
+    .is_shared = true,
 };
 
 static const ucs_setting_t frag_mem_type = {
@@ -75,6 +76,7 @@ static const ucs_setting_t max_reg_ratio = {
     .syntax = &ucs_syntax_share,
     .help = "The largest share of a GPU's memory that is registered whole. Some cards can show "
             "little of their memory to other devices at once.",
+    .is_shared = true,
 };
 
 static const ucs_setting_t direct_rdma = {

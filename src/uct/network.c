@@ -1,10 +1,12 @@
 /* The settings of the network transports, and matching devices against UCX_NET_DEVICES. */
 #include <uct/network.h>
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <glob.h>
 #include <limits.h>
 #include <net/if.h>
+#include <stdlib.h>
 #include <string.h>
 #include <ucs/debug/log.h>
 #include <ucs/sys/topology.h>
@@ -15,7 +17,8 @@ const ucs_setting_t uct_net_devices = {
     .name = "NET_DEVICES",
     .default_text = "all",
     .syntax = &ucs_syntax_names,
-    .help = "The network devices to use, as names or globs such as eth* or mlx5_0:1. IP devices "
+    .help = "The network devices to use, as names or globs such as eth*, mlx5_0:1 or "
+            "mlx5_[8-11]:1. IP devices "
             "are tried in this order; with all, ib* devices come first and container bridges last, "
             "and peers on this host use loopback. RDMA ports are taken nearest first.",
 };
@@ -36,14 +39,35 @@ const ucs_setting_t uct_keepalive_interval = {
     .help = "How often a silent connection checks on its peer. tcp counts "
             "in whole seconds, and fails after four intervals without an answer. A peer that only "
             "computes, or reads slowly, passes the checks.",
+    .is_shared = true,
 };
+
+/* OpenUCX's mlx5_[8-11]:1 is a range of numbers, which a glob would read as one character. */
+static bool fits(const char *pattern, const char *name)
+{
+    size_t before = strcspn(pattern, "[");
+    unsigned long first, last, number;
+    char *after, *rest;
+
+    if (pattern[before] == '\0' || strncmp(pattern, name, before) != 0 ||
+        !isdigit((unsigned char)pattern[before + 1]) || !isdigit((unsigned char)name[before])) {
+        return fnmatch(pattern, name, 0) == 0;
+    }
+    first = strtoul(pattern + before + 1, &after, 10);
+    last = *after == '-' ? strtoul(after + 1, &after, 10) : 0;
+    number = strtoul(name + before, &rest, 10);
+    if (*after != ']' || last < 10) {
+        return fnmatch(pattern, name, 0) == 0;
+    }
+    return number >= first && number <= last && fnmatch(after + 1, rest, 0) == 0;
+}
 
 static bool matches(const char *pattern, const char *name)
 {
     char lowered[2][sizeof((ucs_items_t){0}.buffer)];
 
-    return name != NULL && fnmatch(ucs_ascii_lowered(lowered[0], sizeof(lowered[0]), pattern),
-                                   ucs_ascii_lowered(lowered[1], sizeof(lowered[1]), name), 0) == 0;
+    return name != NULL && fits(ucs_ascii_lowered(lowered[0], sizeof(lowered[0]), pattern),
+                                ucs_ascii_lowered(lowered[1], sizeof(lowered[1]), name));
 }
 
 /* What follows a colon is an address's label, which the list does not have. */

@@ -3,7 +3,13 @@
 
 #include <string.h>
 
-enum { NAMES_MESSAGES = 1, NAMES_COPY = 2, NAMES_BOTH = NAMES_MESSAGES | NAMES_COPY };
+enum {
+    NAMES_FIRST_VARIANT = 1,
+    NAMES_SECOND_VARIANT = 2,
+    NAMES_MESSAGES = NAMES_FIRST_VARIANT | NAMES_SECOND_VARIANT,
+    NAMES_COPY = 4,
+    NAMES_BOTH = NAMES_MESSAGES | NAMES_COPY
+};
 
 const ucs_setting_t uct_tls = {
     .name = "TLS",
@@ -13,7 +19,8 @@ const ucs_setting_t uct_tls = {
         "The transports to use: self (a worker to itself), sm or shm (shared memory on one "
         "host), rc, dc and ud (RDMA; ib is all three), and tcp. Of those that reach a peer, the "
         "earliest here is taken. mm, posix and sysv name shared memory's rings alone, and cma its "
-        "single copy. cuda_ipc maps GPU memory between processes; cuda_copy works unless ^ rules "
+        "single copy; ^posix or ^sysv alone keeps the rings. cuda_ipc maps GPU memory between "
+        "processes; cuda_copy works unless ^ rules "
         "it out; cuda is both. Transports that are absent here are skipped.",
 };
 
@@ -33,7 +40,8 @@ static unsigned parts_named(const uct_transport_t *transport, const char *name)
     if (transport->copy_alias != NULL && ucs_is_word(name, transport->copy_alias)) {
         return NAMES_COPY;
     }
-    return ucs_find_keyword(transport->aliases_without_copy, name) >= 0 ? NAMES_MESSAGES : 0;
+    return (ucs_find_keyword(transport->variants[0], name) >= 0 ? NAMES_FIRST_VARIANT : 0) |
+           (ucs_find_keyword(transport->variants[1], name) >= 0 ? NAMES_SECOND_VARIANT : 0);
 }
 
 bool uct_transport_is_named(const uct_transport_t *transport, const char *name)
@@ -56,7 +64,8 @@ uct_allowance_t uct_transport_allowance(const uct_transport_t *transport,
     if (!(parts & NAMES_MESSAGES)) {
         return UCT_EXCLUDED;
     }
-    return parts == NAMES_BOTH ? UCT_ALLOWED : UCT_ALLOWED_WITHOUT_COPY;
+    return (parts & NAMES_COPY) || transport->copy_alias == NULL ? UCT_ALLOWED
+                                                                 : UCT_ALLOWED_WITHOUT_COPY;
 }
 
 bool uct_transport_is_ruled_out(const uct_transport_t *transport, const ucs_config_t *config)

@@ -225,8 +225,11 @@ typedef struct {
 struct uct_transport {
     const char *name;
     const char *const *aliases; /* other names for it in UCX_TLS; ended by NULL */
-    /* Aliases that select it without `copy`, and the one that names `copy` alone. */
-    const char *const *aliases_without_copy;
+    /*
+     * Where OpenUCX has two transports for this one, their names. Either selects it, and only both
+     * together rule it out. If `copy_alias` names `copy` alone, these leave that out.
+     */
+    const char *const *variants[2];
     const char *copy_alias;
     const ucs_setting_t *const *settings;
     uint8_t wire_id;      /* names it in addresses and keys; 1 to 5 are taken, and none is reused */

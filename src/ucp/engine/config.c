@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <ucp/core/limits.h>
 #include <ucp/engine/select.h>
+#include <ucs/config/foreign.h>
 #include <ucs/memory/rcache.h>
 #include <uct/gpu.h>
 
@@ -58,6 +59,10 @@ ucs_status_t ucp_config_modify(ucp_config_t *config, const char *name, const cha
     status = ucs_config_set(&config->values, name, value, "ucp_config_modify");
     if (status != UCS_ERR_NO_ELEM) {
         return status;
+    }
+    if (ucs_config_is_foreign(&config->values, name)) {
+        ucs_diag("ucp_config_modify: OpenUCX's setting %s has no effect here", name);
+        return UCS_OK;
     }
     meant = ucs_config_suggest(&config->values, name);
     if (meant != NULL) {

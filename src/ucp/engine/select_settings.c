@@ -1,15 +1,18 @@
 /* The settings that overrule the choice of protocols. */
 #include <ucp/engine/select.h>
 
+#include <string.h>
+
 enum { INTRA, INTER };
 
 static bool parse_threshold_pair(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
 {
     static const char *const scopes[] = {[INTRA] = "intra", [INTER] = "inter", NULL};
+    ucs_syntax_t each = ucs_syntax_threshold;
 
-    (void)syntax;
+    each.clamps = syntax->clamps;
     value->pair[INTRA] = value->pair[INTER] = UCS_SIZE_AUTO;
-    return ucs_parse_size_pair(&ucs_syntax_threshold, scopes, text, value);
+    return ucs_parse_size_pair(&each, scopes, text, value);
 }
 
 static const ucs_setting_t proto_enable = {
@@ -20,13 +23,14 @@ static const ucs_setting_t proto_enable = {
             "and the receiver reads the data itself wherever it can.",
 };
 
-/* A ucx.conf that OpenUCX has written holds auto. */
+/* A ucx.conf that OpenUCX has written holds auto, and OpenUCX also takes a glob of what to show. */
 static bool parse_proto_info(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
 {
     int index = ucs_find_keyword(syntax->keywords, text);
 
-    value->enabled = index > 0;
-    return index >= 0 || ucs_syntax_switch.parse(&ucs_syntax_switch, text, value);
+    value->enabled = index != 0;
+    return index >= 0 || strchr(text, '*') != NULL ||
+           ucs_syntax_switch.parse(&ucs_syntax_switch, text, value);
 }
 
 static const ucs_setting_t proto_info = {
@@ -47,6 +51,7 @@ static const ucs_setting_t rndv_thresh = {
                                     .parse = parse_threshold_pair},
     .help = "The size from which a message's data waits at the sender until it has been matched. "
             "intra is for self and sm, and inter for network transports.",
+    .is_shared = true,
 };
 
 static const char *const scheme_names[] = {"auto",     "am",        "get_zcopy", "get_ppln",
@@ -76,6 +81,7 @@ static const ucs_setting_t zcopy_thresh = {
     .syntax = &ucs_syntax_threshold,
     .help = "The size from which data skips the library's buffers: tcp writes from the caller's "
             "memory, and a put or get uses sm's single copy, or RDMA.",
+    .is_shared = true,
 };
 
 static const ucs_setting_t seg_size = {
@@ -88,6 +94,7 @@ static const ucs_setting_t seg_size = {
                                     .highest = UCT_MAX_PAYLOAD},
     .help = "The longest piece that is copied through a transport's buffer. A transport's own "
             "limit still holds.",
+    .is_shared = true,
 };
 
 ucs_setting_group_t ucp_select_settings = {&proto_enable, &proto_info, &rndv_thresh, &rndv_scheme,

@@ -22,6 +22,32 @@ static bool has_control_character(const char *text)
     return false;
 }
 
+/* `origin` is NULL for a text that has been parsed before, and so has had its warning. */
+static bool parse(const ucs_setting_t *setting, const char *text, const char *origin,
+                  ucs_value_t *value)
+{
+    ucs_syntax_t syntax = *setting->syntax;
+
+    if (syntax.parse(&syntax, text, value)) {
+        return true;
+    }
+    if (!setting->is_shared) {
+        return false;
+    }
+    if (ucs_is_word(text, "auto")) {
+        return syntax.parse(&syntax, setting->default_text, value);
+    }
+    syntax.clamps = true;
+    if (!syntax.parse(&syntax, text, value)) {
+        return false;
+    }
+    if (origin != NULL) {
+        ucs_warn(UCS_CONFIG_PREFIX "%s=%s (%s) is out of range, so the nearest is taken that is %s",
+                 setting->name, text, origin, syntax.description);
+    }
+    return true;
+}
+
 /* Takes the text exactly as it is. */
 static ucs_status_t store(ucs_config_entry_t *entry, const char *exact, const char *origin)
 {
@@ -32,11 +58,12 @@ static ucs_status_t store(ucs_config_entry_t *entry, const char *exact, const ch
     if (text == NULL) {
         return ucs_refuse_memory("store a setting");
     }
-    if (has_control_character(text) || !setting->syntax->parse(setting->syntax, text, &value)) {
+    if (has_control_character(text) || !parse(setting, text, origin, &value)) {
         free(text);
         return ucs_refuse(UCS_ERR_INVALID_PARAM,
                           "bad value '%s' for " UCS_CONFIG_PREFIX "%s (%s): expected %s", exact,
-                          setting->name, origin, setting->syntax->description);
+                          setting->name, origin != NULL ? origin : "default",
+                          setting->syntax->description);
     }
     free(entry->text);
     entry->text = text;
@@ -83,7 +110,7 @@ static ucs_status_t add_entry(ucs_config_t *config, const ucs_setting_t *setting
     }
     config->entries = entries;
     entries[config->count] = (ucs_config_entry_t){.setting = setting};
-    return store(&entries[config->count++], text, "default");
+    return store(&entries[config->count++], text, NULL);
 }
 
 ucs_status_t ucs_config_add(ucs_config_t *config, ucs_setting_group_t group)
@@ -123,17 +150,24 @@ void ucs_config_cleanup(ucs_config_t *config)
     *config = (ucs_config_t){0};
 }
 
-ucs_status_t ucs_config_set(ucs_config_t *config, const char *name, const char *text,
-                            const char *origin)
+ucs_config_entry_t *ucs_config_find(const ucs_config_t *config, const char *name)
 {
     for (size_t i = 0; i < config->count; i++) {
         const ucs_setting_t *setting = config->entries[i].setting;
 
         if (ucs_is_word(name, setting->name) || ucs_find_keyword(setting->aliases, name) >= 0) {
-            return assign(&config->entries[i], text, origin);
+            return &config->entries[i];
         }
     }
-    return UCS_ERR_NO_ELEM;
+    return NULL;
+}
+
+ucs_status_t ucs_config_set(ucs_config_t *config, const char *name, const char *text,
+                            const char *origin)
+{
+    ucs_config_entry_t *entry = ucs_config_find(config, name);
+
+    return entry != NULL ? assign(entry, text, origin) : UCS_ERR_NO_ELEM;
 }
 
 const ucs_config_entry_t *ucs_config_entry(const ucs_config_t *config, const ucs_setting_t *setting)

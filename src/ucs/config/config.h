@@ -19,6 +19,9 @@ typedef struct {
     const char *help;
     const char *const *aliases; /* other spellings of the name, ended by NULL; or NULL */
     bool refuses_empty; /* a script's unset variable must not bring back an unsafe default */
+    /* OpenUCX has it too, and would start with auto or a number out of range, so we must. */
+    bool is_shared;
+    bool is_stock_tuning; /* OpenUCX's own ucx.conf sets it for some machines */
 } ucs_setting_t;
 
 /* An array that ends with NULL. */
@@ -57,6 +60,9 @@ static inline ucs_value_t ucs_config_get(const ucs_config_t *config, const ucs_s
 {
     return ucs_config_entry(config, setting)->value;
 }
+
+/* By its name or an alias; NULL if there is none. */
+ucs_config_entry_t *ucs_config_find(const ucs_config_t *config, const char *name);
 
 /* The setting that an unknown name most likely meant, or NULL. */
 const char *ucs_config_suggest(const ucs_config_t *config, const char *name);

@@ -98,7 +98,8 @@ static void cut_comment(char *line)
 typedef enum {
     OUTSIDE_SECTIONS,
     IN_SECTION,
-    IN_MACHINE_SECTION /* OpenUCX's files tune sections by "CPU model=..." and the like */
+    IN_MACHINE_SECTION, /* OpenUCX's files tune sections by "CPU model=..." and the like */
+    IN_REPORTED_SECTION
 } file_place_t;
 
 static bool is_machine_condition(const char *name)
@@ -121,6 +122,21 @@ static bool has_second_assignment(const char *value)
     return false;
 }
 
+/* What OpenUCX's stock file sets for other machines has no effect here, or only a slight one. */
+static bool reports_skipping(const loader_t *loader, const char *name, const char *origin)
+{
+    const char *setting = ucs_after_prefix(name, UCS_CONFIG_PREFIX);
+    const ucs_config_entry_t *entry =
+        setting != NULL ? ucs_config_find(loader->config, setting) : NULL;
+
+    if (entry == NULL || entry->setting->is_stock_tuning) {
+        return false;
+    }
+    ucs_warn("%s: ignoring this section, and so %s: conditions on the machine are not supported",
+             origin, name);
+    return true;
+}
+
 static ucs_status_t load_line(loader_t *loader, char *line, const char *origin, file_place_t *place)
 {
     const char *name;
@@ -133,19 +149,23 @@ static ucs_status_t load_line(loader_t *loader, char *line, const char *origin, 
     if (*line == '[') {
         *place = IN_SECTION;
     }
-    if (*line == '\0' || *line == '[' || *place == IN_MACHINE_SECTION) {
+    if (*line == '\0' || *line == '[' || *place == IN_REPORTED_SECTION) {
         return UCS_OK;
     }
     equals = strchr(line, '=');
     if (equals == NULL) {
-        return ucs_refuse(UCS_ERR_INVALID_PARAM, "%s: expected UCX_NAME=value, found '%s'", origin,
-                          line);
+        return *place == IN_MACHINE_SECTION
+                   ? UCS_OK
+                   : ucs_refuse(UCS_ERR_INVALID_PARAM, "%s: expected UCX_NAME=value, found '%s'",
+                                origin, line);
     }
     *equals = '\0';
     name = ucs_trim(ucs_after_prefix(line, "export ") != NULL ? line + strlen("export ") : line);
     if (*place == IN_SECTION && is_machine_condition(name)) {
-        ucs_warn("%s: ignoring this section: the condition '%s' is not supported", origin, name);
         *place = IN_MACHINE_SECTION;
+    }
+    if (*place == IN_MACHINE_SECTION) {
+        *place = reports_skipping(loader, name, origin) ? IN_REPORTED_SECTION : *place;
         return UCS_OK;
     }
     if (has_second_assignment(equals + 1)) {

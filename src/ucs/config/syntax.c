@@ -107,6 +107,18 @@ static bool is_infinite(const char *text)
     return ucs_is_word(text, "inf") || ucs_is_word(text, "infinity");
 }
 
+static bool is_endless(const ucs_syntax_t *syntax, const char *text)
+{
+    return is_infinite(text) || (syntax->clamps && strcmp(text, "-1") == 0);
+}
+
+static bool fit(const ucs_syntax_t *syntax, wide_t number, ucs_value_t *value)
+{
+    value->size =
+        number > syntax->highest ? syntax->highest : ucs_max((size_t)number, syntax->lowest);
+    return syntax->clamps || value->size == number;
+}
+
 bool ucs_parse_size(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
 {
     static const char *const units[] = {"",    "b", "byte", "k",   "kb", "kib", "m",   "mb",
@@ -120,9 +132,8 @@ bool ucs_parse_size(const ucs_syntax_t *syntax, const char *text, ucs_value_t *v
         value->size = UCS_SIZE_AUTO;
         return true;
     }
-    if (is_infinite(text)) {
-        value->size = UCS_SIZE_INF;
-        return syntax->highest == UCS_SIZE_INF;
+    if (is_endless(syntax, text)) {
+        return fit(syntax, UCS_SIZE_INF, value);
     }
     unit = parse_decimal(text, &number) ? ucs_find_keyword(units, number.unit) : -1;
     if (unit < 0) {
@@ -130,8 +141,8 @@ bool ucs_parse_size(const ucs_syntax_t *syntax, const char *text, ucs_value_t *v
     }
     bytes = (((wide_t)number.digits << (10 * (unit / SPELLINGS))) + number.divisor - 1) /
             number.divisor;
-    value->size = (size_t)bytes;
-    return bytes >= syntax->lowest && bytes <= syntax->highest && bytes < UCS_SIZE_AUTO;
+    /* No number stands for auto or inf. */
+    return fit(syntax, bytes < UCS_SIZE_AUTO ? bytes : (wide_t)UCS_SIZE_INF + 1, value);
 }
 
 bool ucs_parse_size_pair(const ucs_syntax_t *syntax, const char *const *scopes, const char *text,
@@ -169,9 +180,9 @@ static bool parse_share(const ucs_syntax_t *syntax, const char *text, ucs_value_
     decimal_t number;
     bool is_number = parse_decimal(text, &number) && *number.unit == '\0';
 
-    (void)syntax;
-    value->share = (double)number.digits / (double)number.divisor;
-    return is_number && value->share <= 1;
+    value->share =
+        number.digits <= number.divisor ? (double)number.digits / (double)number.divisor : 1;
+    return is_number && (number.digits <= number.divisor || syntax->clamps);
 }
 
 bool ucs_parse_number(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
@@ -182,9 +193,34 @@ bool ucs_parse_number(const ucs_syntax_t *syntax, const char *text, ucs_value_t 
         value->size = UCS_SIZE_AUTO;
         return true;
     }
-    value->size = strtoull(text, &end, ucs_after_prefix(text, "0x") != NULL ? 16 : 10);
-    return isdigit((unsigned char)*text) && *end == '\0' && value->size >= syntax->lowest &&
-           value->size <= syntax->highest;
+    if (syntax->clamps && is_endless(syntax, text)) {
+        return fit(syntax, UCS_SIZE_INF, value);
+    }
+    return fit(syntax, strtoull(text, &end, ucs_after_prefix(text, "0x") != NULL ? 16 : 10),
+               value) &&
+           isdigit((unsigned char)*text) && *end == '\0';
+}
+
+/* The factor of an exponent after the digits, as in 1.5e-3, or else 1. */
+static double take_exponent(decimal_t *number)
+{
+    enum { LARGEST = 30 };
+    const char *digits = number->unit + 1;
+    double factor = 1;
+    long exponent;
+    char *end;
+
+    if (ucs_ascii_upper(*number->unit) != 'E') {
+        return 1;
+    }
+    exponent = strtol(digits, &end, 10);
+    if (end != digits && exponent >= -LARGEST && exponent <= LARGEST) {
+        number->unit = end;
+        for (long i = 0; i < labs(exponent); i++) {
+            factor *= exponent > 0 ? 10 : 0.1;
+        }
+    }
+    return factor;
 }
 
 static bool parse_time(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
@@ -199,16 +235,24 @@ static bool parse_time(const ucs_syntax_t *syntax, const char *text, ucs_value_t
         value->seconds = UCS_TIME_AUTO;
         return true;
     }
-    if (is_infinite(text)) {
+    if (is_endless(syntax, text)) {
         value->seconds = INFINITY;
         return true;
     }
-    unit = parse_decimal(text, &number) ? ucs_find_keyword(units, number.unit) : -1;
+    if (!parse_decimal(text, &number)) {
+        return false;
+    }
+    value->seconds = take_exponent(&number) * (double)number.digits / (double)number.divisor;
+    unit = ucs_find_keyword(units, number.unit);
     if (unit < 0) {
         return false;
     }
-    value->seconds = (double)number.digits / (double)number.divisor * seconds[unit];
-    return value->seconds <= longest;
+    value->seconds *= seconds[unit];
+    if (value->seconds <= longest) {
+        return true;
+    }
+    value->seconds = INFINITY;
+    return syntax->clamps;
 }
 
 static bool parse_time_limit(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)

@@ -27,6 +27,7 @@ typedef struct ucs_syntax {
     const char *const *keywords; /* ended by NULL; for a list, NULL allows any name */
     size_t lowest;
     size_t highest;
+    bool clamps; /* a number out of range gives the nearest in it, and -1 the highest */
 } ucs_syntax_t;
 
 extern const ucs_syntax_t ucs_syntax_switch;

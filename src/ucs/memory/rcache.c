@@ -36,6 +36,7 @@ static const ucs_setting_t max_size = {
     .syntax = &ucs_syntax_threshold,
     .help = "How much memory stays registered, divided among the devices. With auto, an eighth of "
             "the host's memory, or half of ulimit -l if that is less.",
+    .is_shared = true,
 };
 
 ucs_setting_group_t ucs_rcache_settings = {&enable, &max_size, NULL};

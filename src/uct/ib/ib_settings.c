@@ -53,6 +53,7 @@ static const ucs_setting_t gid_index = {
     .syntax = NUMBER("a number from 0 to 255, or auto", 0, UINT8_MAX, ucs_keywords_auto),
     .help = "The entry of each port's GID table to send from. With auto, InfiniBand takes the "
             "first, and RoCE follows the next three settings.",
+    .is_shared = true,
 };
 
 static const ucs_setting_t roce_version = {
@@ -91,6 +92,7 @@ static const ucs_setting_t service_level = {
     .default_text = "auto",
     .syntax = NUMBER("a number from 0 to 15, or auto", 0, 15, ucs_keywords_auto),
     .help = "The service level of RDMA traffic. auto is 0.",
+    .is_shared = true,
 };
 
 static const ucs_setting_t traffic_class = {
@@ -100,6 +102,7 @@ static const ucs_setting_t traffic_class = {
     .help =
         "The traffic class of RDMA traffic: in RoCE v2, the IP header's DSCP and ECN bits. auto "
         "is 106 there (DSCP 26, with ECN), and otherwise 0.",
+    .is_shared = true,
 };
 
 static const ucs_setting_t pkey = {
@@ -117,6 +120,7 @@ static const ucs_setting_t relaxed_ordering = {
     .help = "Let RDMA devices reorder their writes to memory, which is faster on some hosts. auto "
             "allows it for messages. y also allows it for mapped regions, where a program can then "
             "no longer poll memory to learn that earlier puts have landed.",
+    .is_stock_tuning = true,
 };
 
 static const ucs_setting_t max_rails = {
@@ -126,6 +130,8 @@ static const ucs_setting_t max_rails = {
     .help = "How many RDMA ports share a long transfer over rc or dc; at most 4 do. With 1, the "
             "port nearest to the GPU, or else the CPU, of the thread that created the worker "
             "carries everything.",
+    .is_shared = true,
+    .is_stock_tuning = true,
 };
 
 static const ucs_setting_t rc_timeout = {
@@ -134,6 +140,7 @@ static const ucs_setting_t rc_timeout = {
     .syntax = &ucs_syntax_time_limit,
     .help = "How long rc and dc wait for the peer's device before they send again. It is rounded "
             "up to what the device can count.",
+    .is_shared = true,
 };
 
 static const ucs_setting_t rc_retry_count = {
@@ -141,6 +148,7 @@ static const ucs_setting_t rc_retry_count = {
     .default_text = "6",
     .syntax = NUMBER("a number from 0 to 7", 0, 7, NULL),
     .help = "How often they send again before the connection fails. Soft-RoCE takes 7 as for ever.",
+    .is_shared = true,
 };
 
 static const ucs_setting_t dc_num_dci = {
@@ -149,6 +157,7 @@ static const ucs_setting_t dc_num_dci = {
     .syntax = NUMBER("a number from 1 to 256", 1, 256, NULL),
     .help =
         "To how many peers a worker sends at once over dc, on each port. The others take turns.",
+    .is_shared = true,
 };
 
 static const ucs_setting_t ud_timeout = {
@@ -158,6 +167,7 @@ static const ucs_setting_t ud_timeout = {
     .help = "How long a peer may leave datagrams unanswered before its connection fails: on ud, "
             "and while rc or dc connects. Only a peer's progress answers them, so this also fails "
             "one that computes for longer. With inf, silence gives a warning.",
+    .is_shared = true,
 };
 
 ucs_setting_group_t ib_settings = {

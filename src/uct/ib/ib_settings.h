@@ -8,9 +8,11 @@
 #define IB_IDENTITY(own_name, ...)                                           \
     .name = (own_name), .aliases = (const char *const[]){__VA_ARGS__, NULL}, \
     .settings = ib_settings, .cannot_encrypt = true, .wire_id = 4
-#define RC_IDENTITY IB_IDENTITY("rc_verbs", "rc", "rc_v", "rc_x", "rc_mlx5", "ib")
+#define IB_VARIANTS(plain, ...) \
+    .variants = {(const char *const[]){plain, NULL}, (const char *const[]){__VA_ARGS__, NULL}}
+#define RC_IDENTITY IB_IDENTITY("rc_verbs", "rc", "ib"), IB_VARIANTS("rc_v", "rc_x", "rc_mlx5")
 #define DC_IDENTITY IB_IDENTITY("dc_mlx5", "dc", "dc_x", "ib")
-#define UD_IDENTITY IB_IDENTITY("ud_verbs", "ud", "ud_v", "ud_x", "ud_mlx5", "ib")
+#define UD_IDENTITY IB_IDENTITY("ud_verbs", "ud", "ib"), IB_VARIANTS("ud_v", "ud_x", "ud_mlx5")
 #define RDMACM_IDENTITY IB_IDENTITY("rdmacm", NULL), .only_introduces = true
 
 extern const uct_transport_t uct_rc_transport, uct_dc_transport, uct_ud_transport,

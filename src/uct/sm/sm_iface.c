@@ -236,7 +236,8 @@ static void sm_domain_close(uct_domain_t *base)
 const uct_transport_t uct_sm_transport = {
     .name = "sm",
     .aliases = (const char *const[]){"shm", NULL},
-    .aliases_without_copy = (const char *const[]){"mm", "posix", "sysv", NULL},
+    .variants = {(const char *const[]){"posix", "mm", NULL},
+                 (const char *const[]){"sysv", "mm", NULL}},
     .copy_alias = "cma",
     .wire_id = 2,
     .is_local = true,

@@ -18,6 +18,7 @@ const ucs_setting_t tcp_tx_seg_size = {
     .syntax = &segment_syntax,
     .help = "The buffer in which tcp gathers short messages, and packs data that is not "
             "contiguous.",
+    .is_shared = true,
 };
 
 const ucs_setting_t tcp_rx_seg_size = {
@@ -25,6 +26,7 @@ const ucs_setting_t tcp_rx_seg_size = {
     .default_text = "64k",
     .syntax = &segment_syntax,
     .help = "The buffer into which tcp reads short messages. Long ones bypass it.",
+    .is_shared = true,
 };
 
 const ucs_setting_t tcp_batch = {
@@ -36,29 +38,30 @@ const ucs_setting_t tcp_batch = {
             "thread writes them within about 4ms.",
 };
 
-static bool parse_port(const char **text, size_t *port)
+static bool parse_port(const ucs_syntax_t *syntax, const char **text, size_t *port)
 {
+    size_t number;
     char *end;
 
     *text += strspn(*text, " ");
     if (!isdigit((unsigned char)**text)) {
         return false;
     }
-    *port = strtoul(*text, &end, 10);
+    number = strtoul(*text, &end, 10);
+    *port = ucs_min(number, UINT16_MAX);
     *text = end + strspn(end, " ");
-    return *port <= UINT16_MAX;
+    return *port == number || syntax->clamps;
 }
 
 static bool parse_port_range(const ucs_syntax_t *syntax, const char *text, ucs_value_t *value)
 {
-    (void)syntax;
-    if (!parse_port(&text, &value->pair[0])) {
+    if (!parse_port(syntax, &text, &value->pair[0])) {
         return false;
     }
     value->pair[1] = value->pair[0];
     if (*text == '-') {
         text++;
-        if (!parse_port(&text, &value->pair[1])) {
+        if (!parse_port(syntax, &text, &value->pair[1])) {
             return false;
         }
     }
@@ -75,6 +78,7 @@ const ucs_setting_t tcp_port_range = {
     .default_text = "0",
     .syntax = &port_range_syntax,
     .help = "The ports on which workers take connections. Each worker needs one.",
+    .is_shared = true,
 };
 
 static const ucs_syntax_t family_syntax = {

@@ -219,23 +219,23 @@ TEST_F(Setting, SizesTakeEveryUnit)
 TEST_F(Setting, ABadValueIsRefusedWithItsNameAndSyntax)
 {
     for (auto [name, value] : {std::pair{"UCX_RNDV_THRESH", "20kk"},
-                               {"UCX_RNDV_THRESH", "-1"},
+                               {"UCX_RNDV_THRESH", "-8k"},
                                {"UCX_RNDV_THRESH", "intra:1,intra:2"},
                                {"UCX_RNDV_THRESH", "1,5k"},
                                {"UCX_MAX_UNEXPECTED", "99999999999T"},
-                               {"UCX_SEG_SIZE", "1"},
+                               {"UCX_SEG_SIZE", "1x"},
                                {"UCX_CLOSE_TIMEOUT", "soon"},
                                {"UCX_PROTO_INFO", "maybe"},
-                               {"UCX_IB_SL", "16"},
+                               {"UCX_IB_SL", "low"},
                                {"UCX_IB_PKEY", "0x"},
                                {"UCX_IB_ADDR_RANGE", "10.0.0.0/33"},
-                               {"UCX_MAX_RNDV_RAILS", "0"},
+                               {"UCX_MAX_RNDV_RAILS", "2.5"},
                                {"UCX_RNDV_FRAG_SIZE", "gpu:4m"},
                                {"UCX_CUDA_COPY_MAX_REG_RATIO", "0,5"},
                                {"UCX_TLS", "sm tcp"},
                                {"UCX_TCP_PORT_RANGE", "9-1"},
                                {"UCX_TCP_PORT_RANGE", "9-"},
-                               {"UCX_TCP_PORT_RANGE", "65536"},
+                               {"UCX_TCP_PORT_RANGE", "any"},
                                {"UCX_CLOSE_TIMEOUT", "18446744073709551616"},
                                {"UCX_RNDV_SCHEME", "fast"}}) {
         set(name, value);
@@ -468,9 +468,70 @@ TEST_F(Setting, ASectionForAnotherMachineIsSkippedWithAWarning)
     std::string text;
 
     save("ucx.conf", "[Grace]\nCPU model=Grace\nUCX_TLS=rc\n[all]\nUCX_SEG_SIZE=2k\n");
-    EXPECT_CONTAINS(log_of([&] { text = printed(); }), "ucx.conf:2: ignoring this section");
+    EXPECT_CONTAINS(log_of([&] { text = printed(); }), "ucx.conf:3: ignoring this section");
     EXPECT_CONTAINS(text, "UCX_TLS=all\n");
     EXPECT_CONTAINS(text, "UCX_SEG_SIZE=2k\n");
+}
+
+TEST_F(Setting, SectionsLikeThoseOfOpenUcxsStockFileAreSkippedInSilence)
+{
+    const std::string plain = printed();
+
+    save("ucx.conf",
+         "[Some server]\nCPU vendor=Some ARM\nCPU model=Some\nUCX_MAX_RNDV_RAILS=4\n"
+         "UCX_BCOPY_BW=9000MBs\n\n[Another]\nProduct name=Box\nUCX_DISTANCE_BW=auto,sys:1MBs\n");
+    EXPECT_EQ(log_of([&] { in_child([&] { EXPECT_EQ(printed(), plain); }); }), "");
+}
+
+TEST_F(Setting, ModifyTakesOpenUcxsOtherNamesInSilence)
+{
+    ucp_config_t *config = nullptr;
+
+    require(ucp_config_read(nullptr, nullptr, &config));
+    for (const char *name : {"UNIFIED_MODE", "HANDLE_ERRORS", "cm_reuseaddr", "MAX_RMA_RAILS",
+                             "BCOPY_THRESH", "DC_TIMEOUT", "RC_MLX5_TX_QUEUE_LEN", "MODULES"}) {
+        EXPECT_EQ(log_of([&] { EXPECT_EQ(ucp_config_modify(config, name, "y"), UCS_OK); }), "");
+    }
+    for (auto [slip, meant] : {std::pair{"RNDV_TRESH", "RNDV_THRESH"},
+                               {"TCP_BACH", "TCP_BATCH"},
+                               {"SECRET_FILES", "SECRET_FILE"}}) {
+        const char *name = slip;
+
+        EXPECT_CONTAINS(
+            log_of([&] { EXPECT_EQ(ucp_config_modify(config, name, "y"), UCS_ERR_INVALID_PARAM); }),
+            std::string("did you mean ") + meant);
+    }
+    ucp_config_release(config);
+}
+
+TEST_F(Setting, ValuesThatOpenUcxStartsWithAreTaken)
+{
+    for (auto [name, value] : {std::pair{"UCX_SEG_SIZE", "64m"},
+                               {"UCX_SEG_SIZE", "inf"},
+                               {"UCX_TCP_RX_SEG_SIZE", "1g"},
+                               {"UCX_RNDV_THRESH", "intra:-1"},
+                               {"UCX_RNDV_FRAG_SIZE", "cuda:2g"},
+                               {"UCX_MAX_RNDV_RAILS", "0"},
+                               {"UCX_RC_RETRY_COUNT", "10"},
+                               {"UCX_DC_NUM_DCI", "inf"},
+                               {"UCX_TCP_PORT_RANGE", "60000-70000"},
+                               {"UCX_CUDA_COPY_MAX_REG_RATIO", "2"},
+                               {"UCX_UD_TIMEOUT", "1e20"}}) {
+        set(name, value);
+        EXPECT_CONTAINS(log_of([] { Peer starts({}); }),
+                        std::string(name) + "=" + value + " (environment) is out of range");
+        unsetenv(name);
+    }
+    for (auto [name, value] : {std::pair{"UCX_KEEPALIVE_INTERVAL", "auto"},
+                               {"UCX_TCP_TX_SEG_SIZE", "AUTO"},
+                               {"UCX_RC_TIMEOUT", "1.5e6us"},
+                               {"UCX_MEMTYPE_REG_WHOLE_ALLOC_TYPES", "unknown"},
+                               {"UCX_PROTO_INFO", "*tag*"}}) {
+        set(name, value);
+        EXPECT_EQ(log_of([] { Peer starts({}); }), "") << name;
+        unsetenv(name);
+    }
+    log_of([] { EXPECT_CONTAINS(table({{"SEG_SIZE", "1"}}), " 0..256        inline eager"); });
 }
 
 TEST_F(Setting, ModifyRefusesAnUnknownName)
@@ -491,6 +552,10 @@ TEST_F(Setting, TlsChoosesAndExcludes)
 {
     EXPECT_CONTAINS(table({}), "over sm/memory");
     EXPECT_CONTAINS(table({{"TLS", "^shm"}}), "over tcp/");
+    EXPECT_CONTAINS(table({{"TLS", "^posix"}}), "over sm/memory");
+    EXPECT_CONTAINS(table({{"TLS", "^sysv"}}), "over sm/memory");
+    EXPECT_CONTAINS(table({{"TLS", "^sysv,posix"}}), "over tcp/");
+    EXPECT_CONTAINS(table({{"TLS", "^mm"}}), "over tcp/");
     EXPECT_CONTAINS(table({{"TLS", "rc, Posix ,knem"}}), "no single copy: UCX_TLS leaves out cma");
     NEEDS_SINGLE_COPY();
     EXPECT_CONTAINS(table({{"TLS", "posix,cma"}}), "rendezvous get");

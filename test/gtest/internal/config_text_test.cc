@@ -75,3 +75,17 @@ TEST_F(ConfigText, AValueThatNoQuotesCanHoldIsPrintedAsAComment)
     EXPECT_CONTAINS(printed(), "give it in the environment:\n# UCX_PATH=it's \"a\" #1\n");
     EXPECT_EQ(read_again(), "default");
 }
+
+extern "C" int uct_position_in(const char *patterns, const char *name, const char *other);
+
+TEST(DeviceList, BracketsMayHoldARangeOfNumbers)
+{
+    EXPECT_EQ(uct_position_in("eth0,mlx5_[8-11]:1", "mlx5_10:1", nullptr), 1);
+    EXPECT_EQ(uct_position_in("eth0,mlx5_[8-11]:1", "mlx5_8:1", nullptr), 1);
+    for (const char *name : {"mlx5_1:1", "mlx5_12:1", "mlx5_9:2"}) {
+        EXPECT_EQ(uct_position_in("mlx5_[8-11]:1", name, nullptr),
+                  uct_position_in("eth0", name, nullptr))
+            << name;
+    }
+    EXPECT_EQ(uct_position_in("eth[0-3]*", "eth2.100", nullptr), 0);
+}
