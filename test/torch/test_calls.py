@@ -1,6 +1,7 @@
 """Every call of torch.distributed gives the right values, whatever the tensors' layout."""
 
 import itertools
+import weakref
 from datetime import timedelta
 
 import pytest
@@ -423,3 +424,45 @@ def test_dispatch_modes_see_calls():
         dist.all_reduce(out := values(dist.get_rank(), 4))
     same(out, total(4))
     assert mode.get_comm_counts() == {torch.ops.c10d.allreduce_: 1}
+
+
+@needs_recent
+@on_ranks(2)
+def test_a_groups_hooks_see_calls():
+    seen, rank = [], dist.get_rank()
+    dist.group.WORLD.register_pre_hook(1, lambda call: seen.append(call.name.name))
+    dist.all_reduce(out := values(rank, 4))
+    assert dist.send(out, 1) is None if rank == 0 else dist.recv(out) == 0
+    dist.group.WORLD.unregister_pre_hook(1)
+    dist.barrier()
+    same(out, total(4))
+    assert seen == ["ALLREDUCE", "RECV" if rank else "SEND"]
+
+
+@on_ranks(2)
+def test_a_call_can_be_waited_for_by_its_tensor():
+    with functional.allow_inflight_collective_as_graph_input_ctx():
+        if dist.get_rank() == 1:
+            await_announcement("posted")
+        dist.all_reduce(out := values(dist.get_rank(), 1 << 20), async_op=True)
+        announce("posted")
+        same(functional.wait_tensor(out).clone(), total(1 << 20))
+
+
+@on_ranks(2)
+def test_a_message_to_oneself():
+    rank, out = dist.get_rank(), torch.zeros(1 << 16)
+    sending = dist.P2POp(dist.isend, values(rank, 1 << 16), rank)
+    for work in dist.batch_isend_irecv([sending, dist.P2POp(dist.irecv, out, rank)]):
+        work.wait()
+    same(out, values(rank, 1 << 16))
+
+
+@on_ranks(2)
+def test_a_tensor_is_let_go_even_if_nobody_waits():
+    dist.all_reduce(out := torch.ones(4), async_op=True).get_future()
+    swap = dist.irecv if dist.get_rank() else dist.isend
+    swap(message := torch.ones(1 << 16), 1 - dist.get_rank())
+    references = [weakref.ref(out), weakref.ref(message)]
+    del out, message
+    until(lambda: all(reference() is None for reference in references))

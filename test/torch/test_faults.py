@@ -133,6 +133,16 @@ def test_a_time_out_names_the_rank_that_is_out_of_step(prepare):
     await_announcement("ended-2")
 
 
+@needs_recent
+@on_ranks(2)
+def test_the_backend_reports_its_state():
+    backend = dist.group.WORLD._get_backend(torch.device("cpu"))
+    assert backend.get_error().name == "SUCCESS"
+    with fails("disagree", [0, 1]):
+        dist.all_reduce(torch.ones(1 + dist.get_rank()))
+    assert backend.get_error().name == "COMM_ERROR"
+
+
 @on_ranks(2)
 def test_a_call_may_be_given_longer_than_its_group():
     dist.group.WORLD.set_timeout(BRIEF)
@@ -185,7 +195,10 @@ def test_ctrl_c_interrupts_a_call():
 def test_aborting_a_group_fails_the_other_ranks_calls():
     if dist.get_rank() == 0:
         await_announcement("started")
+        group = dist.group.WORLD
         dist.distributed_c10d._abort_process_group()
+        with fails("aborted", [0]):
+            group.barrier().wait()
     else:
         announce("started")
         with fails("aborted", [0]):

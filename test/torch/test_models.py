@@ -63,6 +63,15 @@ def test_ddp():
         assert_close(trained_on_its_share(model), expected)
 
 
+@needs_recent
+@on_ranks(2)
+def test_ddp_with_pytorchs_own_checks():
+    dist.set_debug_level(dist.DebugLevel.DETAIL)
+    for backend in ("tagwire", "cpu:tagwire,cuda:gloo"):
+        model = DistributedDataParallel(new_model(), process_group=dist.new_group(backend=backend))
+        assert_close(trained_on_its_share(model), trained(new_model()))
+
+
 @on_ranks()
 def test_ddp_with_hooks():
     expected = trained(new_model())
@@ -196,6 +205,38 @@ def test_functional_collectives_under_compile():
     for how in ({"backend": "aot_eager"}, {"options": {"fallback_by_default": True}}):
         torch._dynamo.reset()
         same(torch.compile(spread, fullgraph=True, **how)(own), expected)
+
+
+@on_ranks(2)
+def test_compiled_models():
+    def compiled(function):
+        return torch.compile(function, backend="aot_eager", fullgraph=True)
+
+    def add_up(own, group):
+        dist.all_reduce(own := own + 1, group=group)
+        return own
+
+    same(compiled(add_up)(values(dist.get_rank(), 4), dist.new_group()), total(4) + 2)
+    expected = trained(new_model())
+    parallel = in_tensor_parallel(new_model(), init_device_mesh("cpu", (2,)))
+    assert_close(trained(compiled(parallel)), expected)
+    replicated = torch.compile(DistributedDataParallel(new_model()), backend="aot_eager")
+    assert_close(trained_on_its_share(replicated), expected)
+
+
+@on_both_routes
+def test_calls_that_break_a_compiled_graph():
+    @torch.compile(backend="eager")
+    def overlapped(own):
+        work = dist.all_reduce(out := (own + 1).t(), async_op=True)
+        twice = own * 2
+        work.wait()
+        assert work.is_completed()
+        dist.reduce(twice, 0)
+        return out.t() - 3
+
+    for _ in range(2):
+        same(overlapped(values(dist.get_rank(), 2, 3)), total(2, 3))
 
 
 @pytest.mark.parametrize("schedule", [ScheduleGPipe, Schedule1F1B])

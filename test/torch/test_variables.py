@@ -1,9 +1,11 @@
 """Each TORCH_NCCL_ variable has its effect."""
 
 import ctypes
+import faulthandler
 import json
 import mmap
 import os
+import resource
 import signal
 import time
 from datetime import timedelta
@@ -13,6 +15,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from ranks import STUCK, announce, await_announcement, fork, on_ranks, run, start, until
+from tagwire.torch._settings import read_settings
 
 import tagwire
 
@@ -22,9 +25,6 @@ PIPE = {"DEBUG_INFO_PIPE_FILE": "ask-", "DEBUG_INFO_TEMP_FILE": "dump-"}
 
 @pytest.fixture(autouse=True)
 def aborts_quietly():
-    import faulthandler
-    import resource
-
     faulthandler.disable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
@@ -157,7 +157,7 @@ def test_every_rank_dumps_soon_when_a_group_of_some_fails():
 )
 def test_a_rank_waits_only_so_long_for_the_others_dumps():
     if dist.get_rank() == 1:
-        time.sleep(0.05)  # until its one look at the store is over
+        time.sleep(0.2)  # until its one look at the store is over
         announce("deaf")
         await_announcement("raised")
     else:
@@ -197,8 +197,6 @@ def test_monitoring_ends_a_stuck_process(monitors, end):
 
 def test_high_priority_reaches_the_library(monkeypatch):
     """The library's own tests show what the setting does to its streams."""
-    from tagwire.torch._settings import read_settings
-
     monkeypatch.setenv("TORCH_NCCL_HIGH_PRIORITY", "1")
     settings = read_settings(0, None).library
     assert settings == {"CUDA_HIGH_PRIORITY": "y"}

@@ -21,12 +21,15 @@ from tagwire.torch import _calls
 from tagwire.torch._channel import Channel
 from tagwire.torch._holders import mend_holders
 from tagwire.torch._plan import Plan
+from tagwire.torch._untraced import untraced
 from tagwire.torch._work import NO_LIMIT, Finished, Work
 
 HAS_PYTHON_BACKENDS = torch.__version__ >= "2.14"
 SHRINK_ABORT = 1
 OPTIONS = frozenset(kind for name, kind in vars(c10d).items() if name.endswith("Options"))
 FINISHED = Finished()
+
+lone_backends: list["Backend"] = []
 
 
 def profiled(channel: Channel, title: str, plan: Plan) -> Work:
@@ -45,9 +48,8 @@ def collective(name: str, fill: Callable[..., None], title: str) -> Callable[...
             # PyTorch's own method turns its short forms into the full one, and calls that.
             mend_holders()
             return getattr(super(Calls, self), name)(*arguments, **keywords)
-        if _len_torch_dispatch_stack() and self.dispatcher is not None:
-            mend_holders()
-            return getattr(self.dispatcher, name)(*arguments)
+        if dispatcher := self.detour():
+            return getattr(dispatcher, name)(*arguments)
         channel = self.channel
         plan = Plan(channel.rank, channel.size)
         if fill is _calls.allreduce and arguments[0] and arguments[0][0].is_sparse:
@@ -71,15 +73,27 @@ class Calls:
     """The methods that a ProcessGroup and a Backend have in common."""
 
     channel: Channel
-    dispatcher: dist.ProcessGroup | None = None  # the same group, for modes such as CommDebugMode
+    dispatcher: Any = None  # the same group, whose calls go through PyTorch's dispatcher
+    has_hooks = False
+
+    def detour(self) -> Any:
+        """Hooks, and modes such as CommDebugMode, see only the calls that are dispatched."""
+        if self.dispatcher is not None and (self.has_hooks or _len_torch_dispatch_stack()):
+            mend_holders()
+            return self.dispatcher
+        return None
 
     def new_plan(self) -> Plan:
         return Plan(self.channel.rank, self.channel.size)
 
     def post(self, title: str, plan: Plan) -> Work:
-        if _profiler_enabled():
-            return profiled(self.channel, title, plan)
-        return self.channel.post(title, plan)
+        channel = self.channel
+        work = profiled(channel, title, plan) if _profiler_enabled() else channel.post(title, plan)
+        if c10d._allow_inflight_collective_as_graph_input():
+            # A compiled graph may then wait for the call by its tensor.
+            for tensor in plan.outputs:
+                c10d._register_work(tensor, work)
+        return work
 
     def plan_sparse(self, plan: Plan, tensor: Tensor, opts: Any) -> None:
         """It blocks until every rank has said how many entries it has."""
@@ -88,18 +102,24 @@ class Calls:
         self.channel.run("all_reduce", counting)
         _calls.allreduce_sparse(plan, tensor, opts, entries.tolist())
 
-    def send(self, tensors: Sequence[Tensor], dstRank: int, tag: int) -> Work:
+    def send(self, tensors: Sequence[Tensor], dstRank: int, tag: int) -> dist.Work:
+        if dispatcher := self.detour():
+            return dispatcher.send(tensors, dstRank, tag)
         plan = self.new_plan()
         plan.outputs += tensors
         plan.call("send", plan.read(_calls.only(tensors)), dstRank, tag)
         return self.post("send", plan)
 
-    def recv(self, tensors: Sequence[Tensor], srcRank: int | None, tag: int) -> Work:
+    def recv(self, tensors: Sequence[Tensor], srcRank: int | None, tag: int) -> dist.Work:
+        if dispatcher := self.detour():
+            return dispatcher.recv(tensors, srcRank, tag)
         plan = self.new_plan()
         plan.call("recv", plan.write(_calls.only(tensors)), srcRank, tag)
         return self.post("recv", plan)
 
-    def recv_anysource(self, tensors: Sequence[Tensor], tag: int) -> Work:
+    def recv_anysource(self, tensors: Sequence[Tensor], tag: int) -> dist.Work:
+        if dispatcher := self.detour():
+            return dispatcher.recv_anysource(tensors, tag)
         return self.recv(tensors, None, tag)
 
     def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
@@ -137,8 +157,10 @@ class Calls:
 
 for method_name, (planner, call_title) in _calls.COLLECTIVES.items():
     setattr(Calls, method_name, collective(method_name, planner, call_title))
+untraced(Calls)
 
 
+@untraced
 class Backend(Calls, c10d.Backend):
     # Inherited, these would call themselves through C++ until the stack overflows.
     supports_coalescing = supports_splitting = supports_time_estimate = False
@@ -153,6 +175,13 @@ class Backend(Calls, c10d.Backend):
     def options(self) -> c10d.Backend.Options:
         return c10d.Backend.Options("tagwire", timedelta(seconds=min(self.channel.timeout, 1e9)))
 
+    def get_error(self) -> c10d.ErrorType:
+        if (error := self.channel.error) is None:
+            return c10d.ErrorType.SUCCESS
+        return (
+            c10d.ErrorType.TIMEOUT if issubclass(error, TimeoutError) else c10d.ErrorType.COMM_ERROR
+        )
+
     def shrink(self, excluded: list[int], flags: int = 0, options: object = None) -> "Backend":
         mend_shrinking()
         smaller = Backend(self.channel.shrink(excluded, aborts=bool(flags & SHRINK_ABORT)))
@@ -161,6 +190,7 @@ class Backend(Calls, c10d.Backend):
         return smaller
 
 
+@untraced
 class ProcessGroup(Calls, dist.ProcessGroup):
     def __init__(self, channel: Channel, store: dist.Store, plain: Any) -> None:
         """`plain` is the group that PyTorch has made, and that this one replaces."""
@@ -181,6 +211,22 @@ class ProcessGroup(Calls, dist.ProcessGroup):
             group._set_default_backend(self.BackendType.CUSTOM)
             for device in ("cpu", "cuda"):
                 group._register_backend(torch.device(device), self.BackendType.CUSTOM, self.backend)
+
+    def hooked(self) -> dist.ProcessGroup:
+        self.has_hooks = True
+        return self.dispatcher
+
+    def register_pre_hook(self, *arguments: Any, **keywords: Any) -> None:
+        self.hooked().register_pre_hook(*arguments, **keywords)
+
+    def register_post_hook(self, *arguments: Any, **keywords: Any) -> None:
+        self.hooked().register_post_hook(*arguments, **keywords)
+
+    def unregister_pre_hook(self, hook_id: int) -> None:
+        self.hooked().unregister_pre_hook(hook_id)
+
+    def unregister_post_hook(self, hook_id: int) -> None:
+        self.hooked().unregister_post_hook(hook_id)
 
 
 @functools.cache
@@ -212,4 +258,7 @@ def create(options: Any, requested: str | None) -> ProcessGroup | Backend:
             f"{requested!r} needs PyTorch 2.14. Give tagwire a group of its own with new_group"
         )
     mend_holders()
-    return Backend(Channel.start(options))
+    backend = Backend(Channel.start(options))
+    # With TORCH_DISTRIBUTED_DEBUG=DETAIL, PyTorch keeps only the object's C++ half.
+    lone_backends[:] = [backend, *(it for it in lone_backends if not it.channel.group.closed)]
+    return backend

@@ -1,29 +1,23 @@
 """A library group with the calls that are under way on it."""
 
-import atexit
 import collections
 import contextlib
 import math
-import os
-import threading
-import weakref
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NoReturn
 
 import torch.distributed as dist
 
-from tagwire import Group, GroupError, RankFailedError, Request
+from tagwire import AbortedError, Group, GroupError, RankFailedError, Request
 from tagwire.torch._faults import Dumps, backend_error, end_process
 from tagwire.torch._plan import Plan
 from tagwire.torch._settings import Settings, read_settings
 from tagwire.torch._store import Meeting, poll
-from tagwire.torch._work import Work, in_callbacks
+from tagwire.torch._watcher import watcher
+from tagwire.torch._work import Work
 
 WATCH_SECONDS = 0.1
-LONGEST_EXIT_DELAY = 5  # seconds that a future's callback, or a store, can hold up the exit
-
-open_channels: "weakref.WeakSet[Channel]" = weakref.WeakSet()
 
 
 def seconds_of(timeout: timedelta) -> float:
@@ -39,18 +33,13 @@ class Channel:
         self.collectives: collections.deque[Work] = collections.deque()
         self.messages: set[Work] = set()
         self.batch: list[Work] | None = None  # the calls since coalescing began
-        self.error: GroupError | None = None
+        self.error: type[GroupError] | None = None  # of the first call that has failed
         self.is_given_up = False
         self.survivors: Group | None = None
         self.dumps = Channel.job_dumps
         if self.dumps is not None:
-            self.dumps.groups.append(group)
-        self.closing = threading.Event()
-        self.watcher = threading.Thread(
-            target=_watch, args=(weakref.ref(self), self.closing), name="tagwire-torch", daemon=True
-        )
-        self.watcher.start()
-        open_channels.add(self)
+            self.dumps.groups.add(group)
+        watcher.add(self, min(WATCH_SECONDS, settings.dump_check))
 
     @staticmethod
     def start(options: Any) -> "Channel":
@@ -77,15 +66,18 @@ class Channel:
         try:
             for name, arguments in plan.steps:
                 getattr(self.group, name)(*arguments)
-        except GroupError as error:
-            raise self.fail(error, title) from error
+        except (GroupError, ValueError) as error:
+            self._raise(error, title)
         if self.collectives:
             self.sweep()
         if plan.afterwards:
             plan.finish()
 
     def post(self, title: str, plan: Plan) -> Work:
-        requests = [getattr(self.group, f"{name}_async")(*given) for name, given in plan.steps]
+        try:
+            requests = [getattr(self.group, f"{name}_async")(*given) for name, given in plan.steps]
+        except (GroupError, ValueError) as error:
+            self._raise(error, title)
         work = Work(self, title, plan, requests)
         if work.is_message:
             self.messages.add(work)
@@ -94,6 +86,13 @@ class Channel:
         if self.batch is not None:
             self.batch.append(work)
         return work
+
+    def _raise(self, error: GroupError | ValueError, title: str) -> NoReturn:
+        if isinstance(error, GroupError):
+            raise self.fail(error, title) from error
+        if self.is_given_up:
+            raise self.fail(AbortedError("it was aborted or destroyed", [self.rank]), title)
+        raise error
 
     def sweep(self, ended: Work | None = None) -> None:
         """Whoever has seen one collective end may read the outputs of those before it."""
@@ -129,12 +128,12 @@ class Channel:
 
     def fail(self, error: GroupError, title: str) -> Exception:
         failure = backend_error(error, f"{title} failed on rank {self.rank} of {self.name}")
-        is_first, self.error = self.error is None, self.error or error
+        self.error = self.error or type(error)
         if not self.is_given_up:
             if self.settings.aborts_group:
                 self.group.abort(error)
-            if self.dumps is not None and (is_first or self.settings.ends_process):
-                self.dumps.announce()
+            if self.dumps is not None:
+                self.dumps.announce(self.group, error)
             if self.settings.ends_process:
                 end_process(failure)
         return failure
@@ -157,8 +156,6 @@ class Channel:
             raise backend_error(RankFailedError(f"the ranks to exclude are {gone}", gone), place)
         self.survivors = None
         smaller.set_timeout(self.timeout)
-        if self.dumps is not None:
-            self.dumps.job_size -= len(gone)
         return Channel(smaller, f"{self.name} without {gone}", self.timeout, self.settings)
 
     def _drain(self) -> None:
@@ -178,32 +175,10 @@ class Channel:
 
     def leave(self) -> None:
         self.is_given_up = True
-        self.closing.set()
+        watcher.remove(self)
+        if self.dumps is not None:
+            self.dumps.groups.discard(self.group)
         self.group.close()
-        self.watcher.join(LONGEST_EXIT_DELAY)
-        if self.dumps is not None and self.group in self.dumps.groups:
-            self.dumps.groups.remove(self.group)
-        self.collectives.clear()
-        self.messages.clear()
-
-
-def _watch(reference: "weakref.ref[Channel]", closing: threading.Event) -> None:
-    pause = 0.0
-    while not closing.wait(pause) and (channel := reference()) is not None:
-        channel.look_around()
-        pause = min(WATCH_SECONDS, channel.settings.dump_check)
-        del channel
-
-
-def _leave_all() -> None:
-    """Python ends a daemon thread that wants the GIL at exit, which aborts if it is in PyTorch."""
-    for channel in list(open_channels):
-        works = [*channel.collectives, *channel.messages]
-        channel.leave()
-        for work in works:
+        for work in (*self.collectives.copy(), *self.messages.copy()):
             work.conclude()
-    poll(lambda: not in_callbacks, LONGEST_EXIT_DELAY)
-
-
-atexit.register(_leave_all)
-os.register_at_fork(after_in_child=open_channels.clear)
+            self.sweep(work)

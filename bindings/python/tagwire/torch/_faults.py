@@ -8,7 +8,7 @@ import time
 
 import torch.distributed as dist
 
-from tagwire import Group, GroupError
+from tagwire import Group, GroupError, RankFailedError
 from tagwire.torch._settings import Settings
 from tagwire.torch._store import poll
 
@@ -37,11 +37,11 @@ class Dumps:
 
     def __init__(self, store: dist.Store, job_size: int, settings: Settings) -> None:
         self.store, self.job_size, self.settings = store, job_size, settings
-        self.groups: list[Group] = []
+        self.groups: set[Group] = set()
         self.lock = threading.Lock()
         self.has_dumped = False
         self.is_over = False
-        self.next_check = 0.0
+        self.next_check = self.deadline = 0.0
 
     def check(self) -> None:
         if not (self.has_dumped or self.is_over) and time.monotonic() >= self.next_check:
@@ -52,12 +52,15 @@ class Dumps:
             except RuntimeError:  # the store's process has ended
                 self.is_over = True
 
-    def announce(self) -> None:
+    def announce(self, broken: Group, error: GroupError) -> None:
         """Waits for the others, since a launcher ends them all as soon as this process has gone."""
-        with contextlib.suppress(RuntimeError):  # likewise
+        self.groups.discard(broken)  # whose own dump still shows the calls that were pending
+        self.deadline = self.deadline or time.monotonic() + self.settings.dump_wait
+        living = self.job_size - (len(error.ranks) if isinstance(error, RankFailedError) else 0)
+        with contextlib.suppress(RuntimeError):  # the store's process has ended
             self._dump()
             self.store.set("fault", "1")
-            poll(lambda: self.store.add("dumped", 0) >= self.job_size, self.settings.dump_wait)
+            poll(lambda: self.store.add("dumped", 0) >= living, self.deadline - time.monotonic())
 
     def _dump(self) -> None:
         with self.lock:

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch.distributed as dist
 
+from tagwire.torch._untraced import untraced
 from tagwire.torch._work import asked
 
 METHODS = ("is_completed", "is_success", "exception", "result", "_source_rank", "source_rank")
@@ -45,3 +46,4 @@ def _passing_on(name: str) -> Callable[[dist.Work], Any]:
 def mend_holders() -> None:
     for name in METHODS:
         setattr(dist.Work, name, _passing_on(name))
+    untraced(dist.Work)

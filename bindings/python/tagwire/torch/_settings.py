@@ -55,6 +55,8 @@ def read_settings(global_rank: int, subgroup: str | None) -> Settings:
         for name, setting in LIBRARY_SWITCHES.items()
         if (is_on := _switch(name)) is not None
     }
+    if os.environ.get("TORCH_DIST_NAN_CHECK") == "1":  # PyTorch's own check would be bypassed
+        library["GROUP_CHECK_NAN"] = "y"
     if _text("TRACE_BUFFER_SIZE"):
         library["TRACE_BUFFER_SIZE"] = _number("TRACE_BUFFER_SIZE", 0)
     monitors = _switch("ENABLE_MONITORING")

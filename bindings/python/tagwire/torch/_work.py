@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tagwire import GroupError, Request
 from tagwire.torch._plan import Plan
+from tagwire.torch._untraced import untraced
 
 NO_LIMIT = timedelta(0)
 
@@ -24,6 +25,7 @@ class Owner(Protocol):
     def wait_at_most(self, requests: Sequence[Request[Any]], seconds: float) -> None: ...
 
 
+@untraced
 class Finished(dist.Work):
     """Of a blocking call. One serves for all, as PyTorch only ever waits for it."""
 
@@ -34,6 +36,7 @@ class Finished(dist.Work):
         return True
 
 
+@untraced
 class Work(dist.Work):
     """Any thread may conclude it: one that waits or polls, or the one that runs callbacks."""
 
