@@ -151,6 +151,9 @@ class Calls:
     def shutdown(self) -> None:
         self.channel.close()
 
+    def _get_sequence_number_for_group(self) -> int:
+        return self.channel.collective_count
+
     def getBackendName(self) -> str:
         return "tagwire"
 

@@ -31,6 +31,7 @@ class Channel:
         self.group, self.name, self.timeout, self.settings = group, name, timeout, settings
         self.rank, self.size = group.rank, group.size
         self.collectives: collections.deque[Work] = collections.deque()
+        self.collective_count = 0
         self.messages: set[Work] = set()
         self.batch: list[Work] | None = None  # the calls since coalescing began
         self.error: type[GroupError] | None = None  # of the first call that has failed
@@ -63,6 +64,7 @@ class Channel:
         return Channel(group, name, timeout, settings)
 
     def run(self, title: str, plan: Plan) -> None:
+        self.collective_count += 1
         try:
             for name, arguments in plan.steps:
                 getattr(self.group, name)(*arguments)
@@ -82,6 +84,7 @@ class Channel:
         if work.is_message:
             self.messages.add(work)
         else:
+            self.collective_count += 1
             self.collectives.append(work)
         if self.batch is not None:
             self.batch.append(work)
