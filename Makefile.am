@@ -11,7 +11,7 @@ public_headers = \
 	src/ucp/api/ucp_ep.h src/ucp/api/ucp_listener.h src/ucp/api/ucp_memory.h \
 	src/ucp/api/ucp_request.h src/ucp/api/ucp_rma.h src/ucp/api/ucp_stream.h \
 	src/ucp/api/ucp_tag.h src/ucp/api/ucp_version.h src/ucp/api/ucp_worker.h \
-	src/ucp/api/ucpx.h src/tagwire/group.h
+	src/ucp/api/ucpx.h src/ucp/api/device/ucp_host.h src/tagwire/group.h
 
 ucs_sources = \
 	src/ucs/config/config.c src/ucs/config/config.h src/ucs/config/load.c \
@@ -28,7 +28,7 @@ ucs_sources = \
 	src/ucs/sys/events.h src/ucs/sys/fork.c src/ucs/sys/library.c src/ucs/sys/openssl.c src/ucs/sys/openssl.h \
 	src/ucs/sys/library.h src/ucs/sys/lock.h src/ucs/sys/numa.c \
 	src/ucs/sys/process.c src/ucs/sys/process.h src/ucs/sys/spare_fds.c src/ucs/sys/spare_fds.h \
-	src/ucs/sys/shm.c src/ucs/sys/shm.h src/ucs/sys/sockaddr.c \
+	src/ucs/sys/run_mark.h src/ucs/sys/shm.c src/ucs/sys/shm.h src/ucs/sys/sockaddr.c \
 	src/ucs/sys/sockaddr.h src/ucs/sys/sys.c src/ucs/sys/sys.h src/ucs/sys/thread.c \
 	src/ucs/sys/thread.h src/ucs/sys/topology.c src/ucs/sys/topology.h \
 	src/ucs/sys/unix_socket.c src/ucs/sys/unix_socket.h \
@@ -84,7 +84,7 @@ endif
 ucp_sources = \
 	src/ucp/am/am.h src/ucp/am/am_receive.c src/ucp/am/am_send.c \
 	src/ucp/compat/compat.h src/ucp/compat/compat_core.c src/ucp/compat/compat_messages.c \
-	src/ucp/compat/compat_rma.c \
+	src/ucp/compat/compat_device.c src/ucp/compat/compat_rma.c \
 	src/ucp/core/budget.c src/ucp/core/budget.h src/ucp/core/clock.c src/ucp/core/context.c \
 	src/ucp/core/context.h src/ucp/core/datatype.c src/ucp/core/datatype.h \
 	src/ucp/core/diag_state.h src/ucp/core/ep.c src/ucp/core/ep.h src/ucp/core/ep_handle.c \
@@ -124,7 +124,8 @@ ucp_sources = \
 	src/ucp/proto/send_call.c src/ucp/proto/send_control.c src/ucp/proto/send_piece.c \
 	src/ucp/proto/stored.c src/ucp/proto/stored.h \
 	src/ucp/rma/atomic.c src/ucp/rma/device_atomic.c src/ucp/rma/flush.c \
-	src/ucp/rma/gpu_transfer.c src/ucp/rma/rma.h src/ucp/rma/target.c src/ucp/rma/transfer.c \
+	src/ucp/rma/gpu_transfer.c src/ucp/rma/rma.h src/ucp/rma/sgl.c \
+	src/ucp/rma/target.c src/ucp/rma/transfer.c \
 	src/ucp/stream/stream.c src/ucp/stream/stream.h \
 	src/ucp/tag/match.c src/ucp/tag/match.h src/ucp/tag/tag.h src/ucp/tag/tag_arrive.c \
 	src/ucp/tag/tag_receive.c src/ucp/tag/tag_send.c \
@@ -187,13 +188,15 @@ CLEANFILES =
 # What Python and the compiler have left in the folders that are copied whole.
 dist-hook:
 	find "$(distdir)" \( -name __pycache__ -o -name '*.egg-info' -o -name '*.so' \
-		-o -name '*.o' -o -name .deps -o -name .dirstamp -o -path '*/_lib/ucx_info' \) \
+		-o -name '*.o' -o -name .deps -o -name .dirstamp -o -path '*/_lib/ucx_info' \
+		-o -path '*/_lib/tagwire-run' -o -path '*/_lib/libucp.so.0' \) \
 		-prune -exec rm -rf {} +
 
 include cmake/Makefile.am
 include test/Makefile.am
 include test/doubles/Makefile.am
 include test/fuzz/Makefile.am
+include tools/tagwire-run/Makefile.am
 include tools/tagwire_sweep/Makefile.am
 include tools/ucx_doctor/Makefile.am
 include tools/ucx_perftest/Makefile.am

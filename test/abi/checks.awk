@@ -9,6 +9,7 @@ function same_type(expression, type) {
 
 BEGIN {
     FS = "\t"
+    print "#include <ucp/api/device/ucp_host.h>"
     print "#include <ucp/api/ucpx.h>\n#include <ucs/debug/log_def.h>"
     print "#define CHECK(condition) failures += !(condition) && puts(\"differs: \" #condition)"
     print "int main(void)\n{\n    int failures = 0;"

@@ -1,4 +1,4 @@
-/* What the MPI and OpenSHMEM programs share. */
+/* What the clients' programs share. */
 #ifndef CLIENTS_CHECK_H
 #define CLIENTS_CHECK_H
 

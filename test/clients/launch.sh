@@ -17,6 +17,8 @@ openmpi_options="--allow-run-as-root --oversubscribe --bind-to none
     --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any"
 # shellcheck disable=SC2034
 one_host="--mca plm isolated --mca oob_tcp_if_include lo"
+# shellcheck disable=SC2034
+tagwire_run=$root/build/release/prefix/bin/tagwire-run
 declare -A launchers
 
 fail() {
@@ -35,9 +37,14 @@ launch() {
 launch_on_tagwire() {
     rm -f log.*
     UCX_LOG_LEVEL=info UCX_LOG_FILE=$work/log.%p launch "$@"
-    (($(grep -ls "UCX INFO  connected to .* over ${UCX_TLS#self,}/" log.* | wc -l) == $2)) ||
-        fail "$*: not every rank used Tagwire's $UCX_TLS"
-    ! grep -E 'UCX (ERROR|WARN)' log.* || fail "$*: Tagwire complained"
+    expect_logs_of "$2" "$*"
+}
+
+# expect_logs_of PROCESSES DESCRIPTION
+expect_logs_of() {
+    (($(grep -ls "UCX INFO  connected to .* over ${UCX_TLS#self,}/" log.* | wc -l) == $1)) ||
+        fail "$2: not every rank used Tagwire's $UCX_TLS"
+    ! grep -E 'UCX (ERROR|WARN)' log.* || fail "$2: Tagwire complained"
 }
 
 said_only_ok() {

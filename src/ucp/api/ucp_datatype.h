@@ -10,7 +10,7 @@ enum ucp_dt_type {
     UCP_DATATYPE_CONTIG = 0,
     UCP_DATATYPE_STRIDED = 1, /* not supported */
     UCP_DATATYPE_IOV = 2,
-    UCP_DATATYPE_SGL = 4, /* not supported */
+    UCP_DATATYPE_SGL = 4,
     UCP_DATATYPE_GENERIC = 7,
     UCP_DATATYPE_SHIFT = 3,
     UCP_DATATYPE_CLASS_MASK = 7
@@ -23,6 +23,7 @@ enum ucp_dt_type {
 /* `buffer` is an array of `count` ucp_dt_iov_t, which must outlive the operation. */
 #define ucp_dt_make_iov() ((ucp_datatype_t)UCP_DATATYPE_IOV)
 
+/* For ucp_put_nbx alone: `buffer` is a ucp_dt_local_sgl_t of `count` elements. */
 #define ucp_dt_make_sgl() ((ucp_datatype_t)UCP_DATATYPE_SGL)
 
 typedef struct ucp_dt_iov {
@@ -62,7 +63,11 @@ typedef struct ucp_datatype_attr {
 
 ucs_status_t ucp_dt_query(ucp_datatype_t datatype, ucp_datatype_attr_t *attr);
 
-/* Scatter-gather lists are declared so that programs compile; using one is UCS_ERR_UNSUPPORTED. */
+/*
+ * Scatter-gather lists. A put with ucp_dt_make_sgl() as both `datatype` and `remote_datatype`
+ * writes each local element to the same element of `remote`, a ucp_dt_remote_sgl_t. It ignores its
+ * own address and key. `memhs` is a hint, and `counts` and `strides` are UCS_ERR_UNSUPPORTED.
+ */
 enum ucp_dt_local_sgl_field {
     UCP_DT_LOCAL_SGL_FIELD_BUFFERS = UCS_BIT(0),
     UCP_DT_LOCAL_SGL_FIELD_LENGTHS = UCS_BIT(1),

@@ -146,7 +146,7 @@ ucs_status_t ucp_buffer_open_slowly(ucp_worker_h worker, ucp_buffer_t *buffer, c
         return UCS_OK;
     default:
         return ucs_refuse(UCS_ERR_UNSUPPORTED,
-                          "only contiguous, IOV and generic datatypes are supported");
+                          "this call supports only contiguous, IOV and generic datatypes");
     }
 }
 

@@ -39,6 +39,19 @@ ucp_request_t *ucp_request_start_internal(ucp_worker_h worker, ucp_send_nbx_call
     return request;
 }
 
+void ucp_request_end_part(void *part, ucs_status_t status, void *user_data)
+{
+    ucp_request_t *whole = user_data;
+
+    (void)part;
+    if (status != UCS_OK) {
+        whole->result = status;
+    }
+    if (--whole->parts == 0) {
+        ucp_request_complete(whole, whole->result);
+    }
+}
+
 ucs_status_t ucp_request_expect_answer(ucp_request_t *request)
 {
     if (request->id == UCS_NO_ID) {

@@ -149,7 +149,7 @@ typedef struct ucp_request {
                 };
             };
         } rma;
-        size_t flush_parts; /* of a worker's flush, the endpoints that it still waits for */
+        size_t parts; /* that a worker's flush or a scatter-gather put still waits for */
     };
 
     ucs_list_t ep_link;
@@ -285,6 +285,9 @@ UCS_INLINE ucp_request_t *ucp_request_start(ucp_worker_h worker, const ucp_reque
 /* A request that frees itself. Its callback may run at any time, even while it is being posted. */
 ucp_request_t *ucp_request_start_internal(ucp_worker_h worker, ucp_send_nbx_callback_t callback,
                                           void *user_data);
+
+/* The callback of one of the `parts` of the request in `user_data`. The last completes that. */
+void ucp_request_end_part(void *part, ucs_status_t status, void *user_data);
 
 UCS_INLINE void ucp_request_notify(ucp_request_t *request)
 {

@@ -5,10 +5,12 @@
 #include <ucp/api/ucpx.h>
 #include <ucp/core/nvtx.h>
 #include <ucp/engine/select.h>
+#include <ucs/sys/run_mark.h>
 #include <ucs/sys/sys.h>
 #include <uct/network.h>
 
-#define UNSUPPORTED_FEATURES (UCP_FEATURE_EXPORTED_MEMH | UCP_FEATURE_DEVICE)
+/* UCP 1.23 adds no function to 1.22. */
+#define NEWEST_KNOWN_MINOR 23
 #define LONGEST_REQUEST_AREA UCS_MIB
 #define NEEDS_TRUST "it cannot encrypt, so with UCX_SECRET_FILE it needs UCX_TRUSTED_FABRIC=y"
 
@@ -97,9 +99,8 @@ static ucs_status_t check_params(const ucp_params_t *params)
         return ucs_refuse(UCS_ERR_INVALID_PARAM, "ucp_init needs at least one feature in "
                                                  "ucp_params_t::features, and its field_mask bit");
     }
-    if (params->features & UNSUPPORTED_FEATURES) {
-        return ucs_refuse(UCS_ERR_UNSUPPORTED,
-                          "UCP_FEATURE_EXPORTED_MEMH and UCP_FEATURE_DEVICE are not supported");
+    if (params->features & UCP_FEATURE_EXPORTED_MEMH) {
+        return ucs_refuse(UCS_ERR_UNSUPPORTED, "UCP_FEATURE_EXPORTED_MEMH is not supported");
     }
     if (UCP_PARAM(params, UCP_PARAM_FIELD_REQUEST_SIZE, request_size, 0) > LONGEST_REQUEST_AREA) {
         return ucs_refuse(UCS_ERR_INVALID_PARAM, "ucp_params_t::request_size is over %zu bytes",
@@ -116,6 +117,7 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
     uint64_t range = 0;
     ucp_context_h context;
 
+    ucs_run_mark_remove();
     if (status != UCS_OK) {
         return status;
     }
@@ -151,7 +153,7 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
         ucp_cleanup(context);
         return status;
     }
-    if (api_major_version != UCP_API_MAJOR || api_minor_version > UCP_API_MINOR) {
+    if (api_major_version != UCP_API_MAJOR || api_minor_version > NEWEST_KNOWN_MINOR) {
         ucs_warn("this program was built for UCP %u.%u, and the library implements %s",
                  api_major_version, api_minor_version, ucp_get_version_string());
     }

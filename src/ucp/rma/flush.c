@@ -153,19 +153,6 @@ ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
     return result;
 }
 
-static void on_part_flushed(void *part, ucs_status_t status, void *user_data)
-{
-    ucp_request_t *whole = user_data;
-
-    (void)part;
-    if (status != UCS_OK) {
-        whole->result = status;
-    }
-    if (--whole->flush_parts == 0) {
-        ucp_request_complete(whole, whole->result);
-    }
-}
-
 static ucs_status_ptr_t flush_worker(ucp_worker_h worker, const ucp_request_param_t *param)
 {
     ucp_request_t *whole = ucp_request_start(worker, param, UCP_REQUEST_SEND);
@@ -173,7 +160,7 @@ static ucs_status_ptr_t flush_worker(ucp_worker_h worker, const ucp_request_para
     if (whole == NULL) {
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     }
-    whole->flush_parts = 1;
+    whole->parts = 1;
     ucs_list_for_each (link, &worker->eps) {
         ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
         ucp_request_t *part;
@@ -187,15 +174,15 @@ static ucs_status_ptr_t flush_worker(ucp_worker_h worker, const ucp_request_para
         if (ep->status != UCS_OK || is_flushed(ep)) {
             continue;
         }
-        part = ucp_request_start_internal(worker, on_part_flushed, whole);
+        part = ucp_request_start_internal(worker, ucp_request_end_part, whole);
         if (part == NULL) {
             whole->result = UCS_ERR_NO_MEMORY;
             break;
         }
-        whole->flush_parts++;
+        whole->parts++;
         post_flush(ep, part);
     }
-    on_part_flushed(NULL, UCS_OK, whole);
+    ucp_request_end_part(NULL, UCS_OK, whole);
     return ucp_request_return_in_turn(whole, param);
 }
 

@@ -61,6 +61,11 @@ void ucp_transfer_finish(ucp_request_t *request, bool has_landed);
 /* Sends the signal of a put that has one and has not failed, without ending the request. */
 void ucp_transfer_signal(ucp_request_t *request, bool has_landed);
 
+/* sgl.c */
+/* A put that has a remote datatype. The caller has entered the endpoint. */
+ucs_status_ptr_t ucp_sgl_put(ucp_ep_h ep, const ucp_dt_local_sgl_t *local, size_t count,
+                             const ucp_request_param_t *param);
+
 /* gpu_transfer.c */
 /*
  * True, with the step's result, if the buffer is GPU memory and takes a route of its own. Otherwise

@@ -207,6 +207,10 @@ static UCS_NOINLINE ucs_status_ptr_t post(ucp_ep_h ep, const void *buffer, size_
 {
     ucs_status_ptr_t result;
 
+    if (target->way == PUT && target->signal == NULL &&
+        ucp_param_has(param, UCP_OP_ATTR_FIELD_REMOTE_DATATYPE)) {
+        return ucp_sgl_put(ep, buffer, count, param);
+    }
     ucp_rkey_pin(target->rkey);
     result = post_pinned(ep, buffer, count, target, param);
     ucp_rkey_unpin(target->rkey);

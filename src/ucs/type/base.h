@@ -5,9 +5,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <ucs/sys/compiler_def.h>
 
-#define ucs_likely(condition) __builtin_expect(!!(condition), 1)
-#define ucs_unlikely(condition) __builtin_expect(!!(condition), 0)
 #define ucs_container_of(pointer, type, member) \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 

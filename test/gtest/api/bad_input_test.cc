@@ -2,6 +2,7 @@
 #include "region.h"
 
 #include <arpa/inet.h>
+#include <ucp/api/device/ucp_host.h>
 #include <ucp/api/ucpx.h>
 
 class BadInput : public testing::Test {
@@ -44,11 +45,22 @@ protected:
     }
 };
 
+TEST_F(BadInput, TheDeviceFeatureIsGrantedAndItsCallsRefuse)
+{
+    EXPECT_EQ(init({}, UCP_FEATURE_RMA | UCP_FEATURE_DEVICE), UCS_OK);
+    expect_refusal([] { return ucp_device_local_mem_list_create(nullptr, nullptr); },
+                   UCS_ERR_UNSUPPORTED, "ucp_device_local_mem_list_create: transfers from GPU");
+    expect_refusal([] { return ucp_device_remote_mem_list_create(nullptr, nullptr); },
+                   UCS_ERR_UNSUPPORTED, "ucp_device_remote_mem_list_create");
+    expect_refusal([] { return ucp_device_counter_init(nullptr, nullptr, nullptr); },
+                   UCS_ERR_UNSUPPORTED, "ucp_device_counter_init");
+}
+
 TEST_F(BadInput, AContextNeedsFeaturesAndATransport)
 {
     expect_refusal([] { return init({}, 0); }, UCS_ERR_INVALID_PARAM, "at least one feature");
-    expect_refusal([] { return init({}, UCP_FEATURE_DEVICE); }, UCS_ERR_UNSUPPORTED,
-                   "UCP_FEATURE_DEVICE");
+    expect_refusal([] { return init({}, UCP_FEATURE_EXPORTED_MEMH); }, UCS_ERR_UNSUPPORTED,
+                   "UCP_FEATURE_EXPORTED_MEMH");
     expect_refusal(
         [] {
             return init({{"TLS", "rocm,ugni"}}, UCP_FEATURE_TAG);

@@ -72,6 +72,52 @@ protected:
 };
 ON_PATHS(Rma, transports());
 
+TEST_P(Rma, AScatterGatherListIsWrittenWholeOrRefusedWhole)
+{
+    ONLY_TAGWIRE("checks and their messages");
+    Region plain(*receiver, ep, SIZES.back() + 8, false);
+    Region allocated(*receiver, ep, 100, true);
+    std::string large = pattern(SIZES.back(), 1), small = pattern(100, 2), word = "abcd";
+    void *buffers[] = {large.data(), nullptr, small.data(), word.data()};
+    size_t lengths[] = {large.size(), 0, small.size(), word.size()};
+    size_t other_lengths[] = {large.size(), 0, small.size(), 3};
+    uint64_t addresses[] = {plain.address + 8, 0, allocated.address, plain.address - 1};
+    ucp_rkey_h rkeys[] = {plain.rkey, nullptr, allocated.rkey, plain.rkey};
+    ucp_dt_local_sgl_t local = {UCP_DT_LOCAL_SGL_FIELD_BUFFERS | UCP_DT_LOCAL_SGL_FIELD_LENGTHS,
+                                buffers, lengths};
+    ucp_dt_remote_sgl_t remote = {UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS |
+                                      UCP_DT_REMOTE_SGL_FIELD_LENGTHS |
+                                      UCP_DT_REMOTE_SGL_FIELD_RKEYS,
+                                  addresses, lengths, rkeys};
+    Param param = Param().with_type(ucp_dt_make_sgl());
+    auto put_list = [&](size_t count) {
+        return result_of(
+            ucp_put_nbx(ep, &local, count, UCP_REMOTE_ADDR_INVALID, UCP_RKEY_INVALID, &param));
+    };
+    auto refusal_of = [&](size_t count, ucs_status_t status) {
+        return log_of([&] { EXPECT_EQ(put_list(count), status); });
+    };
+
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_REMOTE_DATATYPE | UCP_OP_ATTR_FIELD_REMOTE |
+                          UCP_OP_ATTR_FIELD_REMOTE_COUNT;
+    param.remote_datatype = ucp_dt_make_sgl();
+    param.remote = &remote;
+    param.remote_count = 4;
+    memset(plain.bytes, '.', large.size() + 8);
+    EXPECT_CONTAINS(refusal_of(4, UCS_ERR_INVALID_ADDR), "outside");
+    addresses[3] = plain.address + 2;
+    EXPECT_CONTAINS(refusal_of(3, UCS_ERR_INVALID_PARAM), "3 local and 4 remote");
+    remote.lengths = other_lengths;
+    EXPECT_CONTAINS(refusal_of(4, UCS_ERR_INVALID_PARAM), "element 3");
+    remote.lengths = lengths;
+    EXPECT_EQ(flush(), UCS_OK);
+    EXPECT_EQ(std::string(plain.bytes, 16), std::string(16, '.'));
+
+    EXPECT_EQ(put_list(4), UCS_OK);
+    EXPECT_TRUE(std::string(plain.bytes, large.size() + 8) == "..abcd.." + large);
+    EXPECT_EQ(std::string(allocated.bytes, small.size()), small);
+}
+
 TEST_P(Rma, PutsAndGetsMoveEveryByte)
 {
     for (bool is_allocated : {false, true}) {
