@@ -70,7 +70,7 @@ def build_library(directory: Path) -> None:
         last_command.write_text(repr(command))
     jobs = f"-j{len(os.sched_getaffinity(0))}"
     variables = ["includedir=include", "library_path=built into the ucxx package"]
-    targets = ["ucx_info", "install-data-local"]
+    targets = ["ucx_info", "tagwire-run", "libucp.la", "install-data-local"]
     subprocess.run(["make", jobs, *variables, *targets], cwd=directory, check=True)
 
 
@@ -103,7 +103,8 @@ class BuildWithLibrary(build_ext):
                 # Hidden symbols cannot be confused with those of another UCX in the process.
                 extension.extra_link_args = ["-Wl,--exclude-libs,ALL", "-pthread", "-ldl"]
         super().run()
-        shutil.copy(directory / "ucx_info", Path(self.get_ext_fullpath("ucxx._lib.arr")).parent)
+        for file in ("ucx_info", "tagwire-run", ".libs/libucp.so.0"):
+            shutil.copy(directory / file, Path(self.get_ext_fullpath("ucxx._lib.arr")).parent)
 
 
 def extensions() -> list[Extension]:

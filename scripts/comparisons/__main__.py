@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import conda, groups, mpi, protocols, pytorch, scale, speed
+from . import conda, groups, mpi, nixl, protocols, pytorch, scale, speed
 from .session import ROOT, TAGWIRE, RunFailed, Session
 
 GUEST = ROOT / "test" / "guest" / "boot"
@@ -20,6 +20,7 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "realistic": speed.realistic,
     "mpi": mpi.pair,
     "all-to-all": mpi.all_to_all,
+    "nixl": nixl.blocks,
     "peers": scale.peers,
     "matching": scale.matching,
     "fan-in": scale.fan_in,
@@ -61,7 +62,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    needs_openucx = not set(options.only or SECTIONS) <= {"groups", "torch"}
+    needs_openucx = not set(options.only or SECTIONS) <= {"groups", "nixl", "torch"}
     openucx = (options.openucx or conda.openucx()).resolve() if needs_openucx else Path()
     if options.rdma and "TEST_IN_GUEST" not in os.environ:
         os.environ.setdefault("GUEST_TIMEOUT", "3600")
