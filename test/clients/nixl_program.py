@@ -1,6 +1,6 @@
 """Two NIXL agents, in two processes: checked writes and reads of blocks, and notifications.
 
-Usage: nixl_program.py [BLOCK_SIZE]...   With sizes, it also prints the microseconds per block.
+Usage: nixl_program.py [BLOCK_SIZE]...   With sizes, it also prints the median microseconds a block.
 """
 
 import multiprocessing
@@ -17,6 +17,7 @@ CHECKED_SIZES = [1, 1000, 16 << 10, 1 << 20]
 BATCH_BYTES = 16 << 20
 MOST_BLOCKS = 64
 TIMED_SECONDS = 0.1
+FEWEST_ROUNDS = 7
 
 
 def block_count(size):
@@ -41,7 +42,8 @@ class Side:
         self.agent = nixl.nixl_agent(f"agent{rank}", nixl.nixl_agent_config(backends=["UCX"]))
         self.memory = np.zeros(2 * max([BATCH_BYTES, *SIZES]), np.uint8)
         self.address = self.memory.ctypes.data
-        self.agent.register_memory([(self.address, self.memory.nbytes, 0, "")], "DRAM")
+        region = (self.address, self.memory.nbytes, 0, "")
+        self.registration = self.agent.register_memory([region], "DRAM")
         pipe.send((self.agent.get_agent_metadata(), self.address))
         metadata, self.peer_address = pipe.recv()
         self.agent.add_remote_agent(metadata)
@@ -68,12 +70,12 @@ class Side:
 
     def measure(self, operation, size):
         handle = self.prepare(operation, size)
-        self.transfer(handle)
-        rounds, start = 0, time.perf_counter()
-        while (seconds := time.perf_counter() - start) < TIMED_SECONDS:
+        moments = [time.perf_counter()]
+        while moments[-1] - moments[0] < TIMED_SECONDS or len(moments) <= FEWEST_ROUNDS:
             self.transfer(handle)
-            rounds += 1
-        print(f"{operation.lower()} {size}: {seconds * 1e6 / rounds / block_count(size)}")
+            moments.append(time.perf_counter())
+        seconds = np.median(np.diff(moments)) / block_count(size)
+        print(f"{operation.lower()} {size}: {seconds * 1e6:.3f}")
         handle.release()
 
 
@@ -117,6 +119,7 @@ def run(rank, pipe):
     side.agent.remove_remote_agent(side.peer)
     pipe.send("disconnected")
     pipe.recv()
+    side.agent.deregister_memory(side.registration)
 
 
 if __name__ == "__main__":
