@@ -11,8 +11,9 @@ export UCX_NET_DEVICES=lo
 
 # shellcheck disable=SC2034
 mpich_options="-launcher fork -localhost 127.0.0.1"
+openmpi_anywhere="--allow-run-as-root --oversubscribe --bind-to none"
 # shellcheck disable=SC2034
-openmpi_options="--allow-run-as-root --oversubscribe --bind-to none
+openmpi_options="$openmpi_anywhere
     --mca btl self --mca pml ucx --mca osc ucx --mca spml ucx
     --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any"
 # shellcheck disable=SC2034

@@ -130,4 +130,6 @@ if __name__ == "__main__":
     run(0, ends[0])
     target.join()
     assert target.exitcode == 0
-    print("ok")
+    print("ok", flush=True)
+    if SIZES:
+        os._exit(0)  # on the wheel's own OpenUCX, a destructor in its libnl crashes

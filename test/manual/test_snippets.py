@@ -15,7 +15,8 @@ LANGUAGES = ("sh", "python", "c", "cmake", "mermaid", "python torch", "sh torch"
 EXAMPLES = sorted((ROOT / "examples").rglob("*.c"))
 
 # What a snippet may run. The sandbox shares the host's files, so think before adding to these.
-OWN_PROGRAMS = r"\./\w+|ucx_(info|perftest|doctor)|tagwire(_sweep|-run)|python|cd|mkdir|export|for|done|echo|sleep"
+TOOLS = r"ucx_(info|perftest|doctor)|tagwire(_sweep|-run)"
+OWN_PROGRAMS = rf"\./\w+|{TOOLS}|python|cd|mkdir|export|for|done|echo|sleep"
 OTHER_PROGRAMS = r"cc|mv|chmod|openssl|mpi(cc|exec|run)\.(mpich|openmpi)"
 
 START_SERVER = "exec {server}< <(ucx_perftest); read -u $server"  # its first line: it listens

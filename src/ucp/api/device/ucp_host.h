@@ -12,8 +12,6 @@ BEGIN_C_DECLS
 
 typedef struct ucp_device_mem_list_params ucp_device_mem_list_params_t;
 typedef struct ucp_device_counter_params ucp_device_counter_params_t;
-typedef struct ucp_device_local_mem_list *ucp_device_local_mem_list_h;
-typedef struct ucp_device_remote_mem_list *ucp_device_remote_mem_list_h;
 
 ucs_status_t ucp_device_local_mem_list_create(const ucp_device_mem_list_params_t *params,
                                               ucp_device_local_mem_list_h *list_p);
