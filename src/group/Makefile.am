@@ -1,6 +1,6 @@
 # Included by the top Makefile.am.
 group_sources = \
-	src/group/api/access.c src/group/api/call.h src/group/api/collectives.c \
+	src/group/api/access.c src/group/api/call.h src/group/api/collectives.c src/group/api/life.c \
 	src/group/api/membership.c src/group/api/messages.c src/group/api/request.c \
 	src/group/api/share.c src/group/api/start.c src/group/api/window.c src/group/core/error.c \
 	src/group/core/error.h src/group/core/group.c src/group/core/group.h src/group/core/lock.c \

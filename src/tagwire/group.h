@@ -119,9 +119,10 @@ ucs_status_t tw_group_set_timeout(tw_group_t *group, double seconds);
 ucs_status_t tw_group_dump(tw_group_t *group, const char *path);
 
 /*
- * Leaves the group, without waiting for the other ranks' calls. Unfinished requests are aborted,
- * and must still be waited for, as another thread may be doing. The group's windows go with it; its
- * teams live on.
+ * Leaves the group, without waiting for the other ranks' calls. The end of a process's last group
+ * does wait, up to the time-out, until its completed sends have been delivered, and fails if they
+ * were not. Unfinished requests are aborted, and must still be waited for, as another thread may be
+ * doing. The group's windows go with it; its teams live on.
  */
 ucs_status_t tw_group_destroy(tw_group_t *group);
 
@@ -148,7 +149,8 @@ int tw_group_former_rank(const tw_group_t *group, int rank);
 ucs_status_t tw_group_grow(tw_group_t *group, const tw_unique_id_t *id, int newcomers,
                            tw_group_t **larger);
 
-/* Breaks the group on every rank. It never waits for a peer, and `why` may be NULL. */
+/* Breaks the group on every rank, and ends a shrink or grow of it here. It never waits for a peer,
+ * and `why` may be NULL. */
 void tw_group_abort(tw_group_t *group, const char *why);
 
 /*

@@ -93,9 +93,11 @@ cdef class Member:
         if self.refusal is not None and self.callers == 0 and handle != NULL:
             self.handle = NULL
             with nogil:
-                tw_group_destroy(handle)
+                status = tw_group_destroy(handle)
+            failure = failure_of(status)
             self.mappings.clear()
             self.life.release()
+            conclude(failure)
         return 0
 
     def abort(self, why=None):

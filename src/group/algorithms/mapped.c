@@ -1,8 +1,9 @@
 /*
- * Cost: copy or sum(what a rank takes) + meet. An all-reduce or a reduce has only sum(n).
+ * Cost: copy or sum(what a rank takes) + meet. An all-reduce has sum(n) + copy(n) + 2 meet.
  *
- * Any call on one host whose ranks can reach each other's buffers. They have met before it starts,
- * and meet at its end, so that none reuses a buffer that another is still working on.
+ * Any call on one host whose ranks can read each other's buffers. They have met before it starts,
+ * and meet at its end, so that none reuses a buffer that another is still reading. A rank writes
+ * only its own output, since a peer's call may have failed and given that buffer back.
  */
 #include <group/algorithms/cost.h>
 #include <group/algorithms/plan.h>
@@ -16,9 +17,12 @@ static double cost(const tw_layout_t *layout, const tw_call_t *call)
     size_t bytes = tw_call_bytes(call);
     double work = tw_cost_copy(1, bytes);
 
-    if (tw_call_sums(call)) {
-        work = tw_cost_sum(size, tw_call_splits(call) ? size * bytes : bytes);
-    } else if (tw_call_joins(call) && !tw_call_is_to_root(call)) {
+    if (call->kind == TW_CALL_ALL_REDUCE) {
+        work = tw_cost_sum(size, bytes) + tw_cost_copy(size - 1, bytes - bytes / size) +
+               tw_cost_meetings(layout->size, 1);
+    } else if (tw_call_sums(call)) {
+        work = tw_cost_sum(size, size * bytes);
+    } else if (tw_call_joins(call)) {
         work = tw_cost_copy(size, tw_block_start(call, call->output_offsets, layout->size));
     }
     return work + tw_cost_meetings(layout->size, 1);
@@ -30,30 +34,35 @@ static tw_place_t at_rank(int rank, tw_place_t place)
     return place;
 }
 
-/* Each rank sums its block, or else one slice, which it stores for every rank that takes it. */
 static void sum(const tw_plan_t *plan, tw_range_t range)
 {
-    const tw_call_t *call = plan->call;
-    size_t element = tw_call_element(call);
-    bool splits = tw_call_splits(call);
-    tw_range_t slice = {0, range.length / element};
-    unsigned output_count = 0;
-
-    if (!splits) {
-        slice = tw_slice(slice.length, plan->local, plan->rank);
-    }
-    size_t at = range.at + slice.at * element;
-
-    for (int taker = 0; taker < plan->local; taker++) {
-        if (splits ? taker == plan->rank : tw_call_has_output(call, taker)) {
-            tw_plan_place(plan, at_rank(taker, tw_place_output(plan, at)));
-            output_count++;
-        }
-    }
+    tw_plan_place(plan, at_rank(plan->rank, tw_place_output(plan, range.at)));
     for (int giver = 0; giver < plan->local; giver++) {
-        tw_plan_place(plan, at_rank(giver, tw_place_for(plan, plan->rank, at)));
+        tw_plan_place(plan, at_rank(giver, tw_place_for(plan, plan->rank, range.at)));
     }
-    tw_plan_sum(plan, output_count, slice.length, 0, true);
+    tw_plan_sum(plan, 1, range.length / tw_call_element(plan->call), 0, true);
+}
+
+static tw_range_t slice_of(const tw_plan_t *plan, tw_range_t range, int rank)
+{
+    size_t element = tw_call_element(plan->call);
+    tw_range_t slice = tw_slice(range.length / element, plan->local, rank);
+
+    return (tw_range_t){range.at + slice.at * element, slice.length * element};
+}
+
+/* Each rank sums one slice, and then fetches the others from their owners' outputs. */
+static void sum_in_slices(const tw_plan_t *plan, tw_range_t range)
+{
+    sum(plan, slice_of(plan, range, plan->rank));
+    tw_plan_meet(plan);
+    for (int i = 1; i < plan->local; i++) {
+        int owner = (plan->rank + i) % plan->local;
+        tw_range_t slice = slice_of(plan, range, owner);
+        tw_place_t place = tw_place_output(plan, slice.at);
+
+        tw_plan_copy(plan, at_rank(plan->rank, place), at_rank(owner, place), slice.length);
+    }
 }
 
 static void copy(const tw_plan_t *plan, int taker, int giver, tw_range_t range)
@@ -69,17 +78,19 @@ static void write_piece(tw_schedule_t *schedule, const tw_layout_t *layout, int 
                         const tw_call_t *call, size_t piece)
 {
     tw_plan_t plan = tw_plan_begin(schedule, layout, rank, call);
-    tw_range_t range = tw_plan_piece(&plan, tw_longest_block(layout, call), TW_MAPPED_PIECE, piece);
+    size_t most =
+        call->kind == TW_CALL_ALL_REDUCE ? (size_t)layout->size * TW_SLICE_PIECE : TW_MAPPED_PIECE;
+    tw_range_t range = tw_plan_piece(&plan, tw_longest_block(layout, call), most, piece);
 
-    if (tw_call_sums(call)) {
+    if (call->kind == TW_CALL_ALL_REDUCE) {
+        sum_in_slices(&plan, range);
+    } else if (tw_call_has_output(call, rank) && tw_call_sums(call)) {
         sum(&plan, range);
-    } else if (tw_call_is_to_root(call)) {
-        copy(&plan, call->root, rank, range);
-    } else if (tw_call_is_from_root(call)) {
-        copy(&plan, rank, call->root, range);
-    } else {
+    } else if (tw_call_has_output(call, rank)) {
         for (int i = 0; i < layout->size; i++) {
-            copy(&plan, rank, (rank + i) % layout->size, range);
+            if (tw_call_has_input(call, (rank + i) % layout->size)) {
+                copy(&plan, rank, (rank + i) % layout->size, range);
+            }
         }
     }
     if (schedule->is_last) {

@@ -46,6 +46,7 @@ static tw_request_t *request_for(tw_window_t *window, const char *name, tw_reque
     if (request != NULL) {
         request->access.name = name;
         request->access.window = window;
+        request->access.seen = NULL;
     }
     return request;
 }
@@ -120,7 +121,10 @@ static bool transfer_afar(tw_request_t *request, tw_window_t *window, transfer_k
     if (ep == NULL) {
         return false;
     }
-    part->has_puts |= kind != GET;
+    if (kind != GET) {
+        part->last_put = ++window->puts;
+        tw_group_peer(window->group, rank)->has_messages = true;
+    }
     if (kind == GET) {
         transfer.handle = ucp_get_nbx(ep, buffer, bytes, address, part->key, &param);
     } else if (kind == PUT) {
@@ -193,18 +197,17 @@ ucs_status_t tw_put_signal(const void *from, size_t bytes, int rank, size_t offs
                     (signal_t){signal_offset, op, value}, window, request);
 }
 
-/* A quiet that has not ended may be overtaken by the next, so only a blocking one clears the mark.
- */
-static bool flush(tw_request_t *request, tw_window_t *window, bool blocks)
+static bool flush(tw_request_t *request, tw_window_t *window)
 {
+    request->access.seen = &window->arrived;
+    request->access.value = window->puts;
     atomic_thread_fence(memory_order_seq_cst);
     for (int rank = 0; window->remote != NULL && rank < window->group->size; rank++) {
         ucp_ep_h ep;
 
-        if (!window->remote[rank].has_puts) {
+        if (window->remote[rank].last_put <= window->arrived) {
             continue;
         }
-        window->remote[rank].has_puts = !blocks;
         ep = tw_transfer_prepare(request, rank);
         if (ep == NULL ||
             !tw_transfer_add(request,
@@ -229,7 +232,7 @@ ucs_status_t tw_quiet(tw_window_t *window, tw_request_t **request)
     if (call == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    return finish(call, tw_call_begin(call) && flush(call, window, request == NULL), request);
+    return finish(call, tw_call_begin(call) && flush(call, window), request);
 }
 
 typedef union {

@@ -53,8 +53,15 @@ UCS_INLINE ucs_status_t tw_call_return(tw_request_t *request, tw_request_t **han
 /* Takes the lock for a request that is no collective, and lists it. False if it must not start. */
 bool tw_call_begin(tw_request_t *request);
 
+/* life.c */
+/* For a call of several steps, between which another thread may destroy the group. */
+void tw_group_hold(tw_group_t *group);
 /* Drops a reference, and the lock. The last one frees the world. */
 void tw_group_release(tw_group_t *group);
+/* Has the process leave this world's groups when it exits. */
+void tw_world_enlist(tw_world_t *world);
+/* It needs the lock. */
+void tw_group_end_shrink(tw_group_t *group);
 
 /* collectives.c */
 /* A blocking all-gather for the library's own use. Ranks must agree on `detail`. */
@@ -76,7 +83,7 @@ void tw_group_watch_neighbors(tw_group_t *group);
 ucs_status_t tw_group_lacks_memory(tw_group_t *group);
 
 /* start.c */
-ucs_status_t tw_group_start_larger(const tw_group_t *group, const tw_unique_id_t *id, int newcomers,
+ucs_status_t tw_group_start_larger(tw_group_t *group, const tw_unique_id_t *id, int newcomers,
                                    tw_group_t **larger);
 
 /* window.c */

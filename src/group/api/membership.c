@@ -4,7 +4,6 @@
 #include <group/engine/agreement.h>
 #include <group/engine/transfer.h>
 #include <group/launch/launch.h>
-#include <poll.h>
 #include <ucp/api/ucpx.h>
 
 int tw_group_rank(const tw_group_t *group)
@@ -155,12 +154,22 @@ ucs_status_t tw_group_split(tw_group_t *group, int color, int key, tw_group_t **
     if (choices == NULL) {
         return tw_refuse_memory(&group->world->options);
     }
+    tw_group_hold(group);
     status = tw_gather_records(group, TW_FOR_SPLIT, 0, &(choice_t){color, key, group->rank},
                                choices, sizeof(*choices));
     if (status == UCS_OK && color != TW_NO_COLOR) {
         status = form_team(group, color, choices, team);
     }
     free(choices);
+    /* So that no rank starts on its team while the split can still fail for a teammate. */
+    if (status == UCS_OK) {
+        status = tw_gather_records(group, TW_FOR_SPLIT, 0, NULL, NULL, 0);
+    }
+    tw_lock(group->world);
+    if (status != UCS_OK && group->fault.status == UCS_OK) {
+        tw_group_give_up(group, status, "cannot set up its team");
+    }
+    tw_group_release(group);
     if (status != UCS_OK && *team != NULL) {
         tw_group_destroy(*team);
         *team = NULL;
@@ -190,11 +199,12 @@ static ucs_status_t agree(tw_group_t *group, const int *excluded, int excluded_c
                                      excluded_count, excluded},
                        group->calls);
     }
-    ucs_list_append(&group->others, &request.link);
+    ucs_list_append(group->others.next, &request.link);
     tw_request_advance(&request);
     tw_wait(&request);
     if (request.status != UCS_OK) {
-        return tw_refuse(&group->world->options, TW_ERR_ABORTED, "the shrink was interrupted");
+        return tw_refuse(&group->world->options, TW_ERR_ABORTED,
+                         "the shrink was interrupted or aborted");
     }
     if (group->agreement->standing[group->rank] != TW_READY) {
         return tw_report(
@@ -292,8 +302,14 @@ ucs_status_t tw_group_grow(tw_group_t *group, const tw_unique_id_t *id, int newc
     if (group->rank == 0) {
         shared = *id;
     }
+    tw_group_hold(group);
     status = share_id(group, newcomers, &shared);
-    return status == UCS_OK ? tw_group_start_larger(group, &shared, newcomers, larger) : status;
+    if (status == UCS_OK) {
+        status = tw_group_start_larger(group, &shared, newcomers, larger);
+    }
+    tw_lock(group->world);
+    tw_group_release(group);
+    return status;
 }
 
 void tw_group_abort(tw_group_t *group, const char *why)
@@ -307,90 +323,8 @@ void tw_group_abort(tw_group_t *group, const char *why)
                    why != NULL ? why : "");
     tw_lock(group->world);
     tw_group_give_up(group, TW_ERR_ABORTED, reason.text);
+    tw_group_end_shrink(group);
     tw_thread_note_visit(group->world);
     tw_world_progress(group->world);
     tw_unlock(group->world);
-}
-
-/* To the peers this is a departure, and no fault. */
-static void end_requests(tw_group_t *group)
-{
-    tw_world_t *world = group->world;
-
-    group->calls = tw_group_first_unfinished(group);
-    group->fault.is_private = group->fault.status == UCS_OK;
-    tw_group_give_up(group, TW_ERR_ABORTED, "has destroyed the group");
-    ucs_list_for_each_entry (tw_request_t, request, &group->others, link) {
-        if (request->kind == TW_REQUEST_SHRINK) {
-            tw_request_end(request, TW_ERR_ABORTED);
-        }
-    }
-    while (!ucs_list_is_empty(&group->queue) || !ucs_list_is_empty(&group->others)) {
-        tw_thread_note_visit(world);
-        if (!tw_world_progress(world)) {
-            tw_unlock(world);
-            poll(NULL, 0, 1);
-            tw_lock(world);
-        }
-    }
-}
-
-static void on_discarded(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
-                         void *buffer)
-{
-    (void)status;
-    (void)info;
-    ucp_request_free(request);
-    free(buffer);
-}
-
-/* Messages that nobody has received would otherwise stay for as long as the world. */
-static void discard_messages(const tw_group_t *group)
-{
-    ucp_worker_h worker = group->world->worker;
-    ucp_tag_message_h message;
-    ucp_tag_recv_info_t info;
-
-    while ((message = ucp_tag_probe_nb(worker, group->id, TW_GROUP_MASK, 1, &info)) != NULL) {
-        ucp_request_param_t param = {.op_attr_mask =
-                                         UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
-                                     .cb.recv = on_discarded,
-                                     .user_data = malloc(info.length + 1)};
-
-        if (!UCS_PTR_IS_PTR(ucp_tag_msg_recv_nbx(worker, param.user_data,
-                                                 param.user_data != NULL ? info.length : 0, message,
-                                                 &param))) {
-            free(param.user_data);
-        }
-    }
-}
-
-ucs_status_t tw_group_destroy(tw_group_t *group)
-{
-    bool has_survived;
-
-    /* A forked child leaves its parent's group as it is. */
-    if (group == NULL || tw_world_is_inherited(group->world)) {
-        return UCS_OK;
-    }
-    tw_lock(group->world);
-    has_survived = group->agreement != NULL && group->agreement->is_decided &&
-                   group->agreement->standing[group->rank] == TW_READY;
-    end_requests(group);
-    group->is_destroyed = true;
-    /* A survivor says nothing, so that a slower one still asks it for the decision. */
-    for (int rank = 0; rank < group->size && !has_survived; rank++) {
-        if (rank != group->rank && tw_group_peer(group, rank)->ep != NULL &&
-            !group->members[rank].has_left) {
-            tw_notice_send_bare(group, rank, TW_NOTICE_LEAVING, group->calls);
-        }
-    }
-    ucs_list_for_each_entry (tw_window_t, window, &group->windows, link) {
-        tw_window_free(window);
-    }
-    if (group->world->references > 1) {
-        discard_messages(group);
-    }
-    tw_group_release(group);
-    return UCS_OK;
 }

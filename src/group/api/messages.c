@@ -7,6 +7,7 @@ static void introduce(tw_group_t *group, int rank)
 {
     if (!group->members[rank].is_introduced) {
         group->members[rank].is_introduced = true;
+        tw_group_peer(group, rank)->has_messages = true;
         tw_notice_send_bare(group, rank, TW_NOTICE_INTRODUCTION, 0);
     }
 }
@@ -53,30 +54,35 @@ static ucs_status_t call(tw_group_t *group, tw_request_kind_t kind, void *buffer
         return UCS_ERR_NO_MEMORY;
     }
     request->message = message;
+    request->message.may_park = handle != NULL;
     if (tw_call_begin(request)) {
         start(request, buffer, bytes);
     }
-    tw_request_advance(request);
+    if (!tw_request_advance(request) && handle != NULL && !request->is_ending &&
+        group->fault.status == UCS_OK && UCS_PTR_IS_PTR(request->transfers[0].handle) &&
+        ucp_request_check_status(request->transfers[0].handle) == UCS_INPROGRESS) {
+        tw_request_park(request);
+    }
     return tw_call_return(request, handle);
 }
 
 ucs_status_t tw_send(const void *send, size_t count, tw_type_t type, int rank, int tag,
                      tw_group_t *group, tw_request_t **request)
 {
-    return call(group, TW_REQUEST_SEND, (void *)send, (tw_message_t){rank, tag, type, count, NULL},
-                request);
+    return call(group, TW_REQUEST_SEND, (void *)send,
+                (tw_message_t){rank, tag, type, count, .sender = NULL}, request);
 }
 
 ucs_status_t tw_receive(void *receive, size_t count, tw_type_t type, int rank, int tag,
                         tw_group_t *group, tw_request_t **request)
 {
-    return call(group, TW_REQUEST_RECEIVE, receive, (tw_message_t){rank, tag, type, count, NULL},
-                request);
+    return call(group, TW_REQUEST_RECEIVE, receive,
+                (tw_message_t){rank, tag, type, count, .sender = NULL}, request);
 }
 
 ucs_status_t tw_receive_any(void *receive, size_t count, tw_type_t type, int *sender, int tag,
                             tw_group_t *group, tw_request_t **request)
 {
     return call(group, TW_REQUEST_RECEIVE, receive,
-                (tw_message_t){TW_ANY_RANK, tag, type, count, sender}, request);
+                (tw_message_t){TW_ANY_RANK, tag, type, count, .sender = sender}, request);
 }

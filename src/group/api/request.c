@@ -1,9 +1,6 @@
 /* Checking a call's arguments, and returning from it. */
 #include <group/api/call.h>
 
-/* A slow peer may ask a destroyed group what became of it. */
-enum { MOST_DESTROYED = 64 };
-
 ucs_status_t tw_refuse_group(const tw_group_t *group, const char *call)
 {
     return group == NULL ? tw_refuse_argument(NULL, "%s needs a group, and got NULL", call)
@@ -37,41 +34,12 @@ ucs_status_t tw_check_buffer(const tw_group_t *group, const char *call, const vo
     return UCS_OK;
 }
 
-static void free_world(tw_world_t *world)
-{
-    tw_thread_stop(world);
-    ucs_list_for_each_entry (tw_group_t, group, &world->destroyed, link) {
-        tw_group_free(group);
-    }
-    tw_world_free(world);
-}
-
-void tw_group_release(tw_group_t *group)
-{
-    tw_world_t *world = group->world;
-    bool is_last = false;
-
-    if (ucs_unlikely(--group->references == 0)) {
-        tw_group_strip(group);
-        if (ucs_list_count(&world->destroyed, MOST_DESTROYED) == MOST_DESTROYED) {
-            tw_group_free(ucs_container_of(world->destroyed.next, tw_group_t, link));
-        }
-        ucs_list_remove(&group->link);
-        ucs_list_append(&world->destroyed, &group->link);
-        is_last = --world->references == 0;
-    }
-    tw_unlock(world);
-    if (is_last) {
-        free_world(world);
-    }
-}
-
 bool tw_call_begin(tw_request_t *request)
 {
     tw_group_t *group = request->group;
 
     tw_lock(group->world);
-    ucs_list_append(&group->others, &request->link);
+    ucs_list_append(group->others.next, &request->link);
     request->is_ending = group->fault.status != UCS_OK;
     return !request->is_ending;
 }
@@ -133,6 +101,7 @@ ucs_status_t tw_request_test(tw_request_t *request)
     world = request->group->world;
     tw_lock(world);
     if (tw_request_is_pending(request) && !request->is_handed_over) {
+        tw_request_unpark(request);
         tw_thread_note_visit(world);
         tw_world_progress(world);
     }
@@ -150,6 +119,7 @@ void tw_request_notify(tw_request_t *request, void (*done)(void *arg), void *arg
     if (tw_request_is_pending(request)) {
         request->done = done;
         request->done_arg = arg;
+        tw_request_unpark(request);
         tw_request_note_waiter(request);
         tw_thread_hand_over(request);
     } else {

@@ -286,6 +286,7 @@ static ucs_status_t start(const tw_group_options_t *options, const way_t *way, t
         return status;
     }
     tw_diag_attach(world);
+    tw_world_enlist(world);
     status = found(group);
     if (status != UCS_OK) {
         tw_group_destroy(group);
@@ -317,19 +318,42 @@ ucs_status_t tw_group_from_id(const tw_unique_id_t *id, int rank, int size,
                       : tw_refuse_argument(options, "tw_group_from_id needs an id, and got NULL");
 }
 
-ucs_status_t tw_group_start_larger(const tw_group_t *group, const tw_unique_id_t *id, int newcomers,
+/* The meeting cannot tell that a member has died before it came, but the old group can. */
+static int has_old_group_broken(void *arg)
+{
+    tw_group_t *group = arg;
+    const tw_group_options_t *options = &group->world->options;
+    bool is_broken;
+
+    tw_lock(group->world);
+    is_broken = group->fault.status != UCS_OK;
+    tw_unlock(group->world);
+    return is_broken || (options->is_interrupted != NULL && options->is_interrupted(options->arg));
+}
+
+ucs_status_t tw_group_start_larger(tw_group_t *group, const tw_unique_id_t *id, int newcomers,
                                    tw_group_t **larger)
 {
     tw_group_options_t options = group->world->options;
     ucs_status_t status;
 
     options.timeout = group->timeout;
+    options.is_interrupted = has_old_group_broken;
+    options.arg = group;
     status = start(&options, &(way_t){id, NULL, group->rank, group->size + newcomers, group->size},
                    larger);
-    for (int rank = 0; status == UCS_OK && rank < group->size; rank++) {
+    if (status != UCS_OK) {
+        tw_lock(group->world);
+        status = group->fault.status != UCS_OK ? tw_fault_report(group) : status;
+        tw_unlock(group->world);
+        return status;
+    }
+    (*larger)->world->options.is_interrupted = group->world->options.is_interrupted;
+    (*larger)->world->options.arg = group->world->options.arg;
+    for (int rank = 0; rank < group->size; rank++) {
         (*larger)->members[rank].former_rank = rank;
     }
-    return status;
+    return UCS_OK;
 }
 
 ucs_status_t tw_group_from_exchange(const tw_exchange_t *exchange, int rank, int size,

@@ -151,21 +151,24 @@ ucs_status_t tw_window_create(size_t bytes, tw_group_t *group, tw_window_t **win
     }
     *window = (tw_window_t){.group = group, .number = group->calls + 1, .bytes = bytes};
     ucs_list_init(&window->link);
+    tw_group_hold(group);
     status = map_parts(window);
     if (status == UCS_OK && group->layout.host_count > 1) {
         status = open_to_other_hosts(window);
     }
     tw_lock(group->world);
     ucs_list_append(&group->windows, &window->link);
+    status = status == UCS_OK && group->is_destroyed ? tw_fault_report(group) : status;
     if (status != UCS_OK) {
         tw_window_free(window);
     }
-    tw_unlock(group->world);
+    tw_group_release(group);
     *window_p = status == UCS_OK ? window : NULL;
     return status;
 }
 
-static bool is_in_use(const tw_window_t *window)
+/* False if it has requests. Otherwise the window is this call's to free, even if its group ends. */
+static bool claim(tw_window_t *window)
 {
     bool is_used = false;
 
@@ -174,8 +177,10 @@ static bool is_in_use(const tw_window_t *window)
         is_used |= (request->kind == TW_REQUEST_ACCESS || request->kind == TW_REQUEST_SIGNAL) &&
                    request->access.window == window;
     }
+    window->is_ending = !is_used;
+    window->group->references += !is_used;
     tw_unlock(window->group->world);
-    return is_used;
+    return !is_used;
 }
 
 ucs_status_t tw_window_destroy(tw_window_t *window)
@@ -186,7 +191,7 @@ ucs_status_t tw_window_destroy(tw_window_t *window)
     if (group == NULL || tw_world_is_inherited(group->world)) {
         return UCS_OK;
     }
-    if (is_in_use(window)) {
+    if (!claim(window)) {
         return tw_bad_argument(group,
                                "window_destroy: the window has requests that have not ended");
     }
@@ -195,6 +200,6 @@ ucs_status_t tw_window_destroy(tw_window_t *window)
     status = tw_gather_records(group, TW_FOR_WINDOW_END, window->number, NULL, NULL, 0);
     tw_lock(group->world);
     tw_window_free(window);
-    tw_unlock(group->world);
+    tw_group_release(group);
     return status;
 }

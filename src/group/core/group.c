@@ -2,6 +2,7 @@
 
 #include <group/core/recorder.h>
 #include <stdlib.h>
+#include <ucs/sys/sys.h>
 
 tw_group_t *tw_group_new(tw_world_t *world, uint64_t id, tw_member_t *members, int size, int rank)
 {
@@ -69,4 +70,29 @@ tw_phrase_t tw_rank_text(const tw_group_t *group, int rank)
     return identity->name[0] == '\0'
                ? tw_phrase("rank %d", rank)
                : tw_phrase("rank %d (%.*s)", rank, (int)sizeof(identity->name), identity->name);
+}
+
+void tw_request_park(tw_request_t *request)
+{
+    request->is_parked = true;
+    request->since = request->next_inquiry = ucs_coarse_now();
+    request->moved = 0;
+    ucs_list_unlink(&request->link);
+    ucs_list_append(&request->group->others, &request->link);
+}
+
+void tw_request_unpark(tw_request_t *request)
+{
+    if (request->is_parked) {
+        request->is_parked = false;
+        ucs_list_unlink(&request->link);
+        ucs_list_append(request->group->others.next, &request->link);
+    }
+}
+
+void tw_group_unpark_all(tw_group_t *group)
+{
+    ucs_list_for_each_entry (tw_request_t, request, &group->others, link) {
+        request->is_parked = false;
+    }
 }

@@ -24,7 +24,8 @@ typedef struct {
     int *ranks;
     ucs_reason_t reason;
     bool is_logged;
-    bool is_private; /* this rank has only destroyed the group, which is whole for the others */
+    bool is_departure; /* this rank has destroyed the group, which to the others is no abort */
+    bool is_private;   /* the others are not told, as the group is whole for them, or they know */
 } tw_fault_t;
 
 /* The choice for the last call of a kind. A call of one piece that repeats needs no planning. */
@@ -63,8 +64,8 @@ static inline int tw_mapped_base(int owner, tw_space_t space)
 
 typedef struct {
     uint64_t address;
-    ucp_rkey_h key; /* NULL until it is needed */
-    bool has_puts;  /* that no quiet has waited for */
+    ucp_rkey_h key;    /* NULL until it is needed */
+    uint64_t last_put; /* by the window's count */
 } tw_remote_part_t;
 
 struct tw_window {
@@ -80,6 +81,9 @@ struct tw_window {
     tw_remote_part_t *remote;
     char *keys; /* packed */
     size_t key_stride;
+    uint64_t puts;
+    uint64_t arrived; /* how many of those a quiet has seen arrive */
+    bool is_ending;   /* a call is destroying it */
 };
 
 enum { TW_STACK_DEPTH = 24 };
@@ -119,7 +123,8 @@ struct tw_group {
     tw_layout_t layout;
     double timeout;
     bool is_destroyed;
-    struct { /* of the rank that has left after the fewest collectives */
+    int left_count; /* of the members */
+    struct {        /* of the rank that has left after the fewest collectives */
         uint64_t calls;
         int rank;
     } departure;
@@ -162,6 +167,19 @@ static inline uint64_t tw_group_first_unfinished(const tw_group_t *group)
 {
     return tw_group_first(group) != NULL ? tw_group_first(group)->number : group->calls;
 }
+
+static inline bool tw_group_is_deserted(const tw_group_t *group)
+{
+    return group->left_count > 0 && group->left_count == group->size - 1;
+}
+
+/*
+ * Parked requests are at the end of the group's others, and progress passes them over, so a flood
+ * of messages costs it nothing. Each is unparked when its transfer ends, or somebody asks after it.
+ */
+void tw_request_park(tw_request_t *request);
+void tw_request_unpark(tw_request_t *request);
+void tw_group_unpark_all(tw_group_t *group);
 
 /* "rank 2 (host:pid)" */
 tw_phrase_t tw_rank_text(const tw_group_t *group, int rank);

@@ -32,6 +32,7 @@ typedef struct {
     tw_type_t type;
     size_t count;
     int *sender; /* may be NULL */
+    bool may_park;
 } tw_message_t;
 
 enum { TW_INLINE_TRANSFERS = 4 };
@@ -44,10 +45,12 @@ struct tw_request {
     bool is_ending;              /* it has failed, and waits to get its buffers back */
     bool is_waited_for;          /* a caller is blocked on it, or wants to be notified */
     bool is_handed_over;         /* to the world's thread */
+    bool is_parked;
     void (*done)(void *arg);
     void *done_arg;
     double since; /* when it was first seen to make no headway; 0 until then */
     double next_inquiry;
+    size_t moved; /* by its transfers, when last seen */
     tw_transfer_t *transfers;
     unsigned transfer_count;
     unsigned transfer_room;
@@ -67,7 +70,7 @@ struct tw_request {
             const _Atomic uint64_t *word; /* this and the rest are a signal's */
             tw_compare_t compare;
             uint64_t value;
-            uint64_t *seen;
+            uint64_t *seen; /* a quiet that ends raises this to its value */
         } access;
     };
     tw_transfer_t inline_transfers[TW_INLINE_TRANSFERS];
@@ -81,6 +84,7 @@ UCS_INLINE void tw_request_init(tw_request_t *request, tw_group_t *group, tw_req
     request->is_ending = false;
     request->is_waited_for = false;
     request->is_handed_over = false;
+    request->is_parked = false;
     request->done = NULL;
     request->since = 0;
     request->transfers = request->inline_transfers;

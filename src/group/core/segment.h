@@ -32,6 +32,7 @@ typedef struct {
 
 typedef struct {
     _Atomic unsigned sleepers;
+    atomic_bool is_spoiled; /* a rank has taken back buffers that the others were reading */
     tw_seat_t seats[];
 } tw_hall_t;
 

@@ -16,16 +16,20 @@ void tw_world_ring(const tw_world_t *world, uint64_t id)
     sendto(world->bell, "", 1, MSG_NOSIGNAL, &name.any, name.length);
 }
 
-static void lose(tw_peer_t *peer, tw_peer_state_t state)
+void tw_peer_lose(tw_peer_t *peer, ucs_status_t status)
 {
-    peer->state = state;
-    peer->world->has_losses = true;
+    if (peer->state == TW_PEER_ALIVE) {
+        peer->state = ucs_is_shortage(status)                                 ? TW_PEER_UNAFFORDABLE
+                      : peer->ep != NULL && ucpx_ep_has_peer_closed(peer->ep) ? TW_PEER_CLOSED
+                                                                              : TW_PEER_DEAD;
+        peer->world->has_losses = true;
+    }
 }
 
 static void on_ep_error(void *peer, ucp_ep_h ep, ucs_status_t status)
 {
-    (void)status;
-    lose(peer, ucpx_ep_has_peer_closed(ep) ? TW_PEER_CLOSED : TW_PEER_DEAD);
+    (void)ep;
+    tw_peer_lose(peer, status);
 }
 
 ucp_ep_h tw_peer_connect(tw_peer_t *peer)
@@ -41,7 +45,7 @@ ucp_ep_h tw_peer_connect(tw_peer_t *peer)
         ucs_status_t status = ucp_ep_create(peer->world->worker, &params, &peer->ep);
 
         if (status != UCS_OK) {
-            lose(peer, TW_PEER_DEAD);
+            tw_peer_lose(peer, status);
         }
     }
     return peer->ep;

@@ -27,7 +27,12 @@ typedef struct {
     char name[40]; /* "host:pid" */
 } tw_identity_t;
 
-typedef enum { TW_PEER_ALIVE, TW_PEER_CLOSED, TW_PEER_DEAD } tw_peer_state_t;
+typedef enum {
+    TW_PEER_ALIVE,
+    TW_PEER_UNAFFORDABLE, /* its connection has failed for a limit of this process */
+    TW_PEER_CLOSED,
+    TW_PEER_DEAD
+} tw_peer_state_t;
 
 typedef struct {
     struct tw_world *world;
@@ -36,7 +41,13 @@ typedef struct {
     ucp_ep_h ep;            /* NULL until it is needed */
     tw_peer_state_t state;
     bool may_be_stopped; /* so the world does not wait for it to take its last messages */
+    bool has_messages;   /* it has been sent some, which must not be lost when the world ends */
 } tw_peer_t;
+
+static inline bool tw_peer_is_gone(const tw_peer_t *peer)
+{
+    return peer->state >= TW_PEER_CLOSED;
+}
 
 /* The library's own collectives are counted apart from the program's. */
 enum { TW_SETUP_CALLS = TW_CALL_KINDS, TW_FAULT_KINDS = 6 };
@@ -50,6 +61,7 @@ typedef struct tw_world {
     tw_lock_t lock;
     unsigned fork_depth;
     ucs_list_t busy; /* groups that may have requests, which progress must advance */
+    ucs_list_t link; /* among the process's worlds */
     ucs_list_t groups;
     ucs_list_t destroyed; /* the latest, which still answer their peers */
     unsigned references;  /* groups that have not been released */
@@ -112,6 +124,9 @@ UCS_INLINE bool tw_world_is_inherited(const tw_world_t *world)
 
 /* Wakes the thread of the process with this id, which is on this host. */
 void tw_world_ring(const tw_world_t *world, uint64_t id);
+
+/* Takes note of how its endpoint has failed. */
+void tw_peer_lose(tw_peer_t *peer, ucs_status_t status);
 
 /* Connects at first use. NULL if the peer's address is unknown, or nothing reaches it. */
 ucp_ep_h tw_peer_connect(tw_peer_t *peer);

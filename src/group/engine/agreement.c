@@ -9,6 +9,9 @@
 /* The others outlast a coordinator that waits for the time-out itself. */
 #define PATIENCE_FOR_COORDINATOR 1.5
 
+/* For a rank's thread to answer, where there is no reason to wait for its program. */
+#define ANSWER_SECONDS 1.0
+
 static tw_agreement_t *agreement_of(tw_group_t *group)
 {
     if (group->agreement == NULL &&
@@ -26,7 +29,9 @@ bool tw_agreement_join(tw_group_t *group, const int *excluded, int excluded_coun
         return false;
     }
     for (int i = 0; i < excluded_count && !agreement->is_decided; i++) {
-        agreement->standing[excluded[i]] = TW_OUT;
+        uint8_t *standing = &agreement->standing[excluded[i]];
+
+        *standing = excluded[i] < group->rank && *standing != TW_OUT ? TW_EXCLUDED : TW_OUT;
     }
     if (agreement->standing[group->rank] == TW_UNHEARD) {
         agreement->standing[group->rank] = TW_READY;
@@ -47,7 +52,9 @@ static void send_list(const tw_group_t *group, int to, tw_notice_kind_t kind,
         return;
     }
     for (int rank = 0; rank < group->size; rank++) {
-        if (group->agreement->standing[rank] == standing) {
+        if ((group->agreement->standing[rank] == TW_EXCLUDED
+                 ? TW_OUT
+                 : group->agreement->standing[rank]) == standing) {
             ranks[header.rank_count++] = rank;
         }
     }
@@ -72,12 +79,50 @@ static int find_coordinator(tw_group_t *group)
 
     for (int rank = group->size; rank-- > 0;) {
         if (rank != group->rank &&
-            (group->members[rank].has_left || tw_group_peer(group, rank)->state != TW_PEER_ALIVE)) {
+            (group->members[rank].has_left || tw_peer_is_gone(tw_group_peer(group, rank)))) {
             standing[rank] = TW_OUT;
+        }
+        if (tw_group_peer(group, rank)->state == TW_PEER_UNAFFORDABLE) {
+            standing[group->rank] = TW_OUT;
         }
         lowest = standing[rank] != TW_OUT ? rank : lowest;
     }
     return lowest;
+}
+
+/*
+ * Whether a time-out has blamed every rank that is ready. The others have then most likely gone on
+ * without them, and only cut their connections.
+ */
+static bool is_outcast(const tw_group_t *group)
+{
+    const tw_fault_t *fault = &group->fault;
+    int unblamed = 0;
+
+    for (int rank = 0; rank < group->size; rank++) {
+        unblamed += group->agreement->standing[rank] == TW_READY;
+    }
+    for (int i = 0; fault->status == TW_ERR_TIMED_OUT && i < fault->rank_count; i++) {
+        unblamed -= group->agreement->standing[fault->ranks[i]] == TW_READY;
+    }
+    return unblamed <= 0;
+}
+
+static void stand_down(tw_group_t *group)
+{
+    group->agreement->is_decided = true;
+    tw_group_say_leaving(group);
+}
+
+static double patience(const tw_group_t *group)
+{
+    const tw_agreement_t *agreement = group->agreement;
+    double whole = PATIENCE_FOR_COORDINATOR * group->timeout;
+
+    return agreement->standing[agreement->coordinator] == TW_EXCLUDED ||
+                   (agreement->is_impatient && !agreement->is_summoned)
+               ? ucs_earlier(whole, ANSWER_SECONDS)
+               : whole;
 }
 
 /* A summons also connects to its rank, so that its death is noticed. */
@@ -91,6 +136,11 @@ static void coordinate(tw_group_t *group, bool is_new, bool may_repeat, bool is_
             standing[rank] = TW_OUT;
         }
         is_complete &= standing[rank] != TW_UNHEARD;
+    }
+    if (is_complete && is_outcast(group)) {
+        standing[group->rank] = TW_OUT;
+        stand_down(group);
+        return;
     }
     if (is_complete) {
         decide(group);
@@ -115,12 +165,14 @@ static void take_part(tw_request_t *request, double now)
     if (is_new) {
         agreement->coordinator = coordinator;
         agreement->since = now;
+        agreement->is_summoned = false;
     }
     if (agreement->standing[group->rank] == TW_OUT) {
-        agreement->is_decided = true;
+        stand_down(group);
     } else if (coordinator == group->rank) {
         coordinate(group, is_new, may_repeat, now - agreement->since >= group->timeout);
-    } else if (now - agreement->since >= PATIENCE_FOR_COORDINATOR * group->timeout) {
+    } else if (now - agreement->since >= patience(group)) {
+        agreement->is_impatient |= agreement->standing[coordinator] != TW_EXCLUDED;
         agreement->standing[coordinator] = TW_OUT;
     } else if (is_new || may_repeat) {
         send_list(group, coordinator, TW_NOTICE_READY, TW_OUT);
@@ -177,10 +229,13 @@ static void on_call(tw_group_t *group, const tw_notice_t *notice)
     for (uint32_t i = 0; i < notice->header.rank_count; i++) {
         agreement->standing[notice->ranks[i]] = TW_OUT;
     }
-    if (!is_summons) {
+    if (agreement->standing[group->rank] == TW_OUT) {
+        stand_down(group);
+    } else if (!is_summons) {
         agreement->standing[sender] = TW_READY;
     } else if (agreement->has_joined) {
         agreement->coordinator = sender;
+        agreement->is_summoned = true;
         agreement->since = ucs_coarse_now();
         send_list(group, sender, TW_NOTICE_READY, TW_OUT);
     }
@@ -203,6 +258,8 @@ void tw_agreement_on_notice(tw_group_t *group, const tw_notice_t *notice)
         /* A coordinator that others have passed over finds itself in this list, and stands down. */
         if (notice->header.kind == TW_NOTICE_SUMMONS) {
             send_list(group, sender, TW_NOTICE_READY, TW_OUT);
+        } else if (!is_decision && sender > group->rank) {
+            tw_notice_send_bare(group, sender, TW_NOTICE_DECISION, 0); /* it lists no survivor */
         }
     } else if (is_decision) {
         on_decision(group, notice);

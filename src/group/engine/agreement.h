@@ -11,11 +11,14 @@
 
 #include <group/core/notice.h>
 
-typedef enum { TW_UNHEARD, TW_READY, TW_OUT } tw_standing_t;
+/* A lower rank that we exclude is out only once it has stood down, or is silent. */
+typedef enum { TW_UNHEARD, TW_READY, TW_OUT, TW_EXCLUDED } tw_standing_t;
 
 typedef struct tw_agreement {
     bool has_joined;
     bool is_decided;    /* the survivors are then those that are TW_READY */
+    bool is_impatient;  /* a coordinator has been silent for the whole time-out */
+    bool is_summoned;   /* by the present one */
     int coordinator;    /* the last that we have dealt with as such, or -1 */
     double since;       /* when we began to, or it last summoned us */
     uint8_t standing[]; /* by rank */

@@ -202,6 +202,25 @@ static UCS_NOINLINE outcome_t survey(tw_group_t *group, tw_request_t *request)
     return outcome;
 }
 
+/* The fence pairs with the store in give_up_call: a read of changed data is followed by true. */
+static bool is_spoiled(const tw_group_t *group)
+{
+    atomic_thread_fence(memory_order_acquire);
+    return group->segment.hall->is_spoiled;
+}
+
+static UCS_NOINLINE void give_up_call(tw_group_t *group, tw_request_t *request)
+{
+    if (group->run.state == TW_RUN_ACTING && group->run.plan->is_mapped) {
+        group->segment.hall->is_spoiled = true;
+        atomic_thread_fence(memory_order_release);
+    }
+    tw_group_dooms(group, request->number);
+    group->run.is_meeting = false;
+    group->run.state = TW_RUN_IDLE;
+    tw_request_abandon(request);
+}
+
 /* Runs to the end of a piece, and readies the next. */
 UCS_INLINE outcome_t run_piece(tw_group_t *group, tw_request_t *request, bool *has_worked)
 {
@@ -237,6 +256,9 @@ UCS_INLINE outcome_t run_piece(tw_group_t *group, tw_request_t *request, bool *h
         return outcome;
     }
     if (schedule->is_last) {
+        if (ucs_unlikely(run->plan->is_mapped) && is_spoiled(group)) {
+            return BLOCKED; /* until the fault arrives */
+        }
         run->state = TW_RUN_IDLE;
         tw_request_end(request, UCS_OK);
         return DONE;
@@ -269,10 +291,7 @@ bool tw_executor_run(tw_group_t *group, bool may_spin)
             break;
         }
         if (ucs_unlikely(outcome != DONE)) {
-            tw_group_dooms(group, request->number);
-            group->run.is_meeting = false;
-            group->run.state = TW_RUN_IDLE;
-            tw_request_abandon(request);
+            give_up_call(group, request);
             if (request == tw_group_first(group)) {
                 break;
             }

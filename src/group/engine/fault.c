@@ -9,12 +9,13 @@ void tw_fault_send(const tw_group_t *group, int rank)
 {
     const tw_fault_t *fault = &group->fault;
 
-    tw_notice_send(group, rank,
-                   (tw_notice_header_t){.kind = TW_NOTICE_BROKEN,
-                                        .call = fault->first_call,
-                                        .status = fault->status,
-                                        .rank_count = fault->rank_count},
-                   fault->ranks, fault->reason.text);
+    tw_notice_send(
+        group, rank,
+        (tw_notice_header_t){.kind = TW_NOTICE_BROKEN,
+                             .call = fault->first_call,
+                             .status = fault->is_departure ? TW_ERR_RANK_FAILED : fault->status,
+                             .rank_count = fault->rank_count},
+        fault->ranks, fault->reason.text);
 }
 
 /* A rank on which a split's own collective has failed never comes to its team. */
@@ -23,6 +24,7 @@ static void doom_team(const tw_group_t *group)
     const tw_fault_t *fault = &group->fault;
 
     if (group->unsettled_team != NULL && fault->first_call < group->calls) {
+        group->unsettled_team->fault.is_private = true;
         tw_group_break(group->unsettled_team,
                        &(tw_error_t){.status = fault->status, .text = fault->reason.text}, 0);
     }
@@ -62,6 +64,7 @@ void tw_group_break(tw_group_t *group, const tw_error_t *error, uint64_t first_c
         tw_record_fault(group);
     }
     doom_team(group);
+    tw_group_unpark_all(group);
     tw_group_schedule(group);
 }
 
@@ -110,6 +113,11 @@ void tw_group_miss(tw_group_t *group, int rank, uint64_t first_call)
         tw_group_blame(group, TW_ERR_RANK_FAILED, rank, first_call,
                        "%s has left the group, though rank %d still needs it",
                        tw_rank_text(group, rank).text, group->rank);
+    } else if (peer->state == TW_PEER_UNAFFORDABLE) {
+        tw_group_blame(group, TW_ERR_RANK_FAILED, group->rank, 0,
+                       "%s cannot keep a connection to rank %d, as it is out of descriptors or "
+                       "memory; see its log",
+                       tw_rank_text(group, group->rank).text, rank);
     } else {
         tw_group_blame(group, TW_ERR_RANK_FAILED, rank, 0,
                        "%s has died, or rank %d cannot reach it", tw_rank_text(group, rank).text,
@@ -120,7 +128,10 @@ void tw_group_miss(tw_group_t *group, int rank, uint64_t first_call)
 void tw_group_check_members(tw_group_t *group)
 {
     for (int rank = 0; rank < group->size; rank++) {
-        if (tw_group_peer(group, rank)->state == TW_PEER_DEAD && !group->members[rank].has_left) {
+        tw_peer_state_t state = tw_group_peer(group, rank)->state;
+
+        if ((state == TW_PEER_DEAD || state == TW_PEER_UNAFFORDABLE) &&
+            !group->members[rank].has_left) {
             tw_group_miss(group, rank, 0);
         }
     }
@@ -147,10 +158,22 @@ void tw_on_broken(tw_group_t *group, const tw_notice_t *notice)
     }
 }
 
+void tw_group_say_leaving(const tw_group_t *group)
+{
+    for (int rank = 0; rank < group->size; rank++) {
+        if (rank != group->rank && tw_group_peer(group, rank)->ep != NULL &&
+            !group->members[rank].has_left) {
+            tw_notice_send_bare(group, rank, TW_NOTICE_LEAVING, tw_group_first_unfinished(group));
+        }
+    }
+}
+
 /* That alone breaks nothing, as the others may have no more use for the rank. */
 void tw_on_leaving(tw_group_t *group, const tw_notice_t *notice)
 {
+    group->left_count += !group->members[notice->header.sender].has_left;
     group->members[notice->header.sender].has_left = true;
+    tw_group_unpark_all(group);
     if (notice->header.call < group->departure.calls) {
         group->departure.calls = notice->header.call;
         group->departure.rank = notice->header.sender;

@@ -95,7 +95,8 @@ static void cancel_if_peer_has_left(tw_request_t *request)
     for (unsigned i = 0; i < request->transfer_count; i++) {
         const tw_transfer_t *transfer = &request->transfers[i];
 
-        if (transfer->peer != TW_ANY_RANK && group->members[transfer->peer].has_left) {
+        if (transfer->peer != TW_ANY_RANK ? group->members[transfer->peer].has_left
+                                          : tw_group_is_deserted(group)) {
             ucp_request_cancel(group->world->worker, transfer->handle);
         }
     }
@@ -115,6 +116,9 @@ bool tw_request_advance(tw_request_t *request)
     if (!request->is_ending &&
         (request->kind == TW_REQUEST_SIGNAL ? has_signal(request)
                                             : tw_transfers_poll(request) == UCS_OK)) {
+        if (request->kind == TW_REQUEST_ACCESS && request->access.seen != NULL) {
+            *request->access.seen = ucs_max(*request->access.seen, request->access.value);
+        }
         tw_request_end(request, UCS_OK);
     } else if (group->fault.status != UCS_OK) {
         tw_request_abandon(request);
@@ -127,6 +131,9 @@ static bool advance(tw_group_t *group)
     bool has_worked = tw_executor_run(group, false);
 
     ucs_list_for_each_entry (tw_request_t, request, &group->others, link) {
+        if (request->is_parked) {
+            break;
+        }
         has_worked |= tw_request_advance(request);
     }
     if (ucs_list_is_empty(&group->queue) && ucs_list_is_empty(&group->others)) {
@@ -146,9 +153,10 @@ static void check_stalls(tw_group_t *group, double now)
         tw_stall_check(first, now);
     }
     ucs_list_for_each_entry (tw_request_t, request, &group->others, link) {
-        if (group->fault.status == UCS_OK) {
-            tw_stall_check(request, now);
+        if (request->is_parked || group->fault.status != UCS_OK) {
+            break;
         }
+        tw_stall_check(request, now);
     }
 }
 

@@ -3,6 +3,7 @@
 #include <group/core/recorder.h>
 #include <group/engine/fault.h>
 #include <stdlib.h>
+#include <ucp/api/ucpx.h>
 #include <ucs/sys/sys.h>
 
 #define FIRST_INQUIRY_SECONDS 0.05
@@ -138,7 +139,11 @@ static void end_roll_call(tw_group_t *group)
     for (int rank = 0; rank < group->size; rank++) {
         if (roll->presence[rank] == SILENT) {
             tw_group_peer(group, rank)->may_be_stopped = true;
-            describe(group, rank, "does not answer, so it is stopped or cut off");
+            describe(group, rank,
+                     group->members[rank].has_left ||
+                             tw_group_peer(group, rank)->state == TW_PEER_CLOSED
+                         ? "has left the group"
+                         : "does not answer, so it is stopped or cut off");
         }
         if (ranks != NULL && (roll->presence[rank] == SILENT || roll->presence[rank] == ABSENT)) {
             ranks[count++] = rank;
@@ -213,7 +218,15 @@ static void begin_roll_call(const tw_request_t *request, double now)
 void tw_stall_check(tw_request_t *request, double now)
 {
     tw_group_t *group = request->group;
+    size_t moved = 0;
 
+    for (unsigned i = 0; i < request->transfer_count; i++) {
+        moved += UCS_PTR_IS_PTR(request->transfers[i].handle)
+                     ? ucpx_request_moved(request->transfers[i].handle)
+                     : 0;
+    }
+    request->since = request->since != 0 && moved != request->moved ? 0 : request->since;
+    request->moved = moved;
     if (tw_inquiry_is_due(request, now)) {
         inquire(request);
     }

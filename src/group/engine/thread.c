@@ -88,6 +88,9 @@ static bool ask_to_be_rung(tw_world_t *world, bool *must_poll)
     ucs_list_for_each_entry (tw_group_t, group, &world->busy, busy_link) {
         *must_poll |= group->fault.status != UCS_OK;
         ucs_list_for_each_entry (tw_request_t, request, &group->others, link) {
+            if (request->is_parked) {
+                break;
+            }
             *must_poll |= request->kind == TW_REQUEST_SIGNAL;
         }
         if (group->run.is_meeting) {

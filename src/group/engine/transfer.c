@@ -59,11 +59,14 @@ static void fail(tw_request_t *request, int rank, ucs_status_t status)
     tw_group_t *group = request->group;
     tw_peer_t *peer = rank != TW_ANY_RANK ? tw_group_peer(group, rank) : NULL;
 
-    if (peer != NULL && (is_loss(status) || group->members[rank].has_left)) {
-        if (ucpx_ep_has_peer_closed(peer->ep)) {
-            peer->state = TW_PEER_CLOSED;
+    if (peer != NULL &&
+        (is_loss(status) || ucs_is_shortage(status) || group->members[rank].has_left)) {
+        if (!group->members[rank].has_left) {
+            tw_peer_lose(peer, status);
         }
-        tw_group_miss(group, rank, tw_group_first_unfinished(request->group));
+        tw_group_miss(group, rank, tw_group_first_unfinished(group));
+    } else if (peer == NULL && tw_group_is_deserted(group)) {
+        tw_group_miss(group, group->departure.rank, tw_group_first_unfinished(group));
     } else {
         tw_group_give_up(group, is_loss(status) ? TW_ERR_RANK_FAILED : UCS_ERR_IO_ERROR,
                          tw_phrase("has failed in %s: %s", tw_request_text(request).text,
@@ -96,9 +99,28 @@ static tw_type_t type_of(const tw_request_t *request)
     return request->kind == TW_REQUEST_COLLECTIVE ? request->call.type : request->message.type;
 }
 
-static ucp_request_param_t param_for(bool is_host, uint32_t flags)
+static void on_sent(void *handle, ucs_status_t status, void *request)
 {
+    (void)handle;
+    (void)status;
+    tw_request_unpark(request);
+}
+
+static void on_received(void *handle, ucs_status_t status, const ucp_tag_recv_info_t *info,
+                        void *request)
+{
+    (void)info;
+    on_sent(handle, status, request);
+}
+
+static ucp_request_param_t param_for(tw_request_t *request, bool is_host, uint32_t flags)
+{
+    if (request->kind != TW_REQUEST_COLLECTIVE && request->message.may_park) {
+        flags |= UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+    }
     return (ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE | flags,
+                                 .cb.send = on_sent,
+                                 .user_data = request,
                                  .memory_type =
                                      is_host ? UCS_MEMORY_TYPE_HOST : UCS_MEMORY_TYPE_UNKNOWN};
 }
@@ -106,7 +128,7 @@ static ucp_request_param_t param_for(bool is_host, uint32_t flags)
 bool tw_transfer_send(tw_request_t *request, const void *from, size_t length, int peer,
                       bool is_host)
 {
-    ucp_request_param_t param = param_for(is_host, 0);
+    ucp_request_param_t param = param_for(request, is_host, 0);
     ucp_ep_h ep = tw_transfer_prepare(request, peer);
 
     return ep != NULL &&
@@ -118,9 +140,10 @@ bool tw_transfer_send(tw_request_t *request, const void *from, size_t length, in
 
 bool tw_transfer_receive(tw_request_t *request, void *to, size_t length, int peer, bool is_host)
 {
-    ucp_request_param_t param = param_for(is_host, UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
+    ucp_request_param_t param = param_for(request, is_host, UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
     tw_transfer_t transfer = {NULL, peer, TW_MATCHES_MESSAGE, length};
 
+    param.cb.recv = on_received;
     if (peer == TW_ANY_RANK) {
         transfer.handle = ucp_tag_recv_nbx(request->group->world->worker, to, length,
                                            tag_of(request), UINT64_MAX, &param);

@@ -91,6 +91,7 @@ void tw_wait_slowly(tw_request_t *request)
     double interrupt_at = 0;
     double idle_since = 0;
 
+    tw_request_unpark(request);
     tw_request_note_waiter(request);
     for (unsigned round = 1; tw_request_is_pending(request); round++) {
         bool has_worked = !request->is_handed_over && try_to_advance(request->group);

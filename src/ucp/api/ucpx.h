@@ -132,6 +132,9 @@ ucs_status_t ucpx_ep_channel_binding(ucp_ep_h ep,
  */
 enum { UCPX_WORKER_FLAG_QUIET = UCS_BIT(16) };
 
+/* How many of a pending request's bytes have been moved, as far as this end knows. */
+size_t ucpx_request_moved(void *request);
+
 /* The text of a setting, whose name has no prefix; NULL if there is no such setting. */
 const char *ucpx_config_get(const ucp_config_t *config, const char *name);
 

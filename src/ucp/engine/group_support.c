@@ -4,6 +4,7 @@
 #include <string.h>
 #include <ucp/api/ucpx.h>
 #include <ucp/core/memory.h>
+#include <ucp/diag/operations.h>
 
 static const ucs_setting_t group_timeout = {
     .name = "GROUP_TIMEOUT",
@@ -60,6 +61,17 @@ const char *ucpx_config_get(const ucp_config_t *config, const char *name)
 const ucp_config_t *ucpx_context_config(ucp_context_h context)
 {
     return ucs_container_of(&context->config, ucp_config_t, values);
+}
+
+size_t ucpx_request_moved(void *request)
+{
+    const ucp_request_t *own = ucp_request_of(request);
+    size_t moved;
+
+    ucp_worker_enter(own->worker);
+    moved = own->status == UCS_INPROGRESS ? ucp_operation_moved(own) : 0;
+    ucp_worker_leave(own->worker);
+    return moved;
 }
 
 int ucpx_worker_has_transport(ucp_worker_h worker, const char *name)

@@ -5,6 +5,7 @@
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
 #include <ucp/rma/rma.h>
+#include <ucs/sys/process.h>
 #include <ucs/sys/sys.h>
 
 static void on_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *conn,
@@ -45,8 +46,9 @@ static ucs_status_t open_lane(ucp_worker_h worker, const uct_transport_t *transp
                                  .owner = worker,
                                  .sibling = sibling != NULL ? sibling->iface : NULL,
                                  .may_sleep = context->features & UCP_FEATURE_WAKEUP,
-                                 .may_copy = uct_transport_allowance(transport, &context->config) ==
-                                             UCT_ALLOWED};
+                                 .may_copy = !ucs_runs_under_memcheck() &&
+                                             uct_transport_allowance(transport, &context->config) ==
+                                                 UCT_ALLOWED};
     ucs_status_t status = transport->open(domain, &params, &lane->iface, reason);
 
     if (status == UCS_OK) {

@@ -77,6 +77,13 @@ uint64_t ucs_pid_namespace(void)
                                                                                : 0;
 }
 
+bool ucs_runs_under_memcheck(void)
+{
+    const char *preloaded = getenv("LD_PRELOAD");
+
+    return preloaded != NULL && strstr(preloaded, "vgpreload_memcheck") != NULL;
+}
+
 bool ucs_process_is_gone(pid_t pid)
 {
     return kill(pid, 0) != 0 && errno == ESRCH;

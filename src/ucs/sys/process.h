@@ -12,6 +12,9 @@ size_t ucs_memory_allowed(void);
 /* Equal for processes that give each other the same ids; 0 if /proc does not say. */
 uint64_t ucs_pid_namespace(void);
 
+/* valgrind's memcheck takes what another process writes into this one for uninitialised. */
+bool ucs_runs_under_memcheck(void);
+
 bool ucs_process_is_gone(pid_t pid);
 
 /* The rest read /proc, with spare descriptors if they must. */

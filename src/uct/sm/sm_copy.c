@@ -108,7 +108,8 @@ static bool region_is_live(sm_conn_t *conn, const uct_copy_t *copy)
 void sm_copy_probe(sm_conn_t *conn)
 {
     if (!conn->base.iface->params.may_copy || !conn->peer.may_copy) {
-        conn->base.no_copy_reason = "UCX_TLS leaves out cma, here or at the peer";
+        conn->base.no_copy_reason =
+            "UCX_TLS leaves out cma, or valgrind would miss its writes, here or at the peer";
     } else if (conn->pid == 0) {
         conn->base.no_copy_reason = "the peer is in a PID namespace that this process cannot see";
     } else if (!read_identity(conn, &(sm_identity_t){0}) && conn->base.no_copy_reason != refused) {

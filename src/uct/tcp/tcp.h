@@ -259,4 +259,17 @@ size_t tcp_backstop_detach(tcp_conn_t *conn);
 /* tcp_receive.c */
 unsigned tcp_receive(tcp_conn_t *conn);
 
+/* Drops up to a frame's length of what has arrived, and returns as its last recv did. */
+static inline ssize_t tcp_discard_input(int fd)
+{
+    static char unwritten[64 * UCS_KIB]; /* MSG_TRUNC needs no buffer, but valgrind wants one */
+    size_t total = 0;
+    ssize_t length;
+
+    do {
+        length = recv(fd, unwritten, sizeof(unwritten), MSG_TRUNC);
+    } while (length == sizeof(unwritten) && (total += sizeof(unwritten)) < UCT_MAX_PAYLOAD);
+    return length;
+}
+
 #endif

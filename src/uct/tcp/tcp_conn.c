@@ -165,8 +165,7 @@ size_t tcp_undelivered(uct_conn_t *base)
 
     if (conn->shut && !conn->running) {
         /* A peer that is closing too waits for us to read. Nothing else watches this socket now. */
-        bool has_timed_out =
-            recv(conn->watch.fd, NULL, UCT_MAX_PAYLOAD, MSG_TRUNC) < 0 && errno == ETIMEDOUT;
+        bool has_timed_out = tcp_discard_input(conn->watch.fd) < 0 && errno == ETIMEDOUT;
 
         base->is_cut |=
             queued > 0 &&
@@ -196,7 +195,7 @@ static void leave_to_the_kernel(int fd)
     struct sock_fprog filter = {UCS_ARRAY_LENGTH(code), code};
 
     if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) == 0) {
-        while (recv(fd, NULL, UCT_MAX_PAYLOAD, MSG_TRUNC) > 0) {
+        while (tcp_discard_input(fd) > 0) {
         }
     }
 }

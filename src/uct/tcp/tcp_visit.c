@@ -53,7 +53,7 @@ static void answer(tcp_conn_t *conn, int verdict)
 /* Closing with unread bytes would reset the connection, and the answer might then be lost. */
 static void hang_up(tcp_conn_t *conn)
 {
-    recv(conn->watch.fd, NULL, UCT_MAX_PAYLOAD, MSG_TRUNC);
+    tcp_discard_input(conn->watch.fd);
     tcp_disconnect(&conn->base);
 }
 

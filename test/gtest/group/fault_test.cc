@@ -1,8 +1,6 @@
 // Ranks that die, stop, leave, abort or never come.
 #include "model.h"
 
-#include <fstream>
-
 FOR_EACH_PLACEMENT(Faults);
 
 // Of 8 ranks, 0 is no neighbor of 3.
@@ -98,14 +96,6 @@ TEST_P(Faults, AnInterruptAbortsTheGroup)
             EXPECT_CONTAINS(last_error(), "was interrupted");
         },
         options);
-}
-
-static bool is_stopped(pid_t process)
-{
-    std::ifstream stat("/proc/" + std::to_string(process) + "/stat");
-    std::string line;
-
-    return std::getline(stat, line) && contains(line, ") T ");
 }
 
 TEST_P(Faults, ATimeOutSaysWhatEachMissingRankDoes)

@@ -5,6 +5,7 @@
 #include "../support.h"
 
 #include <atomic>
+#include <fstream>
 #include <numeric>
 #include <tagwire/group.h>
 #include <thread>
@@ -66,6 +67,14 @@ private:
 inline void sleep_until(const std::function<bool()> &is_done)
 {
     repeat_until(is_done, [] { usleep(500); });
+}
+
+inline bool is_stopped(pid_t process)
+{
+    std::ifstream stat("/proc/" + std::to_string(process) + "/stat");
+    std::string line;
+
+    return std::getline(stat, line) && contains(line, ") T ");
 }
 
 inline void place(Placement placement, int rank)

@@ -105,3 +105,21 @@ TEST_P(Messages, MustAgreeInCountAndType)
         }
     });
 }
+
+TEST_P(Messages, AFloodOfPendingReceivesEnds)
+{
+    run_job(2, GetParam(), [](tw_group_t *group, int rank) {
+        std::vector<tw_request_t *> requests(100000);
+        std::vector<int> values(requests.size());
+
+        for (size_t i = 0; rank == 0 && i < values.size(); i++) {
+            require(tw_receive(&values[i], 1, TW_INT32, 1, 0, group, &requests[i]));
+        }
+        EXPECT_OK(tw_barrier(group, nullptr));
+        for (int i = 0; i < static_cast<int>(values.size()); i++) {
+            require(rank == 0 ? tw_request_wait(requests[i])
+                              : tw_send(&i, 1, TW_INT32, 0, 0, group, nullptr));
+            ASSERT_EQ(values[i], rank == 0 ? i : 0);
+        }
+    });
+}
