@@ -76,6 +76,13 @@ typedef struct {
     /* These bracket each write to that place. The first returns where it is now, or NULL. */
     void *(*hold_place)(uct_conn_t *conn, void *place);
     void (*release_place)(uct_conn_t *conn);
+    /*
+     * These bracket a write to a region for a peer's put. The first returns what the second takes,
+     * or NULL if no region with that slot and stamp lets peers write those bytes of host memory.
+     */
+    void *(*hold_region)(uct_conn_t *conn, uint32_t slot, uint64_t stamp, uint64_t address,
+                         size_t length);
+    void (*release_region)(void *region);
     void (*on_received)(uct_conn_t *conn);
     /* The connection has opened, `released` has grown, or a refused send may now fit. */
     void (*on_writable)(uct_conn_t *conn);
@@ -196,6 +203,7 @@ typedef struct uct_copy {
     /* UCS_ERR_UNSUPPORTED: use another way. The peer no longer touches this memory. */
     void (*done)(struct uct_copy *copy, ucs_status_t status);
     uct_remote_keys_t remote_keys; /* if the transport has `register_buffer` */
+    uint32_t region_slot;          /* with `is_to_region`, for the peer's hold_region */
     bool is_put;
     bool is_to_region;
     bool is_on_gpu;      /* `local` is GPU memory, which needs `register_buffer` */

@@ -18,9 +18,15 @@ static void on_offer(uct_iface_t *iface, uct_listener_t *listener, uct_conn_t *c
     }
 }
 
-static const uct_upcalls_t upcalls = {
-    on_offer,        ucp_on_message,  ucp_target_hold_place, ucp_target_release_place,
-    ucp_on_received, ucp_on_writable, ucp_on_failure};
+static const uct_upcalls_t upcalls = {on_offer,
+                                      ucp_on_message,
+                                      ucp_target_hold_place,
+                                      ucp_target_release_place,
+                                      ucp_target_hold_region,
+                                      ucp_target_release_region,
+                                      ucp_on_received,
+                                      ucp_on_writable,
+                                      ucp_on_failure};
 
 /* The first lane of that transport or of a sibling, or NULL. */
 static ucp_lane_t *find_sibling(ucp_worker_h worker, const uct_transport_t *transport)

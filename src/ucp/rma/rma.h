@@ -80,6 +80,9 @@ void *ucp_target_on_put(ucp_ep_h ep, const uct_message_t *message);
 /* The transport asks before each write, since a region may be unmapped or a buffer moved. */
 void *ucp_target_hold_place(uct_conn_t *conn, void *place);
 void ucp_target_release_place(uct_conn_t *conn);
+void *ucp_target_hold_region(uct_conn_t *conn, uint32_t slot, uint64_t stamp, uint64_t address,
+                             size_t length);
+void ucp_target_release_region(void *region);
 void ucp_target_on_get(ucp_ep_h ep, const uct_message_t *message);
 void ucp_target_on_atomic(ucp_ep_h ep, const uct_message_t *message);
 void ucp_target_on_flush(ucp_ep_h ep, const uct_message_t *message);

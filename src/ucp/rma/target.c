@@ -9,8 +9,8 @@
 #define LONGEST_AT_ONCE (4 * UCS_KIB)
 
 /* On success the region stays mapped until `unpin`. */
-static ucs_status_t pin(ucp_ep_h ep, const ucp_access_t *access, size_t length, unsigned rights,
-                        ucp_mem_h *memh_p)
+static ucs_status_t pin_quietly(ucp_ep_h ep, const ucp_access_t *access, size_t length,
+                                unsigned rights, ucp_mem_h *memh_p)
 {
     ucp_mem_h memh = ucp_regions_slot(&ep->worker->context->regions, access->slot);
     ucs_status_t status = UCS_ERR_REJECTED;
@@ -26,11 +26,19 @@ static ucs_status_t pin(ucp_ep_h ep, const ucp_access_t *access, size_t length, 
         }
         memh->users -= status != UCS_OK;
     }
+    *memh_p = memh;
+    return status;
+}
+
+static ucs_status_t pin(ucp_ep_h ep, const ucp_access_t *access, size_t length, unsigned rights,
+                        ucp_mem_h *memh_p)
+{
+    ucs_status_t status = pin_quietly(ep, access, length, rights, memh_p);
+
     if (status != UCS_OK && ep->rma.result == UCS_OK) {
         ucs_warn("refusing %s access to %zu bytes at 0x%" PRIx64 ": no mapped region allows it",
                  ep->peer, length, access->address);
     }
-    *memh_p = memh;
     return status;
 }
 
@@ -119,6 +127,28 @@ void ucp_target_release_place(uct_conn_t *conn)
     if (ep->receive.partial.region != NULL) {
         unpin(ep->receive.partial.region);
     }
+}
+
+/* A refusal is no verdict: the origin then writes those bytes itself, or sends them as messages. */
+void *ucp_target_hold_region(uct_conn_t *conn, uint32_t slot, uint64_t stamp, uint64_t address,
+                             size_t length)
+{
+    ucp_access_t access = {.slot = slot, .secret = stamp, .address = address};
+    ucp_mem_h memh;
+
+    if (pin_quietly(conn->owner, &access, length, UCP_MEM_MAP_PROT_REMOTE_WRITE, &memh) != UCS_OK) {
+        return NULL;
+    }
+    if (memh->memory.type != UCS_MEMORY_TYPE_HOST) {
+        unpin(memh);
+        return NULL;
+    }
+    return memh;
+}
+
+void ucp_target_release_region(void *region)
+{
+    unpin(region);
 }
 
 static void answer(ucp_ep_h ep, uint64_t id, ucs_status_t status, uint64_t value)

@@ -128,6 +128,7 @@ ucs_status_t ucp_transfer_start(ucp_request_t *request)
                                          .stamp = rkey->key.stamp,
                                          .done = on_copied,
                                          .remote_keys = rkey->remote_keys,
+                                         .region_slot = rkey->slot,
                                          .is_put = request->copy.is_put,
                                          .is_to_region = true});
     return UCP_STEP_DETACHED;

@@ -128,7 +128,7 @@ uint64_t ucs_process_start_time(pid_t pid, ucs_spare_fds_t *spares)
     return strtoull(stat_field(&stat, START_TIME), NULL, 10);
 }
 
-/* True too if the thread has ended. A thread never stops inside process_vm_writev. */
+/* True too if the thread has ended. A thread never stops inside a single copy. */
 static bool is_stopped(thread_t thread)
 {
     enum { STATE = 3 };
@@ -142,13 +142,14 @@ static bool is_stopped(thread_t thread)
     return strstr(text.text, "freezer") != NULL || strstr(text.text, "refrigerator") != NULL;
 }
 
-static bool is_outside_write(thread_t thread)
+static bool is_outside_copy(thread_t thread)
 {
     ucs_short_text_t text = read_of(thread, "syscall"); /* its number, or "running" */
     char *end;
     long call = strtol(text.text, &end, 10);
 
-    return (end != text.text && call != SYS_process_vm_writev) || is_stopped(thread);
+    return (end != text.text && call != SYS_process_vm_writev && call != SYS_process_vm_readv) ||
+           is_stopped(thread);
 }
 
 /* Whether `holds` is true of every thread of the process. False too if /proc does not say. */
@@ -182,8 +183,8 @@ bool ucs_process_is_stopped(pid_t pid, ucs_spare_fds_t *spares)
     return holds_for_each_thread(pid, spares, is_stopped);
 }
 
-bool ucs_process_may_be_writing(pid_t pid, ucs_spare_fds_t *spares)
+bool ucs_process_may_be_copying(pid_t pid, ucs_spare_fds_t *spares)
 {
-    return !holds_for_each_thread(pid, spares, is_outside_write) &&
+    return !holds_for_each_thread(pid, spares, is_outside_copy) &&
            (pid == 0 || !ucs_process_is_gone(pid));
 }

@@ -26,9 +26,9 @@ uint64_t ucs_process_start_time(pid_t pid, ucs_spare_fds_t *spares);
 bool ucs_process_is_stopped(pid_t pid, ucs_spare_fds_t *spares);
 
 /*
- * False only if each thread of the process has just been seen outside process_vm_writev. Any call
- * that it makes later reads its arguments anew.
+ * False only if each thread of the process has just been seen outside process_vm_readv and
+ * process_vm_writev. Any call that it makes later reads its arguments anew.
  */
-bool ucs_process_may_be_writing(pid_t pid, ucs_spare_fds_t *spares);
+bool ucs_process_may_be_copying(pid_t pid, ucs_spare_fds_t *spares);
 
 #endif

@@ -85,9 +85,13 @@ typedef struct sm_conn {
     long stop_checked_in_tick;
     bool is_peer_stopped;
     sm_address_t peer;
-    sm_gate_t *gate; /* the peer's, once a put has needed it */
+    sm_gate_t *gate; /* the peer's, once a put or get has needed it */
     uint64_t writer; /* how this process is named in that gate */
     bool lacks_gate;
+    struct { /* the last stamp that was read and found live, and the gate's count before that */
+        uint64_t stamp;
+        uint64_t unmaps;
+    } live;
     long alive_in_tick;      /* the last ucs_tick in which the peer was seen alive */
     ucs_list_t copies;       /* copies with bytes that no chunk covers yet */
     struct sm_chunk_record { /* our own record of tx->chunks, which the peer cannot alter */

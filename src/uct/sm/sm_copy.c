@@ -6,6 +6,8 @@
  * process_vm_writev. Both cores copy, and a busy peer stalls nobody. A chunk that the peer has
  * taken must be waited for, even to fail the copy: until then it may write to the buffer. If the
  * peer has stopped, the chunk is taken back instead.
+ *
+ * A put to a region is shared in the same way, with the peer reading its chunks from our buffer.
  */
 #include <uct/sm/sm.h>
 
@@ -96,13 +98,36 @@ static ucs_status_t write_bytes(sm_conn_t *conn, void *local, const sm_target_t 
     return status == UCS_OK ? call_kernel(conn, true, (struct iovec){local, length}, to) : status;
 }
 
+static bool has_gate(sm_conn_t *conn)
+{
+    sm_identity_t identity;
+
+    if (conn->gate == NULL && !conn->lacks_gate) {
+        conn->lacks_gate = !read_identity(conn, &identity) || !sm_gate_map(conn, &identity);
+    }
+    return conn->gate != NULL;
+}
+
+/* Reading the stamp takes a system call, which the gate's count of unmaps can often save. */
 static bool region_is_live(sm_conn_t *conn, const uct_copy_t *copy)
 {
-    uint64_t word = 0;
+    uint64_t unmaps, word = 0;
 
-    return copy->stamp.address == 0 ||
-           (read_bytes(conn, &word, copy->stamp.address, sizeof(word)) == UCS_OK &&
-            word == copy->stamp.value);
+    if (copy->stamp.address == 0) {
+        return true;
+    }
+    unmaps = has_gate(conn) ? conn->gate->unmaps : 0;
+    if (conn->gate != NULL && conn->live.stamp == copy->stamp.value &&
+        conn->live.unmaps == unmaps) {
+        return true;
+    }
+    if (read_bytes(conn, &word, copy->stamp.address, sizeof(word)) != UCS_OK ||
+        word != copy->stamp.value) {
+        return false;
+    }
+    conn->live.stamp = word;
+    conn->live.unmaps = unmaps;
+    return true;
 }
 
 void sm_copy_probe(sm_conn_t *conn)
@@ -180,21 +205,17 @@ static ucs_status_t put_to_buffer(sm_conn_t *conn, void *local, uint64_t remote,
     return status;
 }
 
-static ucs_status_t put_to_region(sm_conn_t *conn, const uct_copy_t *copy, size_t length)
+static ucs_status_t put_to_region(sm_conn_t *conn, const uct_copy_t *copy, size_t offset,
+                                  size_t length)
 {
     ucs_status_t status = UCS_ERR_UNSUPPORTED;
-    sm_gate_slot_t *slot;
-    sm_identity_t identity;
+    sm_gate_slot_t *slot =
+        has_gate(conn) ? sm_gate_enter(conn, copy->stamp.value, copy->remote + offset, length)
+                       : NULL;
 
-    if (conn->gate == NULL && !conn->lacks_gate) {
-        conn->lacks_gate = !read_identity(conn, &identity) || !sm_gate_map(conn, &identity);
-    }
-    slot = conn->gate != NULL
-               ? sm_gate_enter(conn, copy->stamp.value, copy->remote + copy->started, length)
-               : NULL;
     if (slot != NULL) {
         if (!conn->tx->receiver_halted && region_is_live(conn, copy)) {
-            status = write_bytes(conn, (char *)copy->local + copy->started, &slot->to, length);
+            status = write_bytes(conn, (char *)copy->local + offset, &slot->to, length);
         }
         sm_gate_leave(slot);
     }
@@ -204,10 +225,8 @@ static ucs_status_t put_to_region(sm_conn_t *conn, const uct_copy_t *copy, size_
 static void put_some(sm_conn_t *conn, uct_copy_t *copy)
 {
     size_t length = ucs_min(copy->length - copy->started, LONGEST_CHUNK);
-    ucs_status_t status = copy->is_to_region
-                              ? put_to_region(conn, copy, length)
-                              : put_to_buffer(conn, (char *)copy->local + copy->started,
-                                              copy->remote + copy->started, length);
+    ucs_status_t status = put_to_buffer(conn, (char *)copy->local + copy->started,
+                                        copy->remote + copy->started, length);
 
     copy->started += length;
     if (status != UCS_OK || copy->started == copy->length) {
@@ -246,10 +265,13 @@ static void offer_chunk(sm_conn_t *conn, uct_copy_t *copy)
     conn->chunks[index] =
         (struct sm_chunk_record){copy, copy->started, length, is_for_peer, is_shared};
     if (is_shared) {
-        atomic_store_explicit(&shared->from, copy->remote + copy->started, memory_order_relaxed);
-        atomic_store_explicit(&shared->to.address, (uintptr_t)copy->local + copy->started,
+        atomic_store_explicit(&shared->remote, copy->remote + copy->started, memory_order_relaxed);
+        atomic_store_explicit(&shared->region_slot, copy->region_slot, memory_order_relaxed);
+        atomic_store_explicit(&shared->region_stamp, copy->is_put ? copy->stamp.value : 0,
                               memory_order_relaxed);
-        atomic_store_explicit(&shared->to.length, length, memory_order_relaxed);
+        atomic_store_explicit(&shared->local.address, (uintptr_t)copy->local + copy->started,
+                              memory_order_relaxed);
+        atomic_store_explicit(&shared->local.length, length, memory_order_relaxed);
         /* Pairs with the exchange in sm_copy_help. */
         atomic_store_explicit(&shared->state, SM_CHUNK_OFFERED, memory_order_release);
     }
@@ -294,8 +316,8 @@ static void close_chunk(sm_conn_t *conn, unsigned index, ucs_status_t status)
 }
 
 /*
- * After a long wait, empties the targets that the peer may be about to write to. Returns true if
- * /proc then shows none of its threads inside process_vm_writev, so it can write nothing more. A
+ * After a long wait, empties the targets that the peer may be about to use. Returns true if
+ * /proc then shows none of its threads inside a single copy, so it can touch nothing more. A
  * call that finds its target empty only refuses the chunk, so a slow peer comes to no harm.
  */
 static bool take_back_if_stopped(sm_conn_t *conn)
@@ -304,7 +326,7 @@ static bool take_back_if_stopped(sm_conn_t *conn)
     unsigned taken = 0;
 
     if (ucs_wait_has_just_stalled(&conn->waiting_since)) {
-        ucs_warn("a receive is waiting for process %d, which may be writing to its buffer; it ends "
+        ucs_warn("a transfer is waiting for process %d, which may be using its buffer; it ends "
                  "when that process continues or exits",
                  conn->pid);
     }
@@ -317,11 +339,11 @@ static bool take_back_if_stopped(sm_conn_t *conn)
     conn->next_look = ucs_now() + SM_WRITER_PATIENCE_SECONDS;
     for (unsigned index = 0; index < SM_CHUNKS; index++) {
         if (conn->chunks[index].copy != NULL && state_of(conn, index) == SM_CHUNK_TAKEN) {
-            conn->tx->chunks[index].to.length = 0;
+            conn->tx->chunks[index].local.length = 0;
             taken |= 1U << index;
         }
     }
-    if (ucs_process_may_be_writing(conn->pid, sm_spares(conn))) {
+    if (ucs_process_may_be_copying(conn->pid, sm_spares(conn))) {
         return false;
     }
     for (unsigned index = 0; index < SM_CHUNKS; index++) {
@@ -330,7 +352,16 @@ static bool take_back_if_stopped(sm_conn_t *conn)
     return true;
 }
 
-/* Closes the chunks that the peer has written, and reads at most one of ours or of the peer's. */
+static ucs_status_t copy_chunk(sm_conn_t *conn, const struct sm_chunk_record *chunk)
+{
+    const uct_copy_t *copy = chunk->copy;
+
+    return copy->is_put ? put_to_region(conn, copy, chunk->offset, chunk->length)
+                        : read_bytes(conn, (char *)copy->local + chunk->offset,
+                                     copy->remote + chunk->offset, chunk->length);
+}
+
+/* Closes the chunks that the peer has copied, and copies at most one of ours or of the peer's. */
 static bool advance_chunks(sm_conn_t *conn, bool is_for_peer, unsigned *closed)
 {
     for (unsigned age = 0; age < SM_CHUNKS && conn->open_chunks > 0; age++) {
@@ -347,9 +378,7 @@ static bool advance_chunks(sm_conn_t *conn, bool is_for_peer, unsigned *closed)
             close_chunk(conn, index, UCS_OK);
             ++*closed;
         } else if (state != SM_CHUNK_TAKEN && chunk->is_for_peer == is_for_peer) {
-            close_chunk(conn, index,
-                        read_bytes(conn, (char *)chunk->copy->local + chunk->offset,
-                                   chunk->copy->remote + chunk->offset, chunk->length));
+            close_chunk(conn, index, copy_chunk(conn, chunk));
             ++*closed;
             return true;
         }
@@ -357,8 +386,8 @@ static bool advance_chunks(sm_conn_t *conn, bool is_for_peer, unsigned *closed)
     return false;
 }
 
-/* The peer's share is read here only when there is nothing else to do. */
-static unsigned read_next_chunk(sm_conn_t *conn)
+/* The peer's share is copied here only when there is nothing else to do. */
+static unsigned copy_next_chunk(sm_conn_t *conn)
 {
     unsigned closed = 0;
 
@@ -380,18 +409,36 @@ unsigned sm_copy_progress(sm_conn_t *conn)
             finish_starting(conn, copy, copy->status);
             return 1;
         }
-        if (copy->is_put) {
+        if (copy->is_put && !copy->is_to_region) {
             put_some(conn, copy);
             return 1;
         }
         offer_chunk(conn, copy);
     }
-    return read_next_chunk(conn);
+    return copy_next_chunk(conn);
+}
+
+/* The region stays mapped meanwhile, and vouches for the address that the peer has given. */
+static ucs_status_t help_put(sm_conn_t *conn, sm_chunk_t *chunk, uint64_t stamp, size_t length)
+{
+    const uct_upcalls_t *upcalls = conn->base.iface->params.upcalls;
+    uint64_t address = chunk->remote;
+    void *region = upcalls->hold_region(&conn->base, chunk->region_slot, stamp, address, length);
+    ucs_status_t status = region != NULL ? check_pid(conn) : UCS_ERR_UNSUPPORTED;
+
+    if (status == UCS_OK) {
+        status = call_kernel(conn, false, (struct iovec){(void *)(uintptr_t)address, length},
+                             &chunk->local);
+    }
+    if (region != NULL) {
+        upcalls->release_region(region);
+    }
+    return status;
 }
 
 /*
- * The addresses come from the peer, but only the kernel follows them, and a peer that passed the
- * probe could read this process's memory itself.
+ * A get's addresses come from the peer, but only the kernel follows them, and a peer that passed
+ * the probe could read this process's memory itself.
  */
 void sm_copy_help(sm_conn_t *conn, unsigned index)
 {
@@ -404,9 +451,13 @@ void sm_copy_help(sm_conn_t *conn, unsigned index)
         !atomic_compare_exchange_strong(&chunk->state, &offered, SM_CHUNK_TAKEN)) {
         return;
     }
-    length = chunk->to.length;
+    length = chunk->local.length;
     if (length > 0 && length <= LONGEST_CHUNK) {
-        status = write_bytes(conn, (void *)(uintptr_t)chunk->from, &chunk->to, length);
+        uint64_t stamp = chunk->region_stamp;
+
+        status = stamp != 0
+                     ? help_put(conn, chunk, stamp, length)
+                     : write_bytes(conn, (void *)(uintptr_t)chunk->remote, &chunk->local, length);
     }
     chunk->state = status == UCS_OK ? SM_CHUNK_WRITTEN : SM_CHUNK_REFUSED;
 }

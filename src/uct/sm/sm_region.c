@@ -102,7 +102,7 @@ static bool may_be_writing(uint64_t writer, sm_domain_t *domain)
     bool is_another = writer >> PID_BITS != 0 && now >> PID_BITS != 0 && now != writer;
 
     return writer != 0 && !is_another &&
-           ucs_process_may_be_writing(pid_of(writer), &domain->spares);
+           ucs_process_may_be_copying(pid_of(writer), &domain->spares);
 }
 
 static void wait_for_writer(sm_domain_t *domain, sm_gate_slot_t *slot, uint64_t stamp)
@@ -131,7 +131,11 @@ void sm_end_puts(uct_domain_t *base, uint64_t stamp)
     sm_domain_t *domain = ucs_container_of(base, sm_domain_t, base);
     sm_gate_t *gate = domain->gate;
 
-    for (unsigned i = 0; gate != NULL && i < SM_GATE_SLOTS; i++) {
+    if (gate == NULL) {
+        return;
+    }
+    gate->unmaps++;
+    for (unsigned i = 0; i < SM_GATE_SLOTS; i++) {
         if (gate->slots[i].stamp == stamp) {
             wait_for_writer(domain, &gate->slots[i], stamp);
         }

@@ -11,7 +11,7 @@
 #include <uct/uct.h>
 
 enum {
-    SM_VERSION = 5,
+    SM_VERSION = 6,
     SM_CELLS = 256,
     SM_CELL_BYTES = 56,
     SM_RING_BYTES = 2048 * 1024, /* twice a large L2 cache; see sm_should_lengthen_lap */
@@ -95,19 +95,21 @@ typedef enum {
 } sm_chunk_state_t;
 
 /*
- * Where one process writes to another's memory. The kernel reads it from here, as a struct iovec,
- * so the memory's owner can withdraw it from a writer that has stopped just before its call.
+ * Where one process reaches into another's memory. The kernel reads it from here, as a struct
+ * iovec, so the memory's owner can withdraw it from a peer that has stopped just before its call.
  */
 typedef struct {
     _Atomic uint64_t address;
     _Atomic uint64_t length;
 } sm_target_t;
 
-/* A part of a get by the segment's sender, which the receiver may write on its behalf. */
+/* A part of a get or put by the segment's sender, which the receiver may copy on its behalf. */
 typedef struct {
     _Alignas(UCS_CACHE_LINE) _Atomic uint32_t state;
-    _Atomic uint64_t from; /* in the receiver */
-    sm_target_t to;        /* in the sender */
+    _Atomic uint32_t region_slot;
+    _Atomic uint64_t region_stamp; /* of a put's region; 0 for a get */
+    _Atomic uint64_t remote;       /* in the receiver */
+    sm_target_t local;             /* in the sender */
 } sm_chunk_t;
 
 typedef struct {
@@ -140,6 +142,7 @@ typedef struct {
 /* A context's gate: a shared memory file in which peers announce their puts to ucp_mem_unmap. */
 typedef struct {
     sm_gate_slot_t slots[SM_GATE_SLOTS];
+    _Atomic uint64_t unmaps; /* while this stands still, a stamp that was live still is */
 } sm_gate_t;
 
 /* A region's key. */

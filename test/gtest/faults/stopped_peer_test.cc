@@ -123,6 +123,36 @@ TEST_P(StoppedWriter, PutsNothingInARegionThatHasBeenUnmapped)
     expect_no_late_write(region.bytes, 256 * KiB);
 }
 
+// The target claims a chunk of our put, and stops just before it reads that from our buffer.
+TEST_P(StoppedWriter, HoldsNoPutAndReadsNothingAfterIt)
+{
+    start([&] {
+        Region region(*peer, nullptr, bulk.size(), false);
+
+        receive(peer->worker, 0, 1);
+        tell(std::to_string(region.address));
+        tell(region.packed_key());
+        call_double_precede("process_vm_readv", [] { raise(SIGSTOP); });
+        receive(peer->worker, 0, 2);
+        EXPECT_TRUE(std::string(region.bytes, bulk.size()) == bulk);
+    });
+    require(wait(start_send(ep, "", 1)));
+    uint64_t address = std::stoull(hear());
+    ucp_rkey_h rkey = nullptr;
+    static pid_t target;
+
+    require(ucp_ep_rkey_unpack(ep, hear().data(), &rkey));
+    got = bulk;
+    target = child;
+    call_double_precede("process_vm_writev", [] { waitpid(target, nullptr, WUNTRACED); });
+    EXPECT_EQ(wait(ucp_put_nbx(ep, got.data(), got.size(), address, rkey, Param().get())), UCS_OK);
+    std::fill(got.begin(), got.end(), '!');
+    kill(child, SIGCONT);
+    require(wait(start_send(ep, "", 2)));
+    EXPECT_EQ(join(), 0);
+    ucp_rkey_destroy(rkey);
+}
+
 class LostMainThread : public TwoProcesses {};
 ON_PATHS(LostMainThread, std::vector<Path>{OVER_SM});
 

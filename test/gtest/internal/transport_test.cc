@@ -91,6 +91,8 @@ protected:
                 return end_of(conn).is_held ? place : nullptr;
             },
             [](uct_conn_t *conn) { EXPECT_TRUE(std::exchange(end_of(conn).is_held, false)); },
+            [](uct_conn_t *, uint32_t, uint64_t, uint64_t, size_t) -> void * { return nullptr; },
+            nullptr,
             [](uct_conn_t *conn) {
                 EXPECT_FALSE(end_of(conn).is_held);
                 end_of(conn).whole++;
