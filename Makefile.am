@@ -141,7 +141,7 @@ libtagwire_la_SOURCES = $(public_headers) $(ucs_sources) $(uct_sources) $(ucp_so
 	$(group_sources)
 
 lib_LTLIBRARIES = libucp.la libucs.la libuct.la libucm.la
-libucp_la_SOURCES =
+libucp_la_SOURCES = src/companions/libucp_log.c
 libucp_la_LIBADD = libtagwire.la
 libucp_la_LDFLAGS = -Wl,--version-script=$(srcdir)/src/ucp/libucp.map -Wl,-Bsymbolic-functions
 EXTRA_libucp_la_DEPENDENCIES = src/ucp/libucp.map

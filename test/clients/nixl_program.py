@@ -39,7 +39,9 @@ class Side:
     def __init__(self, rank, pipe):
         import nixl_cu12 as nixl
 
-        self.agent = nixl.nixl_agent(f"agent{rank}", nixl.nixl_agent_config(backends=["UCX"]))
+        # A progress thread spins, and in a timed run would take half of the initiator's CPU.
+        config = nixl.nixl_agent_config(enable_prog_thread=rank == 1 or not SIZES, backends=["UCX"])
+        self.agent = nixl.nixl_agent(f"agent{rank}", config)
         self.memory = np.zeros(2 * max([BATCH_BYTES, *SIZES]), np.uint8)
         self.address = self.memory.ctypes.data
         region = (self.address, self.memory.nbytes, 0, "")

@@ -68,7 +68,7 @@ check_headers() {
     {
         printf '#include <%s>\n' "${headers[@]}"
         nm -D --defined-only "$bare_prefix"/lib/libuc[ps].so |
-            awk 'NF == 3 { print "auto address_of_" $3 " = " $3 ";" }'
+            awk 'NF == 3 { print "auto address_of_" $3 " = " $3 ";" }' | sort -u
         echo 'int main() {}'
     } >every_function.cc
     c++ "${flags[@]}" every_function.cc -L"$bare_prefix/lib" -lucp -lucs -o every_function

@@ -17,7 +17,7 @@ expect_working_package() {
     expect "^commit:$2$" "$1/bin/python" -c 'import ucxx; print("commit:" + ucxx.__git_commit__)'
     expect 'Device: lo$' "$1/bin/ucx_info" -d -t tcp
     cc -I"$root/src" "$root/examples/hello.c" "$1"/lib/python*/site-packages/ucxx/_lib/libucp.so.0 \
-        "$root/src/ucs/type/status.c" -o hello-on-wheel
+        -o hello-on-wheel
     expect 'received: hello' "$1/bin/tagwire-run" ./hello-on-wheel
     expect '^usage: ucx_doctor' "$1/bin/ucx_doctor" --help
     expect 'py\.typed' ls "$1"/lib/python*/site-packages/ucxx
