@@ -33,6 +33,7 @@ typedef struct ucp_path {
     double gpu_copy_time;   /* of each piece, at each end; 0 for host memory */
     size_t staging_size[2]; /* of GPU memory's fragments: on the host, and on the device */
     size_t zcopy_from;      /* SIZE_MAX if the transport cannot borrow */
+    size_t put_zcopy_from;  /* the same for a put */
     size_t put_copy_from;   /* the lengths from which one-sided access uses the copy */
     size_t get_copy_from;
     size_t early_below;  /* a tagged send that is in haste to complete is eager below this */

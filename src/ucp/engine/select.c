@@ -150,8 +150,8 @@ static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_pr
 
 static ucp_path_t path_of_messages(const uct_iface_t *iface)
 {
-    ucp_path_t path = {ucp_costs_of(iface), .zcopy_from = SIZE_MAX, .put_copy_from = SIZE_MAX,
-                       .get_copy_from = SIZE_MAX};
+    ucp_path_t path = {ucp_costs_of(iface), .zcopy_from = SIZE_MAX, .put_zcopy_from = SIZE_MAX,
+                       .put_copy_from = SIZE_MAX, .get_copy_from = SIZE_MAX};
 
     path.costs.max_send =
         ucs_min(path.costs.max_send, ucp_select_options_read(iface).longest_piece);
@@ -168,6 +168,10 @@ void ucp_path_init(ucp_path_t *path, const uct_iface_t *iface, bool can_copy)
         ucp_select_options_read(iface).rendezvous_from == UCS_SIZE_AUTO ? EARLY_BELOW : 0;
     if (iface->transport->send_zcopy != NULL) {
         path->zcopy_from = ucs_max(1, unless_auto(zcopy, iface->costs.zcopy_from));
+        /* Puts come in bursts, and only copied ones are gathered. That pays if two fit a write. */
+        path->put_zcopy_from = zcopy == UCS_SIZE_AUTO && iface->transport->push != NULL
+                                   ? ucs_max(path->zcopy_from, path->costs.max_send / 2)
+                                   : path->zcopy_from;
     }
     if (can_copy) {
         path->put_copy_from = unless_auto(zcopy, copy_break_even(&path->costs));

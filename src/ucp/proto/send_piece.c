@@ -33,7 +33,8 @@ ucs_status_t ucp_send_piece(ucp_request_t *request, uct_header_t header)
     size_t adjacent =
         ucp_buffer_is_host_piece(&request->buffer) && start < data_length ? data_length - start : 0;
     size_t length = ucs_min(request->total - start, ucp_path_piece(path, request->total));
-    bool borrows = adjacent >= path->zcopy_from;
+    bool borrows =
+        adjacent >= (request->operation == UCP_OP_PUT ? path->put_zcopy_from : path->zcopy_from);
     ucs_status_t status;
 
     if (borrows || (length > 0 && length <= adjacent)) {
