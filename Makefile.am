@@ -35,7 +35,7 @@ ucs_sources = \
 	src/ucs/type/base.h src/ucs/type/status.c
 
 uct_sources = \
-	src/uct/acceptor.c src/uct/acceptor.h src/uct/gpu.h \
+	src/uct/acceptor.c src/uct/acceptor.h src/uct/gpu.h src/uct/gpu_work.h \
 	src/uct/gpu.c src/uct/network.c src/uct/security.c src/uct/security.h src/uct/network.h src/uct/transports.c \
 	src/uct/tls.c src/uct/uct.h \
 	src/uct/ib/ib_settings.c src/uct/ib/ib_settings.h \
@@ -56,7 +56,7 @@ if HAVE_CUDA
 uct_sources += \
 	src/uct/cuda/cuda_context.c src/uct/cuda/cuda_driver.c src/uct/cuda/cuda_driver.h \
 	src/uct/cuda/cuda_memory.c \
-	src/uct/cuda/cuda_copy.c \
+	src/uct/cuda/cuda_copy.c src/uct/cuda/cuda_hold.c src/uct/cuda/cuda_queue.c \
 	src/uct/cuda/cuda_export.c src/uct/cuda/cuda_import.c
 else
 uct_sources += src/uct/cuda/cuda_absent.c
@@ -82,14 +82,14 @@ uct_sources += src/uct/ib/ib_absent.c
 endif
 
 ucp_sources = \
-	src/ucp/am/am.h src/ucp/am/am_receive.c src/ucp/am/am_send.c \
+	src/ucp/am/am.h src/ucp/am/am_receive.c src/ucp/am/am_send.c src/ucp/api/gpu_support.h \
 	src/ucp/compat/compat.h src/ucp/compat/compat_core.c src/ucp/compat/compat_messages.c \
 	src/ucp/compat/compat_device.c src/ucp/compat/compat_rma.c \
 	src/ucp/core/budget.c src/ucp/core/budget.h src/ucp/core/clock.c src/ucp/core/context.c \
 	src/ucp/core/context.h src/ucp/core/datatype.c src/ucp/core/datatype.h \
 	src/ucp/core/diag_state.h src/ucp/core/ep.c src/ucp/core/ep.h src/ucp/core/ep_handle.c \
 	src/ucp/core/ep_path.h src/ucp/core/ep_state.c src/ucp/core/memory.c src/ucp/core/memory.h \
-	src/ucp/core/limits.c src/ucp/core/limits.h \
+	src/ucp/core/limits.c src/ucp/core/limits.h src/ucp/core/order.c src/ucp/core/order.h \
 	src/ucp/core/message.h src/ucp/core/nvtx.c src/ucp/core/nvtx.h src/ucp/core/path.c \
 	src/ucp/core/path.h src/ucp/core/pending.c src/ucp/core/pending.h src/ucp/core/recorder.c \
 	src/ucp/core/recorder.h src/ucp/core/region.c src/ucp/core/region.h \
@@ -107,14 +107,14 @@ ucp_sources = \
 	src/ucp/engine/config.c src/ucp/engine/context.c src/ucp/engine/context_info.c \
 	src/ucp/engine/costs.c src/ucp/engine/create.c src/ucp/engine/dispatch.c \
 	src/ucp/engine/end.c src/ucp/engine/engine.h src/ucp/engine/ep_info.c \
-	src/ucp/engine/group_support.c \
+	src/ucp/engine/cuda_stream.c src/ucp/engine/group_support.c \
 	src/ucp/engine/lanes.c src/ucp/engine/library.c src/ucp/engine/listener.c \
 	src/ucp/engine/progress.c src/ucp/engine/select.c src/ucp/engine/select.h \
 	src/ucp/engine/select_settings.c src/ucp/engine/takeover.c src/ucp/engine/wakeup.c \
 	src/ucp/engine/worker.c \
 	src/ucp/gpu/pipeline.c src/ucp/gpu/pipeline.h src/ucp/gpu/pipeline_halt.c \
 	src/ucp/gpu/pipeline_receive.c src/ucp/gpu/pipeline_send.c src/ucp/gpu/route.c \
-	src/ucp/gpu/route.h \
+	src/ucp/gpu/route.h src/ucp/gpu/queue.c \
 	src/ucp/proto/credit.c src/ucp/proto/credit.h src/ucp/proto/eager.c \
 	src/ucp/proto/envelopes.c src/ucp/proto/envelopes.h src/ucp/proto/pacing.c \
 	src/ucp/proto/pacing.h src/ucp/proto/permit.c src/ucp/proto/permit.h \
@@ -182,8 +182,8 @@ uninstall-local:
 EXTRA_DIST = \
 	.clang-format .clang-tidy CHANGELOG.md MANIFEST.in README.md autogen.sh bindings docs pyproject.toml \
 	scripts setup.py src/companions/libucs.map src/ucp/libucp.map
-EXTRA_DIST += examples/mpi test/manual test/torch
-CLEANFILES =
+EXTRA_DIST += src/group/sum/kernel.c examples/mpi test/manual test/torch
+CLEANFILES = src/group/sum/kernel.ptx src/group/sum/kernel_ptx.c
 
 # What Python and the compiler have left in the folders that are copied whole.
 dist-hook:

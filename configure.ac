@@ -68,6 +68,19 @@ AS_CASE([$have_cuda$with_cuda], [yes*|nono|nocheck], [], [AC_MSG_ERROR([--with-c
 AC_SUBST([CUDA_CPPFLAGS])
 AM_CONDITIONAL([HAVE_CUDA], [test "$have_cuda" = yes])
 
+AC_ARG_VAR([NVCC], [the CUDA compiler, for sums on the GPU; "no" to sum through the host])
+have_nvcc=no
+AS_IF([test "$have_cuda" = yes && test "$NVCC" != no], [AC_PATH_PROG([NVCC], [nvcc], [no], [$cuda_home/bin:$PATH])], [NVCC=no])
+dnl Drivers compile the PTX of an old GPU for newer ones. Fused operations would round differently.
+for arch in 70 75; do
+    AS_IF([test "$have_nvcc" = no && test "$NVCC" != no], [
+        NVCC_FLAGS="-x cu --ptx --fmad=false -arch=compute_$arch"
+        AS_IF([$NVCC $NVCC_FLAGS -o conftest.ptx /dev/null >&AS_MESSAGE_LOG_FD 2>&1], [have_nvcc=yes])])
+done
+AS_IF([test "$have_nvcc" = yes], [AC_DEFINE([HAVE_NVCC])])
+AC_SUBST([NVCC_FLAGS])
+AM_CONDITIONAL([HAVE_NVCC], [test "$have_nvcc" = yes])
+
 PKG_CHECK_MODULES([GTEST], [gtest jsoncpp], [have_gtest=yes], [have_gtest=no])
 AM_CONDITIONAL([HAVE_GTEST], [test "$have_gtest" = yes])
 
@@ -79,6 +92,7 @@ dnl SAY_IF_ABSENT(NAME, WHY): for the summary alone, so it comes after every use
 AC_DEFUN([SAY_IF_ABSENT], [AS_IF([test "$have_$1" = no], [have_$1="no ($2)"])])
 SAY_IF_ABSENT([verbs], [they need the headers of rdma-core 35 or later])
 SAY_IF_ABSENT([cuda], [it needs cuda.h of CUDA 12 or later])
+SAY_IF_ABSENT([nvcc], [they need nvcc, and otherwise go through the host])
 SAY_IF_ABSENT([nvtx], [it needs nvtx3/nvToolsExt.h of the CUDA toolkit])
 SAY_IF_ABSENT([gtest], [they need GoogleTest and JsonCpp])
 AC_MSG_NOTICE([Tagwire $PACKAGE_VERSION
@@ -87,6 +101,7 @@ AC_MSG_NOTICE([Tagwire $PACKAGE_VERSION
   sm, tcp:    yes
   rc, dc, ud: $have_verbs
   CUDA:       $have_cuda
+  GPU sums:   $have_nvcc
   NVTX:       $have_nvtx
   libnuma:    $have_numa
   tests:      $have_gtest])

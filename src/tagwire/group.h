@@ -168,6 +168,18 @@ ucs_status_t tw_request_test(tw_request_t *request);
 /* Calls `done` once, on any thread, when the request ends. It must not block or call Tagwire. */
 void tw_request_notify(tw_request_t *request, void (*done)(void *arg), void *arg);
 
+/* UCS_OK, or the error that has broken the group. */
+ucs_status_t tw_group_status(tw_group_t *group);
+
+/*
+ * Queues this thread's calls on the group, until tw_stream_end, on a CUstream or cudaStream_t. They
+ * start together when the stream's earlier work is done, and its later work waits until they have
+ * all ended, well or not. None blocks, even with `request` NULL; ask tw_group_status before you use
+ * the results. Atomics, and calls that make or end a group or a window, cannot be queued.
+ */
+ucs_status_t tw_stream_begin(void *stream, tw_group_t *group);
+ucs_status_t tw_stream_end(tw_group_t *group);
+
 /*
  * Collectives. `each` is the count for one rank. A call is in place if `send` is `receive` or,
  * where one of them holds a block for each rank, if the other is this rank's block. Buffers may not

@@ -36,6 +36,7 @@ test_doubles_cuda_libcuda_la_SOURCES = \
 	test/doubles/cuda/pointer.c test/doubles/cuda/pool.c test/doubles/cuda/primary.c \
 	test/doubles/cuda/queue.c test/doubles/cuda/queue.h test/doubles/cuda/region.c \
 	test/doubles/cuda/region.h test/doubles/cuda/stream.c test/doubles/cuda/virtual.c \
+	test/doubles/cuda/module.c test/doubles/cuda/stream_memory.c src/group/sum/kernel.c \
 	test/doubles/common.c test/doubles/common.h
 test_doubles_cuda_libcuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 test_doubles_cuda_libcuda_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden

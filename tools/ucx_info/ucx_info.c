@@ -1,6 +1,7 @@
 /* ucx_info: the version, the transports, the settings, and what a context would make of them. */
 #include <errno.h>
 #include <getopt.h>
+#include <group/sum/kernel_call.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/utsname.h>
@@ -125,6 +126,11 @@ static void print_gpu_transport(const uct_transport_t *transport, bool is_allowe
         puts("#         Device: cuda");
     } else {
         printf("#    unavailable: %s\n", reason.text);
+    }
+    if (transport == uct_gpu_transports[UCT_GPU_COPY]) {
+        printf("#           sums: %s\n",
+               tw_kernel_ptx != NULL ? "on the GPU"
+                                     : "through the host, as the library was built without nvcc");
     }
 }
 

@@ -78,6 +78,7 @@ ucs_status_t tw_layout_init(tw_layout_t *layout, int size, const uint64_t *host_
     layout->host_start = layout->by_host + size;
     find_leaders(layout, host_keys);
     number_hosts(layout);
+    layout->local_piece = TW_LOCAL_PIECE;
     layout->slot_limit = slot_limit(layout->most_local);
     return UCS_OK;
 }

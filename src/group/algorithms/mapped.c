@@ -78,8 +78,8 @@ static void write_piece(tw_schedule_t *schedule, const tw_layout_t *layout, int 
                         const tw_call_t *call, size_t piece)
 {
     tw_plan_t plan = tw_plan_begin(schedule, layout, rank, call);
-    size_t most =
-        call->kind == TW_CALL_ALL_REDUCE ? (size_t)layout->size * TW_SLICE_PIECE : TW_MAPPED_PIECE;
+    size_t most = call->kind == TW_CALL_ALL_REDUCE ? (size_t)layout->size * layout->local_piece
+                                                   : TW_MAPPED_PIECE;
     tw_range_t range = tw_plan_piece(&plan, tw_longest_block(layout, call), most, piece);
 
     if (call->kind == TW_CALL_ALL_REDUCE) {

@@ -15,8 +15,8 @@ static size_t posted_blocks(const tw_layout_t *layout, const tw_call_t *call)
 
 static size_t piece_bytes(const tw_layout_t *layout, size_t blocks)
 {
-    if (blocks * TW_PICK_PIECE <= layout->slot_limit) {
-        return TW_PICK_PIECE;
+    if (blocks * layout->local_piece <= layout->slot_limit) {
+        return layout->local_piece;
     }
     return layout->slot_limit / blocks & ~(sizeof(uint64_t) - 1);
 }

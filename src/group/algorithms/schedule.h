@@ -32,7 +32,8 @@ typedef struct {
     /* For the uneven forms: where each rank's block starts, and then the end, in elements. */
     const size_t *input_offsets; /* only of an all-to-all */
     const size_t *output_offsets;
-    bool is_mapped; /* all ranks are on one host, and can reach each other's input and output */
+    bool is_mapped;    /* all ranks are on one host, and can reach each other's input and output */
+    bool is_on_device; /* this host's ranks run it on their GPUs, which no algorithm need know */
 } tw_call_t;
 
 typedef struct {
@@ -46,12 +47,13 @@ typedef struct {
     int host_count; /* hosts are numbered in the order of their lowest ranks */
     int most_local; /* the most ranks on one host */
     int *host_of;
-    int *index_of;     /* a rank's place among those of its host; 0 is the host's leader */
-    int *by_host;      /* the ranks, sorted by host and then by rank */
-    int *host_start;   /* where each host begins in by_host, and then the end */
-    size_t slot_limit; /* the most of a rank's shared memory that one piece may use */
-    tw_link_t local;   /* messages within a host */
-    tw_link_t network; /* messages between hosts */
+    int *index_of;      /* a rank's place among those of its host; 0 is the host's leader */
+    int *by_host;       /* the ranks, sorted by host and then by rank */
+    int *host_start;    /* where each host begins in by_host, and then the end */
+    size_t slot_limit;  /* the most of a rank's shared memory that one piece may use */
+    size_t local_piece; /* of a block or a slice, in the algorithms for one host */
+    tw_link_t local;    /* messages within a host */
+    tw_link_t network;  /* messages between hosts */
 } tw_layout_t;
 
 /* Ranks with equal keys share a host. The links get rough figures, for the caller to replace. */

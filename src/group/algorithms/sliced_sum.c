@@ -9,7 +9,7 @@
 
 static size_t piece_bytes(const tw_layout_t *layout)
 {
-    return tw_least((size_t)layout->size * TW_SLICE_PIECE, layout->slot_limit);
+    return tw_least((size_t)layout->size * layout->local_piece, layout->slot_limit);
 }
 
 static double cost(const tw_layout_t *layout, const tw_call_t *call)

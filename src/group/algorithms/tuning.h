@@ -14,8 +14,9 @@
 
 enum {
     /* What one piece takes of a block, and of a rank's slice. They are to stay in L2. */
-    TW_PICK_PIECE = 256 << 10,
-    TW_SLICE_PIECE = 256 << 10,
+    TW_LOCAL_PIECE = 256 << 10,
+    /* On a GPU, each step of a piece costs some microseconds, in which it moves a few MiB. */
+    TW_DEVICE_PIECE = 8 << 20,
     /* Mapped memory needs pieces only so that the executor can look up from a long call. */
     TW_MAPPED_PIECE = 16 << 20,
     /* From this length, all of a host's ranks help their leader with the host's sum. */

@@ -4,14 +4,6 @@
 #include <group/engine/transfer.h>
 #include <ucp/api/ucpx.h>
 
-typedef enum { PUT, PUT_SIGNAL, GET } transfer_kind_t;
-
-typedef struct {
-    size_t offset;
-    tw_atomic_op_t op;
-    uint64_t value;
-} signal_t;
-
 static const ucp_atomic_op_t ucp_ops[] = {
     [TW_ATOMIC_ADD] = UCP_ATOMIC_OP_ADD, [TW_ATOMIC_SET] = UCP_ATOMIC_OP_SWAP,
     [TW_ATOMIC_AND] = UCP_ATOMIC_OP_AND, [TW_ATOMIC_OR] = UCP_ATOMIC_OP_OR,
@@ -38,22 +30,25 @@ static ucs_status_t check_range(const tw_window_t *window, const char *call, int
     return tw_check_rank(window->group, call, rank);
 }
 
-static tw_request_t *request_for(tw_window_t *window, const char *name, tw_request_kind_t kind,
-                                 tw_request_t *on_stack, tw_request_t **handle)
+static tw_request_t *request_for(tw_window_t *window, tw_access_kind_t kind, tw_request_t *on_stack,
+                                 tw_request_t **handle)
 {
-    tw_request_t *request = tw_request_for(window->group, kind, on_stack, handle);
+    tw_request_t *request = tw_request_for(
+        window->group, kind == TW_WAIT_SIGNAL ? TW_REQUEST_SIGNAL : TW_REQUEST_ACCESS, on_stack,
+        handle);
 
     if (request != NULL) {
-        request->access.name = name;
+        request->access.kind = kind;
         request->access.window = window;
         request->access.seen = NULL;
     }
     return request;
 }
 
-static ucs_status_t finish(tw_request_t *request, bool has_started, tw_request_t **handle)
+static ucs_status_t run(tw_request_t *request, bool (*start)(tw_request_t *request),
+                        tw_request_t **handle)
 {
-    request->is_ending = !has_started;
+    tw_call_start(request, start);
     tw_request_advance(request);
     return tw_call_return(request, handle);
 }
@@ -93,41 +88,51 @@ static uint64_t update(void *word, size_t size, tw_atomic_op_t op, uint64_t valu
                : UPDATE((_Atomic uint64_t *)word, op, value, expected);
 }
 
-static bool transfer_here(tw_group_t *group, transfer_kind_t kind, void *buffer, size_t bytes,
-                          char *part, size_t offset, signal_t signal)
+static bool transfer_here(tw_request_t *request)
 {
-    ucp_worker_h worker = group->world->worker;
+    char *part = tw_window_pointer(request->access.window, request->access.rank);
+    char *there = part + request->access.offset;
+    bool is_get = request->access.kind == TW_GET;
+    tw_signal_t signal = request->access.signal;
+    char *buffer = request->access.buffer;
 
-    if ((kind == GET ? ucpx_worker_copy(worker, buffer, part + offset, bytes)
-                     : ucpx_worker_copy(worker, part + offset, buffer, bytes)) != UCS_OK) {
-        tw_group_give_up(group, UCS_ERR_IO_ERROR, "cannot copy between GPU memory and a window");
+    if (ucpx_worker_copy(request->group->world->worker, is_get ? buffer : there,
+                         is_get ? there : buffer, request->access.bytes) != UCS_OK) {
+        tw_group_give_up(request->group, UCS_ERR_IO_ERROR,
+                         "cannot copy between GPU memory and a window");
         return false;
     }
-    if (kind == PUT_SIGNAL) {
+    if (request->access.kind == TW_PUT_SIGNAL) {
         update(part + signal.offset, sizeof(uint64_t), signal.op, signal.value, 0);
     }
     return true;
 }
 
-static bool transfer_afar(tw_request_t *request, tw_window_t *window, transfer_kind_t kind,
-                          void *buffer, size_t bytes, int rank, size_t offset, signal_t signal)
+static bool transfer_afar(tw_request_t *request)
 {
     const ucp_request_param_t param = {0};
+    tw_access_kind_t kind = request->access.kind;
+    tw_window_t *window = request->access.window;
+    tw_signal_t signal = request->access.signal;
+    void *buffer = request->access.buffer;
+    size_t bytes = request->access.bytes;
+    int rank = request->access.rank;
     tw_remote_part_t *part = &window->remote[rank];
-    tw_transfer_t transfer = {NULL, rank, kind == GET ? TW_FILLS_BUFFER : TW_READS_BUFFER, bytes};
+    tw_transfer_t transfer = {NULL, rank, kind == TW_GET ? TW_FILLS_BUFFER : TW_READS_BUFFER,
+                              bytes};
     ucp_ep_h ep = reach(request, window, rank);
-    uint64_t address = part->address + offset;
+    uint64_t address = part->address + request->access.offset;
 
     if (ep == NULL) {
         return false;
     }
-    if (kind != GET) {
+    if (kind != TW_GET) {
         part->last_put = ++window->puts;
         tw_group_peer(window->group, rank)->has_messages = true;
     }
-    if (kind == GET) {
+    if (kind == TW_GET) {
         transfer.handle = ucp_get_nbx(ep, buffer, bytes, address, part->key, &param);
-    } else if (kind == PUT) {
+    } else if (kind == TW_PUT) {
         transfer.handle = ucp_put_nbx(ep, buffer, bytes, address, part->key, &param);
     } else {
         transfer.handle =
@@ -139,13 +144,12 @@ static bool transfer_afar(tw_request_t *request, tw_window_t *window, transfer_k
     return tw_transfer_add(request, transfer);
 }
 
-static ucs_status_t transfer(transfer_kind_t kind, void *buffer, size_t bytes, int rank,
-                             size_t offset, signal_t signal, tw_window_t *window,
+static ucs_status_t transfer(tw_access_kind_t kind, void *buffer, size_t bytes, int rank,
+                             size_t offset, tw_signal_t signal, tw_window_t *window,
                              tw_request_t **handle)
 {
-    const char *name = kind == GET ? "get" : kind == PUT ? "put" : "put_signal";
+    const char *name = tw_access_names[kind];
     ucs_status_t status = check_window(window, name);
-    char *part = tw_window_pointer(window, rank);
     tw_request_t on_stack;
     tw_request_t *request;
 
@@ -155,7 +159,7 @@ static ucs_status_t transfer(transfer_kind_t kind, void *buffer, size_t bytes, i
     if (status == UCS_OK) {
         status = tw_check_buffer(window->group, name, buffer, 1, bytes, TW_UINT8, &bytes);
     }
-    if (status == UCS_OK && kind == PUT_SIGNAL) {
+    if (status == UCS_OK && kind == TW_PUT_SIGNAL) {
         status =
             (unsigned)signal.op <= TW_ATOMIC_SET
                 ? check_range(window, name, rank, signal.offset, sizeof(uint64_t), sizeof(uint64_t))
@@ -164,41 +168,43 @@ static ucs_status_t transfer(transfer_kind_t kind, void *buffer, size_t bytes, i
     if (status != UCS_OK) {
         return status;
     }
-    request = request_for(window, name, TW_REQUEST_ACCESS, &on_stack, handle);
+    request = request_for(window, kind, &on_stack, handle);
     if (request == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    return finish(
-        request,
-        tw_call_begin(request) &&
-            (part != NULL
-                 ? transfer_here(window->group, kind, buffer, bytes, part, offset, signal)
-                 : transfer_afar(request, window, kind, buffer, bytes, rank, offset, signal)),
-        handle);
+    request->access.buffer = buffer;
+    request->access.bytes = bytes;
+    request->access.rank = rank;
+    request->access.offset = offset;
+    request->access.signal = signal;
+    return run(request, tw_window_pointer(window, rank) != NULL ? transfer_here : transfer_afar,
+               handle);
 }
 
 ucs_status_t tw_put(const void *from, size_t bytes, int rank, size_t offset, tw_window_t *window,
                     tw_request_t **request)
 {
-    return transfer(PUT, (void *)from, bytes, rank, offset, (signal_t){0}, window, request);
+    return transfer(TW_PUT, (void *)from, bytes, rank, offset, (tw_signal_t){0}, window, request);
 }
 
 ucs_status_t tw_get(void *to, size_t bytes, int rank, size_t offset, tw_window_t *window,
                     tw_request_t **request)
 {
-    return transfer(GET, to, bytes, rank, offset, (signal_t){0}, window, request);
+    return transfer(TW_GET, to, bytes, rank, offset, (tw_signal_t){0}, window, request);
 }
 
 ucs_status_t tw_put_signal(const void *from, size_t bytes, int rank, size_t offset,
                            size_t signal_offset, tw_atomic_op_t op, uint64_t value,
                            tw_window_t *window, tw_request_t **request)
 {
-    return transfer(PUT_SIGNAL, (void *)from, bytes, rank, offset,
-                    (signal_t){signal_offset, op, value}, window, request);
+    return transfer(TW_PUT_SIGNAL, (void *)from, bytes, rank, offset,
+                    (tw_signal_t){signal_offset, op, value}, window, request);
 }
 
-static bool flush(tw_request_t *request, tw_window_t *window)
+static bool flush(tw_request_t *request)
 {
+    tw_window_t *window = request->access.window;
+
     request->access.seen = &window->arrived;
     request->access.value = window->puts;
     atomic_thread_fence(memory_order_seq_cst);
@@ -228,11 +234,11 @@ ucs_status_t tw_quiet(tw_window_t *window, tw_request_t **request)
     if (status != UCS_OK) {
         return status;
     }
-    call = request_for(window, "quiet", TW_REQUEST_ACCESS, &on_stack, request);
+    call = request_for(window, TW_QUIET, &on_stack, request);
     if (call == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    return finish(call, tw_call_begin(call) && flush(call, window), request);
+    return run(call, flush, request);
 }
 
 typedef union {
@@ -309,6 +315,9 @@ ucs_status_t tw_atomic(tw_atomic_op_t op, tw_type_t type, uint64_t value, uint64
     if (status != UCS_OK) {
         return status;
     }
+    if (window->group->open_batches != 0 && tw_open_batch(window->group) != NULL) {
+        return tw_check_unqueued(window->group, "atomic");
+    }
     if (type < TW_INT32 || type > TW_UINT64 || (unsigned)op > TW_ATOMIC_COMPARE_SET) {
         return tw_bad_argument(
             window->group, "atomic needs a TW_ATOMIC_ operation, and an integer of 32 or 64 bits");
@@ -317,19 +326,27 @@ ucs_status_t tw_atomic(tw_atomic_op_t op, tw_type_t type, uint64_t value, uint64
     if (status != UCS_OK) {
         return status;
     }
-    request_for(window, "atomic", TW_REQUEST_ACCESS, &request, NULL);
+    request_for(window, TW_ATOMIC, &request, NULL);
     if (part == NULL) {
         status = atomic_afar(&request, window, tw_types[type].size, op, value, &word, rank, offset);
     } else {
         bool may_start = tw_call_begin(&request);
 
         word = may_start ? update(part + offset, tw_types[type].size, op, value, expected) : 0;
-        status = finish(&request, may_start, NULL);
+        tw_request_advance(&request);
+        status = tw_call_return(&request, NULL);
     }
     if (status == UCS_OK && old != NULL) {
         *old = type == TW_INT32 ? (uint64_t)(int32_t)word : word;
     }
     return status;
+}
+
+/* Progress does the looking. */
+static bool watch(tw_request_t *request)
+{
+    (void)request;
+    return true;
 }
 
 ucs_status_t tw_wait_signal(size_t offset, tw_compare_t compare, uint64_t value, uint64_t *seen,
@@ -349,7 +366,7 @@ ucs_status_t tw_wait_signal(size_t offset, tw_compare_t compare, uint64_t value,
     if (status != UCS_OK) {
         return status;
     }
-    call = request_for(window, "wait_signal", TW_REQUEST_SIGNAL, &on_stack, request);
+    call = request_for(window, TW_WAIT_SIGNAL, &on_stack, request);
     if (call == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
@@ -357,5 +374,5 @@ ucs_status_t tw_wait_signal(size_t offset, tw_compare_t compare, uint64_t value,
     call->access.compare = compare;
     call->access.value = value;
     call->access.seen = seen;
-    return finish(call, tw_call_begin(call), request);
+    return run(call, watch, request);
 }

@@ -2,11 +2,18 @@
 #ifndef GROUP_API_CALL_H
 #define GROUP_API_CALL_H
 
+#include <group/engine/batch.h>
 #include <group/engine/fault.h>
 #include <group/engine/progress.h>
 #include <stdlib.h>
 
 #define tw_bad_argument(group, ...) tw_refuse_argument(&(group)->world->options, __VA_ARGS__)
+
+/* cuda_stream.c */
+/* The batch that this thread's calls on the group join, or NULL. */
+tw_batch_t *tw_open_batch(const tw_group_t *group);
+/* As tw_check_group, for a call that cannot be in a batch. */
+ucs_status_t tw_check_unqueued(const tw_group_t *group, const char *call);
 
 /* request.c */
 ucs_status_t tw_refuse_group(const tw_group_t *group, const char *call);
@@ -28,13 +35,19 @@ ucs_status_t tw_check_buffer(const tw_group_t *group, const char *call, const vo
 UCS_INLINE tw_request_t *tw_request_for(tw_group_t *group, tw_request_kind_t kind,
                                         tw_request_t *on_stack, tw_request_t **handle)
 {
-    tw_request_t *request = handle != NULL ? malloc(sizeof(*request)) : on_stack;
+    tw_batch_t *batch =
+        ucs_unlikely(atomic_load_explicit(&group->open_batches, memory_order_relaxed) != 0)
+            ? tw_open_batch(group)
+            : NULL;
+    tw_request_t *request = handle != NULL || batch != NULL ? malloc(sizeof(*request)) : on_stack;
 
     if (ucs_unlikely(request == NULL)) {
         tw_refuse_memory(&group->world->options);
         return NULL;
     }
     tw_request_init(request, group, kind);
+    request->batch = batch;
+    request->is_detached = batch != NULL && handle == NULL;
     return request;
 }
 
@@ -52,6 +65,8 @@ UCS_INLINE ucs_status_t tw_call_return(tw_request_t *request, tw_request_t **han
 
 /* Takes the lock for a request that is no collective, and lists it. False if it must not start. */
 bool tw_call_begin(tw_request_t *request);
+/* The same, and then has `start` called, now or when the request's turn has come. */
+void tw_call_start(tw_request_t *request, bool (*start)(tw_request_t *request));
 
 /* life.c */
 /* For a call of several steps, between which another thread may destroy the group. */

@@ -59,23 +59,6 @@ static UCS_NOINLINE ucs_status_t refuse_overlap(const tw_group_t *group, tw_call
                                : "but not as those of a call in place do");
 }
 
-static UCS_NOINLINE void check_for_nan(const tw_request_t *request)
-{
-    tw_group_t *group = request->group;
-    size_t count = request->bytes[TW_INPUT] / tw_types[request->call.type].size;
-    size_t index = count;
-    ucs_status_t status = tw_staged_find_nan(group->world, request->buffers[TW_INPUT], count,
-                                             request->call.type, &index);
-
-    if (status != UCS_OK) {
-        tw_group_give_up(group, UCS_ERR_IO_ERROR, "cannot read GPU memory to check it for NaN");
-    } else if (index < count) {
-        tw_group_blame(group, TW_ERR_NAN, group->rank, request->number,
-                       "%s has a NaN at element %zu of its input to %s",
-                       tw_rank_text(group, group->rank).text, index, tw_request_text(request).text);
-    }
-}
-
 /* The request takes the call's offsets. */
 UCS_INLINE ucs_status_t submit(tw_group_t *group, const arguments_t *given, tw_request_t **handle)
 {
@@ -101,8 +84,10 @@ UCS_INLINE ucs_status_t submit(tw_group_t *group, const arguments_t *given, tw_r
     tw_record_start(group, request, given->signature,
                     ucs_max(given->bytes[TW_INPUT], given->bytes[TW_OUTPUT]));
     ucs_list_append(&group->queue, &request->link);
-    if (ucs_unlikely(world->options.check_nan) && tw_types[given->call.type].is_float) {
-        check_for_nan(request);
+    if (ucs_unlikely(request->batch != NULL)) {
+        tw_batch_join(request);
+    } else if (ucs_unlikely(world->options.check_nan) && tw_types[given->call.type].is_float) {
+        tw_check_for_nan(request);
     }
     tw_executor_run(group, handle == NULL);
     return tw_call_return(request, handle);

@@ -2,6 +2,7 @@
 #include <group/api/call.h>
 
 #include <group/engine/agreement.h>
+#include <group/engine/device.h>
 #include <group/engine/transfer.h>
 #include <poll.h>
 #include <ucp/api/ucpx.h>
@@ -221,13 +222,18 @@ ucs_status_t tw_group_destroy(tw_group_t *group)
 {
     ucs_status_t status = UCS_OK;
     const tw_agreement_t *agreement;
+    void *gpu_memory;
 
     /* A forked child leaves its parent's group as it is. */
     if (group == NULL || tw_world_is_inherited(group->world)) {
         return UCS_OK;
     }
+    if (tw_open_batch(group) != NULL) {
+        tw_stream_end(group);
+    }
     tw_lock(group->world);
     end_requests(group);
+    gpu_memory = tw_device_close(group);
     group->is_destroyed = true;
     /* A survivor says nothing, so that a slower one still asks it for the decision. */
     agreement = group->agreement;
@@ -244,5 +250,8 @@ ucs_status_t tw_group_destroy(tw_group_t *group)
         status = deliver_messages(group);
     }
     tw_group_release(group);
+    if (gpu_memory != NULL) {
+        ucpx_queue_free_memory(gpu_memory);
+    }
     return status;
 }

@@ -66,7 +66,7 @@ ucs_status_t tw_group_dump(tw_group_t *group, const char *path)
 
 static ucs_status_t check_arguments(const tw_group_t *group, const char *call, tw_group_t **result)
 {
-    ucs_status_t status = tw_check_group(group, call);
+    ucs_status_t status = tw_check_unqueued(group, call);
 
     if (status == UCS_OK && result == NULL) {
         return tw_bad_argument(group, "%s needs a pointer for the new group, and got NULL", call);

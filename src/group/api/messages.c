@@ -12,20 +12,21 @@ static void introduce(tw_group_t *group, int rank)
     }
 }
 
-static void start(tw_request_t *request, void *buffer, size_t bytes)
+static bool start(tw_request_t *request)
 {
+    const tw_message_t *message = &request->message;
+    size_t bytes = message->count * tw_types[message->type].size;
     tw_group_t *group = request->group;
-    int rank = request->message.peer;
 
     if (request->kind == TW_REQUEST_RECEIVE) {
-        request->is_ending = !tw_transfer_receive(request, buffer, bytes, rank, false);
-    } else if (group->members[rank].has_left) {
-        tw_group_miss(group, rank, tw_group_first_unfinished(group));
-        request->is_ending = true;
-    } else {
-        introduce(group, rank);
-        request->is_ending = !tw_transfer_send(request, buffer, bytes, rank, false);
+        return tw_transfer_receive(request, message->buffer, bytes, message->peer, false);
     }
+    if (group->members[message->peer].has_left) {
+        tw_group_miss(group, message->peer, tw_group_first_unfinished(group));
+        return false;
+    }
+    introduce(group, message->peer);
+    return tw_transfer_send(request, message->buffer, bytes, message->peer, false);
 }
 
 static ucs_status_t call(tw_group_t *group, tw_request_kind_t kind, void *buffer,
@@ -55,11 +56,11 @@ static ucs_status_t call(tw_group_t *group, tw_request_kind_t kind, void *buffer
     }
     request->message = message;
     request->message.may_park = handle != NULL;
-    if (tw_call_begin(request)) {
-        start(request, buffer, bytes);
-    }
+    request->message.buffer = buffer;
+    tw_call_start(request, start);
     if (!tw_request_advance(request) && handle != NULL && !request->is_ending &&
-        group->fault.status == UCS_OK && UCS_PTR_IS_PTR(request->transfers[0].handle) &&
+        !request->is_deferred && !request->is_waited_for && group->fault.status == UCS_OK &&
+        UCS_PTR_IS_PTR(request->transfers[0].handle) &&
         ucp_request_check_status(request->transfers[0].handle) == UCS_INPROGRESS) {
         tw_request_park(request);
     }

@@ -44,6 +44,19 @@ bool tw_call_begin(tw_request_t *request)
     return !request->is_ending;
 }
 
+void tw_call_start(tw_request_t *request, bool (*start)(tw_request_t *request))
+{
+    bool may_start = tw_call_begin(request);
+
+    request->start = start;
+    if (request->batch != NULL) {
+        tw_batch_join(request);
+    }
+    if (may_start) {
+        tw_request_start_or_defer(request);
+    }
+}
+
 static ucs_status_t wait_and_release(tw_request_t *request)
 {
     tw_group_t *group = request->group;
@@ -58,18 +71,23 @@ static ucs_status_t wait_and_release(tw_request_t *request)
 ucs_status_t tw_call_return_slowly(tw_request_t *request, tw_request_t **handle)
 {
     tw_group_t *group = request->group;
+    ucs_status_t status = UCS_OK;
 
-    group->references++;
-    if (handle == NULL) {
+    group->references += !request->is_detached;
+    if (handle == NULL && !request->is_detached) {
         return wait_and_release(request);
     }
     if (tw_request_is_pending(request)) {
         tw_group_schedule(group);
         tw_thread_note_visit(group->world);
     }
-    *handle = request;
+    if (handle != NULL) {
+        *handle = request;
+    } else if (request->status < UCS_OK) {
+        status = request->status; /* its end has reported that */
+    }
     tw_unlock(group->world);
-    return UCS_OK;
+    return status;
 }
 
 static ucs_status_t check_request(const tw_request_t *request, const char *call)

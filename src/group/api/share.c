@@ -132,6 +132,16 @@ static bool split_hosts(const tw_group_t *group, const bool *has_failed, uint64_
     return true;
 }
 
+static bool can_all_sum_on_gpus(const tw_group_t *group)
+{
+    bool can = true;
+
+    for (int index = 0; index < group->segment.count; index++) {
+        can &= tw_group_peer(group, tw_group_local_rank(group, index))->identity.may_sum_on_gpu;
+    }
+    return can;
+}
+
 static ucs_status_t make_segment(tw_group_t *group, uint64_t *keys, bool *has_failed)
 {
     do {
@@ -153,6 +163,7 @@ static ucs_status_t make_segment(tw_group_t *group, uint64_t *keys, bool *has_fa
             tw_lock(group->world);
             tw_segment_init(&group->segment, mapping, count, group->layout.index_of[group->rank],
                             group->layout.slot_limit);
+            group->device.is_possible = can_all_sum_on_gpus(group);
             group->world->yields = (tw_yields_t){0}; /* ranks that start up do compute */
             tw_unlock(group->world);
             return UCS_OK;

@@ -131,7 +131,7 @@ static ucs_status_t open_to_other_hosts(tw_window_t *window)
 
 ucs_status_t tw_window_create(size_t bytes, tw_group_t *group, tw_window_t **window_p)
 {
-    ucs_status_t status = tw_check_group(group, __func__);
+    ucs_status_t status = tw_check_unqueued(group, __func__);
     tw_window_t *window;
 
     if (status != UCS_OK) {
@@ -190,6 +190,9 @@ ucs_status_t tw_window_destroy(tw_window_t *window)
 
     if (group == NULL || tw_world_is_inherited(group->world)) {
         return UCS_OK;
+    }
+    if (tw_check_unqueued(group, __func__) != UCS_OK) {
+        return UCS_ERR_INVALID_PARAM;
     }
     if (!claim(window)) {
         return tw_bad_argument(group,

@@ -28,6 +28,7 @@ tw_group_t *tw_group_new(tw_world_t *world, uint64_t id, tw_member_t *members, i
     group->departure.calls = TW_NEVER;
     ucs_list_init(&group->queue);
     ucs_list_init(&group->others);
+    ucs_list_init(&group->deferred);
     ucs_list_init(&group->windows);
     ucs_list_init(&group->busy_link);
     ucs_list_append(&world->groups, &group->link);

@@ -32,13 +32,20 @@ typedef struct {
 typedef struct {
     tw_signature_t signature;
     bool is_mapped;
+    bool is_on_device;
     bool is_whole; /* the schedule is that of the call's only piece */
     const tw_algorithm_t *algorithm;
     tw_sum_t sums[TW_WIDE_INPUTS + TW_WIDE_OUTPUTS + 1]; /* by forms */
     tw_schedule_t schedule; /* each place's `owner` has become its index in the run's bases */
 } tw_choice_t;
 
-typedef enum { TW_RUN_IDLE, TW_RUN_SURVEYING, TW_RUN_ACTING } tw_run_state_t;
+typedef enum {
+    TW_RUN_IDLE,
+    TW_RUN_SURVEYING,
+    TW_RUN_OFFERING, /* this and the next set the host's GPUs up */
+    TW_RUN_MAPPING,
+    TW_RUN_ACTING
+} tw_run_state_t;
 
 enum { TW_SPACES = TW_SCRATCH + 1 };
 
@@ -50,12 +57,22 @@ typedef struct {
     tw_choice_t *plan;
     size_t piece;
     unsigned next; /* action */
-    char **bases; /* by space; and then each local rank's input and output, if all are in windows */
+    char **bases;  /* by space; and then each local rank's buffers in windows, or its GPU's slot */
     void **addresses; /* of a sum's places */
     size_t address_room;
     char *scratch;
     size_t scratch_size;
 } tw_run_t;
+
+/* What a group has on this rank's GPU. See engine/device.h. */
+typedef struct {
+    bool is_possible; /* the same on every rank of the host */
+    bool is_busy;     /* what was queued may not have ended */
+    unsigned half;    /* of each rank's slots, which pieces take in turn */
+    ucpx_queue_h queue;
+    void **slots;       /* by index on the host. Our scratch follows ours */
+    tw_layout_t layout; /* the group's, with pieces of the GPU's own length */
+} tw_device_t;
 
 static inline int tw_mapped_base(int owner, tw_space_t space)
 {
@@ -109,6 +126,8 @@ struct tw_group {
     uint64_t calls;      /* the collectives that have been made, which are numbered from 0 */
     ucs_list_t queue;    /* those that have not ended */
     ucs_list_t others;   /* every other request */
+    ucs_list_t deferred; /* those of the others that have not started, oldest first */
+    _Atomic unsigned open_batches;
     ucs_list_t windows;
     tw_run_t run;
     tw_segment_t segment;
@@ -121,6 +140,7 @@ struct tw_group {
     ucs_list_t busy_link;
     tw_member_t *members;
     tw_layout_t layout;
+    tw_device_t device;
     double timeout;
     bool is_destroyed;
     int left_count; /* of the members */

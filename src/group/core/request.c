@@ -1,5 +1,8 @@
 #include <group/core/request.h>
 
+const char *const tw_access_names[] = {"put",   "put_signal", "get",
+                                       "quiet", "atomic",     "wait_signal"};
+
 tw_phrase_t tw_request_text(const tw_request_t *request)
 {
     bool is_send = request->kind == TW_REQUEST_SEND;
@@ -18,6 +21,6 @@ tw_phrase_t tw_request_text(const tw_request_t *request)
     case TW_REQUEST_SHRINK:
         return tw_phrase("shrink");
     default:
-        return tw_phrase("%s", request->access.name);
+        return tw_phrase("%s", tw_access_names[request->access.kind]);
     }
 }

@@ -1,6 +1,8 @@
 #include <group/core/world.h>
 
+#include <group/sum/kernel_call.h>
 #include <stdlib.h>
+#include <ucp/api/gpu_support.h>
 #include <ucp/api/ucpx.h>
 #include <ucs/config/syntax.h>
 #include <ucs/sys/process.h>
@@ -133,6 +135,7 @@ static void identify(tw_world_t *world)
     own->host = network != 0 && pids != 0 && ucpx_worker_has_transport(world->worker, "sm")
                     ? (network * 0x100000001b3ULL + pids) * 0x100000001b3ULL + geteuid()
                     : own->id;
+    own->may_sum_on_gpu = tw_kernel_ptx != NULL && ucpx_worker_may_use_gpu(world->worker);
     snprintf(own->name, sizeof(own->name), "%.28s:%d", ucs_host_name(), own->pid);
 }
 
@@ -182,6 +185,7 @@ ucs_status_t tw_world_create(const tw_group_options_t *options, tw_world_t **wor
     ucs_list_init(&world->destroyed);
     ucs_list_init(&world->inbox);
     ucs_list_init(&world->orphans);
+    ucs_list_init(&world->ended);
     status = set_up(world);
     if (status != UCS_OK) {
         tw_world_free(world);
@@ -220,6 +224,7 @@ void tw_world_free(tw_world_t *world)
     }
     free_all(&world->inbox);
     free_all(&world->orphans);
+    free_all(&world->ended);
     for (int i = 0; i < world->size; i++) {
         free(world->peers[i].address);
     }

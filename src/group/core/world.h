@@ -14,7 +14,7 @@
 #include <ucs/sys/events.h>
 
 /* Of identities, notices, tags, the segment and every algorithm's messages. */
-enum { TW_WIRE_VERSION = 1 };
+enum { TW_WIRE_VERSION = 2 };
 
 /* The start of a process's card. Its worker's address follows. */
 typedef struct {
@@ -24,7 +24,8 @@ typedef struct {
     int32_t pid;
     uint64_t id;
     uint64_t host; /* equal for processes that can share memory */
-    char name[40]; /* "host:pid" */
+    uint8_t may_sum_on_gpu;
+    char name[39]; /* "host:pid" */
 } tw_identity_t;
 
 typedef enum {
@@ -74,6 +75,7 @@ typedef struct tw_world {
     bool has_losses;    /* a peer's state has changed, and the groups have not been told */
     ucs_list_t inbox;   /* notices that have arrived */
     ucs_list_t orphans; /* allocations, each starting with its link, that the worker may write to */
+    ucs_list_t ended;   /* detached requests, for the next progress call to free */
     double checked_at;  /* when progress last looked for stalled requests */
     tw_link_t local;
     tw_link_t network;

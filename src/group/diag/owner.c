@@ -81,12 +81,16 @@ static tw_error_t describe(const tw_request_t *request, ucs_reason_t *reason, in
         ucs_reason_add(&awaited, "%s",
                        i < MOST_NAMED ? tw_rank_text(group, ranks[i]).text : "more");
     }
+    if (tw_request_awaits_stream(request)) {
+        ucs_reason_add(&awaited, "earlier work on its CUDA stream");
+    }
     ucs_reason_set(reason, "no headway within UCX_OP_TIMEOUT for %s%s on rank %d of %d%s%s",
                    tw_request_text(request).text,
                    request->kind == TW_REQUEST_COLLECTIVE
                        ? tw_phrase(", call %" PRIu64 ",", request->number).text
                        : "",
-                   group->rank, group->size, count > 0 ? ", which waits for " : "", awaited.text);
+                   group->rank, group->size, awaited.text[0] != '\0' ? ", which waits for " : "",
+                   awaited.text);
     return (tw_error_t){TW_ERR_TIMED_OUT, reason->text, count, ranks};
 }
 

@@ -1,7 +1,10 @@
 #include <group/engine/executor.h>
 
+#include <group/engine/batch.h>
+#include <group/engine/device.h>
 #include <group/engine/planner.h>
 #include <group/engine/staging.h>
+#include <group/engine/survey.h>
 #include <group/engine/transfer.h>
 #include <ucp/api/ucpx.h>
 
@@ -59,53 +62,32 @@ UCS_INLINE char *address_of(const tw_run_t *run, const tw_place_t *place)
     return (char *)((uintptr_t)run->bases[place->owner] + place->offset);
 }
 
-static UCS_NOINLINE outcome_t check_gpu(tw_request_t *request, ucs_status_t status)
+UCS_INLINE void copy(const tw_run_t *run, size_t length, const tw_place_t *places)
 {
-    if (status != UCS_OK) {
-        tw_group_give_up(request->group, UCS_ERR_IO_ERROR,
-                         tw_phrase("cannot copy GPU memory in %s: %s",
-                                   tw_request_text(request).text, ucs_status_string(status))
-                             .text);
+    char *to = address_of(run, &places[0]);
+    const char *from = address_of(run, &places[1]);
+
+    if (to != from) {
+        ucs_copy(to, from, length);
     }
-    return status == UCS_OK ? DONE : FAILED;
 }
 
-UCS_INLINE bool has_gpu_buffer(const tw_request_t *request)
+UCS_INLINE void **find_addresses(const tw_run_t *run, const tw_action_t *action,
+                                 const tw_place_t *places)
 {
-    return ucs_unlikely(request->is_on_gpu[TW_INPUT] | request->is_on_gpu[TW_OUTPUT]);
-}
-
-UCS_INLINE outcome_t copy(tw_group_t *group, tw_request_t *request, size_t length,
-                          const tw_place_t *places)
-{
-    char *to = address_of(&group->run, &places[0]);
-    const char *from = address_of(&group->run, &places[1]);
-
-    if (to == from) {
-        return DONE;
-    }
-    if (has_gpu_buffer(request)) {
-        return check_gpu(request, ucpx_worker_copy(group->world->worker, to, from, length));
-    }
-    ucs_copy(to, from, length);
-    return DONE;
-}
-
-UCS_INLINE outcome_t sum(tw_run_t *run, tw_request_t *request, const tw_action_t *action,
-                         const tw_place_t *places)
-{
-    void **addresses = run->addresses;
-
     for (unsigned i = 0; i < action->output_count + action->input_count; i++) {
-        addresses[i] = address_of(run, &places[i]);
+        run->addresses[i] = address_of(run, &places[i]);
     }
-    if (has_gpu_buffer(request)) {
-        return check_gpu(request, tw_staged_sum(request, action, places, addresses));
-    }
+    return run->addresses;
+}
+
+UCS_INLINE void sum(const tw_run_t *run, const tw_action_t *action, const tw_place_t *places)
+{
+    void **addresses = find_addresses(run, action, places);
+
     run->plan->sums[action->forms](addresses, action->output_count,
                                    (const void *const *)addresses + action->output_count,
                                    action->input_count, action->length, action->divisor);
-    return DONE;
 }
 
 static UCS_NOINLINE outcome_t wait_for_messages(tw_request_t *request)
@@ -133,9 +115,11 @@ UCS_INLINE outcome_t act(tw_group_t *group, tw_request_t *request, const tw_acti
 {
     switch (action->kind) {
     case TW_DO_COPY:
-        return copy(group, request, action->length, places + action->first_place);
+        copy(&group->run, action->length, places + action->first_place);
+        return DONE;
     case TW_DO_SUM:
-        return sum(&group->run, request, action, places + action->first_place);
+        sum(&group->run, action, places + action->first_place);
+        return DONE;
     case TW_DO_POST:
         tw_segment_post(&group->segment, request->signature);
         if (group->run.may_spin && !group->segment.shares_cpu) {
@@ -151,6 +135,44 @@ UCS_INLINE outcome_t act(tw_group_t *group, tw_request_t *request, const tw_acti
     }
 }
 
+static outcome_t check_gpu(tw_request_t *request, ucs_status_t status)
+{
+    if (status < UCS_OK) {
+        tw_group_give_up(request->group, UCS_ERR_IO_ERROR,
+                         tw_phrase("cannot use GPU memory in %s: %s", tw_request_text(request).text,
+                                   ucs_status_string(status))
+                             .text);
+    }
+    return status == UCS_OK ? DONE : status == UCS_INPROGRESS ? BLOCKED : FAILED;
+}
+
+/* Whatever is not queued on the GPU must first wait for what is. */
+static UCS_NOINLINE outcome_t act_with_gpu(tw_group_t *group, tw_request_t *request,
+                                           const tw_action_t *action, const tw_place_t *all)
+{
+    bool computes = action->kind == TW_DO_COPY || action->kind == TW_DO_SUM;
+    const tw_place_t *places = computes ? all + action->first_place : NULL;
+    void **addresses = computes ? find_addresses(&group->run, action, places) : NULL;
+    ucs_status_t status = UCS_ERR_UNSUPPORTED;
+
+    if (action->kind == TW_DO_COPY && addresses[0] == addresses[1]) {
+        return DONE;
+    }
+    if (computes && request->call.is_on_device) {
+        status = tw_device_queue(request, action, places, addresses);
+    }
+    if (status != UCS_ERR_UNSUPPORTED || (status = tw_device_drain(group)) != UCS_OK) {
+        return check_gpu(request, status);
+    }
+    if (!computes) {
+        return act(group, request, action, all);
+    }
+    return check_gpu(request, action->kind == TW_DO_SUM
+                                  ? tw_staged_sum(request, action, places, addresses)
+                                  : ucpx_worker_copy(group->world->worker, addresses[0],
+                                                     addresses[1], action->length));
+}
+
 UCS_INLINE void begin_piece(tw_group_t *group)
 {
     tw_segment_t *segment = &group->segment;
@@ -161,7 +183,10 @@ UCS_INLINE void begin_piece(tw_group_t *group)
     if (ucs_likely(segment->hall != NULL)) {
         run->bases[TW_LINE] = (char *)tw_segment_line(segment, 0, segment->meeting + 1)->payload;
     }
-    if (run->plan->schedule.slot_bytes != 0) {
+    run->bases[TW_SCRATCH] = run->scratch;
+    if (ucs_unlikely(run->plan->is_on_device)) {
+        tw_device_begin_piece(group);
+    } else if (run->plan->schedule.slot_bytes != 0) {
         run->bases[TW_SLOT] =
             segment->rings + tw_segment_next_slot(segment, run->plan->schedule.slot_bytes);
     }
@@ -177,7 +202,8 @@ UCS_INLINE outcome_t begin_call(tw_group_t *group, tw_request_t *request)
     run->bases[TW_INPUT] = request->buffers[TW_INPUT];
     run->bases[TW_OUTPUT] = request->buffers[TW_OUTPUT];
     if (ucs_unlikely(!plan->is_whole || !tw_signatures_agree(plan->signature, request->signature) ||
-                     plan->is_mapped != request->call.is_mapped) &&
+                     plan->is_mapped != request->call.is_mapped ||
+                     plan->is_on_device != request->call.is_on_device) &&
         !tw_run_plan_call(request)) {
         return FAILED;
     }
@@ -185,20 +211,53 @@ UCS_INLINE outcome_t begin_call(tw_group_t *group, tw_request_t *request)
     return DONE;
 }
 
-static UCS_NOINLINE outcome_t survey(tw_group_t *group, tw_request_t *request)
+static void meet_in(tw_request_t *request, tw_run_state_t state)
 {
+    tw_segment_post(&request->group->segment, request->signature);
+    request->group->run.state = state;
+}
+
+/* What may come before a call's first piece: its CUDA stream, a survey, and setting up the GPUs. */
+static UCS_NOINLINE outcome_t prepare(tw_group_t *group, tw_request_t *request)
+{
+    tw_run_t *run = &group->run;
     outcome_t outcome;
 
-    if (group->run.state == TW_RUN_IDLE) {
+    if (run->state == TW_RUN_IDLE && request->batch != NULL) {
+        if (!tw_batch_admits(request)) {
+            return request->number >= group->first_doomed ? FAILED : BLOCKED;
+        }
+        if (group->world->options.check_nan && tw_types[request->call.type].is_float) {
+            tw_check_for_nan(request);
+        }
+        if (request->number >= group->first_doomed) {
+            return FAILED;
+        }
+        request->since = 0;
+    }
+    if (run->state == TW_RUN_IDLE) {
         if (!tw_survey_is_due(request)) {
             return DONE;
         }
         tw_survey_answer(request);
-        tw_segment_post(&group->segment, request->signature);
-        group->run.state = TW_RUN_SURVEYING;
+        meet_in(request, TW_RUN_SURVEYING);
     }
-    outcome = await_meeting(group, request);
-    request->call.is_mapped = outcome == DONE && tw_survey_read(request);
+    while ((outcome = await_meeting(group, request)) == DONE) {
+        if (run->state == TW_RUN_SURVEYING) {
+            tw_survey_read(request);
+            if (!request->call.is_on_device || group->device.queue != NULL) {
+                break;
+            }
+            tw_device_offer(request);
+            meet_in(request, TW_RUN_OFFERING);
+        } else if (run->state == TW_RUN_OFFERING) {
+            tw_device_map(group);
+            meet_in(request, TW_RUN_MAPPING);
+        } else {
+            request->call.is_on_device = tw_device_confirm(group);
+            break;
+        }
+    }
     return outcome;
 }
 
@@ -218,7 +277,9 @@ static UCS_NOINLINE void give_up_call(tw_group_t *group, tw_request_t *request)
     tw_group_dooms(group, request->number);
     group->run.is_meeting = false;
     group->run.state = TW_RUN_IDLE;
-    tw_request_abandon(request);
+    if (tw_device_drain(group) != UCS_INPROGRESS) {
+        tw_request_abandon(request);
+    }
 }
 
 /* Runs to the end of a piece, and readies the next. */
@@ -226,12 +287,14 @@ UCS_INLINE outcome_t run_piece(tw_group_t *group, tw_request_t *request, bool *h
 {
     tw_run_t *run = &group->run;
     const tw_schedule_t *schedule;
+    bool has_gpu = ucs_unlikely(request->is_on_gpu[TW_INPUT] | request->is_on_gpu[TW_OUTPUT]);
     outcome_t outcome = DONE;
     unsigned next;
 
     if (run->state != TW_RUN_ACTING) {
-        if (ucs_unlikely(!ucs_list_is_empty(&group->windows))) {
-            outcome = survey(group, request);
+        if (ucs_unlikely(!ucs_list_is_empty(&group->windows) || group->device.is_possible ||
+                         request->batch != NULL)) {
+            outcome = prepare(group, request);
         }
         if (outcome != DONE || (outcome = begin_call(group, request)) != DONE) {
             return outcome;
@@ -239,7 +302,8 @@ UCS_INLINE outcome_t run_piece(tw_group_t *group, tw_request_t *request, bool *h
     }
     schedule = &run->plan->schedule;
     for (next = run->next; next < schedule->action_count; next++) {
-        outcome = act(group, request, &schedule->actions[next], schedule->places);
+        outcome = has_gpu ? act_with_gpu(group, request, &schedule->actions[next], schedule->places)
+                          : act(group, request, &schedule->actions[next], schedule->places);
         if (ucs_unlikely(outcome != DONE)) {
             break;
         }
@@ -249,7 +313,8 @@ UCS_INLINE outcome_t run_piece(tw_group_t *group, tw_request_t *request, bool *h
         request->since = 0;
         *has_worked = true;
     }
-    if (outcome != DONE) {
+    if (outcome != DONE ||
+        (has_gpu && (outcome = check_gpu(request, tw_device_drain(group))) != DONE)) {
         return outcome;
     }
     if (request->transfer_count != 0 && (outcome = wait_for_messages(request)) != DONE) {

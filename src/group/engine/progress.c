@@ -2,6 +2,7 @@
 #include <group/engine/progress.h>
 
 #include <group/engine/agreement.h>
+#include <group/engine/batch.h>
 #include <group/engine/stall.h>
 #include <group/engine/transfer.h>
 #include <stdlib.h>
@@ -113,7 +114,7 @@ bool tw_request_advance(tw_request_t *request)
     if (ucs_unlikely(group->departure.calls != TW_NEVER)) {
         cancel_if_peer_has_left(request);
     }
-    if (!request->is_ending &&
+    if (!request->is_ending && !request->is_deferred &&
         (request->kind == TW_REQUEST_SIGNAL ? has_signal(request)
                                             : tw_transfers_poll(request) == UCS_OK)) {
         if (request->kind == TW_REQUEST_ACCESS && request->access.seen != NULL) {
@@ -130,6 +131,9 @@ static bool advance(tw_group_t *group)
 {
     bool has_worked = tw_executor_run(group, false);
 
+    if (ucs_unlikely(!ucs_list_is_empty(&group->deferred))) {
+        has_worked |= tw_group_start_deferred(group);
+    }
     ucs_list_for_each_entry (tw_request_t, request, &group->others, link) {
         if (request->is_parked) {
             break;
@@ -165,6 +169,9 @@ bool tw_world_progress(tw_world_t *world)
     bool has_worked = ucp_worker_progress(world->worker) != 0;
     double now = ucs_coarse_now();
 
+    while (ucs_unlikely(!ucs_list_is_empty(&world->ended))) {
+        free(ucs_list_pop(&world->ended));
+    }
     has_worked |= read_news(world);
     ucs_list_for_each_entry (tw_group_t, group, &world->busy, busy_link) {
         uint64_t first_call = group->fault.first_call;

@@ -16,6 +16,8 @@ ucs_status_t tw_thread_start(tw_world_t *world);
 void tw_thread_stop(tw_world_t *world);
 /* The caller makes progress, or has left work. The thread steps in a millisecond after the last. */
 void tw_thread_note_visit(tw_world_t *world);
+/* Has the thread look for work at once. */
+void tw_thread_rouse(tw_world_t *world);
 /* The caller will not make progress for this request, so the thread steps in at once. */
 void tw_thread_hand_over(tw_request_t *request);
 

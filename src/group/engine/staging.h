@@ -6,15 +6,15 @@
 
 UCS_INLINE bool tw_place_is_on_gpu(const tw_request_t *request, const tw_place_t *place)
 {
-    return place->space <= TW_OUTPUT && request->is_on_gpu[place->space];
+    return place->space <= TW_OUTPUT ? request->is_on_gpu[place->space]
+                                     : request->call.is_on_device && place->space != TW_LINE;
 }
 
 /* `addresses` are those of the places. */
 ucs_status_t tw_staged_sum(const tw_request_t *request, const tw_action_t *action,
                            const tw_place_t *places, void *const *addresses);
 
-/* As tw_find_nan, for memory of any kind. */
-ucs_status_t tw_staged_find_nan(tw_world_t *world, const void *elements, size_t count,
-                                tw_type_t type, size_t *index);
+/* Breaks the group if the input, in memory of any kind, has a NaN. */
+void tw_check_for_nan(const tw_request_t *request);
 
 #endif

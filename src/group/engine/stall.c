@@ -96,7 +96,10 @@ static tw_phrase_t describe_activity(const tw_group_t *group)
         return tw_phrase("has left the group");
     }
     if (request != NULL) {
-        return tw_phrase("waits in %s", tw_request_text(request).text);
+        return tw_phrase(tw_request_awaits_stream(request)
+                             ? "has queued %s behind unfinished work on a CUDA stream"
+                             : "waits in %s",
+                         tw_request_text(request).text);
     }
     ucs_list_for_each_entry (tw_group_t, other, &group->world->groups, link) {
         if ((request = find_request(other)) != NULL) {
@@ -113,7 +116,9 @@ void tw_on_roll_call(tw_group_t *group, const tw_notice_t *notice)
 {
     const tw_request_t *first = tw_group_first(group);
     uint64_t call = notice->header.call;
-    bool is_present = call < group->calls && (first == NULL || first->number >= call);
+    bool is_present =
+        call < group->calls && (first == NULL || first->number > call ||
+                                (first->number == call && !tw_request_awaits_stream(first)));
 
     group->patient_until = ucs_coarse_now() + 2 * ROLL_CALL_SECONDS;
     tw_notice_send(group, notice->header.sender,
@@ -236,6 +241,16 @@ void tw_stall_check(tw_request_t *request, double now)
         }
     } else if (now - request->since >= group->timeout && now >= group->patient_until &&
                (request->kind == TW_REQUEST_COLLECTIVE || request->is_waited_for)) {
-        begin_roll_call(request, now);
+        if (tw_request_awaits_stream(request)) {
+            tw_group_give_up(
+                group, TW_ERR_TIMED_OUT,
+                tw_phrase("has timed out after %g s: %s", group->timeout,
+                          tw_phrase("its %s is behind unfinished work on a CUDA stream",
+                                    tw_request_text(request).text)
+                              .text)
+                    .text);
+        } else {
+            begin_roll_call(request, now);
+        }
     }
 }

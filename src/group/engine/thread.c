@@ -26,9 +26,14 @@ void tw_thread_note_visit(tw_world_t *world)
 
     atomic_store_explicit(&world->visits, visits + 1, memory_order_relaxed);
     if (ucs_unlikely(world->is_parked)) {
-        world->is_parked = false;
-        tw_world_ring(world, world->identity.id);
+        tw_thread_rouse(world);
     }
+}
+
+void tw_thread_rouse(tw_world_t *world)
+{
+    world->is_parked = false;
+    tw_world_ring(world, world->identity.id);
 }
 
 void tw_thread_hand_over(tw_request_t *request)
@@ -40,8 +45,7 @@ void tw_thread_hand_over(tw_request_t *request)
         world->handed_over++;
     }
     tw_group_schedule(request->group);
-    world->is_parked = false;
-    tw_world_ring(world, world->identity.id);
+    tw_thread_rouse(world);
 }
 
 static void sleep_on(const tw_world_t *world, int worker_fd, int milliseconds)
@@ -86,7 +90,7 @@ static bool work(tw_world_t *world, unsigned visits)
 static bool ask_to_be_rung(tw_world_t *world, bool *must_poll)
 {
     ucs_list_for_each_entry (tw_group_t, group, &world->busy, busy_link) {
-        *must_poll |= group->fault.status != UCS_OK;
+        *must_poll |= group->fault.status != UCS_OK || group->device.is_busy;
         ucs_list_for_each_entry (tw_request_t, request, &group->others, link) {
             if (request->is_parked) {
                 break;

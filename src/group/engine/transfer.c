@@ -1,5 +1,6 @@
 #include <group/engine/transfer.h>
 
+#include <group/engine/batch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucp/api/ucpx.h>
@@ -279,6 +280,16 @@ void tw_request_tidy(tw_request_t *request)
     if (request->kind == TW_REQUEST_COLLECTIVE) {
         free((void *)request->call.output_offsets);
     }
+    if (request->is_detached) {
+        ucs_list_append(&world->ended, &request->link);
+        if (request->status != UCS_OK) {
+            tw_fault_report(request->group); /* or nobody might ever say why */
+        }
+    }
+    if (request->batch != NULL) {
+        tw_batch_drop(request->batch);
+        request->batch = NULL;
+    }
     if (request->is_handed_over) {
         world->handed_over--;
         tw_lock_wake_all(&world->lock);
@@ -304,6 +315,10 @@ static bool lets_go(const tw_transfer_t *transfer)
 
 void tw_request_abandon(tw_request_t *request)
 {
+    if (request->is_deferred) {
+        request->is_deferred = false;
+        ucs_list_unlink(&request->deferred_link);
+    }
     for (unsigned i = request->transfer_count; i-- > 0;) {
         if (!request->is_ending) {
             ucp_request_cancel(request->group->world->worker, request->transfers[i].handle);

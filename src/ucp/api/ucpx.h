@@ -105,6 +105,18 @@ void ucpx_worker_charge_budget(ucp_worker_h worker, ptrdiff_t bytes);
 ucs_status_t ucpx_worker_start_takeover(ucp_worker_h worker, void (*on_work)(void *arg), void *arg);
 
 /*
+ * Orders the calls between these two on a CUDA stream, which is a CUstream or a cudaStream_t. That
+ * covers every kind of send, tagged receives, puts and gets. They start together when the stream's
+ * earlier work is done, and its later work waits until they have all ended, well or not.
+ *
+ * Messages still match in the order of the calls, so an endpoint's later sends wait behind these.
+ * Other threads wait for the worker until the end. This starts the takeover thread, so the worker
+ * needs UCS_THREAD_MODE_MULTI and UCP_FEATURE_WAKEUP.
+ */
+ucs_status_t ucpx_cuda_stream_begin(ucp_worker_h worker, void *stream);
+void ucpx_cuda_stream_end(ucp_worker_h worker);
+
+/*
  * A flag of ucp_ep_close_nbx. The connection ends for both sides, unfinished operations are
  * cancelled (at once, if it is forced too), and the peer's unmatched tagged messages are dropped.
  * The close waits until completed sends would survive this process's exit, and fails if they could

@@ -45,12 +45,15 @@ UCS_INLINE bool ucp_is_one_piece(const void *data, size_t count, const ucp_reque
            *length <= PTRDIFF_MAX && (data != NULL || *length == 0);
 }
 
-/* The same for one piece of host memory. */
+/* The same for one piece of host memory, which need not wait for a CUDA stream. */
 UCS_INLINE bool ucp_is_plain(ucp_worker_h worker, const void *data, size_t count,
                              const ucp_request_param_t *param, size_t *length)
 {
+    ucs_memory_type_t stated = ucp_param_memory_type(param);
+
     return ucp_is_one_piece(data, count, param, length) &&
-           ucp_is_host(worker, data, *length, ucp_param_memory_type(param));
+           (ucs_likely(stated == UCS_MEMORY_TYPE_UNKNOWN && ucp_is_surely_host(worker, stated)) ||
+            (worker->orders.current == NULL && ucp_is_host(worker, data, *length, stated)));
 }
 
 /* As ucp_is_plain, but false where only the GPU's driver could tell. It calls no function. */

@@ -1,5 +1,7 @@
 #include <ucp/core/pending.h>
 
+#include <ucp/core/order.h>
+
 const char *const ucp_operation_names[] = {
     "request", "tag receive", "stream receive", "am receive", "tag send", "am send", "stream send",
     "put",     "get",         "atomic",         "flush",      "close"};
@@ -40,6 +42,13 @@ static void visit_adopted(ucp_ep_h ep, ucs_list_t *requests, ucp_visit_t visit, 
 void ucp_pending_visit(ucp_worker_h worker, ucp_visit_t visit, void *visitor)
 {
     ucp_pending_visit_posted(&worker->tags, visit, visitor);
+    ucs_list_for_each_entry (ucp_order_t, order, &worker->orders.all, link) {
+        ucs_list_for_each_entry (ucp_request_t, request, &order->waiting, ordered.link) {
+            if (request->ordered.message != NULL) {
+                visit(visitor, NULL, request);
+            }
+        }
+    }
     ucs_list_for_each (link, &worker->eps) {
         ucp_ep_h ep = ucs_container_of(link, struct ucp_ep, link);
 

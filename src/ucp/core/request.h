@@ -73,6 +73,7 @@ enum {
     UCP_REQUEST_CANCEL_ASKED = 1 << 9, /* the program has cancelled it, and the peer decides */
     UCP_REQUEST_MOVING = 1 << 10,      /* the program waits to have its buffer back */
     UCP_REQUEST_WITHDRAWN = 1 << 11,   /* a send or put that has given its buffer back unsent */
+    UCP_REQUEST_ORDERED = 1 << 12,     /* a CUDA stream waits for it */
 };
 
 /* Either end of a GPU pipeline. */
@@ -180,6 +181,13 @@ typedef struct ucp_request {
         uint32_t number;
         uint64_t range;
     } trace;
+    struct { /* with UCP_REQUEST_ORDERED */
+        struct ucp_order *order;
+        ucs_list_t link;
+        ucs_status_t (*step)(struct ucp_request *request); /* a send's first, once it may go */
+        struct ucp_recv_desc *message; /* that a receive has matched before then */
+        bool has_moved;                /* to a buffer that the stream need not wait for */
+    } ordered;
 } ucp_request_t;
 
 UCS_INLINE ucp_request_t *ucp_request_of(void *handle)
@@ -315,6 +323,17 @@ UCS_INLINE void ucp_request_notify(ucp_request_t *request)
 }
 
 void ucp_request_detach(ucp_request_t *request);
+/* Completes an ordered request, whose result is set. */
+void ucp_order_end(ucp_request_t *request);
+
+/* The last step of a completion. */
+UCS_INLINE void ucp_request_mark_done(ucp_request_t *request)
+{
+    ucp_request_move(request, UCP_REQUEST_DONE);
+    if (request->owner != UCP_OWNER_CALL) {
+        ucp_request_notify(request);
+    }
+}
 
 /* A tagged receive must have left the posted queues. */
 UCS_INLINE void ucp_request_complete(ucp_request_t *request, ucs_status_t status)
@@ -322,13 +341,14 @@ UCS_INLINE void ucp_request_complete(ucp_request_t *request, ucs_status_t status
     ucs_assert(status != UCS_INPROGRESS && request->state != UCP_REQUEST_DONE);
     request->result = status;
     if (request->ep != NULL || !ucp_buffer_is_host_piece(&request->buffer) ||
-        (request->flags & UCP_REQUEST_RECORDED)) {
+        (request->flags & (UCP_REQUEST_RECORDED | UCP_REQUEST_ORDERED))) {
+        if (ucs_unlikely(request->flags & UCP_REQUEST_ORDERED)) {
+            ucp_order_end(request);
+            return;
+        }
         ucp_request_detach(request);
     }
-    ucp_request_move(request, UCP_REQUEST_DONE);
-    if (request->owner != UCP_OWNER_CALL) {
-        ucp_request_notify(request);
-    }
+    ucp_request_mark_done(request);
 }
 
 /* Gives the request an id for the peer to answer by. */

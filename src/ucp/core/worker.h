@@ -14,7 +14,7 @@
 #include <ucs/datastruct/id_table.h>
 #include <ucs/memory/slab.h>
 #include <ucs/sys/lock.h>
-#include <uct/gpu.h>
+#include <uct/gpu_work.h>
 
 enum { UCP_MAX_AM_HEADER = 16 * 1024 };
 
@@ -45,6 +45,11 @@ struct ucp_worker {
     ucs_lock_t lock;
     ucp_diag_t diag;
     uct_gpus_t gpus;
+    struct {                       /* on CUDA streams; see order.h */
+        struct ucp_order *current; /* between ucpx_cuda_stream_begin and its end */
+        ucs_list_t all;
+        uct_holds_t holds;
+    } orders;
 
     struct ucp_am_handler *am_handlers;
     size_t am_handler_count;

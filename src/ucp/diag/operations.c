@@ -1,12 +1,13 @@
 #include <ucp/diag/operations.h>
 
 #include <inttypes.h>
+#include <ucp/core/order.h>
 #include <ucp/proto/credit.h>
 #include <ucp/proto/pacing.h>
 
 const char *const ucp_step_names[] = {
-    "connecting", "queued",    "out of credit",       "sending", "copying",
-    "unmatched",  "receiving", "awaiting the answer", "draining"};
+    "connecting", "queued",    "out of credit",       "sending",  "copying",
+    "unmatched",  "receiving", "awaiting the answer", "draining", "awaiting its CUDA stream"};
 
 static bool lacks_credit(const ucp_request_t *request)
 {
@@ -39,6 +40,9 @@ ucp_step_t ucp_operation_step(const ucp_request_t *request)
 {
     if (request->operation == UCP_OP_CLOSE) {
         return UCP_STEP_DRAINING;
+    }
+    if (ucp_request_awaits_stream(request)) {
+        return UCP_STEP_AWAITING_STREAM;
     }
     if (request->ep != NULL && request->ep->state < UCP_EP_OPEN) {
         return UCP_STEP_CONNECTING;

@@ -13,7 +13,8 @@ typedef enum {
     UCP_STEP_UNMATCHED,
     UCP_STEP_RECEIVING,
     UCP_STEP_AWAITING_ANSWER,
-    UCP_STEP_DRAINING
+    UCP_STEP_DRAINING,
+    UCP_STEP_AWAITING_STREAM
 } ucp_step_t;
 
 extern const char *const ucp_step_names[];

@@ -25,6 +25,10 @@ ucs_status_t ucp_worker_wakeup_init(ucp_worker_h worker, const ucp_worker_params
 /* Ends the worker's thread, if it has one. The worker must not be locked. */
 void ucp_takeover_stop(ucp_worker_h worker);
 
+/* cuda_stream.c */
+void ucp_orders_init(ucp_worker_h worker);
+void ucp_orders_cancel(ucp_worker_h worker);
+
 /* dispatch.c */
 void *ucp_on_message(uct_conn_t *conn, const uct_message_t *message);
 void ucp_on_received(uct_conn_t *conn);

@@ -65,6 +65,7 @@ static void release(ucp_worker_h worker)
     ucp_tag_names_cleanup(worker);
     ucp_unserved_cleanup(worker);
     ucp_worker_close_lanes(worker);
+    uct_holds_cleanup(&worker->orders.holds);
     uct_gpus_cleanup(&worker->gpus);
     ucp_request_pool_cleanup(worker);
     ucp_ep_free_spares(worker);
@@ -118,6 +119,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
                  UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_NAME, name, ucp_process_name().text),
                  worker);
     uct_gpus_init(&worker->gpus, &context->config, &worker->events);
+    ucp_orders_init(worker);
     uct_acceptor_init(&worker->diag.dump_server, &worker->events, -1, NULL);
     range = ucp_nvtx_start(context, UCP_NVTX_INIT, __func__);
     status = set_up(worker, params);
@@ -146,6 +148,7 @@ void ucp_worker_destroy(ucp_worker_h worker)
     worker->is_armed = false;
     worker->am_handler_count = 0;
     ucp_listeners_destroy(worker);
+    ucp_orders_cancel(worker);
     ucp_tag_cancel_receives(worker);
     ucp_eps_close(worker);
     while (worker->ep_count > 0) {

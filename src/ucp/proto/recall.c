@@ -6,6 +6,7 @@
 #include <ucp/proto/rendezvous.h>
 
 #include <ucp/api/ucpx.h>
+#include <ucp/core/order.h>
 #include <ucs/sys/sys.h>
 
 /* A peer that is silent for so long loses its connection, as nothing else frees the buffer. */
@@ -175,6 +176,16 @@ static ucs_status_t move(ucp_request_t *request, void *to, size_t *done)
     return UCS_OK;
 }
 
+/* A request that its stream has not got to stays in the order, which is to start it. */
+static void let_stream_go_on(ucp_request_t *request)
+{
+    if ((request->flags & UCP_REQUEST_ORDERED) && !ucp_request_awaits_stream(request)) {
+        ucp_order_leave(request);
+    } else if (request->flags & UCP_REQUEST_ORDERED) {
+        request->ordered.has_moved = true;
+    }
+}
+
 ucs_status_t ucpx_request_move_buffer(void *request, void *to, size_t *done)
 {
     ucp_worker_h worker = ucp_request_of(request)->worker;
@@ -182,6 +193,9 @@ ucs_status_t ucpx_request_move_buffer(void *request, void *to, size_t *done)
 
     ucp_worker_enter(worker);
     status = move(ucp_request_of(request), to, done);
+    if (status == UCS_OK) {
+        let_stream_go_on(ucp_request_of(request));
+    }
     ucp_worker_leave(worker);
     return status;
 }
@@ -211,6 +225,7 @@ ucs_status_t ucpx_request_withdraw(void *request)
     }
     if (status == UCS_OK) {
         send->flags |= UCP_REQUEST_WITHDRAWN;
+        let_stream_go_on(send);
     }
     ucp_worker_leave(send->worker);
     return status;

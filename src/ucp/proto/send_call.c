@@ -1,6 +1,7 @@
 /* What the public calls that send have in common: their start, result and cancelling. */
 #include <ucp/proto/send.h>
 
+#include <ucp/core/order.h>
 #include <ucp/core/pending.h>
 #include <ucp/wireup/wireup.h>
 
@@ -65,6 +66,17 @@ ucs_status_ptr_t ucp_send_start(ucp_ep_h ep, ucp_operation_t operation, const vo
     return NULL;
 }
 
+static ucs_status_t await_stream(ucp_request_t *request)
+{
+    if (ucp_request_awaits_stream(request)) {
+        ucs_status_t status = request->ordered.order->status;
+
+        return status == UCS_INPROGRESS ? UCS_ERR_NO_RESOURCE : status;
+    }
+    request->step = request->ordered.step;
+    return request->step(request);
+}
+
 ucs_status_ptr_t ucp_send_post_and_return(ucp_request_t *request, const ucp_request_param_t *param,
                                           ucp_queue_t queue,
                                           ucs_status_t (*step)(ucp_request_t *request))
@@ -76,6 +88,11 @@ ucs_status_ptr_t ucp_send_post_and_return(ucp_request_t *request, const ucp_requ
     }
     ucp_request_move(request, UCP_REQUEST_WAITING);
     ucp_record_start(request, ucp_operation_tag(request));
+    if (ucp_order_current(request->worker) != NULL) {
+        ucp_order_join(ucp_order_current(request->worker), request);
+        request->ordered.step = step;
+        step = await_stream;
+    }
     ucp_send_post(request, queue, step);
     return ucp_request_return(request, param);
 }

@@ -3,6 +3,7 @@
 
 #include <string.h>
 #include <ucp/api/ucpx.h>
+#include <ucp/core/order.h>
 #include <ucp/proto/send.h>
 #include <ucp/wireup/wireup.h>
 
@@ -183,7 +184,7 @@ static ucs_status_ptr_t post_pinned(ucp_ep_h ep, const void *buffer, size_t coun
         return ucp_request_abort(request, param, status);
     }
     direct = ucp_rma_direct(ep, target->rkey, target->address);
-    if (direct != NULL) {
+    if (direct != NULL && ucp_order_current(ep->worker) == NULL) {
         ucp_record_start_if_detailed(request, 0);
         status = move_directly(&request->buffer, direct, target->way);
         if (status == UCS_OK && target->signal != NULL) {

@@ -279,3 +279,14 @@ void ucp_match_claim(ucp_worker_h worker, ucp_stored_t *stored)
         drop_indexes(queues);
     }
 }
+
+void ucp_match_reserve(ucp_stored_t *stored, ucp_request_t *receive)
+{
+    if (ucs_list_is_linked(&stored->entry.link)) {
+        ucp_match_claim(stored->worker, stored);
+    }
+    receive->receive.info.sender_tag = stored->entry.key;
+    receive->receive.origin = stored->ep->origin.key;
+    receive->ordered.message = stored;
+    ucp_request_move(receive, UCP_REQUEST_ACTIVE);
+}

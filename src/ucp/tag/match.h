@@ -83,4 +83,7 @@ ucp_stored_t *ucp_match_find_send(ucp_ep_h ep, uint64_t send_id);
 /* Takes a message out of matching. */
 void ucp_match_claim(ucp_worker_h worker, ucp_stored_t *stored);
 
+/* Keeps a message for a receive that has matched it, and must wait for its CUDA stream. */
+void ucp_match_reserve(ucp_stored_t *stored, ucp_request_t *receive);
+
 #endif

@@ -8,6 +8,9 @@ void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message);
 void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice);
 void ucp_tag_on_cancel(ucp_ep_h ep, const uct_message_t *message);
 
+/* For an ordered receive, when its stream has got to it or has failed. */
+void ucp_tag_resume_receive(ucp_request_t *receive, ucs_status_t status);
+
 void ucp_tag_cancel_receive(ucp_request_t *receive);
 void ucp_tag_cancel_receives(ucp_worker_h worker);
 

@@ -2,12 +2,28 @@
 #include <ucp/tag/tag.h>
 
 #include <inttypes.h>
+#include <ucp/core/order.h>
 #include <ucp/proto/credit.h>
 #include <ucp/proto/receive.h>
 #include <ucp/proto/send.h>
 #include <ucp/tag/match.h>
 
-static UCS_NOINLINE void store_whole(ucp_ep_h ep, ucp_tag_t tag, const uct_message_t *message)
+/* `receive`, if there is one, has matched the message but may not touch its buffer yet. */
+static void keep(ucp_stored_t *stored, ucp_request_t *receive)
+{
+    if (stored != NULL) {
+        ucp_match_add_message(&stored->worker->tags, stored);
+        ucp_credit_note_stored(stored);
+    }
+    if (receive != NULL && stored != NULL) {
+        ucp_match_reserve(stored, receive);
+    } else if (receive != NULL) {
+        ucp_request_complete(receive, UCS_ERR_NO_MEMORY);
+    }
+}
+
+static UCS_NOINLINE void store_whole(ucp_ep_h ep, ucp_tag_t tag, const uct_message_t *message,
+                                     ucp_request_t *receive)
 {
     ucp_tag_queues_t *queues = &ep->worker->tags;
     ucp_stored_t *stored = ucp_stored_new(ep, UCP_SERVICE_TAG, &queues->arrivals, message->length);
@@ -15,9 +31,8 @@ static UCS_NOINLINE void store_whole(ucp_ep_h ep, ucp_tag_t tag, const uct_messa
     if (stored != NULL) {
         stored->entry.key = tag;
         ucs_copy(ucp_stored_body(stored), message->data, message->length);
-        ucp_match_add_message(queues, stored);
-        ucp_credit_note_stored(stored);
     }
+    keep(stored, receive);
 }
 
 static UCS_NOINLINE void deliver(ucp_ep_h ep, const uct_message_t *message, ucp_tag_t tag)
@@ -25,10 +40,10 @@ static UCS_NOINLINE void deliver(ucp_ep_h ep, const uct_message_t *message, ucp_
     ucp_request_t *receive = ucp_match_take_receive(&ep->worker->tags, tag, ep->origin.key);
 
     ucp_record_message(ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, tag, message->length);
-    if (receive != NULL) {
+    if (receive != NULL && !ucp_request_awaits_stream(receive)) {
         ucp_receive_whole(receive, message->data, message->length);
     } else {
-        store_whole(ep, tag, message);
+        store_whole(ep, tag, message, receive);
     }
     ucp_credit_spend(ep, UCP_SERVICE_TAG, message->length);
 }
@@ -77,13 +92,8 @@ void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice)
     ucp_tag_queues_t *queues = &ep->worker->tags;
     ucp_request_t *receive = ucp_match_take_receive(queues, notice->key.word, ep->origin.key);
 
-    if (receive == NULL) {
-        ucp_stored_t *stored = ucp_stored_expect(ep, &queues->arrivals, notice, ucp_stored_on_body);
-
-        if (stored != NULL) {
-            ucp_match_add_message(queues, stored);
-            ucp_credit_note_stored(stored);
-        }
+    if (receive == NULL || ucp_request_awaits_stream(receive)) {
+        keep(ucp_stored_expect(ep, &queues->arrivals, notice, ucp_stored_on_body), receive);
         return;
     }
     receive->mark = notice->source.mark;

@@ -2,6 +2,7 @@
 #include <ucp/tag/tag.h>
 
 #include <ucp/api/ucpx.h>
+#include <ucp/core/order.h>
 #include <ucp/core/pending.h>
 #include <ucp/proto/send.h>
 #include <ucp/tag/match.h>
@@ -50,6 +51,7 @@ static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count,
                              const ucp_request_param_t *param)
 {
     ucs_status_t status = ucp_context_require(worker->context, UCP_FEATURE_TAG, "a tagged receive");
+    ucp_order_t *order = ucp_order_current(worker);
     ucp_request_t *receive;
 
     if (filter->from != NULL && stored == NULL && status == UCS_OK) {
@@ -57,7 +59,7 @@ static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count,
         status = ucp_ep_end_of_input(filter->from);
     }
     if (ucs_unlikely(ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) && status == UCS_OK &&
-        !can_finish_now(stored)) {
+        (!can_finish_now(stored) || order != NULL)) {
         status = UCS_ERR_NO_RESOURCE;
     }
     if (ucs_unlikely(status != UCS_OK)) {
@@ -73,11 +75,18 @@ static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count,
         return ucp_request_abort(receive, param, status);
     }
     ucp_record_start_if_detailed(receive, filter->tag);
+    if (order != NULL) {
+        ucp_order_join(order, receive);
+    }
     if (stored == NULL) {
         receive->owner = UCP_OWNER_PROGRAM;
         ucp_request_move(receive, UCP_REQUEST_WAITING);
         ucp_match_post(&worker->tags, receive, filter->tag, filter->mask, filter->from);
         return receive + 1;
+    }
+    if (ucp_request_awaits_stream(receive)) {
+        ucp_match_reserve(stored, receive);
+        return ucp_request_return(receive, param);
     }
     if (ucs_list_is_linked(&stored->entry.link)) {
         ucp_match_claim(worker, stored);
@@ -231,6 +240,23 @@ ucs_status_t ucp_tag_recv_request_test(void *request, ucp_tag_recv_info_t *info)
         *info = ucp_request_of(request)->receive.info;
     }
     return status;
+}
+
+void ucp_tag_resume_receive(ucp_request_t *receive, ucs_status_t status)
+{
+    ucp_stored_t *stored = receive->ordered.message;
+
+    receive->ordered.message = NULL;
+    if (status == UCS_OK && stored != NULL) {
+        receive_claimed(stored, receive);
+    } else if (status != UCS_OK) {
+        if (stored != NULL) {
+            ucp_stored_discard(stored);
+        } else {
+            ucp_match_withdraw(receive);
+        }
+        ucp_request_complete(receive, status);
+    }
 }
 
 void ucp_tag_cancel_receive(ucp_request_t *receive)

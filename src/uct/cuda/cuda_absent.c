@@ -1,5 +1,5 @@
 /* Without cuda.h the driver is never found, so nothing reaches the calls that need it. */
-#include <uct/gpu.h>
+#include <uct/gpu_work.h>
 
 /* NOLINTBEGIN(misc-unused-parameters) */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -23,6 +23,8 @@ bool uct_gpus_look_for_driver(uct_gpus_t *gpus) { return false; }
 bool uct_gpu_find_current(char *bus_id, size_t room) { return false; }
 void uct_gpus_cleanup(uct_gpus_t *gpus) {}
 void uct_gpus_forget(uct_gpus_t *gpus, const uct_process_t *owner) {}
+void uct_holds_init(uct_holds_t *holds, ucs_events_t *events, void (*on_reached)(void *, ucs_status_t)) {}
+void uct_holds_cleanup(uct_holds_t *holds) {}
 
 #define UNREACHED { __builtin_trap(); }
 ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *memory,
@@ -48,5 +50,17 @@ ucs_status_t uct_gpu_share(const uct_process_t *self, const uct_process_t *peer,
 ucs_status_t uct_gpu_borrow(uct_gpu_t *gpu, const uct_share_t *share, uint64_t address, size_t length,
                             void **here, uct_mapping_t **mapping_p, ucs_reason_t *reason) UNREACHED
 void uct_mapping_return(uct_mapping_t *mapping) UNREACHED
+ucs_status_t uct_hold_take(uct_holds_t *holds, void *stream, const char *ptx, void *owner,
+                           uct_hold_t **hold_p, ucs_reason_t *reason) UNREACHED
+void uct_hold_release(uct_hold_t *hold) UNREACHED
+ucs_status_t uct_gpu_queue_open(uct_gpu_t *gpu, const char *ptx, size_t bytes, uct_gpu_queue_t **queue_p,
+                                void **memory, ucs_reason_t *reason) UNREACHED
+void uct_gpu_queue_close(uct_gpu_queue_t *queue) UNREACHED
+uct_gpu_t *uct_gpu_queue_gpu(const uct_gpu_queue_t *queue) UNREACHED
+ucs_status_t uct_gpu_queue_map(uct_gpu_queue_t *queue, const uct_share_t *share, void **here,
+                               ucs_reason_t *reason) UNREACHED
+ucs_status_t uct_gpu_queue_copy(uct_gpu_queue_t *queue, void *to, const void *from, size_t length) UNREACHED
+ucs_status_t uct_gpu_queue_launch(uct_gpu_queue_t *queue, void *argument, size_t threads) UNREACHED
+ucs_status_t uct_gpu_queue_test(uct_gpu_queue_t *queue) UNREACHED
     /* clang-format on */
     /* NOLINTEND(misc-unused-parameters) */

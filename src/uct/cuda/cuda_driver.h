@@ -22,6 +22,8 @@
     X(cuMemAddressFree) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) X(cuMemRelease)               \
     X(cuMemPoolExportToShareableHandle) X(cuMemPoolExportPointer)                                 \
     X(cuMemPoolImportFromShareableHandle) X(cuMemPoolSetAccess) X(cuMemPoolImportPointer)         \
+    X(cuStreamGetCtx) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamWaitValue32)              \
+    X(cuMemHostGetDevicePointer) X(cuModuleLoadData) X(cuModuleGetFunction) X(cuLaunchKernel)     \
     X(cuThreadExchangeStreamCaptureMode) X(cuMemPoolDestroy)
 /* clang-format on */
 
@@ -73,6 +75,9 @@ CUresult cuda_enter(CUcontext context);
 ucs_status_t cuda_enter_context_of(const uct_memory_t *memory, ucs_reason_t *reason);
 void cuda_leave(void);
 CUresult cuda_query_event(CUevent event);
+
+/* In the current context. The driver compiles it at the first call, and may wait for the device. */
+CUresult cuda_load_kernel(CUcontext context, const char *ptx, CUfunction *kernel);
 
 /* As cuda_enter, but false in a forked child, or if the context has been destroyed. */
 bool cuda_enter_if_alive(const uct_gpu_t *gpu);

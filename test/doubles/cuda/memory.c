@@ -77,7 +77,8 @@ CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned int Flags)
     if (!enter(__func__, NEEDS_CONTEXT)) {
         return refusal;
     }
-    if (bytesize == 0 || (Flags & ~CU_MEMHOSTREGISTER_PORTABLE) != 0) {
+    if (bytesize == 0 ||
+        (Flags & ~(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP)) != 0) {
         return leave(CUDA_ERROR_INVALID_VALUE);
     }
     if (region_with((uintptr_t)p) != NULL) {

@@ -11,6 +11,7 @@ static const struct {
     [POOL] = {"pool", true},
     [DEFAULT_POOL] = {"default pool", false},
     [MEMORY_HANDLE] = {"memory handle", true},
+    [MODULE] = {"module", false},
 };
 
 static struct object *objects;

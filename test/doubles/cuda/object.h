@@ -4,7 +4,16 @@
 
 #include "driver.h"
 
-enum object_kind { CONTEXT, STREAM, DEFAULT_STREAM, EVENT, POOL, DEFAULT_POOL, MEMORY_HANDLE };
+enum object_kind {
+    CONTEXT,
+    STREAM,
+    DEFAULT_STREAM,
+    EVENT,
+    POOL,
+    DEFAULT_POOL,
+    MEMORY_HANDLE,
+    MODULE
+};
 
 /* The first member of each. */
 struct object {

@@ -1,19 +1,9 @@
 // Groups whose buffers are in GPU memory.
-#include "../group/model.h"
-#include "gpu.h"
+#include "gpu_job.h"
 
 #include <cmath>
 
 FOR_EACH_PLACEMENT(GpuGroups);
-
-static void copy_by_driver(void *to, const void *from, size_t length)
-{
-    if (length > 0) {
-        CU(cuMemcpy, reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from),
-           length);
-        CU(cuCtxSynchronize);
-    }
-}
 
 // The last rank's buffers are in host memory.
 TEST_P(GpuGroups, CollectivesAgreeWithThePlainModel)

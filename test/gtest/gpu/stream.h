@@ -1,0 +1,56 @@
+// A CUDA stream whose earlier work a test can hold up.
+#ifndef TEST_GPU_STREAM_H
+#define TEST_GPU_STREAM_H
+
+#include "gpu.h"
+
+#include <atomic>
+
+class Stream {
+public:
+    Stream() { open(); }
+    Stream(const Stream &) = delete;
+    Stream &operator=(const Stream &) = delete;
+    ~Stream() { close(); }
+
+    // Later work waits until `resume`.
+    void pause() const
+    {
+        CU(cuStreamWaitValue32, handle, reinterpret_cast<CUdeviceptr>(word), *word + 1,
+           CU_STREAM_WAIT_VALUE_GEQ);
+    }
+
+    void resume() const { ++*word; }
+
+    void copy(Memory &to, Memory &from) const
+    {
+        CU(cuMemcpyAsync, reinterpret_cast<CUdeviceptr>(to.data()),
+           reinterpret_cast<CUdeviceptr>(from.data()), to.size, handle);
+    }
+
+    bool is_idle() const { return DRIVER(cuStreamQuery)(handle) == CUDA_SUCCESS; }
+    void synchronize() const { CU(cuStreamSynchronize, handle); }
+
+    CUstream handle = nullptr;
+
+private:
+    void open()
+    {
+        CU(cuStreamCreate, &handle, CU_STREAM_NON_BLOCKING);
+        CU(cuMemHostAlloc, reinterpret_cast<void **>(&word), sizeof(*word),
+           CU_MEMHOSTALLOC_DEVICEMAP);
+        *word = 0;
+    }
+
+    void close() const
+    {
+        resume();
+        synchronize();
+        CU(cuStreamDestroy, handle);
+        CU(cuMemFreeHost, word);
+    }
+
+    std::atomic<uint32_t> *word = nullptr;
+};
+
+#endif
