@@ -213,8 +213,9 @@ ucs_status_t tw_all_to_all_v(const void *send, const size_t *send_counts, void *
 
 /*
  * Messages between two ranks, which do not queue behind collectives. Those with one tag, which is
- * not negative, arrive in order. The two ends must agree on the count and the type. A long send
- * waits for its receive, so ranks that swap messages should use requests.
+ * not negative, arrive in order. The two ends must agree on the length, and on the type unless one
+ * of them gives TW_UINT8. A long send waits for its receive, so ranks that swap messages should use
+ * requests.
  */
 ucs_status_t tw_send(const void *send, size_t count, tw_type_t type, int rank, int tag,
                      tw_group_t *group, tw_request_t **request);

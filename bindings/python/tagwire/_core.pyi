@@ -114,10 +114,22 @@ class Group:
     def all_to_all(self, out: object, a: object, *, dtype: _Type = None) -> None: ...
     def all_to_all_async(self, out: object, a: object, *, dtype: _Type = None) -> Request[None]: ...
     def all_to_all_v(
-        self, out: object, a: object, out_counts: _Counts, counts: _Counts, *, dtype: _Type = None
+        self,
+        out: object,
+        a: object,
+        out_counts: _Counts | None,
+        counts: _Counts | None,
+        *,
+        dtype: _Type = None,
     ) -> None: ...
     def all_to_all_v_async(
-        self, out: object, a: object, out_counts: _Counts, counts: _Counts, *, dtype: _Type = None
+        self,
+        out: object,
+        a: object,
+        out_counts: _Counts | None,
+        counts: _Counts | None,
+        *,
+        dtype: _Type = None,
     ) -> Request[None]: ...
     def broadcast(self, a: object, root: int = 0, *, dtype: _Type = None) -> None: ...
     def broadcast_async(

@@ -153,8 +153,19 @@ cdef int require_blocks(Buffer whole, str name, size_t blocks, Buffer block) exc
     return 0
 
 
+cdef int require_even(Buffer whole, int size) except -1:
+    if whole.length() % size != 0:
+        raise ValueError(f"{whole.length()} elements do not divide among {size} ranks")
+    return 0
+
+
 cdef bytes pack_counts(counts, str name, Buffer whole, int size):
-    """Gives an array of size_t, in the library's terms."""
+    """Gives an array of size_t, in the library's terms. None stands for equal blocks."""
+    cdef size_t each = whole.count() // size
+
+    if counts is None:
+        require_even(whole, size)
+        return (<char *>&each)[:sizeof(each)] * size
     lengths = [natural(count, name) for count in counts]
     if len(lengths) != size:
         raise ValueError(f"{name} must have a count for each of {size} ranks, not {len(lengths)}")

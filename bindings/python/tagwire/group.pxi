@@ -256,8 +256,7 @@ cdef class Group(Member):
         self.require_open()
         require_same_type(receive, send)
         require_blocks(receive, "out", 1, send)
-        if send.length() % self.size != 0:
-            raise ValueError(f"{send.length()} elements do not divide among {self.size} ranks")
+        require_even(send, self.size)
         return self.collect(ALL_TO_ALL, receive, send, None, 0, request)
 
     cdef _uneven(self, Call call, out, a, out_counts, counts, dtype, Request request):
@@ -369,7 +368,10 @@ cdef class Group(Member):
         return self._all_to_all(out, a, dtype, new_request())
 
     def all_to_all_v(self, out, a, out_counts, counts, *, dtype=None):
-        """As all_to_all, with counts[r] elements to rank r, and out_counts[r] from it."""
+        """As all_to_all, with counts[r] elements to rank r, and out_counts[r] from it.
+
+        Counts of None divide their array evenly.
+        """
         self._uneven(ALL_TO_ALL, out, a, out_counts, counts, dtype, None)
 
     def all_to_all_v_async(self, out, a, out_counts, counts, *, dtype=None):

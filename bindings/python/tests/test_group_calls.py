@@ -56,6 +56,8 @@ def check_collectives(calls, rank, each, dtype):
         assert_array_equal(whole, firsts)
     calls.scatter(block, own if rank == 2 else None, root=2)
     assert_array_equal(block, wholes[2][rank])
+    calls.all_to_all_v(out := numpy.empty_like(own), own, None, [each] * SIZE)
+    assert_array_equal(out, [wholes[r][rank] for r in RANKS])
     calls.all_gather(a := own.copy(), a[rank])
     assert_array_equal(a, [wholes[r][r] for r in RANKS])
     calls.barrier()
@@ -151,6 +153,10 @@ def test_messages_go_by_rank_and_tag(group):
         assert [send.wait() for send in sends] == [None] * 3
     group.send(b"x", after)
     assert group.recv_async(out := bytearray(1), before).wait() == before and out == b"x"
+    for sent, received in (("int32", "uint8"), ("uint8", "int32")):
+        group.send(numbers(0, 2).view(sent), after)
+        group.recv((out := numpy.empty(2, "float32")).view(received), before)
+        assert_array_equal(out, numbers(0, 2))
     group.barrier()
 
 
@@ -179,6 +185,7 @@ def test_a_bad_argument_leaves_the_group_usable(group):
         (ValueError, "out must have 3 x 2 elements, not 5", lambda g: g.all_gather(whole[:5], a)),
         (ValueError, "a must have 3 x 6", lambda g: g.reduce_scatter(whole, a)),
         (ValueError, "do not divide", lambda g: g.all_to_all(a.copy(), a)),
+        (ValueError, "do not divide", lambda g: g.all_to_all_v(a.copy(), a, None, None)),
         (ValueError, "overlap|in place", lambda g: g.all_to_all(whole, whole)),
         (ValueError, "for each of 3 ranks", lambda g: g.all_gather_v(whole, a, [2, 4])),
         (ValueError, "add up to 7", lambda g: g.all_gather_v(whole, a, [2, 2, 3])),

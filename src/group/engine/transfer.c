@@ -193,6 +193,13 @@ static void report_mismatch(tw_request_t *request, const tw_transfer_t *transfer
                       transfer->peer, theirs.text);
 }
 
+/* Either end of a message may treat it as plain bytes. */
+static bool takes_type(const tw_request_t *request, unsigned sent)
+{
+    return sent == type_of(request) || (request->kind == TW_REQUEST_RECEIVE &&
+                                        (sent == TW_UINT8 || type_of(request) == TW_UINT8));
+}
+
 static ucs_status_t poll_receive(tw_request_t *request, tw_transfer_t *transfer)
 {
     ucp_tag_recv_info_t info = {0};
@@ -214,7 +221,7 @@ static ucs_status_t poll_receive(tw_request_t *request, tw_transfer_t *transfer)
         return TW_ERR_MISMATCH;
     }
     if (is_longer || info.length != transfer->length ||
-        ucpx_tag_recv_request_mark(transfer->handle) != type_of(request)) {
+        !takes_type(request, ucpx_tag_recv_request_mark(transfer->handle))) {
         report_mismatch(request, transfer, is_longer, is_longer ? transfer->length : info.length);
         return TW_ERR_MISMATCH;
     }
