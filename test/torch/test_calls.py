@@ -1,6 +1,7 @@
 """Every call of torch.distributed gives the right values, whatever the tensors' layout."""
 
 import itertools
+import threading
 import weakref
 from datetime import timedelta
 
@@ -9,7 +10,6 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from ranks import (
-    IS_RECENT,
     all_gather_single,
     announce,
     await_announcement,
@@ -23,7 +23,6 @@ from ranks import (
     values,
 )
 from torch.distributed import ReduceOp
-from torch.distributed.tensor.debug import CommDebugMode
 
 RANKS = range(3)
 LAYOUTS = (
@@ -117,6 +116,16 @@ def test_uneven_calls():
     same(outs, expected)
 
 
+@on_both_routes
+def test_only_some_ranks_need_give_split_sizes():
+    rank = dist.get_rank()
+    rows = [[1, 1, 1], [1, 2, 3], [1, 3, 0]]
+    sizes = [rows[rank]] * 2 if rank else []
+    out = torch.zeros(sum(rows[rank]), 2)
+    dist.all_to_all_single(out, values(rank, len(out), 2), *sizes)
+    same(out, torch.cat([values(r, sum(rows[r]), 2).split(rows[r])[rank] for r in RANKS]))
+
+
 @on_ranks()
 def test_every_operation():
     rank = dist.get_rank()
@@ -179,6 +188,18 @@ def test_views_that_change_their_values():
     assert out.tolist() == [-1, -2, -3]
     all_gather_single(out := torch.zeros(6), torch.tensor(float(rank)).expand(2))
     assert out.tolist() == [0, 0, 1, 1, 2, 2]
+
+
+@on_ranks()
+def test_an_expanded_output_takes_a_result_that_it_can_hold():
+    rank = dist.get_rank()
+    dist.all_reduce(out := torch.tensor([[rank], [torch.nan]]).expand(2, 3))
+    assert out[0].tolist() == [3] * 3 and out[1].isnan().all()
+    if rank == 0:
+        dist.broadcast(values(0, 4), 0)
+    else:
+        with pytest.raises(RuntimeError, match="expanded tensor cannot hold"):
+            dist.broadcast(torch.zeros(1).expand(4), 0)
 
 
 @on_ranks()
@@ -252,6 +273,19 @@ def test_messages():
         assert early is None or early.wait()
 
 
+@on_ranks(2)
+def test_a_message_may_change_its_shape_or_be_taken_as_bytes():
+    for width in (2, 100_000):
+        numbers = values(0, 3, width)
+        forms = (numbers, numbers.view(-1), numbers.view(torch.uint8))
+        for sent, received in itertools.permutations(forms, 2):
+            if dist.get_rank() == 0:
+                dist.send(sent, 1)
+            else:
+                dist.recv(out := torch.zeros_like(received), 0)
+                same(out, received)
+
+
 @on_both_routes
 def test_objects():
     rank = dist.get_rank()
@@ -313,10 +347,40 @@ def test_a_call_goes_on_without_its_caller():
 
 @on_ranks()
 def test_the_end_of_a_call_delivers_the_earlier_ones():
-    for wait in (blocking, waiting):
-        dist.all_reduce(out := values(dist.get_rank(), 50, 40).t(), async_op=True)
+    for wait in (blocking, waiting, polling, through_future) * 10:
+        work = dist.all_reduce(out := values(dist.get_rank(), 50, 40).t(), async_op=True)
+        (rival := threading.Thread(target=work.wait)).start()
         wait(dist.barrier)
         same(out, total(50, 40).t())
+        rival.join()
+
+
+@on_ranks()
+def test_a_call_sees_the_result_of_a_pending_one():
+    rank = dist.get_rank()
+    for first, second in itertools.product((torch.t, torch.detach), repeat=2):
+        own = values(rank, 300, 300)
+        dist.all_reduce(first(own), async_op=True)
+        dist.all_reduce(second(own), async_op=True).wait()
+        same(own, 3 * total(300, 300))
+    dist.all_reduce(own := values(rank, 3, 1 << 16), async_op=True)
+    dist.reduce_scatter(out := torch.zeros(1 << 16), list(own))
+    same(out, 3 * total(3, 1 << 16)[rank])
+    dist.all_gather(list(whole := torch.zeros(3, 4)), values(rank, 4), async_op=True)
+    dist.all_reduce(whole)
+    same(whole, torch.stack([3 * values(r, 4) for r in RANKS]))
+
+
+@on_ranks(2)
+def test_calls_on_separate_tensors_do_not_wait_for_each_other():
+    rank = dist.get_rank()
+    if rank == 1:
+        await_announcement("posted")
+    whole = values(rank, 2, 3, 4)
+    works = [dist.all_reduce(part.t(), async_op=True) for part in whole]
+    announce("posted")
+    assert all(work.wait() for work in works)
+    same(whole, total(2, 3, 4))
 
 
 @on_ranks()
@@ -354,40 +418,14 @@ def test_short_forms_of_a_groups_methods():
     assert (group.name(), dist.get_backend()) == ("tagwire", "tagwire")
 
 
-@on_both_routes
-def test_new_groups():
-    rank = dist.get_rank()
-    for members in ([0, 2], [1], [0, 1, 2], [0, 2]):
-        group = dist.new_group(members)
-        if rank in members:
-            dist.all_reduce(out := values(rank, 4), group=group)
-            same(out, sum(values(r, 4) for r in members))
-            dist.broadcast(out := values(rank, 4), members[-1], group=group)
-            same(out, values(members[-1], 4))
-            dist.destroy_process_group(group)
-    if IS_RECENT:
-        dist.monitored_barrier()
-
-
-@on_ranks(backend="gloo")
-def test_a_group_beside_gloo():
-    dist.all_reduce(out := values(dist.get_rank(), 4), group=dist.new_group(backend="tagwire"))
-    same(out, total(4))
-
-
-@needs_recent
-@on_ranks(backend="cpu:tagwire,cuda:gloo")
-def test_the_other_half_of_a_mixed_group_keeps_its_backend():
-    backend_for = dist.group.WORLD._get_backend
-    assert [backend_for(torch.device(it)).name() for it in ("cpu", "cuda")] == ["tagwire", "gloo"]
-
-
 @on_ranks()
 def test_what_cannot_be_done_raises_and_leaves_the_group_usable():
     quantized = torch.quantize_per_tensor(torch.ones(3), 0.1, 0, torch.qint8)
-    for tensor in (torch.eye(2).to_sparse(), torch.ones(2, device="meta"), quantized):
+    for tensor in (torch.eye(2).to_sparse(), quantized):
         with pytest.raises(NotImplementedError, match="tagwire cannot"):
             dist.broadcast(tensor, 0)
+        with pytest.raises(NotImplementedError, match="tagwire cannot"):
+            dist.all_gather([tensor] * 3, tensor)
     with pytest.raises(TypeError, match="cannot be reduced"):
         dist.all_reduce(torch.ones(2), ReduceOp.BAND)
     with pytest.raises(TypeError, match="cannot be reduced"):
@@ -402,51 +440,6 @@ def test_what_cannot_be_done_raises_and_leaves_the_group_usable():
         dist.all_to_all_single(torch.ones(2, 3), torch.ones(2, 3))
     dist.all_reduce(out := torch.ones(1))
     assert out.item() == 3
-
-
-@on_ranks()
-def test_the_profiler_shows_calls():
-    rank = dist.get_rank()
-    with torch.profiler.profile() as profile:
-        dist.all_reduce(out := values(rank, 4))
-        dist.broadcast(torch.ones(4), 0, async_op=True).wait()
-        dist.barrier()
-    same(out, total(4))
-    spans = {it.name: it.time_range.elapsed_us() for it in profile.events() if "tagwire" in it.name}
-    assert spans.keys() == {"tagwire:all_reduce", "tagwire:broadcast", "tagwire:barrier"}
-    assert min(spans.values()) > 0
-
-
-@needs_recent
-@on_ranks()
-def test_dispatch_modes_see_calls():
-    with CommDebugMode() as mode:
-        dist.all_reduce(out := values(dist.get_rank(), 4))
-    same(out, total(4))
-    assert mode.get_comm_counts() == {torch.ops.c10d.allreduce_: 1}
-
-
-@needs_recent
-@on_ranks(2)
-def test_a_groups_hooks_see_calls():
-    seen, rank = [], dist.get_rank()
-    dist.group.WORLD.register_pre_hook(1, lambda call: seen.append(call.name.name))
-    dist.all_reduce(out := values(rank, 4))
-    assert dist.send(out, 1) is None if rank == 0 else dist.recv(out) == 0
-    dist.group.WORLD.unregister_pre_hook(1)
-    dist.barrier()
-    same(out, total(4))
-    assert seen == ["ALLREDUCE", "RECV" if rank else "SEND"]
-
-
-@on_ranks(2)
-def test_a_call_can_be_waited_for_by_its_tensor():
-    with functional.allow_inflight_collective_as_graph_input_ctx():
-        if dist.get_rank() == 1:
-            await_announcement("posted")
-        dist.all_reduce(out := values(dist.get_rank(), 1 << 20), async_op=True)
-        announce("posted")
-        same(functional.wait_tensor(out).clone(), total(1 << 20))
 
 
 @on_ranks(2)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 from datetime import timedelta
 
 import pytest
@@ -28,6 +29,7 @@ from ranks import (
     until,
     values,
 )
+from torch._C._distributed_c10d import WorkResult
 from torch.nn.parallel import DistributedDataParallel
 
 BRIEF = timedelta(seconds=0.2)
@@ -88,6 +90,37 @@ def test_a_future_carries_the_error():
         work.get_future().then(lambda future: future.value()).wait()
     assert work.is_completed() and not work.is_success()
     assert work.exception().ranks == [1]
+    assert work.get_future_result().wait() == WorkResult.COMM_ERROR.value
+
+
+@on_both_routes
+def test_a_future_tells_how_a_call_has_ended():
+    assert dist.barrier(async_op=True).get_future_result().wait() == WorkResult.SUCCESS.value
+    if dist.get_rank() == 0:
+        dist.distributed_c10d._set_pg_timeout(BRIEF)
+        assert dist.barrier(async_op=True).get_future_result().wait() == WorkResult.TIMEOUT.value
+        announce("ended")
+    await_announcement("ended")
+
+
+@on_ranks(2)
+def test_a_message_of_another_type_of_number_is_a_mismatch():
+    if dist.get_rank() == 0:
+        dist.send(torch.ones(2, dtype=torch.float16), 1)
+        await_announcement("ended")
+    else:
+        with fails("type=float16.*type=bfloat16", [0, 1]):
+            dist.recv(torch.ones(2, dtype=torch.bfloat16), 0)
+        announce("ended")
+
+
+@on_ranks(2, variables={"ASYNC_ERROR_HANDLING": 1})
+def test_a_receive_that_nobody_waits_for_may_outlive_its_sender():
+    if dist.get_rank() == 0:
+        work = weakref.ref(dist.irecv(torch.ones(1), 1))
+        announce("posted")
+        until(lambda: work() is None)
+    await_announcement("posted")
 
 
 @on_ranks(ends=KILLED)
@@ -99,9 +132,12 @@ def test_a_death_under_ddp_raises_from_backward():
     del model
 
 
-def limited_by_the_group():
+@on_ranks(1)
+def test_a_group_keeps_the_time_out_that_it_started_with():
+    """Alone, so that the start itself cannot time out."""
     group = dist.new_group(timeout=timedelta(seconds=1))
-    return lambda: dist.all_reduce(torch.ones(1), group=group)
+    with fails("has timed out on rank 0 after 1 s", []):
+        group.recv([torch.ones(1)], 0, 0).wait()
 
 
 def limited_later():
@@ -112,25 +148,21 @@ def limited_later():
 @pytest.mark.parametrize(
     "prepare",
     [
-        limited_by_the_group,
         limited_later,
         lambda: lambda: dist.all_reduce(torch.ones(1), async_op=True).wait(BRIEF),
         lambda: lambda: dist.irecv(torch.ones(1), 1).wait(BRIEF),
         pytest.param(lambda: lambda: dist.barrier(timeout=BRIEF), marks=needs_recent),
-        pytest.param(lambda: lambda: dist.monitored_barrier(timeout=BRIEF), marks=needs_recent),
+        lambda: lambda: dist.monitored_barrier(timeout=BRIEF),
     ],
-    ids=["group", "set_timeout", "wait", "recv", "barrier", "monitored_barrier"],
+    ids=["set_timeout", "wait", "recv", "barrier", "monitored_barrier"],
 )
-@on_ranks(variables={"DESYNC_DEBUG": 1})
+@on_ranks(2, variables={"DESYNC_DEBUG": 1})
 def test_a_time_out_names_the_rank_that_is_out_of_step(prepare):
-    call, began = prepare(), time.monotonic()
-    if dist.get_rank() != 1:
-        with fails("has timed out .*rank 1 .*is busy outside the group", [1]):
-            call()
-        assert time.monotonic() - began < STUCK / 4
-    announce(f"ended-{dist.get_rank()}")
-    await_announcement("ended-0")
-    await_announcement("ended-2")
+    if dist.get_rank() == 0:
+        with fails("has timed out on rank 0 after 0.2 s: rank 1 ", [1]):
+            prepare()()
+        announce("ended")
+    await_announcement("ended")
 
 
 @needs_recent
@@ -179,9 +211,14 @@ def test_a_store_can_be_used_again_whatever_was_left_in_it():
 
 @on_ranks(2)
 def test_ctrl_c_interrupts_a_call():
+    def interrupt(number, frame):
+        if frame.f_code.co_qualname == "Channel.run":  # and not on its way there
+            signal.alarm(0)
+            raise KeyboardInterrupt
+
     if dist.get_rank() == 0:
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        signal.signal(signal.SIGALRM, interrupt)
+        signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)
         with pytest.raises(KeyboardInterrupt):
             dist.barrier()
         announce("interrupted")

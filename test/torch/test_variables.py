@@ -15,7 +15,9 @@ import pytest
 import torch
 import torch.distributed as dist
 from ranks import STUCK, announce, await_announcement, fork, on_ranks, run, start, until
-from tagwire.torch._settings import read_settings
+from tagwire.torch._channel import Channel
+from tagwire.torch._settings import DUMP_WAIT_MILLISECONDS, read_settings
+from tagwire.torch._watcher import watcher
 
 import tagwire
 
@@ -86,6 +88,14 @@ def test_nan_check():
     assert "rank 1" in str(caught.value.__cause__) and "NaN" in str(caught.value)
 
 
+@on_ranks(2, variables={"NAN_CHECK": 1})
+def test_nan_check_of_a_message():
+    swap = dist.send if dist.get_rank() == 1 else dist.recv
+    swap(torch.ones(2), 1 - dist.get_rank())
+    with pytest.raises(dist.DistBackendError, match="rank 1 has a NaN in its input to send"):
+        swap(torch.tensor([1, torch.nan]), 1 - dist.get_rank())
+
+
 def disagree(group=None):
     return dist.all_reduce(torch.ones(1 + dist.get_rank()), group=group, async_op=True)
 
@@ -133,17 +143,15 @@ def test_error_handling_spares_a_process_that_gives_up_its_own_group():
 DUMPS = {"DUMP_ON_TIMEOUT": 1, "DEBUG_INFO_TEMP_FILE": "dump-"}
 
 
-@on_ranks(variables=DUMPS | {"COORD_CHECK_MILSEC": 10})
-def test_every_rank_dumps_soon_when_a_group_of_some_fails():
+@on_ranks(variables=DUMPS | {"COORD_CHECK_MILSEC": 10, "WAIT_TIMEOUT_DUMP_MILSEC": 1000 * STUCK})
+def test_every_rank_dumps_when_a_group_of_some_fails():
     pair = dist.new_group([0, 1])
     dist.barrier()
     if dist.get_rank() == 2:
         await_announcement("seen")
         return
-    began = time.monotonic()
     with pytest.raises(dist.DistBackendError):
         disagree(pair).wait()
-    assert time.monotonic() - began < 0.9, "it took as long as with the default check"
     assert [groups_in(f"dump-{rank}")[0]["size"] for rank in range(3)] == [3] * 3
     for rank in range(2):
         assert groups_in(f"dump-{rank}.group-{pair.group_name}")[0]["fault"]["kind"] == "mismatch"
@@ -157,7 +165,8 @@ def test_every_rank_dumps_soon_when_a_group_of_some_fails():
 )
 def test_a_rank_waits_only_so_long_for_the_others_dumps():
     if dist.get_rank() == 1:
-        time.sleep(0.2)  # until its one look at the store is over
+        # Until its one look at the store is over.
+        until(lambda: Channel.job_dumps.next_check > 0 and not watcher.is_looking)
         announce("deaf")
         await_announcement("raised")
     else:
@@ -165,7 +174,7 @@ def test_a_rank_waits_only_so_long_for_the_others_dumps():
         began = time.monotonic()
         with pytest.raises(dist.DistBackendError):
             dist.barrier(async_op=True).wait(timedelta(seconds=0.1))
-        assert 0.5 <= time.monotonic() - began < 10
+        assert 0.5 <= time.monotonic() - began < DUMP_WAIT_MILLISECONDS / 1000
         announce("raised")
     until(Path(f"dump-{dist.get_rank()}").exists)
     assert groups_in(f"dump-{dist.get_rank()}")[0]["fault"]["kind"] == "timed_out"

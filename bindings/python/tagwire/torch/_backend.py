@@ -12,15 +12,17 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch._C import _distributed_c10d as c10d
-from torch._C import _len_torch_dispatch_stack
 from torch._C._autograd import _profiler_enabled
 from torch.distributed import distributed_c10d
 
 from tagwire.torch import _calls
 from tagwire.torch._channel import Channel
 from tagwire.torch._holders import mend_holders
-from tagwire.torch._plan import Plan
+from tagwire.torch._mends import mend_monitored_barrier, mend_splitting
+from tagwire.torch._order import await_writers
+from tagwire.torch._plan import HasNoValues, Plan
 from tagwire.torch._untraced import untraced
 from tagwire.torch._work import NO_LIMIT, Finished, Work
 
@@ -28,6 +30,7 @@ HAS_PYTHON_BACKENDS = torch.__version__ >= "2.14"
 SHRINK_ABORT = 1
 OPTIONS = frozenset(kind for name, kind in vars(c10d).items() if name.endswith("Options"))
 FINISHED = Finished()
+TRACING_MODES = (torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE)
 
 lone_backends: list["Backend"] = []
 
@@ -52,10 +55,18 @@ def collective(name: str, fill: Callable[..., None], title: str) -> Callable[...
             return getattr(dispatcher, name)(*arguments)
         channel = self.channel
         plan = Plan(channel.rank, channel.size)
-        if fill is _calls.allreduce and arguments[0] and arguments[0][0].is_sparse:
-            self.plan_sparse(plan, _calls.only(arguments[0]), opts)
-        else:
-            fill(plan, *arguments)
+        try:
+            if channel.collectives:
+                copies = _calls.copies_inputs(fill, arguments)
+                await_writers(channel.collectives.copy(), arguments, copies)
+            if fill is _calls.allreduce and arguments[0] and arguments[0][0].is_sparse:
+                self.plan_sparse(plan, _calls.only(arguments[0]), opts)
+            else:
+                fill(plan, *arguments)
+        except HasNoValues:
+            if self.dispatcher is None:
+                raise
+            return getattr(self.dispatcher, name)(*arguments)
         is_blocking, limit = not opts.asyncOp, opts.timeout
         if is_blocking and limit <= NO_LIMIT and not _profiler_enabled():
             channel.run(title, plan)
@@ -77,11 +88,24 @@ class Calls:
     has_hooks = False
 
     def detour(self) -> Any:
-        """Hooks, and modes such as CommDebugMode, see only the calls that are dispatched."""
-        if self.dispatcher is not None and (self.has_hooks or _len_torch_dispatch_stack()):
+        """Hooks, modes, tracers and torch.func see only the calls that are dispatched."""
+        if not (
+            self.has_hooks
+            or _len_torch_dispatch_stack()
+            or _is_tracing()
+            or _are_functorch_transforms_active()
+        ):
+            return None
+        if self.dispatcher is not None:
             mend_holders()
-            return self.dispatcher
-        return None
+        elif not HAS_PYTHON_BACKENDS and (
+            _is_tracing() or any(map(torch._C._get_dispatch_mode, TRACING_MODES))
+        ):
+            # The trace would silently lack the call.
+            raise NotImplementedError(
+                "tracing a call of tagwire needs PyTorch 2.14, or a functional collective"
+            )
+        return self.dispatcher
 
     def new_plan(self) -> Plan:
         return Plan(self.channel.rank, self.channel.size)
@@ -97,8 +121,8 @@ class Calls:
 
     def plan_sparse(self, plan: Plan, tensor: Tensor, opts: Any) -> None:
         """It blocks until every rank has said how many entries it has."""
-        counting, entries = self.new_plan(), torch.empty(plan.size, dtype=torch.int64)
-        _calls.all_gather_single(counting, entries, torch.tensor([tensor._nnz()]), opts)
+        counting, own = self.new_plan(), torch.tensor([tensor._nnz()], device="cpu")
+        _calls.all_gather_single(counting, entries := own.new_empty(plan.size), own, opts)
         self.channel.run("all_reduce", counting)
         _calls.allreduce_sparse(plan, tensor, opts, entries.tolist())
 
@@ -108,6 +132,8 @@ class Calls:
         plan = self.new_plan()
         plan.outputs += tensors
         plan.call("send", plan.read(_calls.only(tensors)), dstRank, tag)
+        if self.channel.settings.checks_nan:
+            self.channel.refuse_nan(tensors[0])
         return self.post("send", plan)
 
     def recv(self, tensors: Sequence[Tensor], srcRank: int | None, tag: int) -> dist.Work:
@@ -166,9 +192,8 @@ untraced(Calls)
 @untraced
 class Backend(Calls, c10d.Backend):
     # Inherited, these would call themselves through C++ until the stack overflows.
-    supports_coalescing = supports_splitting = supports_time_estimate = False
-    supports_reconfigure = supports_window = False
-    supports_shrinking = True
+    supports_coalescing = supports_time_estimate = supports_reconfigure = supports_window = False
+    supports_shrinking = supports_splitting = True
 
     def __init__(self, channel: Channel) -> None:
         c10d.Backend.__init__(self, channel.rank, channel.size)
@@ -184,6 +209,18 @@ class Backend(Calls, c10d.Backend):
         return (
             c10d.ErrorType.TIMEOUT if issubclass(error, TimeoutError) else c10d.ErrorType.COMM_ERROR
         )
+
+    def split(self, store: dist.Store, ranks: list[int], options: Any) -> c10d.Backend:
+        parent = self.channel
+        if parent.rank not in ranks:
+            return c10d.Backend(0, 1)  # None would crash PyTorch, so mend_splitting drops this
+        rank, name = ranks.index(parent.rank), f"the group of ranks {ranks} of {parent.name}"
+        return Backend(
+            Channel.start(store, rank, len(ranks), options._timeout, options.group_name, name)
+        )
+
+    def eager_connect_single_device(self, device: torch.device) -> None:
+        """PyTorch asks this of a backend that can split. A group is connected from its start."""
 
     def shrink(self, excluded: list[int], flags: int = 0, options: object = None) -> "Backend":
         mend_shrinking()
@@ -215,6 +252,14 @@ class ProcessGroup(Calls, dist.ProcessGroup):
             for device in ("cpu", "cuda"):
                 group._register_backend(torch.device(device), self.BackendType.CUSTOM, self.backend)
 
+    def split_group(self, *arguments: Any, **keywords: Any) -> "ProcessGroup | None":
+        if self.dispatcher is None:
+            raise NotImplementedError("split_group needs PyTorch 2.14; use new_group")
+        plain = self.dispatcher.split_group(*arguments, **keywords)
+        return (
+            None if plain is None else replacing(plain, plain._get_backend(plain._device_types[0]))
+        )
+
     def hooked(self) -> dist.ProcessGroup:
         self.has_hooks = True
         return self.dispatcher
@@ -232,6 +277,13 @@ class ProcessGroup(Calls, dist.ProcessGroup):
         self.hooked().unregister_post_hook(hook_id)
 
 
+def replacing(plain: dist.ProcessGroup, backend: Backend) -> ProcessGroup:
+    group = ProcessGroup(backend.channel, plain.get_group_store(), plain)
+    group._set_group_name(plain.group_name)
+    group._set_group_desc(plain.group_desc)
+    return group
+
+
 @functools.cache
 def mend_shrinking() -> None:
     """PyTorch labels a shrunk backend as Gloo or NCCL. DDP would then cast it to one, and crash."""
@@ -242,26 +294,34 @@ def mend_shrinking() -> None:
         if not isinstance(backend, Backend):
             return plain
         distributed_c10d._world.pg_backend_config.pop(plain, None)
-        group = ProcessGroup(backend.channel, plain.get_group_store(), plain)
-        group._set_group_name(plain.group_name)
-        group._set_group_desc(plain.group_desc)
-        return group
+        return replacing(plain, backend)
 
     distributed_c10d._create_shrunk_process_group = create_shrunk
+
+
+def start(options: Any) -> Channel:
+    members = options.global_ranks_in_group
+    name = f"the group of global ranks {members}" if members else "the default group"
+    rank, size = options.group_rank, options.group_size
+    return Channel.start(options.store, rank, size, options.timeout, options.group_id, name)
 
 
 def create(options: Any, requested: str | None) -> ProcessGroup | Backend:
     """`requested` is the group's whole backend string, such as "cpu:tagwire,cuda:nccl"."""
     names = {part.rpartition(":")[2] for part in str(requested).lower().split(",")}
+    if HAS_PYTHON_BACKENDS:
+        mend_splitting()
+    else:
+        mend_monitored_barrier()
     if names == {"tagwire"}:
         plain = options.process_group if HAS_PYTHON_BACKENDS else None
-        return ProcessGroup(Channel.start(options), options.store, plain)
+        return ProcessGroup(start(options), options.store, plain)
     if not HAS_PYTHON_BACKENDS:
         raise NotImplementedError(
             f"{requested!r} needs PyTorch 2.14. Give tagwire a group of its own with new_group"
         )
     mend_holders()
-    backend = Backend(Channel.start(options))
+    backend = Backend(start(options))
     # With TORCH_DISTRIBUTED_DEBUG=DETAIL, PyTorch keeps only the object's C++ half.
     lone_backends[:] = [backend, *(it for it in lone_backends if not it.channel.group.closed)]
     return backend

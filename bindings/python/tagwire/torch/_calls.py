@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from tagwire import Buffer
+from tagwire.torch._order import overlap, span_of
 from tagwire.torch._plan import Plan, buffer_of, copy, packed, require_same_dtype
 
 Tensors = Sequence[Tensor]
@@ -195,11 +196,13 @@ def scatter(plan: Plan, outputs: Tensors, inputs: Sequence[Tensors], opts: Optio
     plan.call("scatter", plan.write(output), whole, opts.rootRank)
 
 
-def split_counts(plan: Plan, tensor: Tensor, rows: Sequence[int]) -> list[int]:
-    if not rows and len(tensor) % plan.size != 0:
+def split_counts(plan: Plan, tensor: Tensor, rows: Sequence[int]) -> list[int] | None:
+    if rows:
+        row = tensor.shape[1:].numel()
+        return [count * row for count in rows]
+    if tensor.ndim > 1 and len(tensor) % plan.size != 0:
         raise ValueError(f"{len(tensor)} rows do not divide among {plan.size} ranks")
-    row = tensor.shape[1:].numel()
-    return [count * row for count in rows or [len(tensor) // plan.size] * plan.size]
+    return None
 
 
 def all_to_all_single(
@@ -210,14 +213,10 @@ def all_to_all_single(
     rows: Sequence[int],
     opts: Options,
 ) -> None:
+    """The call is always an uneven one, since another rank may give sizes where this does not."""
     buffers = plan.write(output), plan.read_beside(tensor, output, None)
-    if output_rows or rows:
-        counts = split_counts(plan, output, output_rows), split_counts(plan, tensor, rows)
-        plan.call("all_to_all_v", *buffers, *counts)
-    elif tensor.ndim > 1 and len(tensor) % plan.size != 0:
-        raise ValueError(f"{len(tensor)} rows do not divide among {plan.size} ranks")
-    else:
-        plan.steps.append(("all_to_all", buffers))
+    counts = split_counts(plan, output, output_rows), split_counts(plan, tensor, rows)
+    plan.steps.append(("all_to_all_v", buffers + counts))
 
 
 def alltoall(plan: Plan, outputs: Tensors, tensors: Tensors, opts: Options) -> None:
@@ -228,6 +227,15 @@ def alltoall(plan: Plan, outputs: Tensors, tensors: Tensors, opts: Options) -> N
 
 def barrier(plan: Plan, opts: Options) -> None:
     plan.call("barrier")
+
+
+def copies_inputs(fill: Callable[..., None], arguments: Sequence[Any]) -> bool:
+    """Whether the plan may copy an input that is contiguous."""
+    if hasattr(opts := arguments[-1], "reduceOp") and hash(opts.reduceOp) == PREMUL_SUM:
+        return True
+    if fill in (all_gather_single, reduce_scatter_single, gather_single, all_to_all_single):
+        return overlap([span_of(arguments[0])], [span_of(arguments[1])])
+    return fill not in (allreduce, allreduce_coalesced, reduce, broadcast, barrier)
 
 
 # By the name of the method, with the name that errors and the profiler give the call.

@@ -8,10 +8,11 @@ from datetime import timedelta
 from typing import Any, NoReturn
 
 import torch.distributed as dist
+from torch import Tensor
 
-from tagwire import AbortedError, Group, GroupError, RankFailedError, Request
+from tagwire import AbortedError, Group, GroupError, NaNError, RankFailedError, Request
 from tagwire.torch._faults import Dumps, backend_error, end_process
-from tagwire.torch._plan import Plan
+from tagwire.torch._plan import TYPE_NAMES, Plan
 from tagwire.torch._settings import Settings, read_settings
 from tagwire.torch._store import Meeting, poll
 from tagwire.torch._watcher import watcher
@@ -43,16 +44,17 @@ class Channel:
         watcher.add(self, min(WATCH_SECONDS, settings.dump_check))
 
     @staticmethod
-    def start(options: Any) -> "Channel":
-        rank, size, timeout = options.group_rank, options.group_size, seconds_of(options.timeout)
-        members = options.global_ranks_in_group
+    def start(
+        store: dist.Store, rank: int, size: int, limit: timedelta, key: str, name: str
+    ) -> "Channel":
+        """`key` is PyTorch's name for the group, and `name` is the one in our errors."""
+        timeout = seconds_of(limit)
         if dist.is_initialized():
-            settings = read_settings(dist.get_rank(), options.group_id)
+            settings = read_settings(dist.get_rank(), key)
         else:
             settings = read_settings(rank, None)
-        name = f"the group of global ranks {members}" if members else "the default group"
         try:
-            meeting = Meeting(options.store, rank, size, timeout)
+            meeting = Meeting(store, rank, size, timeout)
             group = Group.from_exchange(
                 meeting, rank, size, timeout=timeout, settings=settings.library
             )
@@ -64,14 +66,14 @@ class Channel:
         return Channel(group, name, timeout, settings)
 
     def run(self, title: str, plan: Plan) -> None:
-        self.collective_count += 1
+        self.collective_count = number = self.collective_count + 1
         try:
             for name, arguments in plan.steps:
                 getattr(self.group, name)(*arguments)
         except (GroupError, ValueError) as error:
             self._raise(error, title)
         if self.collectives:
-            self.sweep()
+            self._deliver_through(number)
         if plan.afterwards:
             plan.finish()
 
@@ -84,11 +86,18 @@ class Channel:
         if work.is_message:
             self.messages.add(work)
         else:
-            self.collective_count += 1
+            self.collective_count = work.number = self.collective_count + 1
             self.collectives.append(work)
         if self.batch is not None:
             self.batch.append(work)
         return work
+
+    def refuse_nan(self, message: Tensor) -> None:
+        """The library checks only collectives."""
+        if message.dtype in TYPE_NAMES and message.isnan().any():
+            error = NaNError(f"rank {self.rank} has a NaN in its input to send", [self.rank])
+            self.group.abort(error)
+            raise self.fail(error, "send")
 
     def _raise(self, error: GroupError | ValueError, title: str) -> NoReturn:
         if isinstance(error, GroupError):
@@ -97,31 +106,49 @@ class Channel:
             raise self.fail(AbortedError("it was aborted or destroyed", [self.rank]), title)
         raise error
 
-    def sweep(self, ended: Work | None = None) -> None:
-        """Whoever has seen one collective end may read the outputs of those before it."""
+    def sweep(self, ended: Work) -> None:
         self.messages.discard(ended)
-        # Another thread may be sweeping too.
-        with contextlib.suppress(IndexError):
-            while self.collectives and (first := self.collectives[0]).has_ended():
+        self._deliver_through(ended.number)
+
+    def _deliver_through(self, number: int) -> None:
+        """Whoever has seen one collective end may read the outputs of those before it.
+
+        To poll those would not do, since a request seems pending while another thread finishes it.
+        """
+        with contextlib.suppress(IndexError):  # another thread may be doing this too
+            while self.collectives:
+                if (first := self.collectives[0]).number <= number:
+                    first.conclude()
+                elif not first.has_ended():
+                    break
                 with contextlib.suppress(ValueError):
                     self.collectives.remove(first)
 
     def look_around(self) -> None:
         """Concludes the calls that nobody waits for, so that their errors are handled too."""
-        self.sweep()
-        self.messages -= {work for work in self.messages.copy() if work.has_ended()}
+        self._deliver_through(0)
+        self.messages -= {work for work in self.messages.copy() if work.settle()}
         if self.dumps is not None:
             self.dumps.check()
 
     def wait_at_most(self, requests: Sequence[Request[Any]], seconds: float) -> None:
-        """The library's time-out names the missing ranks, but counts from the call's start."""
+        """The library's time-out names the missing ranks, but it is the whole group's.
+
+        So it is lowered only when the time is up. A callback starts the clock of a message, which
+        a wait would start anew.
+        """
+
+        def have_ended() -> bool:
+            return all(request.done() for request in requests)
+
         with contextlib.suppress(GroupError, ValueError):  # a request keeps its error
             try:
                 self.group.set_timeout(max(seconds, self.timeout))
-                if not poll(lambda: all(request.done() for request in requests), seconds):
+                for request in requests:
+                    request.add_done_callback(lambda _: None)
+                if not poll(have_ended, seconds):
                     self.group.set_timeout(seconds)
-                    for request in requests:
-                        request.wait()
+                    poll(have_ended, math.inf)
             finally:
                 self.group.set_timeout(self.timeout)
 
@@ -175,6 +202,11 @@ class Channel:
         if not self.group.closed:
             self._drain()
         self.leave()
+
+    def give_up(self) -> list[Work]:
+        """Errors no longer end the process. Gives the collectives that are still under way."""
+        self.is_given_up = True
+        return list(self.collectives.copy())
 
     def leave(self) -> None:
         self.is_given_up = True

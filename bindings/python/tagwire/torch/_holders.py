@@ -15,7 +15,8 @@ import torch.distributed as dist
 from tagwire.torch._untraced import untraced
 from tagwire.torch._work import asked
 
-METHODS = ("is_completed", "is_success", "exception", "result", "_source_rank", "source_rank")
+METHODS = ["is_completed", "is_success", "exception", "result", "get_future_result"]
+METHODS += ["_source_rank", "source_rank"]
 UNKNOWN_OP_TYPE = 100  # a holder's; Gloo's and NCCL's works have real ones
 
 

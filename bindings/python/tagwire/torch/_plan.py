@@ -22,10 +22,15 @@ PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
 STRIDED = torch.strided
 
 
+class HasNoValues(NotImplementedError):
+    """The tensor is on the meta device."""
+
+
 def is_direct(tensor: Tensor) -> bool:
     """Whether the tensor's memory holds its values, in order."""
     if tensor.layout is not STRIDED or not (tensor.is_cpu or tensor.is_cuda):
-        raise NotImplementedError(
+        kind = HasNoValues if tensor.is_meta else NotImplementedError
+        raise kind(
             f"tagwire cannot make this call with a {tensor.layout} tensor on {tensor.device}"
         )
     return (
@@ -35,12 +40,16 @@ def is_direct(tensor: Tensor) -> bool:
     )
 
 
+def refuse_quantized(tensor: Tensor) -> None:
+    if tensor.is_quantized:
+        raise NotImplementedError("tagwire cannot move the scale of a quantized tensor")
+
+
 def buffer_of(tensor: Tensor) -> Buffer:
     """Of a direct tensor. A dtype that the library lacks can be moved, but not reduced."""
     dtype: Any = TYPE_NAMES.get(tensor.dtype)
     if dtype is None:
-        if tensor.is_quantized:
-            raise NotImplementedError("tagwire cannot move the scale of a quantized tensor")
+        refuse_quantized(tensor)
         import numpy
 
         dtype = numpy.dtype(f"V{tensor.itemsize}")
@@ -54,9 +63,22 @@ def copy(target: Tensor, source: Tensor) -> None:
     with torch.inference_mode():
         if type(target) in PLAIN_TYPES:
             target = target.data
-        if target.dtype not in TYPE_NAMES and not target.is_quantized:
+        if target.dtype not in TYPE_NAMES:
             target, source = (it.view(INTEGERS[it.itemsize]) for it in (target, source))
+        if 0 in target.stride() and target.numel() > 0:
+            target, source = without_repeats(target, source)
         target.copy_(source)
+
+
+def without_repeats(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    """An expanded target can hold only values that repeat where its elements do."""
+    index = tuple(slice(None if stride else 1) for stride in target.stride())
+    held = source[index].expand_as(source)
+    # As bytes, so that a NaN equals itself.
+    bits = (it.clone(memory_format=torch.contiguous_format) for it in (held, source))
+    if not torch.equal(*(it.view(-1).view(torch.uint8) for it in bits)):
+        raise RuntimeError("tagwire: an expanded tensor cannot hold this result; clone() it first")
+    return target[index], source[index]
 
 
 def room_for(tensors: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
@@ -64,6 +86,7 @@ def room_for(tensors: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
     first, counts = tensors[0], [tensor.numel() for tensor in tensors]
     for tensor in tensors:
         is_direct(tensor)
+        refuse_quantized(tensor)
         require_same_dtype(first, tensor)
     whole = torch.empty(sum(counts), dtype=first.dtype, device=first.device)
     parts = whole.split(counts)

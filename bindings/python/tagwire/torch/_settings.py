@@ -23,6 +23,7 @@ DUMP_CHECK_MILLISECONDS = 1000
 @dataclass(frozen=True)
 class Settings:
     library: dict[str, object]
+    checks_nan: bool
     aborts_group: bool
     ends_process: bool
     dumps_on_fault: bool
@@ -76,6 +77,7 @@ def read_settings(global_rank: int, subgroup: str | None) -> Settings:
     handling = _number("ASYNC_ERROR_HANDLING", 0, most=3)
     return Settings(
         library,
+        checks_nan=library.get("GROUP_CHECK_NAN") == "y",
         aborts_group=handling in (1, 2),
         ends_process=handling in (1, 3),
         dumps_on_fault=dumps_on_fault,

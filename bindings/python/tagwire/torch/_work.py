@@ -8,8 +8,9 @@ from typing import Any, Protocol
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import WorkResult
 
-from tagwire import GroupError, Request
+from tagwire import GroupError, RankFailedError, Request
 from tagwire.torch._plan import Plan
 from tagwire.torch._untraced import untraced
 
@@ -46,7 +47,9 @@ class Work(dist.Work):
         super().__init__()
         self.owner, self.title, self.plan, self.requests = owner, title, plan, requests
         self.is_message = title in ("send", "recv")
+        self.number = 0  # among its group's collectives, from 1
         self.limit = NO_LIMIT
+        self.spans: list[tuple[int, int]] = []  # of the outputs, once a later call has asked
         self.lock = threading.Lock()
         self.is_concluded = False
         self.failure: Exception | None = None
@@ -76,6 +79,22 @@ class Work(dist.Work):
         if not self.is_concluded and all(request.done() for request in self.requests):
             self.conclude()
         return self.is_concluded
+
+    def settle(self) -> bool:
+        """As has_ended, for a message that the program may no longer want.
+
+        A receive that was posted just in case outlives its sender at the end of a job. That is an
+        error only for a caller who asks.
+        """
+        (request,) = self.requests
+        if not request.done():
+            return False
+        try:
+            request.wait()
+        except GroupError as error:
+            if self.title == "recv" and isinstance(error, RankFailedError):
+                return True
+        return self.has_ended()
 
     def when_ended(self, callback: Callable[[], object], first: int = 0) -> None:
         for index in range(first, len(self.requests)):
@@ -139,6 +158,17 @@ class Work(dist.Work):
             torch.autograd.Variable._execution_engine.queue_callback(self.wait)
         return self.own_future()
 
+    def get_future_result(self) -> torch.futures.Future:
+        """Its value is the number of a WorkResult, as with NCCL."""
+
+        def result(_: object) -> int:
+            if self.failure is None:
+                return WorkResult.SUCCESS.value
+            is_late = isinstance(self.failure.__cause__, TimeoutError)
+            return (WorkResult.TIMEOUT if is_late else WorkResult.COMM_ERROR).value
+
+        return self.own_future().then(result)
+
     def own_future(self) -> torch.futures.Future:
         if self.future is None:
             # C++ takes Future.set_exception for a result. It sees an error only from a callback.
@@ -154,6 +184,7 @@ class Work(dist.Work):
         in_callbacks.add(thread)
         try:
             self.conclude()
+            self.owner.sweep(self)
             outcome.append(self.failure or self.plan.outputs)
             ended.set_result(None)
         finally:
