@@ -103,8 +103,11 @@ class BuildWithLibrary(build_ext):
                 # Hidden symbols cannot be confused with those of another UCX in the process.
                 extension.extra_link_args = ["-Wl,--exclude-libs,ALL", "-pthread", "-ldl"]
         super().run()
-        for file in ("ucx_info", "tagwire-run", ".libs/libucp.so.0"):
-            shutil.copy(directory / file, Path(self.get_ext_fullpath("ucxx._lib.arr")).parent)
+        package = Path(self.get_ext_fullpath("ucxx._lib.arr")).parent
+        for program in ("ucx_info", "tagwire-run"):
+            shutil.copy(directory / program, package)
+        # tagwire-run may have to preload it by its bare name, which no other UCX must share.
+        shutil.copy(directory / ".libs" / "libucp.so.0", package / "libucp-tagwire.so.0")
 
 
 def extensions() -> list[Extension]:

@@ -9,19 +9,14 @@ expect_end() {
     [[ $status == "$1" && $(<output) == "$2" ]] || fail "tagwire-run ${*:3} gave $status"
 }
 
-# Runs a Python statement, in which `start` starts a script that has said that it is ready.
-with_parent() {
-    timeout 60 python3 -c 'import signal, subprocess, sys
-def start(script):
-    child = subprocess.Popen([sys.argv[1], "bash", "-c", script], stdin=-1, stdout=-1)
-    child.stdout.readline()
-    return child
-exec(sys.argv[2])' "$tagwire_run" "$1" >output 2>&1 || fail "$1"
+# expect_preload GIVEN RESULT
+expect_preload() {
+    LD_PRELOAD=$1 expect_end 0 "$2" sh -c "$use"'; echo "$LD_PRELOAD"'
 }
 
 check_wrapper() {
     local unused="ended without having used Tagwire on this host"
-    local use="$prefix/bin/ucx_info -p -u t >/dev/null"
+    local use="$prefix/bin/ucx_info -p -u t >/dev/null" library=$prefix/lib/libucp.so.0
     local -x UCX_TLS=self TMPDIR=$work/marks LC_ALL=C
 
     need_packages python3
@@ -32,13 +27,19 @@ check_wrapper() {
     TMPDIR=/nonexistent expect_end 0 '' sh -c "$use"
     expect_end 127 'tagwire-run: cannot run ./absent: No such file or directory' ./absent
     expect_end 126 'tagwire-run: cannot run /dev/null: Permission denied' /dev/null
-    OMPI_MCA_pml=ob1 LD_PRELOAD=libm.so.6 expect_end 0 "ob1 1 libm.so.6:$prefix/lib/libucp.so.0" \
-        sh -c "$use"'; echo $OMPI_MCA_pml $MPIR_CVAR_NOLOCAL $LD_PRELOAD'
-    with_parent 'it = start("trap \"exit 7\" USR1; echo; while :; do read -t 0.1; done")
-it.send_signal(signal.SIGUSR1); assert it.wait() == 7'
-    with_parent 'it = start("echo; read"); it.terminate(); assert it.wait() == -signal.SIGTERM'
-    # The program's output ends only if the program does.
-    with_parent "it = start('$use; echo; read'); it.kill(); assert it.stdout.read() == b''"
+    expect_end 125 'tagwire-run: there is no option -n; see tagwire-run --help' -n 2 true
+    ln -s "$(command -v sh)" './a shell'
+    expect_end 0 '<><a b><--help>' './a shell' -c "$use"'; printf "<%s>" "$@"' sh '' 'a b' --help
+    OMPI_MCA_pml=ob1 expect_end 0 'ob1, , 1' \
+        sh -c "$use"'; echo $OMPI_MCA_pml, $OMPI_MCA_btl, $MPIR_CVAR_NOLOCAL'
+    ln -s "$(cc -print-file-name=libm.so.6)" libucp-other.so
+    expect_preload '' "$library"
+    expect_preload libm.so.6 "libm.so.6:$library"
+    expect_preload 'libm.so.6 ./libucp-other.so' "libm.so.6 $library:./libucp-other.so"
+    cc -fsanitize=address -I"$prefix/include" "$root/examples/hello.c" "$library" -o sanitized
+    UCX_TLS=sm "$tagwire_run" ./sanitized >output 2>&1 || fail "a program with AddressSanitizer"
+    timeout 120 python3 "$root/test/clients/wrapper_signals.py" "$tagwire_run" >output 2>&1 ||
+        fail "passing signals on"
     rmdir marks || fail "tagwire-run left a folder behind"
     echo "ok: tagwire-run"
 }

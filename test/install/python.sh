@@ -16,8 +16,8 @@ expect_working_package() {
     done
     expect "^commit:$2$" "$1/bin/python" -c 'import ucxx; print("commit:" + ucxx.__git_commit__)'
     expect 'Device: lo$' "$1/bin/ucx_info" -d -t tcp
-    cc -I"$root/src" "$root/examples/hello.c" "$1"/lib/python*/site-packages/ucxx/_lib/libucp.so.0 \
-        -o hello-on-wheel
+    cc -I"$root/src" "$root/examples/hello.c" -o hello-on-wheel \
+        "$1"/lib/python*/site-packages/ucxx/_lib/libucp-tagwire.so.0
     expect 'received: hello' "$1/bin/tagwire-run" ./hello-on-wheel
     expect '^usage: ucx_doctor' "$1/bin/ucx_doctor" --help
     expect 'py\.typed' ls "$1"/lib/python*/site-packages/ucxx
@@ -34,13 +34,15 @@ package() {
 
 # The build's folders are gone, and there is no compiler, when the wheel is installed.
 check_wheel() {
+    local environment="from wheel" # LD_PRELOAD cannot hold its space
+
     package wheel
     mv wheel-source/dist/*.whl .
     rm -r wheel-source packager
-    new_environment from-wheel
-    quietly env PATH=/nonexistent from-wheel/bin/pip install "$(echo ./*.whl)[dask]"
-    expect_working_package from-wheel ''
-    quietly from-wheel/bin/python -c 'import distributed_ucxx'
+    new_environment "$environment"
+    quietly env PATH=/nonexistent "$environment/bin/python" -m pip install "$(echo ./*.whl)[dask]"
+    expect_working_package "$environment" ''
+    quietly "$environment/bin/python" -c 'import distributed_ucxx'
 }
 
 # With no autotools, even though the generated files look older than their sources.

@@ -241,6 +241,47 @@ TEST_P(Rma, AccessesAreHeldToTheKey)
     EXPECT_CONTAINS(log, "without UCP_MEM_MAP_PROT_REMOTE_WRITE");
 }
 
+TEST_P(Rma, AKeyThatHasWorkedStopsWorkingAtTheUnmap)
+{
+    ONLY_TAGWIRE("every access is checked");
+    for (bool is_put : {false, true}) {
+        open({});
+        Region region(*receiver, ep, MiB, false);
+        std::string bytes(MiB, 'x');
+        auto access = [&] { return result_of(is_put ? put(bytes, region) : get(bytes, region)); };
+
+        EXPECT_EQ(access(), UCS_OK);
+        region.unmap();
+        std::fill_n(region.bytes, MiB, '!');
+        log_of([&] { EXPECT_EQ(access(), UCS_ERR_REJECTED); });
+        EXPECT_TRUE(region.own == std::vector<char>(MiB, '!'));
+    }
+}
+
+// Over tcp these lengths are gathered or borrowed, and over sm sent as messages or copied by both.
+TEST_P(Rma, ABurstOfPutsLandsThoughEachBufferIsReusedAtOnce)
+{
+    constexpr size_t COUNT = 40;
+
+    for (size_t size : {16 * KiB, 33 * KiB, 128 * KiB - 1, 128 * KiB, MiB + 1}) {
+        Region region(*receiver, ep, COUNT * size, false);
+        const std::string whole = pattern(COUNT * size, size);
+        std::vector<std::string> parts;
+        std::vector<void *> puts;
+
+        parts.reserve(COUNT);
+        for (size_t i = 0; i < COUNT; i++) {
+            puts.push_back(put(parts.emplace_back(whole, i * size, size), region, i * size));
+        }
+        for (size_t i = 0; i < COUNT; i++) {
+            EXPECT_EQ(wait(puts[i]), UCS_OK);
+            std::fill(parts[i].begin(), parts[i].end(), '!');
+        }
+        EXPECT_EQ(flush(), UCS_OK);
+        EXPECT_TRUE(std::string(region.bytes, whole.size()) == whole) << size;
+    }
+}
+
 TEST_P(Rma, AGracefulCloseFlushes)
 {
     Region region(*receiver, ep, 8, false);

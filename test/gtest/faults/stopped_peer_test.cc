@@ -1,4 +1,4 @@
-// An sm peer that stops just before it writes to our memory, or that loses its main thread.
+// An sm peer that stops just before it touches our memory, or that loses its main thread.
 #include "../api/process.h"
 #include "../api/region.h"
 #include "haste.h"
@@ -124,33 +124,84 @@ TEST_P(StoppedWriter, PutsNothingInARegionThatHasBeenUnmapped)
 }
 
 // The target claims a chunk of our put, and stops just before it reads that from our buffer.
-TEST_P(StoppedWriter, HoldsNoPutAndReadsNothingAfterIt)
-{
-    start([&] {
-        Region region(*peer, nullptr, bulk.size(), false);
+class StoppedReader : public StoppedWriter {
+protected:
+    // `check` sees the target's region, once the target has gone on and its chunk has ended.
+    void *start_put(const std::function<void(const std::string &)> &check)
+    {
+        static pid_t target;
 
-        receive(peer->worker, 0, 1);
-        tell(std::to_string(region.address));
-        tell(region.packed_key());
-        call_double_precede("process_vm_readv", [] { raise(SIGSTOP); });
-        receive(peer->worker, 0, 2);
-        EXPECT_TRUE(std::string(region.bytes, bulk.size()) == bulk);
-    });
-    require(wait(start_send(ep, "", 1)));
-    uint64_t address = std::stoull(hear());
+        start(
+            [&] {
+                Region region(*peer, nullptr, bulk.size(), false);
+                char word;
+
+                receive(peer->worker, 0, 1);
+                tell(std::to_string(region.address));
+                tell(region.packed_key());
+                call_double_precede("process_vm_readv", [] { raise(SIGSTOP); });
+                progress_until(
+                    [&] { return recv(channel, &word, 1, MSG_PEEK | MSG_DONTWAIT) > 0; });
+                check(std::string(region.bytes, bulk.size()));
+            },
+            &failure, {{"LOG_LEVEL", "fatal"}});
+        require(wait(start_send(ep, "", 1)));
+        uint64_t address = std::stoull(hear());
+
+        require(ucp_ep_rkey_unpack(ep, hear().data(), &rkey));
+        target = child;
+        call_double_precede("process_vm_writev", [] { waitpid(target, nullptr, WUNTRACED); });
+        return ucp_put_nbx(ep, sent.data(), sent.size(), address, rkey, Param().get());
+    }
+
+    void reuse_buffer_and_continue()
+    {
+        std::fill(sent.begin(), sent.end(), '!');
+        tell("!");
+        kill(child, SIGCONT);
+        EXPECT_EQ(join(), 0);
+    }
+
+    void TearDown() override
+    {
+        if (rkey != nullptr) {
+            ucp_rkey_destroy(rkey);
+        }
+        StoppedWriter::TearDown();
+    }
+
+    std::string sent = std::string(bulk.size(), 'x');
     ucp_rkey_h rkey = nullptr;
-    static pid_t target;
+    Failure failure;
+};
+ON_PATHS(StoppedReader, std::vector<Path>{OVER_SM});
 
-    require(ucp_ep_rkey_unpack(ep, hear().data(), &rkey));
-    got = bulk;
-    target = child;
-    call_double_precede("process_vm_writev", [] { waitpid(target, nullptr, WUNTRACED); });
-    EXPECT_EQ(wait(ucp_put_nbx(ep, got.data(), got.size(), address, rkey, Param().get())), UCS_OK);
-    std::fill(got.begin(), got.end(), '!');
-    kill(child, SIGCONT);
-    require(wait(start_send(ep, "", 2)));
-    EXPECT_EQ(join(), 0);
-    ucp_rkey_destroy(rkey);
+TEST_P(StoppedReader, HoldsNoPutAndReadsNothingAfterIt)
+{
+    EXPECT_EQ(wait(start_put([&](const std::string &region) { EXPECT_TRUE(region == sent); })),
+              UCS_OK);
+    reuse_buffer_and_continue();
+}
+
+TEST_P(StoppedReader, HoldsNoForcedCloseAndReadsNothingAfterIt)
+{
+    void *put = start_put(
+        [](const std::string &region) { EXPECT_EQ(region.find('!'), std::string::npos); });
+
+    ucp_worker_progress(peer->worker);
+    EXPECT_EQ(wait(peer->start_close(ep, UCP_EP_CLOSE_FLAG_FORCE)), UCS_OK);
+    EXPECT_EQ(wait(put), UCS_ERR_CANCELED);
+    reuse_buffer_and_continue();
+}
+
+TEST_P(StoppedReader, FailsThePutIfItIsKilled)
+{
+    void *put = start_put([](const std::string &) {});
+
+    ucp_worker_progress(peer->worker);
+    kill(child, SIGKILL);
+    waitpid(std::exchange(child, -1), nullptr, 0);
+    EXPECT_EQ(wait(put), UCS_ERR_CONNECTION_RESET);
 }
 
 class LostMainThread : public TwoProcesses {};
