@@ -202,6 +202,14 @@ static size_t edit_distance(const char *typed, const char *known)
     return row[length];
 }
 
+/* As RNDV_THRESHOLD does for RNDV_THRESH. */
+static bool lengthens_last_word(const char *typed, const char *known)
+{
+    const char *rest = ucs_after_prefix(typed, known);
+
+    return rest != NULL && strchr(rest, '_') == NULL;
+}
+
 const char *ucs_config_suggest(const ucs_config_t *config, const char *name)
 {
     size_t fewest = NEAR_MISS_EDITS + 1;
@@ -213,6 +221,9 @@ const char *ucs_config_suggest(const ucs_config_t *config, const char *name)
     for (size_t i = 0; i < config->count; i++) {
         size_t edits = edit_distance(name, config->entries[i].setting->name);
 
+        if (lengthens_last_word(name, config->entries[i].setting->name)) {
+            edits = ucs_min(edits, NEAR_MISS_EDITS);
+        }
         if (edits < fewest) {
             fewest = edits;
             nearest = config->entries[i].setting->name;

@@ -488,11 +488,13 @@ TEST_F(Setting, ModifyTakesOpenUcxsOtherNamesInSilence)
     ucp_config_t *config = nullptr;
 
     require(ucp_config_read(nullptr, nullptr, &config));
-    for (const char *name : {"UNIFIED_MODE", "HANDLE_ERRORS", "cm_reuseaddr", "MAX_RMA_RAILS",
-                             "BCOPY_THRESH", "DC_TIMEOUT", "RC_MLX5_TX_QUEUE_LEN", "MODULES"}) {
+    for (const char *name :
+         {"UNIFIED_MODE", "HANDLE_ERRORS", "cm_reuseaddr", "MAX_RMA_RAILS", "BCOPY_THRESH",
+          "DC_TIMEOUT", "RC_MLX5_TX_QUEUE_LEN", "MODULES", "GDP_ENABLE"}) {
         EXPECT_EQ(log_of([&] { EXPECT_EQ(ucp_config_modify(config, name, "y"), UCS_OK); }), "");
     }
     for (auto [slip, meant] : {std::pair{"RNDV_TRESH", "RNDV_THRESH"},
+                               {"RNDV_THRESHOLD", "RNDV_THRESH"},
                                {"TCP_BACH", "TCP_BATCH"},
                                {"SECRET_FILES", "SECRET_FILE"}}) {
         const char *name = slip;
