@@ -182,8 +182,11 @@ void sm_conn_watch(sm_conn_t *conn)
         !keep(conn, &conn->crossed_socket.watch)) {
         drop_sockets(conn);
     }
-    /* A forked child can hold a socket open after the peer's death, so watch the process too. */
-    if (conn->pid != 0 && conn->process.watch.fd < 0) {
+    /*
+     * A forked child can hold a socket open after the peer's death, so watch the process too.
+     * Debian's valgrind lacks this call, and prints a warning for each try.
+     */
+    if (conn->pid != 0 && conn->process.watch.fd < 0 && !ucs_runs_under_memcheck()) {
         conn->process.watch.fd = (int)syscall(SYS_pidfd_open, conn->pid, 0);
         if (!keep(conn, &conn->process.watch)) {
             ucs_watch_close(events_of(conn), &conn->process.watch);
