@@ -68,16 +68,22 @@ static witness_t start_witness(char **arguments)
     return (witness_t){pid, ends[0]};
 }
 
+static bool is_pending(int number)
+{
+    sigset_t pending;
+
+    return sigpending(&pending) == 0 && sigismember(&pending, number);
+}
+
 static bool has_reached(witness_t witness, const siginfo_t *info)
 {
-    siginfo_t state = {0};
     bool has_it = false;
 
     if (witness.pid < 0) {
         return false;
     }
     /* The group may have been stopped, and only this process continued. */
-    if (waitid(P_PID, (id_t)witness.pid, &state, WSTOPPED | WNOHANG) == 0 && state.si_pid != 0) {
+    if (info->si_signo == SIGCONT || is_pending(SIGCONT)) {
         kill(witness.pid, SIGCONT);
     }
     return send(witness.socket, info, sizeof(*info), MSG_NOSIGNAL) > 0 &&
@@ -132,13 +138,8 @@ int pass_signals_until_end(pid_t child, char **own_arguments)
             kill(child, number); /* we may have passed on a stop since the group was continued */
         }
         /* Job control must stop this process too, or the shell would go on waiting. */
-        if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) {
-            sigset_t pending;
-
-            /* To raise a stop would discard a SIGCONT that has come meanwhile. */
-            if (sigpending(&pending) == 0 && !sigismember(&pending, SIGCONT)) {
-                suffer(number);
-            }
+        if ((number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) && !is_pending(SIGCONT)) {
+            suffer(number);
         }
     }
     if (witness.pid > 0) {
