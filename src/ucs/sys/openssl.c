@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <string.h>
+#include <ucs/sys/process.h>
 
 #define SYMBOL(name) UCS_LIBRARY_SYMBOL(ucs_openssl, name)
 
@@ -17,10 +18,19 @@ static bool is_shadowed(void)
            strstr(home.dli_fname, "libcrypto.so") == NULL;
 }
 
+static const ucs_symbol_t symbols[] = {UCS_OPENSSL_FUNCTIONS(SYMBOL){NULL, NULL}};
+static ucs_library_t library = {"libssl.so.3", symbols, .is_shadowed = is_shadowed};
+
+/* Once a process has threads, dlopen keeps a block back that memcheck reports as lost. */
+__attribute__((constructor)) static void load_early_under_memcheck(void)
+{
+    if (ucs_runs_under_memcheck()) {
+        ucs_library_load(&library, &(ucs_reason_t){""});
+    }
+}
+
 ucs_status_t ucs_openssl_load(ucs_reason_t *reason)
 {
-    static const ucs_symbol_t symbols[] = {UCS_OPENSSL_FUNCTIONS(SYMBOL){NULL, NULL}};
-    static ucs_library_t library = {"libssl.so.3", symbols, .is_shadowed = is_shadowed};
     ucs_reason_t cause;
 
     if (ucs_library_load(&library, &cause) != UCS_OK) {
