@@ -1,9 +1,7 @@
 /* What GPU support has even in a build without CUDA: names, settings and process identities. */
 #include <uct/gpu.h>
 
-#include <errno.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <ucs/memory/rcache.h>
 #include <unistd.h>
 
@@ -91,8 +89,26 @@ static const ucs_setting_t ipc_cache = {
     .name = "CUDA_IPC_CACHE",
     .default_text = "y",
     .syntax = &ucs_syntax_try,
-    .help = "Keep up to 64 of peers' allocations mapped between transfers. One that its owner has "
-            "freed takes GPU memory until it is replaced, or the endpoint ends.",
+    .help = "Keep peers' GPU memory mapped between transfers. With n, each transfer maps it anew, "
+            "and progress waits for the GPU's other work to unmap it.",
+};
+
+static const ucs_setting_t ipc_cache_size = {
+    .name = "CUDA_IPC_CACHE_MAX_SIZE",
+    .default_text = "4g",
+    .syntax = &(const ucs_syntax_t){.description = "a size such as 512m, or inf",
+                                    .parse = ucs_parse_size,
+                                    .highest = UCS_SIZE_INF},
+    .help = "How much of one peer's GPU memory stays mapped. The allocation that was used last "
+            "stays even if it is larger.",
+};
+
+static const ucs_setting_t ipc_cache_timeout = {
+    .name = "CUDA_IPC_CACHE_TIMEOUT",
+    .default_text = "2s",
+    .syntax = &ucs_syntax_time,
+    .help = "How long a peer's GPU memory stays mapped after its last transfer. If the peer frees "
+            "it, the GPU gets it back only then.",
 };
 
 static const ucs_setting_t high_priority = {
@@ -106,13 +122,13 @@ static const ucs_setting_t cuda_path = {
     .name = "CUDA_PATH",
     .default_text = "",
     .syntax = &ucs_syntax_text,
-    .help = "A folder from which ucp_init loads libcuda.so.1. If empty, the driver is the one that "
-            "the program loads, whenever it does.",
+    .help = "A folder from which ucp_init loads libcuda.so.1. If empty, it loads the usual one "
+            "where the host has an NVIDIA device, unless UCX_TLS rules out cuda_copy.",
 };
 
 ucs_setting_group_t uct_gpu_settings = {
-    &frag_size,   &frag_mem_type, &memtype_cache, &whole_types, &max_reg_ratio,
-    &direct_rdma, &ipc_cache,     &high_priority, &cuda_path,   NULL};
+    &frag_size, &frag_mem_type,  &memtype_cache,     &whole_types,   &max_reg_ratio, &direct_rdma,
+    &ipc_cache, &ipc_cache_size, &ipc_cache_timeout, &high_priority, &cuda_path,     NULL};
 
 static bool names_cuda(const ucs_config_t *config, const ucs_setting_t *setting)
 {
@@ -133,6 +149,8 @@ uct_gpu_options_t uct_gpu_options_read(const ucs_config_t *config)
         .may_copy = !uct_transport_is_ruled_out(&cuda_copy, config),
         .may_share = uct_transport_allowance(&cuda_ipc, config) == UCT_ALLOWED,
         .keeps_mappings = ucs_config_get(config, &ipc_cache).choice != UCS_CHOICE_NO,
+        .most_mapped = ucs_config_get(config, &ipc_cache_size).size,
+        .mapping_timeout = ucs_config_get(config, &ipc_cache_timeout).seconds,
         .keeps_registrations = ucs_rcache_is_wanted(config),
         .has_high_priority = ucs_config_get(config, &high_priority).enabled,
         .stages_on_device = names_cuda(config, &frag_mem_type),
@@ -154,18 +172,4 @@ uct_process_t uct_this_process(void)
 
     stat("/proc/self/ns/pid", &pids);
     return (uct_process_t){ucs_boot_id(), (uint32_t)pids.st_ino, getpid()};
-}
-
-bool uct_stamp_has_lapsed(const uct_process_t *self, const uct_process_t *owner, uct_stamp_t stamp)
-{
-    uint64_t word = 0;
-    struct iovec here = {&word, sizeof(word)};
-    struct iovec there = {(void *)(uintptr_t)stamp.address, sizeof(word)};
-
-    if (owner->host != self->host || owner->pid_namespace != self->pid_namespace) {
-        return false;
-    }
-    return process_vm_readv(owner->pid, &here, 1, &there, 1, 0) >= 0
-               ? word != stamp.value
-               : errno == ESRCH || errno == EFAULT;
 }

@@ -28,6 +28,7 @@ check_LTLIBRARIES += test/doubles/cuda/libcuda.la
 test_doubles_cuda_libcuda_la_SOURCES = \
 	test/doubles/cuda/addresses.c test/doubles/cuda/addresses.h test/doubles/cuda/backing.c \
 	test/doubles/cuda/backing.h test/doubles/cuda/context.c test/doubles/cuda/context.h \
+	test/doubles/cuda/capture.c test/doubles/cuda/capture.h \
 	test/doubles/cuda/copy.c test/doubles/cuda/count.h test/doubles/cuda/device.c \
 	test/doubles/cuda/dmabuf.c test/doubles/cuda/dmabuf.h test/doubles/cuda/driver.c \
 	test/doubles/cuda/driver.h test/doubles/cuda/errors.c test/doubles/cuda/event.c \

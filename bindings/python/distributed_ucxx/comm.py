@@ -38,6 +38,26 @@ def _is_on_device(frame: object) -> bool:
     return hasattr(frame, "__cuda_array_interface__")
 
 
+def _is_hosted(frame: object) -> bool:
+    """Whether it was sent as a device frame, and has arrived in host memory."""
+    return isinstance(getattr(frame, "base", None), sys.modules["ucxx"]._cuda_memory.HostedFrame)
+
+
+def _restore_to_device(frame: Any) -> Any:
+    """Dask's CUDA deserializers take only device frames, and would start CUDA anyway."""
+    from ucxx import _cuda_context, _cuda_memory
+    from ucxx._lib.arr import Array
+    from ucxx.exceptions import UCXNoDeviceError
+
+    try:
+        _cuda_context.ensure_cuda_context()
+    except UCXNoDeviceError:  # the deserializer will say so, for this message alone
+        return frame
+    restored = _cuda_memory.allocate(frame.nbytes)
+    Array(restored).write(frame)
+    return restored
+
+
 def _contiguous(frame: object) -> object:
     return frame.tobytes() if isinstance(frame, memoryview) and not frame.contiguous else frame
 
@@ -53,7 +73,8 @@ class UCXX(Comm):
         self.ep = ep
         self._extra_info = extra_info
         self._failure = UCXError
-        self._serializers = CUDA_FIRST if ep._ctx.context.cuda_support else None
+        self._has_cuda = ep._ctx.context.cuda_support
+        self._serializers = CUDA_FIRST if self._has_cuda else None
         self._local_addr: str = prefix + unparse_host_port(*ep.local_address)
         self._peer_addr: str = prefix + unparse_host_port(*ep.remote_address)
 
@@ -99,6 +120,8 @@ class UCXX(Comm):
         except self._failure as error:
             self.abort()
             raise CommClosedError(f"in {self!r}: {error}") from error
+        if self.deserialize and self._has_cuda:
+            frames = [_restore_to_device(each) if _is_hosted(each) else each for each in frames]
         return await from_frames(
             [frame if _is_on_device(frame) else frame.data for frame in frames],
             deserialize=self.deserialize,

@@ -66,7 +66,11 @@ cdef class Buffer:
         if type(obj) not in HOST_TYPES:
             ndarray = getattr(modules.get("numpy"), "ndarray", None)
             # A device array may have a buffer protocol that only raises.
-            if hasattr(obj, "__cuda_array_interface__") or not PyObject_CheckBuffer(obj):
+            if (
+                not PyObject_CheckBuffer(obj)
+                or hasattr(type(obj), "__cuda_array_interface__")
+                or hasattr(obj, "__cuda_array_interface__")
+            ):
                 return self.open_with_ucxx(obj)
             if ndarray is not None and isinstance(obj, ndarray):
                 return self.open_ndarray(obj)

@@ -6,17 +6,22 @@ import gc
 import os
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy
 import pytest
 import ucxx
 from gpu_support import (
     SIZES,
+    Column,
     DeviceArray,
     DeviceTensor,
     RMMDouble,
     TorchTensorDouble,
+    UnnamedElements,
+    count_of,
     download,
     new_stream,
     pattern,
@@ -58,10 +63,11 @@ async def every_call():
 async def streams():
     left, right = await connect()
     data, host = pattern(1000), bytearray(1000)
-    for interface in ({"stream": new_stream()}, {"stream": 1}, {"stream": 2}, {"version": 2}):
+    named = [{"stream": stream} for stream in (new_stream(), 1, 2, None)]
+    for interface in (*named, {}, {"version": 2}):
         late = DeviceArray(bytes(1000), **interface)
         array = Array(late)  # made first: each transfer must wait, and not only the view
-        late.copy_late(DeviceArray(data), interface.get("stream", 1))
+        late.copy_late(DeviceArray(data), interface.get("stream") or 1)
         await carry(left.send(array), right.recv(host))
         assert host == data, interface
     await carry(left.send(DeviceTensor(data[::-1])), right.recv(host))
@@ -91,6 +97,67 @@ async def unfit_buffers():
     with pytest.raises(ValueError, match="read-only"):
         await left.recv(frozen)
     assert await carry(left.send_obj(frozen), right.recv_obj()) == b"frozen"
+
+
+async def awkward_exporters():
+    left, right = await connect()
+    for error in (KeyError, AttributeError, RuntimeError):
+        UnnamedElements.error = error
+        assert await carry(left.send_obj(UnnamedElements(b"abc")), right.recv_obj()) == b"abc"
+    frozen = TorchTensorDouble(b"abc")
+    frozen.__cuda_array_interface__["data"] = frozen.array.pointer.value, True
+    sys.modules["jax"] = SimpleNamespace(Array=UnnamedElements)
+    for immutable in (frozen, UnnamedElements(b"abc")):
+        await left.send(b"new")
+        with pytest.raises(ValueError, match="read-only"):
+            await right.recv(immutable)
+
+
+async def host_messages():
+    left, right = await connect()
+    os.environ["CUDA_DOUBLE_FAIL"] = "cuPointerGetAttributes"
+    for data in (b"short", pattern(1 << 20)):
+        host = bytearray(len(data))
+        await carry(left.send(data), right.recv(host))
+        assert host == await carry(left.send_obj(data), right.recv_obj()) == data
+        assert (await carry(left.am_send(data), right.am_recv())).tobytes() == data
+        with ucxx.expose(data[::-1]) as memory:
+            await left.get(host, memory.key)
+        assert host == data[::-1]
+    assert count_of("cuPointerGetAttributes") == 0
+
+
+async def beside_a_capture():
+    left, right = await connect()
+    data = pattern(100_003)
+    source, stream = DeviceArray(data), ctypes.c_void_p(new_stream())
+
+    def capture():
+        _cuda_context.ensure_cuda_context()
+        _cuda_context.call("cuStreamBeginCapture_v2", stream, 0)
+
+    with ThreadPoolExecutor(1) as other_thread:
+        other_thread.submit(capture).result()
+        (frame,) = await carry(left.send_multi([source]), right.recv_multi())
+        assert Array(frame).read(len(data)) == data
+        del frame
+        gc.collect()
+        end = "cuStreamEndCapture", stream, ctypes.byref(ctypes.c_void_p())
+        other_thread.submit(_cuda_context.call, *end).result()
+
+
+async def two_gpus():
+    arrays = []
+    for device in (0, 1):
+        _cuda_context.call("cuInit", 0)
+        _cuda_context.call("cuCtxSetCurrent", None)
+        _cuda_context.ensure_cuda_context(device)
+        pointer = ctypes.c_uint64()
+        _cuda_context.call("cuMemAllocAsync", ctypes.byref(pointer), ctypes.c_size_t(3), None)
+        arrays.append(Array(DeviceArray(b"...", data=(pointer.value, False))))
+    arrays[0].write(b"abc")
+    arrays[1].write(arrays[0])
+    assert arrays[1].read(3) == b"abc"
 
 
 async def cancelled_receive():
@@ -182,13 +249,16 @@ async def tensor_of_another_context():
 
 
 async def echo_peer():
-    """Sends back what it gets, and says what it got it in."""
-    if sys.argv[3] == "cuda":
+    """Sends back what it gets."""
+    is_host = sys.argv[3] == "host"
+    if not is_host:
         _cuda_context.ensure_cuda_context()
     async with await ucxx.create_endpoint("127.0.0.1", int(sys.argv[2])) as ep:
         frames = [*await ep.recv_multi(), await ep.am_recv()]
-        await ep.send_multi(frames)
-    assert (_cuda_context.existing_context() is None) == (sys.argv[3] == "host")
+        assert all(type(frame) is numpy.ndarray for frame in frames) == is_host
+        await ep.send_multi(frames[:-1])
+        await ep.am_send(frames[-1])
+    assert (_cuda_context.existing_context() is None) == is_host
 
 
 async def echoed(frames, kind="cuda"):
@@ -200,7 +270,7 @@ async def echoed(frames, kind="cuda"):
         ep = await accepted
     await ep.send_multi(frames[:-1])
     await ep.am_send(frames[-1])
-    back = await ep.recv_multi()
+    back = [*await ep.recv_multi(), await ep.am_recv()]
     await ep.close()
     assert await peer.wait() == 0
     return back
@@ -209,25 +279,18 @@ async def echoed(frames, kind="cuda"):
 async def two_processes():
     _cuda_context.ensure_cuda_context()
     sent = [pattern(size) for size in SIZES]
-    for kind, read in (("cuda", download), ("host", numpy.ndarray.tobytes)):
+    for kind in ("cuda", "host"):
         back = await echoed([DeviceArray(data) for data in sent], kind)
-        assert [read(frame) for frame in back] == sent
-
-
-class Column:
-    def __init__(self, buffer):
-        self.buffer = buffer
+        assert [download(frame) for frame in back] == sent
 
 
 async def dask_comm():
     import dask
     from distributed.comm import connect, listen
     from distributed.protocol import to_serialize
-    from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
 
     sys.modules["rmm"] = RMMDouble
-    cuda_serialize.register(Column)(lambda column: ({}, [column.buffer]))
-    cuda_deserialize.register(Column)(lambda _, frames: Column(*frames))
+    register_column()
     settings = {"nvlink": True, "create-cuda-context": True, "rmm.pool-size": "1 MiB"}
     dask.config.set({f"distributed-ucxx.{key}": value for key, value in settings.items()})
 
@@ -246,6 +309,47 @@ async def dask_comm():
     for size in SIZES:
         assert isinstance(back[str(size)].buffer, RMMDouble.DeviceBuffer)
         assert download(back[str(size)].buffer) == pattern(size)
+
+
+def register_column():
+    from distributed.protocol.cuda import cuda_deserialize, cuda_serialize
+
+    cuda_serialize.register(Column)(lambda column: ({}, [column.buffer]))
+    cuda_deserialize.register(Column)(lambda _, frames: Column(*frames))
+
+
+async def dask_peer():
+    """Starts with no context. As a scheduler it passes frames on; as a client it reads them."""
+    from distributed.comm import connect
+
+    register_column()
+    is_client = sys.argv[3] == "client"
+    comm = await connect(sys.argv[2], deserialize=is_client)
+    message = await comm.read()
+    await comm.write({"bytes": download(message["column"].buffer)} if is_client else message)
+    await comm.close()
+    assert (_cuda_context.existing_context() is not None) == is_client
+
+
+async def dask_peers_without_a_context():
+    from distributed.comm import listen
+    from distributed.protocol import to_serialize
+
+    register_column()
+    _cuda_context.ensure_cuda_context()
+    data, comms = pattern(100_003), asyncio.Queue()
+    async with listen("ucx://127.0.0.1:0", comms.put) as listener:
+        for role in ("scheduler", "client"):
+            command = sys.executable, __file__, "dask_peer", listener.contact_address, role
+            peer = await asyncio.create_subprocess_exec(*command)
+            comm = await comms.get()
+            late = DeviceArray(bytes(len(data)), stream=None)
+            late.copy_late(DeviceArray(data), 1)
+            await comm.write({"column": to_serialize(Column(late))})
+            back = await comm.read()
+            assert (back["bytes"] if role == "client" else download(back["column"].buffer)) == data
+            await comm.close()
+            assert await peer.wait() == 0
 
 
 async def cupy_arrays():
@@ -272,6 +376,11 @@ async def torch_tensors():
         assert torch.equal(target, source)
         for frame in await echoed([source, target]):
             assert torch.equal(torch.as_tensor(frame, device="cuda").view(source.dtype), source)
+        for kind in (torch.bfloat16, torch.float8_e4m3fn):
+            source = torch.rand(1 << 20, device="cuda").to(kind)
+            target = torch.empty_like(source)
+            await carry(left.send(source), right.recv(target))
+            assert torch.equal(target.view(torch.uint8), source.view(torch.uint8))
 
 
 async def numba_arrays():
@@ -283,6 +392,30 @@ async def numba_arrays():
     target = cuda.device_array_like(source)
     await carry(left.send(source), right.recv(target))
     assert (target.copy_to_host() == numbers).all()
+
+    @cuda.jit
+    def add_slowly(array, rounds):
+        for _ in range(rounds):
+            cuda.atomic.add(array, 0, 1)
+
+    # On its default stream, Numba names no stream although the kernel is still running.
+    counter, host = cuda.to_device(numpy.zeros(1)), numpy.zeros(1)
+    add_slowly[1, 1](counter, 1 << 20)
+    await carry(left.send(counter), right.recv(host))
+    assert host[0] == 1 << 20
+
+
+async def jax_arrays():
+    import jax
+
+    left, right = await connect()
+    for kind in ("float32", "bfloat16"):
+        source = (jax.numpy.arange(1 << 22) % 100).astype(kind)
+        assert {device.platform for device in source.devices()} == {"gpu"}
+        got = await carry(left.send_obj(source), right.recv_obj())
+        assert got == numpy.asarray(source).tobytes()
+        with pytest.raises(ValueError, match="read-only"):
+            await right.recv(source)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,11 @@ def pattern(size, seed=0):
     return numpy.random.default_rng(seed).bytes(size)
 
 
+def count_of(name):
+    """How often the CUDA double has seen this call."""
+    return ctypes.CDLL("libcuda.so.1").cuda_double_count(name.encode())
+
+
 def download(buffer):
     interface = buffer.__cuda_array_interface__
     (size,) = interface["shape"]
@@ -85,6 +90,21 @@ class TorchTensorDouble(DeviceTensor):
         if _current_context() != self.context:
             raise BufferError("the tensor is not on the current device")
         return super().__dlpack__(stream=stream)
+
+
+class UnnamedElements(DeviceTensor):
+    """Has an array interface that only raises, as for elements that NumPy lacks."""
+
+    error = KeyError
+
+    @property
+    def __cuda_array_interface__(self):
+        raise self.error("no typestr for these elements")
+
+
+class Column:
+    def __init__(self, buffer):
+        self.buffer = buffer
 
 
 class RMMDouble:

@@ -19,12 +19,18 @@ DOUBLE = Path(
 )
 
 
+def with_driver():
+    """The environment of a process that uses the driver. The double has no device file."""
+    if IS_REAL and "TEST_CUDA_DOUBLE" not in os.environ:
+        return {}
+    if not (DOUBLE / "libcuda.so.1").exists():
+        pytest.skip(f"the CUDA double is not built in {DOUBLE}")
+    folders = str(DOUBLE.resolve()), os.environ.get("LD_LIBRARY_PATH")
+    return {"LD_LIBRARY_PATH": ":".join(filter(None, folders)), "UCX_CUDA_PATH": folders[0]}
+
+
 def run(case, **environment):
-    if not IS_REAL:
-        if not (DOUBLE / "libcuda.so.1").exists():
-            pytest.skip(f"the CUDA double is not built in {DOUBLE}")
-        folders = str(DOUBLE.resolve()), os.environ.get("LD_LIBRARY_PATH")
-        environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+    environment |= with_driver()
     result = subprocess.run(
         [sys.executable, HERE / "gpu_cases.py", case],
         env=os.environ | environment | {"TEST_STUCK": str(STUCK)},
@@ -50,6 +56,25 @@ def test_unfit_buffers_are_refused():
     run("unfit_buffers")
 
 
+def test_any_elements_move_and_immutable_arrays_are_not_filled():
+    run("awkward_exporters")
+
+
+@pytest.mark.skipif(IS_REAL, reason="only the double can count its calls")
+def test_host_messages_do_not_ask_the_driver():
+    run("host_messages")
+
+
+def test_transfers_leave_another_threads_graph_capture_alone():
+    run("beside_a_capture")
+
+
+def test_pool_memory_is_copied_between_two_gpus():
+    if IS_REAL and len(list(Path("/dev").glob("nvidia[0-9]*"))) < 2:
+        pytest.skip("it needs two GPUs")
+    run("two_gpus")
+
+
 def test_a_cancelled_receive_loses_nothing():
     run("cancelled_receive")
 
@@ -68,7 +93,7 @@ def test_a_tensor_is_exported_in_its_own_context():
     run("tensor_of_another_context")
 
 
-def test_frames_reach_a_process_with_a_context_and_one_without():
+def test_device_frames_keep_their_kind_through_a_process_with_a_context_or_without():
     run("two_processes")
 
 
@@ -77,10 +102,16 @@ def test_dask_carries_device_frames():
     run("dask_comm")
 
 
+def test_dask_relays_device_frames_without_a_context_and_makes_one_to_read_them():
+    pytest.importorskip("distributed")
+    run("dask_peers_without_a_context")
+
+
 @pytest.mark.parametrize(
     ("module", "case", "torch_allocator"),
     [
         ("cupy", "cupy_arrays", ""),
+        ("jax", "jax_arrays", ""),
         ("numba", "numba_arrays", ""),
         ("torch", "torch_tensors", "backend:native"),
         ("torch", "torch_tensors", "expandable_segments:True"),
@@ -92,18 +123,18 @@ def test_array_libraries(module, case, torch_allocator):
         pytest.skip(f"{module} needs a real GPU; set TEST_REAL_GPU")
     if importlib.util.find_spec(module) is None:
         pytest.skip(f"{module} is not installed")
-    run(case, PYTORCH_CUDA_ALLOC_CONF=torch_allocator)
+    run(case, PYTORCH_CUDA_ALLOC_CONF=torch_allocator, XLA_PYTHON_CLIENT_PREALLOCATE="false")
 
 
-async def test_host_traffic_leaves_the_driver_unloaded(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pynvml", None)  # NVML may load it
+async def test_host_traffic_makes_no_context():
     left, right = await make_pair()
     await left.send_multi([b"host"])
     assert (await right.recv_multi())[0].tobytes() == b"host"
-    assert "libcuda" not in Path("/proc/self/maps").read_text()
+    assert _cuda_context.existing_context() is None
 
 
 def test_a_missing_driver_is_named(monkeypatch):
+    _cuda_context._driver.cache_clear()
     monkeypatch.setattr(_cuda_context, "LIBRARY", "libabsent.so.1")
     with pytest.raises(ucxx.exceptions.UCXNoDeviceError, match="needs the NVIDIA driver"):
         _cuda_context.ensure_cuda_context()

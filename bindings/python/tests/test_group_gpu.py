@@ -1,7 +1,5 @@
 """Device arrays in a group's calls, on the CUDA double or, with TEST_REAL_GPU set, a real GPU."""
 
-import os
-
 import numpy
 import pytest
 from gpu_support import DeviceArray, DeviceTensor, new_stream
@@ -12,14 +10,9 @@ from ucxx._lib.arr import Array
 
 
 def with_driver():
-    from test_gpu import DOUBLE, IS_REAL  # which the ranks need not import
+    import test_gpu  # which the ranks need not import
 
-    if IS_REAL:
-        return {}
-    if not (DOUBLE / "libcuda.so.1").exists():
-        pytest.skip(f"the CUDA double is not built in {DOUBLE}")
-    folders = str(DOUBLE.resolve()), os.environ.get("LD_LIBRARY_PATH")
-    return {"LD_LIBRARY_PATH": ":".join(filter(None, folders))}
+    return test_gpu.with_driver()
 
 
 def upload(a, **interface):

@@ -12,6 +12,7 @@ LIBRARY = "libcuda.so.1"
 ERROR_TYPES = {2: UCXNoMemoryError, 100: UCXNoDeviceError, 101: UCXNoDeviceError}  # by CUresult
 ATTRIBUTE_CONTEXT = 1
 ATTRIBUTE_DEVICE_ORDINAL = 9
+CAPTURE_MODE_RELAXED = 2
 
 
 @functools.cache
@@ -55,7 +56,8 @@ def _active_primary_context(ordinal: int) -> int | None:
 def existing_context() -> int | None:
     """This thread's context, or else the first active primary one. Never starts the driver."""
     try:
-        ctypes.CDLL(LIBRARY, os.RTLD_NOLOAD)
+        if _driver.cache_info().currsize == 0:
+            ctypes.CDLL(LIBRARY, os.RTLD_NOLOAD)
     except OSError:
         return None
     count = ctypes.c_int()
@@ -81,10 +83,14 @@ def context_of(pointer: int) -> int:
 
 @contextlib.contextmanager
 def inside(context: int) -> Iterator[None]:
+    """The relaxed mode keeps the calls made here from spoiling a thread's graph capture."""
+    mode = ctypes.c_int(CAPTURE_MODE_RELAXED)
     call("cuCtxPushCurrent_v2", ctypes.c_void_p(context))
+    _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
     try:
         yield
     finally:
+        _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
         call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
 
 

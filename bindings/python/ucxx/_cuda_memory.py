@@ -35,6 +35,19 @@ def copy(target: int, source: int, size: int, device_pointer: int) -> None:
         call("cuStreamSynchronize", None)  # a copy to the device may return before it has landed
 
 
+def copy_between_devices(target: int, source: int, size: int) -> None:
+    """cuMemcpy cannot copy pool or virtual memory to a GPU that has no access to it."""
+    to_context, from_context = context_of(target), context_of(source)
+    if to_context == from_context:
+        copy(target, source, size, target)
+        return
+    with inside(to_context):
+        to = ctypes.c_uint64(target), ctypes.c_void_p(to_context)
+        origin = ctypes.c_uint64(source), ctypes.c_void_p(from_context)
+        call("cuMemcpyPeer", *to, *origin, ctypes.c_size_t(size))
+        call("cuStreamSynchronize", None)
+
+
 def _free(pointer: ctypes.c_uint64, context: int, process: int) -> None:
     # A destroyed context has taken its memory with it, and a forked child must not use CUDA.
     if process == os.getpid():
@@ -79,6 +92,13 @@ class DeviceBuffer:
         }
 
 
+class HostedFrame(numpy.ndarray[Any, Any]):
+    """Owns the bytes of a device frame in a process without CUDA, so that it is sent on as one.
+
+    The program gets a plain array whose `base` this is. Nothing derived from that array has it.
+    """
+
+
 def allocate_beside(pointer: int, size: int) -> DeviceBuffer:
     return DeviceBuffer(size, context_of(pointer))
 
@@ -92,7 +112,7 @@ def allocate(size: int) -> Any:
     """Room for a peer's device frame: on the host if this program has shown no wish for CUDA."""
     context = existing_context()
     if context is None and "rmm" not in sys.modules:
-        return numpy.empty(size, numpy.uint8)
+        return HostedFrame(size, numpy.uint8).view(numpy.ndarray)
     if context is not None and not _has_rmm():
         return DeviceBuffer(size, context)
     import rmm

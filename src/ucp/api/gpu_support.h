@@ -25,7 +25,7 @@ bool ucpx_worker_may_use_gpu(ucp_worker_h worker);
 typedef struct uct_gpu_queue *ucpx_queue_h;
 
 typedef struct {
-    uint64_t words[16];
+    uint64_t words[18];
 } ucpx_queue_card_t;
 
 /* On the GPU that has `beside`. The kernel of `ptx` is named `run`. */

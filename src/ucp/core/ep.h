@@ -88,10 +88,9 @@ struct ucp_ep {
     ucp_ep_state_t state;
     ucs_status_t status; /* what operations fail with, once it is ending */
     ucp_ep_claim_t claim;
-    bool has_heard;      /* a message has come from the peer */
-    bool reads_on;       /* it sends no more, but still takes what the peer has sent */
-    bool is_peer_halted; /* or gone, so it reads none of our buffers any more */
-    bool is_uninvited;   /* it counts in its worker's `unclaimed` */
+    bool has_heard;    /* a message has come from the peer */
+    bool reads_on;     /* it sends no more, but still takes what the peer has sent */
+    bool is_uninvited; /* it counts in its worker's `unclaimed` */
     unsigned references;
     uint16_t generation;   /* how many reply endpoints this memory has held */
     ucp_ep_h front;        /* at the far end of a loopback connection, the program's endpoint */
@@ -190,9 +189,8 @@ struct ucp_ep {
         unsigned received;      /* fragments that we have not taken yet */
         uint32_t refused;       /* a bit for each uct_sharing_t that could not be mapped here */
         uint32_t last_route[2]; /* that was logged: for our own operations, and for receives */
-        bool has_said_halted;
-        double waiting_since; /* for the peer to halt */
-        uct_process_t lender; /* whose memory may be mapped here */
+        double waiting_since;   /* for the peer's GPU */
+        uct_process_t lender;   /* whose memory may be mapped here */
     } gpu;
 
     struct {                 /* tag */

@@ -14,7 +14,7 @@ UCS_INLINE ucs_memory_type_t ucp_param_memory_type(const ucp_request_param_t *pa
 UCS_INLINE bool ucp_is_surely_host(ucp_worker_h worker, ucs_memory_type_t stated)
 {
     if (stated == UCS_MEMORY_TYPE_UNKNOWN) {
-        return !uct_gpus_may_matter(&worker->gpus);
+        return !uct_gpus_have_driver(&worker->gpus);
     }
     return stated == UCS_MEMORY_TYPE_HOST;
 }

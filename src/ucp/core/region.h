@@ -14,12 +14,6 @@ enum { UCP_REGIONS_PER_PAGE = 256, UCP_REGION_PAGES = 4096, UCP_RECALLED_REGIONS
 
 #define UCP_EVERY_RIGHT (UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE)
 
-/* A key's section for cuda_ipc. */
-typedef struct {
-    uct_share_t share;
-    uint64_t secret_address; /* in its owner, where the secret stays while the region lasts */
-} ucp_region_share_t;
-
 struct ucp_mem {
     _Atomic uint64_t secret; /* 0 while the slot is free */
     _Atomic unsigned users;

@@ -3,6 +3,7 @@
 
 #include <ucp/core/context.h>
 #include <ucs/sys/sys.h>
+#include <unistd.h>
 
 /* Devices have no 32-bit atomics, and theirs are not atomic against a CPU's. */
 static bool can_leave_atomics_to_devices(ucp_mem_h memh)
@@ -38,7 +39,8 @@ static void share(ucp_mem_h memh)
 
     memh->has_share = uct_gpu_share(&self, NULL, memh->region.address, &length, &memh->share,
                                     &reason) == UCS_OK &&
-                      length == memh->region.length;
+                      length == memh->region.length &&
+                      uct_ticket_issue(&memh->share.ticket, &reason) == UCS_OK;
     if (!memh->has_share) {
         ucs_close(&memh->share.fd);
         ucs_diag("peers cannot map the GPU region at %p: %s", memh->region.address, reason.text);
@@ -74,12 +76,30 @@ void ucp_region_export(ucp_mem_h memh)
     pthread_mutex_unlock(&memh->context->regions.mutex);
 }
 
+static void take_back(const uct_ticket_t *ticket)
+{
+    enum { POLL_MICROSECONDS = 100 };
+    double waiting_since = 0;
+
+    uct_ticket_revoke(ticket);
+    while (uct_ticket_is_in_use(ticket)) {
+        if (ucs_wait_has_just_stalled(&waiting_since)) {
+            ucs_warn("ucp_mem_unmap is waiting for a peer's GPU to finish a put or get");
+        }
+        usleep(POLL_MICROSECONDS);
+    }
+}
+
 void ucp_region_withdraw(ucp_mem_h memh)
 {
     if (memh->is_exported && memh->grant != NULL) {
         memh->granter->revoke(memh->grant);
     }
     if (memh->is_exported && memh->has_share) {
+        /* A forked child's parent still has the region. */
+        if (memh->owner == getpid()) {
+            take_back(&memh->share.ticket);
+        }
         ucs_close(&memh->share.fd);
     }
 }

@@ -57,7 +57,7 @@ static ucs_status_t allocate_on_gpu(struct ucp_mem *wanted, ucs_memory_type_t ty
     ucs_status_t status =
         uct_gpu_has_driver()
             ? uct_gpu_allocate(type, wanted->region.length, &wanted->region.address, reason)
-            : ucs_fail(reason, UCS_ERR_NO_DEVICE, "the program has not loaded the CUDA driver");
+            : ucs_fail(reason, UCS_ERR_NO_DEVICE, "ucp_init found no CUDA driver");
 
     wanted->is_gpu_allocation = status == UCS_OK;
     return status;

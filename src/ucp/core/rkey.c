@@ -65,10 +65,8 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params,
     }
     ucp_region_export(memh);
     if (memh->has_share) {
-        ucp_region_share_t share = {memh->share, (uintptr_t)&memh->secret};
-
         size += ucp_section_write((char *)header + size, uct_gpu_transports[UCT_GPU_IPC],
-                                  (uct_bytes_t){&share, sizeof(share)});
+                                  (uct_bytes_t){&memh->share, sizeof(memh->share)});
     }
     if (memh->remote_keys.devices != 0) {
         size += ucp_section_write((char *)header + size, memh->granter,

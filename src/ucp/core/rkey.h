@@ -17,7 +17,7 @@ struct ucp_rkey {
     uct_remote_keys_t remote_keys;
     bool has_device_atomics; /* then no CPU may apply one */
     bool is_on_gpu;
-    ucp_region_share_t *share;       /* or NULL */
+    uct_share_t *share;              /* or NULL */
     ucp_mem_h own;                   /* the region, if it is this context's */
     struct ucp_waiting_key *waiting; /* if it was unpacked before its endpoint had opened */
 };

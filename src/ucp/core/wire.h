@@ -8,7 +8,7 @@
 #include <assert.h>
 #include <uct/uct.h>
 
-enum { UCP_WIRE_VERSION = 4 };
+enum { UCP_WIRE_VERSION = 5 };
 
 /* Each service's first credit, and what a generous budget adds: more than any transport buffers. */
 #define UCP_FIRST_CREDIT (64 * UCS_KIB)
@@ -55,7 +55,6 @@ typedef enum {
     UCP_MSG_PULL,       /* ucp_pull_t; a uct_process_t, to ask for shares: send it in fragments */
     UCP_MSG_FRAGMENT,   /* ucp_fragment_header_t; an IPC handle, or else remote keys */
     UCP_MSG_TAKEN,      /* a fragment has reached its buffer, so another may come */
-    UCP_MSG_HALTED,     /* this end has stopped, and its GPU has finished with what was shared */
     UCP_MSG_STUCK,      /* this end's close has long been waiting for the other to receive */
     UCP_MSG_CUT_SHORT,  /* as GOODBYE, and receives that it has matched may not finish */
     UCP_MSG_RECALL,     /* no address announced so far may be read; the id of a send, if it waits */

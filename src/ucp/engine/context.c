@@ -145,6 +145,7 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
     }
     if (status == UCS_OK) {
         context->gpu = uct_gpu_options_read(&context->config);
+        uct_gpu_load_if_needed(&context->gpu);
         uct_report_absent_devices(&context->config);
         status = open_domains(context);
     }

@@ -15,7 +15,7 @@ ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr)
     if (attr->field_mask & UCP_ATTR_FIELD_MEMORY_TYPES) {
         attr->memory_types =
             UCS_BIT(UCS_MEMORY_TYPE_HOST) |
-            (context->gpu.may_copy && uct_gpu_may_be_used()
+            (context->gpu.may_copy && uct_gpu_has_driver()
                  ? UCS_BIT(UCS_MEMORY_TYPE_CUDA) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED)
                  : 0);
     }
@@ -51,7 +51,7 @@ void ucp_context_print_info(ucp_context_h context, FILE *stream)
         }
     }
     for (unsigned i = 0; i < UCS_ARRAY_LENGTH(moves_gpu_memory); i++) {
-        if (moves_gpu_memory[i] && uct_gpu_may_be_used()) {
+        if (moves_gpu_memory[i] && uct_gpu_has_driver()) {
             print_resource(stream, resource++, context->domain_count + i,
                            uct_gpu_transports[i]->name, "cuda");
         }

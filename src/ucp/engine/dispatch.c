@@ -136,7 +136,6 @@ static const struct {
     [UCP_MSG_PULL] = {sizeof(ucp_pull_t), ucp_on_pull, NULL},
     [UCP_MSG_FRAGMENT] = {sizeof(ucp_fragment_header_t), ucp_on_fragment, NULL},
     [UCP_MSG_TAKEN] = {0, ucp_on_taken, NULL},
-    [UCP_MSG_HALTED] = {0, ucp_on_halted, NULL},
     [UCP_MSG_CUT_SHORT] = {0, ucp_on_goodbye, NULL},
     [UCP_MSG_STUCK] = {0, ucp_on_stuck, NULL},
     [UCP_MSG_RECALL] = {sizeof(uint64_t), ucp_on_recall, NULL},
@@ -164,9 +163,6 @@ static UCS_NOINLINE void *dispatch(ucp_ep_h ep, const uct_message_t *message)
         ucp_ep_open(ep); /* the message has overtaken on_writable */
     }
     if (ucs_unlikely(ep->open == NULL)) {
-        if (id == UCP_MSG_HALTED) {
-            ucp_on_halted(ep, message);
-        }
         if (!ep->reads_on || !outlasts_close(id)) {
             return NULL;
         }

@@ -131,7 +131,6 @@ static void halt(ucp_ep_h ep)
 {
     uct_conn_t *conn = ep->conn;
 
-    /* The transport halts last, since the peer takes that to mean that our GPU has finished. */
     if (!ucp_pipeline_halt(ep)) {
         poll_soon(ep);
         return;

@@ -113,7 +113,7 @@ ucs_status_t ucpx_worker_copy(ucp_worker_h worker, void *to, const void *from, s
             status = ucp_memory_find_gpu(worker, from, length, UCS_MEMORY_TYPE_UNKNOWN, &gpu);
         }
         if (gpu != NULL) {
-            status = uct_gpu_copy_now(gpu, to, from, length);
+            status = uct_gpu_copy_any_now(gpu, to, from, length);
         }
         ucp_worker_leave(worker);
     }

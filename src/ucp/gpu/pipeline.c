@@ -106,9 +106,6 @@ ucp_request_t *ucp_fragment_end(ucp_fragment_t *fragment, ucs_status_t status)
     if (fragment->staging != NULL) {
         uct_staging_return(fragment->staging);
     }
-    if (fragment->mapping != NULL) {
-        uct_mapping_return(fragment->mapping);
-    }
     free(fragment);
     if (status != UCS_OK) {
         ucp_ep_fail(ep, status, "a part of a transfer of GPU memory has failed");
@@ -164,7 +161,12 @@ ucs_status_t ucp_ep_copy_on_gpu(ucp_ep_h ep, uct_gpu_t *gpu, uct_gpu_copy_t *cop
 {
     ucs_status_t status = uct_gpu_start_copy(gpu, copy, way, to, from, length);
 
-    ep->gpu.copies += status == UCS_OK;
+    if (status == UCS_OK) {
+        ep->gpu.copies++;
+    } else if (copy->mapping != NULL) {
+        uct_mapping_return(copy->mapping);
+        copy->mapping = NULL;
+    }
     return status;
 }
 
@@ -175,8 +177,8 @@ void ucp_ep_note_copied(ucp_ep_h ep)
     }
 }
 
-bool ucp_ep_borrow(ucp_ep_h ep, uct_gpu_t *gpu, const uct_share_t *share, uct_bytes_t remote,
-                   void **here, uct_mapping_t **mapping_p)
+ucs_status_t ucp_ep_borrow(ucp_ep_h ep, uct_gpu_t *gpu, const uct_share_t *share,
+                           uct_bytes_t remote, void **here, uct_mapping_t **mapping_p)
 {
     ucs_reason_t reason;
     ucs_status_t status =
@@ -184,11 +186,11 @@ bool ucp_ep_borrow(ucp_ep_h ep, uct_gpu_t *gpu, const uct_share_t *share, uct_by
 
     if (status == UCS_OK) {
         ep->gpu.lender = share->owner;
-    } else {
-        ep->gpu.refused |= status != UCS_ERR_INVALID_ADDR && status != UCS_ERR_NO_MEMORY
+    } else if (status != UCS_ERR_BUSY) {
+        ep->gpu.refused |= status != UCS_ERR_INVALID_ADDR && !ucs_is_shortage(status)
                                ? ucp_sharing_bit(share->sharing)
                                : 0;
         ucp_ep_report_route(ep, "cannot be mapped here", reason.text);
     }
-    return status == UCS_OK;
+    return status;
 }

@@ -36,7 +36,6 @@ struct ucp_fragment {
     ucp_request_t *whole; /* may have ended, unless the endpoint is open */
     ucp_fragment_header_t header;
     uct_staging_t *staging;
-    uct_mapping_t *mapping;
     bool is_shared;
     bool is_in_pieces; /* at the sender: only messages may take its bytes */
     uct_share_t share;
@@ -67,13 +66,16 @@ ucp_request_t *ucp_fragment_start_part(ucp_fragment_t *fragment, ucs_list_t *lis
 /* The fragment that ucp_fragment_start_part made this request for; NULL for any other request. */
 const ucp_fragment_t *ucp_fragment_of(const ucp_request_t *request);
 
-/* Starts a copy that the endpoint's end waits for. `done` must call ucp_ep_note_copied. */
+/*
+ * Starts a copy that the endpoint's end waits for. `done` must call ucp_ep_note_copied. The copy's
+ * mapping is returned even if it fails to start.
+ */
 ucs_status_t ucp_ep_copy_on_gpu(ucp_ep_h ep, uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t way,
                                 void *to, const void *from, size_t length);
 void ucp_ep_note_copied(ucp_ep_h ep);
 /* As uct_gpu_borrow. Unless a refusal may pass, the endpoint stops asking for that kind. */
-bool ucp_ep_borrow(ucp_ep_h ep, uct_gpu_t *gpu, const uct_share_t *share, uct_bytes_t remote,
-                   void **here, uct_mapping_t **mapping_p);
+ucs_status_t ucp_ep_borrow(ucp_ep_h ep, uct_gpu_t *gpu, const uct_share_t *share,
+                           uct_bytes_t remote, void **here, uct_mapping_t **mapping_p);
 
 /* Whether all fragments have ended. Only the end that makes them can tell. */
 static inline bool ucp_pipeline_has_ended(const ucp_request_t *whole)
@@ -89,15 +91,12 @@ static inline uint32_t ucp_sharing_bit(uint32_t sharing)
 /* pipeline_send.c */
 void ucp_on_pull(ucp_ep_h ep, const uct_message_t *message);
 void ucp_on_taken(ucp_ep_h ep, const uct_message_t *message);
-/* The process that may be reading a fragment that it has not answered; NULL if there is none. */
-const uct_process_t *ucp_ep_find_reader(ucp_ep_h ep);
 
 /* pipeline_halt.c */
 /* For a halting endpoint. True once neither GPU touches its buffers; until then, call it again. */
 bool ucp_pipeline_halt(ucp_ep_h ep);
 /* Unmaps the peer's memory. */
 void ucp_pipeline_forget_peer(ucp_ep_h ep);
-void ucp_on_halted(ucp_ep_h ep, const uct_message_t *message);
 
 /* pipeline_receive.c */
 void ucp_pipeline_fetch(ucp_request_t *receive);

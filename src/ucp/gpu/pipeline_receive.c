@@ -54,7 +54,6 @@ static void finish(ucp_fragment_t *fragment, ucs_status_t status)
     }
 }
 
-/* A mapping is given up before its owner hears of it, and may free the memory. */
 static void on_copied(uct_gpu_copy_t *copy, ucs_status_t status)
 {
     ucp_fragment_t *fragment = ucs_container_of(copy, ucp_fragment_t, copy);
@@ -66,8 +65,6 @@ static void on_copied(uct_gpu_copy_t *copy, ucs_status_t status)
         ucp_request_complete(fragment->whole, fragment->whole->result);
     }
     if (fragment->is_shared && status == UCS_OK) {
-        uct_mapping_return(fragment->mapping);
-        fragment->mapping = NULL;
         ucp_send_done(fragment->ep, fragment->header.id, UCS_OK, 0);
     }
     finish(fragment, status);
@@ -85,17 +82,44 @@ static void fetch_part(ucp_fragment_t *fragment, uint64_t address, uct_remote_ke
     }
 }
 
-static void take_shared(ucp_fragment_t *fragment, const uct_share_t *share)
+static void take_shared(ucp_fragment_t *fragment);
+
+static void on_unmapped(uct_gpu_copy_t *copy, ucs_status_t status)
+{
+    ucp_fragment_t *fragment = ucs_container_of(copy, ucp_fragment_t, copy);
+
+    copy->done = on_copied;
+    ucp_ep_note_copied(fragment->ep);
+    if (fragment->ep->open == NULL) {
+        finish(fragment, UCS_OK);
+    } else if (status == UCS_OK) {
+        take_shared(fragment);
+    } else {
+        ucp_ep_report_route(fragment->ep, "piece by piece",
+                            "an old mapping is in the way until the GPU's other work ends");
+        fetch_part(fragment, 0, NULL);
+    }
+}
+
+static void take_shared(ucp_fragment_t *fragment)
 {
     const ucp_fragment_header_t *header = &fragment->header;
+    uct_gpu_t *gpu = fragment->whole->buffer.gpu;
     void *here;
-
-    fragment->is_shared =
-        ucp_ep_borrow(fragment->ep, fragment->whole->buffer.gpu, share,
+    ucs_status_t status =
+        ucp_ep_borrow(fragment->ep, gpu, &fragment->share,
                       (uct_bytes_t){(void *)(uintptr_t)header->address, header->length}, &here,
-                      &fragment->mapping);
-    if (!fragment->is_shared ||
-        ucp_fragment_copy_in(fragment, UCT_BETWEEN_DEVICES, here) != UCS_OK) {
+                      &fragment->copy.mapping);
+
+    if (status == UCS_ERR_BUSY) {
+        fragment->copy.done = on_unmapped;
+        fragment->ep->gpu.copies++;
+        uct_gpu_await_unmapping(gpu, &fragment->copy);
+        return;
+    }
+    fragment->is_shared =
+        status == UCS_OK && ucp_fragment_copy_in(fragment, UCT_BETWEEN_DEVICES, here) == UCS_OK;
+    if (!fragment->is_shared) {
         fetch_part(fragment, 0, NULL);
     }
 }
@@ -131,7 +155,8 @@ void ucp_on_fragment(ucp_ep_h ep, const uct_message_t *message)
     fragment->header = header;
     fragment->copy.done = on_copied;
     if (is_shared) {
-        take_shared(fragment, &share);
+        fragment->share = share;
+        take_shared(fragment);
     } else if (receive->pipeline.longest != SIZE_MAX &&
                (fragment->staging = uct_staging_take(receive->buffer.gpu, false)) == NULL) {
         fetch_part(fragment, 0, NULL); /* piece by piece, into the buffer itself */

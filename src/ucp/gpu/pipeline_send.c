@@ -8,6 +8,7 @@ static void finish(ucp_fragment_t *fragment, ucs_status_t status)
     ucp_request_t *send;
 
     fragment->ep->worker->fragments--;
+    uct_ticket_revoke(&fragment->share.ticket);
     ucs_close(&fragment->share.fd);
     send = ucp_fragment_end(fragment, status);
     /* Until this, the receiver cannot know that the buffer has stayed as it was. */
@@ -76,7 +77,8 @@ static void offer_sharing(ucp_routing_t *routing)
     }
     if (obstacle != NULL) {
         ucs_reason_add(&routing->why, "%s", obstacle);
-    } else if (maps_anew || (!is_own && !uct_sharing_lasts(routing->memory.sharing))) {
+    } else if (maps_anew ||
+               (!is_own && !uct_mapping_lasts(routing->memory.sharing, routing->memory.block))) {
         ucp_routing_offer(routing, UCP_ROUTE_SHARED,
                           uct_gpu_count_shares(&routing->memory,
                                                (const char *)send->buffer.data + send->offset,
@@ -98,7 +100,8 @@ static bool share(ucp_fragment_t *fragment, const void *address, ucs_reason_t *w
     ucs_reason_t reason;
 
     fragment->is_shared = uct_gpu_share(&send->worker->gpus.process, &send->pipeline.receiver,
-                                        address, &length, &fragment->share, &reason) == UCS_OK;
+                                        address, &length, &fragment->share, &reason) == UCS_OK &&
+                          uct_ticket_issue(&fragment->share.ticket, &reason) == UCS_OK;
     if (fragment->is_shared) {
         fragment->header.length = length;
     } else {
@@ -205,17 +208,4 @@ void ucp_on_taken(ucp_ep_h ep, const uct_message_t *message)
 {
     (void)message;
     ucp_ep_note_taken(ep);
-}
-
-const uct_process_t *ucp_ep_find_reader(ucp_ep_h ep)
-{
-    ucs_list_for_each (link, &ep->operations) {
-        const ucp_request_t *part = ucs_container_of(link, ucp_request_t, ep_link);
-        const ucp_fragment_t *fragment = ucp_fragment_of(part);
-
-        if (fragment != NULL && part->id != UCS_NO_ID && fragment->is_shared) {
-            return &fragment->whole->pipeline.receiver;
-        }
-    }
-    return NULL;
 }

@@ -8,7 +8,7 @@ _Static_assert(sizeof(uct_share_t) <= sizeof(ucpx_queue_card_t), "a card holds a
 
 bool ucpx_worker_may_use_gpu(ucp_worker_h worker)
 {
-    return worker->gpus.options.may_copy && uct_gpu_may_be_used();
+    return worker->gpus.options.may_copy && uct_gpus_have_driver(&worker->gpus);
 }
 
 ucs_status_t ucpx_queue_open(ucp_worker_h worker, const void *beside, const char *ptx, size_t bytes,

@@ -5,13 +5,13 @@
 #include <ucp/proto/rendezvous.h>
 
 /* Typical figures, not measured ones. */
-#define BUS_BANDWIDTH 20e9  /* between a GPU and the host, or an RDMA device */
-#define GPU_BANDWIDTH 100e9 /* within a GPU, or to its neighbour */
-#define SET_UP_TIME 200e-6  /* to map or register GPU memory, and to undo that */
+#define BUS_BANDWIDTH 20e9       /* between a GPU and the host, or an RDMA device */
+#define MAPPING_TIME 1.3e-3      /* to map a peer's GPU memory, and to undo that */
+#define REGISTRATION_TIME 200e-6 /* the same, for an RDMA device */
 
-static double shared_time(const ucp_path_t *path, size_t length)
+static double shared_time(const ucp_path_t *path, const uct_gpu_t *gpu, size_t length)
 {
-    return path->gpu_copy_time + (double)length / GPU_BANDWIDTH;
+    return path->gpu_copy_time + (double)length / uct_gpu_bandwidth(gpu);
 }
 
 static double wire_time(const ucp_path_t *path, size_t length)
@@ -24,11 +24,11 @@ static double wire_time(const ucp_path_t *path, size_t length)
 }
 
 /* Each fragment is a copy at the receiver, and the sender's first overlaps nothing. */
-static double gpu_staged_time(const ucp_path_t *path, size_t length)
+static double gpu_staged_time(const ucp_path_t *path, const uct_gpu_t *gpu, size_t length)
 {
     size_t fragment = ucs_clamp(length, 1, path->staging_size[true]);
 
-    return (1 + (double)length / (double)fragment) * shared_time(path, fragment);
+    return (1 + (double)length / (double)fragment) * shared_time(path, gpu, fragment);
 }
 
 /* The sender's first copy and the receiver's last overlap nothing. */
@@ -39,16 +39,32 @@ double ucp_host_staged_time(const ucp_path_t *path, size_t length)
     return wire_time(path, length) + 2 * (path->gpu_copy_time + (double)fragment / BUS_BANDWIDTH);
 }
 
-static const struct {
-    const char *name;
-    double (*estimate)(const ucp_path_t *path, size_t length);
-} routes[UCP_ROUTES] = {
-    [UCP_ROUTE_PIECES] = {"piece by piece", ucp_path_stream_time},
-    [UCP_ROUTE_SHARED] = {"shared by cuda_ipc", shared_time},
-    [UCP_ROUTE_DIRECT] = {"direct by GPUDirect RDMA", wire_time},
-    [UCP_ROUTE_GPU_STAGED] = {"staged through device memory", gpu_staged_time},
-    [UCP_ROUTE_HOST_STAGED] = {"staged through host memory", ucp_host_staged_time},
+static const char *const names[UCP_ROUTES] = {
+    [UCP_ROUTE_PIECES] = "piece by piece",
+    [UCP_ROUTE_SHARED] = "shared by cuda_ipc",
+    [UCP_ROUTE_DIRECT] = "direct by GPUDirect RDMA",
+    [UCP_ROUTE_GPU_STAGED] = "staged through device memory",
+    [UCP_ROUTE_HOST_STAGED] = "staged through host memory",
 };
+
+static double estimate(const ucp_routing_t *routing, ucp_route_t route, double set_ups)
+{
+    const ucp_path_t *path = &routing->request->ep->lane->gpu_path;
+    const uct_gpu_t *gpu = routing->request->buffer.gpu;
+
+    switch (route) {
+    case UCP_ROUTE_SHARED:
+        return shared_time(path, gpu, routing->length) + set_ups * MAPPING_TIME;
+    case UCP_ROUTE_DIRECT:
+        return wire_time(path, routing->length) + set_ups * REGISTRATION_TIME;
+    case UCP_ROUTE_GPU_STAGED:
+        return gpu_staged_time(path, gpu, routing->length) + set_ups * MAPPING_TIME;
+    case UCP_ROUTE_HOST_STAGED:
+        return ucp_host_staged_time(path, routing->length);
+    default:
+        return ucp_path_stream_time(path, routing->length);
+    }
+}
 
 void ucp_routing_init(ucp_routing_t *routing, ucp_request_t *request)
 {
@@ -66,9 +82,7 @@ void ucp_routing_init(ucp_routing_t *routing, ucp_request_t *request)
 
 void ucp_routing_offer(ucp_routing_t *routing, ucp_route_t route, size_t set_ups)
 {
-    routing->times[route] =
-        routes[route].estimate(&routing->request->ep->lane->gpu_path, routing->length) +
-        (double)set_ups * SET_UP_TIME;
+    routing->times[route] = estimate(routing, route, (double)set_ups);
 }
 
 void ucp_routing_offer_direct(ucp_routing_t *routing)
@@ -137,14 +151,13 @@ void ucp_routing_report(const ucp_routing_t *routing, ucp_route_t route)
 {
     ucp_ep_h ep = routing->request->ep;
 
-    if (!report(ep, routing->request->kind != UCP_REQUEST_SEND, routes[route].name,
-                routing->why.text)) {
+    if (!report(ep, routing->request->kind != UCP_REQUEST_SEND, names[route], routing->why.text)) {
         return;
     }
     for (ucp_route_t each = 0; each < UCP_ROUTES; each++) {
         if (routing->times[each] < INFINITY) {
             ucs_log(report_level(ep), "#   estimate for %zu bytes, %s: %.0f us", routing->length,
-                    routes[each].name, routing->times[each] * 1e6);
+                    names[each], routing->times[each] * 1e6);
         }
     }
 }

@@ -10,7 +10,6 @@
 typedef struct {
     uct_gpu_copy_t copy;
     ucp_request_t *request;
-    uct_mapping_t *mapping;
 } shared_copy_t;
 
 static void on_shared_copy_done(uct_gpu_copy_t *copy, ucs_status_t status)
@@ -18,7 +17,6 @@ static void on_shared_copy_done(uct_gpu_copy_t *copy, ucs_status_t status)
     shared_copy_t *shared = ucs_container_of(copy, shared_copy_t, copy);
     ucp_request_t *request = shared->request;
 
-    uct_mapping_return(shared->mapping);
     free(shared);
     ucp_ep_note_copied(request->ep);
     request->result = status;
@@ -29,27 +27,24 @@ static void on_shared_copy_done(uct_gpu_copy_t *copy, ucs_status_t status)
 static bool start_shared_copy(ucp_request_t *request)
 {
     ucp_ep_h ep = request->ep;
-    const ucp_region_share_t *region = request->rma.rkey->share;
+    const uct_share_t *share = request->rma.rkey->share;
     uct_gpu_t *gpu = request->buffer.gpu;
     bool is_put = request->copy.is_put;
     void *own = request->buffer.data;
     shared_copy_t *shared;
     void *mapped;
 
-    if (uct_stamp_has_lapsed(&ep->worker->gpus.process, &region->share.owner,
-                             (uct_stamp_t){region->secret_address, request->rma.rkey->secret}) ||
-        (shared = malloc(sizeof(*shared))) == NULL) {
+    if ((shared = malloc(sizeof(*shared))) == NULL) {
         return false;
     }
-    *shared = (shared_copy_t){{.done = on_shared_copy_done}, request, NULL};
-    if (ucp_ep_borrow(ep, gpu, &region->share,
+    *shared = (shared_copy_t){{.done = on_shared_copy_done}, request};
+    if (ucp_ep_borrow(ep, gpu, share,
                       (uct_bytes_t){(void *)(uintptr_t)request->rma.access.address, request->total},
-                      &mapped, &shared->mapping) &&
+                      &mapped, &shared->copy.mapping) == UCS_OK &&
         ucp_ep_copy_on_gpu(ep, gpu, &shared->copy, UCT_BETWEEN_DEVICES, is_put ? mapped : own,
                            is_put ? own : mapped, request->total) == UCS_OK) {
         return true;
     }
-    uct_mapping_return(shared->mapping);
     free(shared);
     return false;
 }
@@ -57,20 +52,20 @@ static bool start_shared_copy(ucp_request_t *request)
 /* Why the region cannot be mapped for this access; NULL if an attempt must tell. */
 static const char *obstacle_to_sharing(const ucp_request_t *request, bool may_overtake)
 {
-    const ucp_region_share_t *region = request->rma.rkey->share;
+    const uct_share_t *share = request->rma.rkey->share;
     const uct_gpus_t *gpus = &request->worker->gpus;
 
     if (!request->rma.rkey->is_on_gpu || !gpus->options.may_share) {
         return UCP_NO_CUDA_IPC;
     }
-    if (region == NULL) {
+    if (share == NULL) {
         return "the key has no IPC handle; the target says why with UCX_LOG_LEVEL=diag, unless its "
                "UCX_TLS lacks cuda_ipc";
     }
-    if (region->share.owner.host != gpus->process.host) {
+    if (share->owner.host != gpus->process.host) {
         return "the peer is on another host";
     }
-    if (request->ep->gpu.refused & ucp_sharing_bit(region->share.sharing)) {
+    if (request->ep->gpu.refused & ucp_sharing_bit(share->sharing)) {
         return "such memory could not be mapped here before";
     }
     return may_overtake ? NULL : "cuda_ipc would overtake the messages before a fence";
@@ -81,7 +76,7 @@ static ucp_route_t choose_route(ucp_request_t *request, bool may_overtake, bool 
 {
     const char *obstacle = obstacle_to_sharing(request, may_overtake);
     const uct_gpus_t *gpus = &request->worker->gpus;
-    const ucp_region_share_t *region = request->rma.rkey->share;
+    const uct_share_t *share = request->rma.rkey->share;
     ucp_routing_t routing;
     ucp_route_t route;
 
@@ -95,8 +90,8 @@ static ucp_route_t choose_route(ucp_request_t *request, bool may_overtake, bool 
     } else {
         ucp_routing_offer(
             &routing, UCP_ROUTE_SHARED,
-            !(gpus->options.keeps_mappings && uct_sharing_lasts(region->share.sharing)) &&
-                !uct_processes_are_same(&region->share.owner, &gpus->process));
+            !(gpus->options.keeps_mappings && uct_mapping_lasts(share->sharing, share->block)) &&
+                !uct_processes_are_same(&share->owner, &gpus->process));
     }
     if (may_copy) {
         ucp_routing_offer_direct(&routing);

@@ -106,7 +106,6 @@ void ucp_on_failure(uct_conn_t *conn, ucs_status_t status, const char *reason)
     ucp_ep_h ep = conn->owner;
 
     if (ep->state != UCP_EP_CONNECTING) {
-        ep->is_peer_halted = true;
         ucp_ep_fail(ep, status, reason);
         return;
     }

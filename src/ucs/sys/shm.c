@@ -80,24 +80,31 @@ ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reas
     return UCS_OK;
 }
 
-ucs_status_t ucs_shm_map_from(pid_t pid, int their_fd, uint64_t inode, size_t size, void **address,
-                              ucs_reason_t *reason)
+ucs_status_t ucs_shm_open_from(pid_t pid, int their_fd, uint64_t inode, int *fd,
+                               ucs_reason_t *reason)
 {
-    ucs_status_t status;
     struct stat file;
     char path[64];
-    int fd;
 
+    *fd = -1;
     snprintf(path, sizeof(path), "/proc/%d/fd/%d", pid, their_fd);
     /* The descriptor may have been reused for a device, where even an open has effects. */
     if (stat(path, &file) != 0 || !S_ISREG(file.st_mode) || file.st_ino != inode) {
         return ucs_fail(reason, UCS_ERR_NO_ELEM, "its file is not visible in /proc");
     }
-    fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-    if (fd < 0) {
-        return ucs_fail_errno(reason, "opening its file in /proc");
+    *fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    return *fd >= 0 ? UCS_OK : ucs_fail_errno(reason, "opening its file in /proc");
+}
+
+ucs_status_t ucs_shm_map_from(pid_t pid, int their_fd, uint64_t inode, size_t size, void **address,
+                              ucs_reason_t *reason)
+{
+    int fd;
+    ucs_status_t status = ucs_shm_open_from(pid, their_fd, inode, &fd, reason);
+
+    if (status == UCS_OK) {
+        status = ucs_shm_map(fd, size, address, reason);
+        close(fd);
     }
-    status = ucs_shm_map(fd, size, address, reason);
-    close(fd);
     return status;
 }

@@ -15,7 +15,9 @@ ucs_status_t ucs_map_pages(int fd, size_t offset, size_t size, void **address,
 /* Maps a file from ucs_shm_create, after checking its seal and size. It is not locked. */
 ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reason);
 
-/* The same for a file that another process has open. It needs no help from that process. */
+/* Opens, or maps, a file that another process has open. It needs no help from that process. */
+ucs_status_t ucs_shm_open_from(pid_t pid, int their_fd, uint64_t inode, int *fd,
+                               ucs_reason_t *reason);
 ucs_status_t ucs_shm_map_from(pid_t pid, int their_fd, uint64_t inode, size_t size, void **address,
                               ucs_reason_t *reason);
 

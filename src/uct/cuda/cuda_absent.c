@@ -11,20 +11,19 @@ ucs_status_t uct_gpu_load(const char *folder, ucs_reason_t *reason)
 
 void uct_gpus_init(uct_gpus_t *gpus, const ucs_config_t *config, ucs_events_t *events)
 {
-    static void *const never;
-
-    *gpus = (uct_gpus_t){&never, .options = uct_gpu_options_read(config)};
+    *gpus = (uct_gpus_t){.options = uct_gpu_options_read(config)};
 }
 
 /* clang-format off */
-bool uct_gpu_may_be_used(void) { return false; }
+void uct_gpu_load_if_needed(const uct_gpu_options_t *options) {}
 bool uct_gpu_has_driver(void) { return false; }
-bool uct_gpus_look_for_driver(uct_gpus_t *gpus) { return false; }
 bool uct_gpu_find_current(char *bus_id, size_t room) { return false; }
 void uct_gpus_cleanup(uct_gpus_t *gpus) {}
 void uct_gpus_forget(uct_gpus_t *gpus, const uct_process_t *owner) {}
 void uct_holds_init(uct_holds_t *holds, ucs_events_t *events, void (*on_reached)(void *, ucs_status_t)) {}
 void uct_holds_cleanup(uct_holds_t *holds) {}
+void uct_ticket_revoke(const uct_ticket_t *ticket) {}
+bool uct_ticket_is_in_use(const uct_ticket_t *ticket) { return false; }
 
 #define UNREACHED { __builtin_trap(); }
 ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *memory,
@@ -37,9 +36,14 @@ size_t uct_gpu_count_shares(const uct_memory_t *memory, const void *address, siz
 size_t uct_gpu_capacity(const uct_memory_t *memory) UNREACHED
 ucs_status_t uct_gpus_find(uct_gpus_t *gpus, const uct_memory_t *memory, uct_gpu_t **gpu_p,
                            ucs_reason_t *reason) UNREACHED
+ucs_status_t uct_gpu_synchronize_memops(const uct_memory_t *memory, ucs_reason_t *reason) UNREACHED
+double uct_gpu_bandwidth(const uct_gpu_t *gpu) UNREACHED
+void uct_gpu_await_unmapping(uct_gpu_t *gpu, uct_gpu_copy_t *copy) UNREACHED
+ucs_status_t uct_ticket_issue(uct_ticket_t *ticket, ucs_reason_t *reason) UNREACHED
 unsigned uct_gpus_progress(uct_gpus_t *gpus) UNREACHED
 bool uct_gpus_arm(uct_gpus_t *gpus) UNREACHED
 ucs_status_t uct_gpu_copy_now(uct_gpu_t *gpu, void *to, const void *from, size_t length) UNREACHED
+ucs_status_t uct_gpu_copy_any_now(uct_gpu_t *gpu, void *to, const void *from, size_t length) UNREACHED
 ucs_status_t uct_gpu_start_copy(uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t way, void *to,
                           const void *from, size_t length) UNREACHED
 uct_staging_t *uct_staging_take(uct_gpu_t *gpu, bool is_on_gpu) UNREACHED

@@ -1,7 +1,7 @@
 /* What a worker keeps in each of the program's contexts whose memory it has met. */
 #include <uct/cuda/cuda_driver.h>
 
-#include <dlfcn.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
@@ -25,7 +25,10 @@ void uct_gpus_init(uct_gpus_t *gpus, const ucs_config_t *config, ucs_events_t *e
         .options = uct_gpu_options_read(config), .events = events, .wakeup = {-1, 0, on_wakeup}};
     ucs_timer_init(&gpus->timer, on_timer);
     ucs_list_init(&gpus->all);
-    uct_gpus_look_for_driver(gpus);
+    gpus->has_driver = uct_gpu_has_driver();
+    if (gpus->has_driver) {
+        gpus->process = uct_this_process();
+    }
 }
 
 /* The context is current, if it is alive. */
@@ -39,7 +42,7 @@ static void destroy(uct_gpu_t *gpu, bool is_alive)
         cuda.cuEventDestroy(gpu->events[--gpu->event_count]);
     }
     cuda_staging_cleanup(gpu, is_alive);
-    cuda_mappings_cleanup(gpu, is_alive);
+    cuda_mappings_cleanup(gpu);
     if (is_alive && gpu->anchor != NULL) {
         cuda.cuMemFreeHost(gpu->anchor);
     }
@@ -58,9 +61,26 @@ void uct_gpus_cleanup(uct_gpus_t *gpus)
     }
     ucs_timer_stop(&gpus->timer);
     ucs_watch_close(gpus->events, &gpus->wakeup);
-    if (gpus->newest_library != NULL) {
-        dlclose(gpus->newest_library);
+}
+
+/* Memory is clocked on both edges, a copy both reads and writes it, and nears 90% of its peak. */
+static double estimate_bandwidth(void)
+{
+    static const double unknown = 100e9; /* of a GPU that shares the host's memory */
+    int kilohertz = 0;
+    int bits = 0;
+    CUdevice device;
+
+    if (cuda.cuCtxGetDevice(&device) == CUDA_SUCCESS) {
+        cuda.cuDeviceGetAttribute(&kilohertz, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, device);
+        cuda.cuDeviceGetAttribute(&bits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, device);
     }
+    return kilohertz > 0 && bits > 0 ? 0.9 * kilohertz * 1e3 * bits / CHAR_BIT : unknown;
+}
+
+double uct_gpu_bandwidth(const uct_gpu_t *gpu)
+{
+    return gpu->bandwidth;
 }
 
 /* The streams do not wait for the program's default stream, nor it for them. */
@@ -80,6 +100,7 @@ static ucs_status_t set_up(uct_gpu_t *gpu, ucs_reason_t *reason)
     }
     uct_gpu_query(gpu->anchor, 1, &anchor, reason);
     gpu->anchor_id = anchor.id;
+    gpu->bandwidth = estimate_bandwidth();
     return cuda_check(result, "creating streams", reason);
 }
 
@@ -100,7 +121,7 @@ static ucs_status_t add(uct_gpus_t *gpus, uct_gpu_t wanted, uct_gpu_t **gpu_p, u
     }
     ucs_list_init(&gpu->staging[false]);
     ucs_list_init(&gpu->staging[true]);
-    ucs_list_init(&gpu->mappings);
+    ucs_list_init(&gpu->awaiting);
     status = set_up(gpu, reason);
     if (status == UCS_OK) {
         ucs_list_append(gpus->all.next, &gpu->link);

@@ -4,9 +4,26 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <ucs/sys/sys.h>
+#include <unistd.h>
 
 /* A context that has failed runs no host function, so a sleeper also looks this often. */
 #define FAILURE_CHECK_SECONDS 0.5
+
+/*
+ * Unmapping waits for the GPU's earlier work, which may itself be waiting for the transfer. So the
+ * transfer's wait has a limit. No event tells of its end.
+ */
+#define UNMAPPING_PATIENCE_SECONDS 0.25
+#define UNMAPPING_POLL_SECONDS 1e-3
+
+typedef struct {
+    CUdeviceptr to;
+    CUdeviceptr from;
+    size_t length;
+    CUcontext to_context; /* both are set only between two GPUs */
+    CUcontext from_context;
+} extent_t;
 
 static ucs_status_t report(CUresult result)
 {
@@ -16,16 +33,55 @@ static ucs_status_t report(CUresult result)
     return status == UCS_OK ? UCS_OK : ucs_refuse(status, "%s", reason.text);
 }
 
-ucs_status_t uct_gpu_copy_now(uct_gpu_t *gpu, void *to, const void *from, size_t length)
+/* cuMemcpyAsync cannot copy pool or virtual memory to a GPU that has no access to it. */
+static void find_contexts(extent_t *extent)
 {
-    CUresult result = length > 0 ? cuda_enter(gpu->context) : CUDA_SUCCESS;
+    CUcontext to_context;
+    ucs_reason_t reason;
+    uct_memory_t from;
+    uct_memory_t to;
 
-    if (result == CUDA_SUCCESS && length > 0) {
-        result = cuda.cuMemcpyAsync((uintptr_t)to, (uintptr_t)from, length, gpu->streams[CUDA_NOW]);
+    if (uct_gpu_query((void *)(uintptr_t)extent->to, 1, &to, &reason) == UCS_OK &&
+        to.type == UCS_MEMORY_TYPE_CUDA &&
+        uct_gpu_query((void *)(uintptr_t)extent->from, 1, &from, &reason) == UCS_OK &&
+        from.type == UCS_MEMORY_TYPE_CUDA && from.device != to.device &&
+        cuda_context_of(&to, &to_context, &reason) == UCS_OK &&
+        cuda_context_of(&from, &extent->from_context, &reason) == UCS_OK) {
+        extent->to_context = to_context;
+    }
+}
+
+static CUresult submit(const extent_t *extent, CUstream stream)
+{
+    return extent->to_context != NULL
+               ? cuda.cuMemcpyPeerAsync(extent->to, extent->to_context, extent->from,
+                                        extent->from_context, extent->length, stream)
+               : cuda.cuMemcpyAsync(extent->to, extent->from, extent->length, stream);
+}
+
+static ucs_status_t copy_now(uct_gpu_t *gpu, const extent_t *extent)
+{
+    CUresult result = extent->length > 0 ? cuda_enter(gpu->context) : CUDA_SUCCESS;
+
+    if (result == CUDA_SUCCESS && extent->length > 0) {
+        result = submit(extent, gpu->streams[CUDA_NOW]);
         result = result == CUDA_SUCCESS ? cuda.cuStreamSynchronize(gpu->streams[CUDA_NOW]) : result;
         cuda_leave();
     }
     return report(result);
+}
+
+ucs_status_t uct_gpu_copy_now(uct_gpu_t *gpu, void *to, const void *from, size_t length)
+{
+    return copy_now(gpu, &(extent_t){(uintptr_t)to, (uintptr_t)from, .length = length});
+}
+
+ucs_status_t uct_gpu_copy_any_now(uct_gpu_t *gpu, void *to, const void *from, size_t length)
+{
+    extent_t extent = {(uintptr_t)to, (uintptr_t)from, .length = length};
+
+    find_contexts(&extent);
+    return copy_now(gpu, &extent);
 }
 
 static void keep_event(uct_gpu_t *gpu, CUevent event)
@@ -37,8 +93,8 @@ static void keep_event(uct_gpu_t *gpu, CUevent event)
     }
 }
 
-static CUresult enqueue(uct_gpu_t *gpu, uct_gpu_copy_t *copy, CUstream stream, void *to,
-                        const void *from, size_t length)
+static CUresult enqueue(uct_gpu_t *gpu, uct_gpu_copy_t *copy, CUstream stream,
+                        const extent_t *extent)
 {
     CUevent event = gpu->event_count > 0 ? gpu->events[--gpu->event_count] : NULL;
     CUresult result =
@@ -47,7 +103,7 @@ static CUresult enqueue(uct_gpu_t *gpu, uct_gpu_copy_t *copy, CUstream stream, v
     if (result != CUDA_SUCCESS) {
         return result;
     }
-    result = cuda.cuMemcpyAsync((uintptr_t)to, (uintptr_t)from, length, stream);
+    result = submit(extent, stream);
     if (result == CUDA_SUCCESS && (result = cuda.cuEventRecord(event, stream)) != CUDA_SUCCESS) {
         cuda.cuStreamSynchronize(stream); /* nothing else would tell when the buffers are free */
     }
@@ -61,17 +117,61 @@ static CUresult enqueue(uct_gpu_t *gpu, uct_gpu_copy_t *copy, CUstream stream, v
 ucs_status_t uct_gpu_start_copy(uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t way, void *to,
                                 const void *from, size_t length)
 {
-    CUresult result = cuda_enter(gpu->context);
+    extent_t extent = {(uintptr_t)to, (uintptr_t)from, .length = length};
+    CUresult result;
 
+    /* An import is mapped for this GPU, wherever its memory is. */
+    if (way == UCT_BETWEEN_DEVICES && !cuda_mapping_is_imported(copy->mapping)) {
+        find_contexts(&extent);
+    }
+    result = cuda_enter(gpu->context);
     if (result == CUDA_SUCCESS) {
-        result = enqueue(gpu, copy, gpu->streams[way], to, from, length);
+        result = enqueue(gpu, copy, gpu->streams[way], &extent);
         cuda_leave();
     }
-    if (result == CUDA_SUCCESS) {
-        ucs_list_append(&gpu->copies[way], &copy->link);
-        gpu->gpus->copy_count++;
+    if (result != CUDA_SUCCESS) {
+        return report(result);
     }
-    return report(result);
+    ucs_list_append(&gpu->copies[way], &copy->link);
+    gpu->gpus->copy_count++;
+    if (copy->mapping != NULL) {
+        cuda_mapping_end_at(copy->mapping, copy->event);
+    }
+    return UCS_OK;
+}
+
+void uct_gpu_await_unmapping(uct_gpu_t *gpu, uct_gpu_copy_t *copy)
+{
+    copy->deadline = ucs_now() + UNMAPPING_PATIENCE_SECONDS;
+    ucs_list_append(&gpu->awaiting, &copy->link);
+    gpu->gpus->copy_count++;
+}
+
+bool cuda_wait_for_unmapping(void)
+{
+    double deadline = ucs_now() + UNMAPPING_PATIENCE_SECONDS;
+
+    while (cuda_is_unmapping()) {
+        if (ucs_now() > deadline) {
+            return false;
+        }
+        usleep((useconds_t)(UNMAPPING_POLL_SECONDS * 1e6));
+    }
+    return true;
+}
+
+static unsigned end_oldest_wait(uct_gpu_t *gpu)
+{
+    uct_gpu_copy_t *copy = ucs_container_of(gpu->awaiting.next, uct_gpu_copy_t, link);
+    bool is_unmapping = cuda_is_unmapping();
+
+    if (is_unmapping && ucs_now() < copy->deadline) {
+        return 0;
+    }
+    ucs_list_remove(&copy->link);
+    gpu->gpus->copy_count--;
+    copy->done(copy, is_unmapping ? UCS_ERR_TIMED_OUT : UCS_OK);
+    return 1;
 }
 
 static uct_gpu_copy_t *oldest_of(uct_gpu_t *gpu, int way)
@@ -94,10 +194,15 @@ unsigned uct_gpus_progress(uct_gpus_t *gpus)
                 ucs_list_remove(&copy->link);
                 gpus->copy_count--;
                 gpu->is_awaited[way] = false;
+                uct_mapping_return(copy->mapping);
+                copy->mapping = NULL;
                 keep_event(gpu, copy->event);
                 copy->done(copy, report(result));
                 work++;
             }
+        }
+        if (!ucs_list_is_empty(&gpu->awaiting)) {
+            work += end_oldest_wait(gpu);
         }
     }
     return work;
@@ -125,6 +230,7 @@ static bool wake_after(uct_gpu_t *gpu, CUevent event)
 
 bool uct_gpus_arm(uct_gpus_t *gpus)
 {
+    double longest_sleep = FAILURE_CHECK_SECONDS;
     bool may_sleep;
 
     if (gpus->wakeup.fd < 0) {
@@ -141,8 +247,11 @@ bool uct_gpus_arm(uct_gpus_t *gpus)
                 gpu->is_awaited[way] |= may_sleep;
             }
         }
+        if (!ucs_list_is_empty(&gpu->awaiting)) {
+            longest_sleep = UNMAPPING_POLL_SECONDS;
+        }
     }
-    ucs_timer_start(gpus->events, &gpus->timer, FAILURE_CHECK_SECONDS);
+    ucs_timer_start(gpus->events, &gpus->timer, longest_sleep);
     return may_sleep;
 }
 

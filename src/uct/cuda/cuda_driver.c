@@ -1,28 +1,24 @@
-/* The CUDA driver: noticing that the program has loaded it, and calling it in the right context. */
+/* The CUDA driver: loading it, and calling it in the right context. */
 #include <uct/cuda/cuda_driver.h>
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <link.h>
-#include <string.h>
 #include <unistd.h>
 
-#define DRIVER "libcuda.so"
+#define DRIVER "libcuda.so.1"
 #define SYMBOL(name) UCS_LIBRARY_SYMBOL(cuda, name)
 
 cuda_driver_t cuda;
 
 static _Atomic bool is_ready;
 
-typedef struct {
-    bool has_driver;
-    char newest[PATH_MAX];
-} scan_t;
-
 ucs_status_t uct_gpu_load(const char *folder, ucs_reason_t *reason)
 {
     static const ucs_symbol_t symbols[] = {CUDA_CALLS(SYMBOL){0}};
-    static ucs_library_t library = {DRIVER ".1", .symbols = symbols};
+    static const ucs_symbol_t newer_symbols[] = {SYMBOL(cuCtxSetFlags){0}};
+    static ucs_library_t library = {DRIVER, .symbols = symbols};
+    static ucs_library_t newer = {DRIVER, .symbols = newer_symbols};
+    ucs_reason_t ignored;
     char path[PATH_MAX];
     ucs_status_t status;
 
@@ -31,72 +27,42 @@ ucs_status_t uct_gpu_load(const char *folder, ucs_reason_t *reason)
         return ucs_fail(reason, UCS_ERR_NO_DEVICE, "%s", dlerror());
     }
     status = ucs_library_load(&library, reason);
+    if (status == UCS_OK) {
+        ucs_library_load(&newer, &ignored);
+    }
     is_ready = cuda.cuCtxGetCurrent != NULL;
     return status;
 }
 
-static int note_library(struct dl_phdr_info *library, size_t size, void *argument)
+static bool host_has_device(void)
 {
-    scan_t *scan = argument;
+    /* Device files may be made only when the driver starts. WSL and Tegra have their own. */
+    static const char *const signs[] = {"/dev/nvidiactl", "/proc/driver/nvidia", "/dev/dxg",
+                                        "/dev/nvmap"};
 
-    (void)size;
-    scan->has_driver |= strncmp(basename(library->dlpi_name), DRIVER, strlen(DRIVER)) == 0;
-    snprintf(scan->newest, sizeof(scan->newest), "%s", library->dlpi_name);
-    return 0;
+    for (size_t i = 0; i < UCS_ARRAY_LENGTH(signs); i++) {
+        if (access(signs[i], F_OK) == 0) {
+            return true;
+        }
+    }
+    return false;
 }
 
-static bool scan_libraries(scan_t *scan)
+void uct_gpu_load_if_needed(const uct_gpu_options_t *options)
 {
     ucs_reason_t reason;
 
-    scan->has_driver = false;
-    if (!is_ready) {
-        dl_iterate_phdr(note_library, scan);
-    }
-    if (scan->has_driver && uct_gpu_load("", &reason) != UCS_OK) {
+    if (!is_ready &&
+        ((options->may_copy && host_has_device()) ||
+         dlopen(DRIVER, RTLD_LAZY | RTLD_NOLOAD) != NULL) &&
+        uct_gpu_load("", &reason) != UCS_OK) {
         ucs_diag("GPU memory cannot be moved: %s", reason.text);
     }
-    return is_ready;
 }
 
 bool uct_gpu_has_driver(void)
 {
-    scan_t scan;
-
-    return scan_libraries(&scan);
-}
-
-bool uct_gpu_may_be_used(void)
-{
-    return uct_gpu_has_driver() || access("/dev/nvidiactl", F_OK) == 0 ||
-           access("/dev/dxg", F_OK) == 0;
-}
-
-/*
- * The loader appends to its list, so the link from the newest library shows any later one. A
- * handle keeps that library, and so the link, in memory.
- */
-bool uct_gpus_look_for_driver(uct_gpus_t *gpus)
-{
-    static void *const always = (void *)&always;
-    void *earlier = gpus->newest_library;
-    struct link_map *newest;
-    scan_t scan;
-
-    gpus->has_driver = scan_libraries(&scan);
-    gpus->news = &always;
-    gpus->newest_library = gpus->has_driver ? NULL : dlopen(scan.newest, RTLD_LAZY | RTLD_NOLOAD);
-    if (gpus->newest_library != NULL &&
-        dlinfo(gpus->newest_library, RTLD_DI_LINKMAP, &newest) == 0) {
-        gpus->news = (void *const *)&newest->l_next;
-    }
-    if (gpus->has_driver) {
-        gpus->process = uct_this_process();
-    }
-    if (earlier != NULL) {
-        dlclose(earlier);
-    }
-    return gpus->has_driver;
+    return is_ready;
 }
 
 ucs_status_t cuda_check(CUresult result, const char *action, ucs_reason_t *reason)

@@ -14,6 +14,7 @@
     X(cuDevicePrimaryCtxGetState) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)        \
     X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent)  \
     X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) X(cuEventDestroy) X(cuLaunchHostFunc)       \
+    X(cuMemcpyPeerAsync) X(cuPointerGetAttribute) X(cuDeviceGetAttribute) X(cuCtxGetFlags)        \
     X(cuMemcpyAsync) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemHostRegister)                      \
     X(cuMemHostUnregister) X(cuMemAlloc) X(cuMemAllocManaged) X(cuMemFree)                        \
     X(cuMemGetAddressRange) X(cuMemGetHandleForAddressRange) X(cuIpcGetMemHandle)                 \
@@ -29,6 +30,7 @@
 
 typedef struct {
     CUDA_CALLS(UCS_LIBRARY_MEMBER)
+    CUresult (*cuCtxSetFlags)(unsigned flags); /* NULL before CUDA 12.1 */
 } cuda_driver_t;
 
 extern cuda_driver_t cuda;
@@ -46,6 +48,7 @@ struct uct_gpu {
     CUcontext context;
     unsigned long long id; /* a context that is made anew may have the same handle */
     int device;
+    double bandwidth;
     void *anchor; /* pinned memory, which the driver forgets when the context is destroyed */
     uint64_t anchor_id;
     CUstream streams[CUDA_STREAMS];
@@ -55,7 +58,8 @@ struct uct_gpu {
     CUevent events[CUDA_SPARE_EVENTS];
     ucs_list_t staging[2];
     bool warned_of_staging;
-    ucs_list_t mappings; /* the last used first */
+    ucs_list_t awaiting; /* copies that wait for old mappings to go */
+    bool uses_sweeper;
 };
 
 /* Turns the driver's result into a status and a reason. */
@@ -82,8 +86,19 @@ CUresult cuda_load_kernel(CUcontext context, const char *ptx, CUfunction *kernel
 /* As cuda_enter, but false in a forked child, or if the context has been destroyed. */
 bool cuda_enter_if_alive(const uct_gpu_t *gpu);
 
-/* With a context that is gone, these only free our own records. */
+/* With a context that is gone, it only frees our own records. */
 void cuda_staging_cleanup(uct_gpu_t *gpu, bool is_alive);
-void cuda_mappings_cleanup(uct_gpu_t *gpu, bool is_alive);
+
+/* For a set-up that may block, after UCS_ERR_BUSY. False if the old mappings do not go soon. */
+bool cuda_wait_for_unmapping(void);
+
+/* cuda_mapping.c */
+/* False for this process's own memory, and for NULL. */
+bool cuda_mapping_is_imported(const uct_mapping_t *mapping);
+/* Lets the owner have its memory back at that event, which must last until uct_mapping_return. */
+void cuda_mapping_end_at(uct_mapping_t *mapping, CUevent event);
+bool cuda_is_unmapping(void);
+/* Waits until what this worker has left mapped is unmapped. */
+void cuda_mappings_cleanup(uct_gpu_t *gpu);
 
 #endif

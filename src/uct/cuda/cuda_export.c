@@ -5,7 +5,7 @@
 #include <fcntl.h>
 #include <ucs/sys/sys.h>
 
-static_assert(sizeof(uct_share_t) == 112, "no padding travels");
+static_assert(sizeof(uct_share_t) == 144, "no padding travels");
 static_assert(sizeof(CUipcMemHandle) == sizeof(((uct_share_t *)0)->handle), "a handle fits");
 static_assert(sizeof(CUmemPoolPtrExportData) == sizeof(CUipcMemHandle), "so does a pool's");
 
@@ -64,9 +64,9 @@ const char *uct_gpu_obstacle(const uct_memory_t *memory, const uct_process_t *se
                    ? "managed memory has no IPC handle"
                    : "this memory has no IPC handle, and was not created as shareable";
     }
-    return memory->sharing != UCT_BY_HANDLE && peer != NULL &&
-                   peer->pid_namespace != self->pid_namespace
-               ? "its handle is a descriptor, and the peer is in another PID namespace"
+    /* It could not see our gate, or our descriptors. */
+    return peer != NULL && peer->pid_namespace != self->pid_namespace
+               ? "the peer is in another PID namespace"
                : NULL;
 }
 
@@ -79,7 +79,8 @@ ucs_status_t uct_gpu_share(const uct_process_t *self, const uct_process_t *peer,
     ucs_status_t status = uct_gpu_query(address, *length, &memory, reason);
     CUresult result;
 
-    *share = (uct_share_t){*self, memory.id, memory.base, memory.size, memory.sharing, .fd = -1};
+    *share = (uct_share_t){*self,       memory.id,      memory.block, memory.base,
+                           memory.size, memory.sharing, .fd = -1};
     if (status != UCS_OK ||
         (peer != NULL && self->host != 0 && uct_processes_are_same(self, peer))) {
         return status;

@@ -61,9 +61,10 @@ ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *mem
 
     *memory = (uct_memory_t){.type = UCS_MEMORY_TYPE_HOST};
     /* A driver that has not been started, or cannot be, has allocated nothing. */
-    if (result == CUDA_SUCCESS ? type == 0
-                               : result == CUDA_ERROR_INVALID_CONTEXT ||
-                                     cuda.cuCtxGetCurrent(&current) != CUDA_SUCCESS) {
+    if (result == CUDA_SUCCESS
+            ? type == 0
+            : result == CUDA_ERROR_NOT_INITIALIZED || result == CUDA_ERROR_INVALID_CONTEXT ||
+                  cuda.cuCtxGetCurrent(&current) != CUDA_SUCCESS) {
         return UCS_OK;
     }
     if (cuda_is_too_old()) {
@@ -81,6 +82,11 @@ ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *mem
     }
     memory->type = is_managed ? UCS_MEMORY_TYPE_CUDA_MANAGED : UCS_MEMORY_TYPE_CUDA;
     memory->sharing = sharing_of(memory, &traits);
+    if ((memory->sharing == UCT_BY_SEGMENT || memory->sharing == UCT_BY_POOL) &&
+        cuda.cuPointerGetAttribute(&memory->block, CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID, pointer) !=
+            CUDA_SUCCESS) {
+        memory->block = 0;
+    }
     /* Virtual memory may go on in the next reservation. */
     if (memory->context != NULL && length > memory->base + memory->size - pointer) {
         return ucs_fail(reason, UCS_ERR_INVALID_PARAM,
@@ -99,15 +105,18 @@ ucs_status_t uct_gpu_query(const void *address, size_t length, uct_memory_t *mem
 ucs_status_t uct_gpu_allocate(ucs_memory_type_t type, size_t size, void **address,
                               ucs_reason_t *reason)
 {
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     CUdeviceptr pointer = 0;
     CUresult result;
 
     if (cuda_is_too_old()) {
         return ucs_fail(reason, UCS_ERR_UNSUPPORTED, TOO_OLD);
     }
+    cuda.cuThreadExchangeStreamCaptureMode(&mode);
     result = type == UCS_MEMORY_TYPE_CUDA
                  ? cuda.cuMemAlloc(&pointer, size)
                  : cuda.cuMemAllocManaged(&pointer, size, CU_MEM_ATTACH_GLOBAL);
+    cuda.cuThreadExchangeStreamCaptureMode(&mode);
     *address = (void *)(uintptr_t)pointer;
     return cuda_check(result, "allocating in this thread's current GPU context", reason);
 }
@@ -136,6 +145,34 @@ int uct_gpu_export_pages(const uct_memory_t *memory, uintptr_t start, size_t siz
         cuda_leave();
     }
     return result == CUDA_SUCCESS ? fd : -1;
+}
+
+/* Only a plain allocation has an attribute for it, which uct_gpu_query has set. */
+ucs_status_t uct_gpu_synchronize_memops(const uct_memory_t *memory, ucs_reason_t *reason)
+{
+    enum { SYNC_MEMOPS = 0x80 }; /* CU_CTX_SYNC_MEMOPS, which the header of CUDA 12.0 lacks */
+    ucs_status_t status;
+    unsigned flags = 0;
+    CUresult result;
+
+    if (memory->sharing == UCT_BY_HANDLE) {
+        return UCS_OK;
+    }
+    if (cuda.cuCtxSetFlags == NULL) {
+        return ucs_fail(reason, UCS_ERR_UNSUPPORTED,
+                        "virtual and pool memory take the driver of CUDA 12.1 or later");
+    }
+    status = cuda_enter_context_of(memory, reason);
+    if (status != UCS_OK) {
+        return status;
+    }
+    result = cuda.cuCtxGetFlags(&flags);
+    if (result == CUDA_SUCCESS && !(flags & SYNC_MEMOPS)) {
+        /* CU_CTX_MAP_HOST is deprecated, and always in force. */
+        result = cuda.cuCtxSetFlags((flags & ~CU_CTX_MAP_HOST) | SYNC_MEMOPS);
+    }
+    cuda_leave();
+    return cuda_check(result, "setting CU_CTX_SYNC_MEMOPS", reason);
 }
 
 size_t uct_gpu_count_shares(const uct_memory_t *memory, const void *address, size_t length)

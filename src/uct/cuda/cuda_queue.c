@@ -126,11 +126,16 @@ ucs_status_t uct_gpu_queue_map(uct_gpu_queue_t *queue, const uct_share_t *share,
         return ucs_fail_memory(reason);
     }
     queue->mappings = mappings;
-    status = uct_gpu_borrow(queue->gpu, share, share->base, share->size, here, &mapping, reason);
-    if (mapping != NULL) {
-        mappings[queue->mapping_count++] = mapping;
-    } else if (status == UCS_OK && (uct_gpu_query(*here, 1, &memory, reason) != UCS_OK ||
-                                    memory.context != queue->gpu->context)) {
+    do {
+        status =
+            uct_gpu_borrow(queue->gpu, share, share->base, share->size, here, &mapping, reason);
+    } while (status == UCS_ERR_BUSY && cuda_wait_for_unmapping());
+    if (status != UCS_OK) {
+        return status;
+    }
+    mappings[queue->mapping_count++] = mapping;
+    if (!cuda_mapping_is_imported(mapping) && (uct_gpu_query(*here, 1, &memory, reason) != UCS_OK ||
+                                               memory.context != queue->gpu->context)) {
         return ucs_fail(reason, UCS_ERR_UNSUPPORTED, "it is in another context of this process");
     }
     return status;

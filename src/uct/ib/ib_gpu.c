@@ -50,9 +50,15 @@ static struct ibv_mr *try_both_ways(ib_port_t *port, const uct_memory_t *memory,
 static struct ibv_mr *register_range(ib_port_t *port, const uct_memory_t *memory, uintptr_t start,
                                      size_t size, unsigned access)
 {
+    struct ibv_mr *region;
+    ucs_reason_t reason;
     bool lacks_room;
-    struct ibv_mr *region = try_both_ways(port, memory, start, size, access, &lacks_room);
 
+    if (uct_gpu_synchronize_memops(memory, &reason) != UCS_OK) {
+        ucs_diag("staging %zu bytes of GPU memory: %s", size, reason.text);
+        return NULL;
+    }
+    region = try_both_ways(port, memory, start, size, access, &lacks_room);
     if (region == NULL && lacks_room && !ucs_list_is_empty(&port->gpu_entries)) {
         ib_gpu_purge(port);
         region = try_both_ways(port, memory, start, size, access, &lacks_room);

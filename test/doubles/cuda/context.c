@@ -42,6 +42,7 @@ void activate_context(CUcontext context)
     if (!context->is_active) {
         context->is_active = true;
         context->id = ++last_id;
+        context->flags = 0;
         tally.contexts++;
     }
 }
@@ -55,6 +56,13 @@ void deactivate_context(CUcontext context)
         close_streams_of(context);
         wait_for_context(context);
         free_regions_of(context);
+    }
+}
+
+void wait_for_device(void)
+{
+    if (current_context() != NULL) {
+        wait_for_context(current_context());
     }
 }
 
@@ -88,6 +96,7 @@ CUresult cuCtxCreate(CUcontext *pctx, unsigned int flags, CUdevice dev)
     }
     *pctx = create_context(dev);
     activate_context(*pctx);
+    (*pctx)->flags = flags;
     return leave(push(*pctx));
 }
 
@@ -169,6 +178,27 @@ CUresult cuCtxGetDevice(CUdevice *device)
         return refusal;
     }
     *device = stack[depth - 1]->device;
+    return leave(CUDA_SUCCESS);
+}
+
+CUresult cuCtxGetFlags(unsigned int *flags)
+{
+    if (!enter(__func__, NEEDS_CONTEXT)) {
+        return refusal;
+    }
+    *flags = stack[depth - 1]->flags;
+    return leave(CUDA_SUCCESS);
+}
+
+CUresult cuCtxSetFlags(unsigned int flags)
+{
+    if (!enter(__func__, NEEDS_CONTEXT)) {
+        return refusal;
+    }
+    if ((flags & ~CU_CTX_FLAGS_MASK) != 0) {
+        return leave(CUDA_ERROR_INVALID_VALUE);
+    }
+    stack[depth - 1]->flags = flags;
     return leave(CUDA_SUCCESS);
 }
 

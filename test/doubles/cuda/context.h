@@ -8,6 +8,7 @@ struct CUctx_st {
     struct object object;
     CUdevice device;
     bool is_active;
+    unsigned flags;
     unsigned long long id; /* new at each activation */
 };
 
@@ -19,6 +20,9 @@ CUresult check_current_context(void);
 CUcontext create_context(CUdevice device);
 void activate_context(CUcontext context);
 void deactivate_context(CUcontext context);
+
+/* What freeing and unmapping may do: waits for all the work of the current context, if any. */
+void wait_for_device(void);
 
 bool is_primary_context(CUcontext context);
 

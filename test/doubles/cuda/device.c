@@ -60,6 +60,30 @@ CUresult cuDeviceTotalMem(size_t *bytes, CUdevice dev)
     return leave(CUDA_SUCCESS);
 }
 
+/* The memory is an H100's. */
+CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
+{
+    enum { MEMORY_KILOHERTZ = 2619000, BUS_BITS = 5120 };
+
+    if (!enter(__func__, NEEDS_INIT)) {
+        return refusal;
+    }
+    if (!is_device(dev)) {
+        return leave(CUDA_ERROR_INVALID_DEVICE);
+    }
+    switch (attrib) {
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE:
+        *pi = MEMORY_KILOHERTZ;
+        break;
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH:
+        *pi = BUS_BITS;
+        break;
+    default:
+        refuse("device attribute %d is not modelled", attrib);
+    }
+    return leave(CUDA_SUCCESS);
+}
+
 static CUresult describe(char *text, int size, const char *format, CUdevice device)
 {
     if (!is_device(device)) {

@@ -1,4 +1,5 @@
 /* The gate that every call passes: the lock, the counts, and the reasons to refuse any call. */
+#include "capture.h"
 #include "context.h"
 
 #include <stdlib.h>
@@ -64,8 +65,7 @@ __attribute__((constructor)) static void watch_for_forks(void)
     pthread_atfork(lock_driver, unlock_driver, start_child);
 }
 
-/* The header gives some calls a suffix such as _v2. */
-static bool is_named(const char *call, const char *name)
+bool is_named(const char *call, const char *name)
 {
     size_t length = strcspn(call, "_");
 
@@ -96,7 +96,8 @@ static CUresult admit(const char *call, enum need need)
     if (need != NEEDS_NOTHING && state != INITIALIZED) {
         return CUDA_ERROR_NOT_INITIALIZED;
     }
-    return need == NEEDS_CONTEXT ? check_current_context() : CUDA_SUCCESS;
+    CUresult result = need == NEEDS_CONTEXT ? check_current_context() : CUDA_SUCCESS;
+    return result == CUDA_SUCCESS ? check_capture(call) : result;
 }
 
 bool enter(const char *call, enum need need)

@@ -31,6 +31,8 @@ enum need { NEEDS_NOTHING, NEEDS_INIT, NEEDS_CONTEXT };
 /* Counts the call and admits it. If not, the lock is not held, and `refusal` says why. */
 bool enter(const char *call, enum need need);
 CUresult leave(CUresult result);
+/* The header gives some calls a suffix such as _v2, which `name` lacks. */
+bool is_named(const char *call, const char *name);
 
 extern _Thread_local CUresult refusal;
 extern _Thread_local bool in_host_function;

@@ -18,6 +18,9 @@ static const struct {
     {CUDA_ERROR_CONTEXT_IS_DESTROYED, "context is destroyed"},
     {CUDA_ERROR_NOT_PERMITTED, "not permitted"},
     {CUDA_ERROR_NOT_SUPPORTED, "not supported"},
+    {CUDA_ERROR_ILLEGAL_STATE, "illegal state"},
+    {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not permitted during a capture"},
+    {CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture has been spoiled"},
     {CUDA_ERROR_UNKNOWN, "unknown error"},
 };
 

@@ -1,4 +1,5 @@
 /* Sharing the memory of cuMemAlloc with other processes. */
+#include "queue.h"
 #include "region.h"
 
 #include <string.h>
@@ -120,6 +121,11 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr dptr)
     struct region *region = region_at(dptr);
     if (region == NULL || region->kind != IPC_MAPPING) {
         return leave(CUDA_ERROR_INVALID_VALUE);
+    }
+    /* The mapping stays in the way during the wait, which must not hide a copy that is under way.
+     */
+    if (region->ipc.opens == 1 && !is_being_copied(region->bytes, region->size)) {
+        wait_for_device();
     }
     if (--region->ipc.opens == 0) {
         free_region(region);

@@ -68,7 +68,11 @@ CUresult cuMemFree(CUdeviceptr dptr)
                            region->kind != POOL_MEMORY)) {
         return leave(CUDA_ERROR_INVALID_VALUE);
     }
+    bool is_pooled = region->kind == POOL_MEMORY;
     free_region(region);
+    if (!is_pooled) {
+        wait_for_device();
+    }
     return leave(CUDA_SUCCESS);
 }
 

@@ -69,6 +69,24 @@ CUresult cuPointerGetAttributes(unsigned int numAttributes, CUpointer_attribute 
     return leave(CUDA_SUCCESS);
 }
 
+/* Unlike cuPointerGetAttributes, it refuses an unknown address and knows the block's id. */
+CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr ptr)
+{
+    if (!enter(__func__, NEEDS_INIT)) {
+        return refusal;
+    }
+    const struct region *region = region_with(ptr);
+    if (region == NULL) {
+        return leave(CUDA_ERROR_INVALID_VALUE);
+    }
+    if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID) {
+        *(unsigned long long *)data = region->block_id;
+    } else {
+        get_attribute(region, attribute, data);
+    }
+    return leave(CUDA_SUCCESS);
+}
+
 CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr ptr)
 {
     if (!enter(__func__, NEEDS_CONTEXT)) {

@@ -12,6 +12,7 @@ struct CUmemPoolHandle_st {
     int fd; /* -1 if it cannot be shared */
     bool is_imported;
     bool is_exported;
+    unsigned long long block_id; /* all its allocations count as one block */
 };
 
 struct pointer_export {
@@ -97,7 +98,7 @@ CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *map, size_
 
 static CUresult map_pool_memory(CUmemoryPool pool, int fd, size_t size, CUdeviceptr *base)
 {
-    const struct region *region = map_region(
+    struct region *region = map_region(
         (struct region){POOL_MEMORY, .size = size, .fd = fd, .device = pool->device,
                         .handle_types = pool->fd < 0 ? CU_MEM_HANDLE_TYPE_NONE
                                                      : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
@@ -106,6 +107,10 @@ static CUresult map_pool_memory(CUmemoryPool pool, int fd, size_t size, CUdevice
     if (region == NULL) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    if (pool->block_id == 0) {
+        pool->block_id = region->block_id;
+    }
+    region->block_id = pool->block_id;
     *base = region->base;
     return CUDA_SUCCESS;
 }

@@ -43,6 +43,7 @@ struct region *add_region(struct region region)
 
     *added = region;
     added->buffer_id = ++last_buffer_id;
+    added->block_id = added->buffer_id;
     added->next = regions;
     regions = added;
     tally.live_objects++;

@@ -25,6 +25,7 @@ struct reservation {
     size_t size;
     char *bytes; /* a range of the same size, in which the double maps the same parts */
     struct reservation *next;
+    unsigned long long buffer_id; /* no new one is promised for what is mapped into it later */
 };
 
 struct ipc_handle {
@@ -43,6 +44,7 @@ struct region {
     CUdevice device;
     CUcontext context; /* none for pool and virtual memory */
     unsigned long long buffer_id;
+    unsigned long long block_id; /* of the physical memory */
     CUmemAllocationHandleType handle_types;
     bool is_imported;
     bool is_registered; /* pinned memory that is the program's own */

@@ -95,16 +95,3 @@ CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void *userData)
     }
     return leave(result);
 }
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
-{
-    static _Thread_local CUstreamCaptureMode current = CU_STREAM_CAPTURE_MODE_GLOBAL;
-    CUstreamCaptureMode earlier = current;
-
-    if (!enter(__func__, NEEDS_INIT)) {
-        return refusal;
-    }
-    current = *mode;
-    *mode = earlier;
-    return leave(CUDA_SUCCESS);
-}

@@ -59,7 +59,7 @@ CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CU
         return leave(CUDA_ERROR_OUT_OF_MEMORY);
     }
     struct reservation *reservation = allocate(sizeof(*reservation));
-    *reservation = (struct reservation){base, size, bytes, reservations};
+    *reservation = (struct reservation){base, size, bytes, reservations, 0};
     reservations = reservation;
     tally.live_objects++;
     *ptr = base;
@@ -112,6 +112,10 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
         (struct region){VIRTUAL_MEMORY, ptr, size, bytes, memory->fd, memory->label.device,
                         .handle_types = memory->handle_types, .is_imported = memory->is_imported,
                         .mapping = {.reservation = reservation, .handle = memory}});
+    if (reservation->buffer_id == 0) {
+        reservation->buffer_id = region->buffer_id;
+    }
+    region->buffer_id = reservation->buffer_id;
     region->access = &region->mapping.access;
     memory->mappings++;
     return leave(CUDA_SUCCESS);
@@ -134,6 +138,7 @@ CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
         memory->mappings--;
         destroy_memory_if_unused(memory);
     }
+    wait_for_device();
     return leave(CUDA_SUCCESS);
 }
 

@@ -1,6 +1,8 @@
 // How the library treats the driver, its contexts and its failures; and the settings for that.
 #include "gpu.h"
 
+#include <future>
+#include <link.h>
 #include <poll.h>
 #include <thread>
 
@@ -27,26 +29,117 @@ void load_double_without(const std::string &call)
     std::filesystem::remove(copy);
 }
 
+// A process that has started the driver cannot fork, so a child asks.
+bool has_two_gpus()
+{
+    pid_t child = fork();
+    int status = 0;
+    int count = 0;
+
+    if (child == 0) {
+        _exit(DRIVER(cuInit)(0) == CUDA_SUCCESS &&
+                      DRIVER(cuDeviceGetCount)(&count) == CUDA_SUCCESS && count > 1
+                  ? 0
+                  : 1);
+    }
+    return waitpid(child, &status, 0) == child && status == 0;
+}
+
 } // namespace
 
-TEST(GpuDriver, AProgramThatDoesNotLoadItNeverGetsIt)
+TEST(GpuDriver, AHostWithoutADeviceNeverGetsIt)
+{
+    ONLY_ON_THE_DOUBLE("hide the device");
+    in_child([] {
+        has_device_double = false;
+        EXPECT_TRUE(Loop().moves(HOST, HOST));
+        EXPECT_FALSE(driver_is_loaded());
+        start_gpu();
+        EXPECT_TRUE(Loop().moves(DEVICE, DEVICE)) << "unless the program has loaded it";
+    });
+}
+
+TEST(GpuDriver, ItIsNotLoadedWhereItIsRuledOut)
 {
     in_child([] {
-        EXPECT_TRUE(Loop().moves(HOST, HOST));
+        EXPECT_TRUE(Loop(Settings{{"TLS", "^cuda"}}).moves(HOST, HOST));
         EXPECT_FALSE(driver_is_loaded());
     });
 }
 
-TEST(GpuDriver, ItIsNoticedHoweverLateAndNoContextIsMade)
+TEST(GpuDriver, ATransferDoesNotNeedTheLoadersLock)
+{
+    in_child([] {
+        struct Hold {
+            std::promise<void> begun;
+            std::promise<void> ended;
+        } hold;
+        Loop loop;
+
+        EXPECT_TRUE(loop.moves(HOST, HOST, 8));
+        EXPECT_NE(dlopen("libanl.so.1", RTLD_NOW), nullptr);
+        std::thread holder([&] {
+            dl_iterate_phdr(
+                [](dl_phdr_info *, size_t, void *argument) {
+                    static_cast<Hold *>(argument)->begun.set_value();
+                    auto ended = static_cast<Hold *>(argument)->ended.get_future();
+
+                    EXPECT_EQ(ended.wait_for(std::chrono::minutes(1)), std::future_status::ready);
+                    return 1;
+                },
+                &hold);
+        });
+
+        hold.begun.get_future().wait();
+        EXPECT_TRUE(loop.moves(HOST, HOST, 8));
+        hold.ended.set_value();
+        holder.join();
+    });
+}
+
+TEST(GpuDriver, PoolMemoryMovesBetweenTwoGpusOfAProcess)
+{
+    if (!has_two_gpus()) {
+        GTEST_SKIP() << "it needs two GPUs";
+    }
+    with_gpu([] {
+        Memory from(PRIVATE_POOL, pattern(3 * MiB));
+
+        start_gpu(1);
+        Memory to(PRIVATE_POOL, from.size);
+        Loop loop(Settings{{"PROTO_INFO", "y"}});
+        std::string log = log_of([&] { EXPECT_EQ(loop.move(from, to), UCS_OK); });
+
+        EXPECT_CONTAINS(log, ": shared by cuda_ipc");
+        EXPECT_FALSE(contains(log, "CUDA error")) << log;
+        EXPECT_TRUE(to.text() == pattern(to.size));
+    });
+}
+
+TEST(GpuDriver, TransfersLeaveAGraphCaptureAlone)
+{
+    with_gpu([] {
+        Memory from(DEVICE, pattern(3 * MiB));
+        Memory to(MANAGED, from.size);
+        CUstream stream = nullptr;
+        CUgraph graph = nullptr;
+
+        CU(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+        CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+        std::thread([&] { EXPECT_EQ(Loop().move(from, to), UCS_OK); }).join();
+        CU(cuStreamEndCapture, stream, &graph);
+        EXPECT_TRUE(to.text() == pattern(to.size));
+    });
+}
+
+TEST(GpuDriver, ItMayBeStartedHoweverLateAndNoContextIsMade)
 {
     in_child([] {
         Loop loop;
 
         EXPECT_TRUE(loop.moves(HOST, HOST, 8));
-        EXPECT_NE(dlopen("libanl.so.1", RTLD_NOW), nullptr);
-        EXPECT_TRUE(loop.moves(HOST, HOST, 8));
-        DRIVER(cuInit);
-        EXPECT_TRUE(loop.moves(HOST, HOST, 8));
+        int count = 0;
+        EXPECT_EQ(DRIVER(cuDeviceGetCount)(&count), CUDA_ERROR_NOT_INITIALIZED);
         CU(cuInit, 0);
         EXPECT_TRUE(loop.moves(HOST, HOST));
         unsigned flags = 0;
@@ -232,6 +325,7 @@ TEST(GpuDriver, AFolderCanBeNamed)
 {
     ONLY_ON_THE_DOUBLE("be found in a known folder");
     in_child([] {
+        has_device_double = false;
         EXPECT_CONTAINS(
             log_of([] {
                 EXPECT_THROW(Loop(Settings{{"CUDA_PATH", "/nonexistent"}}), std::runtime_error);
@@ -259,7 +353,9 @@ TEST(GpuDriver, MemoryThatIsSaidToBeTheHostsIsNotAskedAbout)
 
 TEST(GpuDriver, AskingForDeviceFragmentsNeedsNone)
 {
+    ONLY_ON_THE_DOUBLE("hide the device");
     in_child([] {
+        has_device_double = false;
         EXPECT_TRUE(Loop(Settings{{"RNDV_FRAG_MEM_TYPE", "cuda"}}).moves(HOST, HOST));
         EXPECT_FALSE(driver_is_loaded());
     });

@@ -4,6 +4,7 @@
 #define TEST_GPU_GPU_H
 
 #include "../api/guest.h"
+#include "device_double.h"
 
 #include <cuda.h>
 #include <dlfcn.h>
@@ -34,12 +35,12 @@ inline unsigned long count_of(const char *name)
     return driver_call<unsigned long(const char *)>("cuda_double_count")(name);
 }
 
-inline void start_gpu()
+inline void start_gpu(CUdevice device = 0)
 {
     CUcontext context = nullptr;
 
     CU(cuInit, 0);
-    CU(cuDevicePrimaryCtxRetain, &context, 0);
+    CU(cuDevicePrimaryCtxRetain, &context, device);
     CU(cuCtxSetCurrent, context);
 }
 
@@ -70,6 +71,14 @@ public:
         return bytes;
     }
 
+    // Puts new physical memory behind the addresses, as an allocator that has shrunk and grown
+    // does.
+    void replace_segments()
+    {
+        unmap_segments();
+        map_segments();
+    }
+
     const size_t size;
 
 private:
@@ -98,6 +107,7 @@ private:
         } else if (kind == PRIVATE_POOL) {
             CU(cuMemAllocAsync, &pointer, size + 1, nullptr);
         } else if (kind != HOST) {
+            CU(cuMemAddressReserve, &pointer, reserved(), 0, 0, 0);
             map_segments();
         }
         if (kind != HOST) {
@@ -105,14 +115,13 @@ private:
         }
     }
 
-    void map_segments()
+    void map_segments() const
     {
         CUmemAllocationProp properties{CU_MEM_ALLOCATION_TYPE_PINNED,
                                        kind == SEGMENTS ? BY_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE,
                                        LOCATION};
         const CUmemAccessDesc access{LOCATION, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
 
-        CU(cuMemAddressReserve, &pointer, reserved(), 0, 0, 0);
         for (size_t at = 0; at < reserved(); at += SEGMENT) {
             CUmemGenericAllocationHandle segment = 0;
 
@@ -123,12 +132,17 @@ private:
         CU(cuMemSetAccess, pointer, reserved(), &access, 1);
     }
 
+    void unmap_segments() const
+    {
+        for (size_t at = 0; at < reserved(); at += SEGMENT) {
+            CU(cuMemUnmap, pointer + at, SEGMENT);
+        }
+    }
+
     void release() const
     {
         if (kind >= SEGMENTS) {
-            for (size_t at = 0; at < reserved(); at += SEGMENT) {
-                CU(cuMemUnmap, pointer + at, SEGMENT);
-            }
+            unmap_segments();
             CU(cuMemAddressFree, pointer, reserved());
         } else if (kind != HOST) {
             CU(cuMemFree, pointer);
@@ -232,7 +246,7 @@ inline void in_two_processes(const Settings &settings, const std::function<void(
             auto side = std::make_unique<Side>(
                 index, sockets[index], index == 0 ? settings : with(settings, for_the_second));
 
-            start_gpu(); // after the worker, which must notice
+            start_gpu(); // after the worker, as a program may
             body(*side);
             if (side->failure.calls == 0 && side->ep != nullptr) {
                 side->exchange();

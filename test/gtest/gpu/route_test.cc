@@ -6,7 +6,7 @@
 
 namespace {
 
-const Settings SHARING = {{"TLS", "sm,cuda"}};
+const Settings SHARING = {{"TLS", "sm,cuda"}, {"CUDA_IPC_CACHE_TIMEOUT", "inf"}};
 const Settings SHOWN = with(SHARING, {{"PROTO_INFO", "y"}});
 const Settings ONE_PORT = {{"TLS", "rc"}, {"NET_DEVICES", "rxe0"}};
 
@@ -81,13 +81,14 @@ TEST(GpuRoute, ProtoInfoSaysWhyAnAccessIsNotShared)
 
 TEST(GpuRoute, ASimplerOneYieldsOnlyToAnEstimateThatIsATenthLower)
 {
-    const Settings costs = {{"SM_COSTS", "bandwidth:5.6g,copy_overhead:2.5us,get_bandwidth:14g"}};
+    const Settings costs = {{"SM_COSTS", "bandwidth:5.6g,copy_overhead:2.5us,get_bandwidth:14g"},
+                            {"CUDA_IPC_CACHE", "n"}};
 
     for (auto [size, lowest, highest] :
-         {std::tuple{256 * KiB, 0.0, 0.9}, {1280 * KiB, 0.9, 1.0}, {4 * MiB, 1.0, 10.0}}) {
+         {std::tuple{256 * KiB, 0.0, 0.9}, {16 * MiB, 0.9, 1.0}, {20 * MiB, 1.0, 10.0}}) {
         in_two_processes(
             with(SHOWN, costs), [length = size, low = lowest, high = highest](Side &side) {
-                std::string log = route_of(side, POOL, DEVICE, length);
+                std::string log = route_of(side, DEVICE, DEVICE, length);
 
                 if (side.is_first) {
                     double ratio = estimate_in(log, HOST_STAGED) / estimate_in(log, SHARED);
@@ -101,22 +102,38 @@ TEST(GpuRoute, ASimplerOneYieldsOnlyToAnEstimateThatIsATenthLower)
 
 TEST(GpuRoute, AnEstimateCountsEachMappingThatTheReceiverMakes)
 {
-    const double set_up = 200;
-    const double copy = 94; // of 8 MiB
+    const double set_up = 1300;
 
-    for (auto [kind, is_cached, mappings] :
-         {std::tuple{DEVICE, true, 0}, {DEVICE, false, 1}, {POOL, true, 1}, {SEGMENTS, true, 4}}) {
-        in_two_processes(
-            SHOWN,
-            [from = kind, count = mappings, set_up, copy](Side &side) {
-                std::string log = route_of(side, from, DEVICE, 8 * MiB);
+    for (auto [kind, is_cached, mappings] : {std::tuple{DEVICE, true, 0},
+                                             {DEVICE, false, 1},
+                                             {POOL, true, 0},
+                                             {POOL, false, 1},
+                                             {SEGMENTS, true, 0},
+                                             {SEGMENTS, false, 4}}) {
+        in_two_processes(SHOWN,
+                         [from = kind, count = mappings, set_up](Side &side) {
+                             std::string log = route_of(side, from, DEVICE, 8 * MiB);
 
-                if (side.is_first) {
-                    EXPECT_NEAR(estimate_in(log, SHARED), copy + count * set_up, set_up / 4) << log;
-                }
-            },
-            {{"CUDA_IPC_CACHE", is_cached ? "y" : "n"}});
+                             if (side.is_first) {
+                                 EXPECT_NEAR(estimate_in(log, SHARED), count * set_up, set_up / 4)
+                                     << log;
+                             }
+                         },
+                         {{"CUDA_IPC_CACHE", is_cached ? "y" : "n"}});
     }
+}
+
+TEST(GpuRoute, ACopysEstimateFollowsTheDevicesMemory)
+{
+    ONLY_ON_THE_DOUBLE("have a known speed");
+    in_two_processes(SHOWN, [](Side &side) {
+        const size_t size = 32 * MiB;
+        std::string log = route_of(side, DEVICE, DEVICE, size);
+
+        if (side.is_first) {
+            EXPECT_NEAR(estimate_in(log, SHARED), 10 + size / 1.5e6, 2) << log;
+        }
+    });
 }
 
 TEST(GpuRoute, AShortGetDoesNotMapWhatWouldNotStayMapped)
@@ -134,8 +151,8 @@ TEST(GpuRoute, AShortGetDoesNotMapWhatWouldNotStayMapped)
 TEST(GpuRoute, DeviceFragmentsServeWhereTheirEstimateIsBest)
 {
     for (auto [kind, fragments, route] : {std::tuple{MANAGED, "cuda:4m", DEVICE_STAGED},
-                                          {POOL, "cuda:4m", DEVICE_STAGED},
-                                          {POOL, "cuda:4k", SHARED},
+                                          {PRIVATE_POOL, "cuda:4m", DEVICE_STAGED},
+                                          {POOL, "cuda:4m", SHARED},
                                           {MANAGED, "cuda:4k", HOST_STAGED},
                                           {DEVICE, "cuda:4m", SHARED}}) {
         in_two_processes(
@@ -151,7 +168,7 @@ TEST(GpuRoute, DeviceFragmentsServeWhereTheirEstimateIsBest)
 TEST(GpuRoute, PutsAndGetsChooseByTheSameEstimates)
 {
     for (auto [kind, size, route] : {std::tuple{DEVICE, size_t{8}, SHARED},
-                                     {POOL, size_t{8}, std::string("piece by piece")},
+                                     {MANAGED, size_t{8}, std::string("piece by piece")},
                                      {POOL, 4 * MiB, SHARED},
                                      {HOST, 4 * MiB, HOST_STAGED}}) {
         in_two_processes(SHOWN, [target = kind, length = size, expected = route](Side &side) {
@@ -217,7 +234,7 @@ TEST(GpuRoute, AMessageArrivesWhicheverCallThatSharesItFails)
                               {POOL, "cuMemPoolImportPointer"}}) {
         SCOPED_TRACE(call);
         in_two_processes(SHARING, [source = kind, failing = call](Side &side) {
-            const std::string bytes = pattern(2 * MiB - 1); // one segment, which repays a mapping
+            const std::string bytes = pattern(2 * MiB - 1); // one segment
             Memory memory(side.is_first ? source : DEVICE,
                           side.is_first ? bytes : std::string(bytes.size(), '.'));
             unsigned long before = count_of(failing);
@@ -285,7 +302,9 @@ TEST(GpuRoute, APoolIsOpenedOnceUnlessTheCacheIsOff)
     ONLY_ON_THE_DOUBLE("count its calls");
     for (bool is_cached : {true, false}) {
         in_two_processes(
-            with(SHARING, {{"CUDA_IPC_CACHE", is_cached ? "y" : "n"}}), [&](Side &side) {
+            with(SHARING, {{"CUDA_IPC_CACHE", is_cached ? "y" : "n"},
+                           {"SM_COSTS", "bandwidth:1g,get_bandwidth:1g"}}),
+            [&](Side &side) {
                 const size_t size = 2 * MiB; // long enough to repay a mapping
                 Memory pool(DEVICE, pattern(4 * size, side.is_first));
 
@@ -302,7 +321,7 @@ TEST(GpuRoute, APoolIsOpenedOnceUnlessTheCacheIsOff)
                 side.exchange();
                 wait(side.peer.start_close(std::exchange(side.ep, nullptr),
                                            UCP_EP_CLOSE_FLAG_FORCE));
-                EXPECT_EQ(count_of("open_ipc_mappings"), 0U);
+                progress_until([] { return count_of("open_ipc_mappings") == 0; });
             });
     }
 }
@@ -410,6 +429,22 @@ TEST(GpuDirect, WithoutDmaBufAPeerModuleTakesTheMemory)
 
         EXPECT_EQ(occurrences(verbs, "reg_peer_mr"), 2U) << verbs;
         EXPECT_EQ(count_of("cuMemcpyAsync"), 0U);
+    });
+}
+
+TEST(GpuDirect, VirtualMemoryIsRegisteredOnlyInAContextThatSynchronizesItsCopies)
+{
+    ONLY_IN_GUEST();
+    with_gpu([] {
+        Loop loop(ONE_PORT);
+        unsigned flags = 0;
+
+        for (Kind kind : {DEVICE, SEGMENTS}) {
+            EXPECT_CONTAINS(verbs_of([&] { EXPECT_TRUE(loop.moves(kind, HOST)); }),
+                            "reg_dmabuf_mr");
+            CU(cuCtxGetFlags, &flags);
+            EXPECT_EQ((flags & CU_CTX_SYNC_MEMOPS) != 0, kind == SEGMENTS);
+        }
     });
 }
 

@@ -3,6 +3,7 @@
 #include "driver_test.cc"
 #include "group_order_test.cc"
 #include "group_test.cc"
+#include "mapping_test.cc"
 #include "order_test.cc"
 #include "route_test.cc"
 #include "transfer_test.cc"

@@ -54,22 +54,6 @@ void put_and_get(Side &side, Kind origin, Kind target, size_t size)
     EXPECT_TRUE(memory.text() == pattern(size, 1)) << origin << " to " << target << ", " << size;
 }
 
-// Gives each side's request, once the receiver's GPU has begun to copy and before it has answered.
-void *start_shared_message(Side &side, Memory &memory)
-{
-    side.exchange();
-    void *request = side.is_first
-                        ? ucp_tag_send_nbx(side.ep, memory.data(), memory.size, 1, Param().get())
-                        : ucp_tag_recv_nbx(side.peer.worker, memory.data(), memory.size, 1,
-                                           FULL_MASK, Param().get());
-
-    if (!side.is_first) {
-        progress_until([] { return count_of("cuMemcpyAsync") > 0; });
-    }
-    side.meet(side.is_first);
-    return request;
-}
-
 } // namespace
 
 class GpuTransfer : public testing::TestWithParam<Path> {
@@ -409,94 +393,5 @@ TEST_P(GpuTransfer, AForcedCloseEndsPutsAndGetsOnlyOnceTheirBufferIsFree)
         } else {
             progress_until([&] { return side.failure.calls > 0; });
         }
-    });
-}
-
-TEST(GpuSend, AForcedCloseWaitsForTheReceiversCopyUntilThatProcessExits)
-{
-    ONLY_ON_THE_DOUBLE("make a copy slow");
-    for (const char *transports : {"sm,cuda", "tcp,cuda"}) {
-        in_two_processes({{"TLS", transports}}, [](Side &side) {
-            Memory memory(DEVICE, 2 * MiB);
-
-            setenv("CUDA_DOUBLE_DELAY_US", "60000000", 1);
-            void *request = start_shared_message(side, memory);
-
-            if (!side.is_first) {
-                side.meet();
-                _exit(0);
-            }
-            void *close =
-                side.peer.start_close(std::exchange(side.ep, nullptr), UCP_EP_CLOSE_FLAG_FORCE);
-
-            progress_a_while();
-            EXPECT_EQ(ucp_request_check_status(request), UCS_INPROGRESS);
-            side.meet();
-            EXPECT_EQ(wait(request), UCS_ERR_CANCELED);
-            EXPECT_EQ(wait(close), UCS_OK);
-        });
-    }
-}
-
-// Otherwise a sender that went on to block elsewhere would hang its receiver.
-TEST(GpuSend, ItCompletesOnlyOnceItsLastMessageHasLeft)
-{
-    ONLY_ON_THE_DOUBLE("make a copy slow");
-    in_two_processes({{"TLS", "sm,cuda"}}, [](Side &side) {
-        Memory memory(DEVICE, 2 * MiB);
-        const std::string nothing;
-        void *queued = nullptr;
-
-        setenv("CUDA_DOUBLE_DELAY_US", "200000", 1);
-        void *request = start_shared_message(side, memory);
-
-        side.meet();
-        if (!side.is_first) {
-            CU(cuCtxSynchronize);
-            progress_a_while(); // which answers the fragment
-        }
-        side.meet();
-        if (side.is_first) {
-            while ((queued = start_send(side.ep, nothing, 2)) ==
-                   nullptr) { // until the ring is full
-            }
-            progress_a_while();
-            EXPECT_EQ(ucp_request_check_status(request), UCS_INPROGRESS);
-        }
-        side.meet();
-        EXPECT_EQ(wait(request), UCS_OK);
-        EXPECT_EQ(wait(queued), UCS_OK);
-        side.exchange();
-        for (ucp_tag_recv_info_t info;
-             ucp_tag_probe_nb(side.peer.worker, 2, FULL_MASK, 0, &info) != nullptr;) {
-            receive(side.peer.worker, 1, 2);
-        }
-    });
-}
-
-TEST(GpuSend, ItDoesNotWaitForEverForAWorkerOfItsOwnProcess)
-{
-    ONLY_ON_THE_DOUBLE("make a copy slow");
-    with_gpu([] {
-        Memory from(DEVICE, 2 * MiB);
-        Memory to(DEVICE, from.size);
-        Peer sender(PeerOptions{{{"TLS", "sm,cuda"}}});
-        Peer receiver(PeerOptions{{{"TLS", "sm,cuda"}}});
-        Failure failure;
-        ucp_ep_h ep = sender.connect(receiver.address(), &failure);
-
-        setenv("CUDA_DOUBLE_DELAY_US", "200000", 1);
-        void *send = ucp_tag_send_nbx(ep, from.data(), from.size, 1, Param().get());
-        void *receive =
-            ucp_tag_recv_nbx(receiver.worker, to.data(), to.size, 1, FULL_MASK, Param().get());
-
-        progress_until([] { return count_of("cuMemcpyAsync") > 0; });
-        receiver.is_paused = true;
-        EXPECT_CONTAINS(
-            log_of([&] { require(wait(sender.start_close(ep, UCP_EP_CLOSE_FLAG_FORCE))); }),
-            "another worker of this process");
-        EXPECT_EQ(wait(send), UCS_ERR_CANCELED);
-        receiver.is_paused = false;
-        EXPECT_EQ(wait(receive), UCS_ERR_CONNECTION_RESET);
     });
 }

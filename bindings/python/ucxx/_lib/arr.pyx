@@ -11,6 +11,8 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memmove
 
+import sys
+
 import numpy
 
 from ucxx import _cuda_memory
@@ -51,12 +53,16 @@ cdef dict DL_TYPE_NAMES = {
 }
 
 
-cdef int move(void *target, void *source, size_t length, void *on_device) except -1:
-    """`on_device` is the one of the two that is device memory, if any is."""
+cdef int move(
+    void *target, bint to_device, void *source, bint from_device, size_t length
+) except -1:
     if length == 0:
         return 0
-    if on_device != NULL:
-        _cuda_memory.copy(<uintptr_t>target, <uintptr_t>source, length, <uintptr_t>on_device)
+    if to_device and from_device:
+        _cuda_memory.copy_between_devices(<uintptr_t>target, <uintptr_t>source, length)
+    elif to_device or from_device:
+        on_device = <uintptr_t>(target if to_device else source)
+        _cuda_memory.copy(<uintptr_t>target, <uintptr_t>source, length, on_device)
     elif length >= LONG_COPY:
         with nogil:
             memmove(target, source, length)
@@ -79,36 +85,63 @@ cdef inline int refuse_pointers(element) except -1:
     return 0
 
 
+cdef bint is_instance(obj, str module, str name) except -1:
+    """Of a library's class, without importing the library."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return kind is not None and isinstance(obj, kind)
+
+
 # The cycle collector would clear a memoryview while this still holds its buffer.
 @cython.no_gc
 cdef class Array:
     def __cinit__(self, obj):
         self.obj = obj
-        # This comes first, because a device array may have a buffer protocol that only raises.
-        interface = None
-        if type(obj) is not ndarray and type(obj) not in HOST_TYPES:
+        if type(obj) is ndarray or type(obj) in HOST_TYPES:
+            self._open_buffer()
+        elif is_instance(obj, "torch", "Tensor") and obj.is_floating_point() and obj.itemsize == 1:
+            # PyTorch exports its 8-bit floats by neither protocol, or in new releases by one.
+            self._open_exporter(obj.view(sys.modules["torch"].uint8))
+            self._element = str(obj.dtype).removeprefix("torch.")
+        else:
+            self._open_exporter(obj)
+            # JAX's arrays are immutable, which its DLPack capsules do not say.
+            self._view.readonly |= is_instance(obj, "jax", "Array")
+        self.ptr = <uintptr_t>self._view.buf
+        self.readonly = self._view.readonly
+
+    cdef _open_buffer(self):
+        if type(self.obj) is not bytes and type(self.obj) is not bytearray:
+            refuse_pointers(getattr(self.obj, "dtype", None))
+        PyObject_GetBuffer(self.obj, &self._view, PyBUF_STRIDES)
+
+    cdef _open_exporter(self, obj):
+        has_dlpack = hasattr(obj, "__dlpack__")
+        try:
             interface = getattr(obj, "__cuda_array_interface__", None)
-        if interface is not None:
-            # Before version 3 it names no stream, whereas DLPack can order the producer's work.
-            if interface.get("version", 0) < 3 and hasattr(obj, "__dlpack__"):
-                # PyTorch exports only a tensor of the thread's current device.
-                with _cuda_memory.context_for(interface["data"][0]):
-                    self._open_dlpack()
-            else:
-                self._open_cuda_interface(interface)
+        except (KeyError, RuntimeError, TypeError):  # for elements that NumPy has no name for
+            if not has_dlpack:
+                raise
+            interface = None
+        # Before version 3 it names no stream, whereas DLPack can order the producer's work.
+        if interface is not None and (interface.get("version", 0) >= 3 or not has_dlpack):
+            self._open_cuda_interface(interface)
+        elif interface is not None:
+            # PyTorch exports only a tensor of the thread's current device.
+            with _cuda_memory.context_for(interface["data"][0]):
+                self._open_dlpack(obj)
+            self._view.readonly |= bool(interface["data"][1])
+        # A class that can be on a device may have a buffer protocol that only raises.
+        elif has_dlpack and (
+            hasattr(type(obj), "__cuda_array_interface__") or not PyObject_CheckBuffer(obj)
+        ):
+            self._open_dlpack(obj)
         elif PyObject_CheckBuffer(obj):
-            if type(obj) is not bytes and type(obj) is not bytearray:
-                refuse_pointers(getattr(obj, "dtype", None))
-            PyObject_GetBuffer(obj, &self._view, PyBUF_STRIDES)
-        elif hasattr(obj, "__dlpack__"):
-            self._open_dlpack()
+            self._open_buffer()
         else:
             raise TypeError(
                 f"a {type(obj).__name__} has neither the buffer protocol nor DLPack "
                 "nor the CUDA array interface; pass bytes, a memoryview or an array"
             )
-        self.ptr = <uintptr_t>self._view.buf
-        self.readonly = self._view.readonly
 
     cdef _lay_out(self, shape, strides, Py_ssize_t itemsize):
         """`strides` is in bytes, or None for C's order."""
@@ -137,31 +170,30 @@ cdef class Array:
             raise UCXUnsupportedError("a masked array is two buffers; send each by itself")
         if stream == 0:
             raise ValueError("__cuda_array_interface__ forbids stream 0; give None, 1 or 2")
-        if stream is None and interface.get("version", 0) < 3:
-            stream = _cuda_memory.LEGACY_STREAM
         self.cuda = True
         self._element = element
-        self._stream = stream or 0
+        # None should mean that no wait is needed, but Numba says it of its default stream.
+        self._stream = stream or _cuda_memory.LEGACY_STREAM
         self._view.buf = <void *><uintptr_t>(pointer or 0)
         self._view.readonly = bool(is_readonly)
         self._lay_out(interface["shape"], interface.get("strides"), element.itemsize)
         if self._view.buf == NULL and self._view.len > 0:
             raise ValueError("__cuda_array_interface__ gives a null pointer")
 
-    cdef _open_dlpack(self):
+    cdef _open_dlpack(self, obj):
         cdef DLVersionedTensor *versioned
         cdef DLTensor *tensor
         cdef Py_buffer *view = &self._view
 
         order = {}
-        if hasattr(self.obj, "__dlpack_device__"):
-            if self.obj.__dlpack_device__()[0] in (DL_CUDA, DL_CUDA_MANAGED):
+        if hasattr(obj, "__dlpack_device__"):
+            if obj.__dlpack_device__()[0] in (DL_CUDA, DL_CUDA_MANAGED):
                 order["stream"] = _cuda_memory.LEGACY_STREAM
         # Left unconsumed, the capsule keeps the tensor alive and frees it in the end.
         try:
-            capsule = self.obj.__dlpack__(max_version=(1, 0), **order)
+            capsule = obj.__dlpack__(max_version=(1, 0), **order)
         except TypeError:
-            capsule = self.obj.__dlpack__(**order)
+            capsule = obj.__dlpack__(**order)
         if PyCapsule_IsValid(capsule, "dltensor_versioned"):
             versioned = <DLVersionedTensor *>PyCapsule_GetPointer(capsule, "dltensor_versioned")
             tensor = &versioned.tensor
@@ -216,6 +248,11 @@ cdef class Array:
     cdef bint is_constant(self):
         return type(self.obj.obj if type(self.obj) is memoryview else self.obj) is bytes
 
+    cdef bint is_device_frame(self) except -1:
+        """Whether it is device memory, or has stood in for some in a process without CUDA."""
+        obj = self.obj.obj if type(self.obj) is memoryview else self.obj
+        return self.cuda or (type(obj) is ndarray and type(obj.base) is _cuda_memory.HostedFrame)
+
     cpdef require_order(self, int order):
         """Of the array that the bytes come from, or go to."""
         if order != FLAT and self.memory_order() not in (FLAT, order):
@@ -233,7 +270,7 @@ cdef class Array:
         cdef bytes copy = PyBytes_FromStringAndSize(NULL, min(length, <size_t>self._view.len))
 
         self.synchronize()
-        move(<char *>copy, start, len(copy), start if self.cuda else NULL)
+        move(<char *>copy, False, start, self.cuda, len(copy))
         return copy
 
     def copy_to_host(self):
@@ -247,11 +284,10 @@ cdef class Array:
         cdef Array source = asarray(data)
         cdef void *start = source.bytes_to_send()
         cdef void *target = self.bytes_to_fill()
-        cdef void *on_device = target if self.cuda else start if source.cuda else NULL
 
         source.synchronize()
         self.synchronize()
-        move(target, start, min(source._view.len, self._view.len, limit), on_device)
+        move(target, self.cuda, start, source.cuda, min(source._view.len, self._view.len, limit))
 
     @property
     def nbytes(self):

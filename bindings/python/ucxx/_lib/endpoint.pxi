@@ -139,7 +139,7 @@ cdef class UCXEndpoint:
         self._handle = NULL
         self._worker._endpoints.pop(self.handle, None)
         request = self.close_request = UCXRequest.make(self._worker, None, CLOSE)
-        request.started(request.call_ucp(handle, NULL, 0, flags, 0, False), 0)
+        request.started(request.call_ucp(handle, NULL, 0, flags, 0, False, False), 0)
         self.forget()
 
     cdef forget(self):
@@ -303,4 +303,4 @@ cdef class UCXEndpoint:
     def flush(self):
         cdef UCXRequest request = self.request(FLUSH)
 
-        return request.started(request.call_ucp(self._handle, NULL, 0, 0, 0, False), 0)
+        return request.started(request.call_ucp(self._handle, NULL, 0, 0, 0, False, False), 0)

@@ -89,7 +89,7 @@ cdef UCXBufferRequests send_frames(UCXEndpoint endpoint, buffers, uint64_t tag):
         array = as_array(buffer)
         array.bytes_to_send()
         entry = array._view.len | <uint64_t>array.memory_order() << ORDER_SHIFT
-        entry |= <uint64_t>array.cuda << DEVICE_SHIFT
+        entry |= <uint64_t>array.is_device_frame() << DEVICE_SHIFT
         entries.append(entry)
         if is_packed(entry):
             parts += array.read(array._view.len), bytes(-array._view.len % <int>ALIGNMENT)
@@ -188,6 +188,7 @@ cdef class IncomingFrames(UCXBufferRequests):
     cdef expect_frames(self):
         cdef size_t start = 8 * self.count, size
         cdef uint64_t entry
+        cdef Array array
 
         self._frames = []
         self._owner = self.allocate
@@ -199,7 +200,10 @@ cdef class IncomingFrames(UCXBufferRequests):
                 continue
             self._frames.append(self.new_frame(entry))
             self.nbytes += size
-            self.expect(self._frames[-1], size)
+            array = Array(self._frames[-1])
+            if self.allocate is allocate_bytes:
+                array._stream = 0  # no work is queued on new memory
+            self.expect(array, size)
             if not self.has_plain_allocator():
                 self._lent = self.requests[-1]
 

@@ -39,6 +39,9 @@ cdef class UCXMemory:
         else:
             params.address = array.bytes_to_fill() if writable else array.bytes_to_send()
             params.flags, nbytes = 0, array._view.len
+        if array is None or not array.cuda:
+            params.field_mask |= UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE
+            params.memory_type = UCS_MEMORY_TYPE_HOST
         params.length = self.nbytes = nbytes
         params.prot = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_REMOTE_READ
         if writable:

@@ -63,6 +63,7 @@ cdef class UCXRequest:
 
     cdef void *call_ucp(
         self, void *target, void *data, size_t size, uint64_t tag, uint64_t mask, bint is_cuda,
+        bint is_device_frame,
     ) noexcept nogil:
         """`target` is the endpoint or the message. `tag` is a put's address, or a close's flags."""
         cdef ucp_worker *worker = self._worker._handle
@@ -73,6 +74,9 @@ cdef class UCXRequest:
         param.user_data = <void *>self
         param.callback = <void *>on_sent
         param.flags = 0
+        if not is_cuda:  # which spares a query of the driver
+            param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE
+            param.memory_type = UCS_MEMORY_TYPE_HOST
         if self._operation == TAG_SEND and self._array_order != FLAT:
             return ucpx_tag_send_marked_nbx(
                 <ucp_ep *>target, data, size, tag, self._array_order, &param
@@ -84,7 +88,9 @@ cdef class UCXRequest:
         if self._operation == AM_SEND:
             param.flags = UCP_AM_SEND_FLAG_REPLY
             # A header marks device memory; see on_active_message.
-            return ucp_am_send_nbx(<ucp_ep *>target, 0, <char *>"D", is_cuda, data, size, &param)
+            return ucp_am_send_nbx(
+                <ucp_ep *>target, 0, <char *>"D", is_device_frame, data, size, &param
+            )
         if self._operation == PUT and self._signal != NULL:
             return ucpx_put_signal_nbx(
                 <ucp_ep *>target, data, size, tag, self._key, self._signal, &param
@@ -122,6 +128,7 @@ cdef class UCXRequest:
         cdef bint sends = self._operation <= AM_SEND
         cdef void *data = array.bytes_to_send() if sends else array.bytes_to_fill()
         cdef size_t size = array._view.len
+        cdef bint is_device_frame = self._operation == AM_SEND and array.is_device_frame()
         cdef void *message
         cdef void *result
 
@@ -141,10 +148,10 @@ cdef class UCXRequest:
         if size >= LONG_COPY and self._operation in (TAG_RECEIVE, PROBED_RECEIVE, AM_RECEIVE):
             worker._callers += 1
             with nogil:
-                result = self.call_ucp(target, data, size, tag, mask, array.cuda)
+                result = self.call_ucp(target, data, size, tag, mask, array.cuda, is_device_frame)
             worker._callers -= 1
         else:
-            result = self.call_ucp(target, data, size, tag, mask, array.cuda)
+            result = self.call_ucp(target, data, size, tag, mask, array.cuda, is_device_frame)
         return self.started(result, size)
 
     cdef UCXRequest started(self, void *result, size_t size):

@@ -68,6 +68,7 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
         uint64_t value, remote_addr
         ucp_rkey *rkey
     ctypedef struct ucp_mem_map_params_t:
+        int memory_type
         uint64_t field_mask
         void *address
         size_t length
@@ -113,7 +114,8 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
         size_t length
     enum:
         UCP_ATTR_FIELD_MEMORY_TYPES, UCP_ATTR_FIELD_REQUEST_SIZE
-        UCS_MEMORY_TYPE_CUDA
+        UCS_MEMORY_TYPE_HOST, UCS_MEMORY_TYPE_CUDA
+        UCP_OP_ATTR_FIELD_MEMORY_TYPE, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE
 
     ctypedef struct ucp_context_attr_t:
         uint64_t field_mask
@@ -128,6 +130,7 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
         void *arg
     ctypedef struct ucp_request_param_t:
         uint32_t op_attr_mask, flags
+        int memory_type
         void *request
         void *callback "cb.send"
         void *user_data
