@@ -177,15 +177,20 @@ need_python_tools() {
         -r "$root/bindings/python/tests/requirements.txt"
 }
 
-# Installs the package there as a user would, but with assertions and unoptimized, which halves the
-# time. It is built in a folder of its own, so that a user's `pip install` does not take up
-# those objects.
-build_python() {
-    local settings=$root/build/python/setup.cfg
+# install_python NAME [PIP OPTION]...: installs the package as a user would, but with assertions and
+# unoptimized, which halves the time. It is built in a folder of its own, so that a user's
+# `pip install` does not take up those objects. The extensions go under build/NAME.
+install_python() {
+    local settings=$root/build/$1/setup.cfg
 
+    printf '[build]\nbuild_base = %s\nbuild_lib = %s\n' "$root/build/python/objects" "$root/build/$1/package" >"$settings"
+    CFLAGS=-O0 CPPFLAGS="-DUCS_CHECKS_ASSERTIONS ${CPPFLAGS-}" DIST_EXTRA_CONFIG=$settings \
+        quietly alone "$root/build/python/bin/pip" install "${@:2}" "$root"
+}
+
+build_python() {
     need_packages "${build_packages[@]}"
     need_python_tools
     echo "Building the Python package in build/python" >&2
-    printf '[build]\nbuild_base = %s\n' "$root/build/python/objects" >"$settings"
-    CFLAGS=-O0 CPPFLAGS=-DUCS_CHECKS_ASSERTIONS DIST_EXTRA_CONFIG=$settings quietly alone "$root/build/python/bin/pip" install "$root"
+    install_python python
 }
