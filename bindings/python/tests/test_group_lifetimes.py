@@ -189,7 +189,8 @@ def test_a_process_leaves_at_exit_once_its_threads_have_ended(python, kind):
 
 def test_a_forked_child_leaves_its_parents_group_alone(python):
     script = """
-        import asyncio, os, sys, tagwire
+        import asyncio, os, sys, tagwire, warnings
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # from Python 3.12
         async def swap(group):
             request = group.recv_async(bytearray(1))
             asyncio.get_running_loop().call_soon(group.send, b"x", group.rank)
