@@ -53,6 +53,8 @@ def run(body, size=3, *, ends=None, variables=None, **options):
     def in_group(rank):
         os.environ.update({f"TORCH_NCCL_{k}": str(v) for k, v in (variables or {}).items()})
         start(rank, size, **options)
+        if "gloo" in options.get("backend", ""):
+            dist.barrier()  # Gloo's start fails on a rank whose peer has finished and left
         body()
         if dist.is_initialized():
             dist.destroy_process_group()

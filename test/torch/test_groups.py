@@ -50,6 +50,7 @@ def test_a_job_that_is_bound_to_a_device_splits_its_groups(backend):
         ):
             team = dist.split_group(split_ranks=[[3, 0], [1]])
             mesh = init_device_mesh("cpu", (2, 2))
+        dist.all_reduce(torch.ones(1))  # until Gloo has connected every group
         if rank == 2:
             assert team == dist.GroupMember.NON_GROUP_MEMBER
         else:
