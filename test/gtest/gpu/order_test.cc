@@ -51,7 +51,7 @@ TEST(StreamOrder, ATransferFollowsEarlierWorkAndPrecedesLaterWork)
 {
     for (const char *transports : {"sm,cuda_copy,cuda_ipc", "tcp,cuda_copy"}) {
         with_gpu([&] {
-            Ordered pair({{"TLS", transports}});
+            Ordered pair(Settings{{"TLS", transports}});
 
             for (size_t size : {size_t{8}, 70 * KiB, 3 * MiB}) {
                 Memory made(DEVICE, pattern(size, 1)), junk(DEVICE, pattern(size, 2));
@@ -254,7 +254,7 @@ TEST(StreamOrder, ManyHeldStreamsDoNotBlockTheLibrarysOwn)
 {
     with_gpu([] {
         constexpr int count = 40;
-        Ordered pair({{"TLS", "tcp,cuda_copy"}});
+        Ordered pair(Settings{{"TLS", "tcp,cuda_copy"}});
         Memory from(DEVICE, pattern(MiB));
         std::deque<Memory> targets;
         std::vector<void *> requests;
