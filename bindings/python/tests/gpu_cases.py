@@ -14,6 +14,7 @@ import numpy
 import pytest
 import ucxx
 from gpu_support import (
+    HOST_FUNCTION,
     SIZES,
     Column,
     DeviceArray,
@@ -142,6 +143,7 @@ async def beside_a_capture():
         assert Array(frame).read(len(data)) == data
         del frame
         gc.collect()
+        ucxx._cuda_memory._releaser().wait()
         end = "cuStreamEndCapture", stream, ctypes.byref(ctypes.c_void_p())
         other_thread.submit(_cuda_context.call, *end).result()
 
@@ -234,8 +236,14 @@ async def contexts():
     buffer = ucxx._cuda_memory.DeviceBuffer(10, context)
     pointer = ctypes.c_uint64(buffer.ptr)
     _cuda_context.call("cuMemGetAddressRange_v2", None, None, pointer)
+    # The device stays busy until the buffer has been dropped, so dropping it must not wait.
+    has_dropped = threading.Event()
+    work = HOST_FUNCTION(lambda _: has_dropped.wait())
+    _cuda_context.call("cuLaunchHostFunc", ctypes.c_void_p(new_stream()), work, None)
     del buffer
     gc.collect()
+    has_dropped.set()
+    ucxx._cuda_memory._releaser().wait()
     with pytest.raises(ucxx.exceptions.UCXIOError, match="cuMemGetAddressRange"):
         _cuda_context.call("cuMemGetAddressRange_v2", None, None, pointer)
 

@@ -5,14 +5,17 @@ import ctypes
 import functools
 import importlib.util
 import os
+import queue
 import sys
+import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy
 
 from ucxx._cuda_context import call, context_of, existing_context, inside
-from ucxx.exceptions import UCXError
+from ucxx.exceptions import UCXError, UCXNoMemoryError
 
 # The driver, DLPack and the CUDA array interface all give the legacy default stream this number.
 LEGACY_STREAM = 1
@@ -48,22 +51,54 @@ def copy_between_devices(target: int, source: int, size: int) -> None:
         call("cuStreamSynchronize", None)
 
 
-def _free(pointer: ctypes.c_uint64, context: int, process: int) -> None:
-    # A destroyed context has taken its memory with it, and a forked child must not use CUDA.
-    if process == os.getpid():
-        with contextlib.suppress(UCXError), inside(context):
-            call("cuMemFree_v2", pointer)
+class _Releaser:
+    """Frees memory on a thread of its own.
+
+    cuMemFree waits for the GPU's other work. The last reference to a buffer may go during progress,
+    which that work may be waiting for.
+    """
+
+    def __init__(self) -> None:
+        self._process = os.getpid()
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        threading.Thread(target=self._run, name="ucxx-gpu-free", daemon=True).start()
+
+    def _run(self) -> None:
+        while True:
+            with contextlib.suppress(UCXError):  # a destroyed context has taken its memory with it
+                self._jobs.get()()
+
+    def free(self, pointer: ctypes.c_uint64, context: int) -> None:
+        def job() -> None:
+            with inside(context):
+                call("cuMemFree_v2", pointer)
+
+        if self._process == os.getpid():  # a forked child must not use CUDA
+            self._jobs.put(job)
+
+    def wait(self) -> None:
+        has_caught_up = threading.Event()
+        self._jobs.put(has_caught_up.set)
+        has_caught_up.wait()
+
+
+_releaser = functools.cache(_Releaser)
 
 
 class DeviceBuffer:
-    """Bytes of device memory, which are freed with the last reference."""
+    """Bytes of device memory, which are freed soon after the last reference goes."""
 
     def __init__(self, size: int, context: int) -> None:
         pointer = ctypes.c_uint64()
         if size > 0:
             with inside(context):
-                call("cuMemAlloc_v2", ctypes.byref(pointer), ctypes.c_size_t(size))
-            weakref.finalize(self, _free, pointer, context, os.getpid()).atexit = False
+                request = "cuMemAlloc_v2", ctypes.byref(pointer), ctypes.c_size_t(size)
+                try:
+                    call(*request)
+                except UCXNoMemoryError:
+                    _releaser().wait()
+                    call(*request)
+            weakref.finalize(self, _releaser().free, pointer, context).atexit = False
         self.ptr = pointer.value
         self.size = self.nbytes = size
 

@@ -119,9 +119,12 @@ static ucs_status_t find_gate(const uct_process_t *self, const uct_share_t *shar
     if (share->owner.pid_namespace != self->pid_namespace) {
         return ucs_fail(reason, UCS_ERR_UNSUPPORTED, "its owner is in another PID namespace");
     }
-    if (share->owner.pid == self->pid && is_gate_of(&own, share)) {
-        *gate_p = &own;
-        return UCS_OK;
+    /* Closing another file of our own would drop the locks that the process has on it. */
+    if (share->owner.pid == self->pid) {
+        *gate_p = is_gate_of(&own, share) ? &own : NULL;
+        return *gate_p != NULL ? UCS_OK
+                               : ucs_fail(reason, UCS_ERR_UNSUPPORTED,
+                                          "its owner is another copy of this library");
     }
     ucs_list_for_each_entry (gate_t, gate, &peers, link) {
         if (is_gate_of(gate, share)) {
