@@ -19,6 +19,7 @@ from gpu_support import (
     Column,
     DeviceArray,
     DeviceTensor,
+    Float8TensorDouble,
     RMMDouble,
     TorchTensorDouble,
     UnnamedElements,
@@ -105,6 +106,10 @@ async def awkward_exporters():
     for error in (KeyError, AttributeError, RuntimeError):
         UnnamedElements.error = error
         assert await carry(left.send_obj(UnnamedElements(b"abc")), right.recv_obj()) == b"abc"
+    sys.modules["torch"] = SimpleNamespace(Tensor=Float8TensorDouble, uint8="uint8")
+    floats = Array(Float8TensorDouble(b"abc"))
+    assert floats.type_name == "float8_e4m3fn"
+    assert await carry(left.send_obj(floats), right.recv_obj()) == b"abc"
     frozen = TorchTensorDouble(b"abc")
     frozen.__cuda_array_interface__["data"] = frozen.array.pointer.value, True
     sys.modules["jax"] = SimpleNamespace(Array=UnnamedElements)

@@ -102,6 +102,21 @@ class UnnamedElements(DeviceTensor):
         raise self.error("no typestr for these elements")
 
 
+class Float8TensorDouble:
+    """Exports nothing but as a view of bytes, as PyTorch's tensors of 8-bit floats do."""
+
+    dtype, itemsize = "torch.float8_e4m3fn", 1
+
+    def __init__(self, data):
+        self.views = {"uint8": TorchTensorDouble(data)}
+
+    def is_floating_point(self):
+        return True
+
+    def view(self, dtype):
+        return self.views[dtype]
+
+
 class Column:
     def __init__(self, buffer):
         self.buffer = buffer
