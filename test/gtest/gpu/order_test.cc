@@ -263,6 +263,7 @@ TEST(StreamOrder, ManyHeldStreamsDoNotBlockTheLibrarysOwn)
             targets.emplace_back(DEVICE, MiB);
         }
         std::array<Stream, count> streams;
+        requests.reserve(count);
         for (int i = 0; i < count; i++) {
             requests.push_back(pair.take(targets[i], streams[i]));
         }
