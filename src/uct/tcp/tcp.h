@@ -158,7 +158,14 @@ static inline ssize_t tcp_write(tcp_conn_t *conn, struct iovec *parts, int count
 
 /* tcp_settings.c */
 extern const ucs_setting_t tcp_tx_seg_size, tcp_rx_seg_size, tcp_batch, tcp_port_range, tcp_af_prio;
+extern const ucs_setting_t tcp_sndbuf, tcp_rcvbuf;
 extern ucs_setting_group_t tcp_settings;
+
+/* tcp_buffers.c */
+/* Must come before connect or listen, which fix the scale of the socket's window. */
+void tcp_buffers_set(const ucs_config_t *config, int fd);
+/* Warns of a size that the kernel will not grant. */
+void tcp_buffers_check(const ucs_config_t *config);
 
 /* tcp_devices.c */
 ucs_status_t tcp_domain_open(const ucs_config_t *config, uct_domain_t **domain_p,

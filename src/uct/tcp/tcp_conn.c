@@ -39,6 +39,7 @@ void tcp_tune_socket(const tcp_iface_t *iface, int fd, const ucs_sockaddr_t *rem
         /* Loopback has no congestion, and an algorithm that paces, such as BBR, only slows it. */
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, unpaced, sizeof(unpaced) - 1);
     }
+    tcp_buffers_set(iface->base.params.config, fd);
     tcp_keepalive_tune(iface, fd);
 }
 

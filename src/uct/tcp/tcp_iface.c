@@ -143,6 +143,7 @@ static ucs_status_t open_domain(const ucs_config_t *config, uct_domain_t **domai
 
     if (status == UCS_OK) {
         (*domain)->transport = &uct_tcp_transport;
+        tcp_buffers_check(config);
     }
     return status;
 }

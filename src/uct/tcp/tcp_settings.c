@@ -29,6 +29,31 @@ const ucs_setting_t tcp_rx_seg_size = {
     .is_shared = true,
 };
 
+static const ucs_syntax_t buffer_syntax = {
+    .description = "auto, or a size up to 512m",
+    .parse = ucs_parse_size,
+    .keywords = ucs_keywords_auto,
+    .highest = 512 * UCS_MIB, /* the kernel doubles it in an int */
+};
+
+const ucs_setting_t tcp_sndbuf = {
+    .name = "TCP_SNDBUF",
+    .default_text = "auto",
+    .syntax = &buffer_syntax,
+    .help = "The kernel's send buffer for each socket (SO_SNDBUF), at most net.core.wmem_max. With "
+            "auto the kernel grows it as needed, up to net.ipv4.tcp_wmem.",
+    .is_shared = true,
+};
+
+const ucs_setting_t tcp_rcvbuf = {
+    .name = "TCP_RCVBUF",
+    .default_text = "auto",
+    .syntax = &buffer_syntax,
+    .help = "The kernel's receive buffer for each socket (SO_RCVBUF), at most net.core.rmem_max. "
+            "With auto the kernel grows it as needed, up to net.ipv4.tcp_rmem.",
+    .is_shared = true,
+};
+
 const ucs_setting_t tcp_batch = {
     .name = "TCP_BATCH",
     .default_text = "y",
@@ -94,5 +119,5 @@ const ucs_setting_t tcp_af_prio = {
     .help = "The address families that a worker's address holds, in the order to try them.",
 };
 
-ucs_setting_group_t tcp_settings = {&tcp_tx_seg_size, &tcp_rx_seg_size, &tcp_batch,
-                                    &tcp_port_range,  &tcp_af_prio,     NULL};
+ucs_setting_group_t tcp_settings = {&tcp_tx_seg_size, &tcp_rx_seg_size, &tcp_sndbuf,  &tcp_rcvbuf,
+                                    &tcp_batch,       &tcp_port_range,  &tcp_af_prio, NULL};

@@ -236,6 +236,7 @@ TEST_F(Setting, ABadValueIsRefusedWithItsNameAndSyntax)
                                {"UCX_TCP_PORT_RANGE", "9-1"},
                                {"UCX_TCP_PORT_RANGE", "9-"},
                                {"UCX_TCP_PORT_RANGE", "any"},
+                               {"UCX_TCP_SNDBUF", "large"},
                                {"UCX_CLOSE_TIMEOUT", "18446744073709551616"},
                                {"UCX_RNDV_SCHEME", "fast"}}) {
         set(name, value);
@@ -664,6 +665,49 @@ TEST_F(Setting, TcpSocketsFollowTheirSettings)
                     }),
                     "every port of UCX_TCP_PORT_RANGE");
     ucp_cleanup(context);
+}
+
+TEST_F(Setting, TcpBuffersHaveTheirSizesAtBothEnds)
+{
+    Settings settings = {{"TLS", "tcp"}, {"TCP_SNDBUF", "24k"}, {"TCP_RCVBUF", "40 KB"}};
+    Peer first({settings});
+    Peer second({settings});
+
+    EXPECT_TRUE(crosses(first.connect(second.address()), second.worker, MiB));
+    for (bool listens : {true, false}) {
+        EXPECT_GE(tcp_sockets(listens).size(), 2U);
+        // The kernel doubles what it is given.
+        for (int fd : tcp_sockets(listens)) {
+            EXPECT_EQ(option(fd, SOL_SOCKET, SO_SNDBUF), 2 * 24 * 1024);
+            EXPECT_EQ(option(fd, SOL_SOCKET, SO_RCVBUF), 2 * 40 * 1024);
+        }
+    }
+}
+
+TEST_F(Setting, TcpBuffersAreLeftToTheKernelByDefault)
+{
+    Peer peer(PeerOptions{{{"TLS", "tcp"}}});
+    int untouched = socket(AF_INET, SOCK_STREAM, 0);
+
+    for (int name : {SO_SNDBUF, SO_RCVBUF}) {
+        EXPECT_EQ(option(tcp_sockets(true).at(0), SOL_SOCKET, name),
+                  option(untouched, SOL_SOCKET, name));
+    }
+    close(untouched);
+}
+
+TEST_F(Setting, ATcpBufferBeyondTheKernelsLimitGetsAWarning)
+{
+    size_t limit = 0;
+
+    if (!(std::ifstream("/proc/sys/net/core/rmem_max") >> limit) || limit >= 512 * MiB) {
+        GTEST_SKIP() << "net.core.rmem_max is hidden, or allows every size";
+    }
+    EXPECT_CONTAINS(log_of([] {
+                        Peer starts(PeerOptions{{{"TLS", "tcp"}, {"TCP_RCVBUF", "512m"}}});
+                    }),
+                    "UCX_TCP_RCVBUF=512m gets only " + std::to_string(limit) +
+                        " bytes; raise net.core.rmem_max");
 }
 
 TEST_F(Setting, APeerThatOnlyComputesGetsAWarningAndMoreTime)
