@@ -64,7 +64,7 @@ static void leave(tw_world_t *world)
     bool is_idle = true;
 
     ucs_list_for_each_entry (tw_group_t, group, &world->groups, link) {
-        tw_group_say_leaving(group);
+        tw_group_say_leaving(group, tw_group_first_unfinished(group));
         is_idle &= ucs_list_is_empty(&group->queue) && ucs_list_is_empty(&group->others);
     }
     ucp_worker_progress(world->worker);
@@ -239,7 +239,7 @@ ucs_status_t tw_group_destroy(tw_group_t *group)
     agreement = group->agreement;
     if (agreement == NULL || !agreement->is_decided ||
         agreement->standing[group->rank] != TW_READY) {
-        tw_group_say_leaving(group);
+        tw_group_say_leaving(group, group->calls);
     }
     ucs_list_for_each_entry (tw_window_t, window, &group->windows, link) {
         if (!window->is_ending) {

@@ -71,7 +71,6 @@ UCS_INLINE void tw_segment_post(tw_segment_t *segment, tw_signature_t signature)
     atomic_store_explicit(&line->meeting, segment->meeting, memory_order_release);
     segment->missing = 0;
     /* Nobody reads the next line yet. A store fetches it now, so that the next post need not. */
-    /* Nobody reads the next line yet. A store fetches it now, so that the next post need not. */
     *(volatile uint32_t *)&tw_segment_line(segment, segment->own, segment->meeting + 1)->word = 0;
 }
 

@@ -108,10 +108,11 @@ static bool is_outcast(const tw_group_t *group)
     return unblamed <= 0;
 }
 
+/* The news may come in the middle of a collective that faster ranks have finished. That goes on. */
 static void stand_down(tw_group_t *group)
 {
     group->agreement->is_decided = true;
-    tw_group_say_leaving(group);
+    tw_group_say_leaving(group, group->calls);
 }
 
 static double patience(const tw_group_t *group)

@@ -158,12 +158,12 @@ void tw_on_broken(tw_group_t *group, const tw_notice_t *notice)
     }
 }
 
-void tw_group_say_leaving(const tw_group_t *group)
+void tw_group_say_leaving(const tw_group_t *group, uint64_t calls)
 {
     for (int rank = 0; rank < group->size; rank++) {
         if (rank != group->rank && tw_group_peer(group, rank)->ep != NULL &&
             !group->members[rank].has_left) {
-            tw_notice_send_bare(group, rank, TW_NOTICE_LEAVING, tw_group_first_unfinished(group));
+            tw_notice_send_bare(group, rank, TW_NOTICE_LEAVING, calls);
         }
     }
 }

@@ -33,8 +33,8 @@ void tw_group_check_members(tw_group_t *group);
 /* Whether a collective cannot end well. The group is then broken. */
 bool tw_group_dooms(tw_group_t *group, uint64_t call);
 
-/* Tells the ranks that this one is connected to. */
-void tw_group_say_leaving(const tw_group_t *group);
+/* Tells the ranks that this one is connected to. It does its part in the first `calls`. */
+void tw_group_say_leaving(const tw_group_t *group, uint64_t calls);
 
 void tw_fault_send(const tw_group_t *group, int rank);
 void tw_on_broken(tw_group_t *group, const tw_notice_t *notice);

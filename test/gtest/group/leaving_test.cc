@@ -141,6 +141,29 @@ TEST_P(Leaving, RanksThatExcludeEachOtherStillAgree)
     EXPECT_EQ(*survivors, 3 * 103);
 }
 
+// Rank 1 starts its sum and shrinks at once, so rank 0 hears that it is out in the middle of that.
+TEST_P(Leaving, ARankThatIsExcludedStillFinishesEarlierCollectives)
+{
+    run_job(2, GetParam(), [](tw_group_t *group, int rank) {
+        std::vector<char> data(64 * MiB, 1);
+        tw_request_t *sum = nullptr;
+        tw_group_t *smaller = nullptr;
+        const int excluded = 0;
+
+        ASSERT_OK(
+            tw_all_reduce(data.data(), data.data(), data.size(), TW_INT8, TW_SUM, group, &sum));
+        if (rank == 1) {
+            EXPECT_OK(tw_receive(nullptr, 0, TW_INT8, 0, 0, group, nullptr));
+            EXPECT_OK(tw_group_shrink(group, &excluded, 1, &smaller));
+        } else {
+            EXPECT_OK(tw_send(nullptr, 0, TW_INT8, 1, 0, group, nullptr));
+        }
+        EXPECT_OK(tw_request_wait(sum));
+        EXPECT_EQ(data.back(), 2);
+        tw_group_destroy(smaller);
+    });
+}
+
 TEST_P(Leaving, ADeathEndsAGrowThatWaitsForNewcomers)
 {
     Id id;
