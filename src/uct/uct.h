@@ -88,6 +88,11 @@ typedef struct {
     void (*on_writable)(uct_conn_t *conn);
     /* The last upcall, after every message that the peer sent. The owner must still disconnect. */
     void (*on_failure)(uct_conn_t *conn, ucs_status_t status, const char *reason);
+    /*
+     * Optional, for a *run* of whole messages with the id and lengths of the first, which lie
+     * `stride` bytes apart. Returns how many it has taken; on_message gets the rest.
+     */
+    unsigned (*on_run)(uct_conn_t *conn, const uct_message_t *first, unsigned count, size_t stride);
 } uct_upcalls_t;
 
 /* What the cost model knows of a transport, in seconds and bytes. */

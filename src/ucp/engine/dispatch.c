@@ -202,6 +202,16 @@ void *ucp_on_message(uct_conn_t *conn, const uct_message_t *message)
     return dispatch(ep, message);
 }
 
+unsigned ucp_on_run(uct_conn_t *conn, const uct_message_t *first, unsigned count, size_t stride)
+{
+    ucp_ep_h ep = conn->owner;
+
+    return first->header.id == UCP_MSG_TAG && first->header.length == sizeof(ucp_key_t) &&
+                   ep->has_heard
+               ? ucp_tag_on_run(ep, first, count, stride)
+               : 0;
+}
+
 void ucp_on_received(uct_conn_t *conn)
 {
     ucp_gathered_t *gathered = ucp_receive_end_piece(conn->owner);

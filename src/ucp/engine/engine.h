@@ -31,6 +31,7 @@ void ucp_orders_cancel(ucp_worker_h worker);
 
 /* dispatch.c */
 void *ucp_on_message(uct_conn_t *conn, const uct_message_t *message);
+unsigned ucp_on_run(uct_conn_t *conn, const uct_message_t *first, unsigned count, size_t stride);
 void ucp_on_received(uct_conn_t *conn);
 
 /* listener.c */

@@ -26,7 +26,8 @@ static const uct_upcalls_t upcalls = {on_offer,
                                       ucp_target_release_region,
                                       ucp_on_received,
                                       ucp_on_writable,
-                                      ucp_on_failure};
+                                      ucp_on_failure,
+                                      ucp_on_run};
 
 /* The first lane of that transport or of a sibling, or NULL. */
 static ucp_lane_t *find_sibling(ucp_worker_h worker, const uct_transport_t *transport)

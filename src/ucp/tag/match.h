@@ -52,19 +52,23 @@ UCS_INLINE void ucp_match_withdraw(ucp_request_t *receive)
     }
 }
 
-/* The oldest receive that matches, if it takes no search to know and is not directed. */
-UCS_INLINE ucp_request_t *ucp_match_obvious_receive(ucp_tag_queues_t *queues, ucp_tag_t tag)
+/* The one queue that can hold a receive for the tag; NULL if it takes a search to know. */
+UCS_INLINE ucs_list_t *ucp_match_obvious_queue(ucp_tag_queues_t *queues, ucp_tag_t tag)
 {
-    bool is_exact = queues->masked_count == 0;
-    ucs_list_t *queue =
-        ucs_likely(is_exact) ? ucs_hash_bucket(&queues->exact, tag) : &queues->masked;
-    ucp_request_t *first = ucp_request_at(queue->next);
+    if (ucs_unlikely(queues->group_count != 0)) {
+        return NULL;
+    }
+    if (ucs_likely(queues->masked_count == 0)) {
+        return ucs_hash_bucket(&queues->exact, tag);
+    }
+    return queues->exact.count == 0 ? &queues->masked : NULL;
+}
 
-    return queue->next != queue && queues->group_count == 0 &&
-                   (is_exact || queues->exact.count == 0) &&
-                   first->entry.key == (tag & first->receive.mask)
-               ? first
-               : NULL;
+UCS_INLINE bool ucp_match_is_first(ucs_list_t *queue, ucp_tag_t tag)
+{
+    const ucp_request_t *first = ucp_request_at(queue->next);
+
+    return queue->next != queue && first->entry.key == (tag & first->receive.mask);
 }
 
 /* Removes and returns the oldest receive that matches, or NULL. */

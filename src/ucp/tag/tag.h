@@ -5,6 +5,7 @@
 #include <ucp/proto/stored.h>
 
 void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message);
+unsigned ucp_tag_on_run(ucp_ep_h ep, const uct_message_t *first, unsigned count, size_t stride);
 void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice);
 void ucp_tag_on_cancel(ucp_ep_h ep, const uct_message_t *message);
 

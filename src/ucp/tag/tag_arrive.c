@@ -48,12 +48,50 @@ static UCS_NOINLINE void deliver(ucp_ep_h ep, const uct_message_t *message, ucp_
     ucp_credit_spend(ep, UCP_SERVICE_TAG, message->length);
 }
 
-static UCS_NOINLINE void catch_up(ucp_ep_h ep, size_t length)
+/* Whether the queue's first receive is for this message, and needs only a short copy. */
+UCS_INLINE bool takes_plainly(ucs_list_t *queue, ucp_tag_t tag, size_t length)
+{
+    const ucp_request_t *receive = ucp_request_at(queue->next);
+
+    return ucp_match_is_first(queue, tag) && length <= receive->buffer.length &&
+           ucp_buffer_is_host_piece(&receive->buffer) && receive->special_cases == 0;
+}
+
+UCS_INLINE void fill_plainly(ucp_request_t *receive, ucp_tag_t tag, uint64_t origin,
+                             const void *data, size_t length)
+{
+    --*receive->receive.count;
+    ucs_list_unlink(&receive->entry.link);
+    ucs_copy_short(receive->buffer.data, data, length);
+    receive->receive.info = (ucp_tag_recv_info_t){tag, length};
+    receive->receive.origin = origin;
+    ucp_request_move(receive, UCP_REQUEST_DONE);
+}
+
+static UCS_NOINLINE void end_slowly(ucp_ep_h ep, ucp_request_t *receive, size_t length)
 {
     ucp_recorder_check_limit(ep->worker);
+    ucs_list_init(&receive->entry.link);
+    ucp_request_notify(receive);
     if (ep->credit.unspent[UCP_SERVICE_TAG] < 0) {
         ucp_credit_renew(ep, UCP_SERVICE_TAG, length);
     }
+}
+
+/* False if it has called out, after which anything may have changed. */
+UCS_INLINE bool end_plainly(ucp_ep_h ep, ucp_worker_h worker, ucp_request_t *receive, ucp_tag_t tag,
+                            size_t length)
+{
+    bool is_at_limit = ucp_note_message(worker, ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, tag, length);
+
+    ep->credit.unspent[UCP_SERVICE_TAG] -= (int64_t)length;
+    if (ucs_unlikely(is_at_limit || ep->credit.unspent[UCP_SERVICE_TAG] < 0 ||
+                     receive->callback.tag != NULL)) {
+        end_slowly(ep, receive, length);
+        return false;
+    }
+    atomic_store_explicit(&receive->status, UCS_OK, memory_order_release);
+    return true;
 }
 
 /* A short message for a plain receive with no callback calls nothing, and so saves no registers. */
@@ -62,29 +100,54 @@ void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
     ucp_worker_h worker = ep->worker;
     size_t length = message->length;
     ucp_request_t *receive;
+    ucs_list_t *queue;
     ucp_tag_t tag;
-    bool is_at_limit;
 
     UCP_READ_HEADER(tag, message);
-    receive = ucp_match_obvious_receive(&worker->tags, tag);
-    if (ucs_unlikely(receive == NULL || length > ucs_min(receive->buffer.length, UCS_CACHE_LINE) ||
-                     !ucp_buffer_is_host_piece(&receive->buffer) || receive->special_cases != 0 ||
-                     receive->callback.tag != NULL)) {
+    queue = ucp_match_obvious_queue(&worker->tags, tag);
+    if (ucs_unlikely(queue == NULL || length > UCS_CACHE_LINE ||
+                     !takes_plainly(queue, tag, length))) {
         deliver(ep, message, tag);
         return;
     }
-    --*receive->receive.count;
-    ucs_list_unlink(&receive->entry.link);
-    ucs_copy_short(receive->buffer.data, message->data, length);
-    receive->receive.info = (ucp_tag_recv_info_t){tag, length};
-    receive->receive.origin = ep->origin.key;
-    ucp_request_move(receive, UCP_REQUEST_DONE);
-    atomic_store_explicit(&receive->status, UCS_OK, memory_order_release);
-    is_at_limit = ucp_note_message(worker, ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, tag, length);
-    ep->credit.unspent[UCP_SERVICE_TAG] -= (int64_t)length;
-    if (ucs_unlikely(is_at_limit || ep->credit.unspent[UCP_SERVICE_TAG] < 0)) {
-        catch_up(ep, length);
+    receive = ucp_request_at(queue->next);
+    fill_plainly(receive, tag, ep->origin.key, message->data, length);
+    end_plainly(ep, worker, receive, tag, length);
+}
+
+/* Messages of a run mostly have one tag, and so one queue. */
+unsigned ucp_tag_on_run(ucp_ep_h ep, const uct_message_t *first, unsigned count, size_t stride)
+{
+    const char *header = first->header.data;
+    ptrdiff_t to_data = (const char *)first->data - header;
+    ucp_worker_h worker = ep->worker;
+    size_t length = first->length;
+    ucs_list_t *queue = NULL;
+    ucp_tag_t last_tag = 0;
+    unsigned taken;
+
+    for (taken = 0; taken < count; taken++, header += stride) {
+        ucp_request_t *receive;
+        ucp_tag_t tag;
+
+        memcpy(&tag, header, sizeof(tag));
+        if (ucs_unlikely(queue == NULL || tag != last_tag)) {
+            queue = ucp_match_obvious_queue(&worker->tags, tag);
+            last_tag = tag;
+            if (queue == NULL || ep->open == NULL || length > UCS_CACHE_LINE) {
+                break;
+            }
+        }
+        if (ucs_unlikely(!takes_plainly(queue, tag, length))) {
+            break;
+        }
+        receive = ucp_request_at(queue->next);
+        fill_plainly(receive, tag, ep->origin.key, header + to_data, length);
+        if (!end_plainly(ep, worker, receive, tag, length)) {
+            queue = NULL;
+        }
     }
+    return taken;
 }
 
 void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice)

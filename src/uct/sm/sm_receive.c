@@ -15,11 +15,17 @@ void sm_ring_return_room(sm_conn_t *conn)
     }
 }
 
+UCS_INLINE uct_message_t message_of(sm_control_t control, const sm_cell_t *cell,
+                                    const char *payload)
+{
+    return (uct_message_t){
+        {cell->bytes, control.header_length, control.id}, payload, control.length, control.length};
+}
+
 UCS_INLINE void hand_over(sm_conn_t *conn, sm_control_t control, const sm_cell_t *cell,
                           const char *payload)
 {
-    uct_message_t message = {
-        {cell->bytes, control.header_length, control.id}, payload, control.length, control.length};
+    uct_message_t message = message_of(control, cell, payload);
 
     conn->base.iface->params.upcalls->on_message(&conn->base, &message);
 }
@@ -53,6 +59,32 @@ static UCS_NOINLINE bool take_long(sm_conn_t *conn, sm_control_t control, const 
     return true;
 }
 
+/* Takes an inline message and all that follow it alike. Returns the first cell after those. */
+static UCS_NOINLINE const sm_cell_t *take_run(sm_conn_t *conn, sm_control_t control,
+                                              const sm_cell_t *cell, const sm_cell_t *end)
+{
+    const uct_upcalls_t *upcalls = conn->base.iface->params.upcalls;
+    uct_message_t first = message_of(control, cell, cell->bytes + control.header_length);
+    const sm_cell_t *last = cell;
+    sm_control_t next = control;
+    unsigned count;
+
+    /* The number is the word's lowest field. Where it wraps, the run only ends early. */
+    while (++last != end &&
+           atomic_load_explicit(&last->control, memory_order_acquire) == ++next.word &&
+           next.number != 0) {
+    }
+    count = (unsigned)(last - cell);
+    conn->taken.cells += count;
+    if (count > 1 && upcalls->on_run != NULL) {
+        cell += upcalls->on_run(&conn->base, &first, count, sizeof(*cell));
+    }
+    for (; cell != last; cell++) {
+        hand_over(conn, control, cell, cell->bytes + control.header_length);
+    }
+    return last;
+}
+
 unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
 {
     const sm_cell_t *cell = &conn->rx->cells[conn->taken.cells % SM_CELLS];
@@ -64,14 +96,20 @@ unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
         sm_prepare_to_answer(conn, control);
     }
     conn->sent_before_receive = conn->sent.cells;
-    for (;;) {
-        conn->taken.cells++;
-        if (ucs_likely(is_inline(control))) {
-            hand_over(conn, control, cell, cell->bytes + control.header_length);
-        } else if (!take_long(conn, control, cell)) {
-            break;
+    for (const sm_cell_t *start = cell;;) {
+        /* To look beyond the first message would delay it by the next cell's journey. */
+        if (cell != start && is_inline(control)) {
+            cell = take_run(conn, control, cell, end);
+        } else {
+            conn->taken.cells++;
+            if (ucs_likely(is_inline(control))) {
+                hand_over(conn, control, cell, cell->bytes + control.header_length);
+            } else if (!take_long(conn, control, cell)) {
+                break;
+            }
+            cell++;
         }
-        if (++cell == end || !sm_cell_peek(cell, conn->taken.cells, &control)) {
+        if (cell == end || !sm_cell_peek(cell, conn->taken.cells, &control)) {
             break;
         }
         __builtin_prefetch(cell + READ_AHEAD);
