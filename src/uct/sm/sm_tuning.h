@@ -142,13 +142,16 @@ static UCS_NOINLINE UCS_V_UNUSED ucs_status_t sm_continue_burst(sm_conn_t *conn)
     return sm_wake_receiver(conn);
 }
 
-/* Ends a send. Every branch ends in a tail call, so a short send saves no registers. */
+/*
+ * Ends a send. A far line is so slow to come that stores which claim it hold up the sends behind
+ * them. Every branch ends in a tail call, so a short send saves no registers.
+ */
 UCS_INLINE ucs_status_t sm_claim_cells_and_wake(sm_conn_t *conn)
 {
     uint32_t in_a_row = conn->sent.cells - conn->sent_before_receive;
 
     if (in_a_row % SM_CELLS_STORED == SM_LONGEST_TURN + 1 &&
-        sm_conn_iface(conn)->shared_lines_are_slow) {
+        sm_conn_iface(conn)->shared_lines_are_slow && !conn->seemed_far) {
         return sm_continue_burst(conn);
     }
     if (in_a_row > SM_LONGEST_TURN) {
