@@ -1,5 +1,6 @@
 #include "fixture.h"
 
+#include <array>
 #include <list>
 #include <random>
 
@@ -20,6 +21,44 @@ TEST_P(Tag, ExpectedMessagesArriveWhole)
         EXPECT_EQ(outcome.info.sender_tag, 0x5abU);
         EXPECT_EQ(outcome.info.length, size);
         EXPECT_TRUE(got == sent + "...") << size;
+    }
+}
+
+// Receives are plain, called back, or too short; some come late, and the tags change midway.
+TEST_P(Tag, ABurstOfLikeMessagesMeetsReceivesOfEveryKind)
+{
+    constexpr uint64_t count = 200, late = 150;
+    std::array<uint64_t, count> sent{}, got{};
+    std::array<Outcome, count> outcomes;
+    std::array<void *, count> requests{};
+    std::vector<void *> sends;
+    auto tag_of = [](uint64_t i) { return i / 7 % 3; };
+    auto post = [&](uint64_t i) {
+        requests[i] =
+            ucp_tag_recv_nbx(receiver->worker, &got[i], i == 50 ? 4 : 8, tag_of(i), FULL_MASK,
+                             (i % 5 == 0 ? outcomes[i].of_tag_receive() : Param()).get());
+        if (i % 5 == 0) {
+            outcomes[i].started(requests[i]);
+        }
+    };
+
+    ASSERT_TRUE(crosses(ep, receiver->worker, 8));
+    for (uint64_t i = 0; i < count; i++) {
+        sent[i] = i + 1;
+        if (i < late) {
+            post(i);
+        }
+        sends.push_back(ucp_tag_send_nbx(ep, &sent[i], 8, tag_of(i), Param().get()));
+    }
+    progress_a_while();
+    for (uint64_t i = 0; i < count; i++) {
+        if (i >= late) {
+            post(i);
+        }
+        EXPECT_EQ(i % 5 == 0 ? wait(outcomes[i]) : wait(requests[i]),
+                  i == 50 ? UCS_ERR_MESSAGE_TRUNCATED : UCS_OK);
+        EXPECT_TRUE(got[i] == sent[i] || i == 50) << i;
+        EXPECT_EQ(wait(sends[i]), UCS_OK);
     }
 }
 
