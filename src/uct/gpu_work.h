@@ -27,9 +27,22 @@ void uct_holds_init(uct_holds_t *holds, ucs_events_t *events,
 /* Every hold must have been released. */
 void uct_holds_cleanup(uct_holds_t *holds);
 
-/* Loading a kernel later could wait for the stream, so `ptx`, if given, is loaded first. */
-ucs_status_t uct_hold_take(uct_holds_t *holds, void *stream, const char *ptx, void *owner,
-                           uct_hold_t **hold_p, ucs_reason_t *reason);
+typedef struct {
+    void *stream;
+    const char *ptx; /* if given, it is loaded first, since that could later wait for the stream */
+    bool keeps_stream; /* or else the hold only tells when the stream has got there */
+    void *owner;
+} uct_hold_params_t;
+
+/*
+ * Taking a hold has three steps. The driver may wait in the second for earlier holds to be
+ * released, so that one runs without the worker's lock. Even if it fails, a `*hold` must be
+ * released.
+ */
+ucs_status_t uct_holds_prepare(uct_holds_t *holds, ucs_reason_t *reason);
+ucs_status_t uct_hold_take(uct_holds_t *holds, const uct_hold_params_t *params, uct_hold_t **hold,
+                           ucs_reason_t *reason);
+void uct_holds_watch(uct_holds_t *holds);
 
 /* It needs nothing of the driver, so it works whatever has failed. No callback follows. */
 void uct_hold_release(uct_hold_t *hold);

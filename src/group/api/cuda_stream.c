@@ -20,6 +20,16 @@ ucs_status_t tw_check_unqueued(const tw_group_t *group, const char *call)
                : status;
 }
 
+static void unlock(void *world)
+{
+    tw_unlock(world);
+}
+
+static void lock(void *world)
+{
+    tw_lock(world);
+}
+
 ucs_status_t tw_stream_begin(void *stream, tw_group_t *group)
 {
     ucs_status_t status = tw_check_group(group, __func__);
@@ -38,17 +48,18 @@ ucs_status_t tw_stream_begin(void *stream, tw_group_t *group)
     }
     *batch = (tw_batch_t){.group = group, .references = 1};
     tw_lock(group->world);
-    if (ucpx_hold_take(group->world->worker, stream, tw_kernel_ptx, &batch->hold, &reason) ==
-        UCS_OK) {
-        open_batch = batch;
-        group->open_batches++;
-        group->references++;
-    } else {
+    group->references++;
+    if (ucpx_hold_take(group->world->worker, &(ucpx_lock_t){unlock, lock, group->world}, stream,
+                       tw_kernel_ptx, &batch->hold, &reason) != UCS_OK) {
         free(batch);
         status = tw_bad_argument(group, "cannot queue calls on a CUDA stream: %s", reason.text);
+        tw_group_release(group);
+        return status;
     }
+    open_batch = batch;
+    group->open_batches++;
     tw_unlock(group->world);
-    return status;
+    return UCS_OK;
 }
 
 ucs_status_t tw_stream_end(tw_group_t *group)

@@ -11,9 +11,19 @@
 /* A place in a CUDA stream, which later work cannot pass until it is released. */
 typedef struct ucp_order *ucpx_hold_h;
 
-/* Loading a kernel later could wait for the stream, so `ptx`, if given, is loaded first. */
-ucs_status_t ucpx_hold_take(ucp_worker_h worker, void *stream, const char *ptx, ucpx_hold_h *hold,
-                            ucs_reason_t *reason);
+/* The lock that guards a worker. */
+typedef struct {
+    void (*release)(void *arg);
+    void (*acquire)(void *arg);
+    void *arg;
+} ucpx_lock_t;
+
+/*
+ * Loading a kernel later could wait for the stream, so `ptx`, if given, is loaded first. The driver
+ * blocks while a stream's queue is full, which only progress can end, so it runs without the lock.
+ */
+ucs_status_t ucpx_hold_take(ucp_worker_h worker, const ucpx_lock_t *lock, void *stream,
+                            const char *ptx, ucpx_hold_h *hold, ucs_reason_t *reason);
 /* UCS_INPROGRESS until progress has seen the stream's earlier work end. */
 ucs_status_t ucpx_hold_test(ucpx_hold_h hold);
 void ucpx_hold_release(ucpx_hold_h hold);

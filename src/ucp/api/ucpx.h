@@ -117,6 +117,12 @@ ucs_status_t ucpx_cuda_stream_begin(ucp_worker_h worker, void *stream);
 void ucpx_cuda_stream_end(ucp_worker_h worker);
 
 /*
+ * In place of ucpx_cuda_stream_begin, for calls that the stream's later work need not wait for. It
+ * starts no thread, and needs only UCS_THREAD_MODE_MULTI.
+ */
+ucs_status_t ucpx_cuda_stream_follow(ucp_worker_h worker, void *stream);
+
+/*
  * A flag of ucp_ep_close_nbx. The connection ends for both sides, unfinished operations are
  * cancelled (at once, if it is forced too), and the peer's unmatched tagged messages are dropped.
  * The close waits until completed sends would survive this process's exit, and fails if they could

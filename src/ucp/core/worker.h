@@ -47,6 +47,7 @@ struct ucp_worker {
     uct_gpus_t gpus;
     struct {                       /* on CUDA streams; see order.h */
         struct ucp_order *current; /* between ucpx_cuda_stream_begin and its end */
+        unsigned begun;            /* counts those */
         ucs_list_t all;
         uct_holds_t holds;
     } orders;

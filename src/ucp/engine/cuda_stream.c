@@ -47,28 +47,45 @@ void ucp_orders_cancel(ucp_worker_h worker)
     }
 }
 
-ucs_status_t ucpx_hold_take(ucp_worker_h worker, void *stream, const char *ptx, ucpx_hold_h *hold,
-                            ucs_reason_t *reason)
+static ucs_status_t take(ucp_worker_h worker, const ucpx_lock_t *lock, uct_hold_params_t params,
+                         ucp_order_t **order_p, ucs_reason_t *reason)
 {
-    ucp_order_t *order = malloc(sizeof(*order));
-    ucs_status_t status;
+    ucs_status_t status =
+        uct_gpus_have_driver(&worker->gpus)
+            ? uct_holds_prepare(&worker->orders.holds, reason)
+            : ucs_fail(reason, UCS_ERR_NO_DEVICE, "this process has no CUDA driver");
+    ucp_order_t *order;
 
+    if (status != UCS_OK) {
+        return status;
+    }
+    params.owner = order = malloc(sizeof(*order));
     if (order == NULL) {
         return ucs_fail_memory(reason);
     }
     *order = (ucp_order_t){
         .status = UCS_INPROGRESS, .references = 1, .is_in_callback = worker->is_dispatching};
-    status = uct_gpus_have_driver(&worker->gpus)
-                 ? uct_hold_take(&worker->orders.holds, stream, ptx, order, &order->hold, reason)
-                 : ucs_fail(reason, UCS_ERR_NO_DEVICE, "this process has no CUDA driver");
+    ucs_list_init(&order->waiting);
+    lock->release(lock->arg);
+    status = uct_hold_take(&worker->orders.holds, &params, &order->hold, reason);
+    lock->acquire(lock->arg);
     if (status != UCS_OK) {
+        if (order->hold != NULL) {
+            uct_hold_release(order->hold);
+        }
         free(order);
         return status;
     }
-    ucs_list_init(&order->waiting);
+    uct_holds_watch(&worker->orders.holds);
     ucs_list_append(&worker->orders.all, &order->link);
-    *hold = order;
+    *order_p = order;
     return UCS_OK;
+}
+
+ucs_status_t ucpx_hold_take(ucp_worker_h worker, const ucpx_lock_t *lock, void *stream,
+                            const char *ptx, ucpx_hold_h *hold, ucs_reason_t *reason)
+{
+    return take(worker, lock, (uct_hold_params_t){stream, ptx, true, NULL}, hold, reason);
 }
 
 ucs_status_t ucpx_hold_test(ucpx_hold_h hold)
@@ -81,44 +98,90 @@ void ucpx_hold_release(ucpx_hold_h hold)
     ucp_order_drop(hold);
 }
 
-static ucs_status_t begin(ucp_worker_h worker, void *stream)
+static void leave(void *worker)
 {
-    ucs_status_t status = UCS_OK;
-    ucs_reason_t reason;
+    ucp_worker_leave(worker);
+}
 
+static void enter(void *worker)
+{
+    ucp_worker_enter(worker);
+}
+
+static ucs_status_t check_worker(ucp_worker_h worker, bool keeps_stream)
+{
     if (worker->is_disowned) {
         return ucp_worker_refuse_child(worker);
     }
     if (worker->orders.current != NULL) {
-        return ucs_refuse(UCS_ERR_INVALID_PARAM, "ucpx_cuda_stream_begin is called again before "
-                                                 "ucpx_cuda_stream_end");
-    }
-    if (!worker->lock.enabled || !(worker->context->features & UCP_FEATURE_WAKEUP)) {
         return ucs_refuse(UCS_ERR_INVALID_PARAM,
-                          "a thread carries on the transfers of a CUDA stream, so they need "
-                          "UCS_THREAD_MODE_MULTI and UCP_FEATURE_WAKEUP");
+                          "an order on a CUDA stream is begun again before ucpx_cuda_stream_end");
     }
-    if (worker->takeover.thread == NULL) {
-        status = ucpx_worker_start_takeover(worker, NULL, NULL);
+    if (!worker->lock.enabled) {
+        return ucs_refuse(UCS_ERR_INVALID_PARAM,
+                          "transfers on a CUDA stream need UCS_THREAD_MODE_MULTI");
     }
-    if (status == UCS_OK && (status = ucpx_hold_take(worker, stream, NULL, &worker->orders.current,
-                                                     &reason)) != UCS_OK) {
-        ucs_error("cannot order transfers on a CUDA stream: %s", reason.text);
+    if (keeps_stream && !(worker->context->features & UCP_FEATURE_WAKEUP)) {
+        return ucs_refuse(UCS_ERR_INVALID_PARAM,
+                          "a thread carries on the transfers that a CUDA "
+                          "stream waits for, so they need UCP_FEATURE_WAKEUP");
     }
-    return status;
+    return keeps_stream && worker->takeover.thread == NULL
+               ? ucpx_worker_start_takeover(worker, NULL, NULL)
+               : UCS_OK;
+}
+
+/*
+ * Another thread may begin an order while this one is in the driver. That order's sends are queued
+ * first, so if it came second on the same stream, each would wait for the other. We then go again.
+ */
+static ucs_status_t take_last(ucp_worker_h worker, uct_hold_params_t params, ucs_reason_t *reason)
+{
+    for (;;) {
+        unsigned begun = worker->orders.begun;
+        ucp_order_t *order = NULL;
+        ucs_status_t status =
+            take(worker, &(ucpx_lock_t){leave, enter, worker}, params, &order, reason);
+
+        if (order == NULL) {
+            return status;
+        }
+        if (worker->orders.begun == begun) {
+            worker->orders.begun++;
+            worker->orders.current = order;
+            return UCS_OK;
+        }
+        ucp_order_drop(order);
+    }
 }
 
 /* The worker stays locked until the end, so no other thread's call joins the order. */
-ucs_status_t ucpx_cuda_stream_begin(ucp_worker_h worker, void *stream)
+static ucs_status_t begin(ucp_worker_h worker, void *stream, bool keeps_stream)
 {
     ucs_status_t status;
+    ucs_reason_t reason;
 
     ucp_worker_enter(worker);
-    status = begin(worker, stream);
-    if (status != UCS_OK) {
-        ucp_worker_leave(worker);
+    status = check_worker(worker, keeps_stream);
+    if (status == UCS_OK) {
+        status = take_last(worker, (uct_hold_params_t){stream, NULL, keeps_stream, NULL}, &reason);
+        if (status == UCS_OK) {
+            return UCS_OK;
+        }
+        ucs_error("cannot order transfers on a CUDA stream: %s", reason.text);
     }
+    ucp_worker_leave(worker);
     return status;
+}
+
+ucs_status_t ucpx_cuda_stream_begin(ucp_worker_h worker, void *stream)
+{
+    return begin(worker, stream, true);
+}
+
+ucs_status_t ucpx_cuda_stream_follow(ucp_worker_h worker, void *stream)
+{
+    return begin(worker, stream, false);
 }
 
 void ucpx_cuda_stream_end(ucp_worker_h worker)

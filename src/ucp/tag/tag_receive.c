@@ -62,6 +62,9 @@ static ucs_status_ptr_t post(ucp_worker_h worker, void *buffer, size_t count,
         (!can_finish_now(stored) || order != NULL)) {
         status = UCS_ERR_NO_RESOURCE;
     }
+    if (order != NULL && order->status < UCS_OK && status == UCS_OK) {
+        status = order->status; /* nothing would resume it */
+    }
     if (ucs_unlikely(status != UCS_OK)) {
         return ucp_request_refuse(worker, param, status);
     }

@@ -54,8 +54,10 @@ ucs_status_t uct_gpu_share(const uct_process_t *self, const uct_process_t *peer,
 ucs_status_t uct_gpu_borrow(uct_gpu_t *gpu, const uct_share_t *share, uint64_t address, size_t length,
                             void **here, uct_mapping_t **mapping_p, ucs_reason_t *reason) UNREACHED
 void uct_mapping_return(uct_mapping_t *mapping) UNREACHED
-ucs_status_t uct_hold_take(uct_holds_t *holds, void *stream, const char *ptx, void *owner,
-                           uct_hold_t **hold_p, ucs_reason_t *reason) UNREACHED
+ucs_status_t uct_holds_prepare(uct_holds_t *holds, ucs_reason_t *reason) UNREACHED
+ucs_status_t uct_hold_take(uct_holds_t *holds, const uct_hold_params_t *params, uct_hold_t **hold,
+                           ucs_reason_t *reason) UNREACHED
+void uct_holds_watch(uct_holds_t *holds) UNREACHED
 void uct_hold_release(uct_hold_t *hold) UNREACHED
 ucs_status_t uct_gpu_queue_open(uct_gpu_t *gpu, const char *ptx, size_t bytes, uct_gpu_queue_t **queue_p,
                                 void **memory, ucs_reason_t *reason) UNREACHED

@@ -182,86 +182,90 @@ static CUresult grow(pool_t *pool)
     return CUDA_SUCCESS;
 }
 
-static CUresult enqueue(uct_hold_t *hold, CUstream stream)
+/* The event is recorded before the hold is listed, since the worker asks it from then on. */
+static CUresult enqueue(uct_hold_t *hold, CUstream stream, bool keeps_stream)
 {
     CUresult result = hold->event != NULL
                           ? CUDA_SUCCESS
                           : cuda.cuEventCreate(&hold->event, CU_EVENT_DISABLE_TIMING);
 
-    if (result == CUDA_SUCCESS) {
-        result = cuda.cuEventRecord(hold->event, stream);
+    if (result != CUDA_SUCCESS ||
+        (result = cuda.cuEventRecord(hold->event, stream)) != CUDA_SUCCESS) {
+        return result;
     }
-    hold->is_queued = result == CUDA_SUCCESS;
-    if (hold->is_queued &&
-        (result = cuda.cuLaunchHostFunc(stream, note_reached, hold)) != CUDA_SUCCESS) {
+    pthread_mutex_lock(&lock);
+    hold->is_queued = true;
+    ucs_list_append(&hold->holds->waiting, &hold->link);
+    pthread_mutex_unlock(&lock);
+    result = cuda.cuLaunchHostFunc(stream, note_reached, hold);
+    if (result != CUDA_SUCCESS) {
         hold->is_queued = false;
     }
-    return result == CUDA_SUCCESS
+    return result == CUDA_SUCCESS && keeps_stream
                ? cuda.cuStreamWaitValue32(stream, hold->word_on_gpu, *hold->word + 1,
                                           CU_STREAM_WAIT_VALUE_GEQ)
                : result;
 }
 
-/* The stream's context is current. */
-static CUresult take(uct_holds_t *holds, CUcontext context, CUstream stream, void *owner,
-                     uct_hold_t **hold_p)
+/* The context is current. */
+static CUresult find_spare(CUcontext context, uct_hold_t **hold)
 {
     unsigned long long id;
     CUresult result = cuda.cuCtxGetId(context, &id);
     pool_t *pool = result == CUDA_SUCCESS ? find_pool(id) : NULL;
-    uct_hold_t *hold = NULL;
 
-    while (result == CUDA_SUCCESS && (pool == NULL || (hold = pop(&pool->spare)) == NULL)) {
+    while (result == CUDA_SUCCESS && (pool == NULL || (*hold = pop(&pool->spare)) == NULL)) {
         result = pool != NULL ? grow(pool) : CUDA_ERROR_OUT_OF_MEMORY;
     }
-    if (hold == NULL) {
-        return result;
-    }
-    pthread_mutex_lock(&lock);
-    hold->holds = holds;
-    hold->owner = owner;
-    ucs_list_append(&holds->waiting, &hold->link);
-    pthread_mutex_unlock(&lock);
-    result = enqueue(hold, stream);
-    if (result != CUDA_SUCCESS) {
-        uct_hold_release(hold);
-    }
-    *hold_p = hold;
     return result;
 }
 
-ucs_status_t uct_hold_take(uct_holds_t *holds, void *stream, const char *ptx, void *owner,
-                           uct_hold_t **hold_p, ucs_reason_t *reason)
+ucs_status_t uct_holds_prepare(uct_holds_t *holds, ucs_reason_t *reason)
 {
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUfunction kernel;
-    CUcontext context;
-    CUresult result;
-
     if (cuda_is_too_old()) {
         return ucs_fail(reason, UCS_ERR_UNSUPPORTED, "that takes the driver of CUDA 12 or later");
     }
     if (holds->bell.fd < 0) {
         holds->bell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     }
-    if (holds->bell.fd < 0 || !ucs_watch_set(holds->events, &holds->bell, EPOLLIN)) {
-        return ucs_fail_errno(reason, "creating a wake-up descriptor");
-    }
-    result = cuda.cuStreamIsCapturing(stream, &capture);
-    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+    return holds->bell.fd >= 0 && ucs_watch_set(holds->events, &holds->bell, EPOLLIN)
+               ? UCS_OK
+               : ucs_fail_errno(reason, "creating a wake-up descriptor");
+}
+
+void uct_holds_watch(uct_holds_t *holds)
+{
+    ucs_timer_start_once(holds->events, &holds->timer, FAILURE_CHECK_SECONDS);
+}
+
+ucs_status_t uct_hold_take(uct_holds_t *holds, const uct_hold_params_t *params, uct_hold_t **hold,
+                           ucs_reason_t *reason)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = cuda.cuStreamIsCapturing(params->stream, &capture);
+    CUfunction kernel;
+    CUcontext context;
+
+    *hold = NULL;
+    if (result == CUDA_SUCCESS && capture != CU_STREAM_CAPTURE_STATUS_NONE) {
         return ucs_fail(reason, UCS_ERR_UNSUPPORTED,
                         "the stream is being captured, and a graph cannot replay a transfer");
     }
     if (result == CUDA_SUCCESS &&
-        (result = cuda.cuStreamGetCtx(stream, &context)) == CUDA_SUCCESS &&
+        (result = cuda.cuStreamGetCtx(params->stream, &context)) == CUDA_SUCCESS &&
         (result = cuda_enter(context)) == CUDA_SUCCESS) {
-        if (ptx != NULL) {
-            cuda_load_kernel(context, ptx, &kernel); /* whoever needs it reports a failure */
+        if (params->ptx != NULL) {
+            /* Whoever needs it reports a failure. */
+            cuda_load_kernel(context, params->ptx, &kernel);
         }
-        result = take(holds, context, stream, owner, hold_p);
+        result = find_spare(context, hold);
+        if (*hold != NULL) {
+            (*hold)->holds = holds;
+            (*hold)->owner = params->owner;
+            result = enqueue(*hold, params->stream, params->keeps_stream);
+        }
         cuda_leave();
     }
-    ucs_timer_start_once(holds->events, &holds->timer, FAILURE_CHECK_SECONDS);
     return cuda_check(result, "using the stream", reason);
 }
 

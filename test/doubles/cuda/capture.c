@@ -10,6 +10,7 @@ static const char *const unsafe_calls[] = {
 
 static _Thread_local CUstreamCaptureMode threads_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 static enum { NO_CAPTURE, CAPTURING, SPOILED } capture;
+static CUstream captured;
 
 CUresult check_capture(const char *call)
 {
@@ -23,6 +24,15 @@ CUresult check_capture(const char *call)
         }
     }
     return CUDA_SUCCESS;
+}
+
+CUstreamCaptureStatus capture_status(CUstream stream)
+{
+    if (capture == NO_CAPTURE || stream != captured) {
+        return CU_STREAM_CAPTURE_STATUS_NONE;
+    }
+    return capture == SPOILED ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                              : CU_STREAM_CAPTURE_STATUS_ACTIVE;
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
@@ -46,6 +56,7 @@ CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode)
         refuse("only one capture in the global mode is modelled");
     }
     capture = CAPTURING;
+    captured = hStream;
     return leave(CUDA_SUCCESS);
 }
 

@@ -6,4 +6,6 @@
 
 CUresult check_capture(const char *call);
 
+CUstreamCaptureStatus capture_status(CUstream stream);
+
 #endif

@@ -2,6 +2,8 @@
  * The CUDA double, a stand-in for libcuda.so.1 in tests: it needs no GPU, it does the work of
  * streams late, and it refuses what the driver's documentation forbids.
  *
+ *   CUDA_DOUBLE_QUEUE_DEPTH=n    blocks a caller while its stream has that much work queued
+ *   CUDA_DOUBLE_SPOIL_FREED=1    overwrites freed memory, which a peer may still have mapped
  *   CUDA_DOUBLE_DELAY_US=n       delays each copy and host function; read when it is enqueued
  *   CUDA_DOUBLE_DMABUF=n         offers no dma-buf descriptors
  *   CUDA_DOUBLE_FAIL=name        makes that call fail with CUDA_ERROR_UNKNOWN

@@ -1,6 +1,8 @@
 /* The allocations that belong to a context. */
 #include "region.h"
 
+#include <string.h>
+
 static CUresult allocate_in_context(enum region_kind kind, size_t size, CUdeviceptr *base)
 {
     if (size == 0) {
@@ -69,6 +71,9 @@ CUresult cuMemFree(CUdeviceptr dptr)
         return leave(CUDA_ERROR_INVALID_VALUE);
     }
     bool is_pooled = region->kind == POOL_MEMORY;
+    if (number_setting("CUDA_DOUBLE_SPOIL_FREED", 0) != 0) {
+        memset(region->bytes, '?', region->size);
+    }
     free_region(region);
     if (!is_pooled) {
         wait_for_device();

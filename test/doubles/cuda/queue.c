@@ -234,10 +234,33 @@ unsigned long long work_delay_us(void)
     return number_setting("CUDA_DOUBLE_DELAY_US", DEFAULT_DELAY_US);
 }
 
+bool is_busy(CUstream stream)
+{
+    return stream->first != NULL ||
+           (stream->kind == LEGACY_STREAM &&
+            has_work_up_to(stream->object.context, BLOCKING_STREAM, last_serial));
+}
+
+/* A real stream's queue has a limit too, which is not documented. */
+static bool is_full(CUstream stream)
+{
+    unsigned long long depth = number_setting("CUDA_DOUBLE_QUEUE_DEPTH", 0);
+    unsigned long long count = 0;
+
+    for (const struct work *work = stream->first; work != NULL && count < depth;
+         work = work->next) {
+        count++;
+    }
+    return depth != 0 && count == depth;
+}
+
 struct mark enqueue(CUstream stream, struct work work)
 {
     struct work *queued = allocate(sizeof(*queued));
 
+    while (is_full(stream)) {
+        wait_unlocked(&progress);
+    }
     *queued = work;
     queued->serial = ++last_serial;
     *(stream->first == NULL ? &stream->first : &stream->last->next) = queued;

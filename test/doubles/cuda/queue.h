@@ -65,4 +65,7 @@ void wait_for_context(CUcontext context);
 void wait_for_synchronous_copies(const char *bytes, size_t size);
 bool is_being_copied(const char *bytes, size_t size);
 
+/* The legacy stream is also busy with the work of the blocking streams. */
+bool is_busy(CUstream stream);
+
 #endif

@@ -68,7 +68,7 @@ CUresult cuStreamQuery(CUstream hStream)
         return refusal;
     }
     CUresult result = resolve_stream(&hStream);
-    return leave(result == CUDA_SUCCESS && hStream->first != NULL ? CUDA_ERROR_NOT_READY : result);
+    return leave(result == CUDA_SUCCESS && is_busy(hStream) ? CUDA_ERROR_NOT_READY : result);
 }
 
 CUresult cuStreamSynchronize(CUstream hStream)

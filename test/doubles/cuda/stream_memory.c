@@ -1,4 +1,5 @@
 /* Streams that wait for a word of memory, and what a caller must ask before it makes one wait. */
+#include "capture.h"
 #include "queue.h"
 #include "region.h"
 
@@ -30,7 +31,7 @@ CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureSta
     if (!enter(__func__, NEEDS_INIT)) {
         return refusal;
     }
-    *captureStatus = CU_STREAM_CAPTURE_STATUS_NONE;
+    *captureStatus = capture_status(hStream);
     return leave(resolve_stream(&hStream));
 }
 

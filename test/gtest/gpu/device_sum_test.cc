@@ -100,3 +100,18 @@ TEST(DeviceSum, AKernelThatFailsBreaksTheGroupAndNamesItsRank)
         EXPECT_EQ(blamed(), std::vector<int>{1});
     });
 }
+
+TEST(DeviceSum, ARankThatLeavesFirstKeepsItsMemoryUntilTheOthersHaveReadIt)
+{
+    NEEDS_THE_KERNEL();
+    run_gpu_job(2, ONE_HOST, [](tw_group_t *group, int rank) {
+        Memory memory(DEVICE, pattern(64 * KiB, rank));
+
+        setenv("CUDA_DOUBLE_SPOIL_FREED", "1", 1);
+        setenv("CUDA_DOUBLE_DELAY_US", rank == 1 ? "300000" : "0", 1);
+        EXPECT_OK(
+            tw_broadcast(memory.data(), memory.data(), memory.size, TW_UINT8, 0, group, nullptr));
+        setenv("CUDA_DOUBLE_DELAY_US", "0", 1);
+        EXPECT_TRUE(memory.text() == pattern(64 * KiB, 0));
+    });
+}

@@ -231,3 +231,33 @@ TEST(QueuedCall, MistakesAreRefusedAndLeaveTheGroupUsable)
         EXPECT_OK(tw_window_destroy(window));
     });
 }
+
+// The driver blocks a caller until the queue has room, which takes the group's progress.
+TEST_P(QueuedCalls, AHostThatRunsFarAheadOfItsStreamDoesNotHang)
+{
+    run_gpu_job(2, GetParam(), [](tw_group_t *group, int) {
+        Memory data(DEVICE, std::string(1, 1));
+        Stream stream;
+
+        queue(group, stream, [] {});
+        stream.synchronize();
+        setenv("CUDA_DOUBLE_QUEUE_DEPTH", "4", 1);
+        for (int i = 0; i < run_ahead(); i++) {
+            queue_sum(group, stream, data);
+        }
+        stream.synchronize();
+        EXPECT_OK(tw_group_status(group));
+        EXPECT_TRUE(data.text() == std::string(1, 0));
+    });
+}
+
+TEST_P(QueuedCalls, AStreamThatIsBeingCapturedIsRefused)
+{
+    run_gpu_job(2, GetParam(), [](tw_group_t *group, int) {
+        Stream stream;
+
+        stream.capture(
+            [&] { EXPECT_EQ(tw_stream_begin(stream.handle, group), UCS_ERR_INVALID_PARAM); });
+        EXPECT_OK(tw_barrier(group, nullptr));
+    });
+}

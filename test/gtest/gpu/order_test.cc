@@ -1,6 +1,7 @@
 // UCP's transfers, ordered on CUDA streams. While a test waits for a stream it makes no progress.
 #include "stream.h"
 
+#include <thread>
 #include <ucp/api/ucpx.h>
 
 static PeerOptions for_streams(const Settings &settings = {})
@@ -31,6 +32,15 @@ struct Ordered {
     {
         return on(sender, stream,
                   [&] { return ucp_tag_send_nbx(ep, from.data(), from.size, 1, &param); });
+    }
+
+    void send_and_forget(Memory &from, const Stream &stream)
+    {
+        void *request = send(from, stream);
+
+        if (UCS_PTR_IS_PTR(request)) {
+            ucp_request_free(request);
+        }
     }
 
     void *take(Memory &to, const Stream &stream)
@@ -217,6 +227,26 @@ TEST(StreamOrder, AFailedContextFailsWhatWaitsForIt)
     });
 }
 
+TEST(StreamOrder, AReceiveThatJoinsAFailedOrderFails)
+{
+    ONLY_ON_THE_DOUBLE("make a context fail");
+    with_gpu([] {
+        Ordered pair;
+        Memory memory(HOST, KiB);
+        Stream stream;
+
+        setenv("CUDA_DOUBLE_FAIL", "cuEventQuery", 1);
+        stream.pause();
+        require(ucpx_cuda_stream_begin(pair.receiver.worker, stream.handle));
+        for (int i = 0; i < 2; i++) {
+            EXPECT_EQ(wait(ucp_tag_recv_nbx(pair.receiver.worker, memory.data(), memory.size, 1,
+                                            FULL_MASK, Param().get())),
+                      UCS_ERR_IO_ERROR);
+        }
+        ucpx_cuda_stream_end(pair.receiver.worker);
+    });
+}
+
 TEST(StreamOrder, ARequestSaysThatItAwaitsItsStream)
 {
     with_gpu([] {
@@ -272,5 +302,91 @@ TEST(StreamOrder, ManyHeldStreamsDoNotBlockTheLibrarysOwn)
             EXPECT_EQ(wait(request), UCS_OK);
         }
         EXPECT_TRUE(targets.back().text() == pattern(MiB));
+    });
+}
+
+TEST(StreamOrder, ATransferThatOnlyFollowsAStreamDoesNotHoldIt)
+{
+    with_gpu([] {
+        Ordered pair;
+        Memory got(DEVICE, 5), junk(DEVICE, "?????");
+        const std::string message = "fresh";
+        Stream stream;
+        const auto follow = [&] {
+            require(ucpx_cuda_stream_follow(pair.receiver.worker, stream.handle));
+            void *request = ucp_tag_recv_nbx(pair.receiver.worker, got.data(), got.size, 1,
+                                             FULL_MASK, Param().get());
+            ucpx_cuda_stream_end(pair.receiver.worker);
+            return request;
+        };
+
+        stream.pause();
+        stream.copy(got, junk);
+        void *first = follow();
+        void *second = follow();
+        EXPECT_EQ(wait(start_send(pair.ep, message, 1)), UCS_OK);
+        progress_a_while();
+        stream.resume();
+        stream.synchronize();
+        EXPECT_EQ(wait(first), UCS_OK);
+        EXPECT_EQ(got.text(), message);
+        ucp_request_cancel(pair.receiver.worker, second);
+        EXPECT_EQ(wait(second), UCS_ERR_CANCELED);
+    });
+}
+
+// The driver blocks a caller until the queue has room, which takes the worker's progress.
+TEST(StreamOrder, AHostThatRunsFarAheadOfItsStreamDoesNotHang)
+{
+    with_gpu([] {
+        setenv("CUDA_DOUBLE_QUEUE_DEPTH", "4", 1);
+        Ordered pair;
+        Memory memory(HOST, 8);
+        Stream stream;
+
+        ASSERT_TRUE(crosses(pair.ep, pair.receiver.worker, 8));
+        for (int i = 0; i < run_ahead(); i++) {
+            pair.send_and_forget(memory, stream);
+        }
+        void *last = pair.send(memory, stream);
+        EXPECT_EQ(wait(last), UCS_OK);
+    });
+}
+
+TEST(StreamOrder, ThreadsShareAStreamAndAnEndpoint)
+{
+    with_gpu([] {
+        setenv("CUDA_DOUBLE_QUEUE_DEPTH", "4", 1);
+        Ordered pair;
+        Memory memory(HOST, 8);
+        Stream stream;
+        const auto send_many = [&] {
+            for (int i = 0; i < 50; i++) {
+                pair.send_and_forget(memory, stream);
+            }
+        };
+
+        ASSERT_TRUE(crosses(pair.ep, pair.receiver.worker, 8));
+        std::thread other(send_many);
+        send_many();
+        other.join();
+        EXPECT_EQ(wait(pair.send(memory, stream)), UCS_OK);
+    });
+}
+
+TEST(StreamOrder, AStreamThatIsBeingCapturedIsRefused)
+{
+    with_gpu([] {
+        Ordered pair;
+        Memory memory(HOST, 8);
+        Stream stream;
+
+        stream.capture([&] {
+            EXPECT_EQ(ucpx_cuda_stream_begin(pair.sender.worker, stream.handle),
+                      UCS_ERR_UNSUPPORTED);
+            EXPECT_EQ(ucpx_cuda_stream_follow(pair.sender.worker, stream.handle),
+                      UCS_ERR_UNSUPPORTED);
+        });
+        EXPECT_EQ(wait(pair.send(memory, stream)), UCS_OK);
     });
 }

@@ -6,6 +6,12 @@
 
 #include <atomic>
 
+// More calls than a stream's queue has room for. A test sets the double's to be short.
+inline int run_ahead()
+{
+    return getenv("TEST_CUDA_DOUBLE") != nullptr ? 20 : 2000;
+}
+
 class Stream {
 public:
     Stream() { open(); }
@@ -26,6 +32,16 @@ public:
     {
         CU(cuMemcpyAsync, reinterpret_cast<CUdeviceptr>(to.data()),
            reinterpret_cast<CUdeviceptr>(from.data()), to.size, handle);
+    }
+
+    // Runs `calls` during a graph capture, which they must not spoil.
+    void capture(const std::function<void()> &calls) const
+    {
+        CUgraph graph = nullptr;
+
+        CU(cuStreamBeginCapture, handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
+        calls();
+        CU(cuStreamEndCapture, handle, &graph);
     }
 
     bool is_idle() const { return DRIVER(cuStreamQuery)(handle) == CUDA_SUCCESS; }
