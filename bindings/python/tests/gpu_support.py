@@ -7,6 +7,8 @@ from ucxx._cuda_context import _current_context, call
 
 SIZES = (0, 1, 4096, 100_003, 3 << 20)
 NON_BLOCKING = 1
+DEVICE_MAP = 2
+AT_LEAST = 0
 
 HOST_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -36,6 +38,33 @@ def new_stream():
     stream = ctypes.c_void_p()
     call("cuStreamCreate", ctypes.byref(stream), NON_BLOCKING)
     return stream.value
+
+
+class Stream:
+    """One whose work a test can hold up. By default it is new."""
+
+    def __init__(self, handle=None):
+        self.ptr = handle or new_stream()
+        self.handle, self.address = ctypes.c_void_p(self.ptr), ctypes.c_void_p()
+        call("cuMemHostAlloc", ctypes.byref(self.address), ctypes.c_size_t(4), DEVICE_MAP)
+        self.word = ctypes.c_uint32.from_address(self.address.value)
+        self.word.value = 0
+
+    def pause(self):
+        call("cuStreamWaitValue32_v2", self.handle, self.address, self.word.value + 1, AT_LEAST)
+
+    def resume(self):
+        self.word.value += 1
+
+    def copy(self, target, source):
+        call("cuMemcpyAsync", target.pointer, source.pointer, source.size, self.handle)
+
+    def is_idle(self):
+        return ctypes.CDLL("libcuda.so.1").cuStreamQuery(self.handle) == 0
+
+    def synchronize(self, holds_gil=False):
+        driver = (ctypes.PyDLL if holds_gil else ctypes.CDLL)("libcuda.so.1")
+        assert driver.cuStreamSynchronize(self.handle) == 0
 
 
 class DeviceArray:

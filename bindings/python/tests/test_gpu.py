@@ -29,10 +29,17 @@ def with_driver():
     return {"LD_LIBRARY_PATH": ":".join(filter(None, folders)), "UCX_CUDA_PATH": folders[0]}
 
 
-def run(case, **environment):
+def skip_without(module):
+    if not IS_REAL:
+        pytest.skip(f"{module} needs a real GPU; set TEST_REAL_GPU")
+    if importlib.util.find_spec(module) is None:
+        pytest.skip(f"{module} is not installed")
+
+
+def run(case, cases="gpu_cases.py", **environment):
     environment |= with_driver()
     result = subprocess.run(
-        [sys.executable, HERE / "gpu_cases.py", case],
+        [sys.executable, HERE / cases, case],
         env=os.environ | environment | {"TEST_STUCK": str(STUCK)},
         capture_output=True,
         text=True,
@@ -119,10 +126,7 @@ def test_dask_relays_device_frames_without_a_context_and_makes_one_to_read_them(
     ],
 )
 def test_array_libraries(module, case, torch_allocator):
-    if not IS_REAL:
-        pytest.skip(f"{module} needs a real GPU; set TEST_REAL_GPU")
-    if importlib.util.find_spec(module) is None:
-        pytest.skip(f"{module} is not installed")
+    skip_without(module)
     run(case, PYTORCH_CUDA_ALLOC_CONF=torch_allocator, XLA_PYTHON_CLIENT_PREALLOCATE="false")
 
 

@@ -7,6 +7,7 @@ from ucxx._endpoint import Endpoint
 from ucxx._exposed import ExposedMemory
 from ucxx._lib import libucxx
 from ucxx._listener import Listener
+from ucxx._queued import batch
 from ucxx.core import (
     allocate,
     continuous_ucx_progress,
@@ -43,6 +44,7 @@ __all__ = [
     "ExposedMemory",
     "Listener",
     "allocate",
+    "batch",
     "continuous_ucx_progress",
     "core",
     "create_endpoint",

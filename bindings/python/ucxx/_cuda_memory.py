@@ -153,7 +153,4 @@ def allocate(size: int) -> Any:
     import rmm
 
     with contextlib.nullcontext() if context is None else inside(context):
-        buffer = rmm.DeviceBuffer(size=size)
-    if size > 0:
-        synchronize(buffer.ptr, LEGACY_STREAM)  # RMM allocates in the order of that stream
-    return buffer
+        return rmm.DeviceBuffer(size=size)

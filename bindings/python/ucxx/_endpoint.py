@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from ucxx import _tags
+from ucxx import _cuda_streams, _tags
 from ucxx._delivery import Delivery
 from ucxx._lib.arr import asarray
 from ucxx._lib.libucxx import UCXEndpoint, UCXRequest, allocate_bytes
 from ucxx._mailbox import ProbeResult, Slot
+from ucxx._queued import StreamEndpoint
 from ucxx._runtime import Runtime
 from ucxx.exceptions import UCXCloseError, UCXError, UCXTimedOutError
 
@@ -98,6 +99,10 @@ class Endpoint:
         self._received += 1
         if self._close_after is not None and self._received >= self._close_after:
             self.abort()
+
+    def on_stream(self, stream: object) -> StreamEndpoint:
+        """Has send, recv, put, put_signal and get, which are queued on that CUDA stream at once."""
+        return StreamEndpoint(self, _cuda_streams.handle_of(stream))
 
     async def send(self, buffer: object, tag: Hashable = None, force_tag: bool = False) -> None:
         """If the task is cancelled, the message arrives whole or not at all."""

@@ -20,7 +20,13 @@ from ucxx._lib.libucxx import (
     UCXWorker,
     allocate_bytes,
 )
-from ucxx.exceptions import UCXIOError, UCXMessageTruncatedError, UCXNoMessageError, cut_short
+from ucxx.exceptions import (
+    UCXBusyError,
+    UCXIOError,
+    UCXMessageTruncatedError,
+    UCXNoMessageError,
+    cut_short,
+)
 from ucxx.types import Tag
 
 NO_HANDLE = "the probe removed no message, or that has been received already"
@@ -67,6 +73,15 @@ class Mailbox:
         return key in self._holders and any(
             task is not None and task.cancelling() for task in list(self._holders[key].values())
         )
+
+    def require_no_leftover(self, slot: Slot) -> None:
+        """For a receive that takes its message straight from the library, past any leftover."""
+        keys = slot, _after_matching(slot)
+        if slot in self._waiting or any(map(self.is_being_put_back, keys)):
+            raise UCXBusyError(
+                "a cancelled receive has left, or may yet leave, a message on this tag; "
+                "take that with a recv that is on no stream"
+            )
 
     def _keep(self, leftover: Leftover, slot: Slot, source: UCXEndpoint | UCXWorker) -> None:
         is_closed = isinstance(source, UCXEndpoint) and not source.is_usable

@@ -57,6 +57,8 @@ cdef class _ActiveMessage:
             allocate = _cuda_memory.allocate if self._is_on_device else allocate_bytes
             request.recv_buffer = allocate(self._length)
             array = Array(request.recv_buffer)
+            if not is_fresh(array):
+                array.synchronize()
             self._worker.require_open()  # allocating device memory lets other threads run
             self._data = NULL
             request.post(array, data)

@@ -19,6 +19,8 @@ cdef class Array:
     cdef readonly bint readonly
     cdef readonly bint cuda
     cdef uintptr_t _stream  # on which device memory may still be in use; 0 if there is none
+    cdef uintptr_t _usual_stream  # which that is, unless the producer names one
+    cdef uintptr_t _busy_context  # the memory's, if its stream had work at the last check; else 0
 
     cdef _lay_out(self, shape, strides, Py_ssize_t itemsize)
     cdef _open_buffer(self)
@@ -30,5 +32,6 @@ cdef class Array:
     cdef bint is_constant(self)
     cdef bint is_device_frame(self) except -1
     cpdef int synchronize(self) except -1
+    cpdef int precede(self, uintptr_t stream) except -1
     cdef void *bytes_to_send(self) except? NULL
     cdef void *bytes_to_fill(self) except? NULL

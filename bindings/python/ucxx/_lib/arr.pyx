@@ -15,7 +15,7 @@ import sys
 
 import numpy
 
-from ucxx import _cuda_memory
+from ucxx import _cuda_memory, _cuda_streams
 from ucxx.exceptions import UCXUnsupportedError, misordered
 
 # The layouts of the DLPack standard, version 1.
@@ -46,6 +46,8 @@ cdef enum:
     DL_CUDA_MANAGED = 13
     DL_READ_ONLY = 1
     DL_IS_COPY = 2
+
+cdef uintptr_t LEGACY_STREAM = _cuda_memory.LEGACY_STREAM
 
 cdef dict DL_TYPE_NAMES = {
     0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool",
@@ -94,8 +96,9 @@ cdef bint is_instance(obj, str module, str name) except -1:
 # The cycle collector would clear a memoryview while this still holds its buffer.
 @cython.no_gc
 cdef class Array:
-    def __cinit__(self, obj):
-        self.obj = obj
+    def __cinit__(self, obj, uintptr_t stream=LEGACY_STREAM):
+        """`stream` is the one on which the memory is to be used."""
+        self.obj, self._usual_stream = obj, stream
         if type(obj) is ndarray or type(obj) in HOST_TYPES:
             self._open_buffer()
         elif is_instance(obj, "torch", "Tensor") and obj.is_floating_point() and obj.itemsize == 1:
@@ -173,7 +176,7 @@ cdef class Array:
         self.cuda = True
         self._element = element
         # None should mean that no wait is needed, but Numba says it of its default stream.
-        self._stream = stream or _cuda_memory.LEGACY_STREAM
+        self._stream = stream or self._usual_stream
         self._view.buf = <void *><uintptr_t>(pointer or 0)
         self._view.readonly = bool(is_readonly)
         self._lay_out(interface["shape"], interface.get("strides"), element.itemsize)
@@ -188,7 +191,7 @@ cdef class Array:
         order = {}
         if hasattr(obj, "__dlpack_device__"):
             if obj.__dlpack_device__()[0] in (DL_CUDA, DL_CUDA_MANAGED):
-                order["stream"] = _cuda_memory.LEGACY_STREAM
+                order["stream"] = self._usual_stream
         # Left unconsumed, the capsule keeps the tensor alive and frees it in the end.
         try:
             capsule = obj.__dlpack__(max_version=(1, 0), **order)
@@ -202,7 +205,7 @@ cdef class Array:
             tensor = <DLTensor *>PyCapsule_GetPointer(capsule, "dltensor")
         if tensor.device_type in (DL_CUDA, DL_CUDA_MANAGED):
             self.cuda = True
-            self._stream = _cuda_memory.LEGACY_STREAM
+            self._stream = self._usual_stream
         elif tensor.device_type not in (DL_CPU, DL_PINNED_HOST):
             raise UCXUnsupportedError("only host and CUDA memory can be moved")
         if tensor.bits * tensor.lanes % 8 != 0:
@@ -226,6 +229,12 @@ cdef class Array:
         """Waits for the work that the memory's producer has queued. Other threads may run."""
         if self._stream != 0 and self._view.len > 0:
             _cuda_memory.synchronize(self.ptr, self._stream)
+        return 0
+
+    cpdef int precede(self, uintptr_t stream) except -1:
+        """Makes that stream wait for the work that the memory's producer has queued."""
+        if self._stream != 0 and self._stream != stream and self._view.len > 0:
+            _cuda_streams.join(self.ptr, self._stream, stream)
         return 0
 
     cdef void *bytes_to_send(self) except? NULL:
@@ -285,9 +294,11 @@ cdef class Array:
         cdef void *start = source.bytes_to_send()
         cdef void *target = self.bytes_to_fill()
 
-        source.synchronize()
-        self.synchronize()
-        move(target, self.cuda, start, source.cuda, min(source._view.len, self._view.len, limit))
+        limit = min(source._view.len, self._view.len, limit)
+        if limit > 0:
+            source.synchronize()
+            self.synchronize()
+            move(target, self.cuda, start, source.cuda, limit)
 
     @property
     def nbytes(self):

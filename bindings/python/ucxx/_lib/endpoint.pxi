@@ -265,7 +265,7 @@ cdef class UCXEndpoint:
         return self.post(STREAM_SEND, arr)
 
     def stream_recv(self, arr):
-        return self.post(STREAM_RECEIVE, arr)
+        return self.post(STREAM_RECEIVE, as_idle_array(arr))
 
     def am_send(self, arr):
         return self.post(AM_SEND, arr)

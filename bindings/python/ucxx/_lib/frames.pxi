@@ -33,6 +33,11 @@ cdef inline bint is_packed(uint64_t entry):
     return entry >> DEVICE_SHIFT == 0 and entry & SIZE_MASK <= LONGEST_PACKED
 
 
+cdef inline bint is_fresh(Array allocated) except -1:
+    """No work is queued on memory from the driver, but RMM allocates in a stream's order."""
+    return not allocated.cuda or type(allocated.obj) is _cuda_memory.DeviceBuffer
+
+
 def allocate_bytes(size):
     return numpy.empty(size, numpy.uint8)
 
@@ -86,7 +91,7 @@ cdef UCXBufferRequests send_frames(UCXEndpoint endpoint, buffers, uint64_t tag):
     cdef Array array
 
     for buffer in buffers:
-        array = as_array(buffer)
+        array = view_of(buffer)
         array.bytes_to_send()
         entry = array._view.len | <uint64_t>array.memory_order() << ORDER_SHIFT
         entry |= <uint64_t>array.is_device_frame() << DEVICE_SHIFT
@@ -201,8 +206,8 @@ cdef class IncomingFrames(UCXBufferRequests):
             self._frames.append(self.new_frame(entry))
             self.nbytes += size
             array = Array(self._frames[-1])
-            if self.allocate is allocate_bytes:
-                array._stream = 0  # no work is queued on new memory
+            if self.allocate is allocate_bytes and is_fresh(array):
+                array._stream = 0
             self.expect(array, size)
             if not self.has_plain_allocator():
                 self._lent = self.requests[-1]

@@ -40,7 +40,7 @@ import weakref
 
 import numpy
 
-from ucxx import _cuda_memory, _devices, exceptions
+from ucxx import _cuda_memory, _cuda_streams, _devices, exceptions
 
 logger = logging.getLogger("ucx")
 
@@ -179,6 +179,7 @@ include "listener.pxi"
 include "active.pxi"
 include "frames.pxi"
 include "memory.pxi"
+include "streams.pxi"
 include "threads.pxi"
 include "spinner.pxi"
 

@@ -208,20 +208,25 @@ cdef UCXBufferRequests access(UCXEndpoint endpoint, operation_t operation, buffe
     return accesses
 
 
+cdef ucpx_signal_t signal_for(_RemoteKey word, offset, uint64_t value, bint add) except *:
+    cdef ucpx_signal_t signal
+
+    signal.op = UCP_ATOMIC_OP_ADD if add else UCP_ATOMIC_OP_SWAP
+    signal.value = value
+    signal.remote_addr = word.locate_word(offset)
+    signal.rkey = word._handle
+    return signal
+
+
 cdef UCXRequest put_with_signal(
     UCXEndpoint endpoint, buffer, key, offset, signal_key, signal_offset, uint64_t value, bint add
 ):
     cdef _RemoteKey remote = unpack_key(endpoint, key), word = unpack_key(endpoint, signal_key)
     cdef Array array = as_array(buffer)
     cdef uint64_t address = place_block(remote, array, offset, True)
-    cdef ucpx_signal_t signal
-    cdef UCXRequest request
+    cdef ucpx_signal_t signal = signal_for(word, signal_offset, value, add)
+    cdef UCXRequest request = start_access(endpoint, PUT, remote)
 
-    signal.op = UCP_ATOMIC_OP_ADD if add else UCP_ATOMIC_OP_SWAP
-    signal.value = value
-    signal.remote_addr = word.locate_word(signal_offset)
-    signal.rkey = word._handle
-    request = start_access(endpoint, PUT, remote)
     request.attachment = remote, word
     request._signal = &signal
     return request.post(array, endpoint._handle, address)

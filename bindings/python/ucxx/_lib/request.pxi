@@ -1,9 +1,22 @@
 # Requests.
 
 
+cdef inline Array view_of(buffer):
+    return buffer if isinstance(buffer, Array) else Array(buffer)
+
+
 cdef inline Array as_array(buffer):
-    """Ready for a transfer. Other threads may run meanwhile, so read handles only afterwards."""
-    cdef Array array = buffer if isinstance(buffer, Array) else Array(buffer)
+    """Ready for `post`. Other threads may run meanwhile, so read handles only afterwards."""
+    cdef Array array = view_of(buffer)
+
+    if array._stream != 0 and array._view.len > 0:
+        check_stream(array)
+    return array
+
+
+cdef Array as_idle_array(buffer):
+    """For the calls that cannot follow a stream, and so must wait for it."""
+    cdef Array array = view_of(buffer)
 
     array.synchronize()
     return array
@@ -123,22 +136,34 @@ cdef class UCXRequest:
         param.flags = UCP_STREAM_RECV_FLAG_WAITALL
         return ucp_stream_recv_nbx(<ucp_ep *>target, data, size, &self._info.length, &param)
 
-    cdef UCXRequest post(self, Array array, void *target, uint64_t tag=0, uint64_t mask=0):
-        cdef UCXWorker worker = self._worker
-        cdef bint sends = self._operation <= AM_SEND
-        cdef void *data = array.bytes_to_send() if sends else array.bytes_to_fill()
-        cdef size_t size = array._view.len
-        cdef bint is_device_frame = self._operation == AM_SEND and array.is_device_frame()
-        cdef void *message
-        cdef void *result
-
-        worker.require_open()
+    cdef inline int prepare(self, Array array) except -1:
+        array.bytes_to_send() if self._operation <= AM_SEND else array.bytes_to_fill()
+        self._worker.require_open()
         self._array = array
         self._array_order = array.memory_order()
         if TAG_RECEIVE <= self._operation <= PROBED_RECEIVE:
-            self._memory = <char *>PyMem_Malloc(worker.context._request_size)
+            self._memory = <char *>PyMem_Malloc(self._worker.context._request_size)
             if self._memory == NULL:
                 raise MemoryError()
+        return 0
+
+    cdef UCXRequest post(self, Array array, void *target, uint64_t tag=0, uint64_t mask=0):
+        cdef UCXWorker worker = self._worker
+        cdef void *data = array._view.buf
+        cdef size_t size = array._view.len
+        cdef bint is_device_frame = self._operation == AM_SEND and array.is_device_frame()
+        cdef ucs_status_t status
+        cdef void *message
+        cdef void *result
+
+        self.prepare(array)
+        if array._busy_context != 0:
+            status = follow_stream(worker._handle, array)
+            if status != UCS_OK:
+                return self.started(<void *><Py_ssize_t>status, size)
+            result = self.call_ucp(target, data, size, tag, mask, True, is_device_frame)
+            ucpx_cuda_stream_end(worker._handle)
+            return self.started(result, size)
         # With the GIL released, another thread could close the endpoint under a call that takes it.
         # A long message that is here already is therefore received by its handle.
         if size >= LONG_COPY and self._operation == OWN_TAG_RECEIVE:
@@ -249,6 +274,22 @@ cdef class UCXRequest:
             spare.write(filled, done)
             self.own_buffer = spare
         return True
+
+    def release_stream(self):
+        """True once a cancelled send is withdrawn. Repeat it until then, or until the request ends.
+
+        A peer that keeps the request from ending loses its connection.
+        """
+        cdef size_t done
+
+        self.is_abandoned = True
+        if self._handle == NULL or not self._worker.is_usable():
+            return False
+        if self._operation <= AM_SEND and ucpx_request_withdraw(self._handle) == UCS_OK:
+            self._array = None
+            return True
+        ucpx_request_move_buffer(self._handle, NULL, &done)
+        return False
 
     cdef bint may_withdraw(self):
         """Not the head or the table of several frames, without which the rest is never received."""

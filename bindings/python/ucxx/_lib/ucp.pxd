@@ -21,7 +21,7 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
     ctypedef enum ucs_status_t:
         UCS_OK, UCS_INPROGRESS, UCS_ERR_BUSY, UCS_ERR_CANCELED, UCS_ERR_NOT_CONNECTED
         UCS_ERR_CONNECTION_RESET, UCS_ERR_MESSAGE_TRUNCATED, UCS_ERR_NO_MEMORY
-        UCS_ERR_NO_MESSAGE, UCS_ERR_UNSUPPORTED, UCS_ERR_ENDPOINT_TIMEOUT
+        UCS_ERR_NO_MESSAGE, UCS_ERR_NO_DEVICE, UCS_ERR_UNSUPPORTED, UCS_ERR_ENDPOINT_TIMEOUT
     const char *ucs_status_string(ucs_status_t status)
     bint UCS_PTR_IS_PTR(void *result)
     ucs_status_t UCS_PTR_STATUS(void *result)
@@ -159,6 +159,9 @@ cdef extern from "<ucp/api/ucpx.h>" nogil:
     ucs_status_t ucp_worker_get_efd(ucp_worker *, int *)
     ucs_status_t ucp_worker_arm(ucp_worker *)
     ucs_status_t ucpx_worker_start_takeover(ucp_worker *, void *, void *)
+    ucs_status_t ucpx_cuda_stream_begin(ucp_worker *, void *)
+    ucs_status_t ucpx_cuda_stream_follow(ucp_worker *, void *)
+    void ucpx_cuda_stream_end(ucp_worker *)
     void ucpx_worker_charge_budget(ucp_worker *, Py_ssize_t)
     ucs_status_t ucp_worker_signal(ucp_worker *)
     ucs_status_t ucp_worker_get_address(ucp_worker *, ucp_address_t **, size_t *)

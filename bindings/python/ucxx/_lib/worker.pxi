@@ -279,7 +279,7 @@ cdef class UCXWorker:
         return UCXEndpoint.create_from_worker_address(self, address)
 
     def expose(self, buffer, bint writable=False):
-        return UCXMemory(self, as_array(buffer), writable)
+        return UCXMemory(self, as_idle_array(buffer), writable)
 
     def allocate(self, nbytes, bint writable=False):
         if not 0 < operator.index(nbytes) <= sys.maxsize:
