@@ -129,6 +129,7 @@ include "request.pxi"
 include "member.pxi"
 include "group.pxi"
 include "window.pxi"
+include "batch.pxi"
 
 
 def _after_fork():
@@ -136,6 +137,7 @@ def _after_fork():
     main_thread = PyThread_get_thread_ident()
     forget_notifier()
     forget_groups()
+    open_batches.clear()
 
 
 reset_ended()

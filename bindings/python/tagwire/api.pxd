@@ -69,6 +69,9 @@ cdef extern from "<tagwire/group.h>" nogil:
     ucs_status_t tw_group_shrink(tw_group_t *, const int *, int, tw_group_t **)
     ucs_status_t tw_group_grow(tw_group_t *, const tw_unique_id_t *, int, tw_group_t **)
     void tw_group_abort(tw_group_t *, const char *)
+    ucs_status_t tw_group_status(tw_group_t *)
+    ucs_status_t tw_stream_begin(void *, tw_group_t *)
+    ucs_status_t tw_stream_end(tw_group_t *)
 
     ucs_status_t tw_request_wait(tw_request_t *)
     ucs_status_t tw_request_test(tw_request_t *)

@@ -81,9 +81,10 @@ cdef class Buffer:
     cdef int open_with_ucxx(self, obj) except -1:
         from ucxx._lib.arr import Array
         from ucxx.exceptions import UCXUnsupportedError
+        cdef Batch batch = open_batch()
 
         try:
-            self.owner = opened = Array(obj)
+            self.owner = opened = Array(obj) if batch is None else Array(obj, batch.stream)
         except UCXUnsupportedError as error:
             raise TypeError(str(error)) from None
         if not opened.c_contiguous:
@@ -91,7 +92,11 @@ cdef class Buffer:
         self.address, self.nbytes = <char *><uintptr_t>opened.ptr, opened.nbytes
         self.is_readonly = opened.readonly
         self.element = element_called(opened.type_name, opened.itemsize)
-        opened.synchronize()
+        if batch is None:
+            opened.synchronize()
+        elif opened.cuda and opened.ptr:
+            opened.precede(batch.stream)
+            batch.device_pointer = opened.ptr
         return 0
 
     cdef int reinterpret(self, Element given) except -1:

@@ -161,6 +161,23 @@ cdef class Group(Member):
             status = tw_group_set_timeout(self.handle, limit)
         self.leave(status, None)
 
+    def check(self):
+        """Raises the error that has broken the group, if any has. It waits for no call."""
+        self.require_open()
+        self.callers += 1
+        with nogil:
+            status = tw_group_status(self.handle)
+        self.leave(status, None)
+
+    def on_stream(self, stream):
+        """For `with`: queues this thread's calls on a CUDA stream, together, as the block ends.
+
+        They start when the stream's earlier work is done, and later work waits until they have all
+        ended, well or not. None blocks, so `recv` and `wait_signal` return None, and errors come
+        from `check`, a request or a later block. After an exception in the block, no call is made.
+        """
+        return new_batch(self, stream)
+
     def dump(self, path=None):
         """Saves the group's state and last calls for ucx_doctor, even if it is broken.
 
@@ -191,9 +208,11 @@ cdef class Group(Member):
         cdef size_t count = block.count() // (self.size if call == ALL_TO_ALL else 1)
         cdef void *send = NULL if a is None else a.address
         cdef void *receive = NULL if out is None else out.address
+
+        if open_batch() is not None:
+            return open_batch().add(COLLECT, self, (call, out, a, op, root), request)
         cdef tw_request_t **slot = self.enter(request, out, a)
         cdef tw_group_t *group = self.handle
-
         with nogil:
             if call == ALL_REDUCE:
                 status = tw_all_reduce(send, receive, count, kind, code, group, slot)
@@ -265,6 +284,8 @@ cdef class Group(Member):
 
         self.require_open()
         require_same_type(receive, send)
+        if open_batch() is not None:  # the caller may change its lists meanwhile
+            out_counts, counts = [it if it is None else list(it) for it in (out_counts, counts)]
         if call == ALL_TO_ALL:
             incoming = pack_counts(out_counts, "out_counts", receive, self.size)
             outgoing = pack_counts(counts, "counts", send, self.size)
@@ -272,6 +293,9 @@ cdef class Group(Member):
             incoming = pack_counts(counts, "counts", receive, self.size)
             if (<size_t *><char *>incoming)[self.rank] != send.count():
                 raise ValueError(f"counts[{self.rank}] must be the length of a, {send.length()}")
+        if open_batch() is not None:
+            given = call, receive, send, out_counts, counts
+            return open_batch().add(UNEVEN, self, given, request)
         cdef size_t *received = <size_t *><char *>incoming
         cdef size_t *sent = <size_t *><char *>outgoing
         cdef tw_type_t kind = send.element.type
@@ -288,8 +312,9 @@ cdef class Group(Member):
         return self.leave(status, request)
 
     cdef _barrier(self, Request request):
+        if open_batch() is not None:
+            return open_batch().add(BARRIER, self, (), request)
         cdef tw_request_t **slot = self.enter(request, None, None)
-
         with nogil:
             status = tw_barrier(self.handle, slot)
         return self.leave(status, request)
@@ -299,8 +324,10 @@ cdef class Group(Member):
         cdef size_t count = send.count()
         cdef tw_type_t kind = send.element.type
         cdef int peer = self.rank_from(rank, "rank"), number = bounded(tag, "tag", 0, INT_MAX)
-        cdef tw_request_t **slot = self.enter(request, send, None)
 
+        if open_batch() is not None:
+            return open_batch().add(SEND, self, (send, peer, number), request)
+        cdef tw_request_t **slot = self.enter(request, send, None)
         with nogil:
             status = tw_send(send.address, count, kind, peer, number, self.handle, slot)
         return self.leave(status, request)
@@ -313,6 +340,8 @@ cdef class Group(Member):
         cdef int number = bounded(tag, "tag", 0, INT_MAX)
         cdef int *sender = &peer
 
+        if open_batch() is not None:
+            return open_batch().add(RECV, self, (receive, rank, number), request)
         if request is not None:
             request.result, request.sender, sender = SENDER, peer, &request.sender
         cdef tw_request_t **slot = self.enter(request, receive, None)

@@ -74,6 +74,8 @@ cdef class Member:
 
     cdef tw_request_t **enter(self, Request request, Buffer one, Buffer other) except? NULL:
         """Nothing may raise between this and `leave`. It gives the call's last argument."""
+        if open_batch() is not None:
+            raise ValueError("this call cannot be queued; make it outside on_stream")
         if request is not None:
             request.member, request.buffers, request.lock = self, (one, other), new_lock()
         self.require_open()

@@ -5,6 +5,7 @@ cdef enum Result:
 
 cdef object new_lock = threading.Lock
 cdef str CANCELLED = "an await was cancelled"
+cdef str NOT_STARTED = "a queued call starts only when its on_stream block has ended"
 cdef bint has_notifier = False
 
 
@@ -65,6 +66,7 @@ cdef class Request:
     cdef object failure
     cdef list callbacks
     cdef ended_t link
+    cdef bint is_noted  # in a batch that has yet to make its call
     cdef Result result
     cdef int sender
     cdef uint64_t signal
@@ -88,6 +90,9 @@ cdef class Request:
             with nogil:
                 status = tw_request_wait(self.handle)
             self.handle, self.failure = NULL, failure_of(status)
+        return self.tell_of_end()
+
+    cdef int tell_of_end(self) except -1:
         self.member = self.buffers = None
         callbacks, self.callbacks = self.callbacks, None
         for callback in callbacks or ():
@@ -97,7 +102,17 @@ cdef class Request:
                 sys.excepthook(*sys.exc_info())
         return 0
 
+    cdef int end_noting(self, failure) except -1:
+        """When its batch has ended. `failure` is for a call that was never made."""
+        is_dropped, self.is_noted = self.is_noted and self.handle == NULL, False
+        if is_dropped:
+            self.failure = failure
+            return self.tell_of_end()
+        return self.watch()
+
     cdef bint poll(self) except -1:
+        if self.is_noted:
+            return False
         # With the lock taken, another thread is waiting, and will finish it.
         if self.handle != NULL and not self.lock.locked():
             if tw_request_test(self.handle) != UCS_INPROGRESS:
@@ -116,6 +131,8 @@ cdef class Request:
     cdef int give_up(self, str why) except -1:
         cdef Member member = self.member
 
+        if self.is_noted:
+            raise ValueError(NOT_STARTED)
         if not self.poll():
             member.abort(why)
         return self.finish()
@@ -128,6 +145,8 @@ cdef class Request:
     def wait(self):
         """Blocks until the call has ended, and returns or raises what its blocking form would."""
         self.require_own()
+        if self.is_noted:
+            raise ValueError(NOT_STARTED)
         try:
             if self.handle != NULL:
                 self.finish()
@@ -155,6 +174,8 @@ cdef class Request:
     def __await__(self):
         import asyncio
 
+        if self.is_noted:
+            raise ValueError(NOT_STARTED)
         if not self.done():
             ended = asyncio.get_running_loop().create_future()
             self.add_done_callback(functools.partial(_wake, ended.get_loop(), ended))

@@ -131,8 +131,10 @@ cdef class Window:
     cdef _copy(self, bint is_put, Buffer buffer, rank, offset, Request request):
         cdef int peer = self.rank_from(rank)
         cdef size_t start = natural(offset, "offset")
-        cdef tw_request_t **slot = self.enter(request, buffer)
 
+        if open_batch() is not None:
+            return open_batch().add(COPY, self, (is_put, buffer, peer, start), request)
+        cdef tw_request_t **slot = self.enter(request, buffer)
         with nogil:
             if is_put:
                 status = tw_put(buffer.address, buffer.nbytes, peer, start, self.handle, slot)
@@ -147,8 +149,11 @@ cdef class Window:
         cdef size_t word = natural(signal_offset, "signal_offset")
         cdef tw_atomic_op_t code = choose(SIGNAL_OPS, op, "op")
         cdef uint64_t number = word_from(value, "uint64")
-        cdef tw_request_t **slot = self.enter(request, buffer)
 
+        if open_batch() is not None:
+            given = buffer, peer, start, word, number, op
+            return open_batch().add(PUT_SIGNAL, self, given, request)
+        cdef tw_request_t **slot = self.enter(request, buffer)
         with nogil:
             status = tw_put_signal(
                 buffer.address, buffer.nbytes, peer, start, word, code, number, self.handle, slot
@@ -161,6 +166,8 @@ cdef class Window:
         cdef uint64_t number = word_from(value, "uint64"), seen = 0
         cdef uint64_t *result = &seen
 
+        if open_batch() is not None:
+            return open_batch().add(WAIT_SIGNAL, self, (word, number, compare), request)
         if request is not None:
             request.result, result = SIGNAL, &request.signal
         cdef tw_request_t **slot = self.enter(request, None)
@@ -169,8 +176,9 @@ cdef class Window:
         return self.leave(status, request) or seen
 
     cdef _quiet(self, Request request):
+        if open_batch() is not None:
+            return open_batch().add(QUIET, self, (), request)
         cdef tw_request_t **slot = self.enter(request, None)
-
         with nogil:
             status = tw_quiet(self.handle, slot)
         return self.leave(status, request)
