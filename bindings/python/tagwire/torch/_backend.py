@@ -23,6 +23,7 @@ from tagwire.torch._holders import mend_holders
 from tagwire.torch._mends import mend_monitored_barrier, mend_splitting
 from tagwire.torch._order import await_writers
 from tagwire.torch._plan import HasNoValues, Plan
+from tagwire.torch._streams import mend_batches, queue
 from tagwire.torch._untraced import untraced
 from tagwire.torch._work import NO_LIMIT, Finished, Work
 
@@ -35,10 +36,12 @@ TRACING_MODES = (torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchMo
 lone_backends: list["Backend"] = []
 
 
-def profiled(channel: Channel, title: str, plan: Plan) -> Work:
+def profiled(channel: Channel, title: str, plan: Plan, is_blocking: bool) -> Work:
     """The profiler's range lasts until the call has ended."""
     with torch.profiler.record_function(f"tagwire:{title}") as span:
-        work = channel.post(title, plan)
+        work = (
+            queue(channel, title, plan, is_blocking) if plan.on_gpu else channel.post(title, plan)
+        )
         span._call_end_callbacks_on_future(work.own_future())
     return work
 
@@ -68,10 +71,10 @@ def collective(name: str, fill: Callable[..., None], title: str) -> Callable[...
                 raise
             return getattr(self.dispatcher, name)(*arguments)
         is_blocking, limit = not opts.asyncOp, opts.timeout
-        if is_blocking and limit <= NO_LIMIT and not _profiler_enabled():
+        if is_blocking and limit <= NO_LIMIT and not plan.on_gpu and not _profiler_enabled():
             channel.run(title, plan)
             return FINISHED
-        work = self.post(title, plan)
+        work = self.post(title, plan, is_blocking)
         work.limit = limit
         if is_blocking:
             work.wait()
@@ -110,9 +113,14 @@ class Calls:
     def new_plan(self) -> Plan:
         return Plan(self.channel.rank, self.channel.size)
 
-    def post(self, title: str, plan: Plan) -> Work:
+    def post(self, title: str, plan: Plan, is_blocking: bool = False) -> Work:
         channel = self.channel
-        work = profiled(channel, title, plan) if _profiler_enabled() else channel.post(title, plan)
+        if _profiler_enabled():
+            work = profiled(channel, title, plan, is_blocking)
+        elif plan.on_gpu:
+            work = queue(channel, title, plan, is_blocking)
+        else:
+            work = channel.post(title, plan)
         if c10d._allow_inflight_collective_as_graph_input():
             # A compiled graph may then wait for the call by its tensor.
             for tensor in plan.outputs:
@@ -162,7 +170,8 @@ class Calls:
         works, self.channel.batch = self.channel.batch or [], None
         plan = self.new_plan()
         plan.outputs = [tensor for work in works for tensor in work.plan.outputs]
-        plan.afterwards += [work.wait for work in works]
+        # Waiting for a queued call would order only the stream of the thread that concludes this.
+        plan.afterwards += [step for work in works for step in (work.wait, work.conclude)]
         requests = [request for work in works for request in work.requests]
         return Work(self.channel, "coalesced calls", plan, requests)
 
@@ -309,6 +318,8 @@ def start(options: Any) -> Channel:
 def create(options: Any, requested: str | None) -> ProcessGroup | Backend:
     """`requested` is the group's whole backend string, such as "cpu:tagwire,cuda:nccl"."""
     names = {part.rpartition(":")[2] for part in str(requested).lower().split(",")}
+    if torch.backends.cuda.is_built():
+        mend_batches()
     if HAS_PYTHON_BACKENDS:
         mend_splitting()
     else:

@@ -9,7 +9,7 @@ from torch.distributed import ReduceOp
 
 from tagwire import Buffer
 from tagwire.torch._order import overlap, span_of
-from tagwire.torch._plan import Plan, buffer_of, copy, packed, require_same_dtype
+from tagwire.torch._plan import Plan, copy, packed, require_same_dtype
 
 Tensors = Sequence[Tensor]
 Options = Any
@@ -83,7 +83,7 @@ def allreduce_sparse(plan: Plan, tensor: Tensor, opts: Options, entries: list[in
     for own in (tensor._indices().t(), tensor._values()):
         whole = own.new_empty((sum(entries), *own.shape[1:]))
         counts = [count * own.shape[1:].numel() for count in entries]
-        plan.call("all_gather_v", buffer_of(whole), plan.read(own), counts)
+        plan.call("all_gather_v", plan.buffer_of(whole), plan.read(own), counts)
         gathered.append(whole)
 
     def add_up() -> None:
@@ -169,7 +169,7 @@ def reduce_scatter(plan: Plan, outputs: Tensors, inputs: Sequence[Tensors], opts
     op, whole = reduction(opts, packed(blocks))
     parts = whole.split(counts)
     for root, part in enumerate(parts):
-        plan.call("reduce", buffer_of(part), op, root)
+        plan.call("reduce", plan.buffer_of(part), op, root)
     plan.outputs.append(output)
     plan.afterwards.append(lambda: copy(output, parts[plan.rank].view(output.shape)))
 
@@ -192,7 +192,7 @@ def scatter(plan: Plan, outputs: Tensors, inputs: Sequence[Tensors], opts: Optio
     output, whole = only(outputs), None
     if opts.rootRank == plan.rank:
         require_blocks(plan, only(inputs), output)
-        whole = buffer_of(packed(inputs[0]))
+        whole = plan.buffer_of(packed(inputs[0]))
     plan.call("scatter", plan.write(output), whole, opts.rootRank)
 
 
@@ -222,7 +222,7 @@ def all_to_all_single(
 def alltoall(plan: Plan, outputs: Tensors, tensors: Tensors, opts: Options) -> None:
     counts = counts_of(plan, outputs), counts_of(plan, tensors)
     require_same_dtype(outputs[0], tensors[0])
-    plan.call("all_to_all_v", plan.write_all(outputs), buffer_of(packed(tensors)), *counts)
+    plan.call("all_to_all_v", plan.write_all(outputs), plan.buffer_of(packed(tensors)), *counts)
 
 
 def barrier(plan: Plan, opts: Options) -> None:

@@ -35,6 +35,7 @@ class Channel:
         self.collective_count = 0
         self.messages: set[Work] = set()
         self.batch: list[Work] | None = None  # the calls since coalescing began
+        self.side_streams: dict[object, Any] = {}  # for collectives, by CUDA device
         self.error: type[GroupError] | None = None  # of the first call that has failed
         self.is_given_up = False
         self.survivors: Group | None = None
@@ -71,7 +72,7 @@ class Channel:
             for name, arguments in plan.steps:
                 getattr(self.group, name)(*arguments)
         except (GroupError, ValueError) as error:
-            self._raise(error, title)
+            self.raise_for(error, title)
         if self.collectives:
             self._deliver_through(number)
         if plan.afterwards:
@@ -81,8 +82,10 @@ class Channel:
         try:
             requests = [getattr(self.group, f"{name}_async")(*given) for name, given in plan.steps]
         except (GroupError, ValueError) as error:
-            self._raise(error, title)
-        work = Work(self, title, plan, requests)
+            self.raise_for(error, title)
+        return self.track(Work(self, title, plan, requests))
+
+    def track(self, work: Work) -> Work:
         if work.is_message:
             self.messages.add(work)
         else:
@@ -92,6 +95,13 @@ class Channel:
             self.batch.append(work)
         return work
 
+    def is_broken(self) -> bool:
+        try:
+            self.group.check()
+        except (GroupError, ValueError):
+            return True
+        return False
+
     def refuse_nan(self, message: Tensor) -> None:
         """The library checks only collectives."""
         if message.dtype in TYPE_NAMES and message.isnan().any():
@@ -99,7 +109,7 @@ class Channel:
             self.group.abort(error)
             raise self.fail(error, "send")
 
-    def _raise(self, error: GroupError | ValueError, title: str) -> NoReturn:
+    def raise_for(self, error: GroupError | ValueError, title: str) -> NoReturn:
         if isinstance(error, GroupError):
             raise self.fail(error, title) from error
         if self.is_given_up:

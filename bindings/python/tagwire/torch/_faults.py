@@ -20,11 +20,10 @@ def backend_error(error: GroupError, place: str) -> Exception:
     return failure
 
 
-def end_process(failure: Exception) -> None:
+def end_process(failure: Exception, why: str = "as TORCH_NCCL_ASYNC_ERROR_HANDLING asks") -> None:
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
-        why = "Ending the process, as TORCH_NCCL_ASYNC_ERROR_HANDLING asks."
-        print(f"{failure}\n{why}", file=sys.stderr, flush=True)
+        print(f"{failure}\nEnding the process, {why}.", file=sys.stderr, flush=True)
     os.abort()
 
 

@@ -45,4 +45,4 @@ def await_writers(pending: Sequence[Work], arguments: Sequence[Any], copies: boo
     for work in rivals:
         work.spans = work.spans or [span_of(tensor) for tensor in work.plan.outputs]
         if overlap(spans, work.spans):
-            work.conclude()
+            work.precede()

@@ -45,19 +45,6 @@ def refuse_quantized(tensor: Tensor) -> None:
         raise NotImplementedError("tagwire cannot move the scale of a quantized tensor")
 
 
-def buffer_of(tensor: Tensor) -> Buffer:
-    """Of a direct tensor. A dtype that the library lacks can be moved, but not reduced."""
-    dtype: Any = TYPE_NAMES.get(tensor.dtype)
-    if dtype is None:
-        refuse_quantized(tensor)
-        import numpy
-
-        dtype = numpy.dtype(f"V{tensor.itemsize}")
-    if tensor.is_cuda:
-        torch.cuda.current_stream(tensor.device).synchronize()
-    return Buffer(tensor.data_ptr(), tensor.numel(), dtype, tensor)
-
-
 def copy(target: Tensor, source: Tensor) -> None:
     """Unseen by autograd, like the library's own writes."""
     with torch.inference_mode():
@@ -108,19 +95,32 @@ def require_same_dtype(one: Tensor, other: Tensor) -> None:
 class Plan:
     """`steps` are calls on a Group, by name. Once they have ended, `finish` delivers `outputs`."""
 
-    __slots__ = ("rank", "size", "steps", "outputs", "afterwards")
+    __slots__ = ("rank", "size", "steps", "outputs", "afterwards", "on_gpu")
 
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
         self.steps: list[tuple[str, tuple[Any, ...]]] = []
         self.outputs: list[Tensor] = []
         self.afterwards: list[Callable[[], object]] = []
+        self.on_gpu: tuple[Tensor, ...] = ()  # the CUDA tensors among the steps' buffers
 
     def call(self, name: str, *arguments: object) -> None:
         self.steps.append((name, arguments))
 
+    def buffer_of(self, tensor: Tensor) -> Buffer:
+        """Of a direct tensor. A dtype that the library lacks can be moved, but not reduced."""
+        dtype: Any = TYPE_NAMES.get(tensor.dtype)
+        if dtype is None:
+            refuse_quantized(tensor)
+            import numpy
+
+            dtype = numpy.dtype(f"V{tensor.itemsize}")
+        if tensor.is_cuda:
+            self.on_gpu += (tensor,)
+        return Buffer(tensor.data_ptr(), tensor.numel(), dtype, tensor)
+
     def read(self, tensor: Tensor) -> Buffer:
-        return buffer_of(tensor if is_direct(tensor) else packed([tensor]))
+        return self.buffer_of(tensor if is_direct(tensor) else packed([tensor]))
 
     def read_beside(self, tensor: Tensor, output: Tensor, in_place_at: int | None) -> Buffer:
         """Copies an input that overlaps the output, unless it starts that many bytes later."""
@@ -128,14 +128,14 @@ class Plan:
         if is_direct(tensor):
             offset = tensor.data_ptr() - output.data_ptr()
             if offset == in_place_at or not -tensor.nbytes < offset < output.nbytes:
-                return buffer_of(tensor)
-        return buffer_of(packed([tensor]))
+                return self.buffer_of(tensor)
+        return self.buffer_of(packed([tensor]))
 
     def write(self, tensor: Tensor, keeps_values: bool = False) -> Buffer:
         if not is_direct(tensor):
             return self.write_all([tensor], keeps_values)
         self.outputs.append(tensor)
-        return buffer_of(tensor)
+        return self.buffer_of(tensor)
 
     def write_all(self, tensors: Sequence[Tensor], keeps_values: bool = False) -> Buffer:
         whole, parts = room_for(tensors)
@@ -149,11 +149,8 @@ class Plan:
 
         self.outputs += tensors
         self.afterwards.append(unpack)
-        return buffer_of(whole)
+        return self.buffer_of(whole)
 
     def finish(self) -> None:
         while self.afterwards:
             self.afterwards.pop()()
-        # The thread that has copied them may not be on the stream that will read them.
-        for device in {tensor.device for tensor in self.outputs if tensor.is_cuda}:
-            torch.cuda.current_stream(device).synchronize()

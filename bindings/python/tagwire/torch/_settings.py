@@ -26,6 +26,9 @@ class Settings:
     checks_nan: bool
     aborts_group: bool
     ends_process: bool
+    guards_streams: bool  # a failure that a CUDA stream has gone past ends the process
+    blocks_host: bool
+    is_urgent: bool
     dumps_on_fault: bool
     dump_wait: float
     dump_check: float
@@ -80,6 +83,9 @@ def read_settings(global_rank: int, subgroup: str | None) -> Settings:
         checks_nan=library.get("GROUP_CHECK_NAN") == "y",
         aborts_group=handling in (1, 2),
         ends_process=handling in (1, 3),
+        guards_streams=not _text("ASYNC_ERROR_HANDLING"),
+        blocks_host=bool(_switch("BLOCKING_WAIT")),
+        is_urgent=bool(_switch("HIGH_PRIORITY")),
         dumps_on_fault=dumps_on_fault,
         dump_wait=_number("WAIT_TIMEOUT_DUMP_MILSEC", DUMP_WAIT_MILLISECONDS) / 1000,
         dump_check=max(1, _number("COORD_CHECK_MILSEC", DUMP_CHECK_MILLISECONDS)) / 1000,

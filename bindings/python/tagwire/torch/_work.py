@@ -75,6 +75,10 @@ class Work(dist.Work):
                     self.failure = raised
             self.is_concluded = True
 
+    def precede(self) -> None:
+        """Orders the caller's next use of the outputs after the call."""
+        self.conclude()
+
     def has_ended(self) -> bool:
         if not self.is_concluded and all(request.done() for request in self.requests):
             self.conclude()
