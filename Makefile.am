@@ -71,13 +71,14 @@ uct_sources += \
 	src/uct/ib/ib_proof.c src/uct/ib/ib_proof.h src/uct/ib/ib_routes.c \
 	src/uct/ib/ib_port.c src/uct/ib/ib_port.h src/uct/ib/ib_queue.c src/uct/ib/ib_rail.c \
 	src/uct/ib/ib_rail.h src/uct/ib/ib_addressing.c \
+	src/uct/ib/ib_flow.c src/uct/ib/ib_pacing.c src/uct/ib/ib_qp.c src/uct/ib/ib_window.c \
 	src/uct/ib/ib_wire.h \
 	src/uct/ib/dc/dc.c \
 	src/uct/ib/rc/rc.c src/uct/ib/rc/rc.h src/uct/ib/rc/rc_conn.c src/uct/ib/rc/rc_copy.c \
-	src/uct/ib/rc/rc_flow.c src/uct/ib/rc/rc_message.c \
+	src/uct/ib/rc/rc_flow.c src/uct/ib/rc/rc_message.c src/uct/ib/rc/rc_rails.c \
 	src/uct/ib/rdmacm/rdmacm.c src/uct/ib/rdmacm/rdmacm.h src/uct/ib/rdmacm/rdmacm_client.c \
 	src/uct/ib/rdmacm/rdmacm_socket.c \
-	src/uct/ib/ud/ud.c
+	src/uct/ib/ud/ud.c src/uct/ib/ud/ud_sentinel.c src/uct/ib/ud/ud_sentinel.h
 else
 uct_sources += src/uct/ib/ib_absent.c
 endif

@@ -104,6 +104,7 @@ typedef struct {
     double copy_overhead;  /* for each `copy` */
     double get_bandwidth;
     double put_bandwidth;
+    double pin_time;        /* for each byte of a copy, where host memory is registered anew */
     size_t max_send;        /* the longest payload of send and send_packed */
     size_t max_zcopy;       /* the longest payload of send_zcopy */
     size_t zcopy_from;      /* the length from which send_zcopy beats send */
@@ -137,7 +138,8 @@ struct uct_iface {
     bool active; /* while false, `progress` has nothing to do and need not be called */
     size_t address_length;
     uint8_t address[UCT_MAX_ADDRESS];
-    uint64_t resends; /* packets that the transport itself has sent again */
+    uint64_t resends;     /* packets that the transport itself has sent again */
+    double swamped_until; /* so many peers are connecting that it may miss some */
 };
 
 struct uct_conn {
@@ -154,7 +156,9 @@ struct uct_conn {
     bool is_open;      /* sends are taken, so the connection can no longer be swapped for another */
     bool is_near;      /* the peer's CPU shared a cache with ours, when last measured */
     bool needs_awake_peer;  /* it opens only when the peer makes progress */
-    bool is_unproven;       /* the peer has not answered yet, and keeps no state for it */
+    bool is_unproven;       /* nothing shows yet that this transport reaches the peer */
+    bool is_queued;         /* it has not called yet, since others to its peer are calling */
+    bool hides_death;       /* a peer that has died is as silent as one that computes */
     unsigned registrations; /* the owner's count of buffers registered for this peer */
     const char *device;
     const char *peer_name;      /* for the log; set by the owner */
@@ -208,6 +212,7 @@ typedef struct uct_copy {
     /* UCS_ERR_UNSUPPORTED: use another way. The peer no longer touches this memory. */
     void (*done)(struct uct_copy *copy, ucs_status_t status);
     uct_remote_keys_t remote_keys; /* if the transport has `register_buffer` */
+    uct_grant_t *grant;            /* of a region that holds `local`, or NULL */
     uint32_t region_slot;          /* with `is_to_region`, for the peer's hold_region */
     bool is_put;
     bool is_to_region;
@@ -251,7 +256,7 @@ struct uct_transport {
     bool is_loopback;     /* reaches this worker only */
     bool can_read_on;     /* it honours a connection's `reads_on` */
     bool cannot_encrypt;  /* it uses a network, and only in the clear */
-    bool hides_death;     /* a peer that has died is as silent as one that computes */
+    size_t preferred_from; /* with this many peers expected, it goes before the sibling above it */
 
     /* `*domain` comes in as a sibling's domain, or NULL. A failure says why it is unavailable. */
     ucs_status_t (*domain_open)(const ucs_config_t *config, uct_domain_t **domain,
@@ -332,11 +337,13 @@ struct uct_transport {
     uint32_t (*count_recalls)(uct_conn_t *conn);
     /*
      * Opens a buffer to the peer's copies for one transfer. `remote_keys` comes in zeroed, and gets
-     * a key for each device that could register the buffer. Returns NULL if out of memory.
+     * a key for each device that could register the buffer. `grant` is that of a region that holds
+     * the buffer, or NULL. Returns NULL if out of memory.
      */
-    uct_registration_t *(*register_buffer)(uct_conn_t *conn, void *address, size_t length,
-                                           unsigned rights, uct_remote_keys_t *remote_keys);
-    /* Frees the registration. With `may_keep` it is cached, so the peer must have finished. */
+    uct_registration_t *(*register_buffer)(uct_conn_t *conn, uct_grant_t *grant, void *address,
+                                           size_t length, unsigned rights,
+                                           uct_remote_keys_t *remote_keys);
+    /* Frees the registration. With `may_keep` its pages stay cached, and perhaps its keys. */
     void (*deregister_buffer)(uct_registration_t *registration, bool may_keep);
     /* As register_buffer, but opens a region to every peer until `revoke` frees the grant. */
     uct_grant_t *(*grant)(uct_domain_t *domain, const uct_region_t *region, unsigned rights,

@@ -44,6 +44,8 @@ INTERPOSED struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, vo
         record->depth = cqe;
         cq->cqe = cqe;
         table_put(&completion_queues, (uintptr_t)cq, record);
+    }
+    if (cq != NULL && channel != NULL) {
         table_put(&newest_completion_queues, (uintptr_t)context, cq);
     }
     return cq;

@@ -14,8 +14,11 @@
  *       fatal-port-error        dies when its link goes down, and then completes nothing
  *       cq-error, srq-error     reports its newest such queue as broken when its link goes down
  *       lost-arp                times out on every other address handle or path
+ *       no-windows              has no memory windows
+ *       no-rc                   has only datagrams
+ *       relaxed-only            refuses memory that is registered without relaxed ordering
  *       small-bar1              has room for one registration of GPU memory
- *   VERBS_DOUBLE_TRACE=file     logs address handles, transitions, registrations, DCIs and DCTs
+ *   VERBS_DOUBLE_TRACE=file     logs address handles, transitions, registrations, binds, DCIs, DCTs
  *
  * This file takes over each context, and covers devices, ports and address handles.
  */
@@ -72,6 +75,12 @@ INTERPOSED int ibv_query_device(struct ibv_context *context, struct ibv_device_a
 
     if (error == 0 && has_quirk("many-ports")) {
         device_attr->phys_port_cnt = UINT8_MAX;
+    }
+    if (error == 0 && has_quirk("no-windows")) {
+        device_attr->device_cap_flags &= ~IBV_DEVICE_MEM_WINDOW;
+    }
+    if (error == 0 && has_quirk("no-rc")) {
+        device_attr->max_qp_init_rd_atom = 0;
     }
     return error;
 }
@@ -139,6 +148,7 @@ INTERPOSED struct ibv_context *ibv_open_device(struct ibv_device *device)
     }
     unlock_books();
     context->ops.post_send = strict_post_send;
+    context->ops.bind_mw = strict_bind_mw;
     context->ops.post_recv = strict_post_recv;
     context->ops.post_srq_recv = strict_post_srq_recv;
     context->ops.poll_cq = strict_poll_cq;

@@ -111,6 +111,10 @@ INTERPOSED struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t
 
     trace("%s device=%s length=%zu access=%u", fd >= 0 ? "reg_peer_mr" : "reg_mr",
           ibv_get_device_name(pd->context->device), length, access);
+    if (fd < 0 && has_quirk("relaxed-only") && !(access & IBV_ACCESS_RELAXED_ORDERING)) {
+        errno = EOPNOTSUPP;
+        return NULL;
+    }
     if (fd < 0) {
         return real.reg_mr_iova2(pd, addr, length, iova, access);
     }

@@ -27,7 +27,7 @@ struct cq_record *cq_record_of(const struct ibv_cq *cq);
 struct queue *srq_record_of(const struct ibv_srq *srq);
 struct qp_record *qp_record_of(const struct ibv_qp *qp);
 
-/* Of this context, or null. They may have been destroyed since. */
+/* Of this context, or null; the CQ has a channel. They may have been destroyed since. */
 struct ibv_cq *newest_cq(const struct ibv_context *context);
 struct ibv_srq *newest_srq(const struct ibv_context *context);
 
@@ -45,6 +45,7 @@ int query_port_lowered(struct ibv_context *context, uint8_t port, struct ibv_por
 void check_send(const struct qp_record *record, const struct ibv_send_wr *wr);
 
 int strict_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+int strict_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *mw_bind);
 int strict_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 int strict_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 int strict_poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc);

@@ -87,6 +87,24 @@ int strict_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
     return error;
 }
 
+int strict_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *mw_bind)
+{
+    struct qp_record *record = qp_record_of(qp);
+    struct ibv_mw_bind booked = *mw_bind;
+
+    if (qp->qp_type != IBV_QPT_RC || qp->state < IBV_QPS_RTS) {
+        refuse("a bind on a queue pair that is not RC, or before RTS");
+    }
+    trace("bind_mw length=%" PRIu64 " access=%u", booked.bind_info.length,
+          booked.bind_info.mw_access_flags);
+    booked.wr_id = slot_claim(record->sends, mw_bind->wr_id, NULL);
+    int error = must_fail("ibv_bind_mw") ? EIO : real.ops.bind_mw(qp, mw, &booked);
+    if (error != 0) {
+        slot_cancel(booked.wr_id);
+    }
+    return error;
+}
+
 /* To `srq`, or to `qp` if that is null. */
 static int post_receives(struct queue *queue, struct ibv_qp *qp, struct ibv_srq *srq,
                          struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)

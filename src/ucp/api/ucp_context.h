@@ -59,7 +59,7 @@ typedef struct ucp_params {
     ucp_request_cleanup_callback_t request_cleanup; /* once, in ucp_worker_destroy */
     uint64_t tag_sender_mask;                       /* a hint */
     int mt_workers_shared;                          /* a context is thread-safe either way */
-    size_t estimated_num_eps;                       /* a hint */
+    size_t estimated_num_eps;                       /* from 256, dc is preferred to rc */
     size_t estimated_num_ppn;                       /* a hint */
     const char *name;
     size_t node_local_id; /* a hint */

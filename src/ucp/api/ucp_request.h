@@ -56,7 +56,7 @@ typedef struct {
         size_t *length;
         ucp_tag_recv_info_t *tag_info;
     } recv_info;    /* filled when a receive is done at once */
-    ucp_mem_h memh; /* a hint */
+    ucp_mem_h memh; /* a region that holds the buffer, so that RDMA need not register it again */
     ucp_datatype_t remote_datatype;
     const void *remote;
     size_t remote_count;

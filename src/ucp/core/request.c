@@ -75,6 +75,20 @@ void ucp_request_settle(ucp_request_t *request)
     }
 }
 
+uct_grant_t *ucp_request_grant(const ucp_request_t *request)
+{
+    ucp_mem_h memh = request->flags & UCP_REQUEST_HAS_MEMH ? request->memh : NULL;
+
+    if (memh == NULL || request->ep->open->transport->grant == NULL || memh->secret == 0 ||
+        memh->context != request->worker->context ||
+        !ucp_range_contains((uintptr_t)memh->region.address, memh->region.length,
+                            (uintptr_t)request->buffer.data, request->buffer.length)) {
+        return NULL;
+    }
+    ucp_region_export(memh);
+    return memh->grant;
+}
+
 bool ucp_request_register(ucp_request_t *request, size_t length, bool is_writable)
 {
     uct_conn_t *conn = request->ep->open;
@@ -82,7 +96,7 @@ bool ucp_request_register(ucp_request_t *request, size_t length, bool is_writabl
     if (conn->transport->register_buffer != NULL && !(request->flags & UCP_REQUEST_REGISTERED)) {
         request->copy.remote_keys = (uct_remote_keys_t){0};
         request->registration = conn->transport->register_buffer(
-            conn, request->buffer.data, length,
+            conn, ucp_request_grant(request), request->buffer.data, length,
             UCT_MAY_READ | (is_writable ? UCT_MAY_WRITE : 0) |
                 (ucp_buffer_is_on_gpu(&request->buffer) ? UCT_IS_ON_GPU : 0),
             &request->copy.remote_keys);

@@ -74,6 +74,7 @@ enum {
     UCP_REQUEST_MOVING = 1 << 10,      /* the program waits to have its buffer back */
     UCP_REQUEST_WITHDRAWN = 1 << 11,   /* a send or put that has given its buffer back unsent */
     UCP_REQUEST_ORDERED = 1 << 12,     /* a CUDA stream waits for it */
+    UCP_REQUEST_HAS_MEMH = 1 << 13,    /* the program has named its buffer's region */
 };
 
 /* Either end of a GPU pipeline. */
@@ -170,6 +171,7 @@ typedef struct ucp_request {
      */
     uint64_t ticket;
     uint32_t recalls; /* of a rendezvous receive: its endpoint's, when it began */
+    ucp_mem_h memh;   /* with UCP_REQUEST_HAS_MEMH */
     uct_registration_t *registration;
     uct_copy_t copy;
     ucp_pipeline_t pipeline;
@@ -282,6 +284,10 @@ UCS_INLINE ucp_request_t *ucp_request_start(ucp_worker_h worker, const ucp_reque
     request->mark = 0;
     request->callback.send = (mask & UCP_OP_ATTR_FIELD_CALLBACK) ? param->cb.send : NULL;
     request->user_data = (mask & UCP_OP_ATTR_FIELD_USER_DATA) ? param->user_data : NULL;
+    if (ucs_unlikely(mask & UCP_OP_ATTR_FIELD_MEMH) && param->memh != NULL) {
+        request->flags = UCP_REQUEST_HAS_MEMH;
+        request->memh = param->memh;
+    }
     request->ep = NULL;
     ucp_buffer_wrap(&request->buffer, NULL, 0);
     if (kind != UCP_REQUEST_SEND) {
@@ -393,6 +399,9 @@ UCS_INLINE ucs_status_ptr_t ucp_request_succeed(ucp_worker_h worker,
                ? ucp_request_make_completed(worker, param)
                : NULL;
 }
+
+/* The grant of the region that the program has named, if RDMA can use it for the buffer. */
+uct_grant_t *ucp_request_grant(const ucp_request_t *request);
 
 /*
  * Where the transport needs that, registers the buffer's first bytes until the request ends, and

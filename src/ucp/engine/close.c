@@ -97,12 +97,13 @@ static void say_farewell(ucp_ep_h ep)
 
 /*
  * The peer may have accepted our connect and sent, unknown to us. So a close ends for the caller,
- * and the endpoint waits for the outcome. If it opens, it says goodbye and reads on.
+ * and the endpoint waits for the outcome. If it opens, it says goodbye and reads on. Over RDMA
+ * the peer sends nothing until our end is open.
  */
 static bool may_have_been_accepted(ucp_ep_h ep)
 {
     return ep->state == UCP_EP_CONNECTING && !ep->worker->is_closing &&
-           (ep->conn == NULL || ep->conn->transport->can_read_on);
+           (ep->conn == NULL || (ep->conn->transport->can_read_on && !ep->conn->needs_awake_peer));
 }
 
 void ucp_ep_leave(ucp_ep_h ep)

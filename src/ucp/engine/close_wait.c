@@ -75,7 +75,7 @@ static bool has_only_farewell(ucp_ep_h ep)
 
 static double patience_of(ucp_ep_h ep)
 {
-    bool may_be_dead = ep->conn != NULL && ep->conn->transport->hides_death;
+    bool may_be_dead = ep->conn != NULL && ep->conn->hides_death;
 
     if (ep->close.is_final &&
         (ep->worker->is_closing || ep->close.has_withdrawn || ucp_ep_undelivered(ep) == 0)) {

@@ -71,6 +71,21 @@ static ucs_status_t open_domains(ucp_context_h context)
     return UCS_OK;
 }
 
+/* Workers try the transports in the order of their domains. */
+static void order_for_job(ucp_context_h context, size_t peers)
+{
+    for (unsigned i = 1; i < context->domain_count; i++) {
+        uct_domain_t *domain = context->domains[i];
+        const uct_transport_t *transport = domain->transport;
+
+        if (transport->preferred_from != 0 && peers >= transport->preferred_from &&
+            context->domains[i - 1]->transport->wire_id == transport->wire_id) {
+            context->domains[i] = context->domains[i - 1];
+            context->domains[i - 1] = domain;
+        }
+    }
+}
+
 static ucs_status_t adopt_config(ucp_context_h context, const ucp_config_t *given)
 {
     ucp_config_t *read = NULL;
@@ -148,6 +163,8 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
         uct_gpu_load_if_needed(&context->gpu);
         uct_report_absent_devices(&context->config);
         status = open_domains(context);
+        order_for_job(context,
+                      UCP_PARAM(params, UCP_PARAM_FIELD_ESTIMATED_NUM_EPS, estimated_num_eps, 0));
     }
     ucp_nvtx_end(range);
     if (status != UCS_OK) {

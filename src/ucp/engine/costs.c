@@ -51,6 +51,9 @@ static bool apply(const char *text, uct_costs_t *costs)
     if (seen & 1U << BANDWIDTH) {
         costs->near_bandwidth = 0; /* the stated figure holds for every peer */
     }
+    if (seen & 1U << GET_BANDWIDTH) {
+        costs->pin_time = 0; /* a measured figure includes it */
+    }
     return seen != 0 && !items.excluded && !items.too_long;
 }
 

@@ -43,13 +43,17 @@ bool ucp_rendezvous_is_streaming(const ucp_request_t *send)
 const ucp_protocol_t ucp_rendezvous_stream = {"rendezvous stream", estimate_stream,
                                               .fetch = fetch_stream};
 
+static double copy_time(const uct_costs_t *costs, size_t length, double bandwidth)
+{
+    return costs->copy_overhead + (double)length * costs->pin_time + (double)length / bandwidth;
+}
+
 static double estimate_get(const ucp_path_t *path, size_t length)
 {
     const uct_costs_t *costs = &path->costs;
 
-    return path->can_copy
-               ? 2 * costs->latency + costs->copy_overhead + (double)length / costs->get_bandwidth
-               : INFINITY;
+    return path->can_copy ? 2 * costs->latency + copy_time(costs, length, costs->get_bandwidth)
+                          : INFINITY;
 }
 
 static void on_got(uct_copy_t *copy, ucs_status_t status)
@@ -77,9 +81,8 @@ static double estimate_put(const ucp_path_t *path, size_t length)
 {
     const uct_costs_t *costs = &path->costs;
 
-    return path->can_copy
-               ? 3 * costs->latency + costs->copy_overhead + (double)length / costs->put_bandwidth
-               : INFINITY;
+    return path->can_copy ? 3 * costs->latency + copy_time(costs, length, costs->put_bandwidth)
+                          : INFINITY;
 }
 
 static void fetch_put(ucp_request_t *receive)

@@ -144,6 +144,7 @@ void ucp_copy_start(ucp_request_t *request, uct_copy_t copy)
     request->copy = copy;
     request->copy.local = request->buffer.data;
     request->copy.length = request->total;
+    request->copy.grant = ucp_request_grant(request);
     request->copy.is_on_gpu = ucp_buffer_is_on_gpu(&request->buffer);
     conn->transport->copy(conn, &request->copy);
 }

@@ -3,7 +3,8 @@
  * or that the fabric does not connect the two. To tell which, a probe endpoint connects by the next
  * transport, with an offer that any worker drops. A peer that has dropped two probes is awake, so
  * if it is still silent, RDMA cannot reach it. One probe is not enough, because the peer may only
- * then have made room for our datagrams.
+ * then have made room for our datagrams. Nor does a probe count while either worker is swamped
+ * with connections, and so may be losing datagrams.
  */
 #include <ucp/wireup/wireup.h>
 
@@ -12,6 +13,16 @@
 #define PATIENCE_SECONDS 0.5
 
 enum { PROBES = 2 };
+
+bool ucp_worker_is_swamped(ucp_worker_h worker)
+{
+    for (unsigned i = 0; i < worker->lane_count; i++) {
+        if (ucs_now() < worker->lanes[i].iface->swamped_until) {
+            return true;
+        }
+    }
+    return false;
+}
 
 /* The worker's lane count if there is none. */
 static unsigned next_other_lane(ucp_ep_h ep)
@@ -57,14 +68,38 @@ void ucp_ep_end_probe(ucp_ep_h ep)
     }
 }
 
+static void step_down(ucp_ep_h ep)
+{
+    ep->wireup.dial->next = next_other_lane(ep);
+    ucp_on_failure(ep->conn, UCS_ERR_UNREACHABLE, "no answer");
+}
+
+/* The verdict also holds for the endpoints that are queued to call the same peer. */
 static void give_up(ucp_ep_h ep)
 {
     ucs_log(ep->wireup.dial->is_peer_gone ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
             "%s does not answer over %s/%s, so a slower transport is taken; if the fabric does "
             "not connect the two, UCX_TLS=^ib saves the wait",
             ep->peer, ep->conn->transport->name, ep->conn->device);
-    ep->wireup.dial->next = next_other_lane(ep);
-    ucp_on_failure(ep->conn, UCS_ERR_UNREACHABLE, "no answer");
+    ucs_list_for_each_entry (struct ucp_ep, other, &ep->worker->eps, link) {
+        if (other->state == UCP_EP_CONNECTING && other->conn != NULL && other->conn->is_queued &&
+            other->wireup.dial->peer.worker_id == ep->wireup.dial->peer.worker_id) {
+            step_down(other);
+        }
+    }
+    step_down(ep);
+}
+
+static void weigh_probe(ucp_ep_h ep)
+{
+    ucp_dial_t *dial = ep->wireup.dial;
+    ucs_status_t status = dial->probe->status;
+    bool says_nothing =
+        status == UCS_ERR_REJECTED || ucs_is_shortage(status) || ucp_worker_is_swamped(ep->worker);
+
+    dial->probes_answered = says_nothing ? 0 : dial->probes_answered + 1;
+    dial->is_peer_gone = status == UCS_ERR_UNREACHABLE;
+    ucp_ep_end_probe(ep);
 }
 
 /* Each look takes one step, so an answer has the time until the next to arrive. */
@@ -73,6 +108,11 @@ void ucp_ep_watch_silence(ucp_ep_h ep)
     ucp_dial_t *dial = ep->wireup.dial;
     double now = ucs_now();
 
+    if (ep->conn->is_queued) {
+        dial->next_look = 0;
+        ucs_timer_start(&ep->worker->events, &ep->timer, PATIENCE_SECONDS);
+        return;
+    }
     if (now >= dial->next_look) {
         if (dial->is_peer_gone || (dial->probes_answered >= PROBES && ep->conn->is_unproven)) {
             give_up(ep);
@@ -81,9 +121,7 @@ void ucp_ep_watch_silence(ucp_ep_h ep)
         if (dial->probe == NULL) {
             dial->probe = dial->next_look != 0 ? start_probe(ep) : NULL;
         } else if (dial->probe->state != UCP_EP_CONNECTING) {
-            dial->probes_answered++;
-            dial->is_peer_gone = dial->probe->status == UCS_ERR_UNREACHABLE;
-            ucp_ep_end_probe(ep);
+            weigh_probe(ep);
         }
         dial->next_look = now + PATIENCE_SECONDS;
     }

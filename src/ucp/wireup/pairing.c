@@ -167,6 +167,11 @@ static void consider(ucp_worker_h worker, uct_conn_t *offered, const ucp_offer_t
     if (partner != NULL && !is_loopback && offer_to(partner, offered, offer)) {
         return;
     }
+    if (offer->pairing.peer == UCP_PEER_LISTENER && offered->transport->reject != NULL &&
+        ucp_worker_is_swamped(worker)) {
+        offered->transport->reject(offered, UCS_ERR_REJECTED);
+        return;
+    }
     if (worker->is_closing || offer->pairing.peer == UCP_PEER_LISTENER ||
         (!is_invited && !ucp_limits_admit_peer(worker, offer->name.text)) ||
         (ep = ucp_ep_new(worker, offer->name.text)) == NULL) {

@@ -85,6 +85,8 @@ ucs_status_t ucp_lane_probe(const ucp_lane_t *lane, const ucp_address_view_t *pe
 /* Gives up a silent connection once the peer is gone, or is awake and has never answered on it. */
 void ucp_ep_watch_silence(ucp_ep_h ep);
 void ucp_ep_end_probe(ucp_ep_h ep);
+/* Whether so many peers are connecting that some may go unanswered. It then rejects probes. */
+bool ucp_worker_is_swamped(ucp_worker_h worker);
 
 /* client.c */
 /* Makes an endpoint to a listener, which it tries to reach by each of `lanes` in turn. */

@@ -21,7 +21,7 @@
 #define PAGE_IS_SHARED (1ULL << 61)
 
 /* Nothing is ever write-protected, so this mode brings the events and no page faults. */
-bool ucs_page_watch_add(ucs_page_watch_t *watch, ucs_range_t pages)
+static bool watch_exactly(const ucs_page_watch_t *watch, ucs_range_t pages)
 {
     struct uffdio_register request = {{pages.start, pages.end - pages.start},
                                       .mode = UFFDIO_REGISTER_MODE_WP};
@@ -29,11 +29,63 @@ bool ucs_page_watch_add(ucs_page_watch_t *watch, ucs_range_t pages)
     return ioctl(watch->fd, UFFDIO_REGISTER, &request) == 0;
 }
 
-void ucs_page_watch_remove(ucs_page_watch_t *watch, ucs_range_t pages)
+/* Watching part of a mapping would split it, and mremap refuses a range that spans two. */
+bool ucs_page_watch_add(ucs_page_watch_t *watch, ucs_range_t pages)
 {
-    struct uffdio_range range = {pages.start, pages.end - pages.start};
+    FILE *maps = fopen(UCS_OWN_MAPPINGS, "re");
+    ucs_mapping_t mapping = {0};
 
-    ioctl(watch->fd, UFFDIO_UNREGISTER, &range);
+    while (mapping.end < pages.end && ucs_read_mapping(maps, &mapping)) {
+        pages.start = mapping.end > pages.start ? ucs_min(mapping.start, pages.start) : pages.start;
+    }
+    if (maps != NULL) {
+        fclose(maps);
+    }
+    return mapping.end >= pages.end &&
+           watch_exactly(watch, (ucs_range_t){pages.start, mapping.end});
+}
+
+/* From an unmapping until its event is read, the kernel answers this request with EAGAIN. */
+static bool has_unread_events(const ucs_page_watch_t *watch)
+{
+    struct uffdio_writeprotect no_change = {{(uintptr_t)watch->own_pages, ucs_page_size()},
+                                            UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
+
+    return ioctl(watch->fd, UFFDIO_WRITEPROTECT, &no_change) != 0 && errno == EAGAIN;
+}
+
+static void *move_second_page(void *first)
+{
+    size_t size = ucs_page_size();
+
+    return mremap((char *)first + size, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, first);
+}
+
+/*
+ * Before Linux 5.15, reading one event makes the kernel forget that others are unread. Vendors
+ * have mended older kernels, so this tries it: a move brings one event, and then an unmapping.
+ */
+static bool counts_unread_events(const ucs_page_watch_t *watch)
+{
+    struct pollfd readable = {watch->fd, POLLIN, 0};
+    bool has_counted = false;
+    struct uffd_msg event;
+    pthread_t mover;
+
+    if (!ucs_thread_start(&mover, "ucx-page-watch", move_second_page, watch->own_pages)) {
+        return false;
+    }
+    while (pthread_tryjoin_np(mover, NULL) == EBUSY) {
+        if (poll(&readable, 1, 1) > 0) {
+            bool has_unread = has_unread_events(watch);
+
+            if (read(watch->fd, &event, sizeof(event)) > 0 && event.event == UFFD_EVENT_UNMAP) {
+                has_counted = has_unread;
+            }
+        }
+    }
+    errno = ENOSYS;
+    return has_counted;
 }
 
 static const char *set_up(ucs_page_watch_t *watch)
@@ -44,16 +96,20 @@ static const char *set_up(ucs_page_watch_t *watch)
 
     watch->fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
     if (watch->fd < 0 || ioctl(watch->fd, UFFDIO_API, &api) != 0) {
-        return "userfaultfd, which needs Linux 5.11 and a seccomp profile that allows it";
+        return "userfaultfd, which needs Linux 5.15 and a seccomp profile that allows it";
     }
     watch->pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
     if (watch->pagemap < 0) {
         return "opening /proc/self/pagemap";
     }
-    watch->own_page = mmap(NULL, ucs_page_size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (watch->own_page == MAP_FAILED ||
-        !ucs_page_watch_add(watch, ucs_pages_of((uintptr_t)watch->own_page, 1))) {
+    watch->own_pages =
+        mmap(NULL, 2 * ucs_page_size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (watch->own_pages == MAP_FAILED ||
+        !watch_exactly(watch, ucs_pages_of((uintptr_t)watch->own_pages + ucs_page_size(), 1))) {
         return "userfaultfd's write-protect mode";
+    }
+    if (!counts_unread_events(watch)) {
+        return "userfaultfd's count of unread events, which came with Linux 5.15";
     }
     return NULL;
 }
@@ -65,7 +121,7 @@ ucs_status_t ucs_page_watch_open(ucs_page_watch_t *watch, ucs_reason_t *reason)
 
     pthread_mutex_init(&watch->lock, NULL);
     watch->pagemap = -1;
-    watch->own_page = MAP_FAILED;
+    watch->own_pages = MAP_FAILED;
     failed = set_up(watch);
     if (failed == NULL) {
         return UCS_OK;
@@ -73,8 +129,8 @@ ucs_status_t ucs_page_watch_open(ucs_page_watch_t *watch, ucs_reason_t *reason)
     status = ucs_fail_errno(reason, failed);
     ucs_close(&watch->fd);
     ucs_close(&watch->pagemap);
-    if (watch->own_page != MAP_FAILED) {
-        munmap(watch->own_page, ucs_page_size());
+    if (watch->own_pages != MAP_FAILED) {
+        munmap(watch->own_pages, ucs_page_size()); /* the second may be somebody else's by now */
     }
     return status;
 }
@@ -147,16 +203,10 @@ bool ucs_page_watch_covers(const ucs_page_watch_t *watch, ucs_range_t pages)
     return true;
 }
 
-/*
- * One thread can map an address again while another's munmap of it has not been reported yet.
- * From the unmapping until the event is read, the kernel answers this request with EAGAIN.
- */
+/* One thread can map an address again while another's munmap of it has not been reported yet. */
 void ucs_page_watch_lock_current(ucs_page_watch_t *watch)
 {
-    struct uffdio_writeprotect no_change = {{(uintptr_t)watch->own_page, ucs_page_size()},
-                                            UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
-
-    while (ioctl(watch->fd, UFFDIO_WRITEPROTECT, &no_change) != 0 && errno == EAGAIN) {
+    while (has_unread_events(watch)) {
         sched_yield();
     }
     pthread_mutex_lock(&watch->lock);

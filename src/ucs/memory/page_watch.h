@@ -29,7 +29,7 @@ typedef struct ucs_page_watch {
     void (*on_loss)(struct ucs_page_watch *watch, ucs_range_t range); /* runs with the lock held */
     int fd;
     int pagemap;
-    void *own_page;
+    void *own_pages;
     bool is_running;
 } ucs_page_watch_t;
 
@@ -41,8 +41,8 @@ bool ucs_page_watch_start(ucs_page_watch_t *watch);
 /* Whether these resident pages can go only in ways that the watch sees. */
 bool ucs_page_watch_covers(const ucs_page_watch_t *watch, ucs_range_t pages);
 
+/* Watches the whole mappings that hold these pages, while they last. Call it without the lock. */
 bool ucs_page_watch_add(ucs_page_watch_t *watch, ucs_range_t pages);
-void ucs_page_watch_remove(ucs_page_watch_t *watch, ucs_range_t pages);
 
 /* Takes the lock, once every loss that has happened in any thread has been reported. */
 void ucs_page_watch_lock_current(ucs_page_watch_t *watch);

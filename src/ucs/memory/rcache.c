@@ -1,13 +1,14 @@
 /* The registration cache, and the index of its entries that a whole process shares. */
 #include <ucs/memory/rcache.h>
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucs/sys/lock.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
-/* Each entry may split a mapping in three, and vm.max_map_count allows 65,530 in all. */
+/* Each unmapping in a watched mapping waits for a scan of the entries. */
 enum { MAX_ENTRIES = 4096 };
 
 /* Entries may overlap. One that lies further back than this is missed, and pinned again. */
@@ -26,8 +27,8 @@ static const ucs_setting_t enable = {
     .default_text = "try",
     .syntax = &ucs_syntax_try,
     .help = "Keep buffers registered with an RDMA device between transfers. It takes userfaultfd, "
-            "and one thread. With try, a process that is refused those registers for each "
-            "transfer; with y, it goes without RDMA.",
+            "and one thread. With try, a process that is refused those copies its data, or "
+            "registers it for each transfer; with y, it goes without RDMA.",
 };
 
 static const ucs_setting_t max_size = {
@@ -35,7 +36,7 @@ static const ucs_setting_t max_size = {
     .default_text = "auto",
     .syntax = &ucs_syntax_threshold,
     .help = "How much memory stays registered, divided among the devices. With auto, an eighth of "
-            "the host's memory, or half of ulimit -l if that is less.",
+            "the host's memory, or half of ulimit -l if that applies and is less.",
     .is_shared = true,
 };
 
@@ -99,18 +100,12 @@ static void on_loss(ucs_page_watch_t *watch, ucs_range_t range)
 
 static void evict(index_t *index, ucs_rcache_entry_t *entry)
 {
-    bool is_still_wanted = false;
+    size_t at = position_after(index, entry->pages.start) - 1;
 
-    for (size_t at = position_after(index, entry->pages.end); at-- > 0;) {
-        if (index->entries[at] == entry) {
-            remove_at(index, at);
-        } else {
-            is_still_wanted |= overlap(index->entries[at]->pages, entry->pages);
-        }
+    while (index->entries[at] != entry) {
+        at--;
     }
-    if (!is_still_wanted) {
-        ucs_page_watch_remove(&index->watch, entry->pages);
-    }
+    remove_at(index, at);
 }
 
 static void destroy(ucs_rcache_entry_t *entry)
@@ -159,12 +154,12 @@ static ucs_status_t open_index(index_t **index_p, ucs_reason_t *reason)
 
 static size_t automatic_size(void)
 {
-    return ucs_min((size_t)sysconf(_SC_PHYS_PAGES) * ucs_page_size() / 8,
-                   ucs_rlimit(RLIMIT_MEMLOCK) / 2);
+    return ucs_min((size_t)sysconf(_SC_PHYS_PAGES) * ucs_page_size() / 8, ucs_lockable_bytes() / 2);
 }
 
 ucs_status_t ucs_rcache_init(ucs_rcache_t *cache, const ucs_config_t *config, ucs_reason_t *reason)
 {
+    static _Atomic pid_t last_told;
     ucs_choice_t wanted = ucs_config_get(config, &enable).choice;
     size_t size = ucs_config_get(config, &max_size).size;
     ucs_reason_t refusal;
@@ -177,7 +172,9 @@ ucs_status_t ucs_rcache_init(ucs_rcache_t *cache, const ucs_config_t *config, uc
     if (wanted == UCS_CHOICE_NO || open_index(&cache->index, &refusal) == UCS_OK) {
         return UCS_OK;
     }
-    ucs_diag("registering memory for each transfer: %s", refusal.text);
+    if (atomic_exchange(&last_told, getpid()) != getpid()) {
+        ucs_diag("registering memory for each transfer, or copying it: %s", refusal.text);
+    }
     return wanted == UCS_CHOICE_TRY
                ? UCS_OK
                : ucs_fail(reason, UCS_ERR_UNSUPPORTED, "UCX_RCACHE_ENABLE=y: %s", refusal.text);
@@ -226,14 +223,14 @@ static void keep(ucs_rcache_t *cache, ucs_rcache_entry_t *entry)
     index_t *index = cache->index;
 
     if (size_of(entry) > cache->max_size || !ucs_page_watch_covers(&index->watch, entry->pages) ||
-        !ucs_page_watch_start(&index->watch)) {
+        !ucs_page_watch_start(&index->watch) || !ucs_page_watch_add(&index->watch, entry->pages)) {
         return;
     }
     pthread_mutex_lock(&index->watch.lock);
     while (!has_room(cache, size_of(entry)) && !ucs_list_is_empty(&cache->idle)) {
         evict(index, entry_at(cache->idle.next));
     }
-    if (has_room(cache, size_of(entry)) && ucs_page_watch_add(&index->watch, entry->pages)) {
+    if (has_room(cache, size_of(entry))) {
         size_t at = position_after(index, entry->pages.start);
 
         memmove(&index->entries[at + 1], &index->entries[at],

@@ -8,13 +8,15 @@
 #include <ucs/type/reason.h>
 
 /*
- * fork.c: a forked child must not keep its parent's sockets open. That would hide the parent's
- * death from its peers, and keep its ports taken.
+ * fork.c: a forked child must not keep its parent's sockets or devices open. That would hide the
+ * parent's death from its peers, and keep its ports taken.
  */
 /* Registers the fork handler. It takes no lock, so any thread may fork at any time. */
 ucs_status_t ucs_fork_watch(ucs_reason_t *reason);
-/* If `fd` is a socket, a forked child gets an inert descriptor in its place. */
+/* If `fd` is a socket or a device, a forked child gets an inert descriptor, and no mappings. */
 void ucs_fork_withhold(int fd);
+/* Undoes that, as a device needs before it is closed. */
+void ucs_fork_forget(int fd);
 /* How many forks lie between the first ucs_fork_watch and this process. */
 extern unsigned ucs_fork_depth __attribute__((visibility("hidden")));
 
@@ -59,7 +61,7 @@ unsigned ucs_events_dispatch(ucs_events_t *events);
 
 /*
  * Adds, changes or, with 0, removes a watch. Only adding can fail, and then errno says why. A
- * socket that has been added is withheld from forked children.
+ * socket or device that has been added is withheld from forked children.
  */
 bool ucs_watch_set(ucs_events_t *events, ucs_watch_t *watch, uint32_t wanted);
 

@@ -10,8 +10,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 static char host_name[HOST_NAME_MAX + 1];
@@ -92,6 +94,34 @@ size_t ucs_rlimit(int resource)
     struct rlimit limit;
 
     return getrlimit(resource, &limit) == 0 ? (size_t)limit.rlim_cur : SIZE_MAX;
+}
+
+/*
+ * CAP_IPC_LOCK lifts the limit, but not in a user namespace, so the kernel is asked to lock more.
+ * A mapping that allows no access gets no pages.
+ */
+size_t ucs_lockable_bytes(void)
+{
+    size_t limit = ucs_rlimit(RLIMIT_MEMLOCK);
+    size_t more = limit + ucs_page_size();
+    void *trial = more > limit
+                      ? mmap(NULL, more, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0)
+                      : MAP_FAILED;
+
+    return trial != MAP_FAILED && munmap(trial, more) == 0 ? SIZE_MAX : limit;
+}
+
+bool ucs_read_mapping(FILE *maps, ucs_mapping_t *mapping)
+{
+    unsigned major;
+    unsigned minor;
+
+    if (maps == NULL || fscanf(maps, "%lx-%lx %*s %*x %x:%x %lu%*[^\n]", &mapping->start,
+                               &mapping->end, &major, &minor, &mapping->inode) != 5) {
+        return false;
+    }
+    mapping->device = makedev(major, minor);
+    return true;
 }
 
 /* A requeue of no waiters only compares 32 bits, and the kernel survives a bad address. */

@@ -2,7 +2,9 @@
 #ifndef UCS_SYS_SYS_H
 #define UCS_SYS_SYS_H
 
+#include <stdio.h>
 #include <sys/resource.h>
+#include <sys/types.h>
 #include <time.h>
 #include <ucs/sys/compiler.h>
 
@@ -28,6 +30,21 @@ size_t ucs_page_size(void);
 
 /* The soft limit on an RLIMIT_ resource; SIZE_MAX if there is none. */
 size_t ucs_rlimit(int resource);
+
+/* How much memory this process may lock or pin; SIZE_MAX if no limit binds it. */
+size_t ucs_lockable_bytes(void);
+
+#define UCS_OWN_MAPPINGS "/proc/thread-self/maps"
+
+typedef struct {
+    uintptr_t start;
+    uintptr_t end;
+    dev_t device; /* these two name the mapped file, as in its `struct stat` */
+    ino_t inode;
+} ucs_mapping_t;
+
+/* Reads the next line of UCS_OWN_MAPPINGS. False at its end, or if `maps` is NULL. */
+bool ucs_read_mapping(FILE *maps, ucs_mapping_t *mapping);
 
 /* Whether there is such a pointer at `address`, which need not be valid memory. */
 bool ucs_holds_pointer(const void *address, const void *pointer);

@@ -16,11 +16,13 @@ typedef struct ib_conn ib_conn_t;
 typedef struct ib_flow {
     ib_rail_t *rail; /* NULL if the flow is not in use */
     ib_conn_t *conn;
-    ib_queue_t *queue;         /* rc's own queue, or the initiator that dc holds for now */
+    ib_queue_t *queue;         /* its own queue pair, or the initiator that dc holds for now */
     ib_dest_t dest;            /* where dc sends */
     unsigned requests_in_turn; /* posted since it got its initiator */
     bool has_failed;
-    uint32_t first_packet;
+    bool is_proven; /* the peer's device has answered on it */
+    bool owes_check;
+    ib_flow_address_t own;
     ib_flow_address_t peer;
     ucs_list_t wait_link;
 } ib_flow_t;
@@ -34,9 +36,9 @@ typedef struct ib_kind {
     /* Whether the port can carry this kind. NULL if the port's own traits say so. */
     bool (*is_supported)(const ib_port_t *port);
     void (*init)(ib_conn_t *conn);
-    /* Makes what the flow needs on its rail, and gives the queue pair that the peer sends to. */
-    ucs_status_t (*open_flow)(ib_flow_t *flow, uint32_t *qp_number, ucs_reason_t *reason);
-    ucs_status_t (*connect_flow)(ib_flow_t *flow, ucs_reason_t *reason); /* may be NULL */
+    /* Makes what the flow needs on its rail, and completes its own address. */
+    ucs_status_t (*open_flow)(ib_flow_t *flow, ucs_reason_t *reason);
+    ucs_status_t (*connect_flow)(ib_flow_t *flow, ucs_reason_t *reason);
     void (*close_flow)(ib_flow_t *flow);
     /* dc's flows take turns at send queues. A flow that cannot acquire one is scheduled later. */
     bool (*acquire_queue)(ib_flow_t *flow);
@@ -84,6 +86,10 @@ typedef struct ib_hub {
     ucs_timer_t tick;
     ucs_timer_t keepalive;
     ib_iface_t ifaces[IB_KINDS];
+    ucs_hash_t turns; /* this and the next three are ib_pacing.c's */
+    unsigned calls_made;
+    unsigned calls_heard;
+    double counting_since;
     ib_challenges_t challenges;
     ib_rail_t rails[]; /* nearest first */
 } ib_hub_t;
@@ -104,6 +110,7 @@ struct ib_conn {
     const ib_kind_t *kind;
     ib_state_t state;
     bool is_halted;
+    bool owes_end;
     bool owes_writable;
     bool is_peer_gone;
     ucs_status_t status; /* with `why`, a failure that has not been reported yet */
@@ -132,6 +139,12 @@ static inline uint64_t ib_peer_id(const ib_conn_t *conn)
     return conn->entry.key ^ 1;
 }
 
+/* Whether its owner still takes messages, and the news of its failure. */
+static inline bool ib_conn_is_read(const ib_conn_t *conn)
+{
+    return ucs_likely(!conn->is_halted) || conn->base.reads_on;
+}
+
 /* ib_domain.c */
 ucs_status_t ib_domain_open(const ib_kind_t *kind, const ucs_config_t *config,
                             uct_domain_t **domain_p, ucs_reason_t *reason);
@@ -158,16 +171,29 @@ void ib_conn_advance(ib_conn_t *conn);
 /* Calls on_writable, if that is owed. */
 void ib_conn_notify(ib_conn_t *conn);
 void ib_conn_fail(ib_conn_t *conn, ucs_status_t status, const char *why);
+/* Ends its upcalls or, if it reads on, has an IB_END sent. */
+void ib_conn_halt(ib_conn_t *conn);
+/* Reports an IB_END as a failure. What we have sent is still delivered. */
+void ib_conn_on_end(ib_conn_t *conn);
 void ib_on_frame(ib_rail_t *rail, const ib_frame_t *frame, size_t length);
 /* Hands a message to the owner. `bytes` are its header and payload. */
 void ib_conn_deliver(ib_conn_t *conn, const ib_frame_t *frame, const char *bytes, size_t length);
 void ib_disconnect(uct_conn_t *base);
+
+/* ib_flow.c */
 /*
- * Opens flows on the rail of `dest` and on spare ones, and writes their addresses to `own`. Given
- * `peers`, it connects them too. Both calls return false if the connection has failed.
+ * Opens the first flow on the rail of `dest`, or a further one on a spare rail. Given `peer`, it
+ * connects the flow too. Both calls return false if the connection has failed.
  */
-bool ib_flows_open(ib_conn_t *conn, ib_flow_address_t *own, const ib_flow_address_t *peers);
-bool ib_flows_connect(ib_conn_t *conn, const ib_flow_address_t *peers);
+bool ib_flow_open(ib_flow_t *flow, const ib_flow_address_t *peer);
+bool ib_flow_connect(ib_flow_t *flow, const ib_flow_address_t *peer);
+void ib_flow_close(ib_flow_t *flow);
+/* For a flow with a reliable queue pair of its own. Closing it waits for what is posted. */
+ucs_status_t ib_flow_open_queue(ib_flow_t *flow, const ib_queue_type_t *type, ucs_reason_t *reason);
+ucs_status_t ib_flow_connect_queue(ib_flow_t *flow, ucs_reason_t *reason);
+void ib_flow_close_queue(ib_flow_t *flow);
+/* The on_room of such a queue, once it is closed. */
+void ib_retire_if_drained(ib_queue_t *queue);
 /* Marks the flows on lost rails as failed. Losing the first flow fails the connection. */
 void ib_flows_leave_lost_rails(ib_conn_t *conn);
 /* Has the connection scheduled when its rail has room and buffers again. */
@@ -188,12 +214,18 @@ void ib_accept(uct_conn_t *offered, uct_iface_t *iface);
 /* Handles a control datagram. `conn` is NULL if it names no known connection. */
 void ib_on_control(ib_rail_t *rail, ib_conn_t *conn, const ib_frame_t *frame, size_t length);
 void ib_conn_send_control(ib_conn_t *conn, ib_frame_type_t type);
+/* Lets the next connection to the same peer call it, if this one was doing so. */
+void ib_handshake_pass_turn(ib_conn_t *conn);
 void ib_handshake_finish(ib_conn_t *conn);
 double ib_handshake_tick(ib_conn_t *conn, double now);
+
+#define IB_PEER_IS_SILENT                                                                         \
+    "its process exited or was killed, or the link is down (no answer within UCX_RC_TIMEOUT and " \
+    "UCX_RC_RETRY_COUNT)"
 
 #define IB_OPERATIONS                                                                  \
     .domain_close = ib_domain_close, .close = ib_iface_close, .progress = ib_progress, \
     .arm = ib_arm, .probe = ib_probe, .connect = ib_connect, .accept = ib_accept,      \
-    .disconnect = ib_disconnect
+    .disconnect = ib_disconnect, .can_read_on = true
 
 #endif

@@ -111,7 +111,7 @@ static void offer(const caller_t *caller, ib_iface_t *iface)
     conn->handshake = handshake;
     conn->dest = caller->dest;
     conn->state = IB_OFFERED;
-    if (!ib_flows_open(conn, handshake->control.flows, hello->flows)) {
+    if (!ib_flow_open(conn->flows, &hello->flow)) {
         ucs_warn("turning down a connection over %s: %s", conn->base.transport->name,
                  conn->why != NULL ? conn->why : UCS_OUT_OF_MEMORY);
         ib_disconnect(&conn->base);

@@ -6,8 +6,7 @@
 
 enum {
     BUFFERS_PER_SLAB = 32,
-    REFILL_BATCH = 16,   /* one doorbell posts this many */
-    SPARE_RECEIVES = 48, /* beyond the demand: for control datagrams, and those not yet reposted */
+    REFILL_BATCH = 16, /* one doorbell posts this many */
 };
 
 #define RETRY_SECONDS 1.0
@@ -40,7 +39,8 @@ ucs_status_t ib_pool_grow(ib_pool_t *pool, ucs_reason_t *reason)
         return ucs_fail_errno(reason, "mapping buffers");
     }
     is_placed = ucs_numa_prefer(port->place.node);
-    slab->region = ib_register(port, (uintptr_t)slab, slab_size(pool), IBV_ACCESS_LOCAL_WRITE);
+    slab->region = ib_register(port, (uintptr_t)slab, slab_size(pool),
+                               IBV_ACCESS_LOCAL_WRITE | ib_ordering_of(port));
     if (slab->region == NULL) {
         status = ib_fail_errno(reason, port->name, "registering buffers");
         munmap(slab, slab_size(pool));
@@ -91,14 +91,14 @@ void ib_pool_cleanup(ib_pool_t *pool)
 /* A receive queue takes at most a quarter of the memory that may be locked. */
 void ib_recv_queue_init(ib_recv_queue_t *recvs, ib_rail_t *rail, size_t size, size_t limit)
 {
-    size_t most = ucs_clamp(ucs_rlimit(RLIMIT_MEMLOCK) / 4 / size, BUFFERS_PER_SLAB, limit);
+    size_t most = ucs_clamp(ucs_lockable_bytes() / 4 / size, BUFFERS_PER_SLAB, limit);
 
     *recvs = (ib_recv_queue_t){{rail, .size = size}, .limit = most};
 }
 
 static size_t wanted_in(const ib_recv_queue_t *recvs)
 {
-    return recvs->is_flushing ? 0 : ucs_min(recvs->demand + SPARE_RECEIVES, recvs->limit);
+    return recvs->is_flushing ? 0 : ucs_min(recvs->demand + IB_SPARE_RECEIVES, recvs->limit);
 }
 
 static void on_received(ib_work_t *work, const struct ibv_wc *completion)

@@ -3,6 +3,7 @@
 
 #include <glob.h>
 #include <stdlib.h>
+#include <ucs/sys/sys.h>
 #include <uct/network.h>
 #include <unistd.h>
 
@@ -16,15 +17,63 @@ static bool host_has_devices(void)
     return has_any;
 }
 
-static void add_port(const ib_port_t *port, struct ibv_device *device, const ucs_config_t *config,
+/* The ports that the settings allow, before any is open. */
+typedef struct {
+    ib_port_t *ports;
+    unsigned count;
+} candidates_t;
+
+/* Its `rate` reads as "100 Gb/sec (4X EDR)", or as "2.5 Gb/sec", in every locale. */
+static ucs_place_t place_of(const ib_port_t *port)
+{
+    char path[sizeof(port->path) + sizeof(UCS_SYSFS "//ports/255/rate")];
+
+    snprintf(path, sizeof(path), UCS_SYSFS "/%s/ports/%u/rate", port->path, port->number);
+    return (ucs_place_t){ucs_topology_device_node(UCS_SYSFS, port->path), 0,
+                         (double)strtoul(ucs_read_short_file(path).text, NULL, 10) * 1e9 / 8};
+}
+
+/* A port's number is unknown until its device is open, which NET_DEVICES may be meant to avoid. */
+static void list_ports(candidates_t *list, struct ibv_device *device, const ucs_config_t *config,
+                       ucs_reason_t *passed_over)
+{
+    const char *wanted = ucs_config_get(config, &uct_net_devices).text;
+    char pattern[2 * IBV_SYSFS_PATH_MAX];
+    glob_t found = {0};
+
+    snprintf(pattern, sizeof(pattern), "%s/ports/*", device->ibdev_path);
+    glob(pattern, 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        ib_port_t port = {.device = device,
+                          .number = (uint8_t)strtoul(basename(found.gl_pathv[i]), NULL, 10)};
+        ib_port_t *longer;
+
+        snprintf(port.name, sizeof(port.name), "%s:%u", device->name, port.number);
+        snprintf(port.path, sizeof(port.path), "class/infiniband/%s", device->name);
+        if (uct_position_in(wanted, port.name, device->name) == UCT_NOT_LISTED) {
+            ucs_reason_add(passed_over, "%s: UCX_NET_DEVICES leaves it out", port.name);
+        } else if ((longer = reallocarray(list->ports, list->count + 1, sizeof(port))) == NULL) {
+            ucs_warn("not using %s: " UCS_OUT_OF_MEMORY, port.name);
+        } else {
+            port.place = place_of(&port);
+            list->ports = longer;
+            list->ports[list->count++] = port;
+        }
+    }
+    globfree(&found);
+}
+
+static void add_port(ib_ports_t *all, const ib_port_t *candidate, const ucs_config_t *config,
                      ucs_reason_t *passed_over)
 {
-    ib_ports_t *all = port->all;
+    ib_port_t *port = &all->ports[all->count];
     ucs_reason_t reason;
     ucs_status_t status;
 
-    all->ports[all->count] = *port;
-    status = ib_port_open(&all->ports[all->count], device, config, &reason);
+    *port = *candidate;
+    port->all = all;
+    port->index = (uint8_t)all->count;
+    status = ib_port_open(port, config, &reason);
     if (status == UCS_OK) {
         all->count++;
     } else {
@@ -34,36 +83,25 @@ static void add_port(const ib_port_t *port, struct ibv_device *device, const ucs
     }
 }
 
-/* A port's number is unknown until its device is open, which NET_DEVICES may be meant to avoid. */
-static void add_ports(ib_ports_t *all, struct ibv_device *device, const ucs_config_t *config,
-                      ucs_reason_t *passed_over)
+static void add_best_ports(ib_ports_t *all, const candidates_t *list, const ucs_config_t *config,
+                           ucs_reason_t *passed_over)
 {
-    const char *wanted = ucs_config_get(config, &uct_net_devices).text;
-    char pattern[2 * IBV_SYSFS_PATH_MAX];
-    glob_t found = {0};
+    unsigned order[list->count + 1];
 
-    snprintf(pattern, sizeof(pattern), "%s/ports/*", device->ibdev_path);
-    glob(pattern, 0, NULL, &found);
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        ib_port_t port = {.all = all,
-                          .index = (uint8_t)all->count,
-                          .number = (uint8_t)strtoul(basename(found.gl_pathv[i]), NULL, 10)};
-
-        snprintf(port.name, sizeof(port.name), "%s:%u", device->name, port.number);
-        if (uct_position_in(wanted, port.name, device->name) == UCT_NOT_LISTED) {
-            ucs_reason_add(passed_over, "%s: UCX_NET_DEVICES leaves it out", port.name);
-        } else if (all->count == UCT_MAX_DEVICES) {
-            ucs_diag("not using %s: a context takes %d RDMA ports; choose with UCX_NET_DEVICES",
-                     port.name, UCT_MAX_DEVICES);
+    ib_ports_rank(list->ports, list->count, order);
+    for (unsigned i = 0; i < list->count; i++) {
+        if (all->count < UCT_MAX_DEVICES) {
+            add_port(all, &list->ports[order[i]], config, passed_over);
         } else {
-            add_port(&port, device, config, passed_over);
+            ucs_diag("not using %s: a context takes %d RDMA ports; choose with UCX_NET_DEVICES",
+                     list->ports[order[i]].name, UCT_MAX_DEVICES);
         }
     }
-    globfree(&found);
 }
 
 static ucs_status_t open_ports(ib_ports_t *all, const ucs_config_t *config, ucs_reason_t *reason)
 {
+    candidates_t list = {0};
     struct ibv_device **devices;
 
     if (!host_has_devices()) {
@@ -80,8 +118,10 @@ static ucs_status_t open_ports(ib_ports_t *all, const ucs_config_t *config, ucs_
     devices = verbs.ibv_get_device_list(NULL);
     reason->text[0] = '\0';
     for (size_t i = 0; devices != NULL && devices[i] != NULL; i++) {
-        add_ports(all, devices[i], config, reason);
+        list_ports(&list, devices[i], config, reason);
     }
+    add_best_ports(all, &list, config, reason);
+    free(list.ports);
     if (devices != NULL) {
         verbs.ibv_free_device_list(devices);
     }

@@ -12,6 +12,8 @@
 
 #define FIRST_RETRY_SECONDS 0.02
 #define LONGEST_RETRY_SECONDS 0.5
+#define LONGEST_GREETING_TURN_SECONDS \
+    1.0 /* the peer may keep a HELLO aside for one that is queued */
 
 void ib_conn_send_control(ib_conn_t *conn, ib_frame_type_t type)
 {
@@ -26,17 +28,53 @@ void ib_conn_send_control(ib_conn_t *conn, ib_frame_type_t type)
     }
 }
 
+/* Each connection has a pace of its own, so that repeats which begin in step do not stay so. */
+static void schedule_retry(ib_conn_t *conn, double now)
+{
+    enum { PACES = 1024 };
+    double pace = 0.75 + 0.5 * (double)(conn->entry.key % PACES) / PACES;
+
+    conn->handshake->next_try = now + pace * conn->handshake->interval;
+}
+
 static void enter(ib_conn_t *conn, ib_state_t state)
 {
     conn->state = state;
-    conn->handshake->interval = FIRST_RETRY_SECONDS;
-    conn->handshake->next_try = ucs_now() + FIRST_RETRY_SECONDS;
+    conn->handshake->entered_at = ucs_now();
+    conn->handshake->interval = ucs_earlier(
+        ucs_later(2 * conn->handshake->round_trip, FIRST_RETRY_SECONDS), LONGEST_RETRY_SECONDS);
+    schedule_retry(conn, conn->handshake->entered_at);
     conn->handshake->silence = 0;
     conn->handshake->denial = 0;
     ib_conn_start_ticking(conn);
 }
 
-static ucs_status_t start_pinging(ib_conn_t *conn, uct_bytes_t address, ucs_reason_t *reason)
+static ucs_status_t start_pinging(ib_conn_t *conn, ucs_reason_t *reason)
+{
+    enter(conn, IB_PINGING);
+    return ib_routes_ping(conn->handshake, 1, reason);
+}
+
+/* The next one learns whether the fabric reaches the peer, and how slowly the peer answers. */
+void ib_handshake_pass_turn(ib_conn_t *conn)
+{
+    ib_conn_t *next = ib_turn_leave(conn);
+    ucs_reason_t reason = {"no route to it is left"};
+    ucs_status_t status;
+
+    if (next == NULL || next->state != IB_PINGING || ucs_events_inherited(conn->hub->events)) {
+        return;
+    }
+    next->base.is_unproven = conn->base.is_unproven;
+    next->handshake->round_trip =
+        conn->state == IB_GREETING ? ucs_now() - conn->handshake->entered_at : 0;
+    status = start_pinging(next, &reason);
+    if (status != UCS_OK) {
+        ib_conn_fail(next, status, reason.text);
+    }
+}
+
+static ucs_status_t call(ib_conn_t *conn, uct_bytes_t address, ucs_reason_t *reason)
 {
     ib_handshake_t *handshake = conn->handshake;
     uct_iface_t *iface = conn->base.iface;
@@ -52,7 +90,7 @@ static ucs_status_t start_pinging(ib_conn_t *conn, uct_bytes_t address, ucs_reas
     if (status != UCS_OK && ib_is_first_complaint(conn->hub, IB_CANNOT_CHECK)) {
         ucs_error("cannot connect over %s: %s", iface->transport->name, reason->text);
     }
-    return status != UCS_OK ? status : ib_routes_ping(handshake, 1, reason);
+    return status == UCS_OK && ib_turn_take(conn) ? start_pinging(conn, reason) : status;
 }
 
 ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
@@ -71,12 +109,12 @@ ucs_status_t ib_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t off
     conn->base.is_unproven = true;
     handshake->length = IB_LONG_CONTROL + offer.length;
     memcpy(handshake->control.offer, offer.data, offer.length);
-    status = start_pinging(conn, address, reason);
+    conn->state = IB_PINGING;
+    status = call(conn, address, reason);
     if (status != UCS_OK) {
         ib_disconnect(&conn->base);
         return status;
     }
-    enter(conn, IB_PINGING);
     *conn_p = &conn->base;
     return UCS_OK;
 }
@@ -86,6 +124,7 @@ static void send_long(ib_conn_t *conn)
     ib_handshake_t *handshake = conn->handshake;
 
     handshake->control.dc_key = conn->hub->dc_key;
+    handshake->control.flow = conn->flows->own;
     ib_datagram_send_control(&conn->dest, &handshake->control,
                              conn->state == IB_GREETING ? IB_HELLO : IB_WELCOME, handshake->length,
                              &handshake->keys);
@@ -114,7 +153,7 @@ static void greet(ib_conn_t *conn)
     handshake->control.frame.connection = ib_peer_id(conn);
     conn->base.is_unproven = false;
     conn->dest = handshake->routes.all[handshake->routes.proven].dest;
-    if (ib_flows_open(conn, handshake->control.flows, NULL)) {
+    if (ib_flow_open(conn->flows, NULL)) {
         send_hello(conn, handshake->routes.challenge);
     }
 }
@@ -154,6 +193,7 @@ void ib_accept(uct_conn_t *offered, uct_iface_t *iface)
 
 void ib_handshake_finish(ib_conn_t *conn)
 {
+    ib_handshake_pass_turn(conn);
     free(conn->handshake);
     conn->handshake = NULL;
     conn->state = IB_RUNNING;
@@ -165,7 +205,7 @@ void ib_handshake_finish(ib_conn_t *conn)
 static void on_welcome(ib_conn_t *conn, const ib_control_t *welcome)
 {
     conn->peer_dc_key = welcome->dc_key;
-    if (!ib_flows_connect(conn, welcome->flows)) {
+    if (!ib_flow_connect(conn->flows, &welcome->flow)) {
         return;
     }
     ib_handshake_finish(conn);
@@ -232,6 +272,9 @@ void ib_on_control(ib_rail_t *rail, ib_conn_t *conn, const ib_frame_t *frame, si
         (conn != NULL && control.version != IB_WIRE_VERSION)) {
         return;
     }
+    if (frame->type <= IB_WELCOME) {
+        ib_note_call(rail->hub);
+    }
     if (conn == NULL) {
         ib_answer_unconnected(rail, &control, length);
     } else if (conn->state == IB_PINGING || conn->state == IB_GREETING) {
@@ -252,6 +295,14 @@ static bool is_denied(const ib_conn_t *conn)
     return conn->state == IB_PINGING
                ? ib_routes_are_all_denied(routes)
                : conn->state == IB_GREETING && routes->all[routes->proven].is_denied;
+}
+
+/* Those that are queued behind it would each wait as long, to the same end. */
+static void fail_line(const ib_conn_t *first)
+{
+    ucs_list_for_each_entry (ib_handshake_t, queued, &first->handshake->line, line) {
+        ib_conn_fail(queued->conn, first->status, first->why != NULL ? first->why : "no answer");
+    }
 }
 
 static void check_timeout(ib_conn_t *conn)
@@ -292,10 +343,16 @@ double ib_handshake_tick(ib_conn_t *conn, double now)
         }
         handshake->routes.round++;
         check_timeout(conn);
+        if (conn->state == IB_FAILED && handshake->has_turn) {
+            fail_line(conn);
+        } else if (conn->state == IB_GREETING &&
+                   handshake->silence >= LONGEST_GREETING_TURN_SECONDS) {
+            ib_handshake_pass_turn(conn);
+        }
         handshake->silence += handshake->interval;
         handshake->denial += is_denied(conn) ? handshake->interval : 0;
         handshake->interval = ucs_earlier(2 * handshake->interval, LONGEST_RETRY_SECONDS);
-        handshake->next_try = now + handshake->interval;
+        schedule_retry(conn, now);
     }
     return handshake->next_try;
 }

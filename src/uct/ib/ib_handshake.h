@@ -27,11 +27,17 @@ typedef struct ib_handshake {
     size_t length;
     ib_keys_t keys;
     ib_routes_t routes;
+    double entered_at; /* its state */
+    double round_trip; /* of the HELLO that was before it in its line, or 0 */
     double next_try;
     double interval;
     double silence; /* without the time in which this process made no progress */
     double denial;  /* the part of it since strangers have answered on every route */
     bool has_warned;
+    bool has_turn;
+    ucs_hash_entry_t turn; /* while it has the turn; the key names its line */
+    ucs_list_t line;       /* a ring of the handshake that has the turn, and those that wait */
+    ib_conn_t *conn;
 } ib_handshake_t;
 
 /* Why a handshake has failed. Anyone can send datagrams, so a worker logs each cause only once. */
@@ -63,6 +69,14 @@ ucs_status_t ib_routes_ping(ib_handshake_t *handshake, unsigned wanted, ucs_reas
 /* The route whose PING this answers, or NULL. */
 ib_route_t *ib_routes_match(ib_routes_t *routes, const ib_control_t *answer);
 bool ib_routes_are_all_denied(const ib_routes_t *routes);
+
+/* ib_pacing.c */
+/* True if the connection may ping now. Otherwise it is queued. */
+bool ib_turn_take(ib_conn_t *conn);
+/* Leaves its line, if it is in one. Returns the connection whose turn has come, or NULL. */
+ib_conn_t *ib_turn_leave(ib_conn_t *conn);
+/* Counts a datagram of somebody's handshake. */
+void ib_note_call(ib_hub_t *hub);
 
 /* ib_admission.c */
 /* Answers a control datagram that names no known connection. */

@@ -10,8 +10,10 @@
 
 /* Software devices report a nominal speed, at which no protocol would beat another. */
 #define SLOWEST_MODELLED_LINK 3e9
-#define COPY_BANDWIDTH 10e9 /* into our buffers, and out of the peer's */
-#define REGISTRATION_SECONDS 30e-6
+#define COPY_BANDWIDTH 10e9        /* into our buffers, and out of the peer's */
+#define WINDOW_SECONDS 4e-6        /* to bind one, and to unbind it */
+#define REGISTRATION_SECONDS 15e-6 /* at one end, with the deregistration */
+#define PINNING_SECONDS_PER_PAGE 0.4e-6
 
 static void on_tick(ucs_timer_t *timer)
 {
@@ -185,23 +187,16 @@ static void close_hub(ib_hub_t *hub)
         ib_rail_close(&hub->rails[i]);
     }
     ucs_hash_cleanup(&hub->by_id);
+    ucs_hash_cleanup(&hub->turns);
     free(hub);
 }
 
 static ucs_status_t open_rails(ib_hub_t *hub, ib_ports_t *all, ucs_reason_t *reason)
 {
-    ucs_place_t places[UCT_MAX_DEVICES];
     unsigned order[UCT_MAX_DEVICES];
-    char gpu[sizeof("00000000:00:00.0")];
-    bool has_gpu = all->count > 1 && uct_gpu_find_current(gpu, sizeof(gpu));
     ucs_status_t status = UCS_OK;
 
-    for (unsigned i = 0; i < all->count; i++) {
-        places[i] = all->ports[i].place;
-        places[i].closeness =
-            has_gpu ? ucs_topology_closeness(UCS_SYSFS, all->ports[i].path, gpu) : 0;
-    }
-    ucs_topology_rank(UCS_SYSFS, ucs_topology_current_node(), places, all->count, order);
+    ib_ports_rank(all->ports, all->count, order);
     for (unsigned i = 0; i < all->count; i++) {
         ib_rail_t *rail = &hub->rails[hub->rail_count];
 
@@ -242,7 +237,8 @@ static ucs_status_t open_hub(ib_ports_t *all, ucs_events_t *events, ib_hub_t **h
     ucs_list_init(&hub->ticking);
     ucs_timer_init(&hub->tick, on_tick);
     ucs_timer_init(&hub->keepalive, on_keepalive);
-    status = open_rails(hub, all, reason);
+    status = ucs_hash_init(&hub->turns) == UCS_OK ? open_rails(hub, all, reason)
+                                                  : ucs_fail_memory(reason);
     if (status == UCS_OK) {
         *hub_p = hub;
     } else {
@@ -258,6 +254,8 @@ static uct_costs_t costs_of(const ib_hub_t *hub, const ib_kind_t *kind)
                                                                 : SLOWEST_MODELLED_LINK;
     double rails =
         (double)ucs_min(ucs_min(hub->rail_count, hub->options->max_rails), kind->max_flows);
+    int registering_ends =
+        port->cache.index == NULL ? 2 : hub->options->revokes_keys && !port->windows.are_usable;
     uct_costs_t costs = {.latency = 1.5e-6,
                          .overhead = 0.15e-6,
                          .bandwidth = 1 / (1 / link + 1 / COPY_BANDWIDTH),
@@ -266,7 +264,9 @@ static uct_costs_t costs_of(const ib_hub_t *hub, const ib_kind_t *kind)
                          .max_send = IB_SEGMENT_PAYLOAD,
                          .copies_short_puts = true};
 
-    costs.copy_overhead = costs.latency + (port->cache.index != NULL ? 0 : REGISTRATION_SECONDS);
+    costs.copy_overhead = costs.latency + registering_ends * REGISTRATION_SECONDS +
+                          (port->windows.are_usable ? WINDOW_SECONDS : 0);
+    costs.pin_time = registering_ends * rails * PINNING_SECONDS_PER_PAGE / (double)ucs_page_size();
     return costs;
 }
 

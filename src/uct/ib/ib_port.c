@@ -4,6 +4,7 @@
 #include <endian.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <ucs/sys/events.h>
 #include <ucs/sys/sys.h>
 
 enum { PKEY_FULL_MEMBER = 0x8000, PKEY_PARTITION = 0x7fff };
@@ -27,7 +28,7 @@ ucs_status_t ib_fail_errno(ucs_reason_t *reason, const char *device, const char 
 {
     char text[128];
     int error = errno;
-    size_t lockable = ucs_rlimit(RLIMIT_MEMLOCK);
+    size_t lockable = ucs_lockable_bytes();
 
     snprintf(text, sizeof(text), "%s: %s", device, action);
     if ((error == ENOMEM || error == EPERM) && lockable != SIZE_MAX) {
@@ -37,32 +38,6 @@ ucs_status_t ib_fail_errno(ucs_reason_t *reason, const char *device, const char 
     }
     errno = error;
     return ucs_fail_errno(reason, text);
-}
-
-bool ib_qp_change(struct ibv_qp *qp, struct ibv_qp_attr attr, int mask)
-{
-    errno = verbs.ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask);
-    /* On RoCE a path waits for its neighbour, whom the kernel asks again only after a second. */
-    if (errno == ETIMEDOUT && (mask & IBV_QP_AV)) {
-        errno = verbs.ibv_modify_qp(qp, &attr, IBV_QP_STATE | mask);
-    }
-    return errno == 0;
-}
-
-bool ib_qp_enter(struct ibv_qp *qp, enum ibv_qp_state state)
-{
-    return ib_qp_change(qp, (struct ibv_qp_attr){.qp_state = state}, 0);
-}
-
-static double bandwidth_of(const struct ibv_port_attr *attr)
-{
-    static const double gigabits[] = {2, 4, 8, 10, 13.6, 25, 50, 100}; /* SDR to NDR */
-    static const unsigned widths[] = {1, 4, 8, 12, 2};
-    size_t speed = attr->active_speed != 0 ? (size_t)__builtin_ctz(attr->active_speed)
-                                           : UCS_ARRAY_LENGTH(gigabits) - 1;
-    size_t width = (size_t)__builtin_ctz(attr->active_width | 1U << (UCS_ARRAY_LENGTH(widths) - 1));
-
-    return gigabits[speed] * widths[width] * 1e9 / 8;
 }
 
 static ucs_status_t find_gid(ib_port_t *port, ucs_reason_t *reason)
@@ -118,7 +93,7 @@ static ucs_status_t find_pkey(ib_port_t *port, ucs_reason_t *reason)
                                "%s: it is in no partition that UCX_IB_PKEY allows", port->name);
 }
 
-static ucs_status_t describe(ib_port_t *port, struct ibv_device *device, ucs_reason_t *reason)
+static ucs_status_t describe(ib_port_t *port, ucs_reason_t *reason)
 {
     const struct ibv_port_attr *attr = &port->attr;
     ucs_status_t status;
@@ -136,9 +111,6 @@ static ucs_status_t describe(ib_port_t *port, struct ibv_device *device, ucs_rea
     }
     has_rc = port->limits.max_srq > 0 && port->limits.max_qp_init_rd_atom > 0;
     needs_grh = attr->link_layer == IBV_LINK_LAYER_ETHERNET || (attr->flags & IBV_QPF_GRH_REQUIRED);
-    snprintf(port->path, sizeof(port->path), "class/infiniband/%s", device->name);
-    port->place =
-        (ucs_place_t){ucs_topology_device_node(UCS_SYSFS, port->path), 0, bandwidth_of(attr)};
     port->address = (ib_port_address_t){.lid = attr->lid,
                                         .mtu = (uint8_t)attr->active_mtu,
                                         .traits = IB_HAS_UD | (has_rc ? IB_HAS_RC : 0) |
@@ -147,16 +119,16 @@ static ucs_status_t describe(ib_port_t *port, struct ibv_device *device, ucs_rea
     return status == UCS_OK ? find_pkey(port, reason) : status;
 }
 
-ucs_status_t ib_port_open(ib_port_t *port, struct ibv_device *device, const ucs_config_t *config,
-                          ucs_reason_t *reason)
+ucs_status_t ib_port_open(ib_port_t *port, const ucs_config_t *config, ucs_reason_t *reason)
 {
     ucs_status_t status;
 
-    if (device->transport_type != IBV_TRANSPORT_IB) {
-        return ucs_fail(reason, UCS_ERR_NO_DEVICE, "%s: it is neither InfiniBand nor RoCE",
+    if (port->device->transport_type != IBV_TRANSPORT_IB) {
+        return ucs_fail(reason, UCS_ERR_NO_DEVICE,
+                        "%s: it is neither InfiniBand nor RoCE; EFA and iWARP are not supported",
                         port->name);
     }
-    port->context = verbs.ibv_open_device(device);
+    port->context = verbs.ibv_open_device(port->device);
     if (port->context == NULL) {
         ucs_reason_t why; /* EPERM is a container's rule here, and not ulimit -l */
 
@@ -164,7 +136,7 @@ ucs_status_t ib_port_open(ib_port_t *port, struct ibv_device *device, const ucs_
         return ucs_fail(reason, status, "%s: %s", port->name, why.text);
     }
     fcntl(port->context->async_fd, F_SETFL, O_NONBLOCK);
-    status = describe(port, device, reason);
+    status = describe(port, reason);
     if (status == UCS_OK) {
         status = ib_cache_init(port, config, reason);
     }
@@ -173,16 +145,34 @@ ucs_status_t ib_port_open(ib_port_t *port, struct ibv_device *device, const ucs_
     }
     if (status != UCS_OK) {
         verbs.ibv_close_device(port->context);
+        return status;
     }
-    return status;
+    ib_windows_init(port);
+    ucs_fork_withhold(port->context->cmd_fd);
+    return UCS_OK;
 }
 
 void ib_port_close(ib_port_t *port)
 {
+    ucs_fork_forget(port->context->cmd_fd);
+    ib_windows_cleanup(port);
     ucs_rcache_purge(&port->cache);
     ib_gpu_purge(port);
     verbs.ibv_dealloc_pd(port->pd);
     verbs.ibv_close_device(port->context);
+}
+
+void ib_ports_rank(const ib_port_t *ports, unsigned count, unsigned *order)
+{
+    ucs_place_t places[count + 1];
+    char gpu[sizeof("00000000:00:00.0")];
+    bool has_gpu = count > 1 && uct_gpu_find_current(gpu, sizeof(gpu));
+
+    for (unsigned i = 0; i < count; i++) {
+        places[i] = ports[i].place;
+        places[i].closeness = has_gpu ? ucs_topology_closeness(UCS_SYSFS, ports[i].path, gpu) : 0;
+    }
+    ucs_topology_rank(UCS_SYSFS, ucs_topology_current_node(), places, count, order);
 }
 
 static ucs_log_level_t log_level_of(const ib_port_t *port, const struct ibv_async_event *event)

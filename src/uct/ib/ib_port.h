@@ -29,15 +29,26 @@ typedef struct {
 
 extern ib_verbs_t verbs;
 
+/* A port's memory windows, and the queue pair that binds them. See ib_window.c. */
+typedef struct {
+    pthread_mutex_t mutex;
+    _Atomic bool are_usable;
+    struct ibv_cq *cq;
+    struct ibv_qp *qp;
+    struct ib_window *first_free;
+} ib_windows_t;
+
 typedef struct {
     struct ib_ports *all;
     struct ibv_context *context;
     struct ibv_pd *pd;
+    struct ibv_device *device; /* only until the port is open */
     struct ibv_device_attr limits;
     struct ibv_port_attr attr;
     ib_port_address_t address; /* has no queue pair; its traits say what the port can do */
     ucs_place_t place;
     ucs_rcache_t cache;
+    ib_windows_t windows;
     _Atomic bool is_dead; /* the device has failed, or has been removed */
     _Atomic bool has_warned_of_pinning;
     _Atomic bool refuses_gpus;
@@ -90,17 +101,44 @@ static inline unsigned ib_max_reads(const ib_port_t *port)
 ucs_status_t ib_verbs_load(ucs_reason_t *reason);
 /* Sets the reason for a verb that has just failed with errno. Names the limit behind it, if any. */
 ucs_status_t ib_fail_errno(ucs_reason_t *reason, const char *device, const char *action);
-/* These change a queue pair's state. They return false, with errno set, if that is refused. */
-bool ib_qp_change(struct ibv_qp *qp, struct ibv_qp_attr attr, int mask);
-bool ib_qp_enter(struct ibv_qp *qp, enum ibv_qp_state state);
-ucs_status_t ib_port_open(ib_port_t *port, struct ibv_device *device, const ucs_config_t *config,
-                          ucs_reason_t *reason);
+ucs_status_t ib_port_open(ib_port_t *port, const ucs_config_t *config, ucs_reason_t *reason);
 void ib_port_close(ib_port_t *port);
 /*
  * Logs the device's asynchronous events. True if a connection may have suffered. The context of a
  * completion queue or shared receive queue is an atomic flag, which its error sets.
  */
 bool ib_port_read_events(ib_port_t *port);
+
+/* Writes the ports' indices, best first for the calling thread. */
+void ib_ports_rank(const ib_port_t *ports, unsigned count, unsigned *order);
+
+/* ib_qp.c: these change a queue pair's state. They return false, with errno set, if refused. */
+enum { IB_RNR_TIMER = 13 }; /* the code for a wait of 0.96 ms when the receiver is not ready */
+
+bool ib_qp_change(struct ibv_qp *qp, struct ibv_qp_attr attr, int mask);
+bool ib_qp_enter(struct ibv_qp *qp, enum ibv_qp_state state);
+/* Takes a reliable one to INIT. `mask` may add IBV_QP_ACCESS_FLAGS. */
+bool ib_qp_init(struct ibv_qp *qp, const ib_port_t *port, int mask);
+bool ib_qp_start_sending(struct ibv_qp *qp, const ib_port_t *port, uint32_t first_packet,
+                         unsigned max_reads);
+/* From INIT to RTS. */
+bool ib_qp_connect(struct ibv_qp *qp, const ib_port_t *port, uint32_t first_packet,
+                   const ib_flow_address_t *peer);
+
+/* ib_window.c */
+typedef struct ib_window {
+    struct ib_window *next_free;
+    ib_port_t *port;
+    struct ibv_mw *handle;
+    struct ibv_mr *region;
+} ib_window_t;
+
+void ib_windows_init(ib_port_t *port);
+void ib_windows_cleanup(ib_port_t *port);
+/* Opens part of a region to peers, under the handle's key. NULL if the device will not. */
+ib_window_t *ib_window_open(ib_port_t *port, struct ibv_mw_bind_info part);
+/* When this returns, the key opens nothing. */
+void ib_window_close(ib_window_t *window);
 
 /* ib_addressing.c */
 /* Which of a device's GIDs a port sends from. NULL, with a reason, if none fits. */
@@ -114,17 +152,25 @@ struct ibv_ah_attr ib_path_to(const ib_port_t *port, const ib_port_address_t *pe
 /* ib_memory.c */
 /* A buffer's registrations, by port. */
 struct uct_registration {
+    uct_grant_t *grant; /* of a region that holds the buffer, or NULL */
     ucs_rcache_entry_t *entries[UCT_MAX_DEVICES];
     struct ib_gpu_entry *gpu_entries[UCT_MAX_DEVICES];
+    ib_window_t *windows[UCT_MAX_DEVICES];
+    struct ibv_mr *uncached[UCT_MAX_DEVICES];
 };
 
 /* Registers memory. At the limit on locked memory, it empties the caches and tries again. */
 struct ibv_mr *ib_register(ib_port_t *port, uintptr_t start, size_t length, unsigned access);
 ucs_status_t ib_cache_init(ib_port_t *port, const ucs_config_t *config, ucs_reason_t *reason);
+/* NULL if out of memory. */
+uct_registration_t *ib_registration_create(uct_grant_t *grant);
 /* Extends the registration to this port. Logs a failure, and returns NULL. */
 struct ibv_mr *ib_registration_add(uct_registration_t *registration, ib_port_t *port,
                                    const void *address, size_t length, unsigned access,
                                    bool is_on_gpu);
+/* The same, for peers to use: gives the key for these remote rights, or returns false. */
+bool ib_registration_expose(uct_registration_t *registration, ib_port_t *port, const void *address,
+                            size_t length, unsigned access, bool is_on_gpu, uint32_t *key);
 void ib_registration_release(uct_registration_t *registration, bool may_keep);
 uct_grant_t *ib_grant(uct_domain_t *domain, const uct_region_t *region, unsigned rights,
                       uct_remote_keys_t *remote_keys);

@@ -7,11 +7,6 @@
 /* Not every device gives the event that says when a queue pair has flushed its last receive. */
 #define DRAIN_SECONDS 0.1
 
-enum {
-    COMPLETIONS =
-        IB_MAX_SENDS + IB_MAX_SHARED_RECEIVES + IB_DATAGRAM_DEPTH + IB_MAX_DATAGRAM_RECEIVES,
-};
-
 void ib_rail_wake(ib_rail_t *rail)
 {
     rail->is_polled = true;
@@ -93,6 +88,8 @@ static unsigned on_notified(ucs_watch_t *watch, uint32_t events)
 static ucs_status_t open_completions(ib_rail_t *rail, ucs_reason_t *reason)
 {
     struct ibv_context *context = rail->port->context;
+    int size = IB_MAX_SENDS + (int)rail->segment_recvs.limit + IB_DATAGRAM_DEPTH +
+               IB_MAX_DATAGRAM_RECEIVES;
     bool is_placed;
 
     rail->channel = verbs.ibv_create_comp_channel(context);
@@ -103,7 +100,7 @@ static ucs_status_t open_completions(ib_rail_t *rail, ucs_reason_t *reason)
     rail->completions = (ucs_watch_t){rail->channel->fd, 0, on_notified};
     rail->async_events.fd = context->async_fd;
     is_placed = ucs_numa_prefer(rail->port->place.node);
-    rail->cq = verbs.ibv_create_cq(context, COMPLETIONS, &rail->has_queue_error, rail->channel, 0);
+    rail->cq = verbs.ibv_create_cq(context, size, &rail->has_queue_error, rail->channel, 0);
     ucs_numa_restore(is_placed);
     if (rail->cq == NULL || (errno = ibv_req_notify_cq(rail->cq, 0)) != 0 ||
         !ucs_watch_set(rail->events, &rail->completions, EPOLLIN) ||

@@ -13,7 +13,8 @@ enum {
     IB_GRH_BYTES = 40, /* in front of every received datagram */
     IB_SEGMENT_PAYLOAD = 8192,
     IB_SEGMENT_BYTES = IB_SEGMENT_PAYLOAD + sizeof(ib_frame_t) + UCT_MAX_HEADER,
-    IB_MAX_SHARED_RECEIVES = 2048,
+    IB_MAX_SHARED_RECEIVES = 8192,
+    IB_SPARE_RECEIVES = 48, /* beyond the demand: for control datagrams, and those not reposted */
     IB_MAX_DATAGRAM_RECEIVES = 1024,
     IB_DATAGRAM_DEPTH = 256,
     IB_REQUESTS_AT_ONCE = 2, /* the most that a flow asks room for */
@@ -58,6 +59,7 @@ typedef struct {
     struct ibv_srq *shared;
     size_t posted;
     size_t demand;
+    size_t lent; /* the part of the demand that is borrowed credits */
     size_t limit;
     bool is_flushing; /* its queue pair would only hand a new receive back */
 } ib_recv_queue_t;

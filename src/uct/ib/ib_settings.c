@@ -123,6 +123,14 @@ static const ucs_setting_t relaxed_ordering = {
     .is_stock_tuning = true,
 };
 
+static const ucs_setting_t revoke_keys = {
+    .name = "IB_REVOKE_KEYS",
+    .default_text = "y",
+    .syntax = &ucs_syntax_switch,
+    .help = "Take a buffer's remote key back when its transfer ends. With n, long messages start "
+            "sooner, and a peer can reach a buffer for as long as it stays registered.",
+};
+
 static const ucs_setting_t max_rails = {
     .name = "MAX_RNDV_RAILS",
     .default_text = "2",
@@ -138,8 +146,8 @@ static const ucs_setting_t rc_timeout = {
     .name = "RC_TIMEOUT",
     .default_text = "1s",
     .syntax = &ucs_syntax_time_limit,
-    .help = "How long rc and dc wait for the peer's device before they send again. It is rounded "
-            "up to what the device can count.",
+    .help = "How long the RDMA transports wait for the peer's device before they send again. It "
+            "is rounded up to what the device can count.",
     .is_shared = true,
 };
 
@@ -166,14 +174,14 @@ static const ucs_setting_t ud_timeout = {
     .syntax = &ucs_syntax_time_limit,
     .help = "How long a peer may leave datagrams unanswered before its connection fails: on ud, "
             "and while rc or dc connects. Only a peer's progress answers them, so this also fails "
-            "one that computes for longer. With inf, silence gives a warning.",
+            "one that computes for longer. A connected peer's death is noticed without it.",
     .is_shared = true,
 };
 
-ucs_setting_group_t ib_settings = {
-    &gid_index,      &roce_version, &addr_family,      &addr_range, &service_level,
-    &traffic_class,  &pkey,         &relaxed_ordering, &max_rails,  &rc_timeout,
-    &rc_retry_count, &dc_num_dci,   &ud_timeout,       NULL};
+ucs_setting_group_t ib_settings = {&gid_index,     &roce_version,  &addr_family, &addr_range,
+                                   &service_level, &traffic_class, &pkey,        &relaxed_ordering,
+                                   &revoke_keys,   &max_rails,     &rc_timeout,  &rc_retry_count,
+                                   &dc_num_dci,    &ud_timeout,    NULL};
 
 static uint8_t timeout_code_of(double seconds)
 {
@@ -195,6 +203,7 @@ ib_options_t ib_options_read(const ucs_config_t *config)
         .traffic_class = ucs_config_get(config, &traffic_class).size,
         .pkey = ucs_config_get(config, &pkey).size,
         .relaxed_ordering = ucs_config_get(config, &relaxed_ordering).choice,
+        .revokes_keys = ucs_config_get(config, &revoke_keys).enabled,
         .max_rails = (unsigned)ucs_config_get(config, &max_rails).size,
         .max_initiators = (unsigned)ucs_config_get(config, &dc_num_dci).size,
         .timeout_code = timeout_code_of(ucs_config_get(config, &rc_timeout).seconds),

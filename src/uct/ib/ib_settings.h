@@ -37,6 +37,7 @@ typedef struct {
     size_t traffic_class;
     size_t pkey;
     ucs_choice_t relaxed_ordering;
+    bool revokes_keys;
     unsigned max_rails;
     unsigned max_initiators;
     uint8_t timeout_code; /* 4.096 microseconds times two to this power; 0 is for ever */

@@ -3,7 +3,7 @@
  * all three connect by datagrams to the queue pair that it names for each port:
  *
  *     PING, PONG        find a pair of ports that works; the PONG brings a challenge
- *     HELLO, WELCOME    exchange the queue pairs of each flow; the HELLO spends the challenge
+ *     HELLO, WELCOME    exchange the queue pairs of the first flow; the HELLO spends the challenge
  *     READY             lets the accepting side send; later, asks whether the connection lives
  *     RESET             the connection is over, and its sender touches the peer's memory no more
  *
@@ -16,7 +16,7 @@
 #include <assert.h>
 #include <uct/uct.h>
 
-enum { IB_WIRE_VERSION = 2, IB_MAX_FLOWS = 4, IB_SMALLEST_MTU = 1024 };
+enum { IB_WIRE_VERSION = 3, IB_MAX_FLOWS = 4, IB_SMALLEST_MTU = 1024 };
 
 #define IB_QKEY 0x54475752U /* "TGWR"; the top bit, which needs privileges, is clear */
 
@@ -47,8 +47,11 @@ typedef struct __attribute__((packed, aligned(4))) {
 
 typedef enum {
     IB_MESSAGE,
-    IB_ACK,         /* carries only credits or acknowledgements */
-    IB_ACK_REQUEST, /* on ud: an empty packet, which is acknowledged at once */
+    IB_ACK,          /* carries only credits or acknowledgements */
+    IB_ACK_REQUEST,  /* on ud: an empty packet, which is acknowledged at once */
+    IB_END,          /* follows the last message of a sender that reads on */
+    IB_CREDITS_BACK, /* on rc and dc: its id says how many borrowed credits the sender gives up */
+    IB_RAILS,        /* on rc and dc: its id is a step of rc_rails.c */
     IB_PING,
     IB_PONG,
     IB_HELLO,
@@ -70,7 +73,8 @@ typedef struct {
     ib_port_address_t port; /* with the flow's own queue pair; without traits if it is unused */
     uint32_t first_packet;
     uint16_t device; /* the port's index in a uct_remote_keys_t */
-    uint16_t max_reads;
+    uint8_t max_reads;
+    uint8_t credits; /* on rc and dc: how many messages the peer may send at first */
 } ib_flow_address_t;
 
 /* A control datagram. It ends at one of the lengths below, or after a HELLO's offer. */
@@ -87,7 +91,7 @@ typedef struct {
     uct_digest_t proof;
     uct_digest_t address_proof;
     uint64_t dc_key;
-    ib_flow_address_t flows[IB_MAX_FLOWS];
+    ib_flow_address_t flow;
     char offer[UCT_MAX_OFFER];
 } ib_control_t;
 
@@ -121,7 +125,7 @@ typedef struct {
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structures are sent as they are");
 static_assert(sizeof(ib_address_t) == 28 + 24 * UCT_MAX_DEVICES, "no padding travels");
 static_assert(sizeof(ib_address_t) <= UCT_MAX_ADDRESS, "the address fits");
-static_assert(IB_LONG_CONTROL == 264, "no padding travels");
+static_assert(IB_LONG_CONTROL == 168, "no padding travels");
 static_assert(sizeof(ib_control_t) <= IB_SMALLEST_MTU, "it fits one datagram");
 static_assert(sizeof(ib_lookup_t) == IB_LOOKUP_BYTES, "no padding travels");
 

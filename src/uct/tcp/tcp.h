@@ -27,6 +27,7 @@ typedef struct {
     tcp_source_t *sources; /* the allowed ones, best first, and then the others */
     size_t source_count;   /* how many are allowed */
     size_t owned_count;    /* how many there are */
+    double link_bandwidth; /* of the best source's device; INFINITY if it does not say */
     bool takes_any_device;
     const char **devices;
 } tcp_domain_t;

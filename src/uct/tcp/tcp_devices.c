@@ -3,9 +3,14 @@
 
 #include <ifaddrs.h>
 #include <limits.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <math.h>
 #include <net/route.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <ucs/sys/sys.h>
 
 typedef enum { INFINIBAND, ORDINARY, CONTAINER_BRIDGE, LOOPBACK, DEVICE_KINDS } device_kind_t;
 
@@ -132,6 +137,20 @@ static void list_devices(tcp_domain_t *domain)
     }
 }
 
+/* A socket answers for this network namespace, where sysfs may show another's devices. */
+static double bandwidth_of(const tcp_source_t *source)
+{
+    struct ethtool_cmd link = {.cmd = ETHTOOL_GSET};
+    struct ifreq request = {.ifr_data = (char *)&link};
+    int fd = socket(source->address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    uint32_t megabits;
+
+    snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", source->device);
+    megabits = ioctl(fd, SIOCETHTOOL, &request) == 0 ? ethtool_cmd_speed(&link) : 0;
+    ucs_close(&fd);
+    return megabits != 0 && megabits != (uint32_t)SPEED_UNKNOWN ? megabits * 1e6 / 8 : INFINITY;
+}
+
 static ucs_status_t find_sources(tcp_domain_t *domain, const ucs_config_t *config,
                                  const struct ifaddrs *entries, ucs_reason_t *reason)
 {
@@ -165,6 +184,7 @@ static ucs_status_t find_sources(tcp_domain_t *domain, const ucs_config_t *confi
         weigh_sources(domain);
     }
     list_devices(domain);
+    domain->link_bandwidth = bandwidth_of(domain->sources);
     domain->takes_any_device = ucs_is_word(ucs_config_get(config, &uct_net_devices).text, "all");
     domain->base.devices = domain->devices;
     return UCS_OK;

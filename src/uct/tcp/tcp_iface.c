@@ -114,6 +114,9 @@ static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *par
     }
     iface->base = (uct_iface_t){&uct_tcp_transport, *params, costs, .active = false};
     iface->domain = domain != NULL ? ucs_container_of(domain, tcp_domain_t, base) : NULL;
+    if (iface->domain != NULL && iface->domain->link_bandwidth < costs.bandwidth) {
+        iface->base.costs.bandwidth = iface->domain->link_bandwidth;
+    }
     iface->epoch = 2; /* it is even between progress calls, and a new connection has 0 */
     iface->batch = ucs_config_get(config, &tcp_batch).enabled;
     iface->connect_timeout = ucs_config_get(config, &uct_connect_timeout).seconds;

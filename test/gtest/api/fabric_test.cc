@@ -1,5 +1,6 @@
 // rc, ud and dc on a fabric that loses packets, has two rails, or does not connect at all.
 #include "guest.h"
+#include "process.h"
 
 #include <thread>
 
@@ -12,7 +13,17 @@ ON_PATHS(Fabric, (std::vector<Path>{rdma_path("rc"), rdma_path("ud"), rdma_path(
 class Pinging : public GuestPair {};
 ON_PATHS(Pinging, (std::vector<Path>{rdma_path("rc")}));
 
-class Rails : public GuestPair {};
+class Rails : public GuestPair {
+protected:
+    // Sends long messages until the second device carries a share of one.
+    void await_second_rail(const char *device = "rxe1")
+    {
+        uint64_t before = counter_of(device, "sent_pkts");
+
+        repeat_until([&] { return counter_of(device, "sent_pkts") > before + 16; },
+                     [&] { EXPECT_TRUE(crosses(ep, receiver->worker, 256 * KiB)); });
+    }
+};
 ON_PATHS(Rails, (std::vector<Path>{rdma_path("rc"), rdma_path("dc")}));
 
 TEST_P(Fabric, DataIsIntactWithOnePacketInTwentyLost)
@@ -50,15 +61,56 @@ TEST_P(Fabric, APeerThatOnlyComputesIsNotDeclaredDead)
     std::string log = log_of([] { progress_for(1s); });
     receiver->is_paused = false;
 
-    EXPECT_EQ(occurrences(log, "has not answered over ud"), GetParam().name == "ud" ? 1U : 0U);
+    EXPECT_EQ(log, "");
     EXPECT_EQ(receive(receiver->worker, 4, 1), "wait");
     EXPECT_EQ(wait(send), UCS_OK);
     EXPECT_EQ(failure.calls + back_failure.calls, 0);
 }
 
+class DatagramsAlone : public GuestPair {};
+ON_PATHS(DatagramsAlone, (std::vector<Path>{rdma_path("ud")}));
+
+TEST_P(DatagramsAlone, ASilentPeerIsWarnedOf)
+{
+    DoubleSetting quirk("VERBS_DOUBLE_QUIRK", "no-rc");
+
+    open_apart({{"KEEPALIVE_INTERVAL", "20ms"}});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    receiver->is_paused = true;
+    EXPECT_CONTAINS(log_of([] { progress_for(1s); }), "has not answered over ud");
+    receiver->is_paused = false;
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+}
+
+class RdmaDeath : public TwoProcesses {};
+ON_PATHS(RdmaDeath, (std::vector<Path>{rdma_path("rc"), rdma_path("ud")}));
+
+TEST_P(RdmaDeath, IsReportedThoughAChildOfThePeerLivesOn)
+{
+    if (rdma_devices() == nullptr) {
+        GTEST_SKIP() << "it needs TEST_RDMA_DEVICES";
+    }
+    Failure failure;
+
+    start(
+        [&] {
+            receive(peer->worker, 0, 1);
+            if (fork() == 0) {
+                hear();
+                _exit(0);
+            }
+            raise(SIGKILL);
+        },
+        &failure, {{"KEEPALIVE_INTERVAL", "100ms"}});
+    EXPECT_EQ(wait(start_send(ep, "", 1)), UCS_OK);
+    EXPECT_EQ(join(), SIGKILL);
+    progress_until([&] { return failure.calls > 0; });
+    EXPECT_EQ(failure.status, UCS_ERR_ENDPOINT_TIMEOUT);
+}
+
 TEST_P(Fabric, KeepAliveFindsACutLink)
 {
-    open_apart({{"KEEPALIVE_INTERVAL", "50ms"}, {"RC_TIMEOUT", "30ms"}, {"UD_TIMEOUT", "1s"}});
+    open_apart({{"KEEPALIVE_INTERVAL", "50ms"}, {"RC_TIMEOUT", "30ms"}});
     EXPECT_TRUE(crosses(ep, receiver->worker, 8));
     EXPECT_TRUE(crosses(back, sender->worker, 8));
     BadLink link("loss 100%");
@@ -276,12 +328,18 @@ TEST_P(Pinging, AFabricThatDoesNotConnectStepsDownToTcp)
     EXPECT_TRUE(crosses(ep, receiver->worker, 8)); // the kernel now knows its neighbours
     TearDown();
     BadLink link("loss 100%");
+    std::vector<ucp_ep_h> eps(20); // more than may call at once
     EXPECT_CONTAINS(log_of([&] {
                         open_apart({{"TLS", GetParam().name + ",tcp"}});
-                        EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+                        for (ucp_ep_h &each : eps) {
+                            each = sender->connect(receiver->address(), &failure);
+                        }
+                        for (ucp_ep_h each : eps) {
+                            EXPECT_TRUE(crosses(each, receiver->worker, 8));
+                            EXPECT_EQ(transport_of(each), "tcp");
+                        }
                     }),
                     "so a slower transport is taken");
-    EXPECT_EQ(transport_of(ep), "tcp");
 }
 
 TEST_P(Pinging, APeerThatComputesWhileItIsCalledStaysOnIt)
@@ -322,7 +380,7 @@ TEST_P(Fabric, AWorkerThatEndsAfterItsFirstAnswerIsFoundOutToo)
     log_of([&] { EXPECT_EQ(wait(send), UCS_ERR_UNREACHABLE); });
 }
 
-TEST_P(Fabric, SendersThatOutnumberTheReceiveBuffersLoseNothing)
+TEST_P(Fabric, ManySendersNeverFindAReceiverThatComputesWithoutBuffers)
 {
     constexpr int ENDPOINTS = 20;
     constexpr int MESSAGES = 130;
@@ -337,11 +395,13 @@ TEST_P(Fabric, SendersThatOutnumberTheReceiveBuffersLoseNothing)
         EXPECT_TRUE(crosses(each, receiver->worker, 0));
     }
     receiver->is_paused = true;
+    uint64_t refusals = counter_of("rxe0", "send_rnr_err");
     for (int i = 0; i < ENDPOINTS * MESSAGES; i++) {
         sends.push_back(
             start_send(eps[i % ENDPOINTS], texts.emplace_back(pattern(8, i)), i % ENDPOINTS));
     }
     progress_for(200ms);
+    EXPECT_EQ(counter_of("rxe0", "send_rnr_err"), refusals);
     receiver->is_paused = false;
     for (int i = 0; i < ENDPOINTS * MESSAGES; i++) {
         ASSERT_EQ(receive(receiver->worker, 8, i % ENDPOINTS), texts[i]);
@@ -354,7 +414,10 @@ TEST_P(Rails, BothCarryALongMessageUnlessToldNotTo)
     for (const char *scheme : {"get_zcopy", "put_zcopy"}) {
         for (int rails : {2, 1}) {
             open({{{"RNDV_SCHEME", scheme}, {"MAX_RNDV_RAILS", std::to_string(rails)}}});
-            EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+            EXPECT_TRUE(crosses(ep, receiver->worker, 256 * KiB));
+            if (rails == 2) {
+                await_second_rail();
+            }
             uint64_t first = counter_of("rxe0", "sent_pkts");
             uint64_t second = counter_of("rxe1", "sent_pkts");
             EXPECT_TRUE(crosses(ep, receiver->worker, 2 * MiB));
@@ -399,23 +462,43 @@ TEST_P(Rails, ACopyIsSplitAtThePortsLongestMessage)
     }
 }
 
-// The peer has no device like the spare one.
-TEST_P(Rails, ADeadOneIsReportedAndLeftOut)
+TEST_P(Rails, ASecondOneIsOpenedOnlyForALongTransfer)
+{
+    open({});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    EXPECT_TRUE(crosses(back, sender->worker, 100 * KiB));
+    EXPECT_CONTAINS(verbs_of([&] { await_second_rail(); }), "modify_qp state=2");
+}
+
+// The peer has no device like the spare one, and Soft-RoCE would try to reach it for ever.
+TEST_P(Rails, OneThatDoesNotRouteHoldsUpNoTransfer)
 {
     SpareDevice spare;
     Settings settings = {
-        {"TLS", GetParam().name}, {"RC_TIMEOUT", "30ms"}, {"NET_DEVICES", "rxe0,spare"}};
+        {"TLS", GetParam().name}, {"RC_RETRY_COUNT", "7"}, {"NET_DEVICES", "rxe0,spare"}};
+
     sender = std::make_shared<Peer>(PeerOptions{settings});
     settings["NET_DEVICES"] = "rxe*";
     receiver = std::make_shared<Peer>(PeerOptions{settings});
     ep = sender->connect(receiver->address());
+    for (int i = 0; i < 4; i++) {
+        EXPECT_TRUE(crosses(ep, receiver->worker, 256 * KiB));
+    }
+    TearDown();
+}
+
+TEST_P(Rails, ADeadOneIsReportedAndLeftOut)
+{
+    SpareDevice spare;
     std::string log = log_of([&] {
-        EXPECT_TRUE(crosses(ep, receiver->worker, MiB));
+        open({{{"LOG_LEVEL", "diag"}, {"NET_DEVICES", "rxe0,spare"}}});
+        await_second_rail("spare");
         shell("ip link set rail2 down");
         EXPECT_TRUE(crosses(ep, receiver->worker, MiB));
         EXPECT_TRUE(crosses(ep, receiver->worker, MiB));
+        TearDown();
     });
-    TearDown();
+
     EXPECT_CONTAINS(log, "spare:1 reports: port error");
     EXPECT_EQ(occurrences(log, "one rail less"), 1U) << log;
 }

@@ -1,6 +1,7 @@
 // This folder's tests as one unit, since GoogleTest's headers take longer than most of them.
 #include "am_test.cc"
 #include "bad_input_test.cc"
+#include "burst_test.cc"
 #include "crowd_test.cc"
 #include "directed_test.cc"
 #include "endpoint_test.cc"

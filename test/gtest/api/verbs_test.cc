@@ -1,5 +1,6 @@
 // What the RDMA transports ask of a device: their settings, and registered memory.
 #include "guest.h"
+#include "region.h"
 
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -154,17 +155,141 @@ TEST_P(Verbs, ABufferIsRegisteredOnceUnlessTheCacheIsOffSmallOrRefused)
     open({});
     EXPECT_EQ(registrations_for_three_sends(), 2U);
     for (const Settings &settings :
-         {Settings{{"RCACHE_ENABLE", "n"}}, {{"RCACHE_MAX_SIZE", "100k"}}}) {
+         {Settings{{"RCACHE_ENABLE", "n"}, {"RNDV_SCHEME", "get_zcopy"}, {"RNDV_THRESH", "64k"}},
+          {{"RCACHE_MAX_SIZE", "100k"}}}) {
         open({settings});
         EXPECT_EQ(registrations_for_three_sends(), 6U);
     }
     TearDown();
     in_child([&] {
         forbid_system_call(SYS_userfaultfd);
-        open({});
+        open({{{"RNDV_SCHEME", "get_zcopy"}, {"RNDV_THRESH", "64k"}}});
         EXPECT_EQ(registrations_for_three_sends(), 6U);
         send_remapped();
     });
+}
+
+TEST_P(Verbs, WithoutTheCacheAMessageIsCopiedAndTheLogSaysWhyOnce)
+{
+    in_child([&] {
+        forbid_system_call(SYS_userfaultfd);
+        std::string log = log_of([&] { open({{{"LOG_LEVEL", "diag"}}}); });
+
+        EXPECT_EQ(occurrences(log, "registering memory for each transfer"), 1U) << log;
+        EXPECT_EQ(registrations_for_three_sends(), 0U);
+    });
+}
+
+// A key that outlived its transfer would leave the buffer open. Only the sender gives one out.
+TEST_P(Verbs, WithoutWindowsABufferIsRegisteredForEachTransferThatGivesOutItsKey)
+{
+    for (auto [variable, value] :
+         {std::pair{"VERBS_DOUBLE_QUIRK", "no-windows"}, {"VERBS_DOUBLE_FAIL", "ibv_bind_mw"}}) {
+        DoubleSetting setting(variable, value);
+
+        open({{{"RNDV_SCHEME", "get_zcopy"}, {"RNDV_THRESH", "64k"}}});
+        EXPECT_GE(registrations_for_three_sends(), 4U) << value;
+        open({{{"IB_REVOKE_KEYS", "n"}}});
+        EXPECT_EQ(registrations_for_three_sends(), 2U) << value;
+    }
+}
+
+TEST_P(Verbs, ABufferThatComesWithItsHandleIsNotRegisteredAgain)
+{
+    for (const char *scheme : {"get_zcopy", "put_zcopy"}) {
+        open({{{"RCACHE_ENABLE", "n"}, {"RNDV_SCHEME", scheme}, {"RNDV_THRESH", "64k"}}});
+        Region from(*sender, nullptr, 2 * SIZE, false);
+        Region to(*receiver, ep, 2 * SIZE, false);
+        Param of_from = Param().with(UCP_OP_ATTR_FIELD_MEMH);
+        Param of_to = of_from;
+        auto send = [&](const char *bytes) {
+            void *sent = ucp_tag_send_nbx(ep, bytes, SIZE, 1, of_from.get());
+
+            require(wait(
+                ucp_tag_recv_nbx(receiver->worker, to.bytes, SIZE, 1, FULL_MASK, of_to.get())));
+            require(wait(sent));
+            EXPECT_EQ(memcmp(to.bytes, bytes, SIZE), 0);
+        };
+
+        of_from.memh = from.memh;
+        of_to.memh = to.memh;
+        pattern(2 * SIZE).copy(from.bytes, 2 * SIZE);
+        std::string verbs = verbs_of([&] {
+            send(from.bytes + 100);
+            send(from.bytes + SIZE);
+            require(wait(ucp_put_nbx(ep, from.bytes, SIZE, to.address, to.rkey, of_from.get())));
+            require(wait(ucp_ep_flush_nbx(ep, Param().get())));
+        });
+        EXPECT_EQ(memcmp(to.bytes, from.bytes, SIZE), 0);
+        EXPECT_EQ(occurrences(verbs, "reg_mr device=rxe0 length=5"), 0U) << verbs;
+        send(pattern(SIZE, 2).data()); // the handle does not hold this one
+    }
+}
+
+TEST_P(Verbs, ADeviceThatRequiresRelaxedOrderingWorksAndPutsKeepTheirOrder)
+{
+    DoubleSetting quirk("VERBS_DOUBLE_QUIRK", "relaxed-only");
+    const std::string bytes = pattern(20 * KiB);
+
+    open({});
+    EXPECT_TRUE(crosses(ep, receiver->worker, MiB));
+    std::string log = log_of([&] {
+        Region region(*receiver, ep, bytes.size(), false);
+
+        require(wait(ucp_put_nbx(ep, bytes.data(), bytes.size(), region.address, region.rkey,
+                                 Param().get())));
+        require(wait(ucp_ep_flush_nbx(ep, Param().get())));
+        EXPECT_TRUE(std::string(region.bytes, bytes.size()) == bytes);
+    });
+    EXPECT_CONTAINS(log, "UCX_IB_PCI_RELAXED_ORDERING");
+}
+
+TEST_P(Verbs, TheLimitOnLockedMemoryDoesNotBindAProcessThatMayExceedIt)
+{
+    Limit limit(RLIMIT_MEMLOCK, 64 * KiB);
+
+    open({});
+    EXPECT_EQ(registrations_for_three_sends(), 2U);
+}
+
+// Whichever end of the list of devices it is at.
+TEST_P(Verbs, TheFastestPortIsAmongThoseThatAContextTakes)
+{
+    const std::string each = "for i in 1 2 3 4 5 6 7 8 9; do ";
+
+    shell(each + "echo link add many$i mtu 9000 up type veth; "
+                 "echo addr add 203.0.113.$i/32 dev many$i; done | ip -batch -");
+    shell(each + "echo link add many$i type rxe netdev many$i; done | rdma -batch -");
+    shell("ip -o link show type veth | sed -nE 's/^[0-9]+: (veth[0-9]+)@.*/link set \\1 up/p' | "
+          "ip -batch - && until grep -q ACTIVE /sys/class/infiniband/many9/ports/1/state && "
+          "grep -q ACTIVE /sys/class/infiniband/many1/ports/1/state; do :; done");
+    for (const std::string name : {"many1", "many9"}) {
+        const std::string rate = "/sys/class/infiniband/" + name + "/ports/1/rate";
+        ucp_params_t params{0, UCP_FEATURE_TAG};
+        ucp_context_h context = nullptr;
+
+        shell("echo '400 Gb/sec (4X NDR)' >$TMPDIR/rate && mount --bind $TMPDIR/rate " + rate);
+        require(try_init({{"TLS", "rc"}, {"NET_DEVICES", "all"}}, params, &context));
+        EXPECT_CONTAINS(printed_by([&](FILE *to) { ucp_context_print_info(context, to); }), name);
+        ucp_cleanup(context);
+        shell("umount " + rate);
+    }
+    shell(each + "echo link delete many$i; done >$TMPDIR/many; "
+                 "rdma -batch $TMPDIR/many && ip -batch $TMPDIR/many");
+}
+
+// The link of a veth pair reports 10 Gb/s, and loopback reports nothing.
+TEST_P(Verbs, TcpExpectsNoMoreThanItsLinksSpeed)
+{
+    for (const std::string device : {"rail0", "lo"}) {
+        ucp_ep_evaluate_perf_param_t size{UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE, 1250 * 1000 * 1000};
+        ucp_ep_evaluate_perf_attr_t time{UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME, 0};
+
+        open({{{"TLS", "tcp"}, {"NET_DEVICES", device}}});
+        EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+        require(ucp_ep_evaluate_perf(ep, &size, &time));
+        EXPECT_EQ(time.estimated_time >= 1, device == "rail0") << time.estimated_time;
+    }
 }
 
 TEST_P(Verbs, ALowLimitOnLockedMemoryIsNamed)
@@ -175,7 +300,7 @@ TEST_P(Verbs, ALowLimitOnLockedMemoryIsNamed)
 
         ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
         ASSERT_EQ(setuid(NOBODY), 0);
-        open({{{"NET_DEVICES", "rxe0"}}});
+        open({{{"NET_DEVICES", "rxe0"}, {"RNDV_SCHEME", "get_zcopy"}}});
         EXPECT_CONTAINS(log_of([&] { EXPECT_TRUE(crosses(ep, receiver->worker, 9 * MiB)); }),
                         "raise ulimit -l, which is 8192 KiB");
         TearDown();

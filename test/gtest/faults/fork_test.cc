@@ -101,9 +101,6 @@ TEST_P(ForkedPair, AChildsSendIsRefusedAndDoesItsParentNoHarm)
 
 TEST_P(Fork, AChildThatLivesOnHidesNoDeathAndKeepsNoPort)
 {
-    if (rdma_devices() != nullptr) {
-        GTEST_SKIP() << "a child keeps its parent's queue pairs alive";
-    }
     Tether tether;
     Failure failures[3];
     sockaddr_in address{};
@@ -118,7 +115,7 @@ TEST_P(Fork, AChildThatLivesOnHidesNoDeathAndKeepsNoPort)
             tether.hold(fork());
             raise(SIGKILL);
         },
-        &failures[0]);
+        &failures[0], watchful);
     hear().copy(reinterpret_cast<char *>(&address), sizeof(address));
     peer->create_ep(Door::to_dial(address), &failures[1]);
     EXPECT_EQ(wait(start_send(ep, "", 1)), UCS_OK);

@@ -37,7 +37,8 @@ protected:
 
     Outcome outcome;
 };
-ON_PATHS(ReadingOn, (std::vector<Path>{OVER_SM, OVER_TCP}));
+ON_PATHS(ReadingOn, (rdma_devices() != nullptr ? transports_between_workers()
+                                               : std::vector<Path>{OVER_SM, OVER_TCP}));
 
 TEST_P(ReadingOn, AForcedCloseKeepsUnreadMessagesAndPuts)
 {
@@ -87,7 +88,7 @@ TEST_P(ReadingOn, AReceiveThatWaitsOnlyForDataThatHasLeftIsNotCancelled)
 TEST_P(ReadingOn, AMessageWhoseSenderStopsHalfwayHoldsNeitherItsReceiveNorTheClose)
 {
     open_and_warm({{"RNDV_THRESH", "inf"}, {"LOG_LEVEL", "fatal"}});
-    const std::string bytes = pattern(15 * MiB);
+    const std::string bytes = pattern(15 * MiB / (rdma_devices() != nullptr ? 10 : 1));
     std::string got(bytes.size(), '?');
     void *send = start_send(ep, bytes, 1);
 
@@ -123,6 +124,9 @@ TEST_P(ReadingOn, ASenderWhoseMatchedMessageWasCutShortIsNotToldThatAllWentWell)
 
 TEST_P(ReadingOn, ACloseBeforeWeHaveSeenThePeerAcceptKeepsWhatItSent)
 {
+    if (rdma_devices() != nullptr) {
+        GTEST_SKIP() << "over RDMA a server sends nothing until its client's end is open";
+    }
     open_and_warm();
     Door door(*sender);
 
@@ -141,7 +145,7 @@ TEST_P(ReadingOn, ACloseBeforeWeHaveSeenThePeerAcceptKeepsWhatItSent)
 // The sender is still reading the closer's messages when it sends, and so has not met the goodbye.
 TEST_P(ReadingOn, AConnectionMadeFromBothEndsIsReadUntilThePeerHasReallyEnded)
 {
-    constexpr int COUNT = 200;
+    const int COUNT = rdma_devices() == nullptr ? 200 : 40; // within ud's window
     Failure failure;
 
     open({});

@@ -2,6 +2,8 @@
 #include "../api/guest.h"
 
 #include <arpa/inet.h>
+#include <cmath>
+#include <set>
 #include <sys/stat.h>
 
 extern "C" {
@@ -163,8 +165,7 @@ protected:
         datagram.length = type == IB_WELCOME ? IB_LONG_CONTROL : IB_SIGNED_CONTROL;
         datagram.control.frame.type = type;
         datagram.control.frame.connection ^= 1;
-        datagram.control.sender = datagram.control.flows[0].port =
-            rdma_address_of(*callee).ports[0];
+        datagram.control.sender = datagram.control.flow.port = rdma_address_of(*callee).ports[0];
         EXPECT_TRUE(ib_sign(&keys, &datagram.control, datagram.length));
         return datagram;
     }
@@ -315,7 +316,7 @@ TEST_P(HandshakeSteps, AnAlteredHelloOpensNothingAndSpendsNothing)
 
     log_of([&] {
         for (size_t at : {size_t{0}, offsetof(ib_control_t, dc_key),
-                          offsetof(ib_control_t, flows[0].port.qp_number), hello.length - 1}) {
+                          offsetof(ib_control_t, flow.port.qp_number), hello.length - 1}) {
             Datagram altered = hello;
 
             reinterpret_cast<char *>(&altered.control)[at] ^= 2;
@@ -392,6 +393,43 @@ TEST_P(HandshakeSteps, MoreEndpointsThanTheSendQueueHoldsConnectAtOnce)
         ASSERT_EQ(receive(callee->worker, 0, 1), "");
     }
     EXPECT_EQ(connections_of(*callee), sends.size());
+}
+
+TEST_P(HandshakeSteps, OnlyAFewCallAPeerAtOnceAndTheyHoldUpNoOtherPeer)
+{
+    std::set<uint64_t> callers;
+
+    open();
+    drop(IB_PING);
+    for (int i = 0; i < 100; i++) {
+        call();
+    }
+    progress_until([&] { return count(IB_PING) > 40; });
+    for (const Datagram &each : seen) {
+        callers.insert(uint64_t{each.control.frame.connection});
+    }
+    EXPECT_LE(callers.size(), 8U);
+    callee->is_paused = true;
+    drop_nothing();
+    auto other = make_peer("rxe1", {});
+    EXPECT_TRUE(crosses(caller->connect(other->address()), other->worker, 8));
+    callee->is_paused = false;
+    progress_until([&] { return connections_of(*callee) == 100; });
+    EXPECT_GT(*ib_relay_double_swamped_until(callee->worker), 0);
+    caller->close_all();
+}
+
+TEST_P(HandshakeSteps, APeerThatIsSwampedWithCallsIsNotTakenForUnreachable)
+{
+    open({{"TLS", "ud,tcp"}, {"NET_DEVICES", "rxe0,lo"}},
+         {{"TLS", "ud,tcp"}, {"NET_DEVICES", "rxe1,lo"}});
+    *ib_relay_double_swamped_until(callee->worker) = INFINITY;
+    drop(IB_PING);
+    ucp_ep_h ep = call();
+    progress_until([&] { return count(IB_PING) > 14; }); // twice the wait before a step down
+    drop_nothing();
+    EXPECT_TRUE(crosses(ep, callee->worker, 8));
+    EXPECT_EQ(transport_of(ep), "ud_verbs");
 }
 
 TEST_P(HandshakeSteps, TheFormerVersionIsRefusedWithAMessage)

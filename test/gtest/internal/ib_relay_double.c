@@ -65,6 +65,11 @@ ib_challenges_t *ib_relay_double_challenges(ucp_worker_h worker)
     return &hub_of(worker)->challenges;
 }
 
+double *ib_relay_double_swamped_until(ucp_worker_h worker)
+{
+    return &hub_of(worker)->polled_iface->swamped_until;
+}
+
 ib_lookup_t ib_relay_double_lookup(ucp_ep_h client)
 {
     return rdmacm_socket_of(client->conn)->lookup;

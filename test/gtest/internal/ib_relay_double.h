@@ -21,6 +21,7 @@ ib_address_t *ib_relay_double_address(ucp_worker_h worker);
 
 size_t ib_relay_double_count_connections(ucp_worker_h worker);
 ib_challenges_t *ib_relay_double_challenges(ucp_worker_h worker);
+double *ib_relay_double_swamped_until(ucp_worker_h worker);
 
 /* What a listener's client has sent over rdmacm, while it waits for the answer. */
 ib_lookup_t ib_relay_double_lookup(ucp_ep_h client);

@@ -3,6 +3,8 @@
 #include "../support.h"
 
 #include <atomic>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
@@ -201,4 +203,42 @@ TEST_F(Rcache, WithoutUserfaultfdEachUseIsPinned)
         EXPECT_EQ(seen_at(map(3, bytes)), 3);
     });
     munmap(bytes, SIZE);
+}
+
+TEST_F(Rcache, TheProgramCanStillResizeAMappingOfWhichPartIsOrWasKept)
+{
+    size_t size = 4 * SIZE;
+    char *bytes = map(1, nullptr, size);
+
+    for (bool is_evicted : {false, true}) {
+        seen_at(bytes + SIZE);
+        EXPECT_EQ(pinned, 1);
+        if (is_evicted) {
+            ucs_rcache_purge(&cache);
+        }
+        bytes = static_cast<char *>(mremap(bytes, size, 64 * size, MREMAP_MAYMOVE));
+        ASSERT_NE(bytes, MAP_FAILED) << strerror(errno);
+        size *= 64;
+    }
+    munmap(bytes, size);
+}
+
+// Before Linux 5.15, the kernel stops saying EAGAIN once the first of two events has been read.
+TEST_F(Rcache, NothingIsKeptOnAKernelThatLosesCountOfItsEvents)
+{
+    in_child([&] {
+        sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[1])),
+                               BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, UFFDIO_WRITEPROTECT, 1, 0),
+                               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+                               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | 0)};
+        sock_fprog program{std::size(rules), rules};
+
+        ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+        ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
+        EXPECT_NE(open("y", "auto"), UCS_OK);
+        EXPECT_CONTAINS(reason.text, "Linux 5.15");
+        EXPECT_EQ(open("try", "auto"), UCS_OK);
+        seen_at(map(1));
+        EXPECT_EQ(pinned, 0);
+    });
 }

@@ -202,8 +202,8 @@ protected:
         };
         if (transport.register_buffer != nullptr) {
             registrations.push_back(transport.register_buffer(
-                far.conn, remote.data(), remote.size(), is_put ? UCT_MAY_WRITE : UCT_MAY_READ,
-                &copy.copy.remote_keys));
+                far.conn, nullptr, remote.data(), remote.size(),
+                is_put ? UCT_MAY_WRITE : UCT_MAY_READ, &copy.copy.remote_keys));
         }
         transport.copy(near.conn, &copy.copy);
     }
@@ -352,4 +352,25 @@ TEST_P(Transport, CopiesMoveEveryByteAndFinishOnce)
     hang_up(near);
     EXPECT_EQ(halted.calls, 1);
     EXPECT_NE(halted.status, UCS_OK);
+}
+
+TEST_P(Transport, AKeyOpensNothingAfterItsTransfer)
+{
+    if (transport.register_buffer == nullptr) {
+        GTEST_SKIP() << "it has no keys";
+    }
+    std::string remote = pattern(40 * KiB, 1);
+    std::string local(remote.size(), '\0');
+    Copy copy;
+
+    start(copy, local, remote, false);
+    run_until([&] { return copy.calls > 0; });
+    ASSERT_TRUE(local == remote);
+    transport.deregister_buffer(registrations.back(), true);
+    registrations.pop_back();
+    pattern(remote.size(), 2).copy(remote.data(), remote.size());
+    transport.copy(near.conn, &copy.copy);
+    run_until([&] { return copy.calls > 1; });
+    EXPECT_NE(copy.status, UCS_OK);
+    EXPECT_FALSE(local == remote);
 }

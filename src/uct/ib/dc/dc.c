@@ -7,7 +7,10 @@
 
 #include <infiniband/mlx5dv.h>
 
-enum { REQUESTS_PER_TURN = 32 };
+enum {
+    REQUESTS_PER_TURN = 32,
+    LARGE_JOB = 256 /* peers, whose queue pairs on rc would overflow a card's cache */
+};
 
 #define MLX5(X) X(mlx5dv_is_supported) X(mlx5dv_create_qp) X(mlx5dv_qp_ex_from_ibv_qp_ex)
 #define SYMBOL(name) UCS_LIBRARY_SYMBOL(mlx5, name)
@@ -79,7 +82,7 @@ static struct ibv_qp_attr receiving_attr(const ib_port_t *port)
     return (struct ibv_qp_attr){.qp_state = IBV_QPS_RTR,
                                 .path_mtu = (enum ibv_mtu)port->address.mtu,
                                 .ah_attr = ib_path_to(port, &port->address),
-                                .min_rnr_timer = RC_RNR_TIMER};
+                                .min_rnr_timer = IB_RNR_TIMER};
 }
 
 /* A device may allow dc fewer reads at once than rc, and only a recent libmlx5 says how many. */
@@ -87,7 +90,7 @@ static bool start_sending(struct ibv_qp *qp, const ib_port_t *port)
 {
     unsigned max_reads = ib_max_reads(port);
 
-    while (max_reads > 0 && !rc_start_sending(qp, port, 0, max_reads)) {
+    while (max_reads > 0 && !ib_qp_start_sending(qp, port, 0, max_reads)) {
         max_reads /= 2;
     }
     return max_reads > 0;
@@ -97,7 +100,7 @@ static bool start_initiator(const ib_queue_t *queue)
 {
     const ib_port_t *port = queue->rail->port;
 
-    return ib_qp_change(queue->qp, rc_access_attr(port), IBV_QP_PKEY_INDEX | IBV_QP_PORT) &&
+    return ib_qp_init(queue->qp, port, 0) &&
            ib_qp_change(queue->qp, receiving_attr(port), IBV_QP_PATH_MTU | IBV_QP_AV) &&
            start_sending(queue->qp, port);
 }
@@ -236,9 +239,7 @@ static ucs_status_t open_pool(ib_rail_t *rail, ucs_reason_t *reason)
     pool->target = create_qp(rail, &(struct ibv_qp_init_attr_ex){.srq = rail->segment_recvs.shared},
                              (struct mlx5dv_dc_init_attr){.dc_type = MLX5DV_DCTYPE_DCT,
                                                           .dct_access_key = rail->hub->dc_key});
-    if (pool->target == NULL ||
-        !ib_qp_change(pool->target, rc_access_attr(port),
-                      IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS) ||
+    if (pool->target == NULL || !ib_qp_init(pool->target, port, IBV_QP_ACCESS_FLAGS) ||
         !ib_qp_change(pool->target, receiving_attr(port),
                       IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER)) {
         status = ib_fail_errno(reason, port->name, "creating a DC target");
@@ -251,20 +252,22 @@ static ucs_status_t open_pool(ib_rail_t *rail, ucs_reason_t *reason)
     return status;
 }
 
-static ucs_status_t open_flow(ib_flow_t *flow, uint32_t *qp_number, ucs_reason_t *reason)
+static ucs_status_t open_flow(ib_flow_t *flow, ucs_reason_t *reason)
 {
     ucs_status_t status = rc_flow_open_recvs(flow, reason);
 
     if (status == UCS_OK && flow->rail->dc.target == NULL) {
         status = open_pool(flow->rail, reason);
     }
-    *qp_number = status == UCS_OK ? flow->rail->dc.target->qp_num : 0;
+    flow->own.port.qp_number = status == UCS_OK ? flow->rail->dc.target->qp_num : 0;
     return status;
 }
 
 static ucs_status_t connect_flow(ib_flow_t *flow, ucs_reason_t *reason)
 {
-    return ib_dest_find(flow->rail, &flow->peer.port, &flow->dest, reason);
+    (void)reason;
+    rc_flow_take_credits(flow);
+    return UCS_OK;
 }
 
 static void close_flow(ib_flow_t *flow)
@@ -293,4 +296,5 @@ static ucs_status_t domain_open(const ucs_config_t *config, uct_domain_t **domai
     return ib_domain_open(&kind, config, domain, reason);
 }
 
-const uct_transport_t uct_dc_transport = {DC_IDENTITY, RC_OPERATIONS, .domain_open = domain_open};
+const uct_transport_t uct_dc_transport = {DC_IDENTITY, RC_OPERATIONS, .preferred_from = LARGE_JOB,
+                                          .domain_open = domain_open};

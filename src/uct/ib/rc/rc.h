@@ -8,19 +8,28 @@
 #include <uct/ib/ib.h>
 
 enum {
-    RC_DEPTH = 128, /* the slots of a send queue */
-    /* A sender may fill this many of its peer's shared receive buffers, and so never them all. */
-    RC_CREDITS = 128,
-    RC_RNR_TIMER = 13,  /* the code for a wait of 0.96 ms when the receiver is not ready (RNR) */
-    RC_RNR_FOREVER = 7, /* retry without limit, because a busy peer posts no receives */
+    RC_DEPTH = 128,   /* the slots of a send queue */
+    RC_CREDITS = 128, /* the most of its peer's shared receive buffers that a sender may fill */
 };
+
+/* The steps by which a connection gets further rails. */
+typedef enum {
+    RC_RAILS_UNWANTED,
+    RC_RAILS_WANTED,
+    RC_RAILS_OFFERED,
+    RC_RAILS_ANSWERED,
+    RC_RAILS_READY
+} rc_rails_step_t;
 
 typedef struct {
     ib_conn_t ib;
     unsigned credits; /* how many more messages may be sent */
     unsigned owed;    /* credits that have not been returned to the peer yet */
-    bool owes_check;
+    unsigned window;  /* the credits that the peer has, or is owed */
+    rc_rails_step_t rails_step;
+    bool owes_rails_step;
     bool is_flushing;
+    bool is_cut_off;     /* its halt has stopped its queue pairs */
     ucs_list_t copies;   /* copies with bytes that no request covers yet */
     unsigned copy_count; /* all copies that are not done */
     double halted_at;
@@ -31,6 +40,12 @@ typedef struct {
 static inline rc_conn_t *rc_conn_of(ib_conn_t *conn)
 {
     return ucs_container_of(conn, rc_conn_t, ib);
+}
+
+/* More than half of them must be owed, so at most one ACK is on its way. */
+static inline bool rc_owes_ack(const rc_conn_t *conn)
+{
+    return conn->owed > conn->window / 2;
 }
 
 static inline bool rc_is_dc(const ib_conn_t *conn)
@@ -53,12 +68,21 @@ UCS_INLINE bool rc_flow_has_room(ib_flow_t *flow, unsigned count)
 /* The callbacks of an ib_queue_type_t. */
 void rc_on_request(ib_queue_t *queue, const ib_posted_t *posted, enum ibv_wc_status status);
 void rc_on_room(ib_queue_t *queue);
-/* Makes the rail's shared receive queue, and fills it if this flow carries messages. */
+/* Makes the rail's shared receive queue, and gives a first flow its share of it. */
 ucs_status_t rc_flow_open_recvs(ib_flow_t *flow, ucs_reason_t *reason);
+/* Takes the credits that the peer has given a first flow. */
+void rc_flow_take_credits(ib_flow_t *flow);
 void rc_flow_close_recvs(ib_flow_t *flow);
-struct ibv_qp_attr rc_access_attr(const ib_port_t *port);
-bool rc_start_sending(struct ibv_qp *qp, const ib_port_t *port, uint32_t first_packet,
-                      unsigned max_reads);
+/* Lends the peer one more credit, if the receive queue can spare it. */
+void rc_lend_credit(rc_conn_t *conn);
+/* False if the peer has not borrowed so many. */
+bool rc_end_loan(rc_conn_t *conn, unsigned count);
+
+/* rc_rails.c */
+/* Starts to get further rails, once. Copies use each when it has been proved. */
+void rc_rails_want(rc_conn_t *conn);
+void rc_rails_resume(rc_conn_t *conn);
+void rc_rails_on_step(rc_conn_t *conn, unsigned step, const void *addresses, size_t length);
 
 /* rc_conn.c */
 void rc_init(ib_conn_t *ib);
@@ -74,6 +98,8 @@ ucs_status_t rc_send(uct_conn_t *base, uct_header_t header, const void *payload,
 ucs_status_t rc_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pack, void *source,
                             size_t room);
 void rc_on_frame(ib_conn_t *ib, const ib_frame_t *frame, size_t length);
+/* Sends a frame of the transport's own, for a credit. False if it must wait. */
+bool rc_send_own(rc_conn_t *conn, ib_frame_type_t type, unsigned id, uct_bytes_t payload);
 void rc_return_credits(rc_conn_t *conn);
 
 /* rc_copy.c */
@@ -81,8 +107,9 @@ void rc_copy(uct_conn_t *base, uct_copy_t *copy);
 /* Posts what there is room for. `done` may run only with `may_finish`. */
 void rc_copies_advance(rc_conn_t *conn, bool may_finish);
 void rc_copy_on_request(rc_conn_t *conn, const ib_posted_t *posted, bool has_succeeded);
-uct_registration_t *rc_register_buffer(uct_conn_t *base, void *address, size_t length,
-                                       unsigned rights, uct_remote_keys_t *remote_keys);
+uct_registration_t *rc_register_buffer(uct_conn_t *base, uct_grant_t *grant, void *address,
+                                       size_t length, unsigned rights,
+                                       uct_remote_keys_t *remote_keys);
 
 #define RC_KIND                                                                 \
     .max_flows = IB_MAX_FLOWS, .conn_size = sizeof(rc_conn_t), .init = rc_init, \

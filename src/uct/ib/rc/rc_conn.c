@@ -9,28 +9,40 @@
 
 void rc_init(ib_conn_t *ib)
 {
-    rc_conn_t *conn = rc_conn_of(ib);
-
-    conn->credits = RC_CREDITS;
-    ucs_list_init(&conn->copies);
+    ucs_list_init(&rc_conn_of(ib)->copies);
 }
 
-static void post_check(rc_conn_t *conn)
+static void post_check(ib_flow_t *flow)
 {
-    ib_flow_t *flow = conn->ib.flows;
-
-    if (conn->owes_check && rc_flow_has_room(flow, 1)) {
-        conn->owes_check = false;
+    if (flow->owes_check && !flow->has_failed && rc_flow_has_room(flow, 1)) {
+        flow->owes_check = false;
         ib_queue_post_check(flow->queue);
+    }
+}
+
+static void give_back_credits(rc_conn_t *conn)
+{
+    unsigned own = conn->ib.flows->peer.credits;
+    unsigned borrowed = conn->credits > own ? conn->credits - own : 0;
+
+    if (borrowed > 0 && !conn->ib.is_halted &&
+        rc_send_own(conn, IB_CREDITS_BACK, borrowed, (uct_bytes_t){0})) {
+        conn->credits -= borrowed;
     }
 }
 
 void rc_check_peer(ib_conn_t *ib)
 {
-    ib_queue_t *queue = ib->flows->queue;
+    ib_queue_t *queue;
 
-    rc_conn_of(ib)->owes_check = queue == NULL || ib_queue_length(queue) == queue->unsignalled;
-    post_check(rc_conn_of(ib));
+    if (!rc_is_dc(ib) && rc_conn_of(ib)->is_cut_off) {
+        ib_conn_fail(ib, UCS_ERR_CONNECTION_RESET, "it has been cut off"); /* ends reading on */
+        return;
+    }
+    give_back_credits(rc_conn_of(ib));
+    queue = ib->flows->queue;
+    ib->flows->owes_check = queue == NULL || ib_queue_length(queue) == queue->unsignalled;
+    post_check(ib->flows);
     if (rc_is_dc(ib)) {
         ib_conn_send_control(ib, IB_READY); /* a dc target answers even after a disconnect */
     }
@@ -41,7 +53,13 @@ void rc_resume(ib_conn_t *ib)
     rc_conn_t *conn = rc_conn_of(ib);
 
     rc_return_credits(conn);
-    post_check(conn);
+    rc_rails_resume(conn);
+    if (ib->owes_end && rc_send_own(conn, IB_END, 0, (uct_bytes_t){0})) {
+        ib->owes_end = false;
+    }
+    for (unsigned i = 0; i < IB_MAX_FLOWS; i++) {
+        post_check(&ib->flows[i]);
+    }
     rc_copies_advance(conn, true);
     if (conn->credits > 0 || conn->is_flushing) {
         conn->is_flushing = false;
@@ -110,17 +128,25 @@ bool rc_halt(uct_conn_t *base)
     double now = ucs_now();
 
     conn->halted_at = conn->ib.is_halted ? conn->halted_at : now;
-    conn->ib.is_halted = true;
+    ib_conn_halt(&conn->ib);
     rc_copies_advance(conn, true);
-    if (base->registrations == 0 && conn->copy_count == 0) {
+    if (base->registrations == 0 && conn->copy_count == 0 &&
+        !(conn->is_cut_off && base->reads_on)) {
         return true;
     }
-    if (conn->next_check == 0) {
+    if (!conn->is_cut_off) {
         if (rc_undelivered(base) > 0 && now < conn->halted_at + DRAIN_SECONDS) {
             return false;
         }
         rc_stop(&conn->ib);
+        conn->is_cut_off = true;
     }
-    return conn->copy_count == 0 &&
-           (!rc_is_dc(&conn->ib) || base->registrations == 0 || has_peer_let_go(conn, now));
+    if (conn->copy_count > 0 ||
+        (rc_is_dc(&conn->ib) && base->registrations > 0 && !has_peer_let_go(conn, now))) {
+        return false;
+    }
+    if (base->reads_on) {
+        ib_conn_send_control(&conn->ib, IB_RESET); /* an IB_END can no longer leave */
+    }
+    return true;
 }

@@ -4,8 +4,6 @@
  */
 #include <uct/ib/rc/rc.h>
 
-#include <stdlib.h>
-
 #define SHORTEST_STRIPE (64 * UCS_KIB)
 #define LONGEST_CHUNK UCS_MIB
 #define BYTES_PER_FLOW (2 * UCS_MIB) /* more would only keep messages waiting behind it */
@@ -14,26 +12,30 @@ enum { SLOTS_FOR_MESSAGES = RC_DEPTH / 4 };
 
 typedef enum { POSTED, MUST_WAIT, REFUSED } outcome_t;
 
-uct_registration_t *rc_register_buffer(uct_conn_t *base, void *address, size_t length,
-                                       unsigned rights, uct_remote_keys_t *remote_keys)
+static bool works(const ib_flow_t *flow)
+{
+    return flow->is_proven && !flow->has_failed;
+}
+
+uct_registration_t *rc_register_buffer(uct_conn_t *base, uct_grant_t *grant, void *address,
+                                       size_t length, unsigned rights,
+                                       uct_remote_keys_t *remote_keys)
 {
     const unsigned access =
         IBV_ACCESS_REMOTE_READ |
         (rights & UCT_MAY_WRITE ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);
     ib_conn_t *conn = ib_conn_of(base);
-    uct_registration_t *registration = calloc(1, sizeof(*registration));
+    uct_registration_t *registration = ib_registration_create(grant);
 
     for (unsigned i = 0;
          registration != NULL && i < (length >= 2 * SHORTEST_STRIPE ? IB_MAX_FLOWS : 1); i++) {
-        ib_rail_t *rail = conn->flows[i].rail;
-        struct ibv_mr *region = rail != NULL
-                                    ? ib_registration_add(registration, rail->port, address, length,
-                                                          access, rights & UCT_IS_ON_GPU)
-                                    : NULL;
+        const ib_flow_t *flow = &conn->flows[i];
+        ib_port_t *port = works(flow) ? flow->rail->port : NULL;
 
-        if (region != NULL) {
-            remote_keys->devices |= 1U << rail->port->index;
-            remote_keys->keys[rail->port->index] = region->rkey;
+        if (port != NULL &&
+            ib_registration_expose(registration, port, address, length, access,
+                                   rights & UCT_IS_ON_GPU, &remote_keys->keys[port->index])) {
+            remote_keys->devices |= 1U << port->index;
         }
     }
     return registration;
@@ -68,8 +70,12 @@ void rc_copy_on_request(rc_conn_t *conn, const ib_posted_t *posted, bool has_suc
 
 static bool is_usable(const ib_flow_t *flow, const uct_copy_t *copy)
 {
-    return flow->rail != NULL && !flow->has_failed &&
-           (copy->remote_keys.devices >> flow->peer.device & 1);
+    return works(flow) && (copy->remote_keys.devices >> flow->peer.device & 1);
+}
+
+static bool is_short(const uct_copy_t *copy)
+{
+    return copy->length <= IB_SEGMENT_PAYLOAD && !copy->is_on_gpu;
 }
 
 static size_t bytes_on(const ib_flow_t *flow)
@@ -179,6 +185,9 @@ static outcome_t post_some(rc_conn_t *conn, uct_copy_t *copy)
     ib_flow_t *idlest = NULL;
     size_t count = 0;
 
+    if (may_stripe) {
+        rc_rails_want(conn);
+    }
     for (unsigned i = 0; i < (may_stripe ? IB_MAX_FLOWS : 1); i++) {
         ib_flow_t *flow = &conn->ib.flows[i];
 
@@ -196,11 +205,10 @@ static outcome_t post_some(rc_conn_t *conn, uct_copy_t *copy)
     if (!has_room(idlest)) {
         return MUST_WAIT;
     }
-    if (copy->length <= IB_SEGMENT_PAYLOAD && !copy->is_on_gpu) {
+    if (is_short(copy)) {
         return post_short(idlest, copy);
     }
-    if (copy->registration == NULL &&
-        (copy->registration = calloc(1, sizeof(uct_registration_t))) == NULL) {
+    if (copy->registration == NULL && (copy->registration = ib_registration_create(NULL)) == NULL) {
         return REFUSED;
     }
     return post_chunk(idlest, copy,
@@ -239,7 +247,8 @@ void rc_copy(uct_conn_t *base, uct_copy_t *copy)
     copy->status = UCS_OK;
     copy->started = 0;
     copy->unfinished = 1; /* for the bytes that no request covers yet */
-    copy->registration = NULL;
+    copy->registration =
+        copy->grant != NULL && !is_short(copy) ? ib_registration_create(copy->grant) : NULL;
     conn->copy_count++;
     ucs_list_append(&conn->copies, &copy->link);
     rc_copies_advance(conn, false);

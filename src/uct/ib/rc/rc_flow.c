@@ -1,12 +1,51 @@
-/* What the flows of rc and dc share: the receive queue, queue pair attributes, and completions. */
+/*
+ * What the flows of rc and dc share: the receive queue, and completions.
+ *
+ * Each credit has a buffer in the shared receive queue, so a peer that computes refuses no message,
+ * and holds up no queue pair. A new connection gets a share of what is left for the first peers,
+ * or else the fewest credits. A peer that keeps sending borrows more, until its next keepalive.
+ */
 #include <uct/ib/rc/rc.h>
 
-/* ACKs need no credit, and at most two can be on their way. */
-enum { RECEIVES_PER_CONNECTION = RC_CREDITS + 2 };
+enum {
+    FIRST_PEERS_RECEIVES = 2048,
+    LENDABLE_RECEIVES = 1024,
+    SHARES = 8, /* a connection takes at most one of this many parts of what is left */
+    FEWEST_CREDITS = 4,
+    ACK_RECEIVES = 1 /* an ACK needs no credit */
+};
 
-static size_t demand_of(const ib_flow_t *flow)
+/* How many more receives can be promised, if the demand is to stay within `most`. */
+static size_t unpromised(const ib_recv_queue_t *recvs, size_t most)
 {
-    return flow == flow->conn->flows ? RECEIVES_PER_CONNECTION : 0;
+    most = ucs_min(most, recvs->limit);
+    return most - ucs_min(most, recvs->demand + IB_SPARE_RECEIVES);
+}
+
+void rc_lend_credit(rc_conn_t *conn)
+{
+    ib_recv_queue_t *recvs = &conn->ib.flows->rail->segment_recvs;
+    size_t borrowed = conn->window - conn->ib.flows->own.credits;
+
+    if (borrowed < (LENDABLE_RECEIVES - recvs->lent) / SHARES && unpromised(recvs, SIZE_MAX) > 0) {
+        conn->window++;
+        conn->owed++;
+        recvs->lent++;
+        recvs->demand++;
+    }
+}
+
+bool rc_end_loan(rc_conn_t *conn, unsigned count)
+{
+    ib_recv_queue_t *recvs = &conn->ib.flows->rail->segment_recvs;
+
+    if (count > conn->window - conn->ib.flows->own.credits) {
+        return false;
+    }
+    conn->window -= count;
+    recvs->lent -= count;
+    recvs->demand -= count;
+    return true;
 }
 
 ucs_status_t rc_flow_open_recvs(ib_flow_t *flow, ucs_reason_t *reason)
@@ -15,9 +54,15 @@ ucs_status_t rc_flow_open_recvs(ib_flow_t *flow, ucs_reason_t *reason)
     ib_recv_queue_t *recvs = &rail->segment_recvs;
     struct ibv_srq_init_attr attr = {.srq_context = &rail->has_queue_error,
                                      .attr = {.max_wr = (uint32_t)recvs->limit, .max_sge = 1}};
+    bool is_first = flow == flow->conn->flows;
     ucs_status_t status = UCS_OK;
 
-    recvs->demand += demand_of(flow);
+    if (is_first) {
+        flow->own.credits = (uint8_t)ucs_clamp(unpromised(recvs, FIRST_PEERS_RECEIVES) / SHARES,
+                                               FEWEST_CREDITS, RC_CREDITS);
+        rc_conn_of(flow->conn)->window = flow->own.credits;
+        recvs->demand += flow->own.credits + ACK_RECEIVES;
+    }
     if (rail->is_lost) {
         return ucs_fail(reason, UCS_ERR_IO_ERROR, IB_RAIL_IS_LOST);
     }
@@ -33,46 +78,30 @@ ucs_status_t rc_flow_open_recvs(ib_flow_t *flow, ucs_reason_t *reason)
     if (rail->segment_pool.slabs == NULL) {
         status = ib_pool_grow(&rail->segment_pool, reason);
     }
-    if (status == UCS_OK && demand_of(flow) > 0 && recvs->pool.slabs == NULL) {
+    if (status == UCS_OK && is_first && recvs->pool.slabs == NULL) {
         status = ib_pool_grow(&recvs->pool, reason);
     }
-    if (status == UCS_OK && demand_of(flow) > 0) {
+    if (status == UCS_OK && is_first) {
         ib_recv_queue_refill(recvs);
     }
     return status;
 }
 
+void rc_flow_take_credits(ib_flow_t *flow)
+{
+    if (flow == flow->conn->flows) {
+        rc_conn_of(flow->conn)->credits = flow->peer.credits;
+    }
+}
+
 void rc_flow_close_recvs(ib_flow_t *flow)
 {
-    flow->rail->segment_recvs.demand -= demand_of(flow);
-}
+    rc_conn_t *conn = rc_conn_of(flow->conn);
 
-/* The attributes that take a queue pair to its INIT state. */
-struct ibv_qp_attr rc_access_attr(const ib_port_t *port)
-{
-    return (struct ibv_qp_attr){
-        .qp_state = IBV_QPS_INIT,
-        .qp_access_flags =
-            IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-            (port->limits.atomic_cap != IBV_ATOMIC_NONE ? IBV_ACCESS_REMOTE_ATOMIC : 0),
-        .pkey_index = port->pkey_index,
-        .port_num = port->number};
-}
-
-bool rc_start_sending(struct ibv_qp *qp, const ib_port_t *port, uint32_t first_packet,
-                      unsigned max_reads)
-{
-    return ib_qp_change(
-        qp,
-        (struct ibv_qp_attr){
-            .qp_state = IBV_QPS_RTS,
-            .sq_psn = first_packet,
-            .max_rd_atomic = (uint8_t)ucs_min(max_reads, (size_t)port->limits.max_qp_init_rd_atom),
-            .timeout = port->all->options.timeout_code,
-            .retry_cnt = port->all->options.retry_count,
-            .rnr_retry = RC_RNR_FOREVER},
-        IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-            IBV_QP_RNR_RETRY);
+    if (flow == flow->conn->flows) {
+        rc_end_loan(conn, conn->window - flow->own.credits);
+        flow->rail->segment_recvs.demand -= conn->window + ACK_RECEIVES;
+    }
 }
 
 static void on_error(ib_flow_t *flow, enum ibv_wc_status status)
@@ -83,16 +112,15 @@ static void on_error(ib_flow_t *flow, enum ibv_wc_status status)
     ucs_reason_set(&reason, "%s reports: %s", flow->rail->port->name,
                    verbs.ibv_wc_status_str(status));
     if (flow != conn->flows) {
-        ucs_log(conn->state == IB_RUNNING && !conn->is_halted && status == IBV_WC_RETRY_EXC_ERR
+        ucs_log(conn->state == IB_RUNNING && !conn->is_halted && flow->is_proven &&
+                        status == IBV_WC_RETRY_EXC_ERR
                     ? UCS_LOG_LEVEL_WARN
                     : UCS_LOG_LEVEL_DIAG,
                 "going on with one rail less to %s: %s", conn->base.peer_name, reason.text);
         flow->has_failed = true;
     } else if (status == IBV_WC_RETRY_EXC_ERR) {
         conn->is_peer_gone = true;
-        ib_conn_fail(conn, UCS_ERR_ENDPOINT_TIMEOUT,
-                     "its process exited or was killed, or the link is down (no answer within "
-                     "UCX_RC_TIMEOUT and UCX_RC_RETRY_COUNT)");
+        ib_conn_fail(conn, UCS_ERR_ENDPOINT_TIMEOUT, IB_PEER_IS_SILENT);
     } else if (status == IBV_WC_REM_ACCESS_ERR) {
         ib_conn_fail(conn, UCS_ERR_REJECTED,
                      "its device refused a one-sided access: has the region been unmapped?");
@@ -125,7 +153,8 @@ void rc_on_room(ib_queue_t *queue)
 {
     rc_conn_t *conn = rc_conn_of(queue->flow->conn);
 
-    if (conn->ib.owes_writable || conn->owes_check || conn->owed >= RC_CREDITS / 2 ||
+    queue->flow->is_proven = true; /* or it has failed */
+    if (conn->ib.owes_writable || queue->flow->owes_check || rc_owes_ack(conn) ||
         !ucs_list_is_empty(&conn->copies)) {
         ib_conn_schedule(&conn->ib);
     }

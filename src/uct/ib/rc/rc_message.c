@@ -23,11 +23,11 @@ UCS_INLINE bool may_send(rc_conn_t *conn)
 UCS_INLINE uint32_t write_prefix(rc_conn_t *conn, prefix_t *prefix, ib_frame_type_t type,
                                  uct_header_t header)
 {
-    ucs_assert(header.length <= UCT_MAX_HEADER && (type != IB_MESSAGE || conn->credits > 0));
+    ucs_assert(header.length <= UCT_MAX_HEADER && (type == IB_ACK || conn->credits > 0));
     prefix->frame = (ib_frame_t){ib_peer_id(&conn->ib), type, header.id, header.length, conn->owed};
     ucs_copy_short(prefix->header, header.data, header.length);
     conn->owed = 0;
-    conn->credits -= type == IB_MESSAGE;
+    conn->credits -= type != IB_ACK;
     return sizeof(prefix->frame) + header.length;
 }
 
@@ -115,11 +115,28 @@ ucs_status_t rc_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pa
                : UCS_ERR_NO_RESOURCE;
 }
 
+bool rc_send_own(rc_conn_t *conn, ib_frame_type_t type, unsigned id, uct_bytes_t payload)
+{
+    return may_send(conn) &&
+           send_frame(conn, type, (uct_header_t){.id = id}, payload.data, payload.length) == UCS_OK;
+}
+
 void rc_return_credits(rc_conn_t *conn)
 {
-    if (conn->owed >= RC_CREDITS / 2 && conn->ib.state == IB_RUNNING &&
-        rc_flow_has_room(conn->ib.flows, 1)) {
+    if (rc_owes_ack(conn) && conn->ib.state == IB_RUNNING && rc_flow_has_room(conn->ib.flows, 1)) {
         send_frame(conn, IB_ACK, (uct_header_t){0}, NULL, 0);
+    }
+}
+
+static UCS_NOINLINE void on_own_frame(rc_conn_t *conn, const ib_frame_t *frame, size_t length)
+{
+    conn->owed += frame->type != IB_ACK;
+    if (frame->type == IB_END) {
+        ib_conn_on_end(&conn->ib);
+    } else if (frame->type == IB_RAILS) {
+        rc_rails_on_step(conn, frame->id, frame + 1, length - sizeof(*frame));
+    } else if (frame->type == IB_CREDITS_BACK && !rc_end_loan(conn, frame->id)) {
+        ib_conn_fail(&conn->ib, UCS_ERR_IO_ERROR, "it sent a malformed frame");
     }
 }
 
@@ -133,7 +150,12 @@ void rc_on_frame(ib_conn_t *ib, const ib_frame_t *frame, size_t length)
     conn->credits += frame->credits;
     if (ucs_likely(frame->type == IB_MESSAGE)) {
         conn->owed++;
+        if (conn->window < RC_CREDITS) {
+            rc_lend_credit(conn);
+        }
         ib_conn_deliver(ib, frame, (const char *)(frame + 1), length - sizeof(*frame));
-        rc_return_credits(conn);
+    } else {
+        on_own_frame(conn, frame, length);
     }
+    rc_return_credits(conn);
 }

@@ -32,6 +32,7 @@ void rdmacm_socket_destroy(rdmacm_socket_t *sock)
         rdmacm.rdma_destroy_id(sock->id);
     }
     if (sock->channel != NULL) {
+        ucs_fork_forget(sock->channel->fd);
         rdmacm.rdma_destroy_event_channel(sock->channel);
     }
     free(sock);

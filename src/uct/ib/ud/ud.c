@@ -1,8 +1,12 @@
-/* ud: messages as datagrams on the rail's one queue pair, made reliable by a window. */
+/*
+ * ud: messages as datagrams on the rail's one queue pair, made reliable by a window. Only the
+ * peer's progress answers those, so ud_sentinel.c tells whether a silent peer lives.
+ */
 #include <uct/ib/ib.h>
 
 #include <stdlib.h>
 #include <ucs/sys/sys.h>
+#include <uct/ib/ud/ud_sentinel.h>
 #include <uct/ib/ud/ud_window.h>
 #include <uct/network.h>
 
@@ -43,10 +47,10 @@ static void init(ib_conn_t *conn)
     ud_window_init(&ud_conn_of(conn)->window, (uint32_t)(conn->entry.key >> 1));
 }
 
-static ucs_status_t open_flow(ib_flow_t *flow, uint32_t *qp_number, ucs_reason_t *reason)
+static ucs_status_t open_flow(ib_flow_t *flow, ucs_reason_t *reason)
 {
     (void)reason;
-    *qp_number = flow->rail->address.qp_number;
+    ud_sentinel_open(flow);
     flow->rail->datagram_recvs.demand += UD_WINDOW;
     ib_recv_queue_refill(&flow->rail->datagram_recvs);
     return UCS_OK;
@@ -55,6 +59,7 @@ static ucs_status_t open_flow(ib_flow_t *flow, uint32_t *qp_number, ucs_reason_t
 static void close_flow(ib_flow_t *flow)
 {
     flow->rail->datagram_recvs.demand -= UD_WINDOW;
+    ib_flow_close_queue(flow);
 }
 
 /* Takes a buffer and writes its frame. NULL if the packet must wait; on_writable follows. */
@@ -152,6 +157,8 @@ static void deliver(ud_conn_t *conn, const ud_packet_t *packet, size_t length)
     if (ucs_likely(packet->frame.type == IB_MESSAGE && conn->ib.state == IB_RUNNING)) {
         ib_conn_deliver(&conn->ib, &packet->frame, (const char *)(packet + 1),
                         length - sizeof(*packet));
+    } else if (packet->frame.type == IB_END && conn->ib.state == IB_RUNNING) {
+        ib_conn_on_end(&conn->ib);
     }
 }
 
@@ -231,7 +238,8 @@ static void check_timeout(ud_conn_t *conn)
         return;
     }
     ib_conn_send_control(&conn->ib, IB_READY); /* its RESET may have been lost */
-    if (silence >= UCT_KEEPALIVE_PROBES * options->keepalive && !conn->has_warned) {
+    if (conn->ib.base.hides_death && silence >= UCT_KEEPALIVE_PROBES * options->keepalive &&
+        !conn->has_warned) {
         conn->has_warned = true;
         ucs_warn("%s has not answered over ud for %.1f s: it is busy, or has ended. Still waiting "
                  "(see UCX_UD_TIMEOUT)",
@@ -266,6 +274,24 @@ static void request_ack(ib_conn_t *ib)
     }
 }
 
+static void resume(ib_conn_t *ib)
+{
+    ib_buffer_t *buffer =
+        ib->owes_end ? begin_packet(ud_conn_of(ib), IB_END, (uct_header_t){0}) : NULL;
+
+    if (buffer != NULL) {
+        ib->owes_end = false;
+        finish_packet(ud_conn_of(ib), buffer, 0);
+    }
+    ib_conn_notify(ib);
+}
+
+static void check_peer(ib_conn_t *ib)
+{
+    ud_sentinel_check(ib->flows);
+    request_ack(ib);
+}
+
 static bool ud_flush(uct_conn_t *base)
 {
     ib_conn_t *ib = ib_conn_of(base);
@@ -295,7 +321,7 @@ static bool ud_halt(uct_conn_t *base)
 {
     ud_conn_t *conn = ud_conn_of(ib_conn_of(base));
 
-    conn->ib.is_halted = true;
+    ib_conn_halt(&conn->ib);
     conn->halted_at = ucs_now();
     return true;
 }
@@ -315,11 +341,12 @@ static const ib_kind_t kind = {.transport = &uct_ud_transport,
                                .conn_size = sizeof(ud_conn_t),
                                .init = init,
                                .open_flow = open_flow,
+                               .connect_flow = ud_sentinel_connect,
                                .close_flow = close_flow,
                                .on_frame = on_frame,
-                               .resume = ib_conn_notify,
+                               .resume = resume,
                                .tick = tick,
-                               .check_peer = request_ack,
+                               .check_peer = check_peer,
                                .stop = stop};
 
 static ucs_status_t ud_domain_open(const ucs_config_t *config, uct_domain_t **domain,
@@ -347,7 +374,6 @@ const uct_transport_t uct_ud_transport = {
     IB_OPERATIONS,
     .domain_open = ud_domain_open,
     .open = ud_open,
-    .hides_death = true,
     .halt = ud_halt,
     .undelivered = ud_undelivered,
     .send = ud_send,
