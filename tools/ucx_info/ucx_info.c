@@ -4,7 +4,9 @@
 #include <group/sum/kernel_call.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <sys/utsname.h>
+#include <sys/wait.h>
 #include <ucp/api/ucpx.h>
 #include <ucp/core/context.h>
 #include <ucs/sys/sys.h>
@@ -81,6 +83,30 @@ static void print_costs(const uct_iface_t *iface)
     printf("#      listeners: %s\n", iface->transport->listen != NULL ? "yes" : "no");
 }
 
+/* Yama treats a child that reads its parent as it treats two processes of one job. */
+static void print_single_copy(void)
+{
+    char scope = ucs_read_short_file("/proc/sys/kernel/yama/ptrace_scope").text[0];
+    struct iovec byte = {&scope, sizeof(scope)};
+    pid_t child = fork();
+    int status = -1;
+
+    if (child == 0) {
+        _exit(process_vm_readv(getppid(), &byte, 1, &byte, 1, 0) < 0);
+    }
+    if (child < 0 || waitpid(child, &status, 0) != child) {
+        printf("#    single copy: not tried: %s\n", strerror(errno));
+    } else if (status == 0) {
+        puts("#    single copy: allowed");
+    } else if (scope > '0') {
+        printf("#    single copy: refused, as kernel.yama.ptrace_scope is %c; set it to 0%s\n",
+               scope, scope == '1' ? ", or call prctl(PR_SET_PTRACER) in each process" : "");
+    } else {
+        puts("#    single copy: refused; the seccomp profile must allow process_vm_readv and "
+             "process_vm_writev");
+    }
+}
+
 static void print_transport(const uct_transport_t *transport, const ucs_config_t *config)
 {
     ucs_events_t events;
@@ -105,6 +131,9 @@ static void print_transport(const uct_transport_t *transport, const ucs_config_t
     }
     if (iface != NULL) {
         print_costs(iface);
+        if (uct_transport_is_named(transport, "cma")) {
+            print_single_copy();
+        }
         transport->close(iface);
     }
     if (domain != NULL && transport->domain_close != NULL) {
