@@ -103,7 +103,9 @@ void ucp_on_writable(uct_conn_t *conn)
 {
     ucp_ep_h ep = conn->owner;
 
-    if (ep->state == UCP_EP_CONNECTING) {
+    if (ep->state == UCP_EP_CONNECTING && conn->needs_awake_peer && !conn->is_open) {
+        ucp_ep_schedule(ep); /* its silence is watched from now on */
+    } else if (ep->state == UCP_EP_CONNECTING) {
         ucp_ep_open(ep);
     }
     if (ep->open != NULL) {

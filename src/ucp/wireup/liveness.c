@@ -109,9 +109,7 @@ void ucp_ep_watch_silence(ucp_ep_h ep)
     double now = ucs_now();
 
     if (ep->conn->is_queued) {
-        dial->next_look = 0;
-        ucs_timer_start(&ep->worker->events, &ep->timer, PATIENCE_SECONDS);
-        return;
+        return; /* on_writable tells when it begins to call */
     }
     if (now >= dial->next_look) {
         if (dial->is_peer_gone || (dial->probes_answered >= PROBES && ep->conn->is_unproven)) {

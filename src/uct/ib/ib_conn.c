@@ -90,6 +90,8 @@ void ib_conn_advance(ib_conn_t *conn)
 
     if (conn->base.is_open) {
         conn->kind->resume(conn);
+    } else if (conn->state < IB_OFFERED) {
+        conn->base.iface->params.upcalls->on_writable(&conn->base); /* its turn has come */
     }
     if (status != UCS_OK && ib_conn_is_read(conn)) {
         ucs_reason_set(&reason, "%s", conn->why != NULL ? conn->why : ucs_status_string(status));

@@ -51,8 +51,10 @@ static void enter(ib_conn_t *conn, ib_state_t state)
 
 static ucs_status_t start_pinging(ib_conn_t *conn, ucs_reason_t *reason)
 {
-    enter(conn, IB_PINGING);
-    return ib_routes_ping(conn->handshake, 1, reason);
+    ucs_status_t status = ib_routes_ping(conn->handshake, 1, reason);
+
+    enter(conn, IB_PINGING); /* only now, since finding the path may have taken a while */
+    return status;
 }
 
 /* The next one learns whether the fabric reaches the peer, and how slowly the peer answers. */
@@ -65,6 +67,7 @@ void ib_handshake_pass_turn(ib_conn_t *conn)
     if (next == NULL || next->state != IB_PINGING || ucs_events_inherited(conn->hub->events)) {
         return;
     }
+    ib_conn_schedule(next);
     next->base.is_unproven = conn->base.is_unproven;
     next->handshake->round_trip =
         conn->state == IB_GREETING ? ucs_now() - conn->handshake->entered_at : 0;
