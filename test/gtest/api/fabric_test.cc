@@ -491,12 +491,7 @@ TEST_P(Rails, ADeadOneIsReportedAndLeftOut)
 {
     SpareDevice spare;
     std::string log = log_of([&] {
-        // After a stall, the first answer may come by the spare device, which then carries
-        // messages.
-        do {
-            open({{{"LOG_LEVEL", "diag"}, {"NET_DEVICES", "rxe0,spare"}}});
-            EXPECT_TRUE(crosses(ep, receiver->worker, 8));
-        } while (contains(printed_by([&](FILE *to) { ucp_ep_print_info(ep, to); }), "/spare"));
+        open({{{"LOG_LEVEL", "diag"}, {"NET_DEVICES", "rxe0,spare"}}});
         await_second_rail("spare");
         shell("ip link set rail2 down");
         EXPECT_TRUE(crosses(ep, receiver->worker, MiB));

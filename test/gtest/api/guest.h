@@ -45,17 +45,24 @@ struct DownLink {
     }
 };
 
-// A third device, on a link to nowhere.
+// A third device, on a link to nowhere. It seems a little slower, so that it is ranked last.
 struct SpareDevice {
     SpareDevice()
     {
         shell("ip link add rail2 mtu 9000 type veth peer name nowhere mtu 9000 && "
               "ip addr add 203.0.113.1/24 dev rail2 && ip link set nowhere up && "
-              "ip link set rail2 up && rdma link add spare type rxe netdev rail2");
+              "ip link set rail2 up && rdma link add spare type rxe netdev rail2 && "
+              "echo 9 Gb/sec >$TMPDIR/rate && mount --bind $TMPDIR/rate " +
+              rate);
     }
     SpareDevice(const SpareDevice &) = delete;
     SpareDevice &operator=(const SpareDevice &) = delete;
-    ~SpareDevice() { shell("rdma link delete spare && ip link delete rail2"); }
+    ~SpareDevice()
+    {
+        shell("umount " + rate + " && rdma link delete spare && ip link delete rail2");
+    }
+
+    const std::string rate = "/sys/class/infiniband/spare/ports/1/rate";
 };
 
 // Sets a variable of the verbs double for as long as it lives.

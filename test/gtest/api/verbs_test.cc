@@ -259,7 +259,7 @@ TEST_P(Verbs, TheFastestPortIsAmongThoseThatAContextTakes)
 
     shell(each + "echo link add many$i mtu 9000 up type veth; "
                  "echo addr add 203.0.113.$i/32 dev many$i; done | ip -batch -");
-    shell(each + "echo link add many$i type rxe netdev many$i; done | rdma -batch -");
+    shell(each + "echo link add many$i type rxe netdev many$i; done | rdma -b -");
     shell("ip -o link show type veth | sed -nE 's/^[0-9]+: (veth[0-9]+)@.*/link set \\1 up/p' | "
           "ip -batch - && until grep -q ACTIVE /sys/class/infiniband/many9/ports/1/state && "
           "grep -q ACTIVE /sys/class/infiniband/many1/ports/1/state; do :; done");
@@ -275,7 +275,7 @@ TEST_P(Verbs, TheFastestPortIsAmongThoseThatAContextTakes)
         shell("umount " + rate);
     }
     shell(each + "echo link delete many$i; done >$TMPDIR/many; "
-                 "rdma -batch $TMPDIR/many && ip -batch $TMPDIR/many");
+                 "rdma -b $TMPDIR/many && ip -batch $TMPDIR/many");
 }
 
 // The link of a veth pair reports 10 Gb/s, and loopback reports nothing.
