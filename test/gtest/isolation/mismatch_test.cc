@@ -52,7 +52,7 @@ TEST_F(Mismatch, AnAddressOfAnotherVersionIsRefusedWithBothNumbers)
 
     address[2] = 7;
     EXPECT_CONTAINS(refusal_to_connect(address),
-                    "the peer has version 7 of the wire format, and this library 4");
+                    "the peer has version 7 of the wire format, and this library 5");
 }
 
 TEST_F(Mismatch, AnOpenUcxAddressIsRefused)
