@@ -146,12 +146,10 @@ TEST_P(Process, WithNoHandlerADeathIsLoggedOnce)
         EXPECT_EQ(wait(start_send(ep, "", 1)), UCS_OK);
         EXPECT_EQ(wait(ucp_tag_send_sync_nbx(ep, nullptr, 0, 2, Param().get())), death);
     });
-    bool is_ud = GetParam().name == "ud"; // where a warning comes first
     EXPECT_CONTAINS(log, ":" + std::to_string(child) +
-                             (is_ud                      ? ": no answer within"
-                              : GetParam().name == "tcp" ? ": the other end closed it"
-                                                         : ": its process exited or was killed"));
-    EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 1 + is_ud);
+                             (GetParam().name == "tcp" ? ": the other end closed it"
+                                                       : ": its process exited or was killed"));
+    EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 1);
     EXPECT_EQ(join(), SIGKILL);
 }
 
