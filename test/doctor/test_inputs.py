@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import threading
 
 import pytest
 
@@ -54,20 +53,31 @@ def test_a_process_that_only_inherited_a_socket_is_not_taken_for_its_owner():
             assert f"only the socket of one in process {os.getpid()}" in complaint(cat.pid)
 
 
+# In a process of its own, since earlier tests may have left this one a real worker.
+WORKER_DOUBLE = r"""
+import os, socket, sys
+listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+listener.bind(f"\0tagwire-doctor-{os.urandom(8).hex()}")
+listener.listen()
+print(flush=True)
+with listener.accept()[0] as line:
+    if sys.argv[1]:
+        socket.send_fds(line, [b"."], [os.open(sys.argv[1], os.O_RDONLY)])
+sys.stdin.read()
+"""
+
+
 @pytest.mark.parametrize(
-    ("answer", "message"), [(None, "hung up"), (os.devnull, "sent an answer that is empty")]
+    ("answer", "message"), [("", "hung up"), (os.devnull, "sent an answer that is empty")]
 )
 def test_a_worker_that_gives_no_dump_is_explained(answer, message):
-    def answer_as_a_double():
-        with listener.accept()[0] as line, open(answer or os.devnull) as file:
-            if answer is not None:
-                socket.send_fds(line, [b"."], [file.fileno()])
-
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
-        listener.bind(f"\0tagwire-doctor-{os.urandom(8).hex()}")
-        listener.listen()
-        threading.Thread(target=answer_as_a_double, daemon=True).start()
-        assert message in complaint(os.getpid())
+    command = [sys.executable, "-c", WORKER_DOUBLE, answer]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as double:
+        double.stdout.readline()
+        try:
+            assert message in complaint(double.pid)
+        finally:
+            double.kill()
 
 
 def test_a_number_that_is_a_process_and_a_file_must_be_told_apart(start, tmp_path):

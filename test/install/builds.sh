@@ -7,7 +7,7 @@ bare_prefix=$work/bare/prefix
 
 # expect_left_out COUNT PREFIX: so many transports say that they are not built in.
 expect_left_out() {
-    expect "^$1$" awk '/built without/ { count++ } END { print count + 0 }' <("$2/bin/ucx_info" -d)
+    expect "^$1$" awk '/unavailable.*built without/ { count++ } END { print count + 0 }' <("$2/bin/ucx_info" -d)
 }
 
 # Installs in $bare_prefix, with nothing but a C compiler and make, and no optional header.
@@ -31,6 +31,7 @@ need_bare_install() {
 check_tarball() {
     need_bare_install
     expect_left_out 6 "$bare_prefix"
+    expect 'sums: through the host' "$bare_prefix/bin/ucx_info" -d
     expect_hello bare/examples/hello
     expect '^Final: +8 ' "$bare_prefix/bin/ucx_perftest" --local -s 8 -n 10 -w 1
     expect_refusal 'path has a space' env -C "$(mktemp -d -p .)" ../source/configure --prefix='/a b'
