@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import conda, groups, mpi, nixl, protocols, pytorch, scale, speed
+from . import conda, groups, hosts, mpi, nixl, protocols, pytorch, scale, speed
 from .session import ROOT, TAGWIRE, RunFailed, Session
 
 GUEST = ROOT / "test" / "guest" / "boot"
@@ -16,6 +16,7 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "tags": speed.tags,
     "tuned": speed.tuned,
     "encrypted": speed.encrypted,
+    "hosts": hosts.between,
     "services": speed.services,
     "realistic": speed.realistic,
     "mpi": mpi.pair,

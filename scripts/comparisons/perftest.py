@@ -40,10 +40,14 @@ def measure(
     if iterations:
         command += ["-n", iterations, "-w", max(iterations // 4, window_of(case))]
     output = run_on(library, command, {**settings_for(case.transport), **(settings or {})})
-    lines = (line for line in output.splitlines() if line.startswith(("stage,", "Final:")))
-    final = next(csv.DictReader(lines))
+    final = final_row(output)
     startup = notes_of(output)["start-up"].split()
     return Run(float(final["mean_us"]), float(startup[0]), float(startup[2]))
+
+
+def final_row(output: str) -> Mapping[str, str]:
+    lines = (line for line in output.splitlines() if line.startswith(("stage,", "Final:")))
+    return next(csv.DictReader(lines))
 
 
 def settings_for(transport: str) -> Mapping[str, str]:

@@ -23,6 +23,11 @@ def floor() -> Path:
 
 
 @functools.cache
+def delay() -> Path:
+    return build("cc", ["delay"], ["-lm"])
+
+
+@functools.cache
 def mpi_bench() -> Path:
     return build("mpicc.openmpi", ["mpi_bench"], ["-ldl"])
 

@@ -86,7 +86,11 @@ def run(command: Sequence[object], settings: Mapping[str, str] | None = None) ->
 def run_on(library: Path, command: Sequence[object], settings: Mapping[str, str]) -> str:
     """As run, for a program that reports the libucp that it loaded."""
     output = run(command, {**settings, "LD_LIBRARY_PATH": str(library / "lib")})
+    check_library(library, output)
+    return output
+
+
+def check_library(library: Path, output: str) -> None:
     loaded = notes_of(output).get("library", "no libucp")
     if Path(loaded).resolve() != (library / "lib" / "libucp.so.0").resolve():
         raise RunFailed(f"the run meant for {library} loaded {loaded}")
-    return output

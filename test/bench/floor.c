@@ -1,6 +1,7 @@
 /*
  * The limit: what two processes reach with no library, no matching and no checks. It tries each
  * bare way to move the bytes, in ucx_perftest's patterns, and prints the time of the fastest.
+ * Given a network namespace and an IP address in it, its socket leads there and not over loopback.
  */
 #include "bench.h"
 
@@ -9,6 +10,7 @@
 #include <math.h>
 #include <netinet/tcp.h>
 #include <openssl/ssl.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -41,6 +43,7 @@ static pid_t other_pid;
 static int stream;
 static SSL *tls;
 static size_t size;
+static const char *far_namespace, *far_host;
 static char *outgoing, *incoming; /* at the same addresses on both sides */
 
 static void meet(void)
@@ -219,7 +222,9 @@ static void by_one_write(bool sends, int count)
 /* Seconds for each message, from the first batch that is long enough. Earlier ones warm up. */
 static double measure(void (*move)(bool sends, int count), bool is_ping_pong)
 {
-    for (uint64_t rounds = 1;; rounds *= 2) {
+    bool is_warm = false;
+
+    for (uint64_t rounds = 1;; is_warm = true) {
         double start = now();
         double seconds;
 
@@ -228,13 +233,15 @@ static double measure(void (*move)(bool sends, int count), bool is_ping_pong)
             is_ping_pong ? move(!leads, 1) : meet();
         }
         seconds = now() - start;
-        if (both_say(rounds > 1 && seconds > SHORTEST_BATCH_SECONDS)) {
+        if (!both_say(seconds > SHORTEST_BATCH_SECONDS)) {
+            rounds *= 2;
+        } else if (is_warm) {
             return seconds / (double)rounds / (is_ping_pong ? 2 : WINDOW);
         }
     }
 }
 
-/* Reno, because an algorithm that paces only slows loopback. */
+/* Reno on loopback, which an algorithm that paces only slows. */
 static int open_socket(void)
 {
     static const char algorithm[] = "reno";
@@ -242,7 +249,8 @@ static int open_socket(void)
     int fd = socket(AF_INET, SOCK_STREAM, 0);
 
     if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) != 0 ||
-        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, algorithm, strlen(algorithm)) != 0) {
+        (far_host == NULL &&
+         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, algorithm, strlen(algorithm)) != 0)) {
         err(1, "cannot set up a socket");
     }
     return fd;
@@ -253,14 +261,19 @@ static void connect_sockets(int ends[2])
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     socklen_t length = sizeof(address);
-    int listener = open_socket();
+    int listener;
 
-    ends[0] = open_socket();
+    ends[1] = open_socket();
+    if (far_host != NULL && (inet_pton(AF_INET, far_host, &address.sin_addr) != 1 ||
+                             setns(open(far_namespace, O_RDONLY), CLONE_NEWNET) != 0)) {
+        errx(1, "cannot be %s in %s", far_host, far_namespace);
+    }
+    listener = open_socket();
     if (bind(listener, (struct sockaddr *)&address, length) != 0 || listen(listener, 1) != 0 ||
         getsockname(listener, (struct sockaddr *)&address, &length) != 0 ||
-        connect(ends[0], (struct sockaddr *)&address, length) != 0 ||
-        (ends[1] = accept(listener, NULL, NULL)) < 0) {
-        err(1, "cannot connect over loopback");
+        connect(ends[1], (struct sockaddr *)&address, length) != 0 ||
+        (ends[0] = accept(listener, NULL, NULL)) < 0) {
+        err(1, "cannot connect the sockets");
     }
     close(listener);
 }
@@ -291,11 +304,15 @@ int main(int argc, char **argv)
     bool is_ping_pong;
     double best;
 
-    if (argc != 6 ||
+    if ((argc != 6 && argc != 8) ||
         (strcmp(argv[3], "sm") != 0 && strcmp(argv[3], "tcp") != 0 &&
          strcmp(argv[3], "tls") != 0) ||
         (strcmp(argv[4], "tag_lat") != 0 && strcmp(argv[4], "tag_bw") != 0)) {
-        errx(2, "usage: floor CPU CPU sm|tcp|tls tag_lat|tag_bw BYTES");
+        errx(2, "usage: floor CPU CPU sm|tcp|tls tag_lat|tag_bw BYTES [NAMESPACE ADDRESS]");
+    }
+    if (argc == 8) {
+        far_namespace = argv[6];
+        far_host = argv[7];
     }
     is_ping_pong = strcmp(argv[4], "tag_lat") == 0;
     size = parse_count(argv[5], 1, 1 << 30);
