@@ -50,6 +50,8 @@ uct_sources = \
 	src/uct/tcp/tcp_dial.c src/uct/tcp/tcp_dial.h src/uct/tcp/tcp_iface.c \
 	src/uct/tcp/tcp_keepalive.c src/uct/tcp/tcp_port.c src/uct/tcp/tcp_tls.c src/uct/tcp/tcp_tls.h src/uct/tcp/tcp_visit.c src/uct/tcp/tcp_receive.c \
 	src/uct/tcp/tcp_routes.c src/uct/tcp/tcp_send.c src/uct/tcp/tcp_settings.c \
+	src/uct/tcp/tcp_invitation.c src/uct/tcp/tcp_pace.c src/uct/tcp/tcp_pace.h \
+	src/uct/tcp/tcp_rail_secret.c src/uct/tcp/tcp_rails.c src/uct/tcp/tcp_rails.h src/uct/tcp/tcp_stripes.c \
 	src/uct/tcp/tcp_wire.h
 
 if HAVE_CUDA

@@ -1,4 +1,4 @@
-/* tcp: one socket a connection, over IPv4 or IPv6. It also provides the listeners. */
+/* tcp: sockets over IPv4 or IPv6, one for most connections. It also provides the listeners. */
 #ifndef UCT_TCP_TCP_H
 #define UCT_TCP_TCP_H
 
@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <uct/acceptor.h>
 #include <uct/network.h>
+#include <uct/tcp/tcp_rails.h>
 #include <uct/tcp/tcp_tls.h>
 #include <uct/tcp/tcp_wire.h>
 
@@ -74,6 +75,8 @@ typedef struct tcp_iface {
     char *window;      /* for tcp_tls_read; NULL until a connection is encrypted */
     tcp_port_t *ports; /* one for every device, or one for each allowed IP address */
     unsigned port_count;
+    unsigned most_rails;
+    ucs_list_t with_rails; /* the tcp_rails_t of running connections */
     struct {
         int interval;       /* in seconds; 0 if it is off */
         ucs_list_t watched; /* connections that may have unacknowledged bytes */
@@ -97,6 +100,7 @@ typedef struct tcp_conn {
     struct tcp_dial *dial;   /* the handshake's state, if this side connects */
     struct tcp_visit *visit; /* or if this side accepts */
     tcp_tls_t *tls;          /* NULL if its frames go in the clear */
+    tcp_rails_t *rails;      /* NULL until either end wants more than one */
     bool running;            /* open, and still reading */
     bool shut;               /* our end of file has been queued */
 
@@ -126,6 +130,11 @@ typedef struct tcp_conn {
     bool expects_long; /* the last payload was long, so the next is worth reading in place */
     uint8_t prefix_length;
     char prefix[TCP_MAX_PREFIX];
+
+    bool has_dialled;
+    bool may_have_rails;
+    uint32_t long_bytes;      /* sent since rails were last considered */
+    uct_secret_t rail_secret; /* made from the handshake, if it may have rails */
 } tcp_conn_t;
 
 extern const uct_transport_t uct_tcp_transport;
@@ -140,9 +149,9 @@ static inline tcp_iface_t *tcp_iface_of(uct_iface_t *iface)
     return ucs_container_of(iface, tcp_iface_t, base);
 }
 
-static inline bool tcp_write_may_work_later(int error)
+static inline void tcp_set_option(int fd, int level, int name, int value)
 {
-    return error == EAGAIN || error == EINTR || error == ENOBUFS || error == ENOMEM;
+    setsockopt(fd, level, name, &value, sizeof(value));
 }
 
 /* As writev. */
@@ -159,7 +168,7 @@ static inline ssize_t tcp_write(tcp_conn_t *conn, struct iovec *parts, int count
 
 /* tcp_settings.c */
 extern const ucs_setting_t tcp_tx_seg_size, tcp_rx_seg_size, tcp_batch, tcp_port_range, tcp_af_prio;
-extern const ucs_setting_t tcp_sndbuf, tcp_rcvbuf;
+extern const ucs_setting_t tcp_sndbuf, tcp_rcvbuf, tcp_most_rails;
 extern ucs_setting_group_t tcp_settings;
 
 /* tcp_buffers.c */
@@ -175,6 +184,8 @@ void tcp_domain_close(uct_domain_t *base);
 /* Finds the address among the allowed ones; NULL if it is not there. */
 const tcp_source_t *tcp_domain_find(const tcp_domain_t *domain, const ucs_sockaddr_t *address);
 bool tcp_domain_owns(const tcp_domain_t *domain, const ucs_sockaddr_t *address);
+/* False for whatever a connection would reach this host by, such as loopback or 0.0.0.0. */
+bool tcp_is_another_host(const tcp_domain_t *domain, const ucs_sockaddr_t *address);
 /* Whether a connection may have this local address, which may be newer than the domain. */
 bool tcp_domain_allows(const tcp_domain_t *domain, const ucs_sockaddr_t *local);
 
@@ -212,9 +223,32 @@ ucs_status_t tcp_connect(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t of
                          uct_conn_t **conn_p, ucs_reason_t *reason);
 ucs_status_t tcp_dial(uct_iface_t *iface, const uct_dial_t *wish, uct_conn_t **conn_p,
                       ucs_reason_t *reason);
+/* Calls the next rail that `conn` is invited to. Unless this fails, tcp_invitation_end_dial
+ * follows. */
+ucs_status_t tcp_dial_rail(tcp_conn_t *conn, tcp_routes_t routes, tcp_conn_t **dialled_p,
+                           ucs_reason_t *reason);
 /* The socket of the first route, or -1. */
 int tcp_dial_socket(const struct tcp_dial *dial);
 void tcp_dial_end(struct tcp_dial *dial);
+
+/* tcp_rail_secret.c */
+/* Makes `rail_secret`, once a handshake by TLS, or else by this key and these nonces, has ended. */
+void tcp_rail_secret_by_tls(tcp_conn_t *conn, int fd, tcp_tls_t *tls);
+void tcp_rail_secret_by_key(tcp_conn_t *conn, int fd, const uct_digest_t *key,
+                            const uct_secret_t nonces[2]);
+
+/* tcp_invitation.c */
+/* After a long payload that was not striped, on a connection that may have rails. */
+void tcp_invitation_consider(tcp_conn_t *conn, size_t length);
+/* Gives the note that is due, which must then be sent. False if there is none. */
+bool tcp_invitation_next_note(tcp_conn_t *conn, tcp_note_t *note);
+/* False if the note is malformed. */
+bool tcp_invitation_take_note(tcp_conn_t *conn, const tcp_note_t *note);
+/* The connection that has invited a further rail by this id, or NULL. */
+tcp_conn_t *tcp_invitation_find(const tcp_iface_t *iface, uint64_t id);
+/* Frees the dial of a rail, which has opened unless `failure` says why not. */
+void tcp_invitation_end_dial(tcp_conn_t *conn, const char *failure);
+void tcp_invitation_cancel(tcp_conn_t *conn);
 
 /* tcp_keepalive.c */
 void tcp_keepalive_init(tcp_iface_t *iface);
@@ -227,10 +261,11 @@ double tcp_keepalive_period(const tcp_iface_t *iface);
 
 /* tcp_conn.c */
 tcp_conn_t *tcp_conn_create(uct_iface_t *iface);
-void tcp_set_option(int fd, int level, int name, int value);
 void tcp_tune_socket(const tcp_iface_t *iface, int fd, const ucs_sockaddr_t *remote);
 /* Ends the handshake, and starts reading frames. */
 void tcp_conn_open(tcp_conn_t *conn);
+/* Takes the socket and the TLS of `rail`, whose handshake has ended. False with errno. */
+bool tcp_conn_add_rail(tcp_conn_t *conn, tcp_conn_t *rail);
 void tcp_conn_fail(tcp_conn_t *conn, ucs_status_t status, const char *reason);
 /* Ends writing. The reader reports the error, once it has delivered what the peer did send. */
 void tcp_conn_break(tcp_conn_t *conn, int error);
@@ -254,6 +289,7 @@ void tcp_push(uct_conn_t *base);
 void tcp_retry(uct_conn_t *base);
 /* Writes what is waiting, and tells the owner. */
 void tcp_send_progress(tcp_conn_t *conn);
+void tcp_send_notes_soon(tcp_conn_t *conn);
 void tcp_release_staging(tcp_conn_t *conn);
 
 /* tcp_backstop.c */

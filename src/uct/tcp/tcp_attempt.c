@@ -75,11 +75,11 @@ static bool send_greeting(attempt_t *attempt)
         tcp_greeting_t greeting;
         uct_secret_t nonce;
     } words = {is_test(attempt) ? test : attempt->dial->greeting, attempt->nonce};
-    bool needs_tls = tcp_greeting_needs_tls(&attempt->dial->greeting);
-    size_t length = needs_tls ? sizeof(words.greeting) : sizeof(words);
+    bool is_tls_next = needs_tls(attempt->dial);
+    size_t length = is_tls_next ? sizeof(words.greeting) : sizeof(words);
 
     if (TEMP_FAILURE_RETRY(send(attempt->watch.fd, &words, length,
-                                MSG_NOSIGNAL | (needs_tls ? MSG_MORE : 0))) != (ssize_t)length) {
+                                MSG_NOSIGNAL | (is_tls_next ? MSG_MORE : 0))) != (ssize_t)length) {
         return false;
     }
     if (is_test(attempt)) {
@@ -129,7 +129,7 @@ void tcp_attempt_greet(attempt_t *attempt)
             tcp_attempt_hang_up(other, UNTRIED);
         }
     }
-    if (!is_test(attempt) && tcp_greeting_needs_tls(&dial->greeting)) {
+    if (!is_test(attempt) && needs_tls(dial)) {
         begin_tls(attempt);
     }
 }
@@ -216,7 +216,7 @@ static void take_refusal(attempt_t *attempt, int verdict)
 {
     const char *meaning = meaning_of(attempt->dial, verdict);
 
-    if (verdict > TCP_GO_ON && !is_test(attempt)) {
+    if (verdict > TCP_GO_ON && !is_test(attempt) && attempt->dial->rail_of == NULL) {
         ucs_warn("tcp: not connecting to %s: %s", ucs_sockaddr_text(&attempt->route->address).text,
                  meaning);
     }
@@ -312,6 +312,7 @@ static void go_on_by_tls(attempt_t *attempt)
         return;
     }
     begin_request(attempt);
+    tcp_rail_secret_by_tls(dial->conn, attempt->watch.fd, attempt->tls);
     if (tcp_tls_write(attempt->tls, &(struct iovec){&dial->request, dial->request_length}, 1) < 0 &&
         tcp_is_own_failure()) {
         give_up_on_errno(attempt);
@@ -354,6 +355,8 @@ static void answer_challenge(attempt_t *attempt)
         take_refusal(attempt, TCP_LACKS_KEY);
     } else {
         begin_request(attempt);
+        tcp_rail_secret_by_key(attempt->dial->conn, attempt->watch.fd, &attempt->dial->key,
+                               transcript.nonces);
         send_signed_request(attempt, &transcript);
     }
 }

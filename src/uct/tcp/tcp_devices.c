@@ -241,6 +241,16 @@ bool tcp_domain_owns(const tcp_domain_t *domain, const ucs_sockaddr_t *address)
     return find_among(domain->sources, domain->owned_count, address) != NULL;
 }
 
+bool tcp_is_another_host(const tcp_domain_t *domain, const ucs_sockaddr_t *address)
+{
+    bool is_indirect = address->any.sa_family == AF_INET
+                           ? address->v4.sin_addr.s_addr == htonl(INADDR_ANY)
+                           : IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr) ||
+                                 IN6_IS_ADDR_V4MAPPED(&address->v6.sin6_addr);
+
+    return !is_indirect && !ucs_sockaddr_is_loopback(address) && !tcp_domain_owns(domain, address);
+}
+
 bool tcp_domain_allows(const tcp_domain_t *domain, const ucs_sockaddr_t *local)
 {
     return tcp_domain_find(domain, local) != NULL ||

@@ -77,8 +77,13 @@ static void carry_on(tcp_dial_t *dial)
 {
     ucs_reason_t reason;
 
-    if (!advance(dial)) {
-        tcp_routes_explain(&dial->routes, &reason);
+    if (advance(dial)) {
+        return;
+    }
+    tcp_routes_explain(&dial->routes, &reason);
+    if (dial->rail_of != NULL) {
+        tcp_invitation_end_dial(dial->rail_of, reason.text);
+    } else {
         tcp_conn_fail(dial->conn, dial->status, reason.text);
     }
 }
@@ -92,6 +97,10 @@ static void open_connection(attempt_t *attempt)
     conn->tls = attempt->tls;
     attempt->watch.fd = -1;
     attempt->tls = NULL;
+    if (attempt->dial->rail_of != NULL) {
+        tcp_invitation_end_dial(attempt->dial->rail_of, NULL);
+        return;
+    }
     tcp_conn_open(conn);
     conn->base.iface->params.upcalls->on_writable(&conn->base);
 }
@@ -130,9 +139,10 @@ static void check_silence(attempt_t *attempt)
         tcp_attempt_give_up_on_cut_link(attempt);
     } else if (has_greeted(attempt) && is_overdue && !dial->has_warned) {
         dial->has_warned = true;
-        ucs_warn("%s took the connection but has not answered yet: is the peer calling "
-                 "ucp_worker_progress, and is it Tagwire? Still waiting",
-                 ucs_sockaddr_text(&attempt->route->address).text);
+        ucs_log(dial->rail_of != NULL ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_WARN,
+                "%s took the connection but has not answered yet: is the peer calling "
+                "ucp_worker_progress, and is it Tagwire? Still waiting",
+                ucs_sockaddr_text(&attempt->route->address).text);
         if (is_to_listener(dial) && attempt->state == GREETED) {
             add_attempt(dial, attempt->route);
         }
@@ -183,6 +193,7 @@ static tcp_dial_t *create_dial(uct_iface_t *iface, uint64_t id, uct_bytes_t offe
         return NULL;
     }
     conn->dial = dial;
+    conn->has_dialled = true;
     dial->conn = conn;
     dial->routes = routes;
     dial->routes.list = memcpy(dial->attempts + attempt_count, routes.list, list_size);
@@ -249,4 +260,23 @@ ucs_status_t tcp_dial(uct_iface_t *iface, const uct_dial_t *wish, uct_conn_t **c
     }
     dial->request.encrypts |= wish->encrypts;
     return start(dial, &(uct_secret_t){{0}}, conn_p, reason);
+}
+
+ucs_status_t tcp_dial_rail(tcp_conn_t *conn, tcp_routes_t routes, tcp_conn_t **dialled_p,
+                           ucs_reason_t *reason)
+{
+    uint8_t number = (uint8_t)conn->rails->count;
+    tcp_dial_t *dial = create_dial(conn->base.iface, conn->rails->invitation.id,
+                                   (uct_bytes_t){&number, sizeof(number)}, routes);
+    uct_conn_t *dialled = NULL;
+    ucs_status_t status;
+
+    if (dial == NULL) {
+        return ucs_fail_memory(reason);
+    }
+    dial->rail_of = conn;
+    dial->request.encrypts = conn->tls != NULL;
+    status = start(dial, &conn->rail_secret, &dialled, reason);
+    *dialled_p = status == UCS_OK ? tcp_conn_of(dialled) : NULL;
+    return status;
 }

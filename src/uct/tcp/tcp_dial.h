@@ -33,6 +33,7 @@ typedef struct {
 
 typedef struct tcp_dial {
     tcp_conn_t *conn;
+    tcp_conn_t *rail_of; /* the connection that this one is to be a rail of, or NULL */
     tcp_iface_t *iface;
     ucs_timer_t timer;
     tcp_greeting_t greeting;
@@ -55,6 +56,11 @@ static inline ucs_events_t *events_of(const tcp_dial_t *dial)
 static inline bool is_to_listener(const tcp_dial_t *dial)
 {
     return dial->greeting.id == 0;
+}
+
+static inline bool needs_tls(const tcp_dial_t *dial)
+{
+    return tcp_greeting_needs_tls(&dial->greeting) || dial->request.encrypts;
 }
 
 static inline bool has_greeted(const attempt_t *attempt)

@@ -123,6 +123,8 @@ static ucs_status_t tcp_open(uct_domain_t *domain, const uct_iface_params_t *par
     iface->network = ucs_network_id();
     iface->inbox_size = ucs_config_get(config, &tcp_rx_seg_size).size;
     iface->inbox = malloc(TCP_MAX_PREFIX + iface->inbox_size);
+    iface->most_rails = (unsigned)ucs_config_get(config, &tcp_most_rails).size;
+    ucs_list_init(&iface->with_rails);
     ucs_list_init(&iface->dirty);
     tcp_keepalive_init(iface);
     tcp_backstop_init(iface);

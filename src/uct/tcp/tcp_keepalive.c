@@ -55,6 +55,18 @@ bool tcp_keepalive_is_cut(const tcp_iface_t *iface, int fd)
            ucs_max(info.tcpi_retransmits, info.tcpi_probes) >= UCT_KEEPALIVE_PROBES;
 }
 
+/* A rail with nothing under way can lose nothing, so the kernel's probes may end that alone. */
+static bool has_cut_rail(const tcp_iface_t *iface, const tcp_rails_t *rails)
+{
+    for (unsigned i = 1; rails != NULL && i < rails->count; i++) {
+        if (tcp_rail_unacknowledged(&rails->list[i]) > 0 &&
+            tcp_keepalive_is_cut(iface, rails->list[i].watch->fd)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void check_links(ucs_timer_t *timer)
 {
     tcp_iface_t *iface = ucs_container_of(timer, tcp_iface_t, keepalive.timer);
@@ -62,9 +74,11 @@ static void check_links(ucs_timer_t *timer)
     ucs_list_for_each_entry (tcp_conn_t, conn, &iface->keepalive.watched, watched_link) {
         int unacknowledged = 0;
 
-        if (ioctl(conn->watch.fd, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged == 0) {
+        if (ioctl(conn->watch.fd, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged == 0 &&
+            (conn->rails == NULL || tcp_rails_unacknowledged(conn->rails) == 0)) {
             ucs_list_remove(&conn->watched_link);
-        } else if (tcp_keepalive_is_cut(iface, conn->watch.fd)) {
+        } else if (tcp_keepalive_is_cut(iface, conn->watch.fd) ||
+                   has_cut_rail(iface, conn->rails)) {
             ucs_list_remove(&conn->watched_link);
             tcp_conn_break(conn, ETIMEDOUT);
             tcp_release_staging(conn);

@@ -11,10 +11,13 @@
 #define SHORT_READ ((size_t)512)
 #define CONTENDED_READ (16 * UCS_KIB) /* hundreds of short messages, while other peers wait */
 
+#define MALFORMED "the peer sent a malformed frame"
+
 enum { READS_PER_CALL = 4 };
 
 static void fail_on_error(tcp_conn_t *conn, int error)
 {
+    error = tcp_rails_have_timed_out(conn->rails) ? ETIMEDOUT : error;
     if (error == 0 || error == EPIPE || error == ECONNRESET) {
         /* The kernel closes a dead process's socket just as a living process does. */
         tcp_conn_shut(conn);
@@ -24,6 +27,8 @@ static void fail_on_error(tcp_conn_t *conn, int error)
         conn->base.is_cut = tcp_unacknowledged(conn) > 0;
         tcp_conn_fail(conn, UCS_ERR_ENDPOINT_TIMEOUT,
                       "its host stopped answering; check that host and the network");
+    } else if (error == EPROTO) {
+        tcp_conn_fail(conn, UCS_ERR_IO_ERROR, MALFORMED);
     } else if (error == EBADMSG) {
         tcp_conn_fail(conn, UCS_ERR_IO_ERROR, "its encrypted bytes were changed on their way");
     } else {
@@ -50,6 +55,35 @@ static size_t consume_payload(tcp_conn_t *conn, size_t length)
     return consumed;
 }
 
+static bool take_note(tcp_conn_t *conn, tcp_frame_t frame, const char *header)
+{
+    tcp_note_t note;
+
+    if (frame.header_length != sizeof(note)) {
+        return false;
+    }
+    memcpy(&note, header, sizeof(note));
+    return tcp_invitation_take_note(conn, &note);
+}
+
+/* `beyond` has been read with the prefix, but its turn comes only after the first hop. */
+static bool begin_striped(tcp_conn_t *conn, tcp_frame_t frame, const char *header,
+                          uct_bytes_t beyond)
+{
+    size_t length = frame.length ^ TCP_FRAME_IS_STRIPED;
+    uct_message_t message = {{header, frame.header_length, frame.id}, beyond.data, 0, length};
+
+    if (length == 0 || length > UCT_MAX_PAYLOAD || conn->rails == NULL || conn->rails->count == 1) {
+        return false;
+    }
+    tcp_stripes_begin_reading(conn->rails, length, beyond);
+    conn->destination = conn->base.iface->params.upcalls->on_message(&conn->base, &message);
+    conn->payload_left = length;
+    conn->expects_long = true;
+    conn->prefix_length = 0;
+    return true;
+}
+
 /* Delivers each frame, and keeps an unfinished prefix for the next read. False if malformed. */
 static bool parse(tcp_conn_t *conn, const char *at, size_t left)
 {
@@ -63,12 +97,23 @@ static bool parse(tcp_conn_t *conn, const char *at, size_t left)
 
         memcpy(&frame, at, sizeof(frame));
         prefix = sizeof(frame) + frame.header_length + frame.padding;
-        if (frame.header_length > UCT_MAX_HEADER || prefix > TCP_MAX_PREFIX ||
-            frame.length > UCT_MAX_PAYLOAD) {
+        if (frame.header_length > UCT_MAX_HEADER || prefix > TCP_MAX_PREFIX) {
             return false;
         }
         if (left < prefix) {
             break;
+        }
+        if (ucs_unlikely(frame.length > UCT_MAX_PAYLOAD)) {
+            if (frame.length != TCP_FRAME_IS_NOTE) {
+                return begin_striped(conn, frame, at + sizeof(frame),
+                                     (uct_bytes_t){at + prefix, left - prefix});
+            }
+            if (!take_note(conn, frame, at + sizeof(frame))) {
+                return false;
+            }
+            at += prefix;
+            left -= prefix;
+            continue;
         }
         message = (uct_message_t){{at + sizeof(frame), frame.header_length, frame.id},
                                   at + prefix,
@@ -96,6 +141,24 @@ static bool hold_destination(tcp_conn_t *conn)
     return conn->destination != NULL;
 }
 
+static ssize_t read_from_rails(tcp_conn_t *conn, struct iovec parts[2])
+{
+    ssize_t got;
+
+    parts[0].iov_len = conn->destination != NULL ? parts[0].iov_len : 0;
+    got = tcp_stripes_read(conn->rails, parts);
+    if (conn->destination != NULL) {
+        conn->base.iface->params.upcalls->release_place(&conn->base);
+    }
+    return got;
+}
+
+static bool has_more(const tcp_conn_t *conn)
+{
+    return conn->rails != NULL ? tcp_stripes_have_more(conn->rails)
+                               : conn->tls != NULL && tcp_tls_has_more(conn->tls);
+}
+
 /* Reads the payload into its place, if it has one, and what follows into the inbox. */
 static ssize_t read_some(tcp_conn_t *conn, char *inbox, size_t room)
 {
@@ -103,6 +166,11 @@ static ssize_t read_some(tcp_conn_t *conn, char *inbox, size_t room)
     char *window = tcp_iface_of(conn->base.iface)->window;
     ssize_t got;
 
+    /* Between striped frames, a connection in the clear reads as if it had no rails. */
+    if (ucs_unlikely(conn->rails != NULL) &&
+        (conn->rails->in.payload_left > 0 || conn->tls != NULL || has_more(conn))) {
+        return read_from_rails(conn, parts);
+    }
     if (conn->destination == NULL) {
         return conn->tls == NULL ? recv(conn->watch.fd, inbox, room, 0)
                                  : tcp_tls_read(conn->tls, &parts[1], 1, window);
@@ -125,7 +193,7 @@ unsigned tcp_receive(tcp_conn_t *conn)
 
     /* One read of short messages is a fair turn for a peer. Only long payloads get more. */
     while (reads == 0 || (filled && conn->expects_long && reads < READS_PER_CALL) ||
-           (conn->tls != NULL && tcp_tls_has_more(conn->tls))) {
+           has_more(conn)) {
         size_t in_place = hold_destination(conn) ? conn->payload_left : 0;
         bool discarding = conn->payload_left > in_place;
         size_t room = conn->expects_long && !discarding ? SHORT_READ : turn;
@@ -149,9 +217,12 @@ unsigned tcp_receive(tcp_conn_t *conn)
         start = inbox + (discarding ? consumed : 0) - conn->prefix_length;
         ucs_copy(start, conn->prefix, conn->prefix_length);
         if (!parse(conn, start, conn->prefix_length + (size_t)got - consumed)) {
-            tcp_conn_fail(conn, UCS_ERR_IO_ERROR, "the peer sent a malformed frame");
-            break;
+            tcp_conn_fail(conn, UCS_ERR_IO_ERROR, MALFORMED);
+            return reads;
         }
+    }
+    if (ucs_unlikely(conn->rails != NULL)) {
+        tcp_rails_watch(conn->rails, conn->stalled);
     }
     return reads;
 }

@@ -52,7 +52,9 @@ static void set_stalled(tcp_conn_t *conn, bool stalled)
     if (conn->stalled != stalled) {
         conn->stalled = stalled;
         iface->stalled_count += stalled ? 1 : -1;
-        if (conn->running) {
+        if (conn->running && conn->rails != NULL) {
+            tcp_rails_watch(conn->rails, stalled);
+        } else if (conn->running) {
             ucs_watch_set(iface->base.params.events, &conn->watch,
                           stalled ? EPOLLIN | EPOLLOUT : EPOLLIN);
         }
@@ -82,12 +84,30 @@ static void mark_dirty(tcp_conn_t *conn)
     conn->base.iface->active = true;
 }
 
+static ssize_t write_parts(tcp_conn_t *conn, struct iovec parts[2])
+{
+    tcp_rails_t *rails = conn->rails;
+    ssize_t written;
+    int error;
+
+    if (ucs_likely(rails == NULL) || rails->out.left + rails->out.hop_left == 0) {
+        return tcp_write(conn, parts, conn->borrowed_length == 0 ? 1 : 2);
+    }
+    written = tcp_stripes_write(rails, parts);
+    error = errno;
+    if (conn->stalled && rails->out.left + rails->out.hop_left > 0) {
+        tcp_rails_watch(rails, true); /* it may be stalled on another rail now */
+    }
+    errno = error;
+    return written;
+}
+
 static void write_staged(tcp_conn_t *conn)
 {
     size_t staged = staged_end(conn) - conn->staged_from;
     struct iovec parts[] = {{conn->staging + conn->staged_from, staged},
                             {(void *)conn->borrowed, conn->borrowed_length}};
-    ssize_t written = tcp_write(conn, parts, conn->borrowed_length == 0 ? 1 : 2);
+    ssize_t written = write_parts(conn, parts);
 
     ucs_assert(!conn->backstop.is_attached);
     tcp_iface_warm(tcp_iface_of(conn->base.iface));
@@ -171,11 +191,14 @@ static bool will_leave_soon(tcp_conn_t *conn)
     return conn->backstop.is_attached ? !conn->backstop.has_fired : tcp_backstop_attach(conn);
 }
 
-static ucs_status_t commit(tcp_conn_t *conn, uct_header_t header, size_t copied, size_t borrowed)
+/* `flags` are those of the frame's length. */
+static ucs_status_t commit(tcp_conn_t *conn, uct_header_t header, size_t copied, size_t borrowed,
+                           uint32_t flags)
 {
     tcp_iface_t *iface = tcp_iface_of(conn->base.iface);
     size_t prefix = sizeof(tcp_frame_t) + header.length;
-    tcp_frame_t frame = {(uint32_t)(copied + borrowed), (uint8_t)header.id, (uint8_t)header.length,
+    tcp_frame_t frame = {(uint32_t)(copied + borrowed) | flags, (uint8_t)header.id,
+                         (uint8_t)header.length,
                          borrowed > 0 ? (uint16_t)(TCP_MAX_PREFIX - prefix) : 0};
     char *at = conn->staging + staged_end(conn);
     size_t staged = prefix + frame.padding + copied;
@@ -192,6 +215,10 @@ static ucs_status_t commit(tcp_conn_t *conn, uct_header_t header, size_t copied,
     atomic_store_explicit(&conn->staged_to, staged_end(conn) + staged, memory_order_release);
     conn->borrowed_length = borrowed;
     conn->base.posted += staged + borrowed;
+    if (flags & TCP_FRAME_IS_STRIPED) {
+        detach_from_backstop(conn);
+        tcp_stripes_begin_writing(conn->rails, staged_end(conn) - conn->staged_from, borrowed);
+    }
     if (!should_gather(conn, iface->epoch) || borrowed > 0 || !iface->batch ||
         !will_leave_soon(conn)) {
         write_out(conn);
@@ -209,7 +236,7 @@ ucs_status_t tcp_send(uct_conn_t *base, uct_header_t header, const void *payload
         return UCS_ERR_NO_RESOURCE;
     }
     ucs_copy(to, payload, length);
-    return commit(tcp_conn_of(base), header, length, 0);
+    return commit(tcp_conn_of(base), header, length, 0, 0);
 }
 
 ucs_status_t tcp_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pack, void *source,
@@ -220,19 +247,53 @@ ucs_status_t tcp_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t p
     if (to == NULL) {
         return UCS_ERR_NO_RESOURCE;
     }
-    return commit(tcp_conn_of(base), header, pack(source, to, room), 0);
+    return commit(tcp_conn_of(base), header, pack(source, to, room), 0, 0);
+}
+
+static void send_notes(tcp_conn_t *conn)
+{
+    tcp_note_t note;
+    uct_header_t header = {&note, sizeof(note), 0};
+
+    /* Reserving takes a buffer, so it is given back if no note is due. */
+    while (reserve(conn, header, 0) != NULL) {
+        if (!tcp_invitation_next_note(conn, &note)) {
+            if (conn->base.released == conn->base.posted) {
+                tcp_release_staging(conn);
+            }
+            return;
+        }
+        commit(conn, header, 0, 0, TCP_FRAME_IS_NOTE);
+    }
+}
+
+void tcp_send_notes_soon(tcp_conn_t *conn)
+{
+    mark_dirty(conn);
 }
 
 ucs_status_t tcp_send_zcopy(uct_conn_t *base, uct_header_t header, const void *payload,
                             size_t length)
 {
     tcp_conn_t *conn = tcp_conn_of(base);
+    bool may_stripe = conn->may_have_rails && length >= TCP_STRIPED_FROM;
+    ucs_status_t status;
 
+    if (may_stripe && conn->rails != NULL) {
+        send_notes(conn); /* a sender that never lets the socket rest would hold them up */
+    }
     if (reserve(conn, header, TCP_MAX_PREFIX) == NULL) {
         return UCS_ERR_NO_RESOURCE;
     }
     conn->borrowed = payload;
-    return commit(conn, header, 0, length);
+    if (may_stripe && conn->rails != NULL && conn->rails->usable > 1) {
+        return commit(conn, header, 0, length, TCP_FRAME_IS_STRIPED);
+    }
+    status = commit(conn, header, 0, length, 0);
+    if (may_stripe) {
+        tcp_invitation_consider(conn, length);
+    }
+    return status;
 }
 
 /* Only a stalled connection still borrows, and that takes no frame until all has been written. */
@@ -286,6 +347,9 @@ void tcp_send_progress(tcp_conn_t *conn)
     }
     if (conn->staging != NULL) {
         write_out(conn);
+    }
+    if (conn->rails != NULL) {
+        send_notes(conn);
     }
     conn->base.iface->params.upcalls->on_writable(&conn->base);
 }

@@ -54,6 +54,22 @@ const ucs_setting_t tcp_rcvbuf = {
     .is_shared = true,
 };
 
+static const ucs_syntax_t rails_syntax = {
+    .description = "a number from 1 to 8",
+    .parse = ucs_parse_number,
+    .lowest = 1,
+    .highest = TCP_MAX_RAILS,
+};
+
+const ucs_setting_t tcp_most_rails = {
+    .name = "TCP_RAILS",
+    .default_text = "2",
+    .syntax = &rails_syntax,
+    .help = "How many sockets may share the long messages to a peer on another host. They are "
+            "spread over the devices, and opened once the network holds such messages up. The "
+            "lower value of the two ends counts.",
+};
+
 const ucs_setting_t tcp_batch = {
     .name = "TCP_BATCH",
     .default_text = "y",
@@ -119,5 +135,6 @@ const ucs_setting_t tcp_af_prio = {
     .help = "The address families that a worker's address holds, in the order to try them.",
 };
 
-ucs_setting_group_t tcp_settings = {&tcp_tx_seg_size, &tcp_rx_seg_size, &tcp_sndbuf,  &tcp_rcvbuf,
-                                    &tcp_batch,       &tcp_port_range,  &tcp_af_prio, NULL};
+ucs_setting_group_t tcp_settings = {&tcp_tx_seg_size, &tcp_rx_seg_size, &tcp_sndbuf,
+                                    &tcp_rcvbuf,      &tcp_most_rails,  &tcp_batch,
+                                    &tcp_port_range,  &tcp_af_prio,     NULL};

@@ -410,16 +410,23 @@ ssize_t tcp_tls_read(tcp_tls_t *tls, const struct iovec *parts, int count, char 
     return total > 0 ? (ssize_t)total : -1;
 }
 
-bool tcp_tls_channel_binding(tcp_tls_t *tls, uct_digest_t *binding)
+bool tcp_tls_export(tcp_tls_t *tls, const char *label, uct_digest_t *value)
 {
-    static const char label[] = "EXPORTER-Channel-Binding"; /* RFC 9266 */
     bool is_made;
 
     pthread_mutex_lock(&tls->mutex);
-    is_made = lib->SSL_export_keying_material(tls->ssl, binding->bytes, sizeof(*binding), label,
+    is_made = lib->SSL_export_keying_material(tls->ssl, value->bytes, sizeof(*value), label,
                                               strlen(label), NULL, 0, 0) == 1;
     pthread_mutex_unlock(&tls->mutex);
+    if (!is_made) {
+        lib->ERR_clear_error();
+    }
     return is_made;
+}
+
+bool tcp_tls_channel_binding(tcp_tls_t *tls, uct_digest_t *binding)
+{
+    return tcp_tls_export(tls, "EXPORTER-Channel-Binding", binding); /* RFC 9266 */
 }
 
 void tcp_tls_limit_key_use(tcp_tls_t *tls, uint32_t records)

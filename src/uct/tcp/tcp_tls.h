@@ -27,6 +27,11 @@ void tcp_tls_destroy(tcp_tls_t **tls_p);
  */
 bool tcp_tls_shake_hands(tcp_tls_t *tls);
 
+static inline bool tcp_write_may_work_later(int error)
+{
+    return error == EAGAIN || error == EINTR || error == ENOBUFS || error == ENOMEM;
+}
+
 /*
  * For a handshake's write that has failed, which on an empty socket is never for want of room. If
  * the peer has hung up, its answer says why. Otherwise this is true, and errno says why.
@@ -56,6 +61,8 @@ ssize_t tcp_tls_write(tcp_tls_t *tls, const struct iovec *parts, int count);
 ssize_t tcp_tls_read(tcp_tls_t *tls, const struct iovec *parts, int count, char *window);
 bool tcp_tls_has_more(const tcp_tls_t *tls);
 
+/* Both ends get the same value for a label, and nobody else can. */
+bool tcp_tls_export(tcp_tls_t *tls, const char *label, uct_digest_t *value);
 bool tcp_tls_channel_binding(tcp_tls_t *tls, uct_digest_t *binding);
 
 /* For tests: has this side change its key after so many records, in place of 2^23. */

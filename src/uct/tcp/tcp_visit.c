@@ -18,6 +18,7 @@ typedef struct tcp_visit {
     } state;
     size_t received; /* of what it awaits */
     tcp_greeting_t greeting;
+    bool is_rail; /* it has come by an invitation */
     uct_digest_t key;
     uct_secret_t nonces[2];
     tcp_signed_request_t words;
@@ -40,12 +41,18 @@ void tcp_visit_end(tcp_visit_t *visit)
     free(visit);
 }
 
-/* An empty socket takes the whole answer; a broken one is noticed by whoever reads it next. */
-static void answer(tcp_conn_t *conn, int verdict)
+/* An empty socket takes the whole answer. */
+static bool send_answer(int fd, int verdict)
 {
     tcp_answer_t answer = {TCP_MAGIC, TCP_WIRE_VERSION, (int16_t)verdict};
 
-    if (TEMP_FAILURE_RETRY(send(conn->watch.fd, &answer, sizeof(answer), MSG_NOSIGNAL)) < 0) {
+    return TEMP_FAILURE_RETRY(send(fd, &answer, sizeof(answer), MSG_NOSIGNAL)) >= 0;
+}
+
+/* A broken socket is noticed by whoever reads it next. */
+static void answer(tcp_conn_t *conn, int verdict)
+{
+    if (!send_answer(conn->watch.fd, verdict)) {
         tcp_conn_break(conn, errno);
     }
 }
@@ -79,7 +86,7 @@ void tcp_accept(uct_conn_t *offered, uct_iface_t *iface)
 static void report(const tcp_visit_t *visit, int verdict, bool is_mistake, const char *why)
 {
     ucs_sockaddr_t remote = ucs_sockaddr_remote(visit->conn->watch.fd);
-    uint64_t kind = is_mistake ? UCS_BIT((unsigned)verdict % 64) : 0;
+    uint64_t kind = is_mistake && !visit->is_rail ? UCS_BIT((unsigned)verdict % 64) : 0;
 
     ucs_log(kind & ~visit->port->warned ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DIAG,
             "tcp: turning away %s: %s", ucs_sockaddr_text(&remote).text, why);
@@ -132,6 +139,32 @@ static uct_hearing_t wait_or_leave(tcp_visit_t *visit)
     return UCT_VISITOR_IS_GONE;
 }
 
+/* The connection that invited the rail may have ended since the greeting. */
+static uct_hearing_t admit_rail(tcp_visit_t *visit, const tcp_request_t *request, size_t length)
+{
+    tcp_conn_t *rail = visit->conn;
+    tcp_iface_t *iface = visit->port->iface;
+    tcp_conn_t *conn = tcp_invitation_find(iface, visit->greeting.id);
+    ucs_sockaddr_t remote = ucs_sockaddr_remote(rail->watch.fd);
+
+    if (conn == NULL || length != offsetof(tcp_request_t, offer) + 1 ||
+        (uint8_t)request->offer[0] != conn->rails->count ||
+        (conn->tls != NULL) != (rail->tls != NULL)) {
+        return turn_away(visit, UCS_ERR_NO_ELEM, false, "no such rail is awaited");
+    }
+    ucs_watch_set(iface->base.params.events, &rail->watch, 0);
+    tcp_tune_socket(iface, rail->watch.fd, &remote);
+    if (!tcp_conn_add_rail(conn, rail)) {
+        return turn_away(visit, UCS_ERR_NO_RESOURCE, false, "its rail cannot be watched");
+    }
+    /* If this fails, the peer never says that the rail has opened, and so it is never used. */
+    if (!send_answer(conn->rails->list[conn->rails->count - 1].watch->fd, UCS_OK)) {
+        shutdown(conn->rails->list[conn->rails->count - 1].watch->fd, SHUT_RDWR);
+    }
+    tcp_disconnect(&rail->base);
+    return UCT_VISITOR_IS_GONE;
+}
+
 static uct_hearing_t make_offer(tcp_visit_t *visit, const tcp_request_t *request, size_t length)
 {
     tcp_conn_t *conn = visit->conn;
@@ -153,6 +186,14 @@ static uct_hearing_t make_offer(tcp_visit_t *visit, const tcp_request_t *request
     if (!is_listener && !is_encrypted && memcmp(&host, &request->dialled, sizeof(host)) != 0) {
         return turn_away(visit, TCP_IS_RELAYED, true,
                          "it called another IP address, and something there has passed it on");
+    }
+    if (visit->is_rail) {
+        return admit_rail(visit, request, length);
+    }
+    if (conn->tls != NULL) {
+        tcp_rail_secret_by_tls(conn, conn->watch.fd, conn->tls);
+    } else {
+        tcp_rail_secret_by_key(conn, conn->watch.fd, &visit->key, visit->nonces);
     }
     if (!is_encrypted) {
         tcp_tls_destroy(&conn->tls);
@@ -267,10 +308,13 @@ static uct_hearing_t check_greeting(tcp_visit_t *visit)
     const tcp_port_t *port = visit->port;
     const uct_security_t *security = port->iface->base.params.security;
     ucs_sockaddr_t local = ucs_sockaddr_local(visit->conn->watch.fd);
+    const tcp_conn_t *inviter =
+        port->id != 0 ? tcp_invitation_find(port->iface, visit->greeting.id) : NULL;
     ucs_reason_t reason;
     ucs_status_t status;
 
-    if (visit->greeting.id != port->id) {
+    visit->is_rail = inviter != NULL;
+    if (visit->greeting.id != port->id && !visit->is_rail) {
         return turn_away(visit, UCS_ERR_NO_ELEM, false, "it does not hold this worker's address");
     }
     if (port->id != 0 && !tcp_domain_allows(port->iface->domain, &local)) {
@@ -285,9 +329,13 @@ static uct_hearing_t check_greeting(tcp_visit_t *visit)
         return turn_away(visit, TCP_HAS_NO_SECRET, true,
                          "UCX_SECRET_FILE is set there, and not here");
     }
-    visit->state = tcp_greeting_needs_tls(&visit->greeting) ? AWAITING_TLS : AWAITING_NONCE;
+    visit->state =
+        tcp_greeting_needs_tls(&visit->greeting) || (visit->is_rail && inviter->tls != NULL)
+            ? AWAITING_TLS
+            : AWAITING_NONCE;
     visit->received = 0;
-    status = uct_security_key(security, &port->secret, &visit->key, &reason);
+    status = uct_security_key(security, visit->is_rail ? &inviter->rail_secret : &port->secret,
+                              &visit->key, &reason);
     if (status == UCS_OK && visit->state == AWAITING_TLS) {
         status = tcp_tls_create(visit->conn->watch.fd, &visit->key, false,
                                 (uct_bytes_t){&go_on, sizeof(go_on)}, &visit->conn->tls, &reason);

@@ -13,6 +13,9 @@
  * the place of the nonce, the challenge and the signature. The request is then in a TLS record, and
  * so are the frames if the connection is encrypted. The greeting and the answers are always in the
  * clear, where changing them can only make the connection fail.
+ *
+ * A further rail of a connection has the same handshake, by TLS if that connection is encrypted.
+ * Its offer is one byte: the number that the rail is to have.
  */
 #ifndef UCT_TCP_TCP_WIRE_H
 #define UCT_TCP_TCP_WIRE_H
@@ -20,7 +23,12 @@
 #include <assert.h>
 #include <uct/uct.h>
 
-enum { TCP_MAGIC = 0x52574754 /* "TGWR" */, TCP_WIRE_VERSION = 2, TCP_MAX_HOSTS = 16 };
+enum {
+    TCP_MAGIC = 0x52574754 /* "TGWR" */,
+    TCP_WIRE_VERSION = 3,
+    TCP_MAX_HOSTS = 16,
+    TCP_MAX_RAILS = 8
+};
 
 /* Two places in an address are kept for loopback. */
 enum { TCP_MOST_OUTER_HOSTS = TCP_MAX_HOSTS - 2 };
@@ -44,7 +52,7 @@ typedef struct {
     uint32_t magic;
     uint16_t version;
     uint16_t has_shared_secret;
-    uint64_t id; /* from the address; 0 for a listener */
+    uint64_t id; /* from the address or an invitation; 0 for a listener */
 } tcp_greeting_t;
 
 static inline bool tcp_greeting_needs_tls(const tcp_greeting_t *greeting)
@@ -94,6 +102,27 @@ typedef struct {
     uint16_t padding; /* between the header and the payload */
 } tcp_frame_t;
 
+/* Flags in a frame's length. A note has a tcp_note_t for its header, and no payload. */
+enum { TCP_FRAME_IS_STRIPED = 1 << 29, TCP_FRAME_IS_NOTE = 1 << 30 };
+
+/* It follows a striped frame's padding and each stripe but the last, and tells of the next. */
+typedef struct {
+    uint32_t length;
+    uint32_t rail;
+} tcp_hop_t;
+
+enum { TCP_NOTE_NONE, TCP_NOTE_WISH, TCP_NOTE_HOST, TCP_NOTE_INVITATION, TCP_NOTE_OPENED };
+
+/* See tcp_invitation.c. */
+typedef struct {
+    uint64_t id;
+    uint16_t port;
+    uint8_t kind;
+    uint8_t count; /* of rails: the most that are invited, or those that are open */
+    tcp_host_t host;
+    uint8_t unused[3];
+} tcp_note_t;
+
 /*
  * A frame, its header and its padding. A borrowed payload is padded this far: the kernel copies it
  * with `rep movsb`, which AMD CPUs run over ten times slower at 1 to 31 bytes past the source's
@@ -106,5 +135,7 @@ static_assert(sizeof(tcp_frame_t) + UCT_MAX_HEADER <= TCP_MAX_PREFIX, "a header 
 static_assert(sizeof(tcp_address_t) <= UCT_MAX_ADDRESS, "the address fits");
 static_assert(offsetof(tcp_address_t, hosts) == 36, "the address is part of the wire format");
 static_assert(sizeof(tcp_frame_t) == 8 && sizeof(tcp_answer_t) == 8, "no padding travels");
+static_assert(sizeof(tcp_hop_t) == 8 && sizeof(tcp_note_t) == 32, "no padding travels");
+static_assert(UCT_MAX_PAYLOAD < TCP_FRAME_IS_STRIPED, "a length leaves room for the flags");
 
 #endif

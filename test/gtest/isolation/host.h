@@ -43,6 +43,7 @@ public:
 
     void ip(const std::string &commands) const { feed("ip -batch -", commands); }
     void nft(const std::string &commands) const { feed("nft -f -", commands); }
+    void tc(const std::string &commands) const { feed("tc -batch -", commands); }
     void sysctl(const std::string &path, const std::string &value) const;
     // Loses the arriving packets that an nftables expression matches.
     void drop(const std::string &match) const;

@@ -63,12 +63,12 @@ TEST_F(Mismatch, AnOpenUcxAddressIsRefused)
 TEST_F(Mismatch, AClientNamesAListenersOtherVersion)
 {
     EXPECT_CONTAINS(log_of_answer(preamble(7, UCS_ERR_UNSUPPORTED)),
-                    "it has version 7 of the wire format, and this library 2");
+                    "it has version 7 of the wire format, and this library 3");
 }
 
 TEST_F(Mismatch, AClientNamesAnotherVersionOfTheProtocols)
 {
-    EXPECT_CONTAINS(log_of_answer(preamble(2, UCS_ERR_UNSUPPORTED)),
+    EXPECT_CONTAINS(log_of_answer(preamble(3, UCS_ERR_UNSUPPORTED)),
                     "it has another version of the wire format");
 }
 
@@ -83,7 +83,7 @@ TEST_F(Mismatch, AListenerTellsAClientOfAnotherVersionAndWarnsOnce)
     Listening listening(server, LISTENER);
     auto call = [] {
         EXPECT_EQ(last_words(plain_client(LISTENER, preamble(1, 0) + pattern(100))),
-                  preamble(2, UCS_ERR_UNSUPPORTED));
+                  preamble(3, UCS_ERR_UNSUPPORTED));
     };
 
     EXPECT_CONTAINS(log_of(call), "it has another version of the wire format");
@@ -129,7 +129,7 @@ TEST_F(Mismatch, AServerThatKeepsASocketAgainstTheClientsWordIsRefused)
     Peer server({});
     Listening listening(server, LISTENER);
 
-    for (const std::string &answer : {preamble(2, UCS_OK), preamble(2, UCS_OK) + empty_frame}) {
+    for (const std::string &answer : {preamble(3, UCS_OK), preamble(3, UCS_OK) + empty_frame}) {
         Peer client(PeerOptions{{{"TLS", "sm"}}});
         Descriptor from_client;
         auto call = [&] {

@@ -273,7 +273,7 @@ TEST_F(Impostor, ThatSimplySaysYesIsNotBelieved)
         ucp_ep_h ep = client.connect(forged(server.address(), TCP_ID, PORT_AT), &failure);
 
         accepted = next_client(impostor);
-        say(accepted, std::string("TGWR\2\0\0\0", 8));
+        say(accepted, std::string("TGWR\3\0\0\0", 8));
         return ep;
     };
 

@@ -68,7 +68,7 @@ INSTANTIATE_TEST_SUITE_P(, Port, testing::Values("tcp", "listener", "sm"),
 
 TEST_P(Port, JunkIsDroppedAtOnceAndQuietly)
 {
-    const std::string wrong_id("TGWR\2\0\0\0someone's", 16);
+    const std::string wrong_id("TGWR\3\0\0\0someone's", 16);
     Target target(GetParam(), "inf");
 
     EXPECT_EQ(log_of([&] {
@@ -83,7 +83,7 @@ TEST_P(Port, JunkIsDroppedAtOnceAndQuietly)
 
 TEST_P(Port, SilenceAndHalfAGreetingAreDroppedInTime)
 {
-    const std::string promise("TGWR\2\0\0\0half", 12);
+    const std::string promise("TGWR\3\0\0\0half", 12);
     Target target(GetParam(), "50ms");
     Descriptor strangers[] = {plain_client(target.port), plain_client(target.port, HALF_A_HEADER),
                               plain_client(target.port, promise)};
@@ -99,7 +99,7 @@ TEST_P(Port, ATrickleOfBytesGainsNoTime)
     Target target(GetParam(), "50ms");
     // To a listener, that is a greeting and the start of a TLS record of 16 KiB.
     Descriptor stranger =
-        plain_client(target.port, std::string("TGWR\2\0\0\0\0\0\0\0\0\0\0\0\x16\3\1\x40\0", 21));
+        plain_client(target.port, std::string("TGWR\3\0\0\0\0\0\0\0\0\0\0\0\x16\3\1\x40\0", 21));
 
     doze_until([&] { return send(stranger, "", 1, MSG_NOSIGNAL) < 0 || is_hung_up(stranger); });
     EXPECT_TRUE(is_hung_up(stranger));
