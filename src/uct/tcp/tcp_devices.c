@@ -146,7 +146,9 @@ static double bandwidth_of(const tcp_source_t *source)
     uint32_t megabits;
 
     snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", source->device);
-    megabits = ioctl(fd, SIOCETHTOOL, &request) == 0 ? ethtool_cmd_speed(&link) : 0;
+    /* ethtool_cmd_speed overflows an int for a link of unknown speed. */
+    megabits =
+        ioctl(fd, SIOCETHTOOL, &request) == 0 ? (uint32_t)link.speed_hi << 16 | link.speed : 0;
     ucs_close(&fd);
     return megabits != 0 && megabits != (uint32_t)SPEED_UNKNOWN ? megabits * 1e6 / 8 : INFINITY;
 }
