@@ -249,15 +249,24 @@ static bool others_are_delivering(tcp_conn_t *conn)
     return is_under_way && !conn->base.is_cut;
 }
 
+static bool has_lost_a_stripe(const tcp_conn_t *conn)
+{
+    for (unsigned i = 1; i < rail_count(conn); i++) {
+        if (tcp_rail_has_lost_bytes(&conn->rails->list[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool can_deliver(const tcp_conn_t *conn)
 {
     struct tcp_info info;
     socklen_t size = sizeof(info);
 
-    for (unsigned i = 1; i < rail_count(conn); i++) {
-        if (tcp_rail_has_lost_bytes(&conn->rails->list[i])) {
-            return false;
-        }
+    /* Progress is about to report such a loss, and a close must not end before that. */
+    if (has_lost_a_stripe(conn)) {
+        return conn->running && !conn->shut;
     }
     return (conn->running || conn->shut) && !conn->base.is_cut &&
            getsockopt(conn->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&

@@ -274,6 +274,10 @@ ucs_status_t tcp_dial_rail(tcp_conn_t *conn, tcp_routes_t routes, tcp_conn_t **d
     if (dial == NULL) {
         return ucs_fail_memory(reason);
     }
+    if (dial->iface->domain->takes_any_device) {
+        dial->local = ucs_sockaddr_local(conn->watch.fd); /* which the program may have chosen */
+        ucs_sockaddr_set_port(&dial->local, 0);
+    }
     dial->rail_of = conn;
     dial->request.encrypts = conn->tls != NULL;
     status = start(dial, &conn->rail_secret, &dialled, reason);

@@ -13,7 +13,9 @@
  */
 #include <uct/tcp/tcp.h>
 
+#include <fcntl.h>
 #include <string.h>
+#include <ucs/sys/spare_fds.h>
 #include <ucs/sys/sys.h>
 
 /* A connection is looked at whenever it has sent so many more bytes of long payloads. */
@@ -25,6 +27,16 @@ enum { MOST_WITH_RAILS = 64 };
 static tcp_iface_t *iface_of(const tcp_conn_t *conn)
 {
     return tcp_iface_of(conn->base.iface);
+}
+
+/* A copy gets the number that a rail would. */
+static bool has_descriptors_to_spare(const tcp_conn_t *conn)
+{
+    int next = fcntl(conn->watch.fd, F_DUPFD_CLOEXEC, 0);
+    bool has = next >= 0 && !ucs_fd_is_scarce(next);
+
+    ucs_close(&next);
+    return has;
 }
 
 /* Gives the connection its rail 0, unless it has that. False if it is to have no rails. */
@@ -40,7 +52,7 @@ static bool prepare(tcp_conn_t *conn)
         count++;
     }
     if (iface->most_rails > 1 && iface->domain != NULL && count < MOST_WITH_RAILS &&
-        conn->watch.wanted != 0) {
+        conn->watch.wanted != 0 && has_descriptors_to_spare(conn)) {
         conn->rails =
             tcp_rails_create(iface->base.params.events, &conn->watch, conn->tls, iface->inbox_size);
     }
@@ -60,7 +72,10 @@ static void add_host(tcp_rails_t *rails, tcp_host_t host)
     }
 }
 
-/* Lists the IP address in use, and then one like it of each other device that leads somewhere. */
+/*
+ * Lists the IP address in use, and then one like it of each other device that the user has named.
+ * Any other device may be public, metered, or unable to carry long packets.
+ */
 static void invite(tcp_conn_t *conn)
 {
     const tcp_iface_t *iface = iface_of(conn);
@@ -70,7 +85,7 @@ static void invite(tcp_conn_t *conn)
     tcp_rails_t *rails = conn->rails;
 
     add_host(rails, tcp_host_of(&local));
-    for (size_t i = 0; i < domain->source_count; i++) {
+    for (size_t i = 0; i < domain->source_count && !domain->takes_any_device; i++) {
         const tcp_source_t *source = &domain->sources[i];
 
         if (source->address.any.sa_family == local.any.sa_family &&
@@ -149,9 +164,11 @@ static unsigned rails_to(const tcp_rails_t *rails, const ucs_sockaddr_t *address
 static void list_routes(const tcp_conn_t *conn, tcp_routes_t *routes)
 {
     const tcp_rails_t *rails = conn->rails;
+    unsigned count = ucs_min(rails->invitation.host_count,
+                             iface_of(conn)->domain->takes_any_device ? 1 : TCP_MAX_HOSTS);
 
     for (unsigned load = 0; load <= rails->count; load++) {
-        for (unsigned i = 0; i < rails->invitation.host_count; i++) {
+        for (unsigned i = 0; i < count; i++) {
             const tcp_host_t *host = &rails->invitation.hosts[i];
             ucs_sockaddr_t address = tcp_sockaddr_of(host, rails->invitation.port);
 

@@ -66,8 +66,8 @@ const ucs_setting_t tcp_most_rails = {
     .default_text = "2",
     .syntax = &rails_syntax,
     .help = "How many sockets may share the long messages to a peer on another host. They are "
-            "spread over the devices, and opened once the network holds such messages up. The "
-            "lower value of the two ends counts.",
+            "opened once the network holds such messages up, and spread over the devices that "
+            "UCX_NET_DEVICES names. The lower value of the two ends counts.",
 };
 
 const ucs_setting_t tcp_batch = {

@@ -392,6 +392,9 @@ ssize_t tcp_tls_read(tcp_tls_t *tls, const struct iovec *parts, int count, char 
 {
     size_t total = 0;
 
+    if (window == NULL && tls->in.left == 0) {
+        tls->in.at = NULL; /* an earlier read may have had one */
+    }
     if (window != NULL && tls->in.error == 0 && !tcp_tls_has_more(tls)) {
         ssize_t got = receive(tls, window, TCP_TLS_WINDOW);
 

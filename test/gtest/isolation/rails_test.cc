@@ -5,8 +5,10 @@
 #include <fstream>
 #include <linux/sockios.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <ucp/api/ucpx.h>
 
 namespace {
@@ -130,7 +132,7 @@ protected:
 
     void start(Settings settings, const Settings &of_server = {})
     {
-        settings.insert({{"TLS", "tcp"}, {"CLOSE_TIMEOUT", "50s"}});
+        settings.insert({{"TLS", "tcp"}, {"CLOSE_TIMEOUT", "50s"}, {"NET_DEVICES", "eth1,eth2"}});
         client = here->start(settings);
         for (const auto &[name, value] : of_server) {
             settings[name] = value;
@@ -288,7 +290,8 @@ TEST_F(Rails, KeepEagerMessagesInOrderForAReaderThatIsLate)
 
 TEST_F(Rails, WakeWorkersThatSleep)
 {
-    PeerOptions options{{{"TLS", "tcp"}}, DATA_FEATURES | UCP_FEATURE_WAKEUP};
+    PeerOptions options{{{"TLS", "tcp"}, {"NET_DEVICES", "eth1,eth2"}},
+                        DATA_FEATURES | UCP_FEATURE_WAKEUP};
     pollfd events[2] = {{-1, POLLIN}, {-1, POLLIN}};
 
     client = std::make_unique<Peer>(options);
@@ -311,7 +314,7 @@ TEST_F(Rails, WakeWorkersThatSleep)
 
 TEST_F(Rails, AreNotOpenedForShortMessagesOrWithinAHost)
 {
-    connect();
+    connect({{"NET_DEVICES", "all"}});
     for (int i = 0; i < 64; i++) {
         EXPECT_TRUE(crosses(ep, server->worker, 128 * KiB));
     }
@@ -354,6 +357,31 @@ TEST_F(Rails, KeepToTheAllowedDevices)
     send_until(ep, *server, [] { return sockets_on("10.1.").size() == 4; });
     expect_mixed_traffic();
     EXPECT_EQ(sockets_on("10.2.").size(), 0U);
+}
+
+TEST_F(Rails, StayOnOneLinkUnlessBothEndsNameTheirDevices)
+{
+    for (bool names_them : {false, true}) {
+        connect({{"NET_DEVICES", names_them ? "eth1,eth2" : "all"}},
+                {{"NET_DEVICES", names_them ? "all" : "eth1,eth2"}});
+        send_until(ep, *server, [] { return sockets_on("10.").size() == 4; });
+        EXPECT_EQ(sockets_on("10.1.").size() % 4, 0U);
+        client.reset();
+        log_of([&] { server.reset(); });
+    }
+}
+
+TEST_F(Rails, AreNotOpenedWhenDescriptorsAreScarce)
+{
+    rlimit before{};
+
+    connect();
+    checked(getrlimit(RLIMIT_NOFILE, &before), "getrlimit");
+    const rlimit tight{open_descriptors().size() * 2, before.rlim_max};
+    checked(setrlimit(RLIMIT_NOFILE, &tight), "setrlimit");
+    EXPECT_TRUE(Transfer(ep, server->worker, 3 * LONG).is_intact());
+    setrlimit(RLIMIT_NOFILE, &before);
+    EXPECT_EQ(sockets_on("10.").size(), 2U);
 }
 
 TEST_F(Rails, AreEncryptedWithASharedSecret)
@@ -495,6 +523,32 @@ TEST_F(Rails, FailACloseThatLeavesACompletedSendOnALinkCutOneWay)
     expect_close_to_fail(false);
 }
 
+TEST_F(Rails, FailACloseThatComesAfterALossWhichProgressHasNotSeen)
+{
+    std::deque<Transfer> transfers;
+
+    connect({{"KEEPALIVE_INTERVAL", "1"}, {"RNDV_THRESH", "inf"}});
+    use_both_links();
+    doze_until([] { return queued_on("10.", SIOCOUTQ) == 0; });
+    far->drop("iifname eth2");
+    here->drop("iifname eth2");
+    while (queued_on("10.2.", SIOCOUTQ) == 0) {
+        EXPECT_EQ(wait(transfers.emplace_back(ep, server->worker, 256 * KiB).sent), UCS_OK);
+    }
+    for (int fd : sockets_on("10.2.")) {
+        const int milliseconds = 1500;
+
+        setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &milliseconds, sizeof(milliseconds));
+    }
+    repeat_until([] { return sockets_on("10.2.").empty(); }, [] { usleep(10000); });
+    log_of([&] {
+        server->is_paused = true;
+        EXPECT_EQ(wait(client->start_close(ep)), UCS_ERR_ENDPOINT_TIMEOUT);
+        server->is_paused = false;
+        transfers.back().finish();
+    });
+}
+
 TEST_F(Rails, GoOnWithoutOneThatEndedWhileIdle)
 {
     connect({{"KEEPALIVE_INTERVAL", "1"}});
@@ -593,11 +647,11 @@ TEST_F(Rails, FailTheReceiveOfAKilledSender)
     std::string got(16 * LONG, '?');
     Outcome received;
 
-    server = far->start({{"TLS", "tcp"}});
+    server = far->start({{"TLS", "tcp"}, {"NET_DEVICES", "eth1,eth2"}});
     std::string address = server->address();
     pid_t child = start_child([&] {
         server->is_paused = true;
-        client = here->start({{"TLS", "tcp"}});
+        client = here->start({{"TLS", "tcp"}, {"NET_DEVICES", "eth1,eth2"}});
         wait(start_send(client->connect(address), std::string(got.size(), 'x'), 1));
     });
     received.started(ucp_tag_recv_nbx(server->worker, got.data(), got.size(), 1, FULL_MASK,
@@ -615,12 +669,12 @@ TEST_F(Rails, FailTheSendToAKilledReceiver)
 {
     std::string bytes(16 * LONG, 'x');
 
-    client = here->start({{"TLS", "tcp"}});
+    client = here->start({{"TLS", "tcp"}, {"NET_DEVICES", "eth1,eth2"}});
     Listening listening(*client, {"10.1.0.1", LISTENER_PORT});
     pid_t child = start_child([&] {
         client->is_paused = true;
         far->enter();
-        server = far->start({{"TLS", "tcp"}});
+        server = far->start({{"TLS", "tcp"}, {"NET_DEVICES", "eth1,eth2"}});
         dial(*server, {"10.1.0.1", LISTENER_PORT});
         receive(server->worker, bytes.size(), 1);
     });
