@@ -177,6 +177,10 @@ async def the_stream_waits_for_a_buffers_own():
     for name, buffer in zip(names, [late] + [DeviceTensor(b"made") for _ in range(4)], strict=True):
         await asyncio.gather(left.on_stream(name).send(buffer), right.recv(got))
         assert got == b"made"
+    like_numba = zeros(4, stream=None)
+    like_numba.copy_late(made, 1)
+    await asyncio.gather(left.on_stream(stream).send(like_numba), right.recv(got))
+    assert got == b"made"
 
 
 async def a_matched_receive_outlasts_its_cancellation():

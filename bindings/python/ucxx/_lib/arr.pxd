@@ -19,7 +19,7 @@ cdef class Array:
     cdef readonly bint readonly
     cdef readonly bint cuda
     cdef uintptr_t _stream  # on which device memory may still be in use; 0 if there is none
-    cdef uintptr_t _usual_stream  # which that is, unless the producer names one
+    cdef uintptr_t _usual_stream  # which that is, for a DLPack producer
     cdef uintptr_t _busy_context  # the memory's, if its stream had work at the last check; else 0
 
     cdef _lay_out(self, shape, strides, Py_ssize_t itemsize)

@@ -176,7 +176,7 @@ cdef class Array:
         self.cuda = True
         self._element = element
         # None should mean that no wait is needed, but Numba says it of its default stream.
-        self._stream = stream or self._usual_stream
+        self._stream = stream or LEGACY_STREAM
         self._view.buf = <void *><uintptr_t>(pointer or 0)
         self._view.readonly = bool(is_readonly)
         self._lay_out(interface["shape"], interface.get("strides"), element.itemsize)
