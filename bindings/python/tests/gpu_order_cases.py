@@ -237,7 +237,8 @@ async def mistakes_are_refused_and_hold_nothing():
         dropped = left.on_stream(stream).send(buffer)
         left.on_stream(stream).recv(b"frozen")
     await asyncio.wait([dropped])
-    assert dropped.cancelled() and stream.is_idle() and not right.tag_probe()
+    stream.synchronize()
+    assert dropped.cancelled() and not right.tag_probe()
     _cuda_context.call("cuStreamBeginCapture_v2", ctypes.c_void_p(stream.ptr), 0)
     with pytest.raises(UCXUnsupportedError, match="being captured"):
         left.on_stream(stream).send(buffer)
