@@ -18,6 +18,7 @@ typedef struct ib_gpu_entry {
     const void *inside; /* an address of the allocation */
     uint64_t id;
     bool is_kept;
+    bool lets_peers_write;
     unsigned users;
 } entry_t;
 
@@ -124,7 +125,8 @@ static void drop_freed_and_oldest(ib_port_t *port)
     }
 }
 
-static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *address, size_t length)
+static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *address, size_t length,
+                    unsigned access)
 {
     const uct_gpu_options_t *options = &port->all->gpu;
     bool is_kept = uct_sharing_lasts(memory->sharing) && options->keeps_registrations;
@@ -143,9 +145,10 @@ static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *add
                       .inside = address,
                       .id = memory->id,
                       .is_kept = is_kept,
+                      .lets_peers_write = access & IBV_ACCESS_REMOTE_WRITE,
                       .region = register_range(port, memory, start, size,
                                                IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
-                                                   IBV_ACCESS_REMOTE_WRITE | ib_ordering_of(port))};
+                                                   access | ib_ordering_of(port))};
     }
     if (entry == NULL || entry->region == NULL) {
         free(entry);
@@ -156,7 +159,15 @@ static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *add
     return entry;
 }
 
-struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length, entry_t **entry_p)
+/* A key outlasts its transfer, so a peer that is to read never gets one that writes. */
+static bool has_rights_for(const entry_t *entry, unsigned access)
+{
+    return !(access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)) ||
+           entry->lets_peers_write == ((access & IBV_ACCESS_REMOTE_WRITE) != 0);
+}
+
+struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length, unsigned access,
+                          entry_t **entry_p)
 {
     entry_t *found = NULL;
     uct_memory_t memory;
@@ -166,7 +177,7 @@ struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length, e
     }
     pthread_mutex_lock(&port->gpu_mutex);
     ucs_list_for_each_entry (entry_t, entry, &port->gpu_entries, link) {
-        if ((!entry->is_kept || entry->id == memory.id) &&
+        if ((!entry->is_kept || entry->id == memory.id) && has_rights_for(entry, access) &&
             entry->range.start <= (uintptr_t)address &&
             (uintptr_t)address + length <= entry->range.end) {
             ucs_list_remove(&entry->link);
@@ -175,7 +186,7 @@ struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length, e
             break;
         }
     }
-    *entry_p = found = found != NULL ? found : add(port, &memory, address, length);
+    *entry_p = found = found != NULL ? found : add(port, &memory, address, length, access);
     if (found != NULL) {
         found->users++;
     }

@@ -98,7 +98,7 @@ static struct ibv_mr *find_region(uct_registration_t *registration, ib_port_t *p
         return grant->regions[port->index];
     }
     if (is_on_gpu) {
-        return ib_gpu_get(port, address, length, &registration->gpu_entries[port->index]);
+        return ib_gpu_get(port, address, length, access, &registration->gpu_entries[port->index]);
     }
     if (*entry == NULL) {
         access |= access & IBV_ACCESS_LOCAL_WRITE ? every_local_right(port) : 0;

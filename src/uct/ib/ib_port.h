@@ -186,7 +186,7 @@ static inline unsigned ib_ordering_of(const ib_port_t *port)
 struct ibv_mr *ib_gpu_register(ib_port_t *port, const void *address, size_t length,
                                unsigned access);
 /* Takes a cached registration into `*entry_p`, unless that has one already. */
-struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length,
+struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length, unsigned access,
                           struct ib_gpu_entry **entry_p);
 void ib_gpu_put(struct ib_gpu_entry *entry, bool may_keep);
 void ib_gpu_purge(ib_port_t *port);

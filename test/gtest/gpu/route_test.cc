@@ -382,6 +382,25 @@ TEST(GpuDirect, AnAllocationIsRegisteredWholeAndOnceUnlessToldOtherwise)
     }
 }
 
+TEST(GpuDirect, OnlyAPeerThatIsToWriteGetsAKeyThatWrites)
+{
+    ONLY_IN_GUEST();
+    with_gpu([] {
+        const unsigned remote_write = 2; // IBV_ACCESS_REMOTE_WRITE
+        const std::string label = "reg_dmabuf_mr device=rxe0 length=1048577 access=";
+        Loop loop(with(ONE_PORT, {{"RNDV_SCHEME", "put_zcopy"}}));
+        Loop getter(with(ONE_PORT, {{"RNDV_SCHEME", "get_zcopy"}}));
+        auto rights_in = [&](const std::string &verbs) {
+            return std::stoul(verbs.substr(verbs.find(label)).substr(label.size()));
+        };
+
+        EXPECT_FALSE(rights_in(verbs_of([&] { EXPECT_TRUE(getter.moves(DEVICE, HOST, MiB)); })) &
+                     remote_write);
+        EXPECT_TRUE(rights_in(verbs_of([&] { EXPECT_TRUE(loop.moves(HOST, DEVICE, MiB)); })) &
+                    remote_write);
+    });
+}
+
 TEST(GpuDirect, WithoutDmaBufOrAPeerModuleMemoryIsStaged)
 {
     ONLY_IN_GUEST();
