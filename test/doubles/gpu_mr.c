@@ -132,6 +132,7 @@ INTERPOSED int ibv_dereg_mr(struct ibv_mr *mr)
     struct mapping *mapping = table_get(&mappings, key);
     int error = real.dereg_mr(mr);
     if (error == 0 && mapping != NULL) {
+        trace("dereg_gpu_mr");
         table_remove(&mappings, key);
         munmap(mapping->start, mapping->size);
         free(mapping);

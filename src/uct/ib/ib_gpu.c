@@ -7,8 +7,9 @@
 
 #include <stdlib.h>
 #include <ucs/sys/sys.h>
+#include <ucs/sys/thread.h>
 
-enum { MAX_KEPT = 64 };
+enum { MAX_KEPT = 64, SWEEP_SECONDS = 1 };
 
 typedef struct ib_gpu_entry {
     ucs_list_t link;
@@ -21,6 +22,22 @@ typedef struct ib_gpu_entry {
     bool lets_peers_write;
     unsigned users;
 } entry_t;
+
+static void drop_if_idle(entry_t *entry)
+{
+    ucs_list_remove(&entry->link);
+    if (entry->users == 0) {
+        verbs.ibv_dereg_mr(entry->region);
+        free(entry);
+    }
+}
+
+static void drop_all(ib_port_t *port)
+{
+    ucs_list_for_each_entry (entry_t, entry, &port->gpu_entries, link) {
+        drop_if_idle(entry);
+    }
+}
 
 static struct ibv_mr *try_both_ways(ib_port_t *port, const uct_memory_t *memory, uintptr_t start,
                                     size_t size, unsigned access, bool *lacks_room)
@@ -61,7 +78,7 @@ static struct ibv_mr *register_range(ib_port_t *port, const uct_memory_t *memory
     }
     region = try_both_ways(port, memory, start, size, access, &lacks_room);
     if (region == NULL && lacks_room && !ucs_list_is_empty(&port->gpu_entries)) {
-        ib_gpu_purge(port);
+        drop_all(port);
         region = try_both_ways(port, memory, start, size, access, &lacks_room);
     }
     if (region != NULL) {
@@ -100,17 +117,8 @@ struct ibv_mr *ib_gpu_register(ib_port_t *port, const void *address, size_t leng
     return region;
 }
 
-static void drop_if_idle(entry_t *entry)
-{
-    ucs_list_remove(&entry->link);
-    if (entry->users == 0) {
-        verbs.ibv_dereg_mr(entry->region);
-        free(entry);
-    }
-}
-
 /* A registration keeps freed memory from the GPU's other users. */
-static void drop_freed_and_oldest(ib_port_t *port)
+static void drop_freed_and_oldest(ib_port_t *port, unsigned most)
 {
     unsigned rank = 0;
 
@@ -118,18 +126,45 @@ static void drop_freed_and_oldest(ib_port_t *port)
         uct_memory_t memory;
         ucs_reason_t reason;
 
-        if (++rank >= MAX_KEPT || uct_gpu_query(entry->inside, 1, &memory, &reason) != UCS_OK ||
+        if (++rank > most || uct_gpu_query(entry->inside, 1, &memory, &reason) != UCS_OK ||
             memory.id != entry->id) {
             drop_if_idle(entry);
         }
     }
 }
 
+/* The driver announces no free, and the program may make no further transfer. */
+static void *sweep(void *argument)
+{
+    ib_port_t *port = argument;
+
+    pthread_mutex_lock(&port->gpu_mutex);
+    while (port->has_gpu_sweeper) {
+        struct timespec until;
+
+        clock_gettime(CLOCK_REALTIME, &until);
+        until.tv_sec += SWEEP_SECONDS;
+        pthread_cond_timedwait(&port->gpu_sweeper_stops, &port->gpu_mutex, &until);
+        drop_freed_and_oldest(port, MAX_KEPT);
+    }
+    pthread_mutex_unlock(&port->gpu_mutex);
+    return NULL;
+}
+
+/* The caller holds the mutex. */
+static bool start_sweeper(ib_port_t *port)
+{
+    port->has_gpu_sweeper =
+        port->has_gpu_sweeper || ucs_thread_start(&port->gpu_sweeper, "tagwire-gdr", sweep, port);
+    return port->has_gpu_sweeper;
+}
+
 static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *address, size_t length,
                     unsigned access)
 {
     const uct_gpu_options_t *options = &port->all->gpu;
-    bool is_kept = uct_sharing_lasts(memory->sharing) && options->keeps_registrations;
+    bool is_kept =
+        uct_sharing_lasts(memory->sharing) && options->keeps_registrations && start_sweeper(port);
     bool is_whole =
         is_kept && options->registers_whole &&
         (double)memory->size <= options->max_whole_share * (double)uct_gpu_capacity(memory);
@@ -137,7 +172,7 @@ static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *add
     size_t size = is_whole ? memory->size : length;
     entry_t *entry = malloc(sizeof(*entry));
 
-    drop_freed_and_oldest(port);
+    drop_freed_and_oldest(port, MAX_KEPT - 1);
     if (entry != NULL) {
         *entry =
             (entry_t){.port = port,
@@ -206,9 +241,22 @@ void ib_gpu_put(entry_t *entry, bool may_keep)
     pthread_mutex_unlock(&port->gpu_mutex);
 }
 
-void ib_gpu_purge(ib_port_t *port)
+void ib_gpu_init(ib_port_t *port)
 {
-    ucs_list_for_each_entry (entry_t, entry, &port->gpu_entries, link) {
-        drop_if_idle(entry);
+    pthread_mutex_init(&port->gpu_mutex, NULL);
+    pthread_cond_init(&port->gpu_sweeper_stops, NULL);
+    ucs_list_init(&port->gpu_entries);
+    port->has_gpu_sweeper = false;
+}
+
+void ib_gpu_cleanup(ib_port_t *port)
+{
+    if (port->has_gpu_sweeper) {
+        pthread_mutex_lock(&port->gpu_mutex);
+        port->has_gpu_sweeper = false;
+        pthread_cond_signal(&port->gpu_sweeper_stops);
+        pthread_mutex_unlock(&port->gpu_mutex);
+        pthread_join(port->gpu_sweeper, NULL);
     }
+    drop_all(port);
 }

@@ -52,8 +52,7 @@ ucs_status_t ib_cache_init(ib_port_t *port, const ucs_config_t *config, ucs_reas
 {
     port->cache.pin = pin;
     port->cache.unpin = unpin;
-    pthread_mutex_init(&port->gpu_mutex, NULL);
-    ucs_list_init(&port->gpu_entries);
+    ib_gpu_init(port);
     return ucs_rcache_init(&port->cache, config, reason);
 }
 

@@ -157,7 +157,7 @@ void ib_port_close(ib_port_t *port)
     ucs_fork_forget(port->context->cmd_fd);
     ib_windows_cleanup(port);
     ucs_rcache_purge(&port->cache);
-    ib_gpu_purge(port);
+    ib_gpu_cleanup(port);
     verbs.ibv_dealloc_pd(port->pd);
     verbs.ibv_close_device(port->context);
 }

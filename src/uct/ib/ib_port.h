@@ -54,6 +54,9 @@ typedef struct {
     _Atomic bool refuses_gpus;
     _Atomic bool has_taken_gpus;
     pthread_mutex_t gpu_mutex;
+    pthread_t gpu_sweeper;
+    pthread_cond_t gpu_sweeper_stops;
+    bool has_gpu_sweeper;
     ucs_list_t gpu_entries; /* the last used first */
     uint8_t index;          /* in `all`, and in a uct_remote_keys_t */
     uint8_t number;
@@ -189,6 +192,7 @@ struct ibv_mr *ib_gpu_register(ib_port_t *port, const void *address, size_t leng
 struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length, unsigned access,
                           struct ib_gpu_entry **entry_p);
 void ib_gpu_put(struct ib_gpu_entry *entry, bool may_keep);
-void ib_gpu_purge(ib_port_t *port);
+void ib_gpu_init(ib_port_t *port);
+void ib_gpu_cleanup(ib_port_t *port);
 
 #endif

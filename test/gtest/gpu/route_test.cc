@@ -401,6 +401,25 @@ TEST(GpuDirect, OnlyAPeerThatIsToWriteGetsAKeyThatWrites)
     });
 }
 
+TEST(GpuDirect, FreedMemoryIsDeregisteredWithoutAnotherCall)
+{
+    ONLY_IN_GUEST();
+    with_gpu([] {
+        Loop loop(ONE_PORT);
+        auto has_deregistered = [] {
+            std::ifstream trace(getenv("VERBS_DOUBLE_TRACE"));
+
+            return contains(std::string(std::istreambuf_iterator<char>(trace), {}), "dereg_gpu_mr");
+        };
+        std::string verbs = verbs_of([&] {
+            EXPECT_TRUE(loop.moves(DEVICE, HOST, MiB));
+            repeat_until(has_deregistered, [] { usleep(10000); });
+        });
+
+        EXPECT_EQ(occurrences(verbs, "dereg_gpu_mr"), 1U) << verbs;
+    });
+}
+
 TEST(GpuDirect, WithoutDmaBufOrAPeerModuleMemoryIsStaged)
 {
     ONLY_IN_GUEST();
