@@ -31,7 +31,11 @@ protected:
         ucp_context_h context = nullptr;
 
         params.features = features;
-        return try_init(settings, params, &context);
+        ucs_status_t status = try_init(settings, params, &context);
+        if (status == UCS_OK) {
+            ucp_cleanup(context);
+        }
+        return status;
     }
 
     static ucs_status_t try_connect(Peer &peer, const std::string &address)
