@@ -1,4 +1,4 @@
-"""Compares Tagwire with OpenUCX, MPI, Gloo and the machine's limit, and prints Markdown tables."""
+"""Compares Tagwire with OpenUCX, MPI, libfabric, Gloo and the machine's limit, in Markdown."""
 
 import argparse
 import os
@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from . import conda, groups, hosts, mpi, nixl, protocols, pytorch, scale, speed
+from . import conda, groups, hosts, libfabric, mpi, nixl, protocols, pytorch, scale, speed
 from .session import ROOT, TAGWIRE, RunFailed, Session
 
 GUEST = ROOT / "test" / "guest" / "boot"
@@ -21,6 +21,7 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "realistic": speed.realistic,
     "mpi": mpi.pair,
     "all-to-all": mpi.all_to_all,
+    "libfabric": libfabric.tags,
     "nixl": nixl.blocks,
     "peers": scale.peers,
     "matching": scale.matching,
@@ -63,7 +64,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    needs_openucx = not set(options.only or SECTIONS) <= {"groups", "nixl", "torch"}
+    needs_openucx = not set(options.only or SECTIONS) <= {"groups", "libfabric", "nixl", "torch"}
     openucx = (options.openucx or conda.openucx()).resolve() if needs_openucx else Path()
     if options.rdma and "TEST_IN_GUEST" not in os.environ:
         os.environ.setdefault("GUEST_TIMEOUT", "3600")

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from .session import BUILD
 
+LIBFABRIC_VERSION = "2.6"
+
 
 def fetch(folder: str, package: str, library: str, otherwise: str = "") -> Path:
     prefix = BUILD / folder
@@ -26,3 +28,7 @@ def openucx() -> Path:
 def mpich() -> Path:
     """MPICH 5 is faster in shared memory than Debian's 4.0."""
     return fetch("mpich-5", "mpich=5", "libmpi.so")
+
+
+def libfabric() -> Path:
+    return fetch("libfabric", f"libfabric={LIBFABRIC_VERSION}", "libfabric.so.1")

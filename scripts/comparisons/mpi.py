@@ -1,11 +1,11 @@
-"""One MPI program on Open MPI: over Tagwire, over OpenUCX, and over its own shared memory."""
+"""One MPI program on Open MPI over Tagwire and OpenUCX, and on each MPI's own shared memory."""
 
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from . import programs
-from .session import KIB, MIB, TAGWIRE, Session, median_ratio, notes_of, run, run_on
+from . import conda, groups, programs
+from .session import KIB, MIB, TAGWIRE, Session, check_library, median_ratio, notes_of, run, run_on
 from .speed import FIGURES, LEVEL, figures
 from .table import Table, median_time
 
@@ -28,13 +28,27 @@ def launch(library: Path | None, transport: str, ranks: Sequence[object]) -> Not
     return notes_of(run_on(library, command, {"UCX_TLS": f"self,{transport}"}))
 
 
+def launch_mpich(ranks: Sequence[object]) -> Notes:
+    """MPICH loads a libucp even where it uses its own shared memory, and that must not be ours."""
+    output = run([*groups.hydra(groups.PAIR), *ranks], groups.mpich_settings(groups.PAIR))
+    check_library(conda.mpich(), output)
+    return notes_of(output)
+
+
+def pinned_pair(session: Session, program: Sequence[object]) -> list[object]:
+    first, second = (["-n", 1, "taskset", "-c", cpu, *program] for cpu in session.cpus)
+    return [*first, ":", *second]
+
+
 def times(runs: Sequence[Notes], pattern: str, size: int) -> list[float]:
     return [float(notes[f"{pattern} {size}"]) for notes in runs]
 
 
 def pair(session: Session) -> None:
-    columns = ["OpenUCX us", "ob1 us", "Tagwire us", "Ratio to OpenUCX", "Ratio to ob1", "Target"]
-    table = Table(session, "Open MPI in shared memory", ["Test", "Bytes"], columns)
+    peers = ("OpenUCX", "ob1", "MPICH")
+    columns = [f"{name} us" for name in (*peers, "Tagwire")]
+    columns += [*(f"Ratio to {name}" for name in peers), "Target"]
+    table = Table(session, "MPI in shared memory", ["Test", "Bytes"], columns)
     rows = [
         (pattern, size)
         for pattern in ("ping-pong", "bandwidth")
@@ -43,15 +57,19 @@ def pair(session: Session) -> None:
     ]
     if not rows:
         return
-    program = [programs.mpi_bench(), "pair", *sorted({size for _, size in rows})]
-    first, second = (["-n", 1, "taskset", "-c", cpu, *program] for cpu in session.cpus)
-    libraries = (session.openucx, TAGWIRE, None)
-    contenders = [partial(launch, each, "sm", [*first, ":", *second]) for each in libraries]
+    arguments = ["pair", *sorted({size for _, size in rows})]
+    on_openmpi = pinned_pair(session, [programs.mpi_bench(), *arguments])
+    contenders = [
+        partial(launch, session.openucx, "sm", on_openmpi),
+        partial(launch, None, "sm", on_openmpi),
+        partial(launch_mpich, pinned_pair(session, [programs.mpi_bench_on_mpich(), *arguments])),
+        partial(launch, TAGWIRE, "sm", on_openmpi),
+    ]
     results = session.alternate(contenders, 25)
     for row in rows:
-        theirs, ours, ob1 = (times(runs, *row) for runs in results)
-        leads = [median_ratio(theirs, ours), median_ratio(ob1, ours)]
-        medians = map(median_time, (theirs, ob1, ours))
+        *theirs, ours = (times(runs, *row) for runs in results)
+        leads = [median_ratio(each, ours) for each in theirs]
+        medians = map(median_time, (*theirs, ours))
         table.add(row, [*medians, *leads, LEVEL], min(leads) >= LEVEL)
 
 

@@ -17,6 +17,11 @@ def build(compiler: str, sources: list[str], flags: list[str], suffix: str = "")
     return program
 
 
+def on_mpich() -> list[str]:
+    prefix = conda.mpich()
+    return [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi", "-ldl"]
+
+
 @functools.cache
 def floor() -> Path:
     return build("cc", ["floor", "processes"], ["-lm", "-lssl"])
@@ -33,6 +38,17 @@ def mpi_bench() -> Path:
 
 
 @functools.cache
+def mpi_bench_on_mpich() -> Path:
+    return build("cc", ["mpi_bench"], on_mpich(), "_mpich")
+
+
+@functools.cache
+def fabric_bench() -> Path:
+    """Built on the system's libfabric, whose binary interface later versions keep."""
+    return build("cc", ["fabric_bench", "processes"], ["-lfabric"])
+
+
+@functools.cache
 def scale() -> Path:
     sources = ["scale", "fan_in", "footprint", "matching", "peers", "processes"]
     return build("cc", sources, [*ON_TAGWIRE, "-ldl"])
@@ -45,9 +61,7 @@ def collectives() -> Path:
 
 @functools.cache
 def collectives_on_mpich() -> Path:
-    prefix = conda.mpich()
-    flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
-    return build("cc", ["collectives"], ["-DON_MPI", *flags, "-ldl"], "_mpich")
+    return build("cc", ["collectives"], ["-DON_MPI", *on_mpich()], "_mpich")
 
 
 @functools.cache
