@@ -6,6 +6,7 @@
 #include "directed_test.cc"
 #include "endpoint_test.cc"
 #include "fabric_test.cc"
+#include "found_file_test.cc"
 #include "level_test.cc"
 #include "listener_test.cc"
 #include "move_test.cc"
