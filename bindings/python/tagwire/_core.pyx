@@ -32,6 +32,16 @@ from tagwire import _errors, _exit
 cdef extern from "<pythread.h>" nogil:
     unsigned long PyThread_get_thread_ident()
 
+cdef extern from *:
+    """
+    #if !CYTHON_USE_TP_FINALIZE
+    #error "groups and requests need __del__; on the limited API, set CYTHON_USE_TP_FINALIZE=1"
+    #elif defined(Py_LIMITED_API)
+    /* Every CPython exports this, but the limited API has it only from 3.15. */
+    PyAPI_FUNC(int) PyObject_CallFinalizerFromDealloc(PyObject *);
+    #endif
+    """
+
 cdef dict modules = sys.modules
 cdef dict ERROR_TYPES = {
     UCS_ERR_INVALID_PARAM: ValueError,
