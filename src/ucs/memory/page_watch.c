@@ -21,7 +21,7 @@
 #define PAGE_IS_SHARED (1ULL << 61)
 
 /* Nothing is ever write-protected, so this mode brings the events and no page faults. */
-static bool watch_exactly(const ucs_page_watch_t *watch, ucs_range_t pages)
+bool ucs_page_watch_add(const ucs_page_watch_t *watch, ucs_range_t pages)
 {
     struct uffdio_register request = {{pages.start, pages.end - pages.start},
                                       .mode = UFFDIO_REGISTER_MODE_WP};
@@ -29,8 +29,7 @@ static bool watch_exactly(const ucs_page_watch_t *watch, ucs_range_t pages)
     return ioctl(watch->fd, UFFDIO_REGISTER, &request) == 0;
 }
 
-/* Watching part of a mapping would split it, and mremap refuses a range that spans two. */
-bool ucs_page_watch_add(ucs_page_watch_t *watch, ucs_range_t pages)
+ucs_range_t ucs_mappings_around(ucs_range_t pages)
 {
     FILE *maps = fopen(UCS_OWN_MAPPINGS, "re");
     ucs_mapping_t mapping = {0};
@@ -41,8 +40,7 @@ bool ucs_page_watch_add(ucs_page_watch_t *watch, ucs_range_t pages)
     if (maps != NULL) {
         fclose(maps);
     }
-    return mapping.end >= pages.end &&
-           watch_exactly(watch, (ucs_range_t){pages.start, mapping.end});
+    return mapping.end >= pages.end ? (ucs_range_t){pages.start, mapping.end} : (ucs_range_t){0};
 }
 
 /* From an unmapping until its event is read, the kernel answers this request with EAGAIN. */
@@ -105,7 +103,8 @@ static const char *set_up(ucs_page_watch_t *watch)
     watch->own_pages =
         mmap(NULL, 2 * ucs_page_size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (watch->own_pages == MAP_FAILED ||
-        !watch_exactly(watch, ucs_pages_of((uintptr_t)watch->own_pages + ucs_page_size(), 1))) {
+        !ucs_page_watch_add(watch,
+                            ucs_pages_of((uintptr_t)watch->own_pages + ucs_page_size(), 1))) {
         return "userfaultfd's write-protect mode";
     }
     if (!counts_unread_events(watch)) {

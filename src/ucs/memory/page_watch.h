@@ -24,6 +24,14 @@ static inline ucs_range_t ucs_pages_of(uintptr_t start, size_t size)
                          ucs_align_up(start + size, ucs_page_size())};
 }
 
+static inline bool ucs_range_holds(ucs_range_t outer, ucs_range_t inner)
+{
+    return outer.start <= inner.start && inner.end <= outer.end;
+}
+
+/* The whole mappings that hold these pages. Empty if that cannot be found out. */
+ucs_range_t ucs_mappings_around(ucs_range_t pages);
+
 typedef struct ucs_page_watch {
     pthread_mutex_t lock;
     void (*on_loss)(struct ucs_page_watch *watch, ucs_range_t range); /* runs with the lock held */
@@ -41,8 +49,11 @@ bool ucs_page_watch_start(ucs_page_watch_t *watch);
 /* Whether these resident pages can go only in ways that the watch sees. */
 bool ucs_page_watch_covers(const ucs_page_watch_t *watch, ucs_range_t pages);
 
-/* Watches the whole mappings that hold these pages, while they last. Call it without the lock. */
-bool ucs_page_watch_add(ucs_page_watch_t *watch, ucs_range_t pages);
+/*
+ * Watches these pages while they last. Call it without the lock. The kernel then keeps them in a
+ * mapping apart from any unwatched neighbor, and mremap refuses a range that spans two mappings.
+ */
+bool ucs_page_watch_add(const ucs_page_watch_t *watch, ucs_range_t pages);
 
 /* Takes the lock, once every loss that has happened in any thread has been reported. */
 void ucs_page_watch_lock_current(ucs_page_watch_t *watch);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <ucs/memory/heap.h>
 #include <ucs/sys/lock.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
@@ -40,7 +41,15 @@ static const ucs_setting_t max_size = {
     .is_shared = true,
 };
 
-ucs_setting_group_t ucs_rcache_settings = {&enable, &max_size, NULL};
+static const ucs_setting_t all_mappings = {
+    .name = "RCACHE_ALL_MAPPINGS",
+    .default_text = "n",
+    .syntax = &ucs_syntax_switch,
+    .help = "Also keep memory that is not from glibc's malloc, such as another allocator's. The "
+            "program's mremap then fails on a mapping that it has extended by mmap or mprotect.",
+};
+
+ucs_setting_group_t ucs_rcache_settings = {&enable, &max_size, &all_mappings, NULL};
 
 static bool overlap(ucs_range_t a, ucs_range_t b)
 {
@@ -166,6 +175,7 @@ ucs_status_t ucs_rcache_init(ucs_rcache_t *cache, const ucs_config_t *config, uc
 
     cache->index = NULL;
     cache->max_size = size != UCS_SIZE_AUTO ? size : automatic_size();
+    cache->keeps_all_mappings = ucs_config_get(config, &all_mappings).enabled;
     cache->size = 0;
     ucs_list_init(&cache->idle);
     ucs_list_init(&cache->dead);
@@ -218,12 +228,34 @@ static bool has_room(const ucs_rcache_t *cache, size_t size)
     return cache->size + size <= cache->max_size && cache->index->count < MAX_ENTRIES;
 }
 
-static void keep(ucs_rcache_t *cache, ucs_rcache_entry_t *entry)
+/* A watch can make mremap fail, so the program's own mappings get none unless the user allows. */
+static bool start_watching(ucs_rcache_t *cache, const void *address, ucs_range_t pages)
+{
+    static _Atomic bool has_told;
+    ucs_page_watch_t *watch = &cache->index->watch;
+    ucs_range_t whole;
+
+    if (!ucs_page_watch_covers(watch, pages)) {
+        return false;
+    }
+    whole =
+        cache->keeps_all_mappings ? ucs_mappings_around(pages) : ucs_heap_around(address, pages);
+    if (ucs_range_holds(whole, pages)) {
+        return ucs_page_watch_start(watch) && ucs_page_watch_add(watch, whole);
+    }
+    if (!atomic_exchange(&has_told, true)) {
+        ucs_diag("registering the buffer at %p for each transfer: it is not known to be malloc's "
+                 "(UCX_RCACHE_ALL_MAPPINGS)",
+                 address);
+    }
+    return false;
+}
+
+static void keep(ucs_rcache_t *cache, const void *address, ucs_rcache_entry_t *entry)
 {
     index_t *index = cache->index;
 
-    if (size_of(entry) > cache->max_size || !ucs_page_watch_covers(&index->watch, entry->pages) ||
-        !ucs_page_watch_start(&index->watch) || !ucs_page_watch_add(&index->watch, entry->pages)) {
+    if (size_of(entry) > cache->max_size || !start_watching(cache, address, entry->pages)) {
         return;
     }
     pthread_mutex_lock(&index->watch.lock);
@@ -263,7 +295,7 @@ ucs_rcache_entry_t *ucs_rcache_get(ucs_rcache_t *cache, const void *address, siz
     *entry = (ucs_rcache_entry_t){handle, cache, pages, rights, .users = 1};
     ucs_list_init(&entry->link);
     if (cache->index != NULL) {
-        keep(cache, entry);
+        keep(cache, address, entry);
     }
     return entry;
 }

@@ -14,6 +14,7 @@ typedef struct ucs_rcache {
     void *(*pin)(struct ucs_rcache *cache, ucs_range_t pages, unsigned rights);
     void (*unpin)(void *handle);
     struct ucs_rcache_index *index; /* NULL if nothing is kept */
+    bool keeps_all_mappings;
     size_t max_size;
     size_t size;     /* of the entries in the index */
     ucs_list_t idle; /* entries that nobody uses, oldest first */

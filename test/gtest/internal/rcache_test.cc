@@ -3,7 +3,9 @@
 #include "../support.h"
 
 #include <atomic>
+#include <fstream>
 #include <linux/userfaultfd.h>
+#include <malloc.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
@@ -47,14 +49,43 @@ char *map(int mark, void *at = nullptr, size_t size = SIZE)
                 mark, size);
 }
 
+char *page_of(char *address)
+{
+    return address - reinterpret_cast<uintptr_t>(address) % getpagesize();
+}
+
+// By the flag that the kernel shows for a userfaultfd's write-protect mode.
+bool is_watched(const void *address)
+{
+    std::ifstream mappings("/proc/self/smaps");
+    const auto wanted = reinterpret_cast<uintptr_t>(address);
+    bool is_inside = false;
+
+    for (std::string line; std::getline(mappings, line);) {
+        char *dash = nullptr;
+        uintptr_t start = strtoul(line.c_str(), &dash, 16);
+
+        if (*dash == '-') {
+            is_inside = start <= wanted && wanted < strtoul(dash + 1, nullptr, 16);
+        } else if (is_inside && contains(line, "VmFlags")) {
+            return contains(line, " uw");
+        }
+    }
+    return false;
+}
+
 } // namespace
 
+// It watches any mapping, so that tests can replace pages in every way.
 class Rcache : public testing::Test {
 protected:
+    virtual const char *watches_all() const { return "y"; }
+
     void SetUp() override
     {
         pins = 0;
         require(ucs_config_add(&config, ucs_rcache_settings));
+        ucs_config_set(&config, "RCACHE_ALL_MAPPINGS", watches_all(), "test");
         if (open("y", "1g") != UCS_OK) {
             GTEST_SKIP() << reason.text;
         }
@@ -241,4 +272,101 @@ TEST_F(Rcache, NothingIsKeptOnAKernelThatLosesCountOfItsEvents)
         seen_at(map(1));
         EXPECT_EQ(pinned, 0);
     });
+}
+
+class DefaultRcache : public Rcache {
+protected:
+    const char *watches_all() const override { return "n"; }
+
+    void expect_kept(const char *address)
+    {
+        ucs_rcache_purge(&cache);
+        repeat_until([&] { return pinned == 1; }, [&] { seen_at(address); });
+    }
+};
+
+// mremap takes one mapping, so each way relies on the kernel's merging the new half with the old.
+TEST_F(DefaultRcache, TheProgramCanResizeAMappingThatItHasExtendedInAnyWay)
+{
+    constexpr int WRITABLE = PROT_READ | PROT_WRITE;
+    constexpr int PRIVATE = MAP_PRIVATE | MAP_ANONYMOUS;
+    int way = 0;
+
+    for (const std::function<void(char *)> &extend : std::vector<std::function<void(char *)>>{
+             [](char *end) { mprotect(end, SIZE, WRITABLE); }, [](char *end) { map(2, end); },
+             [](char *end) { munmap(end, SIZE), (void)mmap(end, SIZE, WRITABLE, PRIVATE, -1, 0); },
+             [](char *end) { munmap(end, SIZE), mremap(end - SIZE, SIZE, 2 * SIZE, 0); }}) {
+        auto *arena = static_cast<char *>(mmap(nullptr, 4 * SIZE, PROT_NONE, PRIVATE, -1, 0));
+        char *bytes = map(1, arena + SIZE);
+
+        EXPECT_EQ(seen_at(bytes), 1);
+        extend(bytes + SIZE);
+        void *moved = mremap(bytes, 2 * SIZE, 8 * SIZE, MREMAP_MAYMOVE);
+        EXPECT_NE(moved, MAP_FAILED) << "way " << way << ": " << strerror(errno);
+        munmap(moved, 8 * SIZE);
+        munmap(arena, SIZE);
+        munmap(arena + 3 * SIZE, SIZE);
+        way++;
+    }
+}
+
+class MallocRcache : public DefaultRcache {
+protected:
+    void SetUp() override
+    {
+        DefaultRcache::SetUp();
+        if (mallinfo2().arena == 0) {
+            GTEST_SKIP() << "the allocator is not glibc's, as under a sanitizer";
+        }
+    }
+
+    static constexpr size_t MAPPED = 40 * MiB; // from 32 MiB, malloc always maps a block apart
+};
+
+TEST_F(MallocRcache, StaticMemoryAndWhatMallocGivesAnyThreadAreKept)
+{
+    static int in_bss[2 * SIZE];
+    auto keep_each_kind = [&] {
+        for (void *block : {malloc(SIZE), malloc(MAPPED), aligned_alloc(2 * MiB, MAPPED)}) {
+            expect_kept(fill(block, 1));
+            free(block);
+        }
+    };
+
+    expect_kept(fill(in_bss + SIZE, 1));
+    keep_each_kind();
+    std::thread(keep_each_kind).join();
+}
+
+// NumPy advises huge pages for all but a block's first page, which splits its mapping.
+TEST_F(MallocRcache, APartOfABlockIsKeptUntilThatIsFreed)
+{
+    std::vector<char> other(SIZE);
+
+    for (int advice : {MADV_NORMAL, MADV_HUGEPAGE}) {
+        auto *block = static_cast<char *>(malloc(MAPPED));
+        char *second_page = page_of(block) + getpagesize();
+
+        madvise(second_page, MAPPED / 2, advice);
+        expect_kept(fill(second_page + MiB, advice));
+        EXPECT_EQ(seen_at(second_page + MiB), advice);
+        free(block);
+        seen_at(other.data());
+        EXPECT_EQ(pinned, 1) << "only the other";
+    }
+}
+
+TEST_F(MallocRcache, ReallocMovesAKeptBlockAndItsNeighborStaysTheProgramsOwn)
+{
+    char *block = fill(malloc(MAPPED), 1);
+    char *start = page_of(block);
+    void *below = mmap(start - SIZE, SIZE, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+
+    expect_kept(block);
+    EXPECT_FALSE(is_watched(start - SIZE));
+    block = static_cast<char *>(realloc(block, 4 * MAPPED));
+    EXPECT_TRUE(is_watched(block + 2 * MAPPED)) << "a copy would be in a new mapping";
+    free(block);
+    munmap(below, SIZE);
 }
