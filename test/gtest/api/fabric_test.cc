@@ -434,9 +434,6 @@ TEST_P(Rails, ACompletedSendOutlastsAnOutageAndAWorkerWithABufferOnLoan)
 {
     const std::string unmatched = pattern(MiB);
 
-    if (GetParam().name == "dc") {
-        GTEST_SKIP() << "ending a loan takes the peer's progress, which this thread cannot make";
-    }
     // Soft-RoCE then retries for ever, as it must: a loaded host can take seconds to mend the link.
     open_apart({{"RC_TIMEOUT", "500ms"}, {"RC_RETRY_COUNT", "7"}});
     EXPECT_TRUE(crosses(ep, receiver->worker, 8));
@@ -449,6 +446,23 @@ TEST_P(Rails, ACompletedSendOutlastsAnOutageAndAWorkerWithABufferOnLoan)
     });
     sender.reset();
     repair.join();
+    EXPECT_EQ(receive(receiver->worker, 16, 1), "completed");
+}
+
+TEST_P(Rails, ACompletedSendOutlastsAnOutageAndAForcedCloseWithABufferOnLoan)
+{
+    const std::string unmatched = pattern(MiB);
+
+    open_apart({{"RC_TIMEOUT", "500ms"}, {"RC_RETRY_COUNT", "7"}});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    void *loan = start_send(ep, unmatched, 2);
+    {
+        BadLink link("loss 100%");
+
+        EXPECT_EQ(start_send(ep, "completed", 1), nullptr);
+        EXPECT_EQ(wait(sender->start_close(ep, UCP_EP_CLOSE_FLAG_FORCE)), UCS_OK);
+        EXPECT_EQ(wait(loan), UCS_ERR_CANCELED);
+    }
     EXPECT_EQ(receive(receiver->worker, 16, 1), "completed");
 }
 

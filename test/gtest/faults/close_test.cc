@@ -314,9 +314,6 @@ ON_PATHS(CloseAcrossProcesses, transports_between_workers());
 
 TEST_P(CloseAcrossProcesses, AForcedCloseDoesNotWaitForAStoppedPeer)
 {
-    if (GetParam().name == "dc") {
-        GTEST_SKIP() << "dc waits until the peer has let go of a rendezvous's buffer";
-    }
     start_and_stop([&] { await_end(); }, brief);
     void *send = start_send(ep, LONG, 2);
     log_of([&] {
@@ -327,9 +324,6 @@ TEST_P(CloseAcrossProcesses, AForcedCloseDoesNotWaitForAStoppedPeer)
 
 TEST_P(CloseAcrossProcesses, AGracefulCloseGivesUpOnAStoppedPeer)
 {
-    if (GetParam().name == "dc") {
-        GTEST_SKIP() << "dc waits until the peer has let go of a rendezvous's buffer";
-    }
     start_and_stop([&] { await_end(); }, brief);
     void *send = start_send(ep, LONG, 2);
     EXPECT_CONTAINS(log_of([&] { EXPECT_EQ(wait(peer->start_close(ep)), UCS_ERR_TIMED_OUT); }),

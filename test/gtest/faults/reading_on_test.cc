@@ -70,6 +70,36 @@ TEST_P(ReadingOn, ASenderThatHasNotHeardOfTheCloseLosesNothing)
     EXPECT_EQ(receive(receiver->worker, 4, 1), "late");
 }
 
+TEST_P(ReadingOn, ACloseThatTakesABufferBackLosesNoLateMessage)
+{
+    open_and_warm();
+    const std::string bytes = pattern(MiB);
+    void *send = start_send(back, bytes, 2);
+
+    await_message(sender->worker, 2);
+    sender->is_paused = true;
+    EXPECT_EQ(force_close(), UCS_OK);
+    EXPECT_EQ(wait(send), UCS_ERR_CANCELED);
+    EXPECT_EQ(start_send(ep, "late", 1), nullptr);
+    EXPECT_EQ(receive(receiver->worker, 4, 1), "late");
+}
+
+TEST_P(ReadingOn, WhereKeysLastAForcedCloseStillTakesItsBufferBack)
+{
+    open_and_warm({{"IB_REVOKE_KEYS", "n"}, {"LOG_LEVEL", "fatal"}});
+    const std::string bytes = pattern(MiB);
+    std::string got(bytes.size(), '?');
+    void *send = start_send(back, bytes, 2);
+
+    await_message(sender->worker, 2);
+    EXPECT_EQ(force_close(), UCS_OK);
+    EXPECT_EQ(wait(send), UCS_ERR_CANCELED);
+    progress_a_while();
+    EXPECT_NE(
+        wait(ucp_tag_recv_nbx(sender->worker, got.data(), got.size(), 2, FULL_MASK, Param().get())),
+        UCS_OK);
+}
+
 TEST_P(ReadingOn, AReceiveThatWaitsOnlyForDataThatHasLeftIsNotCancelled)
 {
     open_and_warm({{"RNDV_THRESH", "1k"}, {"RNDV_SCHEME", "am"}});

@@ -3,7 +3,7 @@
 
 #include <ucs/sys/sys.h>
 
-/* How long messages get to leave before a forced halt cuts the peer off. */
+/* How long a forced halt waits for what is under way, before it takes its buffers back. */
 #define DRAIN_SECONDS 1.0
 #define CHECK_SECONDS 0.1
 
@@ -103,7 +103,7 @@ bool rc_flush(uct_conn_t *base)
     return !conn->is_flushing;
 }
 
-/* A dc target serves every peer, so one peer cannot be cut off: it must say that it has stopped. */
+/* A dc target serves every peer, so one whose keys last must say that it has stopped. */
 static bool has_peer_let_go(rc_conn_t *conn, double now)
 {
     if (conn->ib.is_peer_gone) {
@@ -122,6 +122,19 @@ static bool has_peer_let_go(rc_conn_t *conn, double now)
     return false;
 }
 
+/* Until a peer has heard of the end, it may have sends behind a copy that needs our keys. */
+static bool has_traffic(rc_conn_t *conn)
+{
+    return rc_undelivered(&conn->ib.base) > 0 ||
+           (conn->ib.state == IB_RUNNING && (conn->copy_count > 0 || conn->ib.base.reads_on));
+}
+
+/* Freeing the registrations then shuts the peer out, and the queue pair can go on with messages. */
+static bool has_only_keys_to_revoke(const rc_conn_t *conn)
+{
+    return conn->copy_count == 0 && conn->ib.hub->options->revokes_keys;
+}
+
 bool rc_halt(uct_conn_t *base)
 {
     rc_conn_t *conn = rc_conn_of(ib_conn_of(base));
@@ -134,15 +147,20 @@ bool rc_halt(uct_conn_t *base)
         !(conn->is_cut_off && base->reads_on)) {
         return true;
     }
-    if (!conn->is_cut_off) {
-        if (rc_undelivered(base) > 0 && now < conn->halted_at + DRAIN_SECONDS) {
+    if (!conn->is_cut_off && has_traffic(conn)) {
+        if (now < conn->halted_at + DRAIN_SECONDS) {
             return false;
         }
+        if (has_only_keys_to_revoke(conn)) {
+            return true;
+        }
+    }
+    if (!conn->is_cut_off) {
         rc_stop(&conn->ib);
         conn->is_cut_off = true;
     }
-    if (conn->copy_count > 0 ||
-        (rc_is_dc(&conn->ib) && base->registrations > 0 && !has_peer_let_go(conn, now))) {
+    if (conn->copy_count > 0 || (rc_is_dc(&conn->ib) && base->registrations > 0 &&
+                                 !has_only_keys_to_revoke(conn) && !has_peer_let_go(conn, now))) {
         return false;
     }
     if (base->reads_on) {
