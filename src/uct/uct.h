@@ -109,6 +109,7 @@ typedef struct {
     size_t max_zcopy;       /* the longest payload of send_zcopy */
     size_t zcopy_from;      /* the length from which send_zcopy beats send */
     size_t pipeline_piece;  /* the shortest piece worth sending apart; 0 if splitting never helps */
+    bool keys_gpu_anew;     /* GPU memory is registered for each transfer that gives out a key */
     bool copies_short_puts; /* even the shortest put is better as a copy than as a message */
 } uct_costs_t;
 
@@ -294,8 +295,9 @@ struct uct_transport {
     bool (*join)(uct_conn_t *conn, uct_conn_t *offered);
     /*
      * Ends upcalls and drops what has not been sent. Returns true once every copy is done and the
-     * peer can no longer touch this process's buffers; until then, call it again. With `reads_on`,
-     * the peer sees the connection end, but its messages arrive until on_failure or another halt.
+     * peer can touch only buffers that are still registered; until then, call it again. With
+     * `reads_on`, the peer sees the connection end, but its messages arrive until on_failure or
+     * another halt.
      */
     bool (*halt)(uct_conn_t *conn);
     /* Whether the peer's process is known to be stopped or frozen. */
@@ -338,14 +340,18 @@ struct uct_transport {
     /*
      * Opens a buffer to the peer's copies for one transfer. `remote_keys` comes in zeroed, and gets
      * a key for each device that could register the buffer. `grant` is that of a region that holds
-     * the buffer, or NULL. Returns NULL if out of memory.
+     * the buffer, or NULL. Without rights it only readies the buffer for our own copies, and names
+     * the devices without keys. Returns NULL if out of memory.
      */
     uct_registration_t *(*register_buffer)(uct_conn_t *conn, uct_grant_t *grant, void *address,
                                            size_t length, unsigned rights,
                                            uct_remote_keys_t *remote_keys);
     /* Frees the registration. With `may_keep` its pages stay cached, and perhaps its keys. */
     void (*deregister_buffer)(uct_registration_t *registration, bool may_keep);
-    /* As register_buffer, but opens a region to every peer until `revoke` frees the grant. */
+    /*
+     * As register_buffer, but opens a region to every peer until `revoke` frees the grant.
+     * Transfers take only a grant without rights, and keep it registered until they end.
+     */
     uct_grant_t *(*grant)(uct_domain_t *domain, const uct_region_t *region, unsigned rights,
                           uct_remote_keys_t *remote_keys);
     void (*revoke)(uct_grant_t *grant);

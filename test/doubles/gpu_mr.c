@@ -78,6 +78,9 @@ static struct ibv_mr *register_dmabuf(struct ibv_pd *pd, uint64_t offset, size_t
         munmap(start, header.size);
         return NULL;
     }
+    if (access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)) {
+        trace("open_gpu_mr length=%zu", length);
+    }
     struct mapping *mapping = allocate(sizeof(*mapping));
     *mapping = (struct mapping){start, header.size};
     table_put(&mappings, (uintptr_t)mr, mapping);
@@ -126,13 +129,14 @@ INTERPOSED struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t
 INTERPOSED int ibv_dereg_mr(struct ibv_mr *mr)
 {
     uintptr_t key = (uintptr_t)mr;
+    size_t length = mr->length;
 
     /* Held throughout, since another thread's registration may get the same pointer. */
     lock_books();
     struct mapping *mapping = table_get(&mappings, key);
     int error = real.dereg_mr(mr);
     if (error == 0 && mapping != NULL) {
-        trace("dereg_gpu_mr");
+        trace("dereg_gpu_mr length=%zu", length);
         table_remove(&mappings, key);
         munmap(mapping->start, mapping->size);
         free(mapping);

@@ -112,6 +112,8 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
     memh->memory = wanted.memory;
     memh->is_gpu_allocation = wanted.is_gpu_allocation;
     memh->is_exported = false;
+    memh->local_granter = NULL;
+    memh->local_grant = NULL;
     if (memh->region.stamp == NULL) {
         memh->region.stamp = &memh->secret;
     }

@@ -30,6 +30,8 @@ struct ucp_mem {
     uct_remote_keys_t remote_keys;
     bool has_share;
     uct_share_t share;
+    const uct_transport_t *local_granter; /* set when a transfer first names the region */
+    uct_grant_t *local_grant;
     ucp_context_h context;
     ucp_mem_h next_free;
 };
@@ -53,6 +55,11 @@ void ucp_region_release_memory(ucp_mem_h memh);
 
 /* Once: registers the region with the context's RDMA devices, and gets a GPU's share of it. */
 void ucp_region_export(ucp_mem_h memh);
+/*
+ * A grant for the program's own transfers, or NULL. These may hold it past the unmap, so it is not
+ * the one that peers have keys to.
+ */
+uct_grant_t *ucp_region_local_grant(ucp_mem_h memh);
 void ucp_region_withdraw(ucp_mem_h memh);
 
 /* What memory that is, if a recent region has it. */

@@ -1,4 +1,4 @@
-/* What a region's key holds beyond its address: remote keys for RDMA, and a GPU's IPC handle. */
+/* What devices need to reach a region: its registrations for RDMA, and a GPU's IPC handle. */
 #include <ucp/core/region.h>
 
 #include <ucp/core/context.h>
@@ -18,13 +18,30 @@ static bool can_leave_atomics_to_devices(ucp_mem_h memh)
     return can;
 }
 
+/* The RDMA transports are siblings, so the first of their domains serves them all. */
+static uct_domain_t *granting_domain(ucp_mem_h memh)
+{
+    ucp_context_h context = memh->context;
+
+    for (unsigned i = 0; i < context->domain_count && memh->region.length > 0; i++) {
+        if (context->domains[i]->transport->grant != NULL) {
+            return context->domains[i];
+        }
+    }
+    return NULL;
+}
+
+static unsigned place_of(ucp_mem_h memh)
+{
+    return memh->memory.type != UCS_MEMORY_TYPE_HOST ? UCT_IS_ON_GPU : 0;
+}
+
 static void grant(ucp_mem_h memh, uct_domain_t *domain)
 {
     bool has_atomics = can_leave_atomics_to_devices(memh);
     unsigned rights = (memh->rights & UCP_MEM_MAP_PROT_REMOTE_READ ? UCT_MAY_READ : 0) |
                       (memh->rights & UCP_MEM_MAP_PROT_REMOTE_WRITE ? UCT_MAY_WRITE : 0) |
-                      (has_atomics ? UCT_MAY_UPDATE : 0) |
-                      (memh->memory.type != UCS_MEMORY_TYPE_HOST ? UCT_IS_ON_GPU : 0);
+                      (has_atomics ? UCT_MAY_UPDATE : 0) | place_of(memh);
 
     memh->granter = domain->transport;
     memh->grant = domain->transport->grant(domain, &memh->region, rights, &memh->remote_keys);
@@ -49,7 +66,7 @@ static void share(ucp_mem_h memh)
 
 static void export(ucp_mem_h memh)
 {
-    ucp_context_h context = memh->context;
+    uct_domain_t *domain = granting_domain(memh);
 
     memh->is_exported = true;
     memh->has_device_atomics = false;
@@ -57,12 +74,10 @@ static void export(ucp_mem_h memh)
     memh->grant = NULL;
     memh->remote_keys = (uct_remote_keys_t){0};
     memh->has_share = false;
-    for (unsigned i = 0; i < context->domain_count && memh->granter == NULL; i++) {
-        if (context->domains[i]->transport->grant != NULL && memh->region.length > 0) {
-            grant(memh, context->domains[i]);
-        }
+    if (domain != NULL) {
+        grant(memh, domain);
     }
-    if (memh->memory.type != UCS_MEMORY_TYPE_HOST && context->gpu.may_share) {
+    if (memh->memory.type != UCS_MEMORY_TYPE_HOST && memh->context->gpu.may_share) {
         share(memh);
     }
 }
@@ -74,6 +89,20 @@ void ucp_region_export(ucp_mem_h memh)
         export(memh);
     }
     pthread_mutex_unlock(&memh->context->regions.mutex);
+}
+
+uct_grant_t *ucp_region_local_grant(ucp_mem_h memh)
+{
+    uct_domain_t *domain;
+
+    pthread_mutex_lock(&memh->context->regions.mutex);
+    if (memh->local_granter == NULL && (domain = granting_domain(memh)) != NULL) {
+        memh->local_granter = domain->transport;
+        memh->local_grant = domain->transport->grant(domain, &memh->region, place_of(memh),
+                                                     &(uct_remote_keys_t){0});
+    }
+    pthread_mutex_unlock(&memh->context->regions.mutex);
+    return memh->local_grant;
 }
 
 static void take_back(const uct_ticket_t *ticket)
@@ -92,6 +121,9 @@ static void take_back(const uct_ticket_t *ticket)
 
 void ucp_region_withdraw(ucp_mem_h memh)
 {
+    if (memh->local_grant != NULL) {
+        memh->local_granter->revoke(memh->local_grant);
+    }
     if (memh->is_exported && memh->grant != NULL) {
         memh->granter->revoke(memh->grant);
     }

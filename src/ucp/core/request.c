@@ -85,11 +85,10 @@ uct_grant_t *ucp_request_grant(const ucp_request_t *request)
                             (uintptr_t)request->buffer.data, request->buffer.length)) {
         return NULL;
     }
-    ucp_region_export(memh);
-    return memh->grant;
+    return ucp_region_local_grant(memh);
 }
 
-bool ucp_request_register(ucp_request_t *request, size_t length, bool is_writable)
+bool ucp_request_register(ucp_request_t *request, size_t length, unsigned rights)
 {
     uct_conn_t *conn = request->ep->open;
 
@@ -97,8 +96,7 @@ bool ucp_request_register(ucp_request_t *request, size_t length, bool is_writabl
         request->copy.remote_keys = (uct_remote_keys_t){0};
         request->registration = conn->transport->register_buffer(
             conn, ucp_request_grant(request), request->buffer.data, length,
-            UCT_MAY_READ | (is_writable ? UCT_MAY_WRITE : 0) |
-                (ucp_buffer_is_on_gpu(&request->buffer) ? UCT_IS_ON_GPU : 0),
+            rights | (ucp_buffer_is_on_gpu(&request->buffer) ? UCT_IS_ON_GPU : 0),
             &request->copy.remote_keys);
         request->flags |= request->registration != NULL ? UCP_REQUEST_REGISTERED : 0;
         conn->registrations += request->registration != NULL;

@@ -405,9 +405,9 @@ uct_grant_t *ucp_request_grant(const ucp_request_t *request);
 
 /*
  * Where the transport needs that, registers the buffer's first bytes until the request ends, and
- * puts their remote keys into the request's copy. True if the copy has keys then.
+ * puts the peer's keys for these rights into the request's copy. True if a device has taken them.
  */
-bool ucp_request_register(ucp_request_t *request, size_t length, bool is_writable);
+bool ucp_request_register(ucp_request_t *request, size_t length, unsigned rights);
 void ucp_request_deregister(ucp_ep_h ep, ucp_request_t *request);
 
 #endif

@@ -8,8 +8,8 @@ static bool takes_directly(ucp_request_t *receive)
     ucp_route_t route;
 
     ucp_routing_init(&routing, receive);
-    ucp_routing_offer_direct(&routing);
-    route = ucp_routing_choose(&routing, true);
+    ucp_routing_offer_direct(&routing, 0);
+    route = ucp_routing_choose(&routing);
     ucp_routing_report(&routing, route);
     return route == UCP_ROUTE_DIRECT;
 }

@@ -31,6 +31,16 @@ static ucs_status_t step_announce(ucp_request_t *part)
         conn, UCP_HEADER(UCP_MSG_FRAGMENT, fragment->header), payload.data, payload.length));
 }
 
+/* Choosing the direct route has opened the whole message, so its fragments share those keys. */
+static void open_to_receiver(const ucp_fragment_t *fragment, ucp_request_t *part)
+{
+    if (fragment->staging == NULL && ucp_buffer_is_on_gpu(&part->buffer)) {
+        part->copy.remote_keys = fragment->whole->copy.remote_keys;
+    } else {
+        ucp_request_register(part, part->buffer.length, UCT_MAY_READ);
+    }
+}
+
 static void announce(ucp_fragment_t *fragment)
 {
     ucp_request_t *part = ucp_fragment_start_part(fragment, &fragment->ep->operations);
@@ -50,7 +60,7 @@ static void announce(ucp_fragment_t *fragment)
             (uintptr_t)(fragment->staging != NULL ? fragment->staging->bytes : part->buffer.data);
     }
     if (!fragment->is_shared && !fragment->is_in_pieces) {
-        ucp_request_register(part, part->buffer.length, false);
+        open_to_receiver(fragment, part);
     }
     ucp_send_post(part, UCP_QUEUE_REPLIES, step_announce);
 }
@@ -142,8 +152,8 @@ static void choose_route(ucp_fragment_t *fragment)
 
     ucp_routing_init(&routing, fragment->whole);
     offer_sharing(&routing);
-    ucp_routing_offer_direct(&routing);
-    while (!take_route(fragment, route = ucp_routing_choose(&routing, false), &routing.why)) {
+    ucp_routing_offer_direct(&routing, UCT_MAY_READ);
+    while (!take_route(fragment, route = ucp_routing_choose(&routing), &routing.why)) {
         if (route == UCP_ROUTE_HOST_STAGED) {
             ucs_reason_add(&routing.why, UCP_NO_STAGING);
             ucp_routing_offer(&routing, UCP_ROUTE_PIECES, 0);

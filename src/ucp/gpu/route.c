@@ -85,12 +85,14 @@ void ucp_routing_offer(ucp_routing_t *routing, ucp_route_t route, size_t set_ups
     routing->times[route] = estimate(routing, route, (double)set_ups);
 }
 
-void ucp_routing_offer_direct(ucp_routing_t *routing)
+void ucp_routing_offer_direct(ucp_routing_t *routing, unsigned peer_rights)
 {
     const ucp_request_t *request = routing->request;
     bool is_kept = request->worker->gpus.options.keeps_registrations &&
-                   uct_sharing_lasts(routing->memory.sharing);
+                   uct_sharing_lasts(routing->memory.sharing) &&
+                   !(peer_rights != 0 && request->ep->open->iface->costs.keys_gpu_anew);
 
+    routing->peer_rights = peer_rights;
     if (ucp_conn_may_reach_gpu(request->ep->open)) {
         ucp_routing_offer(routing, UCP_ROUTE_DIRECT,
                           !is_kept && !(request->flags & UCP_REQUEST_REGISTERED));
@@ -113,10 +115,10 @@ static ucp_route_t best_of(const double *times)
 }
 
 /* Registering the buffer proves the direct route, and its copies will find that registration. */
-ucp_route_t ucp_routing_choose(ucp_routing_t *routing, bool is_written)
+ucp_route_t ucp_routing_choose(ucp_routing_t *routing)
 {
     if (best_of(routing->times) == UCP_ROUTE_DIRECT &&
-        !ucp_request_register(routing->request, routing->request->total, is_written)) {
+        !ucp_request_register(routing->request, routing->request->total, routing->peer_rights)) {
         ucs_reason_add(&routing->why, "the RDMA device cannot reach it (UCX_IB_GPU_DIRECT_RDMA)");
         ucp_routing_withdraw(routing, UCP_ROUTE_DIRECT);
     }

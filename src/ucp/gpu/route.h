@@ -20,6 +20,7 @@ typedef struct {
     size_t length;
     uct_memory_t memory;
     double times[UCP_ROUTES]; /* INFINITY where a route is not on offer */
+    unsigned peer_rights;     /* on the direct route */
     ucs_reason_t why;         /* why the other routes are not on offer */
 } ucp_routing_t;
 
@@ -27,11 +28,12 @@ typedef struct {
 void ucp_routing_init(ucp_routing_t *routing, ucp_request_t *request);
 /* `set_ups`: how often memory would be mapped or registered for this transfer alone. */
 void ucp_routing_offer(ucp_routing_t *routing, ucp_route_t route, size_t set_ups);
-void ucp_routing_offer_direct(ucp_routing_t *routing);
+/* `peer_rights` are 0 if the device here makes the copies. */
+void ucp_routing_offer_direct(ucp_routing_t *routing, unsigned peer_rights);
 void ucp_routing_withdraw(ucp_routing_t *routing, ucp_route_t route);
 /* Returns the fastest route on offer. With UCP_ROUTE_DIRECT, the request has registered its buffer.
  */
-ucp_route_t ucp_routing_choose(ucp_routing_t *routing, bool is_written);
+ucp_route_t ucp_routing_choose(ucp_routing_t *routing);
 void ucp_routing_report(const ucp_routing_t *routing, ucp_route_t route);
 
 /* Logs how GPU memory goes, and why not by a better route, when that is news. */

@@ -61,7 +61,7 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
                                    ucp_table_find(&ucp_ep_path(request->ep, true)->fetches,
                                                   envelope.length) == &ucp_rendezvous_get &&
                                    envelope.length > 0 &&
-                                   ucp_request_register(request, envelope.length, false);
+                                   ucp_request_register(request, envelope.length, UCT_MAY_READ);
     }
     status = envelope.has_remote_keys ? send_with_remote_keys(request, UCP_HEADER(id, envelope))
                                       : ucp_send_piece(request, UCP_HEADER(id, envelope));

@@ -29,7 +29,8 @@ void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
 void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address)
 {
     ucp_clear_t clear = {receive->peer_id, .length = receive->total, .address = address};
-    bool has_remote_keys = address != 0 && ucp_request_register(receive, receive->total, true);
+    bool has_remote_keys =
+        address != 0 && ucp_request_register(receive, receive->total, UCT_MAY_READ | UCT_MAY_WRITE);
 
     if (ucp_request_expect_answer(receive) != UCS_OK) {
         ucp_ep_fail(receive->ep, UCS_ERR_NO_MEMORY, UCS_OUT_OF_MEMORY);

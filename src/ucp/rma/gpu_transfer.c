@@ -94,9 +94,9 @@ static ucp_route_t choose_route(ucp_request_t *request, bool may_overtake, bool 
                 !uct_processes_are_same(&share->owner, &gpus->process));
     }
     if (may_copy) {
-        ucp_routing_offer_direct(&routing);
+        ucp_routing_offer_direct(&routing, 0);
     }
-    while ((route = ucp_routing_choose(&routing, !request->copy.is_put)) == UCP_ROUTE_SHARED &&
+    while ((route = ucp_routing_choose(&routing)) == UCP_ROUTE_SHARED &&
            !start_shared_copy(request)) {
         ucs_reason_add(&routing.why, "the region is gone, or cannot be mapped here");
         ucp_routing_withdraw(&routing, route);

@@ -1,9 +1,10 @@
-/* Starting a thread with every signal blocked. */
+/* Starting a thread with every signal blocked, and letting it nap. */
 #include <ucs/sys/thread.h>
 
 #include <errno.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <ucs/sys/sys.h>
 
 typedef struct {
     const char *name;
@@ -40,4 +41,13 @@ bool ucs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
     sem_destroy(&launch.has_begun);
     errno = error;
     return error == 0;
+}
+
+void ucs_cond_wait_for(pthread_cond_t *condition, pthread_mutex_t *mutex, double seconds)
+{
+    double end = ucs_calendar_now() + seconds;
+    time_t whole = (time_t)end;
+
+    pthread_cond_timedwait(condition, mutex,
+                           &(struct timespec){whole, (long)((end - (double)whole) * 1e9)});
 }

@@ -11,4 +11,7 @@
  */
 bool ucs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
+/* As pthread_cond_wait, for at most that long. */
+void ucs_cond_wait_for(pthread_cond_t *condition, pthread_mutex_t *mutex, double seconds);
+
 #endif

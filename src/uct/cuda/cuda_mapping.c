@@ -11,7 +11,7 @@
 #include <ucs/sys/thread.h>
 
 /* The longest that an owner waits for a peer whose copy has ended, but who makes no progress. */
-enum { SWEEP_NANOSECONDS = 50000000, SECOND = 1000000000 };
+#define SWEEP_SECONDS 0.05
 
 struct uct_mapping {
     ucs_list_t link; /* in `mappings`, until it has ended */
@@ -56,16 +56,6 @@ static void end_finished_mappings(void)
     }
 }
 
-static void nap(void)
-{
-    struct timespec until;
-
-    clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_sec += (until.tv_nsec + SWEEP_NANOSECONDS) / SECOND;
-    until.tv_nsec = (until.tv_nsec + SWEEP_NANOSECONDS) % SECOND;
-    pthread_cond_timedwait(&sweeper.has_work, &cuda_ipc_mutex, &until);
-}
-
 static void *sweep(void *unused)
 {
     bool was_idle = false;
@@ -86,7 +76,7 @@ static void *sweep(void *unused)
             sweeper.is_dormant = false;
             is_idle = false;
         } else {
-            nap();
+            ucs_cond_wait_for(&sweeper.has_work, &cuda_ipc_mutex, SWEEP_SECONDS);
         }
         was_idle = is_idle;
     }

@@ -19,7 +19,7 @@ typedef struct ib_gpu_entry {
     const void *inside; /* an address of the allocation */
     uint64_t id;
     bool is_kept;
-    bool lets_peers_write;
+    unsigned peer_access;
     unsigned users;
 } entry_t;
 
@@ -140,12 +140,12 @@ static void *sweep(void *argument)
 
     pthread_mutex_lock(&port->gpu_mutex);
     while (port->has_gpu_sweeper) {
-        struct timespec until;
-
-        clock_gettime(CLOCK_REALTIME, &until);
-        until.tv_sec += SWEEP_SECONDS;
-        pthread_cond_timedwait(&port->gpu_sweeper_stops, &port->gpu_mutex, &until);
-        drop_freed_and_oldest(port, MAX_KEPT);
+        if (ucs_list_is_empty(&port->gpu_entries)) {
+            pthread_cond_wait(&port->gpu_sweeper_wakes, &port->gpu_mutex);
+        } else {
+            ucs_cond_wait_for(&port->gpu_sweeper_wakes, &port->gpu_mutex, SWEEP_SECONDS);
+            drop_freed_and_oldest(port, MAX_KEPT);
+        }
     }
     pthread_mutex_unlock(&port->gpu_mutex);
     return NULL;
@@ -174,16 +174,15 @@ static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *add
 
     drop_freed_and_oldest(port, MAX_KEPT - 1);
     if (entry != NULL) {
-        *entry =
-            (entry_t){.port = port,
-                      .range = {start, start + size},
-                      .inside = address,
-                      .id = memory->id,
-                      .is_kept = is_kept,
-                      .lets_peers_write = access & IBV_ACCESS_REMOTE_WRITE,
-                      .region = register_range(port, memory, start, size,
-                                               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
-                                                   access | ib_ordering_of(port))};
+        *entry = (entry_t){
+            .port = port,
+            .range = {start, start + size},
+            .inside = address,
+            .id = memory->id,
+            .is_kept = is_kept,
+            .peer_access = access & IB_PEER_ACCESS,
+            .region = register_range(port, memory, start, size,
+                                     IBV_ACCESS_LOCAL_WRITE | access | ib_ordering_of(port))};
     }
     if (entry == NULL || entry->region == NULL) {
         free(entry);
@@ -191,14 +190,16 @@ static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *add
     }
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed entry has left the list */
     ucs_list_append(port->gpu_entries.next, &entry->link);
+    if (is_kept) {
+        pthread_cond_signal(&port->gpu_sweeper_wakes);
+    }
     return entry;
 }
 
-/* A key outlasts its transfer, so a peer that is to read never gets one that writes. */
+/* With UCX_IB_REVOKE_KEYS=n a key outlasts its transfer, so a reader never gets one that writes. */
 static bool has_rights_for(const entry_t *entry, unsigned access)
 {
-    return !(access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)) ||
-           entry->lets_peers_write == ((access & IBV_ACCESS_REMOTE_WRITE) != 0);
+    return !(access & IB_PEER_ACCESS) || entry->peer_access == (access & IB_PEER_ACCESS);
 }
 
 struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length, unsigned access,
@@ -244,7 +245,7 @@ void ib_gpu_put(entry_t *entry, bool may_keep)
 void ib_gpu_init(ib_port_t *port)
 {
     pthread_mutex_init(&port->gpu_mutex, NULL);
-    pthread_cond_init(&port->gpu_sweeper_stops, NULL);
+    pthread_cond_init(&port->gpu_sweeper_wakes, NULL);
     ucs_list_init(&port->gpu_entries);
     port->has_gpu_sweeper = false;
 }
@@ -254,7 +255,7 @@ void ib_gpu_cleanup(ib_port_t *port)
     if (port->has_gpu_sweeper) {
         pthread_mutex_lock(&port->gpu_mutex);
         port->has_gpu_sweeper = false;
-        pthread_cond_signal(&port->gpu_sweeper_stops);
+        pthread_cond_signal(&port->gpu_sweeper_wakes);
         pthread_mutex_unlock(&port->gpu_mutex);
         pthread_join(port->gpu_sweeper, NULL);
     }

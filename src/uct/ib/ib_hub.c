@@ -262,6 +262,7 @@ static uct_costs_t costs_of(const ib_hub_t *hub, const ib_kind_t *kind)
                          .get_bandwidth = rails * link,
                          .put_bandwidth = rails * link,
                          .max_send = IB_SEGMENT_PAYLOAD,
+                         .keys_gpu_anew = hub->options->revokes_keys,
                          .copies_short_puts = true};
 
     costs.copy_overhead = costs.latency + registering_ends * REGISTRATION_SECONDS +

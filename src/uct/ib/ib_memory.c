@@ -1,6 +1,6 @@
 /*
  * The caller's memory, registered for one transfer, or granted for as long as it is mapped.
- * Cached registrations of host memory give peers no rights. A peer gets the key of a window
+ * Cached registrations give peers no rights. A peer gets the key of a window
  * instead or, where there can be none, of a registration that ends with the transfer.
  */
 #include <uct/ib/ib_port.h>
@@ -134,8 +134,11 @@ bool ib_registration_expose(uct_registration_t *registration, ib_port_t *port, c
         *key = (*window)->handle->rkey;
         return true;
     }
-    if (is_on_gpu || !port->all->options.revokes_keys) {
+    if (!port->all->options.revokes_keys) {
         region = ib_registration_add(registration, port, address, length, access, is_on_gpu);
+    } else if (is_on_gpu) {
+        region = registration->uncached[port->index] =
+            ib_gpu_register(port, address, length, access | ib_ordering_of(port));
     } else {
         region = pin(&port->cache, (ucs_range_t){part.addr, part.addr + length}, access);
         registration->uncached[port->index] = region;
@@ -169,7 +172,7 @@ void ib_registration_release(uct_registration_t *registration, bool may_keep)
     free(registration);
 }
 
-/* The program's own transfers use the registration too, so it has what local rights it can. */
+/* Memory that cannot be written takes no local rights. */
 static struct ibv_mr *grant_host_memory(ib_port_t *port, const uct_region_t *region,
                                         unsigned *access)
 {
@@ -195,6 +198,7 @@ uct_grant_t *ib_grant(uct_domain_t *domain, const uct_region_t *region, unsigned
         (rights & UCT_MAY_READ ? IBV_ACCESS_REMOTE_READ : 0) |
         (rights & UCT_MAY_WRITE ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0) |
         (rights & UCT_MAY_UPDATE ? IBV_ACCESS_REMOTE_ATOMIC : 0) |
+        (rights == UCT_IS_ON_GPU ? IBV_ACCESS_LOCAL_WRITE : 0) |
         (all->options.relaxed_ordering == UCS_CHOICE_YES ? IBV_ACCESS_RELAXED_ORDERING : 0);
 
     for (unsigned i = 0; grant != NULL && i < all->count; i++) {
@@ -202,10 +206,11 @@ uct_grant_t *ib_grant(uct_domain_t *domain, const uct_region_t *region, unsigned
 
         grant->owner = all->owner;
         grant->references = 1;
-        grant->access[i] = access;
-        grant->regions[i] = rights & UCT_IS_ON_GPU
-                                ? ib_gpu_register(port, region->address, region->length, access)
-                                : grant_host_memory(port, region, &grant->access[i]);
+        grant->access[i] = access | (access & IB_PEER_ACCESS ? 0 : ib_ordering_of(port));
+        grant->regions[i] =
+            rights & UCT_IS_ON_GPU
+                ? ib_gpu_register(port, region->address, region->length, grant->access[i])
+                : grant_host_memory(port, region, &grant->access[i]);
         if (grant->regions[i] != NULL) {
             remote_keys->devices |= 1U << i;
             remote_keys->keys[i] = grant->regions[i]->rkey;

@@ -55,7 +55,7 @@ typedef struct {
     _Atomic bool has_taken_gpus;
     pthread_mutex_t gpu_mutex;
     pthread_t gpu_sweeper;
-    pthread_cond_t gpu_sweeper_stops;
+    pthread_cond_t gpu_sweeper_wakes;
     bool has_gpu_sweeper;
     ucs_list_t gpu_entries; /* the last used first */
     uint8_t index;          /* in `all`, and in a uct_remote_keys_t */
@@ -153,6 +153,8 @@ unsigned ib_affinity(const ib_port_address_t *a, const ib_port_address_t *b, uns
 struct ibv_ah_attr ib_path_to(const ib_port_t *port, const ib_port_address_t *peer);
 
 /* ib_memory.c */
+enum { IB_PEER_ACCESS = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE };
+
 /* A buffer's registrations, by port. */
 struct uct_registration {
     uct_grant_t *grant; /* of a region that holds the buffer, or NULL */

@@ -145,8 +145,10 @@ TEST_P(Verbs, AConnectionThatCannotBeSetUpStepsDownToTcp)
 TEST_P(Verbs, MemoryThatIsMappedAgainNeverSendsStalePages)
 {
     for (const char *scheme : {"get_zcopy", "put_zcopy"}) {
-        open({{{"RNDV_SCHEME", scheme}}});
-        EXPECT_EQ(log_of([&] { send_remapped(); }), "");
+        for (const char *is_kept : {"n", "y"}) {
+            open({{{"RNDV_SCHEME", scheme}, {"RCACHE_ALL_MAPPINGS", is_kept}}});
+            EXPECT_EQ(log_of([&] { send_remapped(); }), "");
+        }
     }
 }
 
@@ -224,6 +226,29 @@ TEST_P(Verbs, ABufferThatComesWithItsHandleIsNotRegisteredAgain)
         EXPECT_EQ(occurrences(verbs, "reg_mr device=rxe0 length=5"), 0U) << verbs;
         send(pattern(SIZE, 2).data()); // the handle does not hold this one
     }
+}
+
+TEST_P(Verbs, ARegionIsClosedByItsUnmapThoughASendStillUsesItsHandle)
+{
+    open({{{"LOG_LEVEL", "fatal"}}});
+    Region region(*receiver, ep, SIZE, false);
+    Param of_region = Param().with(UCP_OP_ATTR_FIELD_MEMH);
+    const std::string bytes = pattern(SIZE);
+    std::string got(SIZE, '?');
+
+    of_region.memh = region.memh;
+    bytes.copy(region.bytes, SIZE);
+    void *first = ucp_tag_send_nbx(back, region.bytes, SIZE, 1, of_region.get());
+    void *second = ucp_tag_send_nbx(back, region.bytes, SIZE, 2, of_region.get());
+    await_message(sender->worker, 2);
+    region.unmap();
+    EXPECT_TRUE(receive(sender->worker, SIZE, 1) == bytes);
+    EXPECT_EQ(wait(first), UCS_OK);
+    EXPECT_EQ(wait(ucp_get_nbx(ep, got.data(), SIZE, region.address, region.rkey, Param().get())),
+              UCS_ERR_REJECTED);
+    EXPECT_EQ(got.find_first_not_of('?'), std::string::npos);
+    wait(receiver->start_close(back, UCP_EP_CLOSE_FLAG_FORCE));
+    EXPECT_NE(wait(second), UCS_OK);
 }
 
 TEST_P(Verbs, ADeviceThatRequiresRelaxedOrderingWorksAndPutsKeepTheirOrder)

@@ -9,6 +9,7 @@ namespace {
 const Settings SHARING = {{"TLS", "sm,cuda"}, {"CUDA_IPC_CACHE_TIMEOUT", "inf"}};
 const Settings SHOWN = with(SHARING, {{"PROTO_INFO", "y"}});
 const Settings ONE_PORT = {{"TLS", "rc"}, {"NET_DEVICES", "rxe0"}};
+const Settings LASTING_KEYS = with(ONE_PORT, {{"IB_REVOKE_KEYS", "n"}});
 
 const std::string SHARED = "shared by cuda_ipc";
 const std::string DIRECT = "direct by GPUDirect RDMA";
@@ -360,7 +361,7 @@ TEST(GpuDirect, AnAllocationIsRegisteredWholeAndOnceUnlessToldOtherwise)
           {"MEMTYPE_REG_WHOLE_ALLOC_TYPES", "host", 2U, "length=262144"},
           {"CUDA_COPY_MAX_REG_RATIO", "0.00001", 2U, "length=262144"},
           {"IB_GPU_DIRECT_RDMA", "n", 0U, "reg_dmabuf_mr"}}) {
-        with_gpu([settings = with({{name, value}}, ONE_PORT), times = count, text = length] {
+        with_gpu([settings = with({{name, value}}, LASTING_KEYS), times = count, text = length] {
             Loop loop(settings);
             Memory pool(DEVICE, pattern(4 * MiB));
             std::string got(256 * KiB, '\0');
@@ -382,16 +383,46 @@ TEST(GpuDirect, AnAllocationIsRegisteredWholeAndOnceUnlessToldOtherwise)
     }
 }
 
+// The receiver of the first message stages it, and so reads it in several fragments.
+TEST(GpuDirect, APeersKeyOpensOnlyTheMessageAndEndsWithIt)
+{
+    ONLY_IN_GUEST();
+    for (bool is_written : {false, true}) {
+        with_gpu([&] {
+            const size_t size = 3 * MiB;
+            Loop loop(with(ONE_PORT, {{"RNDV_SCHEME", is_written ? "put_zcopy" : "get_zcopy"},
+                                      {"RNDV_FRAG_SIZE", "2m"}}));
+            Memory pool(DEVICE, pattern(5 * MiB));
+            Memory other(is_written ? HOST : MANAGED, pattern(size, 1));
+            char *inside = pool.data() + MiB;
+            std::string verbs = verbs_of([&] {
+                void *send = ucp_tag_send_nbx(loop.ep, is_written ? other.data() : inside, size, 1,
+                                              Param().get());
+
+                EXPECT_EQ(wait(ucp_tag_recv_nbx(loop.worker, is_written ? inside : other.data(),
+                                                size, 1, FULL_MASK, Param().get())),
+                          UCS_OK);
+                EXPECT_EQ(wait(send), UCS_OK);
+            });
+
+            EXPECT_TRUE(pool.text().substr(MiB, size) == other.text());
+            EXPECT_EQ(occurrences(verbs, "open_gpu_mr"), 1U) << verbs;
+            EXPECT_CONTAINS(verbs, "open_gpu_mr length=" + std::to_string(size) + "\n");
+            EXPECT_CONTAINS(verbs, "dereg_gpu_mr length=" + std::to_string(size) + "\n");
+        });
+    }
+}
+
 TEST(GpuDirect, OnlyAPeerThatIsToWriteGetsAKeyThatWrites)
 {
     ONLY_IN_GUEST();
     with_gpu([] {
         const unsigned remote_write = 2; // IBV_ACCESS_REMOTE_WRITE
         const std::string label = "reg_dmabuf_mr device=rxe0 length=1048577 access=";
-        Loop loop(with(ONE_PORT, {{"RNDV_SCHEME", "put_zcopy"}}));
-        Loop getter(with(ONE_PORT, {{"RNDV_SCHEME", "get_zcopy"}}));
+        Loop loop(with(LASTING_KEYS, {{"RNDV_SCHEME", "put_zcopy"}}));
+        Loop getter(with(LASTING_KEYS, {{"RNDV_SCHEME", "get_zcopy"}}));
         auto rights_in = [&](const std::string &verbs) {
-            return std::stoul(verbs.substr(verbs.find(label)).substr(label.size()));
+            return std::stoul(verbs.substr(verbs.rfind(label)).substr(label.size()));
         };
 
         EXPECT_FALSE(rights_in(verbs_of([&] { EXPECT_TRUE(getter.moves(DEVICE, HOST, MiB)); })) &
@@ -401,7 +432,21 @@ TEST(GpuDirect, OnlyAPeerThatIsToWriteGetsAKeyThatWrites)
     });
 }
 
-TEST(GpuDirect, FreedMemoryIsDeregisteredWithoutAnotherCall)
+// How often the thread with this name has gone to sleep.
+static std::string naps_of(const std::string &thread)
+{
+    for (const auto &task : std::filesystem::directory_iterator("/proc/self/task")) {
+        std::ifstream file(task.path() / "status");
+        std::string status(std::istreambuf_iterator<char>(file), {});
+
+        if (contains(status, thread) && contains(status, "S (sleeping)")) {
+            return status.substr(status.find("voluntary_ctxt_switches"));
+        }
+    }
+    return "";
+}
+
+TEST(GpuDirect, FreedMemoryIsDeregisteredByAThreadThatThenSleeps)
 {
     ONLY_IN_GUEST();
     with_gpu([] {
@@ -411,12 +456,22 @@ TEST(GpuDirect, FreedMemoryIsDeregisteredWithoutAnotherCall)
 
             return contains(std::string(std::istreambuf_iterator<char>(trace), {}), "dereg_gpu_mr");
         };
-        std::string verbs = verbs_of([&] {
-            EXPECT_TRUE(loop.moves(DEVICE, HOST, MiB));
-            repeat_until(has_deregistered, [] { usleep(10000); });
-        });
+        auto stays_asleep = [&] {
+            std::string before = naps_of("tagwire-gdr");
 
-        EXPECT_EQ(occurrences(verbs, "dereg_gpu_mr"), 1U) << verbs;
+            usleep(1500000); // more than the time between two sweeps
+            return !before.empty() && naps_of("tagwire-gdr") == before;
+        };
+
+        for (int round = 0; round < 2; round++) {
+            std::string verbs = verbs_of([&] {
+                EXPECT_TRUE(loop.moves(HOST, DEVICE, MiB));
+                repeat_until(has_deregistered, [] { usleep(10000); });
+            });
+
+            EXPECT_EQ(occurrences(verbs, "dereg_gpu_mr"), 1U) << verbs;
+            repeat_until(stays_asleep, [] {});
+        }
     });
 }
 
@@ -437,7 +492,7 @@ TEST(GpuDirect, KeptRegistrationsMakeRoomWhereTheWindowIsFull)
     ONLY_IN_GUEST();
     with_gpu([] {
         setenv("VERBS_DOUBLE_QUIRK", "small-bar1", 1);
-        Loop loop(with(ONE_PORT, {{"IB_GPU_DIRECT_RDMA", "y"}}));
+        Loop loop(with(LASTING_KEYS, {{"IB_GPU_DIRECT_RDMA", "y"}}));
         Memory first(DEVICE, pattern(MiB));
         Memory second(DEVICE, pattern(MiB));
 
@@ -463,7 +518,7 @@ TEST(GpuDirect, WithoutDmaBufAPeerModuleTakesTheMemory)
         setenv("CUDA_DOUBLE_DMABUF", "n", 1);
         setenv("VERBS_DOUBLE_PEER_MEMORY", "y", 1);
         Loop loop(ONE_PORT);
-        std::string verbs = verbs_of([&] { EXPECT_TRUE(loop.moves(DEVICE, DEVICE, MiB)); });
+        std::string verbs = verbs_of([&] { EXPECT_TRUE(loop.moves(DEVICE, DEVICE)); });
 
         EXPECT_EQ(occurrences(verbs, "reg_peer_mr"), 2U) << verbs;
         EXPECT_EQ(count_of("cuMemcpyAsync"), 0U);

@@ -22,8 +22,9 @@ uct_registration_t *rc_register_buffer(uct_conn_t *base, uct_grant_t *grant, voi
                                        uct_remote_keys_t *remote_keys)
 {
     const unsigned access =
-        IBV_ACCESS_REMOTE_READ |
+        (rights & UCT_MAY_READ ? IBV_ACCESS_REMOTE_READ : 0) |
         (rights & UCT_MAY_WRITE ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);
+    bool is_on_gpu = rights & UCT_IS_ON_GPU;
     ib_conn_t *conn = ib_conn_of(base);
     uct_registration_t *registration = ib_registration_create(grant);
 
@@ -33,8 +34,10 @@ uct_registration_t *rc_register_buffer(uct_conn_t *base, uct_grant_t *grant, voi
         ib_port_t *port = works(flow) ? flow->rail->port : NULL;
 
         if (port != NULL &&
-            ib_registration_expose(registration, port, address, length, access,
-                                   rights & UCT_IS_ON_GPU, &remote_keys->keys[port->index])) {
+            (access != 0 ? ib_registration_expose(registration, port, address, length, access,
+                                                  is_on_gpu, &remote_keys->keys[port->index])
+                         : ib_registration_add(registration, port, address, length, 0, is_on_gpu) !=
+                               NULL)) {
             remote_keys->devices |= 1U << port->index;
         }
     }
