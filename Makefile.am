@@ -60,6 +60,7 @@ uct_sources += \
 	src/uct/cuda/cuda_context.c src/uct/cuda/cuda_driver.c src/uct/cuda/cuda_driver.h \
 	src/uct/cuda/cuda_memory.c \
 	src/uct/cuda/cuda_copy.c src/uct/cuda/cuda_hold.c src/uct/cuda/cuda_queue.c \
+	src/uct/cuda/cuda_watchdog.c \
 	src/uct/cuda/cuda_cache.c src/uct/cuda/cuda_gate.c src/uct/cuda/cuda_ipc.h src/uct/cuda/cuda_mapping.c \
 	src/uct/cuda/cuda_export.c src/uct/cuda/cuda_import.c
 else

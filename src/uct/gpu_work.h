@@ -20,6 +20,7 @@ typedef struct {
     ucs_timer_t timer;
     ucs_list_t waiting;
     ucs_list_t reached; /* the driver's thread moves them here */
+    struct cuda_watchdog *watchdog;
 } uct_holds_t;
 
 void uct_holds_init(uct_holds_t *holds, ucs_events_t *events,

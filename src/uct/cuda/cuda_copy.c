@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
@@ -64,8 +63,10 @@ static ucs_status_t copy_now(uct_gpu_t *gpu, const extent_t *extent)
     CUresult result = extent->length > 0 ? cuda_enter(gpu->context) : CUDA_SUCCESS;
 
     if (result == CUDA_SUCCESS && extent->length > 0) {
+        cuda_work_begins();
         result = submit(extent, gpu->streams[CUDA_NOW]);
         result = result == CUDA_SUCCESS ? cuda.cuStreamSynchronize(gpu->streams[CUDA_NOW]) : result;
+        cuda_work_ends();
         cuda_leave();
     }
     return report(result);
@@ -124,12 +125,14 @@ ucs_status_t uct_gpu_start_copy(uct_gpu_t *gpu, uct_gpu_copy_t *copy, uct_way_t 
     if (way == UCT_BETWEEN_DEVICES && !cuda_mapping_is_imported(copy->mapping)) {
         find_contexts(&extent);
     }
+    cuda_work_begins();
     result = cuda_enter(gpu->context);
     if (result == CUDA_SUCCESS) {
         result = enqueue(gpu, copy, gpu->streams[way], &extent);
         cuda_leave();
     }
     if (result != CUDA_SUCCESS) {
+        cuda_work_ends();
         return report(result);
     }
     ucs_list_append(&gpu->copies[way], &copy->link);
@@ -193,6 +196,7 @@ unsigned uct_gpus_progress(uct_gpus_t *gpus)
             if (result != CUDA_ERROR_NOT_READY) {
                 ucs_list_remove(&copy->link);
                 gpus->copy_count--;
+                cuda_work_ends();
                 gpu->is_awaited[way] = false;
                 uct_mapping_return(copy->mapping);
                 copy->mapping = NULL;
@@ -255,7 +259,7 @@ bool uct_gpus_arm(uct_gpus_t *gpus)
     return may_sleep;
 }
 
-/* Host fragments are ordinary pages, which a registration cache and the single copy can take. */
+/* Host fragments are the heap's pages, which a registration cache and the single copy can take. */
 static CUresult allocate_staging(uct_staging_t *staging, bool is_on_gpu)
 {
     CUdeviceptr pointer = 0;
@@ -266,14 +270,13 @@ static CUresult allocate_staging(uct_staging_t *staging, bool is_on_gpu)
         staging->bytes = (void *)(uintptr_t)pointer;
         return result;
     }
-    staging->bytes =
-        mmap(NULL, staging->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (staging->bytes == MAP_FAILED) {
+    staging->bytes = aligned_alloc(ucs_page_size(), ucs_align_up(staging->size, ucs_page_size()));
+    if (staging->bytes == NULL) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     result = cuda.cuMemHostRegister(staging->bytes, staging->size, 0);
     if (result != CUDA_SUCCESS) {
-        munmap(staging->bytes, staging->size);
+        free(staging->bytes);
     }
     return result;
 }
@@ -316,7 +319,7 @@ static void free_staging(uct_staging_t *staging, bool is_on_gpu, bool is_alive)
         cuda.cuMemHostUnregister(staging->bytes);
     }
     if (!is_on_gpu) {
-        munmap(staging->bytes, staging->size);
+        free(staging->bytes);
     }
     free(staging);
 }

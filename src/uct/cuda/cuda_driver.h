@@ -92,6 +92,18 @@ void cuda_staging_cleanup(uct_gpu_t *gpu, bool is_alive);
 /* For a set-up that may block, after UCS_ERR_BUSY. False if the old mappings do not go soon. */
 bool cuda_wait_for_unmapping(void);
 
+/* cuda_watchdog.c */
+typedef struct cuda_watchdog cuda_watchdog_t;
+
+/* These bracket work on a stream of our own, which a held stream may be waiting for. */
+void cuda_work_begins(void);
+void cuda_work_ends(void);
+/* For one worker's holds. NULL, with errno set, if it fails. */
+cuda_watchdog_t *cuda_watchdog_start(void);
+void cuda_watchdog_count_held(cuda_watchdog_t *watchdog, int change);
+/* A forked child has no thread to stop. */
+void cuda_watchdog_stop(cuda_watchdog_t *watchdog, bool is_inherited);
+
 /* cuda_mapping.c */
 /* False for this process's own memory, and for NULL. */
 bool cuda_mapping_is_imported(const uct_mapping_t *mapping);

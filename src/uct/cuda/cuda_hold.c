@@ -33,6 +33,7 @@ struct uct_hold {
     pool_t *pool;
     uct_holds_t *holds; /* NULL once it is released */
     void *owner;
+    bool keeps_stream;
     bool is_queued; /* its host function has yet to run */
     _Atomic uint32_t *word;
     CUdeviceptr word_on_gpu;
@@ -132,6 +133,9 @@ void uct_holds_cleanup(uct_holds_t *holds)
 {
     ucs_timer_stop(&holds->timer);
     ucs_watch_close(holds->events, &holds->bell);
+    if (holds->watchdog != NULL) {
+        cuda_watchdog_stop(holds->watchdog, ucs_events_inherited(holds->events));
+    }
 }
 
 static pool_t *find_pool(unsigned long long context_id)
@@ -183,7 +187,7 @@ static CUresult grow(pool_t *pool)
 }
 
 /* The event is recorded before the hold is listed, since the worker asks it from then on. */
-static CUresult enqueue(uct_hold_t *hold, CUstream stream, bool keeps_stream)
+static CUresult enqueue(uct_hold_t *hold, CUstream stream)
 {
     CUresult result = hold->event != NULL
                           ? CUDA_SUCCESS
@@ -201,7 +205,7 @@ static CUresult enqueue(uct_hold_t *hold, CUstream stream, bool keeps_stream)
     if (result != CUDA_SUCCESS) {
         hold->is_queued = false;
     }
-    return result == CUDA_SUCCESS && keeps_stream
+    return result == CUDA_SUCCESS && hold->keeps_stream
                ? cuda.cuStreamWaitValue32(stream, hold->word_on_gpu, *hold->word + 1,
                                           CU_STREAM_WAIT_VALUE_GEQ)
                : result;
@@ -224,6 +228,9 @@ ucs_status_t uct_holds_prepare(uct_holds_t *holds, ucs_reason_t *reason)
 {
     if (cuda_is_too_old()) {
         return ucs_fail(reason, UCS_ERR_UNSUPPORTED, "that takes the driver of CUDA 12 or later");
+    }
+    if (holds->watchdog == NULL && (holds->watchdog = cuda_watchdog_start()) == NULL) {
+        return ucs_fail_errno(reason, "starting the thread that watches held streams");
     }
     if (holds->bell.fd < 0) {
         holds->bell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -262,7 +269,9 @@ ucs_status_t uct_hold_take(uct_holds_t *holds, const uct_hold_params_t *params, 
         if (*hold != NULL) {
             (*hold)->holds = holds;
             (*hold)->owner = params->owner;
-            result = enqueue(*hold, params->stream, params->keeps_stream);
+            (*hold)->keeps_stream = params->keeps_stream;
+            cuda_watchdog_count_held(holds->watchdog, params->keeps_stream);
+            result = enqueue(*hold, params->stream);
         }
         cuda_leave();
     }
@@ -274,6 +283,7 @@ void uct_hold_release(uct_hold_t *hold)
     if (ucs_events_inherited(hold->holds->events)) {
         return; /* the stream is the parent's, and a thread of that may have had the lock */
     }
+    cuda_watchdog_count_held(hold->holds->watchdog, -hold->keeps_stream);
     pthread_mutex_lock(&lock);
     ++*hold->word;
     hold->holds = NULL;

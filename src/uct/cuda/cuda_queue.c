@@ -14,6 +14,7 @@ struct uct_gpu_queue {
     CUfunction kernel;
     uct_mapping_t **mappings;
     size_t mapping_count;
+    bool is_busy;
 };
 
 /* A module lasts as long as its context, since unloading one can wait for the whole device. */
@@ -95,8 +96,19 @@ ucs_status_t uct_gpu_queue_open(uct_gpu_t *gpu, const char *ptx, size_t bytes,
     return UCS_OK;
 }
 
+static void set_busy(uct_gpu_queue_t *queue, bool is_busy)
+{
+    if (is_busy && !queue->is_busy) {
+        cuda_work_begins();
+    } else if (!is_busy && queue->is_busy) {
+        cuda_work_ends();
+    }
+    queue->is_busy = is_busy;
+}
+
 void uct_gpu_queue_close(uct_gpu_queue_t *queue)
 {
+    set_busy(queue, false);
     while (queue->mapping_count > 0) {
         uct_mapping_return(queue->mappings[--queue->mapping_count]);
     }
@@ -154,6 +166,7 @@ ucs_status_t uct_gpu_queue_copy(uct_gpu_queue_t *queue, void *to, const void *fr
     CUresult result = cuda_enter(queue->gpu->context);
 
     if (result == CUDA_SUCCESS) {
+        set_busy(queue, true);
         result = cuda.cuMemcpyAsync((uintptr_t)to, (uintptr_t)from, length, queue->stream);
         cuda_leave();
     }
@@ -166,6 +179,7 @@ ucs_status_t uct_gpu_queue_launch(uct_gpu_queue_t *queue, void *argument, size_t
     CUresult result = cuda_enter(queue->gpu->context);
 
     if (result == CUDA_SUCCESS) {
+        set_busy(queue, true);
         result = cuda.cuLaunchKernel(queue->kernel, blocks, 1, 1, THREADS_PER_BLOCK, 1, 1, 0,
                                      queue->stream, &argument, NULL);
         cuda_leave();
@@ -181,5 +195,6 @@ ucs_status_t uct_gpu_queue_test(uct_gpu_queue_t *queue)
         result = cuda.cuStreamQuery(queue->stream);
         cuda_leave();
     }
+    set_busy(queue, result == CUDA_ERROR_NOT_READY);
     return result == CUDA_ERROR_NOT_READY ? UCS_INPROGRESS : report(result, "working on the GPU");
 }

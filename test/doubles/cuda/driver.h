@@ -3,6 +3,7 @@
  * streams late, and it refuses what the driver's documentation forbids.
  *
  *   CUDA_DOUBLE_QUEUE_DEPTH=n    blocks a caller while its stream has that much work queued
+ *   CUDA_DOUBLE_ONE_QUEUE=1      does all streams' work in the order of its calls, while it is set
  *   CUDA_DOUBLE_SPOIL_FREED=1    overwrites freed memory, which a peer may still have mapped
  *   CUDA_DOUBLE_DELAY_US=n       delays each copy and host function; read when it is enqueued
  *   CUDA_DOUBLE_DMABUF=n         offers no dma-buf descriptors

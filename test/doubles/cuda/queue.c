@@ -182,6 +182,19 @@ static void perform(const struct work *work)
     }
 }
 
+/* A GPU has few hardware queues, and streams that share one wait for each other. */
+static void wait_for_shared_queue(CUcontext context, uint64_t serial)
+{
+    while (number_setting("CUDA_DOUBLE_ONE_QUEUE", 0) != 0 &&
+           (has_work_up_to(context, LEGACY_STREAM, serial) ||
+            has_work_up_to(context, BLOCKING_STREAM, serial) ||
+            has_work_up_to(context, NON_BLOCKING_STREAM, serial))) {
+        unlock_driver();
+        usleep(DEFAULT_DELAY_US);
+        lock_driver();
+    }
+}
+
 static void *serve(void *argument)
 {
     CUstream stream = argument;
@@ -200,6 +213,7 @@ static void *serve(void *argument)
                              stream->kind == LEGACY_STREAM ? BLOCKING_STREAM : LEGACY_STREAM,
                              work->serial);
         }
+        wait_for_shared_queue(stream->object.context, work->serial - 1);
         perform(work);
         stream->first = work->next;
         free(work->copy.staging);

@@ -241,13 +241,30 @@ TEST_P(QueuedCalls, AHostThatRunsFarAheadOfItsStreamDoesNotHang)
 
         queue(group, stream, [] {});
         stream.synchronize();
-        setenv("CUDA_DOUBLE_QUEUE_DEPTH", "4", 1);
+        shorten_queues();
         for (int i = 0; i < run_ahead(); i++) {
             queue_sum(group, stream, data);
         }
         stream.synchronize();
         EXPECT_OK(tw_group_status(group));
         EXPECT_TRUE(data.text() == std::string(1, 0));
+    });
+}
+
+TEST(QueuedCall, ASumThatIsStuckBehindItsOwnStreamIsReported)
+{
+    ONLY_ON_THE_DOUBLE("put every stream in one hardware queue");
+    run_gpu_job(2, ONE_HOST, [](tw_group_t *group, int) {
+        Memory data(DEVICE, std::string(64 * KiB, 1));
+        Stream stream;
+        const auto sum = [&] {
+            queue_sum(group, stream, data);
+            stream.synchronize();
+        };
+
+        sum();
+        with_one_queue_until_warned(sum);
+        EXPECT_TRUE(data.text() == std::string(data.size, 4));
     });
 }
 

@@ -34,15 +34,6 @@ struct Ordered {
                   [&] { return ucp_tag_send_nbx(ep, from.data(), from.size, 1, &param); });
     }
 
-    void send_and_forget(Memory &from, const Stream &stream)
-    {
-        void *request = send(from, stream);
-
-        if (UCS_PTR_IS_PTR(request)) {
-            ucp_request_free(request);
-        }
-    }
-
     void *take(Memory &to, const Stream &stream)
     {
         return on(receiver, stream, [&] {
@@ -305,6 +296,28 @@ TEST(StreamOrder, ManyHeldStreamsDoNotBlockTheLibrarysOwn)
     });
 }
 
+// The short message is copied with a wait in the driver, and the long one in the background.
+TEST(StreamOrder, ACopyThatIsStuckBehindAHeldStreamIsReported)
+{
+    ONLY_ON_THE_DOUBLE("put every stream in one hardware queue");
+    for (size_t size : {size_t{8}, 3 * MiB}) {
+        with_gpu([&] {
+            Ordered pair(Settings{{"TLS", "tcp,cuda_copy"}});
+            Memory from(HOST, pattern(size)), to(DEVICE, size);
+            Stream stream;
+
+            with_one_queue_until_warned([&] {
+                void *receive = pair.take(to, stream);
+
+                EXPECT_EQ(wait(ucp_tag_send_nbx(pair.ep, from.data(), size, 1, Param().get())),
+                          UCS_OK);
+                EXPECT_EQ(wait(receive), UCS_OK);
+            });
+            EXPECT_TRUE(to.text() == pattern(size));
+        });
+    }
+}
+
 TEST(StreamOrder, ATransferThatOnlyFollowsAStreamDoesNotHoldIt)
 {
     with_gpu([] {
@@ -335,42 +348,51 @@ TEST(StreamOrder, ATransferThatOnlyFollowsAStreamDoesNotHoldIt)
     });
 }
 
-// The driver blocks a caller until the queue has room, which takes the worker's progress.
+// A stream whose queue is soon full. The driver then blocks a caller until the worker's progress
+// has made room.
+struct ShortQueue : Ordered {
+    ShortQueue() { EXPECT_TRUE(crosses(ep, receiver.worker, 8)); }
+
+    void send_many(int count)
+    {
+        for (int i = 0; i < count; i++) {
+            void *request = send(memory, stream);
+
+            if (UCS_PTR_IS_PTR(request)) {
+                ucp_request_free(request);
+            }
+        }
+    }
+
+    ucs_status_t send_last() { return wait(send(memory, stream)); }
+
+    Memory memory{HOST, 8};
+    Stream stream;
+};
+
+static void with_short_queue(const std::function<void(ShortQueue &)> &body)
+{
+    with_gpu([&] {
+        shorten_queues();
+        ShortQueue queue;
+
+        body(queue);
+        EXPECT_EQ(queue.send_last(), UCS_OK);
+    });
+}
+
 TEST(StreamOrder, AHostThatRunsFarAheadOfItsStreamDoesNotHang)
 {
-    with_gpu([] {
-        setenv("CUDA_DOUBLE_QUEUE_DEPTH", "4", 1);
-        Ordered pair;
-        Memory memory(HOST, 8);
-        Stream stream;
-
-        ASSERT_TRUE(crosses(pair.ep, pair.receiver.worker, 8));
-        for (int i = 0; i < run_ahead(); i++) {
-            pair.send_and_forget(memory, stream);
-        }
-        void *last = pair.send(memory, stream);
-        EXPECT_EQ(wait(last), UCS_OK);
-    });
+    with_short_queue([](ShortQueue &queue) { queue.send_many(run_ahead()); });
 }
 
 TEST(StreamOrder, ThreadsShareAStreamAndAnEndpoint)
 {
-    with_gpu([] {
-        setenv("CUDA_DOUBLE_QUEUE_DEPTH", "4", 1);
-        Ordered pair;
-        Memory memory(HOST, 8);
-        Stream stream;
-        const auto send_many = [&] {
-            for (int i = 0; i < 50; i++) {
-                pair.send_and_forget(memory, stream);
-            }
-        };
+    with_short_queue([](ShortQueue &queue) {
+        std::thread other([&] { queue.send_many(50); });
 
-        ASSERT_TRUE(crosses(pair.ep, pair.receiver.worker, 8));
-        std::thread other(send_many);
-        send_many();
+        queue.send_many(50);
         other.join();
-        EXPECT_EQ(wait(pair.send(memory, stream)), UCS_OK);
     });
 }
 

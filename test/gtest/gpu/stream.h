@@ -5,11 +5,40 @@
 #include "gpu.h"
 
 #include <atomic>
+#include <thread>
 
-// More calls than a stream's queue has room for. A test sets the double's to be short.
+inline void shorten_queues()
+{
+    setenv("CUDA_DOUBLE_QUEUE_DEPTH", "4", 1);
+}
+
+// More calls than a stream's queue has room for, after shorten_queues.
 inline int run_ahead()
 {
     return getenv("TEST_CUDA_DOUBLE") != nullptr ? 20 : 2000;
+}
+
+// The double runs all streams in one queue until the log has named that as the cause of a hang.
+inline void with_one_queue_until_warned(const std::function<void()> &action)
+{
+    const std::string advice = "CUDA_DEVICE_MAX_CONNECTIONS";
+    auto is_warned = [&] {
+        std::ifstream log("/proc/self/fd/2");
+
+        return contains(std::string(std::istreambuf_iterator<char>(log), {}), advice);
+    };
+    std::string log = log_of([&] {
+        setenv("CUDA_DOUBLE_ONE_QUEUE", "1", 1);
+        std::thread rescuer([&] {
+            repeat_until(is_warned, [] { usleep(10000); });
+            setenv("CUDA_DOUBLE_ONE_QUEUE", "0", 1);
+        });
+
+        action();
+        rescuer.join();
+    });
+
+    EXPECT_EQ(occurrences(log, advice), 1U) << log;
 }
 
 class Stream {
