@@ -16,6 +16,8 @@ group_sources += \
 	src/group/launch/meeting.c \
 	src/group/launch/meeting.h \
 	src/group/launch/pmi.c \
+	src/group/launch/pmi_relay.c \
+	src/group/launch/pmi_relay.h \
 	src/group/launch/pmix.c \
 	src/group/launch/roll.c \
 	src/group/launch/roll.h \

@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 #include <group/launch/board.h>
+#include <group/launch/pmi_relay.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -13,7 +14,6 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <ucs/debug/log.h>
 #include <ucs/sys/lock.h>
 
 /* A record goes in pieces of hexadecimal, since Slurm loses long values. */
@@ -136,27 +136,24 @@ static ucs_status_t fetch(tw_board_t *board, int round, int rank, tw_record_t *r
     }
 }
 
-typedef enum { NO_MPI, MPI_NOT_BEGUN, MPI_BEGUN } mpi_state_t;
-
 /* A Python module may have loaded MPICH for itself alone. */
-static mpi_state_t state_of_mpi(void)
+static bool has_mpi_begun(void)
 {
     static const char *const files[] = {NULL, "libmpi.so.12", "libmpich.so.12"};
-    mpi_state_t state = NO_MPI;
+    int has_begun = 0;
 
-    for (size_t i = 0; state == NO_MPI && i < UCS_ARRAY_LENGTH(files); i++) {
+    for (size_t i = 0; !has_begun && i < UCS_ARRAY_LENGTH(files); i++) {
         void *library = dlopen(files[i], RTLD_LAZY | RTLD_NOLOAD);
         int (*ask_mpi)(int *) = library != NULL ? dlsym(library, "MPI_Initialized") : NULL;
-        int has_begun = 0;
 
-        if (ask_mpi != NULL && ask_mpi(&has_begun) == 0) {
-            state = has_begun ? MPI_BEGUN : MPI_NOT_BEGUN;
+        if (ask_mpi != NULL) {
+            ask_mpi(&has_begun);
         }
         if (library != NULL) {
             dlclose(library);
         }
     }
-    return state;
+    return has_begun;
 }
 
 /* MPI_Finalize closes the socket, whose number may then be used again. */
@@ -172,8 +169,7 @@ static bool is_usable(void)
 static __attribute__((destructor)) void finalize(void)
 {
     static const tw_group_options_t options = {.timeout = FINALIZE_SECONDS};
-    tw_launch_t *launch =
-        is_usable() && state_of_mpi() != MPI_BEGUN ? calloc(1, sizeof(*launch)) : NULL;
+    tw_launch_t *launch = is_usable() && !has_mpi_begun() ? calloc(1, sizeof(*launch)) : NULL;
 
     if (launch != NULL) {
         tw_wait_t wait;
@@ -187,22 +183,20 @@ static __attribute__((destructor)) void finalize(void)
 
 static ucs_status_t begin_session(tw_wait_t *wait, int fd)
 {
-    mpi_state_t mpi = state_of_mpi();
     ucs_status_t status = UCS_OK;
     struct stat file;
 
     session.owner = getpid();
     session.fd = fd;
-    session.inode = fstat(fd, &file) == 0 ? file.st_ino : 0;
     tw_pin_library();
-    /* Slurm, which sets this variable, never answers a second init. */
-    if (mpi == MPI_NOT_BEGUN && getenv("PMI_JOBID") != NULL && wait->launch->rank == 0) {
-        ucs_warn("under srun --mpi=pmi2, MPI_Init hangs once a group has started; if this program "
-                 "uses MPI, call MPI_Init first");
-    }
-    if (mpi != MPI_BEGUN) {
+    if (!has_mpi_begun()) {
         status = ask(wait, "response_to_init", "cmd=init pmi_version=1 pmi_subversion=1\n");
+        /* Slurm sets this variable. Even a program that has no MPI yet may load one later. */
+        if (status == UCS_OK && getenv("PMI_JOBID") != NULL) {
+            status = tw_pmi_relay_start(fd, &wait->launch->reason);
+        }
     }
+    session.inode = fstat(fd, &file) == 0 ? file.st_ino : 0;
     if (status == UCS_OK) {
         status = ask(wait, "my_kvsname", "cmd=get_my_kvsname\n");
     }
@@ -218,6 +212,7 @@ ucs_status_t tw_launch_by_pmi(tw_wait_t *wait, int fd)
     ucs_process_lock(&session.lock);
     if (session.owner == 0) {
         status = begin_session(wait, fd);
+        session.is_broken |= status != UCS_OK;
     } else if (!is_usable()) {
         status = tw_launch_fail(wait->launch, UCS_ERR_INVALID_PARAM,
                                 "the PMI connection to the launcher is of no more use after a "

@@ -3,3 +3,4 @@
 #include "env_test.cc"
 #include "exchange_test.cc"
 #include "id_test.cc"
+#include "pmi_test.cc"
