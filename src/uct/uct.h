@@ -281,6 +281,7 @@ struct uct_transport {
     /*
      * Connects to an address that passed `probe`. The peer's on_offer gets a copy of `offer`. The
      * connection is either open on return, or opens with on_writable, or ends with on_failure.
+     * UCS_ERR_NOT_CONNECTED means that the peer's host has answered that nothing listens there.
      */
     ucs_status_t (*connect)(uct_iface_t *iface, uct_bytes_t address, uct_bytes_t offer,
                             uct_conn_t **conn, ucs_reason_t *reason);

@@ -171,6 +171,9 @@ ucs_status_t ucpx_worker_copy(ucp_worker_h worker, void *to, const void *from, s
 /* Whether the peer has closed its end. If not, UCS_ERR_CONNECTION_RESET means that it has died. */
 int ucpx_ep_has_peer_closed(ucp_ep_h ep);
 
+/* After UCS_ERR_UNREACHABLE: whether the peer's host answered, by tcp, that the worker is gone. */
+int ucpx_ep_was_refused(ucp_ep_h ep);
+
 typedef enum {
     UCPX_COLLECTIVES,      /* labelled by collective */
     UCPX_COLLECTIVE_BYTES, /* likewise */

@@ -181,6 +181,7 @@ struct ucp_ep {
         ucs_hash_entry_t pairing_entry;
         ucs_sockaddr_t local_address; /* both are AF_UNSPEC unless it came through a listener */
         ucs_sockaddr_t remote_address;
+        bool was_refused; /* the peer's host has answered that its worker does not listen */
     } wireup;
 
     struct {                    /* gpu */

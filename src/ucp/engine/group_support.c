@@ -74,6 +74,16 @@ size_t ucpx_request_moved(void *request)
     return moved;
 }
 
+int ucpx_ep_was_refused(ucp_ep_h ep)
+{
+    bool was_refused;
+
+    ep = ucp_ep_enter(ep);
+    was_refused = ep->wireup.was_refused;
+    ucp_worker_leave(ep->worker);
+    return was_refused;
+}
+
 int ucpx_worker_has_transport(ucp_worker_h worker, const char *name)
 {
     for (unsigned i = 0; i < worker->lane_count; i++) {

@@ -92,9 +92,16 @@ void ucp_ep_accept(ucp_ep_h ep, uct_conn_t *offered, uct_iface_t *iface)
     ucp_ep_schedule(ep);
 }
 
+static bool try_next_lanes(ucp_ep_h ep);
+
 /* A shortage outranks the reasons of later transports, which may never have been in reach. */
 void ucp_ep_note_failed_attempt(ucp_ep_h ep, ucs_status_t status, const char *reason)
 {
+    /* Only a listener's client is told this status. */
+    if (status == UCS_ERR_NOT_CONNECTED && ep->wireup.dial->try_next == try_next_lanes) {
+        ep->wireup.was_refused = true;
+        status = UCS_ERR_UNREACHABLE;
+    }
     if (!ucs_is_shortage(ep->wireup.dial->status)) {
         ep->wireup.dial->status = status;
     }

@@ -21,7 +21,8 @@ void tcp_attempt_give_up(attempt_t *attempt, ucs_status_t status, const char *wh
     if (!is_test(attempt)) {
         snprintf(attempt->route->failure, sizeof(attempt->route->failure), "%.*s",
                  (int)sizeof(attempt->route->failure) - 1, why);
-        if (attempt->dial->status == UCS_ERR_UNREACHABLE || ucs_is_shortage(status)) {
+        if (attempt->dial->status == UCS_ERR_UNREACHABLE || ucs_is_shortage(status) ||
+            (attempt->dial->status == UCS_ERR_NOT_CONNECTED && status != UCS_ERR_UNREACHABLE)) {
             attempt->dial->status = status;
         }
     }
@@ -33,9 +34,7 @@ static void give_up_on_errno(attempt_t *attempt)
     ucs_status_t status;
 
     if (errno == ECONNREFUSED) {
-        tcp_attempt_give_up(
-            attempt, is_to_listener(attempt->dial) ? UCS_ERR_NOT_CONNECTED : UCS_ERR_UNREACHABLE,
-            "nothing is listening there");
+        tcp_attempt_give_up(attempt, UCS_ERR_NOT_CONNECTED, "nothing is listening there");
         return;
     }
     if (errno == EADDRNOTAVAIL && attempt->dial->local.any.sa_family == AF_UNSPEC) {
