@@ -262,12 +262,14 @@ static ucs_status_t found(tw_group_t *group)
 
 static ucs_status_t start(const tw_group_options_t *options, const way_t *way, tw_group_t **group_p)
 {
+    int expected_size =
+        way->id != NULL || way->exchange != NULL ? way->size : tw_launch_expected_size();
     tw_launch_t *launch;
     tw_group_t *group = NULL;
     tw_world_t *world = NULL;
     ucs_status_t status =
         group_p != NULL
-            ? tw_world_create(options, &world)
+            ? tw_world_create(options, expected_size, &world)
             : tw_refuse_argument(options, "a new group needs a pointer to put it in, and got NULL");
 
     if (world == NULL) {

@@ -102,9 +102,12 @@ static ucs_status_t read_settings(tw_world_t *world, const ucp_config_t *config)
     return find_algorithm(world, ucpx_config_get(config, "GROUP_ALGORITHM"));
 }
 
-static ucs_status_t create_worker(tw_world_t *world, const ucp_config_t *config)
+/* Most calls need few connections, but one all-to-all or gather needs one to every rank. */
+static ucs_status_t create_worker(tw_world_t *world, const ucp_config_t *config, int expected_size)
 {
-    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+    ucp_params_t params = {.field_mask =
+                               UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
+                           .estimated_num_eps = expected_size > 0 ? (size_t)expected_size : 0,
                            .features = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_RMA |
                                        UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64 | UCP_FEATURE_WAKEUP};
     ucp_worker_params_t worker_params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE |
@@ -154,9 +157,9 @@ static ucs_status_t open_bell(tw_world_t *world)
     return UCS_OK;
 }
 
-static ucs_status_t set_up(tw_world_t *world)
+static ucs_status_t set_up(tw_world_t *world, int expected_size)
 {
-    ucs_status_t status = create_worker(world, world->options.config);
+    ucs_status_t status = create_worker(world, world->options.config, expected_size);
 
     if (status == UCS_OK) {
         world->options.config = ucpx_context_config(world->context);
@@ -169,7 +172,8 @@ static ucs_status_t set_up(tw_world_t *world)
     return status;
 }
 
-ucs_status_t tw_world_create(const tw_group_options_t *options, tw_world_t **world_p)
+ucs_status_t tw_world_create(const tw_group_options_t *options, int expected_size,
+                             tw_world_t **world_p)
 {
     tw_world_t *world = calloc(1, sizeof(*world));
     ucs_status_t status;
@@ -186,7 +190,7 @@ ucs_status_t tw_world_create(const tw_group_options_t *options, tw_world_t **wor
     ucs_list_init(&world->inbox);
     ucs_list_init(&world->orphans);
     ucs_list_init(&world->ended);
-    status = set_up(world);
+    status = set_up(world, expected_size);
     if (status != UCS_OK) {
         tw_world_free(world);
         return status;

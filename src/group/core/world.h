@@ -105,8 +105,9 @@ typedef struct tw_world {
     _Atomic unsigned handed_over; /* requests whose callers wait, and make no progress */
 } tw_world_t;
 
-/* It has no peers and no thread yet. Failures are reported. */
-ucs_status_t tw_world_create(const tw_group_options_t *options, tw_world_t **world_p);
+/* It has no peers and no thread yet. `expected_size` is 0 if unknown. Failures are reported. */
+ucs_status_t tw_world_create(const tw_group_options_t *options, int expected_size,
+                             tw_world_t **world_p);
 void tw_world_free(tw_world_t *world);
 
 UCS_INLINE void tw_lock(tw_world_t *world)

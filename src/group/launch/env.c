@@ -115,6 +115,20 @@ static int pmi_socket(void)
                : -1;
 }
 
+/* PMIx tells the size only in a session, but both of its launchers also set a variable. */
+int tw_launch_expected_size(void)
+{
+    const char *name = is_set("RANK") && is_set("WORLD_SIZE") ? "WORLD_SIZE"
+                       : pmi_socket() >= 0                    ? "PMI_SIZE"
+                       : is_set("OMPI_COMM_WORLD_SIZE")       ? "OMPI_COMM_WORLD_SIZE"
+                                                              : "SLURM_STEP_NUM_TASKS";
+    ucs_reason_t ignored;
+    int size = 0;
+
+    read_number(name, 1, TW_MAX_RANKS, &size, &ignored);
+    return size;
+}
+
 ucs_status_t tw_launch_from_env(tw_launch_t *launch)
 {
     tw_wait_t wait = tw_wait_begin(launch);

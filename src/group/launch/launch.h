@@ -57,6 +57,9 @@ ucs_status_t tw_launch_from_env(tw_launch_t *launch);
 ucs_status_t tw_launch_from_id(tw_launch_t *launch, const tw_unique_id_t *id);
 ucs_status_t tw_launch_from_exchange(tw_launch_t *launch, const tw_exchange_t *exchange);
 
+/* The size that tw_launch_from_env will find, or 0 if the environment does not say. */
+int tw_launch_expected_size(void);
+
 /*
  * Starts a meeting point on a thread of this process. It ends once it has served one group. If that
  * fails to start, latecomers are told why for the time-out in `options`, or else ten minutes.

@@ -156,6 +156,28 @@ TEST_F(Environment, BadValuesAreNamed)
     expect_refusal({{"RANK", ""}, {"WORLD_SIZE", ""}, {"PMI_FD", "999"}}, "PMI_FD names no");
 }
 
+TEST_F(Environment, EachLauncherGivesTheSizeInAdvance)
+{
+    // Each outweighs the one before, under which it may run.
+    const Variables launchers[] = {{{"SLURM_STEP_NUM_TASKS", "300"}},
+                                   {{"OMPI_COMM_WORLD_SIZE", "301"}},
+                                   {{"PMI_FD", std::to_string(holder)}, {"PMI_SIZE", "302"}},
+                                   {{"RANK", "0"}, {"WORLD_SIZE", " 303"}}};
+
+    in_child([&] {
+        int size = 300;
+
+        clearenv();
+        EXPECT_EQ(tw_launch_expected_size(), 0);
+        for (const Variables &variables : launchers) {
+            for (const auto &[name, value] : variables) {
+                setenv(name.c_str(), value.c_str(), 1);
+            }
+            EXPECT_EQ(tw_launch_expected_size(), size++);
+        }
+    });
+}
+
 TEST_F(Environment, APortInUse)
 {
     ASSERT_EQ(listen(holder, 1), 0);
