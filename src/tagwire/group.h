@@ -41,7 +41,8 @@ enum { TW_MAX_RANKS = 1 << 20, TW_ANY_RANK = -1, TW_NO_COLOR = -1 };
 /*
  * Errors. UCS_ERR_INVALID_PARAM means that the call did nothing, and the group is still usable.
  * The errors below break the group: every later call on it fails too, on every rank. Shrink it to
- * go on, or destroy it.
+ * go on, or destroy it. But a send or receive whose rank has left in good order fails alone, unless
+ * it was queued on a CUDA stream.
  */
 #define TW_ERR_RANK_FAILED UCS_ERR_CONNECTION_RESET /* a rank has died or left */
 #define TW_ERR_MISMATCH UCS_ERR_REJECTED            /* two ranks made different calls */
@@ -135,6 +136,9 @@ ucs_status_t tw_group_split(tw_group_t *group, int color, int key, tw_group_t **
  * The ranks that call this agree on who is left, and get a group of those, in their old order. It
  * leaves out ranks that have died or left, that any caller excludes, or that do not call within the
  * time-out. If a rank dies meanwhile, the new group may be broken already: shrink that in turn.
+ *
+ * It fails, and names the ranks that do not answer, if they are enough to go on as a group of their
+ * own. Exclude them in a second call only if you know that they do not.
  */
 ucs_status_t tw_group_shrink(tw_group_t *group, const int *excluded, int excluded_count,
                              tw_group_t **smaller);

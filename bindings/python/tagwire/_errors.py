@@ -12,7 +12,7 @@ class GroupError(Exception):
 
 
 class RankFailedError(GroupError):
-    """The `ranks` have died or left."""
+    """The `ranks` have died or left. A send or recv whose rank has left breaks no group."""
 
 
 class MismatchError(GroupError):

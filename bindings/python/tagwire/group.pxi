@@ -111,6 +111,7 @@ cdef class Group(Member):
 
         It leaves out those that have died or left, that any caller excludes, or that do not call
         within the time-out. If a rank dies meanwhile, the new group may need shrinking in turn.
+        RankFailedError names ranks that do not answer, if they are enough to go on by themselves.
         """
         cdef bytes packed = array.array(
             "i", [self.rank_from(rank, "an excluded rank") for rank in exclude]

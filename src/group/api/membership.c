@@ -177,6 +177,31 @@ ucs_status_t tw_group_split(tw_group_t *group, int color, int key, tw_group_t **
     return status;
 }
 
+static ucs_status_t report_no_quorum(const tw_group_t *group)
+{
+    int *ranks = calloc(group->size, sizeof(*ranks));
+    ucs_reason_t reason;
+    ucs_status_t status;
+    int count = 0;
+
+    if (ranks == NULL) {
+        return tw_refuse_memory(&group->world->options);
+    }
+    for (int rank = 0; rank < group->size; rank++) {
+        ranks[count] = rank;
+        count += tw_agreement_doubts(group, rank);
+    }
+    ucs_reason_set(&reason,
+                   "too few ranks are left to shrink: those that do not answer (%d of %d, from "
+                   "rank %d) may go on as a group of their own; if you know that they do not, "
+                   "shrink again and exclude them",
+                   count, group->size, ranks[0]);
+    status = tw_report(&group->world->options,
+                       &(tw_error_t){TW_ERR_RANK_FAILED, reason.text, count, ranks});
+    free(ranks);
+    return status;
+}
+
 /* Returns with the lock, and a reference. */
 static ucs_status_t agree(tw_group_t *group, const int *excluded, int excluded_count)
 {
@@ -205,6 +230,9 @@ static ucs_status_t agree(tw_group_t *group, const int *excluded, int excluded_c
     if (request.status != UCS_OK) {
         return tw_refuse(&group->world->options, TW_ERR_ABORTED,
                          "the shrink was interrupted or aborted");
+    }
+    if (!group->agreement->is_decided) {
+        return report_no_quorum(group);
     }
     if (group->agreement->standing[group->rank] != TW_READY) {
         return tw_report(

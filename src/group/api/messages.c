@@ -22,7 +22,7 @@ static bool start(tw_request_t *request)
         return tw_transfer_receive(request, message->buffer, bytes, message->peer, false);
     }
     if (group->members[message->peer].has_left) {
-        tw_group_miss(group, message->peer, tw_group_first_unfinished(group));
+        tw_request_miss(request, message->peer);
         return false;
     }
     introduce(group, message->peer);

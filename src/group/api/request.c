@@ -63,7 +63,7 @@ static ucs_status_t wait_and_release(tw_request_t *request)
     ucs_status_t status;
 
     tw_wait(request);
-    status = request->status == UCS_OK ? UCS_OK : tw_fault_report(group);
+    status = request->status == UCS_OK ? UCS_OK : tw_request_report(request, true);
     tw_group_release(group);
     return status;
 }
@@ -123,7 +123,7 @@ ucs_status_t tw_request_test(tw_request_t *request)
         tw_thread_note_visit(world);
         tw_world_progress(world);
     }
-    status = request->status < UCS_OK ? tw_fault_report(request->group) : request->status;
+    status = request->status < UCS_OK ? tw_request_report(request, false) : request->status;
     tw_unlock(world);
     return status;
 }

@@ -11,10 +11,12 @@ typedef enum {
     TW_NOTICE_INQUIRY,      /* I wait for you in `call`, which has this signature */
     TW_NOTICE_ROLL_CALL,    /* have you made `call`? */
     TW_NOTICE_PRESENT,
-    TW_NOTICE_ABSENT,   /* the text says what I do instead */
+    TW_NOTICE_ABSENT, /* the text says what I do instead */
+    /* In the rest, `call` is the shrink's round. */
     TW_NOTICE_SUMMONS,  /* I coordinate the shrink */
     TW_NOTICE_READY,    /* so do I think; the ranks are those that I hold to be out */
     TW_NOTICE_DECISION, /* the ranks are the survivors */
+    TW_NOTICE_REFUSAL,  /* we lack a quorum; the ranks are those that are out */
 } tw_notice_kind_t;
 
 typedef struct {
@@ -26,6 +28,8 @@ typedef struct {
     int32_t kind;
     int32_t status;
     uint32_t rank_count;
+    uint32_t sure_count; /* of ranks that are out: the first so many surely do not go on */
+    uint32_t unused;
     uint32_t text_length; /* with its terminator */
 } tw_notice_header_t;
 

@@ -65,7 +65,8 @@ struct tw_request {
     ucs_list_t link; /* in one of the group's lists until it ends; first, so that it can be freed */
     tw_group_t *group;
     tw_request_kind_t kind;
-    _Atomic ucs_status_t status; /* any failure is the group's fault */
+    _Atomic ucs_status_t status; /* a failure is the group's fault, unless it has an absentee */
+    int absentee;                /* the rank for want of which a message has failed alone, or -1 */
     bool is_ending;              /* it has failed, and waits to get its buffers back */
     bool is_waited_for;          /* a caller is blocked on it, or wants to be notified */
     bool is_handed_over;         /* to the world's thread */
@@ -115,6 +116,7 @@ UCS_INLINE void tw_request_init(tw_request_t *request, tw_group_t *group, tw_req
     request->group = group;
     request->kind = kind;
     atomic_init(&request->status, UCS_INPROGRESS);
+    request->absentee = -1;
     request->is_ending = false;
     request->is_waited_for = false;
     request->is_handed_over = false;

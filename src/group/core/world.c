@@ -18,12 +18,21 @@ void tw_world_ring(const tw_world_t *world, uint64_t id)
     sendto(world->bell, "", 1, MSG_NOSIGNAL, &name.any, name.length);
 }
 
+/* No network can come between the processes of one host. */
+static bool shows_end(const tw_peer_t *peer, ucp_ep_h ep, ucs_status_t status)
+{
+    return status == UCS_ERR_CONNECTION_RESET ||
+           (status == UCS_ERR_UNREACHABLE && ep != NULL &&
+            (peer->identity.host == peer->world->identity.host || ucpx_ep_was_refused(ep)));
+}
+
 void tw_peer_lose(tw_peer_t *peer, ucs_status_t status)
 {
     if (peer->state == TW_PEER_ALIVE) {
         peer->state = ucs_is_shortage(status)                                 ? TW_PEER_UNAFFORDABLE
                       : peer->ep != NULL && ucpx_ep_has_peer_closed(peer->ep) ? TW_PEER_CLOSED
                                                                               : TW_PEER_DEAD;
+        peer->has_ended = shows_end(peer, peer->ep, status);
         peer->world->has_losses = true;
     }
 }
@@ -34,23 +43,45 @@ static void on_ep_error(void *peer, ucp_ep_h ep, ucs_status_t status)
     tw_peer_lose(peer, status);
 }
 
+static ucs_status_t create_ep(tw_peer_t *peer, ucp_err_handler_cb_t on_error, ucp_ep_h *ep)
+{
+    ucp_ep_params_t params = {
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                      UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_USER_DATA,
+        .address = peer->address,
+        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+        .err_handler = {on_error, peer},
+        .user_data = peer};
+
+    return ucp_ep_create(peer->world->worker, &params, ep);
+}
+
 ucp_ep_h tw_peer_connect(tw_peer_t *peer)
 {
     if (ucs_unlikely(peer->ep == NULL) && peer->address != NULL && peer->state == TW_PEER_ALIVE) {
-        ucp_ep_params_t params = {
-            .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                          UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_USER_DATA,
-            .address = peer->address,
-            .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-            .err_handler = {on_ep_error, peer},
-            .user_data = peer};
-        ucs_status_t status = ucp_ep_create(peer->world->worker, &params, &peer->ep);
+        ucs_status_t status = create_ep(peer, on_ep_error, &peer->ep);
 
         if (status != UCS_OK) {
             tw_peer_lose(peer, status);
         }
     }
     return peer->ep;
+}
+
+static void on_probe_error(void *arg, ucp_ep_h ep, ucs_status_t status)
+{
+    tw_peer_t *peer = arg;
+
+    peer->has_probe_failed = true;
+    peer->has_ended = status == UCS_ERR_UNREACHABLE && shows_end(peer, ep, status);
+}
+
+bool tw_peer_probe(tw_peer_t *peer)
+{
+    if (peer->probe == NULL && !peer->has_probe_failed) {
+        peer->has_probe_failed = create_ep(peer, on_probe_error, &peer->probe) != UCS_OK;
+    }
+    return !peer->has_probe_failed;
 }
 
 /* The registry has checked the text. */
@@ -206,18 +237,23 @@ static void free_all(ucs_list_t *list)
     }
 }
 
-void tw_world_free(tw_world_t *world)
+static void hang_up(ucp_ep_h ep)
 {
     const ucp_request_param_t forced = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                         .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    void *close = ep != NULL ? ucp_ep_close_nbx(ep, &forced) : NULL;
 
+    if (UCS_PTR_IS_PTR(close)) {
+        ucp_request_free(close);
+    }
+}
+
+void tw_world_free(tw_world_t *world)
+{
     for (int i = 0; i < world->size; i++) {
-        void *close = world->peers[i].may_be_stopped && world->peers[i].ep != NULL
-                          ? ucp_ep_close_nbx(world->peers[i].ep, &forced)
-                          : NULL;
-
-        if (UCS_PTR_IS_PTR(close)) {
-            ucp_request_free(close);
+        hang_up(world->peers[i].probe);
+        if (world->peers[i].may_be_stopped) {
+            hang_up(world->peers[i].ep);
         }
     }
     if (world->worker != NULL) {

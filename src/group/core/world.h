@@ -14,7 +14,7 @@
 #include <ucs/sys/events.h>
 
 /* Of identities, notices, tags, the segment and every algorithm's messages. */
-enum { TW_WIRE_VERSION = 2 };
+enum { TW_WIRE_VERSION = 3 };
 
 /* The start of a process's card. Its worker's address follows. */
 typedef struct {
@@ -32,7 +32,7 @@ typedef enum {
     TW_PEER_ALIVE,
     TW_PEER_UNAFFORDABLE, /* its connection has failed for a limit of this process */
     TW_PEER_CLOSED,
-    TW_PEER_DEAD
+    TW_PEER_DEAD /* or cut off */
 } tw_peer_state_t;
 
 typedef struct {
@@ -41,6 +41,10 @@ typedef struct {
     ucp_address_t *address; /* NULL until start-up has spread it */
     ucp_ep_h ep;            /* NULL until it is needed */
     tw_peer_state_t state;
+    bool has_ended;  /* its host has said so. A peer that has only fallen silent may live on */
+    bool has_spoken; /* it has an endpoint to us, and so will say if it leaves */
+    ucp_ep_h probe;  /* a second try at a peer that has fallen silent */
+    bool has_probe_failed;
     bool may_be_stopped; /* so the world does not wait for it to take its last messages */
     bool has_messages;   /* it has been sent some, which must not be lost when the world ends */
 } tw_peer_t;
@@ -130,6 +134,10 @@ void tw_world_ring(const tw_world_t *world, uint64_t id);
 
 /* Takes note of how its endpoint has failed. */
 void tw_peer_lose(tw_peer_t *peer, ucs_status_t status);
+
+/* Calls a dead peer once more, since its host may now say that it has ended. True until that fails.
+ */
+bool tw_peer_probe(tw_peer_t *peer);
 
 /* Connects at first use. NULL if the peer's address is unknown, or nothing reaches it. */
 ucp_ep_h tw_peer_connect(tw_peer_t *peer);

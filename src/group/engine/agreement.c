@@ -15,7 +15,8 @@
 static tw_agreement_t *agreement_of(tw_group_t *group)
 {
     if (group->agreement == NULL &&
-        (group->agreement = calloc(1, sizeof(tw_agreement_t) + group->size)) != NULL) {
+        (group->agreement = calloc(1, sizeof(tw_agreement_t) + 2UL * group->size)) != NULL) {
+        group->agreement->is_sure = (bool *)group->agreement->standing + group->size;
         group->agreement->coordinator = -1;
     }
     return group->agreement;
@@ -32,12 +33,42 @@ bool tw_agreement_join(tw_group_t *group, const int *excluded, int excluded_coun
         uint8_t *standing = &agreement->standing[excluded[i]];
 
         *standing = excluded[i] < group->rank && *standing != TW_OUT ? TW_EXCLUDED : TW_OUT;
+        agreement->is_sure[excluded[i]] = true;
     }
     if (agreement->standing[group->rank] == TW_UNHEARD) {
         agreement->standing[group->rank] = TW_READY;
     }
     agreement->has_joined = true;
+    agreement->is_refused = false;
     return true;
+}
+
+static bool surely_stays_out(const tw_group_t *group, int rank)
+{
+    const tw_peer_t *peer = tw_group_peer(group, rank);
+
+    return group->agreement->is_sure[rank] || group->members[rank].has_left || peer->has_ended ||
+           peer->state == TW_PEER_CLOSED;
+}
+
+bool tw_agreement_doubts(const tw_group_t *group, int rank)
+{
+    return group->agreement->standing[rank] == TW_OUT && !surely_stays_out(group, rank);
+}
+
+/* Returns the new length of the list. */
+static uint32_t add_ranks(const tw_group_t *group, int *ranks, uint32_t count,
+                          tw_standing_t standing, bool is_in_doubt)
+{
+    for (int rank = 0; rank < group->size; rank++) {
+        tw_standing_t own = group->agreement->standing[rank];
+
+        if ((own == TW_EXCLUDED ? TW_OUT : own) == standing &&
+            tw_agreement_doubts(group, rank) == is_in_doubt) {
+            ranks[count++] = rank;
+        }
+    }
+    return count;
 }
 
 /* To one rank or, with TW_ANY_RANK, to each that is listed. Without memory the receiver asks again.
@@ -45,19 +76,14 @@ bool tw_agreement_join(tw_group_t *group, const int *excluded, int excluded_coun
 static void send_list(const tw_group_t *group, int to, tw_notice_kind_t kind,
                       tw_standing_t standing)
 {
-    tw_notice_header_t header = {.kind = kind};
+    tw_notice_header_t header = {.kind = kind, .call = group->agreement->round};
     int *ranks = calloc(group->size, sizeof(*ranks));
 
     if (ranks == NULL) {
         return;
     }
-    for (int rank = 0; rank < group->size; rank++) {
-        if ((group->agreement->standing[rank] == TW_EXCLUDED
-                 ? TW_OUT
-                 : group->agreement->standing[rank]) == standing) {
-            ranks[header.rank_count++] = rank;
-        }
-    }
+    header.sure_count = add_ranks(group, ranks, 0, standing, false);
+    header.rank_count = add_ranks(group, ranks, header.sure_count, standing, true);
     for (uint32_t i = 0; i < (to == TW_ANY_RANK ? header.rank_count : 1); i++) {
         if (to != TW_ANY_RANK || ranks[i] != group->rank) {
             tw_notice_send(group, to == TW_ANY_RANK ? ranks[i] : to, header, ranks, "");
@@ -126,6 +152,69 @@ static double patience(const tw_group_t *group)
                : whole;
 }
 
+static bool has_quorum(const tw_group_t *group)
+{
+    bool has_lowest = true;
+    int lead = 0;
+
+    for (int rank = 0; rank < group->size; rank++) {
+        bool is_in_doubt = tw_agreement_doubts(group, rank);
+
+        lead += (group->agreement->standing[rank] == TW_READY) - is_in_doubt;
+        has_lowest &= !is_in_doubt || rank > group->rank;
+    }
+    return lead > 0 || (lead == 0 && has_lowest);
+}
+
+/*
+ * A rank in doubt that is summoned stands down, or turns out to have ended. False once none of them
+ * can answer.
+ */
+static bool seek_proof(const tw_group_t *group, bool may_summon)
+{
+    bool has_hope = false;
+
+    for (int rank = 0; rank < group->size; rank++) {
+        tw_peer_t *peer = tw_group_peer(group, rank);
+
+        if (!tw_agreement_doubts(group, rank)) {
+            continue;
+        }
+        if (peer->state == TW_PEER_ALIVE && may_summon) {
+            peer->may_be_stopped = true;
+            tw_notice_send_bare(group, rank, TW_NOTICE_SUMMONS, group->agreement->round);
+        }
+        has_hope |= peer->state == TW_PEER_ALIVE || tw_peer_probe(peer);
+    }
+    return has_hope;
+}
+
+/* Those that are out stay so, and the others must call again. */
+static void end_round(tw_group_t *group)
+{
+    tw_agreement_t *agreement = group->agreement;
+
+    for (int rank = 0; rank < group->size; rank++) {
+        if (agreement->standing[rank] == TW_READY) {
+            agreement->standing[rank] = TW_UNHEARD;
+        }
+    }
+    agreement->is_refused = true;
+    agreement->has_joined = agreement->is_impatient = false;
+    agreement->coordinator = -1;
+}
+
+static void refuse(tw_group_t *group)
+{
+    group->agreement->round++;
+    for (int rank = group->rank + 1; rank < group->size; rank++) {
+        if (group->agreement->standing[rank] == TW_READY) {
+            send_list(group, rank, TW_NOTICE_REFUSAL, TW_OUT);
+        }
+    }
+    end_round(group);
+}
+
 /* A summons also connects to its rank, so that its death is noticed. */
 static void coordinate(tw_group_t *group, bool is_new, bool may_repeat, bool is_over)
 {
@@ -144,12 +233,16 @@ static void coordinate(tw_group_t *group, bool is_new, bool may_repeat, bool is_
         return;
     }
     if (is_complete) {
-        decide(group);
+        if (has_quorum(group)) {
+            decide(group);
+        } else if (!seek_proof(group, is_new || may_repeat) || is_over) {
+            refuse(group);
+        }
         return;
     }
     for (int rank = group->rank + 1; rank < group->size; rank++) {
         if (is_new ? standing[rank] != TW_OUT : may_repeat && standing[rank] == TW_UNHEARD) {
-            tw_notice_send_bare(group, rank, TW_NOTICE_SUMMONS, 0);
+            tw_notice_send_bare(group, rank, TW_NOTICE_SUMMONS, group->agreement->round);
         }
     }
 }
@@ -197,11 +290,15 @@ static void tell_outsiders(tw_group_t *group)
 
 void tw_agreement_advance(tw_request_t *request, double now)
 {
-    if (!request->group->agreement->is_decided) {
+    const tw_agreement_t *agreement = request->group->agreement;
+
+    if (!agreement->is_decided && !agreement->is_refused) {
         take_part(request, now);
     }
-    if (request->group->agreement->is_decided) {
+    if (agreement->is_decided) {
         tell_outsiders(request->group);
+    }
+    if (agreement->is_decided || agreement->is_refused) {
         tw_request_end(request, UCS_OK);
     }
 }
@@ -220,6 +317,23 @@ static void on_decision(tw_group_t *group, const tw_notice_t *notice)
     }
 }
 
+static void take_out_listed(tw_agreement_t *agreement, const tw_notice_t *notice)
+{
+    for (uint32_t i = 0; i < notice->header.rank_count; i++) {
+        agreement->standing[notice->ranks[i]] = TW_OUT;
+        agreement->is_sure[notice->ranks[i]] |= i < notice->header.sure_count;
+    }
+}
+
+static void on_refusal(tw_group_t *group, const tw_notice_t *notice)
+{
+    if (notice->header.call > group->agreement->round) {
+        group->agreement->round = notice->header.call;
+        take_out_listed(group->agreement, notice);
+        end_round(group);
+    }
+}
+
 static void on_call(tw_group_t *group, const tw_notice_t *notice)
 {
     tw_agreement_t *agreement = group->agreement;
@@ -227,13 +341,15 @@ static void on_call(tw_group_t *group, const tw_notice_t *notice)
     bool is_summons = notice->header.kind == TW_NOTICE_SUMMONS;
 
     memset(agreement->standing, TW_OUT, ucs_min(is_summons ? sender : group->rank, group->rank));
-    for (uint32_t i = 0; i < notice->header.rank_count; i++) {
-        agreement->standing[notice->ranks[i]] = TW_OUT;
-    }
+    take_out_listed(agreement, notice);
+    agreement->round = ucs_max(agreement->round, notice->header.call);
     if (agreement->standing[group->rank] == TW_OUT) {
         stand_down(group);
     } else if (!is_summons) {
-        agreement->standing[sender] = TW_READY;
+        /* A rank that was ready for an earlier round may never call again. */
+        if (notice->header.call == agreement->round) {
+            agreement->standing[sender] = TW_READY;
+        }
     } else if (agreement->has_joined) {
         agreement->coordinator = sender;
         agreement->is_summoned = true;
@@ -259,11 +375,13 @@ void tw_agreement_on_notice(tw_group_t *group, const tw_notice_t *notice)
         /* A coordinator that others have passed over finds itself in this list, and stands down. */
         if (notice->header.kind == TW_NOTICE_SUMMONS) {
             send_list(group, sender, TW_NOTICE_READY, TW_OUT);
-        } else if (!is_decision && sender > group->rank) {
+        } else if (notice->header.kind == TW_NOTICE_READY && sender > group->rank) {
             tw_notice_send_bare(group, sender, TW_NOTICE_DECISION, 0); /* it lists no survivor */
         }
     } else if (is_decision) {
         on_decision(group, notice);
+    } else if (notice->header.kind == TW_NOTICE_REFUSAL) {
+        on_refusal(group, notice);
     } else {
         on_call(group, notice);
     }

@@ -125,13 +125,52 @@ void tw_group_miss(tw_group_t *group, int rank, uint64_t first_call)
     }
 }
 
+/*
+ * A rank says that it leaves only where it has an endpoint. If it had none to us, we cannot tell
+ * its exit from its death. Its neighbors can, and they break the group if it has died.
+ */
+static bool has_ended_unannounced(const tw_group_t *group, int rank)
+{
+    const tw_peer_t *peer = tw_group_peer(group, rank);
+    int neighbors[TW_MAX_NEIGHBORS];
+
+    if (!peer->has_ended || peer->has_spoken) {
+        return false;
+    }
+    for (int i = tw_neighbors(group->rank, group->size, neighbors); i-- > 0;) {
+        if (neighbors[i] == rank) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool has_said_farewell(const tw_group_t *group, int rank)
+{
+    return group->members[rank].has_left || tw_group_peer(group, rank)->state == TW_PEER_CLOSED;
+}
+
+/* Later work on a CUDA stream can learn of a failure only from the group's status. */
+void tw_request_miss(tw_request_t *request, int rank)
+{
+    tw_group_t *group = request->group;
+
+    if ((request->kind == TW_REQUEST_SEND || request->kind == TW_REQUEST_RECEIVE) &&
+        request->batch == NULL && group->fault.status == UCS_OK &&
+        (has_said_farewell(group, rank) || has_ended_unannounced(group, rank))) {
+        request->absentee = rank;
+    } else {
+        tw_group_miss(group, rank, tw_group_first_unfinished(group));
+    }
+}
+
 void tw_group_check_members(tw_group_t *group)
 {
     for (int rank = 0; rank < group->size; rank++) {
         tw_peer_state_t state = tw_group_peer(group, rank)->state;
 
         if ((state == TW_PEER_DEAD || state == TW_PEER_UNAFFORDABLE) &&
-            !group->members[rank].has_left) {
+            !group->members[rank].has_left && !has_ended_unannounced(group, rank)) {
             tw_group_miss(group, rank, 0);
         }
     }
@@ -191,4 +230,20 @@ ucs_status_t tw_fault_report(tw_group_t *group)
     fault->is_logged = true;
     return tw_report(&options, &(tw_error_t){fault->status, fault->reason.text, fault->rank_count,
                                              fault->ranks});
+}
+
+ucs_status_t tw_request_report(const tw_request_t *request, bool may_log)
+{
+    tw_group_t *group = request->group;
+    tw_group_options_t options = {.is_quiet = group->world->options.is_quiet || !may_log};
+    int rank = request->absentee;
+    ucs_reason_t reason;
+
+    if (rank < 0) {
+        return tw_fault_report(group);
+    }
+    ucs_reason_set(&reason, "%s has left the group%s, so %s has failed on rank %d",
+                   tw_rank_text(group, rank).text, has_said_farewell(group, rank) ? "" : " or died",
+                   tw_request_text(request).text, group->rank);
+    return tw_report(&options, &(tw_error_t){TW_ERR_RANK_FAILED, reason.text, 1, &rank});
 }

@@ -27,6 +27,9 @@ void tw_group_give_up(tw_group_t *group, ucs_status_t status, const char *why);
 /* A call needs this rank, which has left or died. */
 void tw_group_miss(tw_group_t *group, int rank, uint64_t first_call);
 
+/* The same, but a message whose rank has left in good order fails alone. */
+void tw_request_miss(tw_request_t *request, int rank);
+
 /* Breaks the group if the world knows that a member has died. */
 void tw_group_check_members(tw_group_t *group);
 
@@ -42,6 +45,9 @@ void tw_on_leaving(tw_group_t *group, const tw_notice_t *notice);
 
 /* Makes the fault the thread's last error, and returns its status. It is logged only once. */
 ucs_status_t tw_fault_report(tw_group_t *group);
+
+/* As tw_fault_report, for a request that has failed. If it did so alone, only `may_log` logs it. */
+ucs_status_t tw_request_report(const tw_request_t *request, bool may_log);
 
 /* Puts the group on the list that progress advances. */
 static inline void tw_group_schedule(tw_group_t *group)

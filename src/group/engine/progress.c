@@ -43,6 +43,7 @@ static void dispatch(tw_group_t *group, const tw_notice_t *notice)
     case TW_NOTICE_SUMMONS:
     case TW_NOTICE_READY:
     case TW_NOTICE_DECISION:
+    case TW_NOTICE_REFUSAL:
         tw_agreement_on_notice(group, notice);
         break;
     default:
@@ -61,6 +62,7 @@ static bool read_news(tw_world_t *world)
 
         group = group != NULL ? group : find_group(&world->destroyed, notice->header.group);
         if (group != NULL && tw_notice_fits(notice, group)) {
+            tw_group_peer(group, notice->header.sender)->has_spoken = true;
             dispatch(group, notice);
         }
         free(notice);
@@ -121,7 +123,7 @@ bool tw_request_advance(tw_request_t *request)
             *request->access.seen = ucs_max(*request->access.seen, request->access.value);
         }
         tw_request_end(request, UCS_OK);
-    } else if (group->fault.status != UCS_OK) {
+    } else if (group->fault.status != UCS_OK || request->absentee >= 0) {
         tw_request_abandon(request);
     }
     return !tw_request_is_pending(request);

@@ -32,7 +32,7 @@ ucp_ep_h tw_transfer_prepare(tw_request_t *request, int peer)
     ucp_ep_h ep = tw_peer_connect(tw_group_peer(request->group, peer));
 
     if (ep == NULL) {
-        tw_group_miss(request->group, peer, tw_group_first_unfinished(request->group));
+        tw_request_miss(request, peer);
     }
     return make_room(request) ? ep : NULL;
 }
@@ -65,9 +65,9 @@ static void fail(tw_request_t *request, int rank, ucs_status_t status)
         if (!group->members[rank].has_left) {
             tw_peer_lose(peer, status);
         }
-        tw_group_miss(group, rank, tw_group_first_unfinished(group));
+        tw_request_miss(request, rank);
     } else if (peer == NULL && tw_group_is_deserted(group)) {
-        tw_group_miss(group, group->departure.rank, tw_group_first_unfinished(group));
+        tw_request_miss(request, group->departure.rank);
     } else {
         tw_group_give_up(group, is_loss(status) ? TW_ERR_RANK_FAILED : UCS_ERR_IO_ERROR,
                          tw_phrase("has failed in %s: %s", tw_request_text(request).text,
@@ -336,6 +336,7 @@ void tw_request_abandon(tw_request_t *request)
     }
     request->is_ending = true;
     if (request->transfer_count == 0) {
-        tw_request_end(request, request->group->fault.status);
+        tw_request_end(request,
+                       request->absentee >= 0 ? TW_ERR_RANK_FAILED : request->group->fault.status);
     }
 }

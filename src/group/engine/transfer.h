@@ -1,4 +1,4 @@
-/* The UCP operations of a request, and the request's end. Any failure breaks the group. */
+/* The UCP operations of a request, and the request's end. Most failures break the group. */
 #ifndef GROUP_ENGINE_TRANSFER_H
 #define GROUP_ENGINE_TRANSFER_H
 
@@ -34,8 +34,7 @@ UCS_INLINE void tw_request_end(tw_request_t *request, ucs_status_t status)
     }
 }
 
-/* Ends a request of a broken group, once its buffers are free. Call again if it is still pending.
- */
+/* Ends a request that has failed, once its buffers are free. Call again if it is still pending. */
 void tw_request_abandon(tw_request_t *request);
 
 #endif

@@ -77,6 +77,14 @@ inline bool is_stopped(pid_t process)
     return std::getline(stat, line) && contains(line, ") T ");
 }
 
+inline bool has_exited(pid_t process)
+{
+    std::ifstream stat("/proc/" + std::to_string(process) + "/stat");
+    std::string line;
+
+    return !std::getline(stat, line) || contains(line, ") Z ");
+}
+
 inline void place(Placement placement, int rank)
 {
     if (placement == OWN_HOSTS || (placement == MIXED && rank % 3 == 1)) {

@@ -206,3 +206,59 @@ TEST_P(Leaving, ALongSendFailsIfItsReceiverDestroysTheTeam)
         expect_sum_of_ranks(group);
     });
 }
+
+// Of 8 ranks, 1 is a neighbor of 0, and 3 and 5 are not. Rank 5 exits without destroying the group.
+TEST_P(Leaving, OnlyTheMessagesThatNeedARankFailWhenItLeaves)
+{
+    const std::vector leavers{1, 3, 5};
+
+    for (bool is_posted_first : {true, false}) {
+        Shared<std::atomic<int>> ready;
+        Shared<std::array<std::atomic<pid_t>, 8>> processes;
+
+        run_job(8, GetParam(), [&](tw_group_t *group, int rank) {
+            std::string data(4 * MiB, 'x');
+            std::vector<tw_request_t *> requests;
+            int value = 0;
+
+            (*processes)[rank] = getpid();
+            for (int leaver : rank == 0 && is_posted_first ? leavers : std::vector<int>{}) {
+                ASSERT_OK(
+                    tw_receive(&value, 1, TW_INT32, leaver, 0, group, &requests.emplace_back()));
+                ASSERT_OK(tw_send(data.data(), data.size(), TW_UINT8, leaver, 0, group,
+                                  &requests.emplace_back()));
+            }
+            ++*ready;
+            sleep_until([&] { return *ready == 8; });
+            if (rank == 5) {
+                exit(0);
+            }
+            if (std::count(leavers.begin(), leavers.end(), rank) > 0) {
+                return;
+            }
+            if (rank != 0) {
+                EXPECT_OK(tw_receive(&value, 1, TW_INT32, 0, 0, group, nullptr));
+                EXPECT_EQ(value, 42);
+                return;
+            }
+            for (size_t i = 0; i < requests.size(); i++) {
+                EXPECT_EQ(tw_request_wait(requests[i]), TW_ERR_RANK_FAILED);
+                EXPECT_EQ(blamed(), std::vector{leavers[i / 2]}) << last_error();
+            }
+            for (int leaver : leavers) {
+                sleep_until([&] { return has_exited((*processes)[leaver]); });
+                EXPECT_EQ(tw_receive(&value, 1, TW_INT32, leaver, 0, group, nullptr),
+                          TW_ERR_RANK_FAILED);
+                EXPECT_EQ(tw_send(&value, 1, TW_INT32, leaver, 0, group, nullptr),
+                          TW_ERR_RANK_FAILED);
+                EXPECT_EQ(blamed(), std::vector{leaver});
+                EXPECT_CONTAINS(last_error(), "has left the group");
+            }
+            EXPECT_OK(tw_group_status(group));
+            value = 42;
+            for (int other : {2, 4, 6, 7}) {
+                EXPECT_OK(tw_send(&value, 1, TW_INT32, other, 0, group, nullptr));
+            }
+        });
+    }
+}

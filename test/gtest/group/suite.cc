@@ -5,4 +5,5 @@
 #include "membership_test.cc"
 #include "message_test.cc"
 #include "mistake_test.cc"
+#include "quorum_test.cc"
 #include "window_test.cc"

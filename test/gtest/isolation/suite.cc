@@ -4,6 +4,7 @@
 #include "host.cc"
 #include "mismatch_test.cc"
 #include "network_test.cc"
+#include "partition_test.cc"
 #include "rails_test.cc"
 #include "security_test.cc"
 #include "sockets.cc"
