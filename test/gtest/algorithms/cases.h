@@ -125,6 +125,17 @@ public:
         return report;
     }
 
+    // The formulas leave out that copies overlap messages, and that some messages stay on their
+    // host.
+    void run_and_check_cost(const tw_algorithm_t *with)
+    {
+        constexpr double factor = 3;
+        double ratio = run(with).seconds / cost(with);
+
+        EXPECT_LT(ratio, factor) << text();
+        EXPECT_GT(ratio, 1 / factor) << text();
+    }
+
     std::string text() const
     {
         return (testing::Message()
@@ -153,17 +164,19 @@ private:
     void make_uneven_pairs(size_t most)
     {
         size_t size = layout->size;
-        inputs.resize(size * (size + 1));
+        size_t period = std::min<size_t>(size, SIM_COUNT_PERIOD);
+        std::vector<size_t> counts(period * period);
+
+        std::generate(counts.begin(), counts.end(), [&] { return uneven_count(most); });
+        inputs.resize(period * (size + 1));
         outputs.resize(inputs.size());
         call.input_offsets = all_input_offsets = inputs.data();
         call.output_offsets = all_output_offsets = outputs.data();
-        for (size_t from = 0; from < size; from++) {
-            for (size_t to = 0; to < size; to++) {
-                size_t count = uneven_count(most);
-                size_t *input = &inputs[from * (size + 1) + to];
-                size_t *output = &outputs[to * (size + 1) + from];
-                input[1] = input[0] + count;
-                output[1] = output[0] + count;
+        for (size_t rank = 0; rank < period; rank++) {
+            for (size_t peer = 0; peer < size; peer++) {
+                size_t at = rank * (size + 1) + peer;
+                inputs[at + 1] = inputs[at] + counts[rank * period + peer % period];
+                outputs[at + 1] = outputs[at] + counts[peer % period * period + rank];
             }
         }
     }

@@ -4,9 +4,6 @@
 
 namespace {
 
-// The formulas leave out that copies overlap messages, and that some messages stay on their host.
-constexpr double COST_FACTOR = 3;
-
 std::vector<int> list_of(const int *items, int count)
 {
     return {items, items + count};
@@ -16,12 +13,11 @@ void check_costs(const Layout &layout, tw_call_kind_t kind, size_t count)
 {
     Case what(layout, kind, count);
 
-    what.follows_clock = what.lacks_data = what.is_rendezvous = true;
+    what.order = SIM_BY_CLOCK;
+    what.lacks_data = what.is_rendezvous = true;
     what.call.is_mapped = layout.host_count == 1;
     for (const tw_algorithm_t *algorithm : what.candidates()) {
-        double ratio = what.run(algorithm).seconds / what.cost(algorithm);
-        EXPECT_LT(ratio, COST_FACTOR) << what.text();
-        EXPECT_GT(ratio, 1 / COST_FACTOR) << what.text();
+        what.run_and_check_cost(algorithm);
     }
 }
 
@@ -87,6 +83,7 @@ TEST(Costs, AreNearTheVirtualClockOnTheLargestLayouts)
         GTEST_SKIP() << "takes a minute; set TEST_SLOW";
     }
     for (tw_call_kind_t kind : all_kinds()) {
+        // sweep_test.cc has larger all-to-alls.
         check_short_and_long(Layout(is_all_to_all(kind) ? 256 : 2048, 8), kind);
     }
 }

@@ -21,7 +21,7 @@ uint64_t sim_random(uint64_t *state)
 tw_call_t model_call(const sim_case_t *what, int rank)
 {
     tw_call_t call = what->call;
-    size_t row = (size_t)rank * (what->layout->size + 1);
+    size_t row = (size_t)(rank % SIM_COUNT_PERIOD) * (what->layout->size + 1);
 
     if (call.kind == TW_CALL_ALL_TO_ALL_V) {
         call.input_offsets = what->all_input_offsets + row;

@@ -48,15 +48,10 @@ static void time_message(sim_t *sim, sim_message_t *message)
 
 static void note_peer(sim_rank_t *rank, int peer)
 {
-    /* The list doubles whenever its length reaches a power of two. */
-    if ((rank->peer_count & (rank->peer_count - 1)) == 0) {
-        int *longer = sim_allocate(2 * (size_t)rank->peer_count + 1, sizeof(int));
+    uint8_t bit = 1 << peer % 8;
 
-        ucs_copy(longer, rank->peers, rank->peer_count * sizeof(int));
-        free(rank->peers);
-        rank->peers = longer;
-    }
-    rank->peers[rank->peer_count++] = peer;
+    rank->peer_count += !(rank->peers[peer / 8] & bit);
+    rank->peers[peer / 8] |= bit;
 }
 
 static bool waits_for_match(const sim_t *sim, int end)
@@ -69,7 +64,9 @@ static sim_message_t *match(sim_t *sim, sim_rank_t *rank, int end, const tw_acti
 {
     int from = end == SENDER ? rank->rank : action->peer;
     int to = end == SENDER ? action->peer : rank->rank;
-    sim_message_t **link = &sim->unmatched[((size_t)from * 65599 + to) % sim->bucket_count];
+    /* Messages that are in flight together get buckets side by side, which spares the cache. */
+    size_t hash = (size_t)from * TW_PEERS_IN_FLIGHT + (to - from + sim->layout->size);
+    sim_message_t **link = &sim->unmatched[hash % sim->bucket_count];
 
     for (; *link; link = &(*link)->next_unmatched) {
         sim_message_t *message = *link;

@@ -138,7 +138,7 @@ TEST(Results, MatchTheModelOnTheLargestLayouts)
         GTEST_SKIP() << "takes minutes and gigabytes; set TEST_SLOW";
     }
     for (tw_call_kind_t kind : all_kinds()) {
-        int size = is_all_to_all(kind) ? 4096 : 16384;
+        int size = is_all_to_all(kind) ? 1000 : 16384; // sweep_test.cc has larger all-to-alls
         // Every leader of a short reduce-scatter holds several wide copies of the whole input.
         check_large(kind, size, kind == TW_CALL_REDUCE_SCATTER ? 4096 : size);
     }

@@ -7,11 +7,39 @@
 /* Each has a bit of a stamp. In a group that is no larger, every rank has at least one. */
 enum { WATCHED_RANKS = 64 };
 
+/* In a sweep, a rank that must wait gives up a longer schedule, and plans it again later. */
+enum { MOST_KEPT_ACTIONS = 2048 };
+
 static int local_count(const sim_t *sim, const sim_rank_t *rank)
 {
     const int *start = &sim->layout->host_start[sim->layout->host_of[rank->rank]];
 
     return start[1] - start[0];
+}
+
+static void plan(sim_t *sim, sim_rank_t *rank)
+{
+    if (!rank->schedule.actions) {
+        tw_schedule_cleanup(&rank->schedule);
+        rank->schedule = sim->spare;
+        sim->spare = (tw_schedule_t){0};
+    }
+    if (!tw_schedule_plan(&rank->schedule, sim->what->algorithm, sim->layout, rank->rank,
+                          &rank->call, rank->piece)) {
+        abort();
+    }
+    rank->has_schedule = true;
+}
+
+static void give_up_long_schedule(sim_t *sim, sim_rank_t *rank)
+{
+    if (sim->what->order == SIM_IN_SWEEPS &&
+        rank->schedule.action_room + rank->schedule.place_room > 2 * MOST_KEPT_ACTIONS) {
+        tw_schedule_cleanup(&sim->spare);
+        sim->spare = rank->schedule;
+        rank->schedule = (tw_schedule_t){0};
+        rank->has_schedule = false;
+    }
 }
 
 static void begin_piece(sim_t *sim, sim_rank_t *rank)
@@ -20,10 +48,6 @@ static void begin_piece(sim_t *sim, sim_rank_t *rank)
     sim_shared_t **shared = &rank->host->shared;
     int local = local_count(sim, rank);
 
-    if (!tw_schedule_plan(schedule, sim->what->algorithm, sim->layout, rank->rank, &rank->call,
-                          rank->piece)) {
-        abort();
-    }
     while (*shared && (*shared)->piece != rank->piece) {
         shared = &(*shared)->next;
     }
@@ -37,7 +61,6 @@ static void begin_piece(sim_t *sim, sim_rank_t *rank)
     }
     rank->shared = *shared;
     rank->scratch = sim_memory_new(sim, schedule->scratch_bytes);
-    rank->next_action = rank->piece_posts = rank->piece_awaits = 0;
     if (schedule->slot_bytes != rank->shared->slot_bytes) {
         sim_fail(sim, rank, "the host's ranks ask for different slots");
     }
@@ -70,14 +93,17 @@ static void end_piece(sim_t *sim, sim_rank_t *rank)
     if (--rank->shared->users == 0) {
         free_oldest_shared(rank->host);
     }
+    rank->shared = NULL;
     if (!rank->schedule.is_last) {
         rank->piece++;
-        begin_piece(sim, rank);
+        rank->next_action = rank->piece_posts = rank->piece_awaits = 0;
+        rank->has_schedule = false;
         return;
     }
     if (rank->now.heard != UINT64_MAX) {
         sim_fail(sim, rank, "it can finish before all have begun");
     }
+    give_up_long_schedule(sim, rank);
     tw_schedule_cleanup(&rank->schedule);
     rank->state = SIM_DONE;
 }
@@ -97,8 +123,16 @@ static void compute(sim_t *sim, sim_rank_t *rank, const tw_action_t *action)
     bool is_sum = action->kind == TW_DO_SUM;
     unsigned outputs = action->output_count;
     unsigned count = outputs + action->input_count;
-    sim_memory_t *parts = sim_allocate(count, sizeof(*parts));
-    void **pointers = sim_allocate(count, sizeof(*pointers));
+
+    if (count > sim->part_room) {
+        free(sim->parts);
+        free(sim->pointers);
+        sim->part_room = count;
+        sim->parts = sim_allocate(count, sizeof(*sim->parts));
+        sim->pointers = sim_allocate(count, sizeof(*sim->pointers));
+    }
+    sim_memory_t *parts = sim->parts;
+    void **pointers = sim->pointers;
 
     for (unsigned i = 0; i < count; i++) {
         bool is_wide = action->forms & (i < outputs ? TW_WIDE_OUTPUTS : TW_WIDE_INPUTS);
@@ -130,8 +164,6 @@ static void compute(sim_t *sim, sim_rank_t *rank, const tw_action_t *action)
             memset(parts[i].is_written, true, parts[i].length);
         }
     }
-    free(parts);
-    free(pointers);
 }
 
 static void post(sim_t *sim, sim_rank_t *rank)
@@ -173,6 +205,12 @@ static bool await(sim_t *sim, sim_rank_t *rank)
 /* False if the rank must wait. */
 static bool step(sim_t *sim, sim_rank_t *rank)
 {
+    if (!rank->has_schedule) {
+        plan(sim, rank);
+    }
+    if (!rank->shared) {
+        begin_piece(sim, rank);
+    }
     if (rank->next_action == rank->schedule.action_count) {
         if (!sim_end_messages(sim, rank)) {
             return false;
@@ -209,16 +247,20 @@ static bool step(sim_t *sim, sim_rank_t *rank)
 static void run(sim_t *sim)
 {
     /* Long turns let one rank get as far ahead of the others as it can. */
-    uint64_t longest_turn = sim->what->follows_clock ? 1 : 1 << sim_random(&sim->random) % 8;
+    sim_order_t order = sim->what->order;
+    uint64_t longest_turn = order == SIM_AT_RANDOM ? 1 << sim_random(&sim->random) % 8 : 1;
 
     while (sim->turn_count > 0 && !*sim->report.fault) {
         sim_rank_t *rank = sim_next_turn(sim);
         uint64_t steps = 1 + sim_random(&sim->random) % longest_turn;
+        size_t piece = rank->piece;
         bool can_go_on = true;
 
-        while (steps-- > 0 && can_go_on && rank->state != SIM_DONE && !*sim->report.fault) {
+        while ((order == SIM_IN_SWEEPS ? rank->piece == piece : steps-- > 0) && can_go_on &&
+               rank->state != SIM_DONE && !*sim->report.fault) {
             can_go_on = step(sim, rank);
         }
+        give_up_long_schedule(sim, rank);
         if (rank->state != SIM_DONE) {
             rank->state = SIM_BLOCKED;
         }
@@ -261,10 +303,10 @@ static void begin_ranks(sim_t *sim, const model_t *model)
         rank->host = &sim->hosts[sim->layout->host_of[i]];
         rank->call = model_call(sim->what, i);
         rank->state = SIM_BLOCKED;
+        rank->peers = sim_allocate(size / 8 + 1, 1);
         /* The executor holds a meeting before a mapped call. */
         rank->now.heard = rank->call.is_mapped ? UINT64_MAX : 0;
         give_buffers(sim, rank, model, sim_random(&sim->random) % 2 < halves_in_place);
-        begin_piece(sim, rank);
         sim_wake(sim, rank);
     }
     for (size_t bit = 0; bit < WATCHED_RANKS; bit++) {
@@ -275,7 +317,6 @@ static void begin_ranks(sim_t *sim, const model_t *model)
 static void judge(sim_t *sim, const model_t *model)
 {
     int size = sim->layout->size;
-    int *last_seen_by = sim_allocate(size, sizeof(int));
 
     for (sim_rank_t *rank = sim->ranks; rank < sim->ranks + size; rank++) {
         if (rank->state != SIM_DONE) {
@@ -283,8 +324,6 @@ static void judge(sim_t *sim, const model_t *model)
         }
     }
     for (sim_rank_t *rank = sim->ranks; rank < sim->ranks + size && !*sim->report.fault; rank++) {
-        int peers = 0;
-
         if (rank->host->shared || rank->host->arrived > 0) {
             sim_fail(sim, rank, "the host's ranks differ in their pieces or meetings");
         } else if (rank->output_written < rank->output.length) {
@@ -292,16 +331,13 @@ static void judge(sim_t *sim, const model_t *model)
         } else if (model->inputs && !model_agrees(model, rank->rank, rank->output.bytes)) {
             sim_fail(sim, rank, "a wrong result");
         }
-        for (int i = 0; i < rank->peer_count; i++) {
-            peers += last_seen_by[rank->peers[i]] != rank->rank + 1;
-            last_seen_by[rank->peers[i]] = rank->rank + 1;
+        if (rank->peer_count > sim->report.most_peers) {
+            sim->report.most_peers = rank->peer_count;
         }
-        sim->report.most_peers = peers > sim->report.most_peers ? peers : sim->report.most_peers;
         if (rank->now.time > sim->report.seconds) {
             sim->report.seconds = rank->now.time;
         }
     }
-    free(last_seen_by);
 }
 
 static void clean_up(sim_t *sim)
@@ -319,6 +355,9 @@ static void clean_up(sim_t *sim)
             free_oldest_shared(&sim->hosts[host]);
         }
     }
+    tw_schedule_cleanup(&sim->spare);
+    free(sim->parts);
+    free(sim->pointers);
     free(sim->ranks);
     free(sim->hosts);
     free(sim->turns);

@@ -27,7 +27,10 @@ void expect_fault(const Layout &layout, tw_call_kind_t kind, const char *fault, 
     current_damage = damage;
     what.run(sound_algorithm);
     what.algorithm = &damaged_double;
-    EXPECT_PRED_FORMAT2(testing::IsSubstring, fault, sim_run(&what).fault);
+    for (sim_order_t order : {SIM_AT_RANDOM, SIM_IN_SWEEPS}) {
+        what.order = order;
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, fault, sim_run(&what).fault);
+    }
 }
 
 tw_action_t &first(tw_schedule_t &schedule, tw_action_kind_t kind)

@@ -2,3 +2,4 @@
 #include "choice_test.cc"
 #include "result_test.cc"
 #include "simulator_test.cc"
+#include "sweep_test.cc"

@@ -27,13 +27,24 @@ void sim_merge(sim_stamp_t *stamp, sim_stamp_t other)
     stamp->heard |= other.heard;
 }
 
+static double turn_key(sim_t *sim, const sim_rank_t *rank)
+{
+    switch (sim->what->order) {
+    case SIM_BY_CLOCK:
+        return rank->now.time;
+    case SIM_IN_SWEEPS:
+        return (double)rank->piece * sim->layout->size + rank->rank;
+    default:
+        return (double)sim_random(&sim->random);
+    }
+}
+
 void sim_wake(sim_t *sim, sim_rank_t *rank)
 {
     if (rank->state != SIM_BLOCKED) {
         return;
     }
-    sim_turn_t turn = {sim->what->follows_clock ? rank->now.time : (double)sim_random(&sim->random),
-                       rank};
+    sim_turn_t turn = {turn_key(sim, rank), rank};
     int at = sim->turn_count++;
 
     for (; at > 0 && sim->turns[(at - 1) / 2].key > turn.key; at = (at - 1) / 2) {

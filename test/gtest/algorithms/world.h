@@ -49,6 +49,7 @@ typedef struct {
     sim_host_t *host;
     tw_call_t call;
     tw_schedule_t schedule;
+    bool has_schedule;
     size_t piece;
     unsigned next_action;
     enum { SIM_READY, SIM_BLOCKED, SIM_DONE } state;
@@ -61,10 +62,10 @@ typedef struct {
     sim_memory_t output;
     sim_memory_t scratch;
     size_t output_written;
-    sim_shared_t *shared;
+    sim_shared_t *shared;      /* NULL between pieces */
     sim_message_t *started[2]; /* sends, and receives */
     int unmatched;             /* how many of those hold up a wait */
-    int *peers;
+    uint8_t *peers;            /* a bit for each rank */
     int peer_count;
     sim_port_t cpu;
     sim_port_t wire; /* within its host */
@@ -86,6 +87,10 @@ typedef struct {
     int turn_count;
     sim_message_t **unmatched; /* a hash table by the two ends */
     size_t bucket_count;
+    tw_schedule_t spare; /* the memory of a schedule that a rank has given up */
+    sim_memory_t *parts; /* these two are for the places of one action */
+    void **pointers;
+    unsigned part_room;
 } sim_t;
 
 /* world.c */
