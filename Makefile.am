@@ -47,6 +47,7 @@ uct_sources = \
 	src/uct/sm/sm_iface.c src/uct/sm/sm_receive.c src/uct/sm/sm_ring.h \
 	src/uct/sm/sm_send.c src/uct/sm/sm_tuning.h src/uct/sm/sm_wire.h \
 	src/uct/tcp/tcp.h src/uct/tcp/tcp_backstop.c src/uct/tcp/tcp_buffers.c \
+	src/uct/tcp/tcp_congestion.c \
 	src/uct/tcp/tcp_attempt.c src/uct/tcp/tcp_conn.c src/uct/tcp/tcp_devices.c \
 	src/uct/tcp/tcp_dial.c src/uct/tcp/tcp_dial.h src/uct/tcp/tcp_iface.c \
 	src/uct/tcp/tcp_keepalive.c src/uct/tcp/tcp_port.c src/uct/tcp/tcp_tls.c src/uct/tcp/tcp_tls.h src/uct/tcp/tcp_visit.c src/uct/tcp/tcp_receive.c \

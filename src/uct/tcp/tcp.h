@@ -56,6 +56,8 @@ typedef struct {
     uint64_t warned; /* a bit for each kind of mismatch that has been logged as a warning */
 } tcp_port_t;
 
+enum { TCP_ALGORITHM_ROOM = 16 };
+
 typedef struct tcp_iface {
     uct_iface_t base;
     const tcp_domain_t *domain; /* NULL if no device is allowed, and only listeners are wanted */
@@ -75,6 +77,7 @@ typedef struct tcp_iface {
     char *window;      /* for tcp_tls_read; NULL until a connection is encrypted */
     tcp_port_t *ports; /* one for every device, or one for each allowed IP address */
     unsigned port_count;
+    char paced_algorithm[TCP_ALGORITHM_ROOM]; /* the system's, if new sockets begin without it */
     unsigned most_rails;
     ucs_list_t with_rails; /* the tcp_rails_t of running connections */
     struct {
@@ -168,7 +171,7 @@ static inline ssize_t tcp_write(tcp_conn_t *conn, struct iovec *parts, int count
 
 /* tcp_settings.c */
 extern const ucs_setting_t tcp_tx_seg_size, tcp_rx_seg_size, tcp_batch, tcp_port_range, tcp_af_prio;
-extern const ucs_setting_t tcp_sndbuf, tcp_rcvbuf, tcp_most_rails;
+extern const ucs_setting_t tcp_sndbuf, tcp_rcvbuf, tcp_most_rails, tcp_near_rtt;
 extern ucs_setting_group_t tcp_settings;
 
 /* tcp_buffers.c */
@@ -176,6 +179,12 @@ extern ucs_setting_group_t tcp_settings;
 void tcp_buffers_set(const ucs_config_t *config, int fd);
 /* Warns of a size that the kernel will not grant. */
 void tcp_buffers_check(const ucs_config_t *config);
+
+/* tcp_congestion.c */
+/* Must come before connect or listen. */
+void tcp_congestion_begin(tcp_iface_t *iface, int fd);
+/* Once the socket's handshake has ended. */
+void tcp_congestion_settle(const tcp_iface_t *iface, int fd);
 
 /* tcp_devices.c */
 ucs_status_t tcp_domain_open(const ucs_config_t *config, uct_domain_t **domain_p,
@@ -261,7 +270,7 @@ double tcp_keepalive_period(const tcp_iface_t *iface);
 
 /* tcp_conn.c */
 tcp_conn_t *tcp_conn_create(uct_iface_t *iface);
-void tcp_tune_socket(const tcp_iface_t *iface, int fd, const ucs_sockaddr_t *remote);
+void tcp_tune_socket(const tcp_iface_t *iface, int fd);
 /* Ends the handshake, and starts reading frames. */
 void tcp_conn_open(tcp_conn_t *conn);
 /* Takes the socket and the TLS of `rail`, whose handshake has ended. False with errno. */

@@ -160,7 +160,8 @@ void tcp_attempt_start(attempt_t *attempt)
         give_up_on_errno(attempt);
         return;
     }
-    tcp_tune_socket(dial->iface, fd, remote);
+    tcp_tune_socket(dial->iface, fd);
+    tcp_congestion_begin(dial->iface, fd);
     if (is_test(attempt)) {
         ucs_sockaddr_set_port(&local, 0);
     }

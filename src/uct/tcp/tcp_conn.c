@@ -26,15 +26,9 @@ tcp_conn_t *tcp_conn_create(uct_iface_t *iface)
     return conn;
 }
 
-void tcp_tune_socket(const tcp_iface_t *iface, int fd, const ucs_sockaddr_t *remote)
+void tcp_tune_socket(const tcp_iface_t *iface, int fd)
 {
-    static const char unpaced[] = "reno";
-
     tcp_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-    if (ucs_sockaddr_is_loopback(remote)) {
-        /* Loopback has no congestion, and an algorithm that paces, such as BBR, only slows it. */
-        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, unpaced, sizeof(unpaced) - 1);
-    }
     tcp_buffers_set(iface->base.params.config, fd);
     tcp_keepalive_tune(iface, fd);
 }
@@ -86,6 +80,7 @@ bool tcp_conn_add_rail(tcp_conn_t *conn, tcp_conn_t *rail)
     if (!tcp_rails_add(conn->rails, (ucs_watch_t){rail->watch.fd, 0, on_rail_ready}, rail->tls)) {
         return false;
     }
+    tcp_congestion_settle(tcp_iface_of(conn->base.iface), rail->watch.fd);
     ucs_debug("tcp: rail %u leads to %s", conn->rails->count - 1, ucs_sockaddr_text(&remote).text);
     rail->watch.fd = -1;
     rail->tls = NULL;
@@ -112,6 +107,7 @@ void tcp_conn_open(tcp_conn_t *conn)
 
     ucs_assert(!conn->running && conn->watch.fd >= 0);
     end_handshake(conn);
+    tcp_congestion_settle(iface, conn->watch.fd);
     if (source != NULL) {
         conn->base.device = source->device;
     }

@@ -18,6 +18,7 @@ static ucs_status_t open_port(tcp_port_t *port, const ucs_sockaddr_t *address, u
     if (fd >= 0) {
         tcp_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
         tcp_buffers_set(port->iface->base.params.config, fd);
+        tcp_congestion_begin(port->iface, fd);
         /* A device's IPv6 address cannot be bound until the kernel has checked it for duplicates.
          */
         if (port->id != 0) {

@@ -70,6 +70,15 @@ const ucs_setting_t tcp_most_rails = {
             "UCX_NET_DEVICES names. The lower value of the two ends counts.",
 };
 
+const ucs_setting_t tcp_near_rtt = {
+    .name = "TCP_NEAR_RTT",
+    .default_text = "250us",
+    .syntax = &ucs_syntax_time,
+    .help = "Where the system's congestion control is BBR, a peer whose round trip is shorter than "
+            "this gets Reno, because BBR's pacing would slow its long messages. 0 keeps BBR for "
+            "every peer.",
+};
+
 const ucs_setting_t tcp_batch = {
     .name = "TCP_BATCH",
     .default_text = "y",
@@ -135,6 +144,6 @@ const ucs_setting_t tcp_af_prio = {
     .help = "The address families that a worker's address holds, in the order to try them.",
 };
 
-ucs_setting_group_t tcp_settings = {&tcp_tx_seg_size, &tcp_rx_seg_size, &tcp_sndbuf,
-                                    &tcp_rcvbuf,      &tcp_most_rails,  &tcp_batch,
-                                    &tcp_port_range,  &tcp_af_prio,     NULL};
+ucs_setting_group_t tcp_settings = {
+    &tcp_tx_seg_size, &tcp_rx_seg_size, &tcp_sndbuf,  &tcp_rcvbuf,   &tcp_most_rails,
+    &tcp_batch,       &tcp_port_range,  &tcp_af_prio, &tcp_near_rtt, NULL};

@@ -73,10 +73,9 @@ void tcp_reject(uct_conn_t *offered, ucs_status_t status)
 void tcp_accept(uct_conn_t *offered, uct_iface_t *iface)
 {
     tcp_conn_t *conn = tcp_conn_of(offered);
-    ucs_sockaddr_t remote = ucs_sockaddr_remote(conn->watch.fd);
 
     offered->iface = iface;
-    tcp_tune_socket(tcp_iface_of(iface), conn->watch.fd, &remote);
+    tcp_tune_socket(tcp_iface_of(iface), conn->watch.fd);
     answer(conn, UCS_OK);
     tcp_conn_open(conn);
 }
@@ -145,7 +144,6 @@ static uct_hearing_t admit_rail(tcp_visit_t *visit, const tcp_request_t *request
     tcp_conn_t *rail = visit->conn;
     tcp_iface_t *iface = visit->port->iface;
     tcp_conn_t *conn = tcp_invitation_find(iface, visit->greeting.id);
-    ucs_sockaddr_t remote = ucs_sockaddr_remote(rail->watch.fd);
 
     if (conn == NULL || length != offsetof(tcp_request_t, offer) + 1 ||
         (uint8_t)request->offer[0] != conn->rails->count ||
@@ -153,7 +151,7 @@ static uct_hearing_t admit_rail(tcp_visit_t *visit, const tcp_request_t *request
         return turn_away(visit, UCS_ERR_NO_ELEM, false, "no such rail is awaited");
     }
     ucs_watch_set(iface->base.params.events, &rail->watch, 0);
-    tcp_tune_socket(iface, rail->watch.fd, &remote);
+    tcp_tune_socket(iface, rail->watch.fd);
     if (!tcp_conn_add_rail(conn, rail)) {
         return turn_away(visit, UCS_ERR_NO_RESOURCE, false, "its rail cannot be watched");
     }
