@@ -236,7 +236,10 @@ ucs_status_t tw_receive_any(void *receive, size_t count, tw_type_t type, int *se
 ucs_status_t tw_window_create(size_t bytes, tw_group_t *group, tw_window_t **window);
 ucs_status_t tw_window_destroy(tw_window_t *window);
 
-/* Where a rank's part is in this process; NULL if that rank is on another host. */
+/*
+ * Where a rank's part is in this process; NULL if that rank is on another host. Once the group has
+ * broken, what one rank writes there may no longer reach the others.
+ */
 void *tw_window_pointer(const tw_window_t *window, int rank);
 
 /*

@@ -1,9 +1,9 @@
 /*
- * Cost: copy or sum(what a rank takes) + meet. An all-reduce has sum(n) + copy(n) + 2 meet.
+ * Cost: copy or sum(what a rank takes) + meet. An all-reduce has sum(n) + meet.
  *
- * Any call on one host whose ranks can read each other's buffers. They have met before it starts,
- * and meet at its end, so that none reuses a buffer that another is still reading. A rank writes
- * only its own output, since a peer's call may have failed and given that buffer back.
+ * Any call on one host whose ranks can reach each other's buffers. They have met before it starts,
+ * and meet at its end, so that none reuses a buffer that another is still using. In an all-reduce
+ * each rank sums one slice, straight into every output. No other call writes to another's buffer.
  */
 #include <group/algorithms/cost.h>
 #include <group/algorithms/plan.h>
@@ -18,8 +18,7 @@ static double cost(const tw_layout_t *layout, const tw_call_t *call)
     double work = tw_cost_copy(1, bytes);
 
     if (call->kind == TW_CALL_ALL_REDUCE) {
-        work = tw_cost_sum(size, bytes) + tw_cost_copy(size - 1, bytes - bytes / size) +
-               tw_cost_meetings(layout->size, 1);
+        work = tw_cost_sum(2 * size, bytes);
     } else if (tw_call_sums(call)) {
         work = tw_cost_sum(size, size * bytes);
     } else if (tw_call_joins(call)) {
@@ -34,35 +33,23 @@ static tw_place_t at_rank(int rank, tw_place_t place)
     return place;
 }
 
-static void sum(const tw_plan_t *plan, tw_range_t range)
+static void sum(const tw_plan_t *plan, tw_range_t range, int first_taker, int takers)
 {
-    tw_plan_place(plan, at_rank(plan->rank, tw_place_output(plan, range.at)));
+    for (int taker = first_taker; taker < first_taker + takers; taker++) {
+        tw_plan_place(plan, at_rank(taker, tw_place_output(plan, range.at)));
+    }
     for (int giver = 0; giver < plan->local; giver++) {
         tw_plan_place(plan, at_rank(giver, tw_place_for(plan, plan->rank, range.at)));
     }
-    tw_plan_sum(plan, 1, range.length / tw_call_element(plan->call), 0, true);
+    tw_plan_sum(plan, takers, range.length / tw_call_element(plan->call), 0, true);
 }
 
-static tw_range_t slice_of(const tw_plan_t *plan, tw_range_t range, int rank)
+static tw_range_t own_slice(const tw_plan_t *plan, tw_range_t range)
 {
     size_t element = tw_call_element(plan->call);
-    tw_range_t slice = tw_slice(range.length / element, plan->local, rank);
+    tw_range_t slice = tw_slice(range.length / element, plan->local, plan->rank);
 
     return (tw_range_t){range.at + slice.at * element, slice.length * element};
-}
-
-/* Each rank sums one slice, and then fetches the others from their owners' outputs. */
-static void sum_in_slices(const tw_plan_t *plan, tw_range_t range)
-{
-    sum(plan, slice_of(plan, range, plan->rank));
-    tw_plan_meet(plan);
-    for (int i = 1; i < plan->local; i++) {
-        int owner = (plan->rank + i) % plan->local;
-        tw_range_t slice = slice_of(plan, range, owner);
-        tw_place_t place = tw_place_output(plan, slice.at);
-
-        tw_plan_copy(plan, at_rank(plan->rank, place), at_rank(owner, place), slice.length);
-    }
 }
 
 static void copy(const tw_plan_t *plan, int taker, int giver, tw_range_t range)
@@ -78,14 +65,13 @@ static void write_piece(tw_schedule_t *schedule, const tw_layout_t *layout, int 
                         const tw_call_t *call, size_t piece)
 {
     tw_plan_t plan = tw_plan_begin(schedule, layout, rank, call);
-    size_t most = call->kind == TW_CALL_ALL_REDUCE ? (size_t)layout->size * layout->local_piece
-                                                   : TW_MAPPED_PIECE;
+    size_t most = call->kind == TW_CALL_ALL_REDUCE ? tw_mapped_sum_piece(layout) : TW_MAPPED_PIECE;
     tw_range_t range = tw_plan_piece(&plan, tw_longest_block(layout, call), most, piece);
 
     if (call->kind == TW_CALL_ALL_REDUCE) {
-        sum_in_slices(&plan, range);
+        sum(&plan, own_slice(&plan, range), 0, layout->size);
     } else if (tw_call_has_output(call, rank) && tw_call_sums(call)) {
-        sum(&plan, range);
+        sum(&plan, range, rank, 1);
     } else if (tw_call_has_output(call, rank)) {
         for (int i = 0; i < layout->size; i++) {
             if (tw_call_has_input(call, (rank + i) % layout->size)) {
@@ -93,7 +79,7 @@ static void write_piece(tw_schedule_t *schedule, const tw_layout_t *layout, int 
             }
         }
     }
-    if (schedule->is_last) {
+    if (schedule->is_last || call->kind == TW_CALL_ALL_REDUCE) {
         tw_plan_meet(&plan);
     }
 }

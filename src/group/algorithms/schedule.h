@@ -146,6 +146,15 @@ const tw_algorithm_t *tw_algorithm_choose(const tw_layout_t *layout, const tw_ca
 /* An all-gather of any length, by messages to and from only the ranks at distances of 2^k. */
 extern const tw_algorithm_t tw_bruck_all_gather;
 
+/*
+ * The bytes in a piece of a mapped all-reduce, whose ranks write each other's outputs. They meet
+ * after each piece, so a rank's peers can be writing only its present piece and the next.
+ */
+static inline size_t tw_mapped_sum_piece(const tw_layout_t *layout)
+{
+    return (size_t)layout->size * layout->local_piece;
+}
+
 /* Replaces the schedule with that of a piece, counted from 0. False without memory. */
 bool tw_schedule_plan(tw_schedule_t *schedule, const tw_algorithm_t *algorithm,
                       const tw_layout_t *layout, int rank, const tw_call_t *call, size_t piece);

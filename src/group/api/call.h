@@ -87,9 +87,10 @@ ucs_status_t tw_gather_records(tw_group_t *group, tw_purpose_t purpose, uint64_t
 /*
  * Collective: maps `bytes` that the ranks of each host share. Sets `has_failed[rank]` for those
  * that could not, which log why. If there is any, nothing stays mapped and `*mapping` is NULL.
+ * The caller closes `*fd`, the memory's file, which may be -1.
  */
 ucs_status_t tw_share_memory(tw_group_t *group, tw_purpose_t purpose, uint64_t detail, size_t bytes,
-                             void **mapping, bool *has_failed);
+                             void **mapping, int *fd, bool *has_failed);
 /* Gives a new group its neighbors, layout and segment. After a failure the group is broken. */
 ucs_status_t tw_group_settle(tw_group_t *group);
 /* Connects to the neighbors, whose deaths are then noticed. It needs the lock. */

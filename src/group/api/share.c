@@ -48,7 +48,7 @@ static file_t create(const tw_group_t *group, size_t bytes, void **mapping, ucs_
 }
 
 ucs_status_t tw_share_memory(tw_group_t *group, tw_purpose_t purpose, uint64_t detail, size_t bytes,
-                             void **mapping, bool *has_failed)
+                             void **mapping, int *fd, bool *has_failed)
 {
     int leader = tw_group_local_rank(group, 0);
     file_t *files = calloc(group->size, sizeof(*files));
@@ -57,16 +57,19 @@ ucs_status_t tw_share_memory(tw_group_t *group, tw_purpose_t purpose, uint64_t d
     ucs_status_t status;
 
     *mapping = NULL;
+    *fd = -1;
     if (files == NULL) {
         return tw_group_lacks_memory(group);
     }
     if (leader == group->rank) {
         own = create(group, bytes, mapping, &reason);
+        *fd = (int)own.fd;
     }
     status = tw_gather_records(group, purpose, detail, &own, files, sizeof(own));
-    if (status == UCS_OK && leader != group->rank && files[leader].fd >= 0) {
-        ucs_shm_map_from(tw_group_peer(group, leader)->identity.pid, (int)files[leader].fd,
-                         files[leader].inode, bytes, mapping, &reason);
+    if (status == UCS_OK && leader != group->rank && files[leader].fd >= 0 &&
+        ucs_shm_open_from(tw_group_peer(group, leader)->identity.pid, (int)files[leader].fd,
+                          files[leader].inode, fd, &reason) == UCS_OK) {
+        ucs_shm_map(*fd, bytes, mapping, &reason);
     }
     if (status == UCS_OK) {
         status = tw_gather_records(group, purpose, detail, &(bool){*mapping == NULL}, has_failed,
@@ -80,7 +83,6 @@ ucs_status_t tw_share_memory(tw_group_t *group, tw_purpose_t purpose, uint64_t d
         munmap(*mapping, bytes);
         *mapping = NULL;
     }
-    ucs_close(&(int){(int)own.fd});
     free(files);
     return status;
 }
@@ -147,15 +149,16 @@ static ucs_status_t make_segment(tw_group_t *group, uint64_t *keys, bool *has_fa
     do {
         ucs_status_t status;
         void *mapping;
-        int count;
+        int count, fd;
 
         if (!lay_out(group, keys)) {
             break;
         }
         count = count_local(group, group->rank);
-        status =
-            tw_share_memory(group, TW_FOR_START, 0,
-                            tw_segment_size(count, group->layout.slot_limit), &mapping, has_failed);
+        status = tw_share_memory(group, TW_FOR_START, 0,
+                                 tw_segment_size(count, group->layout.slot_limit), &mapping, &fd,
+                                 has_failed);
+        ucs_close(&fd);
         if (status != UCS_OK) {
             return status;
         }

@@ -42,6 +42,7 @@ void tw_window_free(tw_window_t *window)
     if (window->parts != NULL && !window->is_memory_kept) {
         munmap(window->parts, window->mapping_size);
     }
+    ucs_close(&window->fd);
     ucs_list_remove(&window->link);
     free(window->remote);
     free(window->keys);
@@ -67,7 +68,7 @@ static ucs_status_t map_parts(tw_window_t *window)
     window->stride = ucs_align_up(ucs_max(window->bytes, 1), ucs_page_size());
     window->mapping_size = window->stride * group->segment.count;
     status = tw_share_memory(group, TW_FOR_NEW_WINDOW, window->bytes, window->mapping_size,
-                             (void **)&window->parts, has_failed);
+                             (void **)&window->parts, &window->fd, has_failed);
     if (status == UCS_OK && window->parts == NULL) {
         status =
             refuse_size(window, (int)((bool *)memchr(has_failed, true, group->size) - has_failed));
@@ -149,7 +150,7 @@ ucs_status_t tw_window_create(size_t bytes, tw_group_t *group, tw_window_t **win
     if (window == NULL) {
         return tw_refuse_memory(&group->world->options);
     }
-    *window = (tw_window_t){.group = group, .number = group->calls + 1, .bytes = bytes};
+    *window = (tw_window_t){.group = group, .number = group->calls + 1, .bytes = bytes, .fd = -1};
     ucs_list_init(&window->link);
     tw_group_hold(group);
     status = map_parts(window);

@@ -93,6 +93,7 @@ struct tw_window {
     size_t stride;
     char *parts; /* of this host's ranks, by index */
     size_t mapping_size;
+    int fd; /* of their file; -1 if the host has one rank */
     bool is_memory_kept;
     ucp_mem_h region; /* this and the rest are for ranks on other hosts */
     tw_remote_part_t *remote;

@@ -261,7 +261,7 @@ static UCS_NOINLINE outcome_t prepare(tw_group_t *group, tw_request_t *request)
     return outcome;
 }
 
-/* The fence pairs with the store in give_up_call: a read of changed data is followed by true. */
+/* Pairs with the fence in tw_survey_take_back: a read of changed data is followed by true. */
 static bool is_spoiled(const tw_group_t *group)
 {
     atomic_thread_fence(memory_order_acquire);
@@ -270,10 +270,7 @@ static bool is_spoiled(const tw_group_t *group)
 
 static UCS_NOINLINE void give_up_call(tw_group_t *group, tw_request_t *request)
 {
-    if (group->run.state == TW_RUN_ACTING && group->run.plan->is_mapped) {
-        group->segment.hall->is_spoiled = true;
-        atomic_thread_fence(memory_order_release);
-    }
+    tw_survey_take_back(request);
     tw_group_dooms(group, request->number);
     group->run.is_meeting = false;
     group->run.state = TW_RUN_IDLE;

@@ -80,6 +80,29 @@ ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reas
     return UCS_OK;
 }
 
+ucs_status_t ucs_shm_make_private(int fd, char *mapping, size_t offset, size_t size,
+                                  ucs_reason_t *reason)
+{
+    size_t page = ucs_page_size();
+    size_t first = offset - offset % page;
+    size_t end = ucs_align_up(offset + size, page);
+
+    if (mmap(mapping + first, end - first, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, fd,
+             (off_t)first) == MAP_FAILED) {
+        return ucs_fail_errno(reason, "copying shared memory");
+    }
+    /* A private page follows the file until its first write. */
+    for (size_t at = first; at < end; at += page) {
+        volatile char *byte = mapping + at;
+        char value = *byte;
+
+        while (!__atomic_compare_exchange_n(byte, &value, value, false, __ATOMIC_RELAXED,
+                                            __ATOMIC_RELAXED)) {
+        }
+    }
+    return UCS_OK;
+}
+
 ucs_status_t ucs_shm_open_from(pid_t pid, int their_fd, uint64_t inode, int *fd,
                                ucs_reason_t *reason)
 {

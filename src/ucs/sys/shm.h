@@ -15,6 +15,13 @@ ucs_status_t ucs_map_pages(int fd, size_t offset, size_t size, void **address,
 /* Maps a file from ucs_shm_create, after checking its seal and size. It is not locked. */
 ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reason);
 
+/*
+ * Turns a part of a file's whole `mapping`, widened to pages, into a private copy at the same
+ * place. No write by this process's other threads is lost meanwhile.
+ */
+ucs_status_t ucs_shm_make_private(int fd, char *mapping, size_t offset, size_t size,
+                                  ucs_reason_t *reason);
+
 /* Opens, or maps, a file that another process has open. It needs no help from that process. */
 ucs_status_t ucs_shm_open_from(pid_t pid, int their_fd, uint64_t inode, int *fd,
                                ucs_reason_t *reason);

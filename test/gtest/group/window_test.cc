@@ -101,6 +101,42 @@ TEST_P(Windows, CollectivesWorkOnThemAndBesideThem)
     }
 }
 
+// Rank 1 stops once it has said where its buffer is. When it goes on, it sums into both outputs.
+TEST(Groups, APeerCannotWriteToTheOutputOfAFailedSumInAWindow)
+{
+    constexpr size_t bytes = 3 * MiB, offset = 100;
+    Shared<std::atomic<pid_t>> stopped;
+    Shared<std::atomic<bool>> has_summed;
+
+    run_job(2, ONE_HOST, [&](tw_group_t *group, int rank) {
+        tw_window_t *window = nullptr;
+        tw_request_t *request = nullptr;
+
+        ASSERT_OK(tw_window_create(offset + bytes, group, &window));
+        char *own = static_cast<char *>(tw_window_pointer(window, rank));
+        char *data = own + offset;
+
+        memset(own, 1, offset + bytes);
+        if (rank == 1) {
+            ASSERT_OK(tw_all_reduce(data, data, bytes, TW_UINT8, TW_SUM, group, &request));
+            *stopped = getpid();
+            raise(SIGSTOP);
+            EXPECT_NE(tw_request_wait(request), UCS_OK);
+            *has_summed = true;
+            return;
+        }
+        sleep_until([&] { return *stopped != 0 && is_stopped(*stopped); });
+        ASSERT_OK(tw_group_set_timeout(group, 0.05));
+        EXPECT_EQ(tw_all_reduce(data, data, bytes, TW_UINT8, TW_SUM, group, nullptr),
+                  TW_ERR_TIMED_OUT);
+        memset(data, 7, bytes);
+        kill(*stopped, SIGCONT);
+        sleep_until([&] { return has_summed->load(); });
+        EXPECT_EQ(std::count(data, data + bytes, 7), bytes);
+        EXPECT_EQ(std::count(own, data, 1), offset);
+    });
+}
+
 TEST_P(Windows, BadAccessesAreRefused)
 {
     with_window(2, GetParam(), 16, [](tw_group_t *group, int rank, tw_window_t *window, char *own) {

@@ -4,7 +4,6 @@
 
 #include <fstream>
 #include <linux/sockios.h>
-#include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -16,27 +15,6 @@ namespace {
 // More than the sockets of both links hold.
 constexpr size_t LONG = 8 * MiB;
 const std::string SLOW_LINK = " root tbf rate 400mbit burst 96k latency 50ms";
-
-// Both ends of each connection in this process whose peer's address begins so.
-std::vector<int> sockets_on(const std::string &network)
-{
-    std::vector<int> found;
-
-    for (int fd : open_descriptors()) {
-        sockaddr_storage peer{};
-        socklen_t length = sizeof(peer);
-        char host[NI_MAXHOST] = "";
-
-        if (getpeername(fd, reinterpret_cast<sockaddr *>(&peer), &length) == 0 &&
-            peer.ss_family != AF_UNIX &&
-            getnameinfo(reinterpret_cast<sockaddr *>(&peer), length, host, sizeof(host), nullptr, 0,
-                        NI_NUMERICHOST) == 0 &&
-            contains(host, network)) {
-            found.push_back(fd);
-        }
-    }
-    return found;
-}
 
 size_t queued_on(const std::string &network, unsigned long queue)
 {

@@ -184,3 +184,23 @@ std::string last_words(int socket)
     doze_until([&] { return is_hung_up(socket); });
     return next_bytes(socket);
 }
+
+std::vector<int> sockets_on(const std::string &network)
+{
+    std::vector<int> found;
+
+    for (int fd : open_descriptors()) {
+        sockaddr_storage peer{};
+        socklen_t length = sizeof(peer);
+        char host[NI_MAXHOST] = "";
+
+        if (getpeername(fd, reinterpret_cast<sockaddr *>(&peer), &length) == 0 &&
+            peer.ss_family != AF_UNIX &&
+            getnameinfo(reinterpret_cast<sockaddr *>(&peer), length, host, sizeof(host), nullptr, 0,
+                        NI_NUMERICHOST) == 0 &&
+            contains(host, network)) {
+            found.push_back(fd);
+        }
+    }
+    return found;
+}

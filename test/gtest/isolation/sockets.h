@@ -53,6 +53,9 @@ Settings at_known_port(Settings settings = {});
 // Where the only worker in this process takes sm connections.
 SocketAddress sm_address();
 
+// Both ends of each connection in this process whose peer's address begins so.
+std::vector<int> sockets_on(const std::string &network);
+
 Descriptor plain_server(const SocketAddress &address);
 Descriptor plain_client(const SocketAddress &address, const std::string &first_words = "");
 void say(int socket, const std::string &bytes);

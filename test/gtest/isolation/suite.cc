@@ -1,4 +1,5 @@
 // This folder's tests as one unit, since GoogleTest's headers take longer than most of them.
+#include "congestion_test.cc"
 #include "container_test.cc"
 #include "cut_link_test.cc"
 #include "host.cc"
