@@ -71,8 +71,12 @@ static unsigned sm_progress(uct_iface_t *base)
 {
     sm_iface_t *iface = sm_iface_of(base);
     bool awaits_far_answer = false;
+    bool is_alone = iface->polled.next == iface->polled.prev;
     unsigned work = 0;
 
+    if (!is_alone) {
+        sm_fetch_next_cells(iface);
+    }
     ucs_list_for_each (link, &iface->polled) {
         sm_conn_t *conn = ucs_container_of(link, sm_conn_t, polled_link);
         sm_control_t control;
@@ -83,7 +87,7 @@ static unsigned sm_progress(uct_iface_t *base)
             awaits_far_answer |= sm_awaits_far_answer(conn);
         }
     }
-    sm_pace_polling(iface, work, awaits_far_answer);
+    sm_pace_polling(iface, work, awaits_far_answer && is_alone);
     if (ucs_unlikely(iface->idle.is_crowded)) {
         work += sm_poll_silent(iface, work > 0);
     }

@@ -186,6 +186,16 @@ UCS_INLINE void sm_prepare_to_answer(sm_conn_t *conn, sm_control_t control)
     }
 }
 
+/* The lines of several peers then travel together, where polls would wait for each in turn. */
+UCS_INLINE void sm_fetch_next_cells(const sm_iface_t *iface)
+{
+    for (const ucs_list_t *link = iface->polled.next; link != &iface->polled; link = link->next) {
+        const sm_conn_t *conn = ucs_container_of(link, sm_conn_t, polled_link);
+
+        __builtin_prefetch(&conn->rx->cells[conn->taken.cells % SM_CELLS]);
+    }
+}
+
 UCS_INLINE bool sm_awaits_far_answer(const sm_conn_t *conn)
 {
     return conn->seemed_far && sm_is_in_dialogue(conn);
