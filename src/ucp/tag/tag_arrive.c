@@ -48,7 +48,7 @@ static UCS_NOINLINE void deliver(ucp_ep_h ep, const uct_message_t *message, ucp_
     ucp_credit_spend(ep, UCP_SERVICE_TAG, message->length);
 }
 
-/* Whether the queue's first receive is for this message, and needs only a short copy. */
+/* Whether the queue's first receive is for this message, and needs only a copy. */
 UCS_INLINE bool takes_plainly(ucs_list_t *queue, ucp_tag_t tag, size_t length)
 {
     const ucp_request_t *receive = ucp_request_at(queue->next);
@@ -57,12 +57,10 @@ UCS_INLINE bool takes_plainly(ucs_list_t *queue, ucp_tag_t tag, size_t length)
            ucp_buffer_is_host_piece(&receive->buffer) && receive->special_cases == 0;
 }
 
-UCS_INLINE void fill_plainly(ucp_request_t *receive, ucp_tag_t tag, uint64_t origin,
-                             const void *data, size_t length)
+UCS_INLINE void match_plainly(ucp_request_t *receive, ucp_tag_t tag, uint64_t origin, size_t length)
 {
     --*receive->receive.count;
     ucs_list_unlink(&receive->entry.link);
-    ucs_copy_short(receive->buffer.data, data, length);
     receive->receive.info = (ucp_tag_recv_info_t){tag, length};
     receive->receive.origin = origin;
     ucp_request_move(receive, UCP_REQUEST_DONE);
@@ -94,6 +92,14 @@ UCS_INLINE bool end_plainly(ucp_ep_h ep, ucp_worker_h worker, ucp_request_t *rec
     return true;
 }
 
+static UCS_NOINLINE void take_longer(ucp_ep_h ep, const uct_message_t *message,
+                                     ucp_request_t *receive, ucp_tag_t tag)
+{
+    ucs_copy(receive->buffer.data, message->data, message->length);
+    match_plainly(receive, tag, ep->origin.key, message->length);
+    end_plainly(ep, ep->worker, receive, tag, message->length);
+}
+
 /* A short message for a plain receive with no callback calls nothing, and so saves no registers. */
 void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
 {
@@ -105,13 +111,17 @@ void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
 
     UCP_READ_HEADER(tag, message);
     queue = ucp_match_obvious_queue(&worker->tags, tag);
-    if (ucs_unlikely(queue == NULL || length > UCS_CACHE_LINE ||
-                     !takes_plainly(queue, tag, length))) {
+    if (ucs_unlikely(queue == NULL || !takes_plainly(queue, tag, length))) {
         deliver(ep, message, tag);
         return;
     }
     receive = ucp_request_at(queue->next);
-    fill_plainly(receive, tag, ep->origin.key, message->data, length);
+    if (length > UCS_CACHE_LINE) {
+        take_longer(ep, message, receive, tag);
+        return;
+    }
+    ucs_copy_short(receive->buffer.data, message->data, length);
+    match_plainly(receive, tag, ep->origin.key, length);
     end_plainly(ep, worker, receive, tag, length);
 }
 
@@ -142,7 +152,8 @@ unsigned ucp_tag_on_run(ucp_ep_h ep, const uct_message_t *first, unsigned count,
             break;
         }
         receive = ucp_request_at(queue->next);
-        fill_plainly(receive, tag, ep->origin.key, header + to_data, length);
+        ucs_copy_short(receive->buffer.data, header + to_data, length);
+        match_plainly(receive, tag, ep->origin.key, length);
         if (!end_plainly(ep, worker, receive, tag, length)) {
             queue = NULL;
         }

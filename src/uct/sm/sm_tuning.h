@@ -27,7 +27,7 @@ enum {
     SM_CELLS_STORED = 8,        /* or claims this many at a time by stores */
     SM_CLAIM_AFTER_SEND = 4096, /* bytes of the ring, for the next payload */
     SM_CLAIM_FOR_ANSWER = 256,  /* bytes of the ring, when a question arrives */
-    SM_READ_ON_ARRIVAL = 1024,  /* bytes of a question's payload that are prefetched */
+    SM_READ_ON_ARRIVAL = 4096,  /* bytes of a question's payload that are prefetched */
     /* More rings evict each other, and then the single copy wins however near the peer is. */
     SM_RINGS_IN_CACHE = 2,
     /* A shorter payload repays neither the fence after bypassing the cache nor a longer lap. */
@@ -82,9 +82,19 @@ static UCS_NOINLINE UCS_V_UNUSED bool sm_time_look_for_room(sm_conn_t *conn)
     return has_more;
 }
 
+/* Whether our sends since the peer's last message look like one turn of a dialogue. */
+UCS_INLINE bool sm_is_in_dialogue(const sm_conn_t *conn)
+{
+    uint32_t sent_since = conn->sent.cells - conn->sent_before_receive;
+
+    return sent_since > 0 && sent_since <= SM_LONGEST_TURN;
+}
+
+/* In a dialogue there is time to claim a payload's lines, and then the cache is the faster way. */
 UCS_INLINE bool sm_should_bypass_cache(const sm_conn_t *conn, size_t length)
 {
-    return conn->prefers_memory && length >= SM_SHORTEST_BULKY;
+    return conn->prefers_memory && length >= SM_SHORTEST_BULKY &&
+           (length > SM_CLAIM_AFTER_SEND || conn->sent.cells != conn->sent_before_receive);
 }
 
 /*
@@ -105,14 +115,27 @@ static UCS_NOINLINE UCS_V_UNUSED bool sm_should_lengthen_lap(const sm_conn_t *co
            length >= SM_SHORTEST_BULKY && longer * sm_rings_in_use(conn) <= SM_RING_BYTES;
 }
 
-/* Claims the ring's lines for the next payload, which is guessed to be as long as the last. */
+/*
+ * Claims the ring's lines for the next payload, which is guessed to be as long as the last. Where
+ * shared lines are slow only a store claims one, and in a burst stores would hold up the next send.
+ */
 UCS_INLINE void sm_claim_ring(const sm_conn_t *conn, size_t most)
 {
     size_t room = SM_RING_BYTES - (conn->sent.bytes - conn->consumed.bytes);
     size_t length = ucs_min(ucs_min(conn->last_length, most), room);
+    bool stores = sm_conn_iface(conn)->shared_lines_are_slow;
 
+    if (stores && !sm_is_in_dialogue(conn)) {
+        return;
+    }
     for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
-        ucs_prefetch_to_write(conn->tx->ring + (conn->sent.bytes + at) % SM_RING_BYTES);
+        char *line = conn->tx->ring + (conn->sent.bytes + at) % SM_RING_BYTES;
+
+        if (stores) {
+            *(volatile char *)line = 0;
+        } else {
+            ucs_prefetch_to_write(line);
+        }
     }
 }
 
@@ -162,27 +185,19 @@ UCS_INLINE ucs_status_t sm_claim_cells_and_wake(sm_conn_t *conn)
     return sm_wake_receiver(conn);
 }
 
-/* Whether our sends since the peer's last message look like one turn of a dialogue. */
-UCS_INLINE bool sm_is_in_dialogue(const sm_conn_t *conn)
-{
-    uint32_t sent_since = conn->sent.cells - conn->sent_before_receive;
-
-    return sent_since > 0 && sent_since <= SM_LONGEST_TURN;
-}
-
 /* The answer's lines then move while the question is matched, copied and acted on. */
 UCS_INLINE void sm_prepare_to_answer(sm_conn_t *conn, sm_control_t control)
 {
     size_t length = control.kind == SM_RING ? ucs_min(control.length, SM_READ_ON_ARRIVAL) : 0;
 
+    for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
+        __builtin_prefetch(conn->rx->ring + (conn->taken.bytes + at) % SM_RING_BYTES);
+    }
     sm_claim_ring(conn, SM_CLAIM_FOR_ANSWER);
     if (sm_conn_iface(conn)->shared_lines_are_slow) {
         sm_claim_cells_by_stores(conn, 1);
     } else {
         ucs_prefetch_to_write(sm_next_cell(conn));
-    }
-    for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
-        __builtin_prefetch(conn->rx->ring + (conn->taken.bytes + at) % SM_RING_BYTES);
     }
 }
 
