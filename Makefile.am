@@ -45,6 +45,7 @@ uct_sources = \
 	src/uct/sm/sm.h src/uct/sm/sm_conn.c src/uct/sm/sm_copy.c src/uct/sm/sm_region.c \
 	src/uct/sm/sm_greeting.c src/uct/sm/sm_idle.c src/uct/sm/sm_watch.c \
 	src/uct/sm/sm_iface.c src/uct/sm/sm_receive.c src/uct/sm/sm_ring.h \
+	src/uct/sm/sm_race.h src/uct/sm/sm_relay.c \
 	src/uct/sm/sm_send.c src/uct/sm/sm_tuning.h src/uct/sm/sm_wire.h \
 	src/uct/tcp/tcp.h src/uct/tcp/tcp_backstop.c src/uct/tcp/tcp_buffers.c \
 	src/uct/tcp/tcp_congestion.c \

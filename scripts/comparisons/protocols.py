@@ -14,7 +14,7 @@ SIZES = (8, KIB, 4 * KIB, 16 * KIB, 32 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB)
 FORCED = {
     "Eager": {"UCX_RNDV_THRESH": "inf"},
     "Stream": {"UCX_RNDV_THRESH": "0", "UCX_RNDV_SCHEME": "am"},
-    "Get": {"UCX_RNDV_THRESH": "0", "UCX_RNDV_SCHEME": "get_zcopy"},
+    "Get": {"UCX_RNDV_THRESH": "0", "UCX_RNDV_SCHEME": "get_zcopy", "UCX_SM_RELAY": "n"},
     "Put": {"UCX_RNDV_THRESH": "0", "UCX_RNDV_SCHEME": "put_zcopy"},
 }
 POSSIBLE = {"sm": list(FORCED), "tcp": ["Eager", "Stream"]}

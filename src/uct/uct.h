@@ -93,6 +93,9 @@ typedef struct {
      * `stride` bytes apart. Returns how many it has taken; on_message gets the rest.
      */
     unsigned (*on_run)(uct_conn_t *conn, const uct_message_t *first, unsigned count, size_t stride);
+    /* The first `length` bytes of the send that a peer's get names; NULL unless it may read them.
+     */
+    const void *(*find_source)(uct_conn_t *conn, uint64_t id, size_t length);
 } uct_upcalls_t;
 
 /* What the cost model knows of a transport, in seconds and bytes. */
@@ -214,6 +217,7 @@ typedef struct uct_copy {
     void (*done)(struct uct_copy *copy, ucs_status_t status);
     uct_remote_keys_t remote_keys; /* if the transport has `register_buffer` */
     uct_grant_t *grant;            /* of a region that holds `local`, or NULL */
+    uint64_t source_id;            /* of a get, for the peer's find_source; or 0 */
     uint32_t region_slot;          /* with `is_to_region`, for the peer's hold_region */
     bool is_put;
     bool is_to_region;

@@ -111,7 +111,7 @@ static uint32_t pass_cell(sm_position_t *position, sm_control_t control)
     uint32_t start = sm_ring_start(position->bytes, control.kind);
 
     position->cells++;
-    if (control.kind != SM_INLINE && control.kind != SM_HELP) {
+    if (control.kind != SM_INLINE && control.kind != SM_HELP && control.kind != SM_ASK) {
         position->bytes = sm_ring_end(start, control.length);
     }
     return start % SM_RING_BYTES;

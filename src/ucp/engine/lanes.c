@@ -3,6 +3,7 @@
 
 #include <ucp/engine/select.h>
 #include <ucp/proto/receive.h>
+#include <ucp/proto/rendezvous.h>
 #include <ucp/proto/send.h>
 #include <ucp/rma/rma.h>
 #include <ucs/sys/process.h>
@@ -27,7 +28,8 @@ static const uct_upcalls_t upcalls = {on_offer,
                                       ucp_on_received,
                                       ucp_on_writable,
                                       ucp_on_failure,
-                                      ucp_on_run};
+                                      ucp_on_run,
+                                      ucp_rendezvous_find_source};
 
 /* The first lane of that transport or of a sibling, or NULL. */
 static ucp_lane_t *find_sibling(ucp_worker_h worker, const uct_transport_t *transport)

@@ -67,6 +67,17 @@ ucp_request_t *ucp_rendezvous_take_answer(ucp_ep_h ep, uint64_t send_id, uint64_
     return send;
 }
 
+const void *ucp_rendezvous_find_source(uct_conn_t *conn, uint64_t id, size_t length)
+{
+    ucp_ep_h ep = conn->owner;
+    const ucp_request_t *send = ucs_id_table_find(&ep->worker->request_ids, id);
+
+    return send != NULL && send->ep == ep && send->exposure == UCP_BUFFER_EXPOSED &&
+                   length <= send->buffer.length
+               ? send->buffer.data
+               : NULL;
+}
+
 void ucp_on_clear(ucp_ep_h ep, const uct_message_t *message)
 {
     uct_remote_keys_t remote_keys = {0};

@@ -20,6 +20,8 @@ void ucp_rendezvous_clear(ucp_request_t *receive, uint64_t address);
 ucp_request_t *ucp_rendezvous_take_answer(ucp_ep_h ep, uint64_t send_id, uint64_t receive_id,
                                           size_t length);
 
+const void *ucp_rendezvous_find_source(uct_conn_t *conn, uint64_t id, size_t length);
+
 /* The sender's two ways to deliver: as DATA messages, or by a copy into the receiver. */
 void ucp_rendezvous_send_data(ucp_request_t *send);
 bool ucp_rendezvous_is_streaming(const ucp_request_t *send);

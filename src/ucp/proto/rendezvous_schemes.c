@@ -71,6 +71,7 @@ static void on_got(uct_copy_t *copy, ucs_status_t status)
 static void fetch_get(ucp_request_t *receive)
 {
     ucp_copy_start(receive, (uct_copy_t){.remote = receive->copy.remote,
+                                         .source_id = receive->peer_id,
                                          .done = on_got,
                                          .remote_keys = receive->copy.remote_keys});
 }

@@ -8,6 +8,7 @@
 
 #include <ucs/sys/sys.h>
 #include <uct/acceptor.h>
+#include <uct/sm/sm_race.h>
 #include <uct/sm/sm_wire.h>
 
 typedef struct {
@@ -32,6 +33,7 @@ typedef struct {
     } idle;
     bool memory_beats_far_cache; /* see sm_tune_for_cpu */
     bool shared_lines_are_slow;
+    sm_race_t race;
     sm_domain_t *domain;
     ucs_list_t unwatched; /* open connections that have no socket */
     ucs_timer_t sweep;
@@ -79,6 +81,7 @@ typedef struct sm_conn {
         uint32_t traffic; /* its count of ring bytes at the last check for rest */
         uint32_t taken_at_tick;
         unsigned silent_ticks;
+        uint32_t warm_bytes; /* of the ring, that the relay has used since the last rest */
     } idle;
 
     pid_t pid;
@@ -105,6 +108,21 @@ typedef struct sm_conn {
     unsigned open_chunks;
     double waiting_since; /* for the peer to finish a write; 0 if not waiting */
     double next_look;     /* when to check again whether the peer has stopped */
+
+    struct {
+        ucs_list_t asked; /* our copies, oldest first */
+        uint64_t asks_made;
+        double got_at;
+        size_t got_lately; /* bytes of gets, since the last long pause */
+        double idle_since; /* 0 just after an ask or a piece */
+        double polled_at;
+        double waited;
+        unsigned passed_over; /* how many gets do not ask after the peer has failed to answer */
+        unsigned to_pass_over;
+        unsigned owed_count;
+        sm_ask_t owed[SM_ASKS]; /* the peer's, oldest first */
+        size_t answered;        /* bytes of the first of those */
+    } relay;
 
     sm_watch_t socket;
     sm_watch_t crossed_socket; /* the peer's own, when both sides connected */
@@ -198,6 +216,8 @@ void sm_end_puts(uct_domain_t *base, uint64_t stamp);
 /* A running peer writes a chunk in far less. After this, it may be one that has stopped. */
 #define SM_WRITER_PATIENCE_SECONDS 0.01
 
+#define SM_REST_SECONDS 1.0
+
 /* sm_idle.c */
 void sm_conn_start_polling(sm_conn_t *conn);
 unsigned sm_poll_silent(sm_iface_t *iface, bool is_busy);
@@ -208,7 +228,10 @@ void sm_rest_rings(ucs_timer_t *timer);
 ucs_status_t sm_send(uct_conn_t *base, uct_header_t header, const void *payload, size_t length);
 ucs_status_t sm_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pack, void *source,
                             size_t room);
-void sm_ring_ask_for_help(sm_conn_t *conn, unsigned chunk);
+/* Both return false if there is no room. */
+bool sm_ring_ask(sm_conn_t *conn, uct_header_t header, sm_cell_kind_t kind);
+bool sm_ring_send_piece(sm_conn_t *conn, sm_piece_t piece, const void *data, size_t length,
+                        bool is_timed);
 void sm_retry(uct_conn_t *base);
 
 /* sm_receive.c */
@@ -230,19 +253,32 @@ static inline bool sm_ring_peek(const sm_conn_t *conn, sm_control_t *control)
     return sm_cell_peek(&conn->rx->cells[taken % SM_CELLS], taken, control);
 }
 
+/* sm_relay.c */
+/* Moves a copy that has not started from `copies` to `relay.asked`, if the relay suits it. */
+bool sm_relay_ask(sm_conn_t *conn, uct_copy_t *copy);
+/* Returns the copy that this piece ends, if any. */
+uct_copy_t *sm_relay_take(sm_conn_t *conn, const char *header, const char *data, size_t length);
+/* Puts the copies that have been asked for back in `copies`: at once, or when patience ends. */
+void sm_relay_drop(sm_conn_t *conn);
+void sm_relay_wait(sm_conn_t *conn);
+void sm_relay_note_ask(sm_conn_t *conn, const char *header);
+unsigned sm_relay_answer(sm_conn_t *conn);
+
 /* sm_copy.c */
 void sm_copy_probe(sm_conn_t *conn);
 void sm_copy(uct_conn_t *base, uct_copy_t *copy);
 void sm_recall(uct_conn_t *base);
 uint32_t sm_count_recalls(uct_conn_t *base);
 unsigned sm_copy_progress(sm_conn_t *conn);
+void sm_copy_take_piece(sm_conn_t *conn, const char *header, const char *data, size_t length);
 void sm_copy_help(sm_conn_t *conn, unsigned index);
 /* Fails every copy. False while the peer may still write to this process's memory. */
 bool sm_copy_abandon(sm_conn_t *conn);
 
 static inline bool sm_copy_is_busy(const sm_conn_t *conn)
 {
-    return conn->open_chunks > 0 || !ucs_list_is_empty(&conn->copies);
+    return conn->open_chunks > 0 || !ucs_list_is_empty(&conn->copies) ||
+           !ucs_list_is_empty(&conn->relay.asked) || (conn->relay.owed_count > 0 && !conn->blocked);
 }
 
 #endif

@@ -21,6 +21,7 @@ sm_conn_t *sm_conn_create(uct_iface_t *iface, int fd)
     ucs_list_init(&conn->busy_link);
     ucs_list_init(&conn->idle.in_use_link);
     ucs_list_init(&conn->copies);
+    ucs_list_init(&conn->relay.asked);
     ucs_list_init(&conn->link);
     return conn;
 }

@@ -277,7 +277,7 @@ static void offer_chunk(sm_conn_t *conn, uct_copy_t *copy)
     }
     conn->open_chunks++;
     if (is_for_peer) {
-        sm_ring_ask_for_help(conn, index);
+        sm_ring_ask(conn, (uct_header_t){.id = index}, SM_HELP);
     }
     conn->next_chunk = (index + 1) % SM_CHUNKS;
     copy->unfinished++;
@@ -355,10 +355,19 @@ static bool take_back_if_stopped(sm_conn_t *conn)
 static ucs_status_t copy_chunk(sm_conn_t *conn, const struct sm_chunk_record *chunk)
 {
     const uct_copy_t *copy = chunk->copy;
+    ucs_status_t status;
+    double start;
 
-    return copy->is_put ? put_to_region(conn, copy, chunk->offset, chunk->length)
-                        : read_bytes(conn, (char *)copy->local + chunk->offset,
-                                     copy->remote + chunk->offset, chunk->length);
+    if (copy->is_put) {
+        return put_to_region(conn, copy, chunk->offset, chunk->length);
+    }
+    start = copy->source_id != 0 && chunk->length >= SHORTEST_CHUNK ? ucs_now() : 0;
+    status = read_bytes(conn, (char *)copy->local + chunk->offset, copy->remote + chunk->offset,
+                        chunk->length);
+    if (start != 0 && status == UCS_OK) {
+        sm_note_cost(&sm_conn_iface(conn)->race.kernel, ucs_now() - start, chunk->length);
+    }
+    return status;
 }
 
 /* Closes the chunks that the peer has copied, and copies at most one of ours or of the peer's. */
@@ -400,8 +409,22 @@ static unsigned copy_next_chunk(sm_conn_t *conn)
     return closed;
 }
 
+void sm_copy_take_piece(sm_conn_t *conn, const char *header, const char *data, size_t length)
+{
+    uct_copy_t *copy = sm_relay_take(conn, header, data, length);
+
+    if (copy != NULL) {
+        finish_starting(conn, copy, UCS_OK);
+    }
+}
+
 unsigned sm_copy_progress(sm_conn_t *conn)
 {
+    unsigned answered = sm_relay_answer(conn);
+
+    if (!ucs_list_is_empty(&conn->relay.asked)) {
+        sm_relay_wait(conn);
+    }
     while (!ucs_list_is_empty(&conn->copies) && conn->chunks[conn->next_chunk].copy == NULL) {
         uct_copy_t *copy = ucs_container_of(conn->copies.next, uct_copy_t, link);
 
@@ -413,9 +436,14 @@ unsigned sm_copy_progress(sm_conn_t *conn)
             put_some(conn, copy);
             return 1;
         }
-        offer_chunk(conn, copy);
+        if (ucs_list_count(&conn->relay.asked, SM_ASKS) == SM_ASKS) {
+            break;
+        }
+        if (copy->started > 0 || !sm_relay_ask(conn, copy)) {
+            offer_chunk(conn, copy);
+        }
     }
-    return copy_next_chunk(conn);
+    return answered + copy_next_chunk(conn);
 }
 
 /* The region stays mapped meanwhile, and vouches for the address that the peer has given. */
@@ -476,6 +504,10 @@ bool sm_copy_abandon(sm_conn_t *conn)
 {
     bool peer_puts = !conn->peer_gone && !conn->peer_writes_ended && conn->rx->sender_puts;
 
+    conn->relay.owed_count = 0;
+    if (!ucs_list_is_empty(&conn->relay.asked)) {
+        sm_relay_drop(conn);
+    }
     while (!ucs_list_is_empty(&conn->copies)) {
         finish_starting(conn, ucs_container_of(conn->copies.next, uct_copy_t, link),
                         UCS_ERR_CONNECTION_RESET);

@@ -13,8 +13,6 @@ enum {
     SILENT_POLLS_PER_TICK = 1024 /* after fewer, the next tick polls every silent peer */
 };
 
-#define REST_SECONDS 1.0
-
 static sm_conn_t *conn_at(ucs_list_t *link)
 {
     return ucs_container_of(link, sm_conn_t, polled_link);
@@ -125,6 +123,7 @@ static bool rest(sm_conn_t *conn)
         size_t first = ucs_align_up(offsetof(sm_segment_t, ring), ucs_page_size());
 
         madvise((char *)conn->tx + first, sizeof(*conn->tx) - first, MADV_REMOVE);
+        conn->idle.warm_bytes = 0;
     }
     return consumed.bytes == conn->sent.bytes;
 }
@@ -142,7 +141,7 @@ void sm_rest_rings(ucs_timer_t *timer)
         conn->idle.traffic = traffic;
     }
     if (!ucs_list_is_empty(&iface->idle.in_use)) {
-        ucs_timer_start(iface->base.params.events, timer, REST_SECONDS);
+        ucs_timer_start(iface->base.params.events, timer, SM_REST_SECONDS);
     }
 }
 
@@ -151,5 +150,5 @@ void sm_conn_mark_in_use(sm_conn_t *conn)
     sm_iface_t *iface = sm_conn_iface(conn);
 
     ucs_list_append(&iface->idle.in_use, &conn->idle.in_use_link);
-    ucs_timer_start_once(iface->base.params.events, &iface->idle.rest, REST_SECONDS);
+    ucs_timer_start_once(iface->base.params.events, &iface->idle.rest, SM_REST_SECONDS);
 }

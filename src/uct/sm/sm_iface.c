@@ -5,6 +5,17 @@
 #include <string.h>
 #include <ucs/sys/unix_socket.h>
 
+static const ucs_setting_t relay_setting = {
+    .name = "SM_RELAY",
+    .default_text = "try",
+    .syntax = &ucs_syntax_try,
+    .help = "Ask the sender of a long message to pass it through shared memory, in place of the "
+            "single copy. With try, that is done where it has proved faster. If the sender is "
+            "busy, the receiver reads the message itself in any case.",
+};
+
+static ucs_setting_group_t settings = {&relay_setting, NULL};
+
 void sm_conn_schedule(sm_conn_t *conn)
 {
     if (!conn->upcalls_ended && conn->base.is_open) {
@@ -190,6 +201,7 @@ static ucs_status_t sm_open(uct_domain_t *domain, const uct_iface_params_t *para
     iface->identity.token = iface->self.token;
     memcpy(iface->base.address, &iface->self, sizeof(iface->self));
     sm_tune_for_cpu(iface);
+    iface->race = sm_race_begin(ucs_config_get(params->config, &relay_setting).choice);
     ucs_list_init(&iface->polled);
     ucs_list_init(&iface->busy);
     ucs_list_init(&iface->idle.silent);
@@ -243,6 +255,7 @@ const uct_transport_t uct_sm_transport = {
     .variants = {(const char *const[]){"posix", "mm", NULL},
                  (const char *const[]){"sysv", "mm", NULL}},
     .copy_alias = "cma",
+    .settings = settings,
     .wire_id = 2,
     .is_local = true,
     .can_read_on = true,

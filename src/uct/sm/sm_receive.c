@@ -44,6 +44,10 @@ static UCS_NOINLINE bool take_long(sm_conn_t *conn, sm_control_t control, const 
         sm_copy_help(conn, control.id % SM_CHUNKS);
         return false; /* that was a long copy: let what it completes be sent before the next */
     }
+    if (control.kind == SM_ASK) {
+        sm_relay_note_ask(conn, cell->bytes);
+        return true;
+    }
     if (control.kind == SM_INLINE || control.header_length > SM_CELL_BYTES ||
         start % SM_RING_BYTES + control.length > SM_RING_BYTES) {
         ucs_list_remove(&conn->polled_link);
@@ -52,7 +56,12 @@ static UCS_NOINLINE bool take_long(sm_conn_t *conn, sm_control_t control, const 
     }
     conn->taken.bytes = sm_ring_end(start, control.length);
     sm_ring_note_use(conn);
-    hand_over(conn, control, cell, conn->rx->ring + start % SM_RING_BYTES);
+    if (ucs_unlikely(control.kind & SM_RELAYED)) {
+        sm_copy_take_piece(conn, cell->bytes, conn->rx->ring + start % SM_RING_BYTES,
+                           control.length);
+    } else {
+        hand_over(conn, control, cell, conn->rx->ring + start % SM_RING_BYTES);
+    }
     if (conn->taken.bytes - conn->returned.bytes >= SM_LAP_BYTES / 4) {
         sm_ring_return_room(conn);
     }

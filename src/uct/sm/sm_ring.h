@@ -35,7 +35,8 @@ UCS_INLINE sm_cell_t *sm_next_cell(sm_conn_t *conn)
 /* Where a payload starts and ends in the ring; sender and receiver count alike. */
 UCS_INLINE uint32_t sm_ring_start(uint32_t position, sm_cell_kind_t kind)
 {
-    return kind == SM_RING_RESTART ? (uint32_t)ucs_align_up(position, SM_RING_BYTES) : position;
+    return (kind & ~SM_RELAYED) == SM_RING_RESTART ? (uint32_t)ucs_align_up(position, SM_RING_BYTES)
+                                                   : position;
 }
 
 /* The reader's CPU prefetches past a payload. A gap spares the writer taking those lines back. */

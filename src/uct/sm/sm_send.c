@@ -60,17 +60,18 @@ UCS_INLINE ucs_status_t publish(sm_conn_t *conn, sm_cell_t *cell, uct_header_t h
     return sm_claim_cells_and_wake(conn);
 }
 
-/* With a NULL `pack`, `source` is the payload itself. */
+/* With a NULL `pack`, `source` is the payload itself. A relay's `piece` is also the header. */
 UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_pack_t pack,
-                                     void *source, size_t length)
+                                     void *source, size_t length, sm_piece_t *piece)
 {
     sm_cell_kind_t kind = SM_INLINE;
     uint32_t start = conn->sent.bytes;
     uint32_t end = start;
     bool skips_cache = sm_should_bypass_cache(conn, length) && pack == NULL;
+    double began;
     char *to;
 
-    if (header.length + length > SM_CELL_BYTES) {
+    if (header.length + length > SM_CELL_BYTES || piece != NULL) {
         bool ends_lap = sm_ring_end(start % SM_LAP_BYTES, length) >= SM_LAP_BYTES;
 
         kind = ends_lap && !sm_should_lengthen_lap(conn, length) ? SM_RING_RESTART : SM_RING;
@@ -83,6 +84,11 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
     ucs_assert(kind == SM_INLINE || start % SM_RING_BYTES + length <= SM_RING_BYTES);
     to = kind == SM_INLINE ? sm_next_cell(conn)->bytes + header.length
                            : conn->tx->ring + start % SM_RING_BYTES;
+    if (piece != NULL && start % SM_RING_BYTES + length > conn->idle.warm_bytes) {
+        conn->idle.warm_bytes = (uint32_t)(start % SM_RING_BYTES + length);
+        piece->nanoseconds = 0; /* page faults say nothing of later laps */
+    }
+    began = piece != NULL && piece->nanoseconds != 0 ? ucs_now() : 0;
     if (pack != NULL) {
         length = pack(source, to, length);
     } else if (skips_cache) {
@@ -90,7 +96,10 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
     } else {
         ucs_copy(to, source, length);
     }
-    publish(conn, sm_next_cell(conn), header, kind, length);
+    if (began != 0) {
+        piece->nanoseconds += (uint32_t)ucs_earlier((ucs_now() - began) * 1e9, INT32_MAX);
+    }
+    publish(conn, sm_next_cell(conn), header, piece != NULL ? kind | SM_RELAYED : kind, length);
     if (kind != SM_INLINE) {
         conn->last_length = skips_cache ? 0 : (uint16_t)length;
         /* Beyond `end` if a short pack gained a gap, which is harmless: gaps are not written. */
@@ -104,7 +113,7 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
 static UCS_NOINLINE ucs_status_t send_bytes(sm_conn_t *conn, uct_header_t header,
                                             const void *payload, size_t length)
 {
-    return send_message(conn, header, NULL, (void *)payload, length);
+    return send_message(conn, header, NULL, (void *)payload, length, NULL);
 }
 
 /* A message that fits a free cell calls nothing, so it saves no registers. */
@@ -126,7 +135,15 @@ ucs_status_t sm_send(uct_conn_t *base, uct_header_t header, const void *payload,
 ucs_status_t sm_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pack, void *source,
                             size_t room)
 {
-    return send_message(sm_conn_of(base), header, pack, source, room);
+    return send_message(sm_conn_of(base), header, pack, source, room, NULL);
+}
+
+bool sm_ring_send_piece(sm_conn_t *conn, sm_piece_t piece, const void *data, size_t length,
+                        bool is_timed)
+{
+    piece.nanoseconds = is_timed;
+    return send_message(conn, (uct_header_t){&piece, sizeof(piece), 0}, NULL, (void *)data, length,
+                        &piece) == UCS_OK;
 }
 
 static bool is_half_free(const sm_conn_t *conn)
@@ -134,11 +151,13 @@ static bool is_half_free(const sm_conn_t *conn)
     return conn->sent.cells - conn->consumed.cells < SM_CELLS / 2;
 }
 
-/* Help is optional, so it leaves room for the messages that will confirm the copies. */
-void sm_ring_ask_for_help(sm_conn_t *conn, unsigned chunk)
+/* Asking is optional, so it leaves room for the messages that will confirm the copies. */
+bool sm_ring_ask(sm_conn_t *conn, uct_header_t header, sm_cell_kind_t kind)
 {
-    if (is_half_free(conn) ||
-        (!conn->blocked && sm_time_look_for_room(conn) && is_half_free(conn))) {
-        publish(conn, sm_next_cell(conn), (uct_header_t){.id = chunk}, SM_HELP, 0);
+    if (!is_half_free(conn) &&
+        (conn->blocked || !sm_time_look_for_room(conn) || !is_half_free(conn))) {
+        return false;
     }
+    publish(conn, sm_next_cell(conn), header, kind, 0);
+    return true;
 }

@@ -11,7 +11,7 @@
 #include <uct/uct.h>
 
 enum {
-    SM_VERSION = 6,
+    SM_VERSION = 7,
     SM_CELLS = 256,
     SM_CELL_BYTES = 56,
     SM_RING_BYTES = 2048 * 1024, /* twice a large L2 cache; see sm_should_lengthen_lap */
@@ -20,6 +20,7 @@ enum {
     SM_SHORTEST_PIECE = 8 * 1024, /* about a quarter of a long message, so both copies overlap */
     SM_GAP_BYTES = 1024,          /* left empty after a payload shorter than SM_SHORTEST_PIECE */
     SM_CHUNKS = 8,
+    SM_ASKS = 4, /* for the relay, that may be unanswered at a time */
     SM_GATE_SLOTS = 64,
 };
 
@@ -57,8 +58,24 @@ typedef enum {
     SM_INLINE,       /* the payload follows the header in the cell */
     SM_RING,         /* it is at the ring's next position */
     SM_RING_RESTART, /* it is at the ring's start */
-    SM_HELP          /* no message: chunk number `id` is on offer */
+    SM_HELP,         /* no message: chunk number `id` is on offer */
+    SM_ASK,          /* no message: the header is an sm_ask_t */
+    SM_RELAYED = 8   /* with either kind for the ring: the header is an sm_piece_t */
 } sm_cell_kind_t;
+
+/* Asks for the start of a send's buffer, through the ring. */
+typedef struct {
+    uint64_t source_id;
+    uint64_t length;
+    uint64_t number; /* how many asks came before it */
+} sm_ask_t;
+
+typedef struct {
+    uint64_t source_id;
+    uint64_t offset;
+    uint32_t nanoseconds; /* that the sender's copy took; 0 if it was not timed */
+    uint32_t unused;
+} sm_piece_t;
 
 /* A cell's first word, written last. No payload lands on it, so none can pass for a new cell. */
 typedef union {
@@ -125,6 +142,7 @@ typedef struct {
     _Atomic uint32_t accepted_alone; /* the receiver will never join this to another connection */
     _Atomic uint32_t has_no_socket;  /* one side has closed the sockets, and lives on */
     _Atomic uint32_t recalls;        /* how often the sender has taken back its buffers */
+    _Atomic uint64_t asks_dropped;   /* the sender wants no answer to so many of its first asks */
     sm_target_t put;
     _Alignas(UCS_NO_FALSE_SHARING) sm_chunk_t chunks[SM_CHUNKS];
     _Alignas(UCS_NO_FALSE_SHARING) sm_cell_t cells[SM_CELLS];
