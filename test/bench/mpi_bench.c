@@ -5,7 +5,7 @@
 #include <link.h>
 #include <mpi.h>
 
-#define SHORTEST_BATCH_SECONDS 0.02
+#define SHORTEST_BATCH_SECONDS 0.05
 
 enum { WINDOW = 64, DATA_TAG = 1, ACK_TAG = 2 };
 
