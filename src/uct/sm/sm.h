@@ -62,6 +62,7 @@ typedef struct sm_conn {
     uint16_t last_length;         /* of the last payload; 0 unless it went through ring and cache */
     bool seemed_far;              /* at the last measurement of the peer's distance */
     bool prefers_memory;          /* long payloads should bypass the cache */
+    bool came_alone;              /* the last batch was one message */
     bool peer_may_sleep;
     bool blocked; /* a send was refused */
     bool owes_writable;

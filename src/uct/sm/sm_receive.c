@@ -103,6 +103,7 @@ unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
 
     if (sm_is_in_dialogue(conn)) {
         sm_prepare_to_answer(conn, control);
+        end = sm_expects_lone_message(conn) ? cell + 1 : end;
     }
     conn->sent_before_receive = conn->sent.cells;
     for (const sm_cell_t *start = cell;;) {
@@ -123,6 +124,7 @@ unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
         }
         __builtin_prefetch(cell + READ_AHEAD);
     }
+    conn->came_alone = conn->taken.cells - first == 1;
     atomic_store_explicit(&conn->rx->taken, conn->taken.cells, memory_order_relaxed);
     if (ucs_unlikely(conn->taken.cells - conn->returned.cells >= SM_CELLS / 4)) {
         sm_ring_return_room(conn);

@@ -104,7 +104,7 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
         conn->last_length = skips_cache ? 0 : (uint16_t)length;
         /* Beyond `end` if a short pack gained a gap, which is harmless: gaps are not written. */
         conn->sent.bytes = sm_ring_end(start, length);
-        sm_claim_ring(conn, SM_CLAIM_AFTER_SEND);
+        sm_claim_ring(conn, sm_is_in_dialogue(conn) ? SM_CLAIM_AFTER_TURN : SM_CLAIM_AFTER_SEND);
         sm_ring_note_use(conn);
     }
     return UCS_OK;

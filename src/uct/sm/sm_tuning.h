@@ -26,8 +26,10 @@ enum {
     SM_CELLS_AHEAD = 16,        /* a burst prefetches this many */
     SM_CELLS_STORED = 8,        /* or claims this many at a time by stores */
     SM_CLAIM_AFTER_SEND = 4096, /* bytes of the ring, for the next payload */
+    SM_CLAIM_AFTER_TURN = 8192, /* the same in a dialogue, where there is time for more */
     SM_CLAIM_FOR_ANSWER = 256,  /* bytes of the ring, when a question arrives */
-    SM_READ_ON_ARRIVAL = 4096,  /* bytes of a question's payload that are prefetched */
+    SM_READ_ON_ARRIVAL = 2048,  /* bytes of a question's payload that are prefetched */
+    SM_CELLS_PER_LOOK = 8,      /* how often a dialogue looks for a second message */
     /* More rings evict each other, and then the single copy wins however near the peer is. */
     SM_RINGS_IN_CACHE = 2,
     /* A shorter payload repays neither the fence after bypassing the cache nor a longer lap. */
@@ -183,6 +185,12 @@ UCS_INLINE ucs_status_t sm_claim_cells_and_wake(sm_conn_t *conn)
         return sm_begin_burst(conn);
     }
     return sm_wake_receiver(conn);
+}
+
+/* To look beyond a message would fetch a line that the peer may have claimed for its next. */
+UCS_INLINE bool sm_expects_lone_message(const sm_conn_t *conn)
+{
+    return conn->came_alone && conn->taken.cells % SM_CELLS_PER_LOOK != 0;
 }
 
 /* The answer's lines then move while the question is matched, copied and acted on. */
