@@ -20,9 +20,10 @@ typedef struct {
 
 typedef struct {
     uct_iface_t base;
-    ucs_list_t polled;    /* connections that can receive, and are not `silent` */
-    ucs_list_t busy;      /* connections with more to do than receive */
-    unsigned pauses_left; /* see sm_pace_polling */
+    ucs_list_t polled;      /* connections that can receive, and are not `silent` */
+    ucs_list_t busy;        /* connections with more to do than receive */
+    unsigned pauses_left;   /* see sm_pace_polling */
+    const void *last_heard; /* a connection; only to be compared, since it may have ended */
     struct {
         bool is_crowded;
         unsigned silent_polls; /* polls of silent connections in this tick */

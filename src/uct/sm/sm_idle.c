@@ -124,6 +124,7 @@ static bool rest(sm_conn_t *conn)
 
         madvise((char *)conn->tx + first, sizeof(*conn->tx) - first, MADV_REMOVE);
         conn->idle.warm_bytes = 0;
+        conn->last_length = 0; /* or a claim would bring a page back */
     }
     return consumed.bytes == conn->sent.bytes;
 }

@@ -27,7 +27,7 @@ typedef struct {
 
 static inline sm_race_t sm_race_begin(ucs_choice_t setting)
 {
-    return (sm_race_t){setting, {0, SM_TRIAL_BYTES}, .relay = {0, SM_TRIAL_BYTES}};
+    return (sm_race_t){setting, {0, SM_TRIAL_BYTES}, {0, SM_TRIAL_BYTES}, 0, 0};
 }
 
 static inline void sm_note_cost(sm_runner_t *runner, double seconds, size_t length)

@@ -102,10 +102,13 @@ unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
     const sm_cell_t *end = cell + ucs_min(RECEIVE_BATCH, SM_CELLS - first % SM_CELLS);
 
     if (sm_is_in_dialogue(conn)) {
-        sm_prepare_to_answer(conn, control);
+        if (sm_conn_iface(conn)->last_heard == conn) {
+            sm_prepare_to_answer(conn, control);
+        }
         end = sm_expects_lone_message(conn) ? cell + 1 : end;
     }
     conn->sent_before_receive = conn->sent.cells;
+    sm_conn_iface(conn)->last_heard = conn;
     for (const sm_cell_t *start = cell;;) {
         /* To look beyond the first message would delay it by the next cell's journey. */
         if (cell != start && is_inline(control)) {

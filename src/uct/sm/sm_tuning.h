@@ -7,7 +7,8 @@
  *
  * - In a burst, one side sends many messages in a row, and claims the cells ahead of it.
  * - In a dialogue, the sides take turns. Claiming ahead would take away the line that the peer is
- *   about to poll, so the answer's cell is claimed only when the question arrives.
+ *   about to poll, so the answer's cell is claimed only when the question arrives. Among several
+ *   busy peers no answer follows soon enough, and the peer would only take the line back.
  *
  * A peer is near if its CPU shares a cache with ours, and far otherwise.
  */
@@ -123,7 +124,8 @@ static UCS_NOINLINE UCS_V_UNUSED bool sm_should_lengthen_lap(const sm_conn_t *co
  */
 UCS_INLINE void sm_claim_ring(const sm_conn_t *conn, size_t most)
 {
-    size_t room = SM_RING_BYTES - (conn->sent.bytes - conn->consumed.bytes);
+    /* A gap may reach beyond the free bytes. */
+    size_t room = SM_RING_BYTES - ucs_min(conn->sent.bytes - conn->consumed.bytes, SM_RING_BYTES);
     size_t length = ucs_min(ucs_min(conn->last_length, most), room);
     bool stores = sm_conn_iface(conn)->shared_lines_are_slow;
 

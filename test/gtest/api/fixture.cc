@@ -348,6 +348,11 @@ std::vector<Path> transports_and_protocols()
     }
     if (rdma_devices() == nullptr && is_tagwire()) {
         paths.push_back(encrypted_path());
+        paths.push_back({"sm_relay",
+                         {{"TLS", "sm"},
+                          {"RNDV_THRESH", "0"},
+                          {"RNDV_SCHEME", "get_zcopy"},
+                          {"SM_RELAY", "y"}}});
     }
     return paths;
 }

@@ -13,6 +13,7 @@
 #include "listener_test.cc"
 #include "patience_test.cc"
 #include "reading_on_test.cc"
+#include "relay_test.cc"
 #include "shortage_test.cc"
 #include "signal_test.cc"
 #include "stopped_peer_test.cc"

@@ -2,6 +2,7 @@
 #include "../api/fixture.h"
 #include "../cpu_double.h"
 
+#include <deque>
 #include <ucs/sys/cpu.h>
 
 TEST(CopyPastCache, MovesEveryByteAndNoOther)
@@ -68,4 +69,29 @@ TEST_P(Lap, IsSharedAmongAWorkersRingsInUse)
                   [&] { return sender->connect(receiver->address()); });
     cpu_double_assume(ep, true);
     EXPECT_EQ(length_with(8 * KiB, others), 512 * KiB);
+}
+
+// Each send answers a message, and so claims lines by stores, right up to those that are unread.
+TEST_P(Lap, AClaimLeavesUnreadPayloadsAlone)
+{
+    GenericType generic;
+
+    cpu_double_assume(ep, true);
+    for (size_t first = 5000; first < 12000; first += 448) {
+        std::deque<std::string> messages;
+        ucs_status_ptr_t sent = nullptr;
+
+        receiver->is_paused = true;
+        while (sent == nullptr) {
+            ASSERT_TRUE(crosses(back, sender->worker, 0));
+            messages.push_back(pattern(messages.empty() ? first : 9000, messages.size()));
+            sent = ucp_tag_send_nbx(ep, &messages.back(), 1, 1,
+                                    Param().with_type(generic.datatype).get());
+        }
+        receiver->is_paused = false;
+        for (const std::string &message : messages) {
+            ASSERT_TRUE(receive(receiver->worker, message.size(), 1) == message) << first;
+        }
+        ASSERT_EQ(wait(sent), UCS_OK);
+    }
 }

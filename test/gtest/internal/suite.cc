@@ -4,6 +4,7 @@
 #include "faulty_peer_test.cc"
 #include "forged_key_test.cc"
 #include "limits_test.cc"
+#include "race_test.cc"
 #include "rcache_test.cc"
 #include "slab_test.cc"
 #include "tls_test.cc"
