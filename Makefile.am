@@ -22,8 +22,10 @@ ucs_sources = \
 	src/ucs/datastruct/id_table.h src/ucs/datastruct/list.h \
 	src/ucs/debug/file.c src/ucs/debug/file.h src/ucs/debug/json.c src/ucs/debug/json.h \
 	src/ucs/debug/log.c src/ucs/debug/log.h src/ucs/type/reason.c src/ucs/type/reason.h \
+	src/ucs/memory/admission.c src/ucs/memory/admission.h \
 	src/ucs/memory/heap.c src/ucs/memory/heap.h \
 	src/ucs/memory/page_watch.c src/ucs/memory/page_watch.h src/ucs/memory/rcache.c \
+	src/ucs/memory/rcache_index.c src/ucs/memory/rcache_index.h \
 	src/ucs/memory/rcache.h src/ucs/memory/slab.c src/ucs/memory/slab.h \
 	src/ucs/sys/ascii.h src/ucs/sys/compiler.h src/ucs/sys/cpu.h src/ucs/sys/events.c \
 	src/ucs/sys/events.h src/ucs/sys/fork.c src/ucs/sys/library.c src/ucs/sys/openssl.c src/ucs/sys/openssl.h \

@@ -7,6 +7,7 @@
 #define UCT_GPU_H
 
 #include <ucs/memory/memory_type.h>
+#include <ucs/memory/rcache.h>
 #include <uct/uct.h>
 
 /* How another process can map an allocation. */
@@ -117,6 +118,7 @@ typedef struct {
     size_t size;
     ucs_list_t *home;
     ucs_list_t link;
+    ucs_declared_t declared;
 } uct_staging_t;
 
 /* gpu.c */

@@ -108,6 +108,8 @@ typedef struct {
     double get_bandwidth;
     double put_bandwidth;
     double pin_time;        /* for each byte of a copy, where host memory is registered anew */
+    double unkept_overhead; /* what these two add to a copy whose buffers do not stay registered */
+    double unkept_pin_time;
     size_t max_send;        /* the longest payload of send and send_packed */
     size_t max_zcopy;       /* the longest payload of send_zcopy */
     size_t zcopy_from;      /* the length from which send_zcopy beats send */
@@ -351,6 +353,8 @@ struct uct_transport {
     uct_registration_t *(*register_buffer)(uct_conn_t *conn, uct_grant_t *grant, void *address,
                                            size_t length, unsigned rights,
                                            uct_remote_keys_t *remote_keys);
+    /* Whether this host buffer would stay registered for later transfers. With register_buffer. */
+    bool (*keeps_registered)(uct_conn_t *conn, const void *address, size_t length);
     /* Frees the registration. With `may_keep` its pages stay cached, and perhaps its keys. */
     void (*deregister_buffer)(uct_registration_t *registration, bool may_keep);
     /*

@@ -36,6 +36,7 @@ void tw_window_free(tw_window_t *window)
             ucp_rkey_destroy(window->remote[rank].key);
         }
     }
+    ucs_rcache_withdraw(&window->declared);
     if (window->region != NULL) {
         ucp_mem_unmap(window->group->world->context, window->region);
     }
@@ -72,6 +73,10 @@ static ucs_status_t map_parts(tw_window_t *window)
     if (status == UCS_OK && window->parts == NULL) {
         status =
             refuse_size(window, (int)((bool *)memchr(has_failed, true, group->size) - has_failed));
+    }
+    if (window->parts != NULL) {
+        ucs_rcache_declare(&window->declared, window->parts, window->mapping_size,
+                           UCS_LIBRARY_MEMORY);
     }
     free(has_failed);
     return status;

@@ -5,6 +5,7 @@
 #include <group/core/request.h>
 #include <group/core/segment.h>
 #include <group/core/world.h>
+#include <ucs/memory/rcache.h>
 
 #define TW_NEVER UINT64_MAX /* a call number */
 
@@ -95,6 +96,7 @@ struct tw_window {
     size_t mapping_size;
     int fd; /* of their file; -1 if the host has one rank */
     bool is_memory_kept;
+    ucs_declared_t declared;
     ucp_mem_h region; /* this and the rest are for ranks on other hosts */
     tw_remote_part_t *remote;
     char *keys; /* packed */

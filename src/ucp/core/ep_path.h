@@ -66,4 +66,14 @@ static inline const ucp_path_t *ucp_fetch_path(const ucp_request_t *receive,
     return ucp_ep_path(ep, has_address && ucp_ep_may_copy(ep, buffer));
 }
 
+/* How a rendezvous had best move the first `length` bytes of this request's buffer. */
+static inline const ucp_protocol_t *ucp_fetch_protocol(const ucp_path_t *path,
+                                                       const ucp_request_t *request, size_t length)
+{
+    const ucp_protocol_t *protocol = ucp_table_find(&path->fetches, length);
+    const ucp_protocol_t *unkept = ucp_table_find(&path->unkept_fetches, length);
+
+    return protocol == unkept || ucp_request_stays_registered(request, length) ? protocol : unkept;
+}
+
 #endif

@@ -114,6 +114,10 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
     memh->is_exported = false;
     memh->local_granter = NULL;
     memh->local_grant = NULL;
+    if (memh->memory.type == UCS_MEMORY_TYPE_HOST) {
+        ucs_rcache_declare(&memh->declared, memh->region.address, memh->region.length,
+                           memh->region.file_size > 0 ? UCS_LIBRARY_MEMORY : UCS_PROGRAM_MEMORY);
+    }
     if (memh->region.stamp == NULL) {
         memh->region.stamp = &memh->secret;
     }
@@ -154,6 +158,7 @@ ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
         sched_yield();
     }
     ucp_region_withdraw(memh);
+    ucs_rcache_withdraw(&memh->declared);
     ucp_region_release_memory(memh);
     pthread_mutex_lock(&regions->mutex);
     for (size_t i = 0; i < UCP_RECALLED_REGIONS; i++) {

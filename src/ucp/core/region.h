@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <ucp/api/ucp.h>
+#include <ucs/memory/rcache.h>
 #include <uct/gpu.h>
 
 enum { UCP_REGIONS_PER_PAGE = 256, UCP_REGION_PAGES = 4096, UCP_RECALLED_REGIONS = 16 };
@@ -30,8 +31,9 @@ struct ucp_mem {
     uct_remote_keys_t remote_keys;
     bool has_share;
     uct_share_t share;
-    const uct_transport_t *local_granter; /* set when a transfer first names the region */
+    _Atomic(const uct_transport_t *) local_granter; /* set when a transfer first names the region */
     uct_grant_t *local_grant;
+    ucs_declared_t declared; /* for transfers that give only an address in the region */
     ucp_context_h context;
     ucp_mem_h next_free;
 };

@@ -95,11 +95,14 @@ uct_grant_t *ucp_region_local_grant(ucp_mem_h memh)
 {
     uct_domain_t *domain;
 
+    if (memh->local_granter != NULL) {
+        return memh->local_grant;
+    }
     pthread_mutex_lock(&memh->context->regions.mutex);
     if (memh->local_granter == NULL && (domain = granting_domain(memh)) != NULL) {
-        memh->local_granter = domain->transport;
         memh->local_grant = domain->transport->grant(domain, &memh->region, place_of(memh),
                                                      &(uct_remote_keys_t){0});
+        memh->local_granter = domain->transport;
     }
     pthread_mutex_unlock(&memh->context->regions.mutex);
     return memh->local_grant;

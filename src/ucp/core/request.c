@@ -88,6 +88,15 @@ uct_grant_t *ucp_request_grant(const ucp_request_t *request)
     return ucp_region_local_grant(memh);
 }
 
+bool ucp_request_stays_registered(const ucp_request_t *request, size_t length)
+{
+    uct_conn_t *conn = request->ep->open;
+
+    return conn->transport->keeps_registered == NULL ||
+           !ucp_buffer_is_host_piece(&request->buffer) || ucp_request_grant(request) != NULL ||
+           conn->transport->keeps_registered(conn, request->buffer.data, length);
+}
+
 bool ucp_request_register(ucp_request_t *request, size_t length, unsigned rights)
 {
     uct_conn_t *conn = request->ep->open;

@@ -403,6 +403,9 @@ UCS_INLINE ucs_status_ptr_t ucp_request_succeed(ucp_worker_h worker,
 /* The grant of the region that the program has named, if RDMA can use it for the buffer. */
 uct_grant_t *ucp_request_grant(const ucp_request_t *request);
 
+/* False if a copy of the buffer's first bytes would register host memory for itself alone. */
+bool ucp_request_stays_registered(const ucp_request_t *request, size_t length);
+
 /*
  * Where the transport needs that, registers the buffer's first bytes until the request ends, and
  * puts the peer's keys for these rights into the request's copy. True if a device has taken them.

@@ -125,6 +125,16 @@ static void fill_near_sends(ucp_path_t *path, rules_t rules)
     fill_table(&path->near_sends, &rules);
 }
 
+static void fill_unkept_fetches(ucp_path_t *path, rules_t rules)
+{
+    ucp_path_t unkept = *path;
+
+    unkept.costs.copy_overhead += path->costs.unkept_overhead;
+    unkept.costs.pin_time += path->costs.unkept_pin_time;
+    rules.path = &unkept;
+    fill_table(&path->unkept_fetches, &rules);
+}
+
 /* Where the path has no copy, `stand_in` replaces a get or put that the user has forced. */
 static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_protocol_t *stand_in)
 {
@@ -146,6 +156,7 @@ static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_pr
     fill_near_sends(path, rules);
     rules.rendezvous_from = 0;
     fill_table(&path->fetches, &rules);
+    fill_unkept_fetches(path, rules);
 }
 
 static ucp_path_t path_of_messages(const uct_iface_t *iface)

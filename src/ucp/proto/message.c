@@ -36,6 +36,21 @@ static ucs_status_t send_with_remote_keys(ucp_request_t *request, uct_header_t h
     return request->total > 0 ? UCS_INPROGRESS : UCS_OK;
 }
 
+/* Without an address, the receiver asks for a stream. */
+static void offer_buffer(ucp_request_t *request, ucp_envelope_t *envelope)
+{
+    const ucp_path_t *path = ucp_ep_path(request->ep, true);
+
+    if (ucp_conn_needs_registration(request->ep->open) && envelope->length > 0 &&
+        ucp_table_find(&path->fetches, envelope->length) == &ucp_rendezvous_get) {
+        if (ucp_fetch_protocol(path, request, envelope->length) == &ucp_rendezvous_stream) {
+            return;
+        }
+        envelope->has_remote_keys = ucp_request_register(request, envelope->length, UCT_MAY_READ);
+    }
+    envelope->address = (uintptr_t)request->buffer.data;
+}
+
 ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
 {
     bool is_announcement = id == UCP_MSG_ANNOUNCE;
@@ -56,12 +71,7 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
     /* A deferred message's data may yet move to a copy, so the peer must ask for it. */
     if (is_announcement && !envelope.is_deferred && ucp_buffer_is_host_piece(&request->buffer) &&
         request->ep->open->no_copy_reason == NULL) {
-        envelope.address = (uintptr_t)request->buffer.data;
-        envelope.has_remote_keys = ucp_conn_needs_registration(request->ep->open) &&
-                                   ucp_table_find(&ucp_ep_path(request->ep, true)->fetches,
-                                                  envelope.length) == &ucp_rendezvous_get &&
-                                   envelope.length > 0 &&
-                                   ucp_request_register(request, envelope.length, UCT_MAY_READ);
+        offer_buffer(request, &envelope);
     }
     status = envelope.has_remote_keys ? send_with_remote_keys(request, UCP_HEADER(id, envelope))
                                       : ucp_send_piece(request, UCP_HEADER(id, envelope));

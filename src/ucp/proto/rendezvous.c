@@ -16,7 +16,7 @@ void ucp_rendezvous_fetch(ucp_request_t *receive, const ucp_source_t *source)
         ucp_request_complete(receive, receive->result);
         return;
     }
-    protocol = ucp_table_find(&ucp_fetch_path(receive, source)->fetches, receive->total);
+    protocol = ucp_fetch_protocol(ucp_fetch_path(receive, source), receive, receive->total);
     ucs_trace("receiving %zu bytes from %s by %s", receive->total, ep->peer, protocol->name);
     receive->peer_id = source->send_id;
     receive->recalls = ep->receive.recalls;

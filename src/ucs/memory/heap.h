@@ -13,4 +13,7 @@
  */
 ucs_range_t ucs_heap_around(const void *address, ucs_range_t pages);
 
+/* Whether there is such a mapping, which is quicker to tell. */
+bool ucs_is_in_heap(const void *address, ucs_range_t pages);
+
 #endif

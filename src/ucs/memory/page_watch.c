@@ -29,6 +29,12 @@ bool ucs_page_watch_add(const ucs_page_watch_t *watch, ucs_range_t pages)
     return ioctl(watch->fd, UFFDIO_REGISTER, &request) == 0;
 }
 
+void ucs_page_watch_remove(const ucs_page_watch_t *watch, ucs_range_t pages)
+{
+    ioctl(watch->fd, UFFDIO_UNREGISTER,
+          &(struct uffdio_range){pages.start, pages.end - pages.start});
+}
+
 ucs_range_t ucs_mappings_around(ucs_range_t pages)
 {
     FILE *maps = fopen(UCS_OWN_MAPPINGS, "re");
@@ -113,6 +119,16 @@ static const char *set_up(ucs_page_watch_t *watch)
     return NULL;
 }
 
+/* The thread's code must outlast a dlclose. A transfer starts it, and must not call the loader. */
+static void stay_loaded(void)
+{
+    Dl_info self;
+
+    if (dladdr((void *)stay_loaded, &self) != 0) {
+        dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+    }
+}
+
 ucs_status_t ucs_page_watch_open(ucs_page_watch_t *watch, ucs_reason_t *reason)
 {
     const char *failed;
@@ -123,6 +139,7 @@ ucs_status_t ucs_page_watch_open(ucs_page_watch_t *watch, ucs_reason_t *reason)
     watch->own_pages = MAP_FAILED;
     failed = set_up(watch);
     if (failed == NULL) {
+        stay_loaded();
         return UCS_OK;
     }
     status = ucs_fail_errno(reason, failed);
@@ -156,15 +173,10 @@ static void *read_events(void *argument)
     return NULL;
 }
 
-/* The thread's code must outlast a dlclose. */
 static bool start_thread(ucs_page_watch_t *watch)
 {
     pthread_t thread;
-    Dl_info self;
 
-    if (dladdr((void *)read_events, &self) != 0) {
-        dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
-    }
     return ucs_thread_start(&thread, "ucx-page-watch", read_events, watch) &&
            pthread_detach(thread) == 0;
 }
@@ -178,6 +190,15 @@ bool ucs_page_watch_start(ucs_page_watch_t *watch)
     is_running = watch->is_running = watch->is_running || start_thread(watch);
     pthread_mutex_unlock(&watch->lock);
     return is_running;
+}
+
+bool ucs_page_is_shared(const ucs_page_watch_t *watch, uintptr_t address)
+{
+    uint64_t entry;
+
+    return pread(watch->pagemap, &entry, sizeof(entry),
+                 (off_t)(address / ucs_page_size() * sizeof(entry))) == sizeof(entry) &&
+           (entry & PAGE_IS_SHARED);
 }
 
 /* Shared and file pages can also go by shmdt, or by another process's truncate. */

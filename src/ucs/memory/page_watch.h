@@ -46,6 +46,9 @@ ucs_status_t ucs_page_watch_open(ucs_page_watch_t *watch, ucs_reason_t *reason);
 /* Starts the thread, once. Call it without the lock, and before adding a range. */
 bool ucs_page_watch_start(ucs_page_watch_t *watch);
 
+/* Whether that page is resident, and a file's or shared. */
+bool ucs_page_is_shared(const ucs_page_watch_t *watch, uintptr_t address);
+
 /* Whether these resident pages can go only in ways that the watch sees. */
 bool ucs_page_watch_covers(const ucs_page_watch_t *watch, ucs_range_t pages);
 
@@ -54,6 +57,9 @@ bool ucs_page_watch_covers(const ucs_page_watch_t *watch, ucs_range_t pages);
  * mapping apart from any unwatched neighbor, and mremap refuses a range that spans two mappings.
  */
 bool ucs_page_watch_add(const ucs_page_watch_t *watch, ucs_range_t pages);
+
+/* Ends the watch on these pages, which then join their neighbors' mapping again. */
+void ucs_page_watch_remove(const ucs_page_watch_t *watch, ucs_range_t pages);
 
 /* Takes the lock, once every loss that has happened in any thread has been reported. */
 void ucs_page_watch_lock_current(ucs_page_watch_t *watch);

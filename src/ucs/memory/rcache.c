@@ -1,27 +1,11 @@
-/* The registration cache, and the index of its entries that a whole process shares. */
+/* Pinning, keeping and unpinning a cache's entries. */
 #include <ucs/memory/rcache.h>
 
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
-#include <ucs/memory/heap.h>
-#include <ucs/sys/lock.h>
+#include <ucs/memory/rcache_index.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
-
-/* Each unmapping in a watched mapping waits for a scan of the entries. */
-enum { MAX_ENTRIES = 4096 };
-
-/* Entries may overlap. One that lies further back than this is missed, and pinned again. */
-enum { LOOKUP_STEPS = 64 };
-
-/* The entries of all caches in the process, by their start. The watch's lock guards them all. */
-typedef struct ucs_rcache_index {
-    ucs_page_watch_t watch;
-    pid_t owner;
-    size_t count;
-    ucs_rcache_entry_t *entries[MAX_ENTRIES];
-} index_t;
 
 static const ucs_setting_t enable = {
     .name = "RCACHE_ENABLE",
@@ -45,76 +29,17 @@ static const ucs_setting_t all_mappings = {
     .name = "RCACHE_ALL_MAPPINGS",
     .default_text = "n",
     .syntax = &ucs_syntax_switch,
-    .help = "Also keep memory that is not from glibc's malloc, such as another allocator's. The "
-            "program's mremap then fails on a mapping that it has extended by mmap or mprotect.",
+    .help =
+        "Also keep memory that is neither from glibc's malloc nor given to ucp_mem_map, such as "
+        "another allocator's. The program's mremap then fails on a mapping that it has extended "
+        "by mmap or mprotect.",
 };
 
 ucs_setting_group_t ucs_rcache_settings = {&enable, &max_size, &all_mappings, NULL};
 
-static bool overlap(ucs_range_t a, ucs_range_t b)
-{
-    return a.start < b.end && b.start < a.end;
-}
-
-static size_t size_of(const ucs_rcache_entry_t *entry)
-{
-    return entry->pages.end - entry->pages.start;
-}
-
 static ucs_rcache_entry_t *entry_at(ucs_list_t *link)
 {
     return ucs_container_of(link, ucs_rcache_entry_t, link);
-}
-
-/* How many entries start at or before this address. */
-static size_t position_after(const index_t *index, uintptr_t address)
-{
-    size_t low = 0;
-
-    for (size_t high = index->count; low < high;) {
-        size_t middle = (low + high) / 2;
-
-        if (index->entries[middle]->pages.start <= address) {
-            low = middle + 1;
-        } else {
-            high = middle;
-        }
-    }
-    return low;
-}
-
-static void remove_at(index_t *index, size_t at)
-{
-    ucs_rcache_entry_t *entry = index->entries[at];
-
-    memmove(&index->entries[at], &index->entries[at + 1], (--index->count - at) * sizeof(void *));
-    entry->is_indexed = false;
-    entry->cache->size -= size_of(entry);
-    if (entry->users == 0) {
-        ucs_list_remove(&entry->link);
-        ucs_list_append(&entry->cache->dead, &entry->link);
-    }
-}
-
-static void on_loss(ucs_page_watch_t *watch, ucs_range_t range)
-{
-    index_t *index = ucs_container_of(watch, index_t, watch);
-
-    for (size_t at = position_after(index, range.end); at-- > 0;) {
-        if (overlap(index->entries[at]->pages, range)) {
-            remove_at(index, at);
-        }
-    }
-}
-
-static void evict(index_t *index, ucs_rcache_entry_t *entry)
-{
-    size_t at = position_after(index, entry->pages.start) - 1;
-
-    while (index->entries[at] != entry) {
-        at--;
-    }
-    remove_at(index, at);
 }
 
 static void destroy(ucs_rcache_entry_t *entry)
@@ -135,32 +60,6 @@ static void unlock_and_sweep(ucs_rcache_t *cache)
     }
 }
 
-/* A forked child has its parent's index, but neither its thread nor its watched ranges. */
-static ucs_status_t open_index(index_t **index_p, ucs_reason_t *reason)
-{
-    static ucs_process_lock_t lock;
-    static index_t *shared;
-    ucs_status_t status = UCS_OK;
-
-    ucs_process_lock(&lock);
-    if (shared == NULL || shared->owner != getpid()) {
-        index_t *index = calloc(1, sizeof(*index));
-
-        status =
-            index != NULL ? ucs_page_watch_open(&index->watch, reason) : ucs_fail_memory(reason);
-        if (status == UCS_OK) {
-            index->watch.on_loss = on_loss;
-            index->owner = getpid();
-            shared = index;
-        } else {
-            free(index);
-        }
-    }
-    *index_p = status == UCS_OK ? shared : NULL;
-    ucs_process_unlock(&lock);
-    return status;
-}
-
 static size_t automatic_size(void)
 {
     return ucs_min((size_t)sysconf(_SC_PHYS_PAGES) * ucs_page_size() / 8, ucs_lockable_bytes() / 2);
@@ -179,7 +78,7 @@ ucs_status_t ucs_rcache_init(ucs_rcache_t *cache, const ucs_config_t *config, uc
     cache->size = 0;
     ucs_list_init(&cache->idle);
     ucs_list_init(&cache->dead);
-    if (wanted == UCS_CHOICE_NO || open_index(&cache->index, &refusal) == UCS_OK) {
+    if (wanted == UCS_CHOICE_NO || ucs_rcache_index_open(&cache->index, &refusal) == UCS_OK) {
         return UCS_OK;
     }
     if (atomic_exchange(&last_told, getpid()) != getpid()) {
@@ -190,34 +89,29 @@ ucs_status_t ucs_rcache_init(ucs_rcache_t *cache, const ucs_config_t *config, uc
                : ucs_fail(reason, UCS_ERR_UNSUPPORTED, "UCX_RCACHE_ENABLE=y: %s", refusal.text);
 }
 
+/* The admission's lock makes this wait for a withdrawal that is still unpinning our entries. */
 void ucs_rcache_purge(ucs_rcache_t *cache)
 {
     if (cache->index != NULL) {
+        pthread_mutex_lock(&cache->index->admission.lock);
         pthread_mutex_lock(&cache->index->watch.lock);
         while (!ucs_list_is_empty(&cache->idle)) {
-            evict(cache->index, entry_at(cache->idle.next));
+            ucs_rcache_index_remove(cache->index, entry_at(cache->idle.next));
         }
         unlock_and_sweep(cache);
+        pthread_mutex_unlock(&cache->index->admission.lock);
     }
 }
 
 static ucs_rcache_entry_t *find(ucs_rcache_t *cache, ucs_range_t pages, unsigned rights)
 {
-    index_t *index = cache->index;
-    ucs_rcache_entry_t *found = NULL;
-    size_t after;
+    ucs_rcache_entry_t *found;
 
-    ucs_page_watch_lock_current(&index->watch);
-    after = position_after(index, pages.start);
-    for (size_t step = 1; found == NULL && step <= ucs_min(after, LOOKUP_STEPS); step++) {
-        ucs_rcache_entry_t *entry = index->entries[after - step];
-
-        if (entry->cache == cache && entry->pages.end >= pages.end &&
-            (entry->rights & rights) == rights) {
-            found = entry;
-            found->users++;
-            ucs_list_remove(&found->link);
-        }
+    ucs_page_watch_lock_current(&cache->index->watch);
+    found = ucs_rcache_index_find(cache, pages, rights);
+    if (found != NULL) {
+        found->users++;
+        ucs_list_remove(&found->link);
     }
     unlock_and_sweep(cache);
     return found;
@@ -225,79 +119,104 @@ static ucs_rcache_entry_t *find(ucs_rcache_t *cache, ucs_range_t pages, unsigned
 
 static bool has_room(const ucs_rcache_t *cache, size_t size)
 {
-    return cache->size + size <= cache->max_size && cache->index->count < MAX_ENTRIES;
+    return cache->size + size <= cache->max_size && cache->index->count < UCS_RCACHE_MAX_ENTRIES;
 }
 
-/* A watch can make mremap fail, so the program's own mappings get none unless the user allows. */
-static bool start_watching(ucs_rcache_t *cache, const void *address, ucs_range_t pages)
+static void insert(ucs_rcache_t *cache, ucs_rcache_entry_t *entry)
 {
-    static _Atomic bool has_told;
-    ucs_page_watch_t *watch = &cache->index->watch;
-    ucs_range_t whole;
+    ucs_rcache_index_t *index = cache->index;
 
-    if (!ucs_page_watch_covers(watch, pages)) {
-        return false;
+    pthread_mutex_lock(&index->watch.lock);
+    while (!has_room(cache, ucs_rcache_size_of(entry)) && !ucs_list_is_empty(&cache->idle)) {
+        ucs_rcache_index_remove(index, entry_at(cache->idle.next));
     }
-    whole =
-        cache->keeps_all_mappings ? ucs_mappings_around(pages) : ucs_heap_around(address, pages);
-    if (ucs_range_holds(whole, pages)) {
-        return ucs_page_watch_start(watch) && ucs_page_watch_add(watch, whole);
+    if (has_room(cache, ucs_rcache_size_of(entry))) {
+        ucs_rcache_index_add(index, entry);
     }
-    if (!atomic_exchange(&has_told, true)) {
-        ucs_diag("registering the buffer at %p for each transfer: it is not known to be malloc's "
-                 "(UCX_RCACHE_ALL_MAPPINGS)",
-                 address);
-    }
-    return false;
+    unlock_and_sweep(cache);
 }
 
 static void keep(ucs_rcache_t *cache, const void *address, ucs_rcache_entry_t *entry)
 {
-    index_t *index = cache->index;
+    ucs_admission_t *admission = &cache->index->admission;
 
-    if (size_of(entry) > cache->max_size || !start_watching(cache, address, entry->pages)) {
-        return;
+    pthread_mutex_lock(&admission->lock);
+    if (ucs_rcache_size_of(entry) <= cache->max_size &&
+        ucs_admit(admission,
+                  &(ucs_candidate_t){address, entry->pages, cache->keeps_all_mappings})) {
+        insert(cache, entry);
     }
-    pthread_mutex_lock(&index->watch.lock);
-    while (!has_room(cache, size_of(entry)) && !ucs_list_is_empty(&cache->idle)) {
-        evict(index, entry_at(cache->idle.next));
-    }
-    if (has_room(cache, size_of(entry))) {
-        size_t at = position_after(index, entry->pages.start);
+    pthread_mutex_unlock(&admission->lock);
+}
 
-        memmove(&index->entries[at + 1], &index->entries[at],
-                (index->count++ - at) * sizeof(void *));
-        index->entries[at] = entry;
-        entry->is_indexed = true;
-        cache->size += size_of(entry);
+static ucs_rcache_entry_t *create(ucs_rcache_t *cache, ucs_range_t pages, unsigned rights)
+{
+    void *handle = cache->pin(cache, pages, rights);
+    ucs_rcache_entry_t *entry = handle != NULL ? malloc(sizeof(*entry)) : NULL;
+
+    if (entry != NULL) {
+        *entry = (ucs_rcache_entry_t){handle, cache, pages, rights, .users = 1};
+        ucs_list_init(&entry->link);
+    } else if (handle != NULL) {
+        cache->unpin(handle);
     }
-    unlock_and_sweep(cache);
+    return entry;
+}
+
+/* NULL unless the pages are a part of declared memory, of which more could be pinned. */
+static ucs_rcache_entry_t *create_wider(ucs_rcache_t *cache, ucs_range_t pages, unsigned rights)
+{
+    ucs_admission_t *admission = &cache->index->admission;
+    ucs_range_t wider;
+
+    pthread_mutex_lock(&admission->lock);
+    wider = ucs_admission_widen(admission, pages);
+    pthread_mutex_unlock(&admission->lock);
+    return !ucs_range_holds(pages, wider) && wider.end - wider.start <= cache->max_size / 4
+               ? create(cache, wider, rights | cache->write_rights)
+               : NULL;
 }
 
 ucs_rcache_entry_t *ucs_rcache_get(ucs_rcache_t *cache, const void *address, size_t length,
                                    unsigned rights)
 {
     ucs_range_t pages = ucs_pages_of((uintptr_t)address, length);
-    ucs_rcache_entry_t *entry = cache->index != NULL ? find(cache, pages, rights) : NULL;
-    void *handle;
+    ucs_rcache_entry_t *entry;
 
+    if (cache->index == NULL) {
+        return create(cache, pages, rights);
+    }
+    entry = find(cache, pages, rights);
     if (entry != NULL) {
         return entry;
     }
-    handle = cache->pin(cache, pages, rights);
-    entry = handle != NULL ? malloc(sizeof(*entry)) : NULL;
-    if (entry == NULL) {
-        if (handle != NULL) {
-            cache->unpin(handle);
-        }
-        return NULL;
-    }
-    *entry = (ucs_rcache_entry_t){handle, cache, pages, rights, .users = 1};
-    ucs_list_init(&entry->link);
-    if (cache->index != NULL) {
+    entry = create_wider(cache, pages, rights);
+    entry = entry != NULL ? entry : create(cache, pages, rights);
+    if (entry != NULL) {
         keep(cache, address, entry);
     }
     return entry;
+}
+
+bool ucs_rcache_would_keep(ucs_rcache_t *cache, const void *address, size_t length)
+{
+    ucs_candidate_t candidate = {address, ucs_pages_of((uintptr_t)address, length),
+                                 cache->keeps_all_mappings};
+    ucs_rcache_index_t *index = cache->index;
+    bool would;
+
+    if (index == NULL || candidate.pages.end - candidate.pages.start > cache->max_size) {
+        return false;
+    }
+    pthread_mutex_lock(&index->watch.lock);
+    would = ucs_rcache_index_find(cache, candidate.pages, 0) != NULL;
+    pthread_mutex_unlock(&index->watch.lock);
+    if (!would) {
+        pthread_mutex_lock(&index->admission.lock);
+        would = ucs_admission_is_likely(&index->admission, &candidate);
+        pthread_mutex_unlock(&index->admission.lock);
+    }
+    return would;
 }
 
 void ucs_rcache_put(ucs_rcache_entry_t *entry, bool may_keep)
@@ -310,13 +229,53 @@ void ucs_rcache_put(ucs_rcache_entry_t *entry, bool may_keep)
     }
     pthread_mutex_lock(&cache->index->watch.lock);
     if (entry->is_indexed && !may_keep) {
-        evict(cache->index, entry);
+        ucs_rcache_index_remove(cache->index, entry);
     }
     ucs_assert(entry->users > 0);
     if (--entry->users == 0) {
         ucs_list_append(entry->is_indexed ? &cache->idle : &cache->dead, &entry->link);
     }
     unlock_and_sweep(cache);
+}
+
+void ucs_rcache_declare(ucs_declared_t *declared, const void *address, size_t size,
+                        ucs_memory_owner_t owner)
+{
+    ucs_rcache_index_t *index = ucs_rcache_index_if_open();
+
+    *declared = (ucs_declared_t){.pages = ucs_pages_of((uintptr_t)address, size), .owner = owner};
+    if (index != NULL && size > ucs_page_size()) {
+        declared->admission = &index->admission;
+        pthread_mutex_lock(&index->admission.lock);
+        ucs_list_append(index->admission.declared.next, &declared->link);
+        pthread_mutex_unlock(&index->admission.lock);
+    }
+}
+
+void ucs_rcache_withdraw(ucs_declared_t *declared)
+{
+    ucs_rcache_index_t *index = ucs_rcache_index_if_open();
+    ucs_list_t dead;
+
+    if (index == NULL || declared->admission != &index->admission) {
+        return;
+    }
+    declared->admission = NULL;
+    ucs_list_init(&dead);
+    pthread_mutex_lock(&index->admission.lock);
+    ucs_list_remove(&declared->link);
+    if (declared->owner == UCS_LIBRARY_MEMORY || declared->is_watched) {
+        pthread_mutex_lock(&index->watch.lock);
+        ucs_rcache_index_remove_range(index, declared->pages, &dead);
+        pthread_mutex_unlock(&index->watch.lock);
+    }
+    if (declared->is_watched) {
+        ucs_page_watch_remove(&index->watch, declared->pages);
+    }
+    ucs_list_for_each (link, &dead) {
+        destroy(entry_at(link));
+    }
+    pthread_mutex_unlock(&index->admission.lock);
 }
 
 bool ucs_rcache_is_wanted(const ucs_config_t *config)

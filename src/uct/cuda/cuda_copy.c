@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <ucs/sys/sys.h>
 #include <unistd.h>
 
@@ -259,7 +260,7 @@ bool uct_gpus_arm(uct_gpus_t *gpus)
     return may_sleep;
 }
 
-/* Host fragments are the heap's pages, which a registration cache and the single copy can take. */
+/* Host fragments are ordinary pages, which a registration cache and the single copy can take. */
 static CUresult allocate_staging(uct_staging_t *staging, bool is_on_gpu)
 {
     CUdeviceptr pointer = 0;
@@ -270,15 +271,18 @@ static CUresult allocate_staging(uct_staging_t *staging, bool is_on_gpu)
         staging->bytes = (void *)(uintptr_t)pointer;
         return result;
     }
-    staging->bytes = aligned_alloc(ucs_page_size(), ucs_align_up(staging->size, ucs_page_size()));
-    if (staging->bytes == NULL) {
+    staging->bytes =
+        mmap(NULL, staging->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (staging->bytes == MAP_FAILED) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     result = cuda.cuMemHostRegister(staging->bytes, staging->size, 0);
     if (result != CUDA_SUCCESS) {
-        free(staging->bytes);
+        munmap(staging->bytes, staging->size);
+        return result;
     }
-    return result;
+    ucs_rcache_declare(&staging->declared, staging->bytes, staging->size, UCS_LIBRARY_MEMORY);
+    return CUDA_SUCCESS;
 }
 
 uct_staging_t *uct_staging_take(uct_gpu_t *gpu, bool is_on_gpu)
@@ -319,7 +323,8 @@ static void free_staging(uct_staging_t *staging, bool is_on_gpu, bool is_alive)
         cuda.cuMemHostUnregister(staging->bytes);
     }
     if (!is_on_gpu) {
-        free(staging->bytes);
+        ucs_rcache_withdraw(&staging->declared);
+        munmap(staging->bytes, staging->size);
     }
     free(staging);
 }

@@ -254,6 +254,7 @@ static uct_costs_t costs_of(const ib_hub_t *hub, const ib_kind_t *kind)
                                                                 : SLOWEST_MODELLED_LINK;
     double rails =
         (double)ucs_min(ucs_min(hub->rail_count, hub->options->max_rails), kind->max_flows);
+    double pin_time = rails * PINNING_SECONDS_PER_PAGE / (double)ucs_page_size();
     int registering_ends =
         port->cache.index == NULL ? 2 : hub->options->revokes_keys && !port->windows.are_usable;
     uct_costs_t costs = {.latency = 1.5e-6,
@@ -267,7 +268,10 @@ static uct_costs_t costs_of(const ib_hub_t *hub, const ib_kind_t *kind)
 
     costs.copy_overhead = costs.latency + registering_ends * REGISTRATION_SECONDS +
                           (port->windows.are_usable ? WINDOW_SECONDS : 0);
-    costs.pin_time = registering_ends * rails * PINNING_SECONDS_PER_PAGE / (double)ucs_page_size();
+    costs.pin_time = registering_ends * pin_time;
+    /* An end knows only its own buffer, and its peer mostly runs the same program. */
+    costs.unkept_overhead = (2 - registering_ends) * REGISTRATION_SECONDS;
+    costs.unkept_pin_time = (2 - registering_ends) * pin_time;
     return costs;
 }
 

@@ -52,6 +52,7 @@ ucs_status_t ib_cache_init(ib_port_t *port, const ucs_config_t *config, ucs_reas
 {
     port->cache.pin = pin;
     port->cache.unpin = unpin;
+    port->cache.write_rights = IBV_ACCESS_LOCAL_WRITE;
     ib_gpu_init(port);
     return ucs_rcache_init(&port->cache, config, reason);
 }

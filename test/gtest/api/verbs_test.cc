@@ -62,6 +62,21 @@ protected:
                            "reg_mr device=rxe0 length=5");
     }
 
+    // The program's own, and not malloc's.
+    struct Mapping {
+        explicit Mapping(size_t length)
+            : size(length), bytes(static_cast<char *>(mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                                                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)))
+        {
+        }
+        Mapping(const Mapping &) = delete;
+        Mapping &operator=(const Mapping &) = delete;
+        ~Mapping() { munmap(bytes, size); }
+
+        size_t size;
+        char *bytes;
+    };
+
     static constexpr size_t SIZE = 512 * KiB;
 };
 ON_PATHS(Verbs, (std::vector<Path>{rdma_path("rc")}));
@@ -158,7 +173,7 @@ TEST_P(Verbs, ABufferIsRegisteredOnceUnlessTheCacheIsOffSmallOrRefused)
     EXPECT_EQ(registrations_for_three_sends(), 2U);
     for (const Settings &settings :
          {Settings{{"RCACHE_ENABLE", "n"}, {"RNDV_SCHEME", "get_zcopy"}, {"RNDV_THRESH", "64k"}},
-          {{"RCACHE_MAX_SIZE", "100k"}}}) {
+          {{"RCACHE_MAX_SIZE", "100k"}, {"RNDV_SCHEME", "get_zcopy"}}}) {
         open({settings});
         EXPECT_EQ(registrations_for_three_sends(), 6U);
     }
@@ -226,6 +241,43 @@ TEST_P(Verbs, ABufferThatComesWithItsHandleIsNotRegisteredAgain)
         EXPECT_EQ(occurrences(verbs, "reg_mr device=rxe0 length=5"), 0U) << verbs;
         send(pattern(SIZE, 2).data()); // the handle does not hold this one
     }
+}
+
+TEST_P(Verbs, ARegionStaysRegisteredForTransfersThatGiveOnlyAnAddress)
+{
+    const Mapping own(4 * SIZE);
+
+    open({{{"NET_DEVICES", "rxe0"}}});
+    EXPECT_TRUE(crosses(ep, receiver->worker, 8));
+    for (unsigned round = 0; round < 2; round++) {
+        Region from(*sender, nullptr, 2 * SIZE, round == 0, READ_WRITE,
+                    round == 0 ? nullptr : own.bytes);
+        Region to(*receiver, nullptr, 2 * SIZE, round == 0, READ_WRITE,
+                  round == 0 ? nullptr : own.bytes + 2 * SIZE);
+        auto move_half = [&](size_t offset) { move(from.bytes + offset, to.bytes + offset); };
+
+        pattern(2 * SIZE, round).copy(from.bytes, 2 * SIZE);
+        // The second takes in the rest, if a region is pinned in two stretches.
+        EXPECT_CONTAINS(verbs_of([&] { move_half(0), move_half(SIZE); }), "reg_mr");
+        EXPECT_EQ(memcmp(to.bytes, from.bytes, 2 * SIZE), 0);
+        pattern(2 * SIZE, 7).copy(from.bytes, 2 * SIZE);
+        EXPECT_EQ(occurrences(verbs_of([&] { move_half(0), move_half(SIZE); }), "reg_mr"), 0U);
+        EXPECT_EQ(memcmp(to.bytes, from.bytes, 2 * SIZE), 0);
+    }
+}
+
+TEST_P(Verbs, ABufferThatWouldBeRegisteredForEachMessageIsCopied)
+{
+    const Mapping own(SIZE);
+    std::string from = pattern(SIZE);
+    std::string to(SIZE, '\0');
+
+    open({});
+    move(from.data(), to.data());
+    to.assign(SIZE, '\0');
+    std::string verbs = verbs_of([&] { move(from.data(), own.bytes), move(own.bytes, to.data()); });
+    EXPECT_TRUE(to == from);
+    EXPECT_EQ(occurrences(verbs, "reg_mr device=rxe0 length=5"), 0U) << verbs;
 }
 
 TEST_P(Verbs, ARegionIsClosedByItsUnmapThoughASendStillUsesItsHandle)

@@ -1,4 +1,5 @@
 // This folder's tests as one unit, since GoogleTest's headers take longer than most of them.
+#include "admission_test.cc"
 #include "config_text_test.cc"
 #include "cpu_test.cc"
 #include "faulty_peer_test.cc"

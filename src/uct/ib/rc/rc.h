@@ -107,6 +107,7 @@ void rc_copy(uct_conn_t *base, uct_copy_t *copy);
 /* Posts what there is room for. `done` may run only with `may_finish`. */
 void rc_copies_advance(rc_conn_t *conn, bool may_finish);
 void rc_copy_on_request(rc_conn_t *conn, const ib_posted_t *posted, bool has_succeeded);
+bool rc_keeps_registered(uct_conn_t *base, const void *address, size_t length);
 uct_registration_t *rc_register_buffer(uct_conn_t *base, uct_grant_t *grant, void *address,
                                        size_t length, unsigned rights,
                                        uct_remote_keys_t *remote_keys);
@@ -120,6 +121,6 @@ uct_registration_t *rc_register_buffer(uct_conn_t *base, uct_grant_t *grant, voi
                    .send = rc_send, .send_packed = rc_send_packed, .flush = rc_flush,     \
                    .copy = rc_copy, .register_buffer = rc_register_buffer,                \
                    .deregister_buffer = ib_registration_release, .grant = ib_grant,       \
-                   .revoke = ib_revoke
+                   .revoke = ib_revoke, .keeps_registered = rc_keeps_registered
 
 #endif

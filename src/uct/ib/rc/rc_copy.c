@@ -44,6 +44,11 @@ uct_registration_t *rc_register_buffer(uct_conn_t *base, uct_grant_t *grant, voi
     return registration;
 }
 
+bool rc_keeps_registered(uct_conn_t *base, const void *address, size_t length)
+{
+    return ucs_rcache_would_keep(&ib_conn_of(base)->flows->rail->port->cache, address, length);
+}
+
 static void finish_part(rc_conn_t *conn, uct_copy_t *copy, ucs_status_t status)
 {
     ucs_assert(copy->unfinished > 0 && conn->copy_count > 0);
