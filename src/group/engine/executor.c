@@ -274,10 +274,6 @@ static UCS_NOINLINE void give_up_call(tw_group_t *group, tw_request_t *request)
     tw_group_dooms(group, request->number);
     group->run.is_meeting = false;
     group->run.state = TW_RUN_IDLE;
-    /* Taking buffers back from the other ranks may give a window new pages. */
-    ucs_list_for_each_entry (tw_window_t, window, &group->windows, link) {
-        ucs_rcache_withdraw(&window->declared);
-    }
     if (tw_device_drain(group) != UCS_INPROGRESS) {
         tw_request_abandon(request);
     }

@@ -36,7 +36,7 @@ bool tw_survey_is_due(const tw_request_t *request)
                 : group->device.is_possible && tw_call_sums(call));
 }
 
-static const tw_window_t *window_of(const tw_group_t *group, const char *buffer, size_t bytes)
+static tw_window_t *window_of(const tw_group_t *group, const char *buffer, size_t bytes)
 {
     ucs_list_for_each_entry (tw_window_t, window, &group->windows, link) {
         size_t offset = (uintptr_t)buffer - (uintptr_t)window->parts;
@@ -106,7 +106,7 @@ void tw_survey_take_back(const tw_request_t *request)
     const tw_run_t *run = &group->run;
     bool is_mapped = run->state == TW_RUN_ACTING && run->plan->is_mapped;
     size_t bytes = request->bytes[TW_OUTPUT];
-    const tw_window_t *window = window_of(group, request->buffers[TW_OUTPUT], bytes);
+    tw_window_t *window = window_of(group, request->buffers[TW_OUTPUT], bytes);
     size_t piece = tw_mapped_sum_piece(&group->layout);
     size_t at = is_mapped ? run->piece * piece : 0;
     ucs_reason_t reason;
@@ -115,9 +115,12 @@ void tw_survey_take_back(const tw_request_t *request)
         group->segment.hall->is_spoiled = true;
         atomic_thread_fence(memory_order_release);
     }
-    if (request->call.kind == TW_CALL_ALL_REDUCE && window != NULL && window->fd >= 0 &&
-        (is_mapped || run->state == TW_RUN_SURVEYING) &&
-        ucs_shm_make_private(window->fd, window->parts,
+    if (request->call.kind != TW_CALL_ALL_REDUCE || window == NULL || window->fd < 0 ||
+        !(is_mapped || run->state == TW_RUN_SURVEYING)) {
+        return;
+    }
+    ucs_rcache_withdraw(&window->declared); /* a device would go on using the shared pages */
+    if (ucs_shm_make_private(window->fd, window->parts,
                              (char *)request->buffers[TW_OUTPUT] - window->parts + at,
                              tw_least(2 * piece, bytes - at), &reason) != UCS_OK) {
         ucs_error("other ranks may still write to the output of a failed all_reduce: %s",

@@ -6,4 +6,5 @@
 #include "message_test.cc"
 #include "mistake_test.cc"
 #include "quorum_test.cc"
+#include "registration_test.cc"
 #include "window_test.cc"
