@@ -16,6 +16,7 @@ group_sources += \
 	src/group/algorithms/host_sum.h \
 	src/group/algorithms/layout.c \
 	src/group/algorithms/leader_all_gather.c \
+	src/group/algorithms/leader_all_to_all.c \
 	src/group/algorithms/linear.c \
 	src/group/algorithms/mapped.c \
 	src/group/algorithms/pairwise.c \

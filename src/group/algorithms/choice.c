@@ -12,6 +12,7 @@ extern const tw_algorithm_t tw_binomial_tree;
 extern const tw_algorithm_t tw_dissemination;
 extern const tw_algorithm_t tw_chain;
 extern const tw_algorithm_t tw_leader_all_gather;
+extern const tw_algorithm_t tw_leader_all_to_all;
 extern const tw_algorithm_t tw_recursive_doubling;
 extern const tw_algorithm_t tw_recursive_halving;
 extern const tw_algorithm_t tw_slice_exchange;
@@ -23,8 +24,8 @@ const tw_algorithm_t *const tw_algorithms[] = {
     /* By messages among all ranks. */
     &tw_bruck_all_gather, &tw_bruck_all_to_all, &tw_pairwise, &tw_linear, &tw_binomial_tree,
     /* Across hosts, through their leaders. */
-    &tw_dissemination, &tw_chain, &tw_leader_all_gather, &tw_recursive_doubling, &tw_slice_exchange,
-    &tw_recursive_halving, NULL};
+    &tw_dissemination, &tw_chain, &tw_leader_all_gather, &tw_leader_all_to_all,
+    &tw_recursive_doubling, &tw_slice_exchange, &tw_recursive_halving, NULL};
 
 const tw_algorithm_t *tw_algorithm_choose(const tw_layout_t *layout, const tw_call_t *call,
                                           const tw_algorithm_t *preferred)

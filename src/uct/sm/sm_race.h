@@ -6,7 +6,8 @@
 #ifndef UCT_SM_SM_RACE_H
 #define UCT_SM_SM_RACE_H
 
-#include <ucs/config/config.h>
+#include <ucs/config/syntax.h>
+#include <ucs/sys/sys.h>
 
 #define SM_TRIAL_BYTES (2 * UCS_MIB)
 #define SM_BYTES_PER_TRIAL (64 * SM_TRIAL_BYTES)
