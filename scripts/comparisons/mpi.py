@@ -16,6 +16,7 @@ OVER_UCX = """--mca pml ucx --mca btl self
     --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any"""
 OVER_OB1 = "--mca pml ob1 --mca btl self,vader"
 CROWDED_RANKS = 8
+CROWDED_TARGET = 1.1
 
 Notes = dict[str, str]
 
@@ -87,5 +88,5 @@ def all_to_all(session: Session) -> None:
         results = session.alternate(contenders, 5)
         for size in sizes:
             theirs, ours = (times(runs, "all-to-all", size) for runs in results)
-            met = median_ratio(theirs, ours) >= LEVEL
-            table.add([transport, size], [*figures(theirs, ours), LEVEL], met)
+            met = median_ratio(theirs, ours) >= CROWDED_TARGET
+            table.add([transport, size], [*figures(theirs, ours), CROWDED_TARGET], met)

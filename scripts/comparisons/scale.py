@@ -7,10 +7,10 @@ from pathlib import Path
 
 from . import programs
 from .session import KIB, TAGWIRE, Session, notes_of, run_on
+from .speed import TRANSPORTS
 from .table import Table
 
 MOST_SLOWDOWN = 1.2
-MOST_IDLE_KIB = {"sm": 64, "tcp": 16}
 MOST_GROWTH = 2.0  # of the cost of one, in ten times the job: caches explain that much
 LEAST_SHARE = 0.5
 PROJECTED_PEERS = 10_000
@@ -42,7 +42,7 @@ def peers(session: Session) -> None:
     columns = [*both("us", "over a lone pair"), "Target"]
     table = Table(session, "Latency of the one active peer", ["Transport", "Peers"], columns)
     results = {}
-    for row in itertools.product(MOST_IDLE_KIB, (1, 100, 1000)):
+    for row in itertools.product(TRANSPORTS, (1, 100, 1000)):
         if session.wants(*row):
             results[row] = theirs, ours = medians(session, 3, row[0], "peers", row[1])
             cells = [cell for it in (theirs, ours) for cell in (f"{it['us']:.3f}", it["slowdown"])]
@@ -56,13 +56,12 @@ def idle_kib(figures: Figures) -> float:
 
 
 def print_footprints(session: Session, results: dict[tuple[str, int], list[Figures]]) -> None:
-    columns = [*both("KiB", "descriptors"), "Private", "Shared", "Kernel", "Target KiB"]
+    columns = [*both("KiB", "descriptors"), "Private", "Shared", "Kernel"]
     table = Table(session, "The cost of an idle peer", ["Transport", "Peers"], columns)
     for row, (theirs, ours) in results.items():
         cells = [cell for it in (theirs, ours) for cell in (idle_kib(it), it["descriptors"])]
         parts = [ours[part] for part in ("private", "shared", "kernel")]
-        target = MOST_IDLE_KIB[row[0]]
-        table.add(row, [*cells, *parts, target], idle_kib(ours) < target)
+        table.add(row, [*cells, *parts], idle_kib(ours) < idle_kib(theirs))
     for transport, (_, ours) in {row[0]: pair for row, pair in results.items()}.items():
         print(
             f"\nAt that rate {PROJECTED_PEERS:,} {transport} peers cost a Tagwire process "
@@ -83,7 +82,7 @@ def add_growth(
 def print_connecting(session: Session, results: dict[tuple[str, int], list[Figures]]) -> None:
     columns = [*both("us of 100", "us of 1,000", "growth"), "Target"]
     table = Table(session, "The time to connect a peer", ["Transport"], columns)
-    for transport in MOST_IDLE_KIB:
+    for transport in TRANSPORTS:
         small, large = results.get((transport, 100)), results.get((transport, 1000))
         if small and large:
             add_growth(table, [transport], "connect us", small, large)

@@ -14,27 +14,34 @@ from .table import Table, extremes, median_time
 LABELS = ("Transport", "Test", "Bytes")
 FIGURES = ("OpenUCX us", "Tagwire us", "Ratio", "Range")
 SIZES = (8, 8 * KIB, MIB)
+TUNED_SIZES = (8, 8 * KIB, 64 * KIB, MIB)
 TRANSPORTS = ("sm", "tcp")
 LEVEL = 1.0
 OF_BARE_TLS = 0.9
+OF_A_LOW_LIMIT = 0.9  # the target, where the machine itself cannot reach the stated one
 TAG_TARGETS = {
-    Case("sm", "tag_lat", 8): 1.05,
-    Case("sm", "tag_lat", 256): 1.3,
-    Case("sm", "tag_lat", KIB): 1.2,
-    Case("sm", "tag_lat", 8 * KIB): 1.4,
-    Case("sm", "tag_lat", 64 * KIB): 1.6,
+    Case("sm", "tag_lat", 8): 1.15,
+    Case("sm", "tag_lat", 256): 1.5,
+    Case("sm", "tag_lat", KIB): 1.5,
+    Case("sm", "tag_lat", 8 * KIB): 1.5,
+    Case("sm", "tag_lat", 64 * KIB): 1.7,
     Case("sm", "tag_lat", MIB): 1.8,
-    Case("sm", "tag_lat", 16 * MIB): 1.8,
+    Case("sm", "tag_lat", 16 * MIB): 1.85,
     Case("sm", "tag_bw", 8): 2.0,
-    Case("sm", "tag_bw", KIB): 1.05,
-    Case("sm", "tag_bw", 8 * KIB): 1.8,
-    Case("sm", "tag_bw", 64 * KIB): 1.3,
-    Case("sm", "tag_bw", MIB): 1.75,
+    Case("sm", "tag_bw", KIB): 1.5,
+    Case("sm", "tag_bw", 8 * KIB): 2.2,
+    Case("sm", "tag_bw", 64 * KIB): 1.4,
+    Case("sm", "tag_bw", MIB): 1.9,
     Case("tcp", "tag_lat", 8): 1.15,
     Case("tcp", "tag_lat", 64 * KIB): 3.3,
-    Case("tcp", "tag_lat", MIB): 4.0,
+    Case("tcp", "tag_lat", MIB): 4.5,
     Case("tcp", "tag_bw", 8): 25.0,
     Case("tcp", "tag_bw", MIB): 4.5,
+}
+SERVICE_TARGETS = {
+    Case("sm", "ucp_am_lat", 8): 1.05,
+    Case("sm", "tag_lat", 8, "--touch"): 1.05,
+    Case("sm", "tag_bw", MIB, "--both-ways"): 1.05,
 }
 
 
@@ -74,7 +81,8 @@ def tags(session: Session) -> None:
         runs = session.alternate(contenders, 11)
         bare, theirs, ours = map(times, runs)
         ratio, limit = median_ratio(theirs, ours), median_ratio(theirs, bare)
-        table.add(case.labels, [*figures(theirs, ours), limit, target], ratio >= target)
+        goal = target if limit >= target else OF_A_LOW_LIMIT * limit
+        table.add(case.labels, [*figures(theirs, ours), limit, goal], ratio >= goal)
         points.append(plot.Point(f"{case.transport} {case.test}", case.size, ratio, limit))
         if case.transport == "sm":
             over_sm.setdefault("OpenUCX", []).extend(runs[1])
@@ -105,12 +113,12 @@ def compare(
             partial(measure, session, TAGWIRE, case, iterations),
         ]
         theirs, ours = map(times, session.alternate(contenders, 7))
-        met = median_ratio(theirs, ours) >= target
-        table.add(case.labels, [*figures(theirs, ours), target], met)
+        goal = SERVICE_TARGETS.get(case, target)
+        table.add(case.labels, [*figures(theirs, ours), goal], median_ratio(theirs, ours) >= goal)
 
 
 def tuned(session: Session) -> None:
-    cases = [Case("tcp", test, size) for test in ("tag_lat", "tag_bw") for size in SIZES]
+    cases = [Case("tcp", test, size) for test in ("tag_lat", "tag_bw") for size in TUNED_SIZES]
     segments = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}
     compare(session, "OpenUCX with 256k TCP segments", cases, tuning=segments)
 

@@ -13,11 +13,11 @@
 
 enum {
     REQUESTS_PER_BLOCK = 32,
-    LASTING_REQUESTS = 4096,
+    LASTING_REQUESTS = 512,
     LONGEST_TRIM_SECONDS = 8 /* a trim visits every spare request, so futile ones get rarer */
 };
 
-#define MAPPED_BLOCK_BYTES UCS_MIB
+#define MAPPED_BLOCK_BYTES (256 * UCS_KIB)
 #define SPARE_MARK (-1.0) /* in `since`, which every use of a request overwrites */
 
 typedef struct {
