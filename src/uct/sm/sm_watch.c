@@ -118,7 +118,7 @@ bool sm_has_died_before(uct_conn_t *base, uint64_t ids)
     for (uint32_t number = conn->sent.cells - unread; number != conn->sent.cells; number++) {
         sm_control_t control = {conn->tx->cells[number % SM_CELLS].control};
 
-        is_found |= control.kind != SM_HELP && (ids & UCS_BIT(control.id % 64));
+        is_found |= sm_is_message(control.kind) && (ids & UCS_BIT(control.id % 64));
     }
     return is_found && !has_peer_halted(conn) && (conn->peer_gone || poll(&process, 1, 0) > 0);
 }

@@ -63,6 +63,12 @@ typedef enum {
     SM_RELAYED = 8   /* with either kind for the ring: the header is an sm_piece_t */
 } sm_cell_kind_t;
 
+/* The other cells are sm's own, and their `id` names no message. */
+static inline bool sm_is_message(sm_cell_kind_t kind)
+{
+    return kind == SM_INLINE || kind == SM_RING || kind == SM_RING_RESTART;
+}
+
 /* Asks for the start of a send's buffer, through the ring. */
 typedef struct {
     uint64_t source_id;

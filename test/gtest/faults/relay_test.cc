@@ -90,3 +90,35 @@ TEST_P(Relay, AForcedCloseEndsIt)
     log_of([&] { EXPECT_NE(wait(received), UCS_OK); });
     EXPECT_EQ(wait(sent), UCS_ERR_CANCELED);
 }
+
+TEST_P(Relay, AnAskThatADeadSenderNeverReadIsNoLostMessage)
+{
+    const std::string address = receiver->address();
+    std::string theirs(4096, '\0');
+    Failure failure;
+    int ends[2];
+
+    ASSERT_EQ(pipe(ends), 0);
+    pid_t child = start_child([&] {
+        Peer own({GetParam().settings});
+        const std::string own_address = own.address();
+
+        start_send(own.connect(address), bytes, 2);
+        while (ucp_worker_progress(own.worker) != 0) {
+        }
+        EXPECT_GT(write(ends[1], own_address.data(), own_address.size()), 0);
+        pause();
+    });
+
+    close(ends[1]);
+    EXPECT_GT(read(ends[0], theirs.data(), theirs.size()), 0);
+    close(ends[0]);
+    ucp_ep_h to_child = receiver->connect(theirs, &failure);
+
+    EXPECT_TRUE(receive(receiver->worker, LENGTH, 2) == bytes);
+    kill(child, SIGKILL);
+    waitpid(child, nullptr, 0);
+    log_of([&] {
+        EXPECT_EQ(wait(receiver->start_close(to_child, UCPX_EP_CLOSE_FLAG_FINAL)), UCS_OK);
+    });
+}
