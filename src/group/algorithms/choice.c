@@ -4,7 +4,6 @@
 
 extern const tw_algorithm_t tw_post_and_pick;
 extern const tw_algorithm_t tw_sliced_sum;
-extern const tw_algorithm_t tw_mapped;
 extern const tw_algorithm_t tw_bruck_all_to_all;
 extern const tw_algorithm_t tw_pairwise;
 extern const tw_algorithm_t tw_linear;

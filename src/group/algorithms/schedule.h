@@ -146,6 +146,9 @@ const tw_algorithm_t *tw_algorithm_choose(const tw_layout_t *layout, const tw_ca
 /* An all-gather of any length, by messages to and from only the ranks at distances of 2^k. */
 extern const tw_algorithm_t tw_bruck_all_gather;
 
+/* The only algorithm in which a rank touches another's input or output. */
+extern const tw_algorithm_t tw_mapped;
+
 /*
  * The bytes in a piece of a mapped all-reduce, whose ranks write each other's outputs. They meet
  * after each piece, so a rank's peers can be writing only its present piece and the next.

@@ -104,7 +104,7 @@ void tw_survey_take_back(const tw_request_t *request)
 {
     const tw_group_t *group = request->group;
     const tw_run_t *run = &group->run;
-    bool is_mapped = run->state == TW_RUN_ACTING && run->plan->is_mapped;
+    bool is_mapped = run->state == TW_RUN_ACTING && run->plan->algorithm == &tw_mapped;
     size_t bytes = request->bytes[TW_OUTPUT];
     tw_window_t *window = window_of(group, request->buffers[TW_OUTPUT], bytes);
     size_t piece = tw_mapped_sum_piece(&group->layout);

@@ -137,6 +137,33 @@ TEST(Groups, APeerCannotWriteToTheOutputOfAFailedSumInAWindow)
     });
 }
 
+// Rank 1 dies on reading its last page. This algorithm's pieces are shorter than the mapped one's.
+TEST(Groups, AFailedSumByAnotherAlgorithmLeavesAWindowShared)
+{
+    constexpr size_t bytes = 3 * MiB;
+
+    setenv("UCX_GROUP_ALGORITHM", "post_and_pick", 1);
+    run_job(2, ONE_HOST, [&](tw_group_t *group, int rank) {
+        tw_window_t *window = nullptr;
+
+        ASSERT_OK(tw_window_create(bytes, group, &window));
+        char *parts = static_cast<char *>(tw_window_pointer(window, 0));
+        char *own = static_cast<char *>(tw_window_pointer(window, rank));
+        char *second_view = static_cast<char *>(mremap(parts, 0, 2 * bytes, MREMAP_MAYMOVE));
+
+        ASSERT_NE(second_view, MAP_FAILED);
+        if (rank == 1) {
+            signal(SIGSEGV, [](int) { raise(SIGKILL); });
+            mprotect(own + bytes - getpagesize(), getpagesize(), PROT_NONE);
+        }
+        EXPECT_EQ(tw_all_reduce(own, own, bytes, TW_UINT8, TW_SUM, group, nullptr),
+                  TW_ERR_RANK_FAILED);
+        memset(parts, 7, 2 * bytes);
+        EXPECT_EQ(std::count(second_view, second_view + 2 * bytes, 7), 2 * bytes);
+    });
+    unsetenv("UCX_GROUP_ALGORITHM");
+}
+
 TEST_P(Windows, BadAccessesAreRefused)
 {
     with_window(2, GetParam(), 16, [](tw_group_t *group, int rank, tw_window_t *window, char *own) {
