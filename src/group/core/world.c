@@ -18,12 +18,17 @@ void tw_world_ring(const tw_world_t *world, uint64_t id)
     sendto(world->bell, "", 1, MSG_NOSIGNAL, &name.any, name.length);
 }
 
+static bool is_on_this_host(const tw_peer_t *peer)
+{
+    return peer->identity.host == peer->world->identity.host;
+}
+
 /* No network can come between the processes of one host. */
 static bool shows_end(const tw_peer_t *peer, ucp_ep_h ep, ucs_status_t status)
 {
     return status == UCS_ERR_CONNECTION_RESET ||
            (status == UCS_ERR_UNREACHABLE && ep != NULL &&
-            (peer->identity.host == peer->world->identity.host || ucpx_ep_was_refused(ep)));
+            (is_on_this_host(peer) || ucpx_ep_was_refused(ep)));
 }
 
 void tw_peer_lose(tw_peer_t *peer, ucs_status_t status)
@@ -33,6 +38,8 @@ void tw_peer_lose(tw_peer_t *peer, ucs_status_t status)
                       : peer->ep != NULL && ucpx_ep_has_peer_closed(peer->ep) ? TW_PEER_CLOSED
                                                                               : TW_PEER_DEAD;
         peer->has_ended = shows_end(peer, peer->ep, status);
+        peer->may_live = peer->state == TW_PEER_DEAD && status == UCS_ERR_CONNECTION_RESET &&
+                         !is_on_this_host(peer);
         peer->world->has_losses = true;
     }
 }
@@ -68,20 +75,61 @@ ucp_ep_h tw_peer_connect(tw_peer_t *peer)
     return peer->ep;
 }
 
+static void end_probe(tw_peer_t *peer, bool has_ended)
+{
+    if (!peer->is_probe_over) {
+        peer->is_probe_over = true;
+        peer->has_ended = has_ended;
+        peer->may_live = false;
+    }
+}
+
 static void on_probe_error(void *arg, ucp_ep_h ep, ucs_status_t status)
 {
     tw_peer_t *peer = arg;
 
-    peer->has_probe_failed = true;
-    peer->has_ended = status == UCS_ERR_UNREACHABLE && shows_end(peer, ep, status);
+    end_probe(peer, (peer->may_live && !ucpx_ep_has_peer_closed(ep)) ||
+                        (status == UCS_ERR_UNREACHABLE && shows_end(peer, ep, status)));
+}
+
+static void on_probe_flushed(void *request, ucs_status_t status, void *peer)
+{
+    ucp_request_free(request);
+    if (status == UCS_OK) {
+        end_probe(peer, false);
+    }
+}
+
+/* Between hosts a connection opens, and so a flush ends, only once the peer has answered. */
+static void start_probe(tw_peer_t *peer)
+{
+    const ucp_request_param_t flush = {.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
+                                                       UCP_OP_ATTR_FIELD_USER_DATA |
+                                                       UCP_OP_ATTR_FLAG_NO_IMM_CMPL,
+                                       .cb.send = on_probe_flushed,
+                                       .user_data = peer};
+
+    peer->probed_at = ucs_coarse_now();
+    if (create_ep(peer, on_probe_error, &peer->probe) != UCS_OK) {
+        end_probe(peer, peer->has_ended);
+    } else if (!is_on_this_host(peer)) {
+        ucp_ep_flush_nbx(peer->probe, &flush);
+    }
 }
 
 bool tw_peer_probe(tw_peer_t *peer)
 {
-    if (peer->probe == NULL && !peer->has_probe_failed) {
-        peer->has_probe_failed = create_ep(peer, on_probe_error, &peer->probe) != UCS_OK;
+    if (peer->probe == NULL && !peer->is_probe_over) {
+        start_probe(peer);
     }
-    return !peer->has_probe_failed;
+    return !peer->is_probe_over;
+}
+
+void tw_peer_confirm_end(tw_peer_t *peer, double now, double patience)
+{
+    if (peer->may_live && tw_peer_probe(peer) && now - peer->probed_at >= patience) {
+        end_probe(peer, true);
+    }
 }
 
 /* The registry has checked the text. */

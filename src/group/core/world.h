@@ -42,9 +42,11 @@ typedef struct {
     ucp_ep_h ep;            /* NULL until it is needed */
     tw_peer_state_t state;
     bool has_ended;  /* its host has said so. A peer that has only fallen silent may live on */
+    bool may_live;   /* but only by a reset, which a probe has yet to confirm */
     bool has_spoken; /* it has an endpoint to us, and so will say if it leaves */
-    ucp_ep_h probe;  /* a second try at a peer that has fallen silent */
-    bool has_probe_failed;
+    ucp_ep_h probe;  /* a second try at a peer that has been lost */
+    double probed_at;
+    bool is_probe_over;
     bool may_be_stopped; /* so the world does not wait for it to take its last messages */
     bool has_messages;   /* it has been sent some, which must not be lost when the world ends */
 } tw_peer_t;
@@ -135,9 +137,15 @@ void tw_world_ring(const tw_world_t *world, uint64_t id);
 /* Takes note of how its endpoint has failed. */
 void tw_peer_lose(tw_peer_t *peer, ucs_status_t status);
 
-/* Calls a dead peer once more, since its host may now say that it has ended. True until that fails.
- */
+/* Calls a lost peer once more, to learn whether it has ended. True while that may yet tell. */
 bool tw_peer_probe(tw_peer_t *peer);
+
+/*
+ * A host also resets the connections that a living peer has dropped, as it does while a link is
+ * cut. So such a peer is probed, and has ended unless it answers in time. Call until `may_live` is
+ * false.
+ */
+void tw_peer_confirm_end(tw_peer_t *peer, double now, double patience);
 
 /* Connects at first use. NULL if the peer's address is unknown, or nothing reaches it. */
 ucp_ep_h tw_peer_connect(tw_peer_t *peer);

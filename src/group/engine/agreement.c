@@ -12,6 +12,9 @@
 /* For a rank's thread to answer, where there is no reason to wait for its program. */
 #define ANSWER_SECONDS 1.0
 
+/* For a new connection, whose first packets may be lost on a link that has just come back. */
+#define PROBE_SECONDS 5.0
+
 static tw_agreement_t *agreement_of(tw_group_t *group)
 {
     if (group->agreement == NULL &&
@@ -47,8 +50,8 @@ static bool surely_stays_out(const tw_group_t *group, int rank)
 {
     const tw_peer_t *peer = tw_group_peer(group, rank);
 
-    return group->agreement->is_sure[rank] || group->members[rank].has_left || peer->has_ended ||
-           peer->state == TW_PEER_CLOSED;
+    return group->agreement->is_sure[rank] || group->members[rank].has_left ||
+           (peer->has_ended && !peer->may_live) || peer->state == TW_PEER_CLOSED;
 }
 
 bool tw_agreement_doubts(const tw_group_t *group, int rank)
@@ -256,6 +259,10 @@ static void take_part(tw_request_t *request, double now)
     bool is_new = coordinator != agreement->coordinator;
     bool may_repeat = tw_inquiry_is_due(request, now);
 
+    for (int rank = 0; rank < group->size; rank++) {
+        tw_peer_confirm_end(tw_group_peer(group, rank), now,
+                            ucs_earlier(PROBE_SECONDS, group->timeout / 2));
+    }
     if (is_new) {
         agreement->coordinator = coordinator;
         agreement->since = now;

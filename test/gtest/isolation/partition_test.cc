@@ -27,8 +27,15 @@ protected:
                                                           {"UCX_KEEPALIVE_INTERVAL", "1s"}}) {
                     setenv(name.c_str(), value.c_str(), 1);
                 }
+                if (rank < 2 && are_near_ranks_unaware) {
+                    setenv("UCX_KEEPALIVE_INTERVAL", "inf", 1);
+                }
                 ASSERT_OK(tw_group_from_env(&quiet, &group));
                 arrive(SIZE + 1);
+                if (rank < 2 && are_near_ranks_unaware) {
+                    sleep_until([&] { return is_mended->load(); });
+                    tw_barrier(group, nullptr); // the far ranks' part of it may still arrive
+                }
                 EXPECT_EQ(tw_barrier(group, nullptr), TW_ERR_RANK_FAILED);
                 body(group, rank);
                 tw_group_destroy(group);
@@ -47,6 +54,8 @@ protected:
         sleep_until([&] { return *arrivals >= total; });
     }
 
+    bool are_near_ranks_unaware = false; // until the link is mended, as on a host that is paused
+    Shared<std::atomic<bool>> is_mended;
     Shared<std::atomic<int>> arrivals;
     std::array<pid_t, SIZE> ranks{};
 };
@@ -90,6 +99,31 @@ TEST_F(Partition, AHostThatAnswersAgainProvesThatItsRanksHaveDied)
     far.nft("delete table inet cut");
     ++*arrivals;
     std::for_each(ranks.begin(), ranks.begin() + 2, join_child);
+}
+
+// The far ranks have dropped their connections, so their host resets those as it would on a death.
+TEST_F(Partition, RanksThatMissedTheCutDoNotTakeTheOthersForDead)
+{
+    ONLY_IF_A_HOST_CAN(drop("tcp dport 1"));
+    Host far;
+
+    are_near_ranks_unaware = true;
+    start(far, [&](tw_group_t *&group, int rank) {
+        tw_group_t *smaller = nullptr;
+
+        if (rank < 2) {
+            EXPECT_EQ(tw_group_shrink(group, nullptr, 0, &smaller), TW_ERR_RANK_FAILED);
+            tw_group_destroy(smaller);
+        } else {
+            shrink_in_place(group);
+            EXPECT_EQ(former_ranks(group), (std::vector{2, 3, 4}));
+        }
+        arrive(2 * SIZE + 1);
+    });
+    sleep_until([&] { return *arrivals == SIZE + 1 + 3; });
+    far.nft("delete table inet cut");
+    *is_mended = true;
+    std::for_each(ranks.begin(), ranks.end(), join_child);
 }
 
 } // namespace
