@@ -70,8 +70,10 @@ static void on_got(uct_copy_t *copy, ucs_status_t status)
 
 static void fetch_get(ucp_request_t *receive)
 {
+    bool is_fragment = receive->owner == UCP_OWNER_LIBRARY; /* which is in no send's own buffer */
+
     ucp_copy_start(receive, (uct_copy_t){.remote = receive->copy.remote,
-                                         .source_id = receive->peer_id,
+                                         .source_id = is_fragment ? 0 : receive->peer_id,
                                          .done = on_got,
                                          .remote_keys = receive->copy.remote_keys});
 }
