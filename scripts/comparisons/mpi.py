@@ -66,7 +66,7 @@ def pair(session: Session) -> None:
         partial(launch_mpich, pinned_pair(session, [programs.mpi_bench_on_mpich(), *arguments])),
         partial(launch, TAGWIRE, "sm", on_openmpi),
     ]
-    results = session.alternate(contenders, 25)
+    results = session.alternate(contenders, 15)
     for row in rows:
         *theirs, ours = (times(runs, *row) for runs in results)
         leads = [median_ratio(each, ours) for each in theirs]
