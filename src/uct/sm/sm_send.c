@@ -96,7 +96,7 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
     } else {
         ucs_copy(to, source, length);
     }
-    if (began != 0) {
+    if (piece != NULL && began != 0) {
         piece->nanoseconds += (uint32_t)ucs_earlier((ucs_now() - began) * 1e9, INT32_MAX);
     }
     publish(conn, sm_next_cell(conn), header, piece != NULL ? kind | SM_RELAYED : kind, length);
