@@ -30,8 +30,8 @@ typedef struct {
 
 UCS_INLINE ucp_datatype_t ucp_param_datatype(const ucp_request_param_t *param)
 {
-    return (param->op_attr_mask & UCP_OP_ATTR_FIELD_DATATYPE) ? param->datatype
-                                                              : ucp_dt_make_contig(1);
+    return ucs_unlikely(param->op_attr_mask & UCP_OP_ATTR_FIELD_DATATYPE) ? param->datatype
+                                                                          : ucp_dt_make_contig(1);
 }
 
 /* True, with their length, if the arguments describe one piece of memory. */
@@ -40,9 +40,14 @@ UCS_INLINE bool ucp_is_one_piece(const void *data, size_t count, const ucp_reque
 {
     ucp_datatype_t datatype = ucp_param_datatype(param);
 
-    return (datatype & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_CONTIG &&
-           !__builtin_mul_overflow(count, datatype >> UCP_DATATYPE_SHIFT, length) &&
-           *length <= PTRDIFF_MAX && (data != NULL || *length == 0);
+    *length = count;
+    if (ucs_unlikely(datatype != ucp_dt_make_contig(1)) &&
+        ((datatype & UCP_DATATYPE_CLASS_MASK) != UCP_DATATYPE_CONTIG ||
+         __builtin_mul_overflow(count, datatype >> UCP_DATATYPE_SHIFT, length))) {
+        return false;
+    }
+    return ucs_likely(*length <= PTRDIFF_MAX) &&
+           !ucs_unlikely(ucs_unlikely(data == NULL) && *length != 0);
 }
 
 /* The same for one piece of host memory, which need not wait for a CUDA stream. */

@@ -6,14 +6,15 @@
 
 UCS_INLINE ucs_memory_type_t ucp_param_memory_type(const ucp_request_param_t *param)
 {
-    return (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE) ? param->memory_type
-                                                                 : UCS_MEMORY_TYPE_UNKNOWN;
+    return ucs_unlikely(param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE)
+               ? param->memory_type
+               : UCS_MEMORY_TYPE_UNKNOWN;
 }
 
 /* False where only the GPU's driver could tell. It calls no function, so hot paths can use it. */
 UCS_INLINE bool ucp_is_surely_host(ucp_worker_h worker, ucs_memory_type_t stated)
 {
-    if (stated == UCS_MEMORY_TYPE_UNKNOWN) {
+    if (ucs_likely(stated == UCS_MEMORY_TYPE_UNKNOWN)) {
         return !uct_gpus_have_driver(&worker->gpus);
     }
     return stated == UCS_MEMORY_TYPE_HOST;

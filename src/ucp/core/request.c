@@ -242,12 +242,13 @@ UCS_INLINE void give_back(ucp_request_t *request, bool keep_callback)
         request->flags &= ~UCP_REQUEST_RATIONED;
         request->worker->rationed--;
     }
-    if (atomic_load_explicit(&request->status, memory_order_relaxed) == UCS_INPROGRESS) {
+    if (ucs_unlikely(atomic_load_explicit(&request->status, memory_order_relaxed) ==
+                     UCS_INPROGRESS)) {
         request->owner = UCP_OWNER_NOBODY;
         if (!keep_callback) {
             request->callback.send = NULL;
         }
-    } else if (request->owner < UCP_OWNER_NOBODY) {
+    } else if (ucs_likely(request->owner < UCP_OWNER_NOBODY)) {
         ucp_request_make_spare(request);
     }
 }

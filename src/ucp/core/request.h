@@ -10,6 +10,7 @@
 #define UCP_CORE_REQUEST_H
 
 #include <stdatomic.h>
+#include <string.h>
 #include <ucp/core/datatype.h>
 #include <ucp/core/wire.h>
 #include <ucp/core/worker.h>
@@ -91,7 +92,10 @@ typedef struct ucp_request {
     /* In one queue at a time. The key is the tag, or the ucp_key_t of an active message. */
     _Alignas(max_align_t) ucs_hash_entry_t entry;
     ucp_worker_h worker;
-    _Atomic ucs_status_t status; /* what the caller sees */
+    union {
+        _Atomic ucs_status_t status; /* what the caller sees */
+        ucs_status_t first_status;   /* a plain store merges with those of its neighbours */
+    };
     ucs_status_t result;
     ucp_request_kind_t kind;
     ucp_operation_t operation;
@@ -259,39 +263,55 @@ UCS_INLINE void ucp_request_make_spare(ucp_request_t *request)
     request->worker->spare_requests = request;
 }
 
+/* The memory for a public call's request. NULL if there is none. */
+UCS_INLINE ucp_request_t *ucp_request_take(ucp_worker_h worker, const ucp_request_param_t *param)
+{
+    return ucs_unlikely(ucp_param_has(param, UCP_OP_ATTR_FIELD_REQUEST))
+               ? ucp_request_of(param->request)
+               : ucp_request_take_spare(worker);
+}
+
+/* Sets what every request needs, except its link. It has no branch, so the stores merge. */
+UCS_INLINE void ucp_request_init(ucp_request_t *request, ucp_worker_h worker,
+                                 const ucp_request_param_t *param, ucp_request_kind_t kind)
+{
+    uint32_t mask = param->op_attr_mask; /* read once: any store below might have changed it */
+    ucp_send_nbx_callback_t callback = param->cb.send;
+    void *user_data = param->user_data;
+
+    request->callback.send = (mask & UCP_OP_ATTR_FIELD_CALLBACK) ? callback : NULL;
+    request->user_data = (mask & UCP_OP_ATTR_FIELD_USER_DATA) ? user_data : NULL;
+    request->worker = worker;
+    request->since = worker->diag.now;
+    request->first_status = UCS_INPROGRESS;
+    request->result = UCS_OK;
+    request->kind = kind;
+    request->operation = (ucp_operation_t)kind;
+    request->special_cases = 0;
+    request->owner = UCP_OWNER_CALL;
+    request->state = UCP_REQUEST_NEW;
+    request->mark = 0;
+    request->ep = NULL;
+    ucp_buffer_wrap(&request->buffer, NULL, 0);
+    if (kind != UCP_REQUEST_SEND) {
+        memset(&request->receive.info, 0, sizeof(request->receive.info));
+    }
+}
+
 /* The request of a public call, with an empty buffer. NULL if out of memory. */
 UCS_INLINE ucp_request_t *ucp_request_start(ucp_worker_h worker, const ucp_request_param_t *param,
                                             ucp_request_kind_t kind)
 {
-    uint32_t mask = param->op_attr_mask; /* read once: any store below might have changed it */
-    ucp_request_t *request = ucs_unlikely(mask & UCP_OP_ATTR_FIELD_REQUEST)
-                                 ? ucp_request_of(param->request)
-                                 : ucp_request_take_spare(worker);
+    ucp_request_t *request = ucp_request_take(worker, param);
 
     if (ucs_unlikely(request == NULL)) {
         return NULL;
     }
     ucs_list_init(&request->entry.link);
-    request->worker = worker;
-    atomic_init(&request->status, UCS_INPROGRESS);
-    request->result = UCS_OK;
-    request->kind = kind;
-    request->operation = (ucp_operation_t)kind;
-    request->since = worker->diag.now;
-    request->special_cases = 0;
-    request->owner = UCP_OWNER_CALL;
-    request->state = UCP_REQUEST_NEW;
-    request->mark = 0;
-    request->callback.send = (mask & UCP_OP_ATTR_FIELD_CALLBACK) ? param->cb.send : NULL;
-    request->user_data = (mask & UCP_OP_ATTR_FIELD_USER_DATA) ? param->user_data : NULL;
-    if (ucs_unlikely(mask & UCP_OP_ATTR_FIELD_MEMH) && param->memh != NULL) {
+    ucp_request_init(request, worker, param, kind);
+    if (ucs_unlikely(ucp_param_has(param, UCP_OP_ATTR_FIELD_MEMH)) && param->memh != NULL) {
         request->flags = UCP_REQUEST_HAS_MEMH;
         request->memh = param->memh;
-    }
-    request->ep = NULL;
-    ucp_buffer_wrap(&request->buffer, NULL, 0);
-    if (kind != UCP_REQUEST_SEND) {
-        request->receive.info = (ucp_tag_recv_info_t){0, 0};
     }
     return request;
 }
@@ -395,7 +415,8 @@ ucs_status_ptr_t ucp_request_make_completed(ucp_worker_h worker, const ucp_reque
 UCS_INLINE ucs_status_ptr_t ucp_request_succeed(ucp_worker_h worker,
                                                 const ucp_request_param_t *param)
 {
-    return ucp_param_has(param, UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FLAG_NO_IMM_CMPL)
+    return ucs_unlikely(
+               ucp_param_has(param, UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FLAG_NO_IMM_CMPL))
                ? ucp_request_make_completed(worker, param)
                : NULL;
 }

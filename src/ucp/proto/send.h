@@ -117,7 +117,7 @@ UCS_INLINE bool ucp_send_bytes_directly(ucp_ep_h ep, ucp_service_t service, ucp_
     uct_header_t header = {&word, service == UCP_SERVICE_STREAM ? 0 : sizeof(key), service};
     ucs_status_t status;
 
-    if (!ucp_send_is_direct(ep, service, length)) {
+    if (ucs_unlikely(!ucp_send_is_direct(ep, service, length))) {
         return false;
     }
     status = ep->open->transport->send(ep->open, header, data, length);
@@ -138,7 +138,7 @@ UCS_INLINE bool ucp_send_directly(ucp_ep_h ep, ucp_service_t service, ucp_key_t 
 {
     size_t length;
 
-    return ucp_is_plain(ep->worker, data, count, param, &length) &&
+    return ucs_likely(ucp_is_plain(ep->worker, data, count, param, &length)) &&
            ucp_send_bytes_directly(ep, service, key, data, length, param, result);
 }
 

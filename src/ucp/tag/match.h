@@ -64,13 +64,6 @@ UCS_INLINE ucs_list_t *ucp_match_obvious_queue(ucp_tag_queues_t *queues, ucp_tag
     return queues->exact.count == 0 ? &queues->masked : NULL;
 }
 
-UCS_INLINE bool ucp_match_is_first(ucs_list_t *queue, ucp_tag_t tag)
-{
-    const ucp_request_t *first = ucp_request_at(queue->next);
-
-    return queue->next != queue && first->entry.key == (tag & first->receive.mask);
-}
-
 /* Removes and returns the oldest receive that matches, or NULL. */
 ucp_request_t *ucp_match_take_receive(ucp_tag_queues_t *queues, ucp_tag_t tag, uint64_t origin);
 

@@ -48,22 +48,26 @@ static UCS_NOINLINE void deliver(ucp_ep_h ep, const uct_message_t *message, ucp_
     ucp_credit_spend(ep, UCP_SERVICE_TAG, message->length);
 }
 
-/* Whether the queue's first receive is for this message, and needs only a copy. */
-UCS_INLINE bool takes_plainly(ucs_list_t *queue, ucp_tag_t tag, size_t length)
+/* Whether the receive is for this message, and needs only a copy. */
+UCS_INLINE bool is_plain_match(const ucp_request_t *receive, ucp_tag_t tag, size_t length)
 {
-    const ucp_request_t *receive = ucp_request_at(queue->next);
+    return receive->entry.key == (tag & receive->receive.mask) &&
+           length <= receive->buffer.length && ucp_buffer_is_host_piece(&receive->buffer) &&
+           receive->special_cases == 0;
+}
 
-    return ucp_match_is_first(queue, tag) && length <= receive->buffer.length &&
-           ucp_buffer_is_host_piece(&receive->buffer) && receive->special_cases == 0;
+UCS_INLINE void fill_in(ucp_request_t *receive, ucp_tag_t tag, uint64_t origin, size_t length)
+{
+    receive->receive.info = (ucp_tag_recv_info_t){tag, length};
+    receive->receive.origin = origin;
+    ucp_request_move(receive, UCP_REQUEST_DONE);
 }
 
 UCS_INLINE void match_plainly(ucp_request_t *receive, ucp_tag_t tag, uint64_t origin, size_t length)
 {
     --*receive->receive.count;
     ucs_list_unlink(&receive->entry.link);
-    receive->receive.info = (ucp_tag_recv_info_t){tag, length};
-    receive->receive.origin = origin;
-    ucp_request_move(receive, UCP_REQUEST_DONE);
+    fill_in(receive, tag, origin, length);
 }
 
 static UCS_NOINLINE void end_slowly(ucp_ep_h ep, ucp_request_t *receive, size_t length)
@@ -76,8 +80,7 @@ static UCS_NOINLINE void end_slowly(ucp_ep_h ep, ucp_request_t *receive, size_t 
     }
 }
 
-/* False if it has called out, after which anything may have changed. */
-UCS_INLINE bool end_plainly(ucp_ep_h ep, ucp_worker_h worker, ucp_request_t *receive, ucp_tag_t tag,
+UCS_INLINE void end_plainly(ucp_ep_h ep, ucp_worker_h worker, ucp_request_t *receive, ucp_tag_t tag,
                             size_t length)
 {
     bool is_at_limit = ucp_note_message(worker, ep, UCP_EVENT_ARRIVE, UCP_SERVICE_TAG, tag, length);
@@ -86,10 +89,9 @@ UCS_INLINE bool end_plainly(ucp_ep_h ep, ucp_worker_h worker, ucp_request_t *rec
     if (ucs_unlikely(is_at_limit || ep->credit.unspent[UCP_SERVICE_TAG] < 0 ||
                      receive->callback.tag != NULL)) {
         end_slowly(ep, receive, length);
-        return false;
+    } else {
+        atomic_store_explicit(&receive->status, UCS_OK, memory_order_release);
     }
-    atomic_store_explicit(&receive->status, UCS_OK, memory_order_release);
-    return true;
 }
 
 static UCS_NOINLINE void take_longer(ucp_ep_h ep, const uct_message_t *message,
@@ -111,7 +113,8 @@ void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
 
     UCP_READ_HEADER(tag, message);
     queue = ucp_match_obvious_queue(&worker->tags, tag);
-    if (ucs_unlikely(queue == NULL || !takes_plainly(queue, tag, length))) {
+    if (ucs_unlikely(queue == NULL || ucs_list_is_empty(queue) ||
+                     !is_plain_match(ucp_request_at(queue->next), tag, length))) {
         deliver(ep, message, tag);
         return;
     }
@@ -125,40 +128,58 @@ void ucp_tag_on_message(ucp_ep_h ep, const uct_message_t *message)
     end_plainly(ep, worker, receive, tag, length);
 }
 
-/* Messages of a run mostly have one tag, and so one queue. */
-unsigned ucp_tag_on_run(ucp_ep_h ep, const uct_message_t *first, unsigned count, size_t stride)
+/*
+ * Takes the messages that have the first one's tag, while plain receives with no callback wait for
+ * them. The queue and the counts then change once for all. Events would have to be recorded one by
+ * one, so this is only for a worker whose recorder is swamped.
+ */
+UCS_INLINE unsigned take_run(ucp_ep_h ep, const uct_message_t *first, unsigned count, size_t stride,
+                             size_t length)
 {
     const char *header = first->header.data;
-    ptrdiff_t to_data = (const char *)first->data - header;
-    ucp_worker_h worker = ep->worker;
-    size_t length = first->length;
-    ucs_list_t *queue = NULL;
-    ucp_tag_t last_tag = 0;
+    const char *data = first->data;
+    uint64_t origin = ep->origin.key;
+    ucs_list_t *queue, *link;
+    size_t *posted;
     unsigned taken;
+    ucp_tag_t tag;
 
-    for (taken = 0; taken < count; taken++, header += stride) {
-        ucp_request_t *receive;
-        ucp_tag_t tag;
+    memcpy(&tag, header, sizeof(tag));
+    queue = ucp_match_obvious_queue(&ep->worker->tags, tag);
+    if (queue == NULL || ucs_list_is_empty(queue)) {
+        return 0;
+    }
+    link = queue->next;
+    posted = ucp_request_at(link)->receive.count;
+    for (taken = 0; taken < count && link != queue; taken++, header += stride, data += stride) {
+        ucp_request_t *receive = ucp_request_at(link);
 
-        memcpy(&tag, header, sizeof(tag));
-        if (ucs_unlikely(queue == NULL || tag != last_tag)) {
-            queue = ucp_match_obvious_queue(&worker->tags, tag);
-            last_tag = tag;
-            if (queue == NULL || ep->open == NULL || length > UCS_CACHE_LINE) {
-                break;
-            }
-        }
-        if (ucs_unlikely(!takes_plainly(queue, tag, length))) {
+        if (ucs_unlikely(memcmp(header, &tag, sizeof(tag)) != 0 ||
+                         !is_plain_match(receive, tag, length) || receive->callback.tag != NULL)) {
             break;
         }
-        receive = ucp_request_at(queue->next);
-        ucs_copy_short(receive->buffer.data, header + to_data, length);
-        match_plainly(receive, tag, ep->origin.key, length);
-        if (!end_plainly(ep, worker, receive, tag, length)) {
-            queue = NULL;
-        }
+        link = link->next; /* once the status is set, another thread may reuse the request */
+        ucs_copy_short(receive->buffer.data, data, length);
+        fill_in(receive, tag, origin, length);
+        atomic_store_explicit(&receive->status, UCS_OK, memory_order_release);
     }
+    ucs_list_cut_before(queue, link);
+    *posted -= taken;
+    ep->diag.messages[UCP_EVENT_ARRIVE] += taken;
+    ep->credit.unspent[UCP_SERVICE_TAG] -= (int64_t)(taken * length);
     return taken;
+}
+
+unsigned ucp_tag_on_run(ucp_ep_h ep, const uct_message_t *first, unsigned count, size_t stride)
+{
+    size_t length = first->length;
+
+    if (!ep->worker->diag.recorder.is_swamped || ep->open == NULL || length > UCS_CACHE_LINE ||
+        ep->credit.unspent[UCP_SERVICE_TAG] < (int64_t)(count * length)) {
+        return 0;
+    }
+    return length == sizeof(uint64_t) ? take_run(ep, first, count, stride, sizeof(uint64_t))
+                                      : take_run(ep, first, count, stride, length);
 }
 
 void ucp_tag_on_envelope(ucp_ep_h ep, const ucp_notice_t *notice)

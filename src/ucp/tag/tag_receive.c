@@ -118,14 +118,15 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
     ucp_request_t *receive;
     size_t length;
 
-    if (ucs_unlikely(!worker->posts_plainly || worker->is_armed ||
-                     worker->tags.unexpected.count > 0 || worker->spare_requests == NULL ||
-                     !ucp_match_is_simple(&worker->tags, tag_mask) ||
-                     ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) ||
-                     !ucp_is_surely_plain(worker, buffer, count, param, &length))) {
+    if (ucs_unlikely(
+            !worker->posts_plainly || worker->is_armed || worker->tags.unexpected.count > 0 ||
+            worker->spare_requests == NULL || !ucp_match_is_simple(&worker->tags, tag_mask) ||
+            ucp_param_has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL | UCP_OP_ATTR_FIELD_MEMH) ||
+            !ucp_is_surely_plain(worker, buffer, count, param, &length))) {
         return match_or_post(worker, buffer, count, tag, tag_mask, param);
     }
-    receive = ucp_request_start(worker, param, UCP_REQUEST_TAG_RECV);
+    receive = ucp_request_take(worker, param);
+    ucp_request_init(receive, worker, param, UCP_REQUEST_TAG_RECV);
     ucp_buffer_wrap(&receive->buffer, buffer, length);
     receive->owner = UCP_OWNER_PROGRAM;
     ucp_request_move(receive, UCP_REQUEST_WAITING);

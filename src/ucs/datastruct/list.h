@@ -64,6 +64,14 @@ static inline void ucs_list_unlink(const ucs_list_t *link)
     next->prev = prev;
 }
 
+/* Removes every link before `first`, which may be the head, and leaves them as ucs_list_unlink
+ * does. */
+static inline void ucs_list_cut_before(ucs_list_t *list, ucs_list_t *first)
+{
+    list->next = first;
+    first->prev = list;
+}
+
 /* Harmless on a link that is in no list. */
 static inline void ucs_list_remove(ucs_list_t *link)
 {
