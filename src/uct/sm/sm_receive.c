@@ -100,10 +100,11 @@ unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
     uint32_t first = conn->taken.cells;
     /* A batch does not wrap around the end of the cells. */
     const sm_cell_t *end = cell + ucs_min(RECEIVE_BATCH, SM_CELLS - first % SM_CELLS);
+    bool is_bulky_question = false;
 
     if (sm_is_in_dialogue(conn)) {
         if (sm_conn_iface(conn)->last_heard == conn) {
-            sm_prepare_to_answer(conn, control);
+            is_bulky_question = !sm_prepare_to_answer(conn, control);
         }
         end = sm_expects_lone_message(conn) ? cell + 1 : end;
     }
@@ -126,6 +127,9 @@ unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
             break;
         }
         __builtin_prefetch(cell + READ_AHEAD);
+    }
+    if (is_bulky_question) {
+        sm_claim_next_cell(conn);
     }
     conn->came_alone = conn->taken.cells - first == 1;
     atomic_store_explicit(&conn->rx->taken, conn->taken.cells, memory_order_relaxed);

@@ -25,7 +25,6 @@
 enum {
     SM_LONGEST_TURN = 2,        /* more sends in a row than this are a burst */
     SM_CELLS_AHEAD = 16,        /* a burst prefetches this many */
-    SM_CELLS_STORED = 8,        /* or claims this many at a time by stores */
     SM_CLAIM_AFTER_SEND = 4096, /* bytes of the ring, for the next payload */
     SM_CLAIM_AFTER_TURN = 8192, /* the same in a dialogue, where there is time for more */
     SM_CLAIM_FOR_ANSWER = 256,  /* bytes of the ring, when a question arrives */
@@ -143,16 +142,6 @@ UCS_INLINE void sm_claim_ring(const sm_conn_t *conn, size_t most)
     }
 }
 
-/* Where shared lines are slow, only a store claims one. Nobody reads a free cell's bytes. */
-UCS_INLINE void sm_claim_cells_by_stores(sm_conn_t *conn, uint32_t count)
-{
-    uint32_t end = conn->sent.cells + count;
-
-    for (uint32_t at = conn->sent.cells; at != end && at - conn->consumed.cells < SM_CELLS; at++) {
-        *(volatile char *)conn->tx->cells[at % SM_CELLS].bytes = 0;
-    }
-}
-
 /* The first messages of a burst would otherwise each wait for their line. */
 static UCS_NOINLINE UCS_V_UNUSED ucs_status_t sm_begin_burst(sm_conn_t *conn)
 {
@@ -162,25 +151,11 @@ static UCS_NOINLINE UCS_V_UNUSED ucs_status_t sm_begin_burst(sm_conn_t *conn)
     return sm_wake_receiver(conn);
 }
 
-/* Stores in a row wait for their lines together, which the stores of separate sends would not. */
-static UCS_NOINLINE UCS_V_UNUSED ucs_status_t sm_continue_burst(sm_conn_t *conn)
-{
-    sm_claim_cells_by_stores(conn, SM_CELLS_STORED);
-    return sm_wake_receiver(conn);
-}
-
-/*
- * Ends a send. A far line is so slow to come that stores which claim it hold up the sends behind
- * them. Every branch ends in a tail call, so a short send saves no registers.
- */
+/* Ends a send. Every branch ends in a tail call, so a short send saves no registers. */
 UCS_INLINE ucs_status_t sm_claim_cells_and_wake(sm_conn_t *conn)
 {
     uint32_t in_a_row = conn->sent.cells - conn->sent_before_receive;
 
-    if (in_a_row % SM_CELLS_STORED == SM_LONGEST_TURN + 1 &&
-        sm_conn_iface(conn)->shared_lines_are_slow && !conn->seemed_far) {
-        return sm_continue_burst(conn);
-    }
     if (in_a_row > SM_LONGEST_TURN) {
         ucs_prefetch_to_write(&conn->tx->cells[(conn->sent.cells + SM_CELLS_AHEAD) % SM_CELLS]);
     } else if (in_a_row == SM_LONGEST_TURN) {
@@ -195,8 +170,16 @@ UCS_INLINE bool sm_expects_lone_message(const sm_conn_t *conn)
     return conn->came_alone && conn->taken.cells % SM_CELLS_PER_LOOK != 0;
 }
 
-/* The answer's lines then move while the question is matched, copied and acted on. */
-UCS_INLINE void sm_prepare_to_answer(sm_conn_t *conn, sm_control_t control)
+UCS_INLINE void sm_claim_next_cell(sm_conn_t *conn)
+{
+    ucs_prefetch_to_write(sm_next_cell(conn));
+}
+
+/*
+ * The answer's lines then move while the question is matched, copied and acted on. False if its
+ * cell must be claimed after a bulky copy, during which the peer's polls would take it back.
+ */
+UCS_INLINE bool sm_prepare_to_answer(sm_conn_t *conn, sm_control_t control)
 {
     size_t length = control.kind == SM_RING ? ucs_min(control.length, SM_READ_ON_ARRIVAL) : 0;
 
@@ -204,11 +187,11 @@ UCS_INLINE void sm_prepare_to_answer(sm_conn_t *conn, sm_control_t control)
         __builtin_prefetch(conn->rx->ring + (conn->taken.bytes + at) % SM_RING_BYTES);
     }
     sm_claim_ring(conn, SM_CLAIM_FOR_ANSWER);
-    if (sm_conn_iface(conn)->shared_lines_are_slow) {
-        sm_claim_cells_by_stores(conn, 1);
-    } else {
-        ucs_prefetch_to_write(sm_next_cell(conn));
+    if (control.length >= SM_SHORTEST_BULKY) {
+        return false;
     }
+    sm_claim_next_cell(conn);
+    return true;
 }
 
 /* The lines of several peers then travel together, where polls would wait for each in turn. */
