@@ -100,11 +100,11 @@ unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
     uint32_t first = conn->taken.cells;
     /* A batch does not wrap around the end of the cells. */
     const sm_cell_t *end = cell + ucs_min(RECEIVE_BATCH, SM_CELLS - first % SM_CELLS);
-    bool is_bulky_question = false;
+    bool claims_late = false;
 
     if (sm_is_in_dialogue(conn)) {
         if (sm_conn_iface(conn)->last_heard == conn) {
-            is_bulky_question = !sm_prepare_to_answer(conn, control);
+            claims_late = !sm_prepare_to_answer(conn, control);
         }
         end = sm_expects_lone_message(conn) ? cell + 1 : end;
     }
@@ -128,7 +128,7 @@ unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
         }
         __builtin_prefetch(cell + READ_AHEAD);
     }
-    if (is_bulky_question) {
+    if (claims_late) {
         sm_claim_next_cell(conn);
     }
     conn->came_alone = conn->taken.cells - first == 1;

@@ -23,13 +23,14 @@
 #define SM_NEAR_READ_SECONDS 60e-9
 
 enum {
-    SM_LONGEST_TURN = 2,        /* more sends in a row than this are a burst */
-    SM_CELLS_AHEAD = 16,        /* a burst prefetches this many */
-    SM_CLAIM_AFTER_SEND = 4096, /* bytes of the ring, for the next payload */
-    SM_CLAIM_AFTER_TURN = 8192, /* the same in a dialogue, where there is time for more */
-    SM_CLAIM_FOR_ANSWER = 256,  /* bytes of the ring, when a question arrives */
-    SM_READ_ON_ARRIVAL = 2048,  /* bytes of a question's payload that are prefetched */
-    SM_CELLS_PER_LOOK = 8,      /* how often a dialogue looks for a second message */
+    SM_LONGEST_TURN = 2,         /* more sends in a row than this are a burst */
+    SM_CELLS_AHEAD = 16,         /* a burst prefetches this many */
+    SM_CLAIM_AFTER_SEND = 4096,  /* bytes of the ring, for the next payload */
+    SM_CLAIM_AFTER_TURN = 8192,  /* the same in a dialogue, where there is time for more */
+    SM_CLAIM_FOR_ANSWER = 1024,  /* bytes of the ring, when a question arrives */
+    SM_LONGEST_QUICK_COPY = 256, /* bytes that are copied before a claimed cell is polled again */
+    SM_READ_ON_ARRIVAL = 2048,   /* bytes of a question's payload that are prefetched */
+    SM_CELLS_PER_LOOK = 8,       /* how often a dialogue looks for a second message */
     /* More rings evict each other, and then the single copy wins however near the peer is. */
     SM_RINGS_IN_CACHE = 2,
     /* A shorter payload repays neither the fence after bypassing the cache nor a longer lap. */
@@ -177,7 +178,7 @@ UCS_INLINE void sm_claim_next_cell(sm_conn_t *conn)
 
 /*
  * The answer's lines then move while the question is matched, copied and acted on. False if its
- * cell must be claimed after a bulky copy, during which the peer's polls would take it back.
+ * cell must be claimed after a longer copy, during which the peer's polls would take it back.
  */
 UCS_INLINE bool sm_prepare_to_answer(sm_conn_t *conn, sm_control_t control)
 {
@@ -186,8 +187,11 @@ UCS_INLINE bool sm_prepare_to_answer(sm_conn_t *conn, sm_control_t control)
     for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
         __builtin_prefetch(conn->rx->ring + (conn->taken.bytes + at) % SM_RING_BYTES);
     }
-    sm_claim_ring(conn, SM_CLAIM_FOR_ANSWER);
-    if (control.length >= SM_SHORTEST_BULKY) {
+    /* A longer payload's own lines are wanted first. */
+    if (control.length <= SM_READ_ON_ARRIVAL) {
+        sm_claim_ring(conn, SM_CLAIM_FOR_ANSWER);
+    }
+    if (control.length > SM_LONGEST_QUICK_COPY) {
         return false;
     }
     sm_claim_next_cell(conn);
