@@ -161,6 +161,8 @@ struct uct_conn {
     bool is_cut;       /* the peer's host stopped answering before it had all that was sent */
     bool is_open;      /* sends are taken, so the connection can no longer be swapped for another */
     bool is_near;      /* the peer's CPU shared a cache with ours, when last measured */
+    uint8_t
+        sends_ahead; /* so many more long sends count as near, since the peer prefers messages */
     bool needs_awake_peer;  /* it opens only when the peer makes progress */
     bool is_unproven;       /* nothing shows yet that this transport reaches the peer */
     bool is_queued;         /* it has not called yet, since others to its peer are calling */

@@ -33,7 +33,8 @@ static struct {
     int port;
     int sockets[2]; /* made, and accepted */
     int file;
-    void *files[2];    /* mapped: the peer's own, and the worker's */
+    char *own_ring;
+    char *files[2];    /* mapped: the peer's own, and the worker's */
     sm_segment_t *own; /* these two: in the file that the connection uses */
     sm_segment_t *workers;
     sm_position_t sent;
@@ -62,18 +63,24 @@ static int open_socket(bool listens)
     return fd;
 }
 
-static void *map_file(int fd)
+static char *map_file(int fd)
 {
     ucs_reason_t reason;
-    void *segment;
+    void *file;
 
-    FUZZ_CHECK(ucs_shm_map(fd, 2 * sm_segment_stride(), &segment, &reason) == UCS_OK);
-    return segment;
+    FUZZ_CHECK(ucs_shm_map(fd, sm_file_size(), &file, &reason) == UCS_OK);
+    return file;
 }
 
-static sm_segment_t *second_of(void *file)
+static sm_segment_t *segment_of(char *file, size_t index)
 {
-    return (sm_segment_t *)(void *)((char *)file + sm_segment_stride());
+    return (void *)(file + (size_t)2 * SM_RING_BYTES + index * sm_segment_stride());
+}
+
+static void write_to(char *file, size_t index)
+{
+    peer.own = segment_of(file, index);
+    peer.own_ring = file + index * SM_RING_BYTES;
 }
 
 static void begin(ucp_worker_h victim)
@@ -84,9 +91,10 @@ static void begin(ucp_worker_h victim)
     memset(&peer, 0, sizeof(peer));
     peer.port = open_socket(true);
     peer.sockets[0] = peer.sockets[1] = -1;
-    FUZZ_CHECK(ucs_shm_create("fuzz", 2 * sm_segment_stride(), &peer.file, &reason) == UCS_OK);
-    peer.own = peer.files[0] = map_file(peer.file);
-    peer.workers = second_of(peer.own);
+    FUZZ_CHECK(ucs_shm_create("fuzz", sm_file_size(), &peer.file, &reason) == UCS_OK);
+    peer.files[0] = map_file(peer.file);
+    write_to(peer.files[0], 0);
+    peer.workers = segment_of(peer.files[0], 1);
 }
 
 /* If the peer has connected too, each side goes on writing to its own file. */
@@ -99,8 +107,11 @@ static void look_for_file(int fd)
     if (peer.files[1] == NULL && fd >= 0 && recvmsg(fd, &message, 0) >= 0 &&
         CMSG_FIRSTHDR(&message) != NULL) {
         memcpy(&file, CMSG_DATA(&control.header), sizeof(file));
-        peer.workers = peer.files[1] = map_file(file);
-        peer.own = peer.sockets[0] < 0 ? second_of(peer.workers) : peer.own;
+        peer.files[1] = map_file(file);
+        peer.workers = segment_of(peer.files[1], 0);
+        if (peer.sockets[0] < 0) {
+            write_to(peer.files[1], 1);
+        }
         ucs_close(&file);
     }
 }
@@ -165,17 +176,17 @@ static void write_cell(unsigned kind, uct_bytes_t bytes)
     fuzz_take(&bytes, cell->bytes,
               control.kind == SM_INLINE ? SM_CELL_BYTES
                                         : ucs_min(control.header_length, SM_CELL_BYTES));
-    fuzz_take(&bytes, peer.own->ring + start, ucs_min(bytes.length, SM_RING_BYTES - start));
+    fuzz_take(&bytes, peer.own_ring + start, ucs_min(bytes.length, SM_RING_BYTES - start));
     cell->control = control.word;
 }
 
-/* Two bytes say which word, of all before the ring. */
+/* Two bytes say which word. */
 static void write_word(sm_segment_t *segment, uct_bytes_t bytes)
 {
     uint16_t index;
 
     fuzz_take(&bytes, &index, sizeof(index));
-    fuzz_take(&bytes, (uint32_t *)segment + index % (offsetof(sm_segment_t, ring) / 4),
+    fuzz_take(&bytes, (uint32_t *)segment + index % (sm_segment_stride() / 4 - 1),
               ucs_min(bytes.length, sizeof(uint64_t)));
 }
 
@@ -202,13 +213,13 @@ static void send_step(unsigned kind, uct_bytes_t bytes)
 static void hang_up(void)
 {
     for (size_t i = 0; i < UCS_ARRAY_LENGTH(peer.files) && peer.files[i] != NULL; i++) {
-        sm_segment_t *segments[] = {peer.files[i], second_of(peer.files[i])};
+        sm_segment_t *segments[] = {segment_of(peer.files[i], 0), segment_of(peer.files[i], 1)};
 
         for (size_t j = 0; j < UCS_ARRAY_LENGTH(segments); j++) {
             segments[j]->sender_puts = 0;
             segments[j]->has_no_socket = 0;
         }
-        munmap(peer.files[i], 2 * sm_segment_stride());
+        munmap(peer.files[i], sm_file_size());
     }
     ucs_close(&peer.file);
     ucs_close(&peer.port);

@@ -49,9 +49,8 @@ void ucp_path_print(const ucp_path_t *path, FILE *stream)
         start = longest + 1;
     }
     if (longest_eager(&path->near_sends) > longest_eager(&path->sends)) {
-        fprintf(
-            stream,
-            "# tagged data goes ahead of its match up to %zu while the two CPUs share a cache\n",
-            longest_eager(&path->near_sends));
+        fprintf(stream,
+                "# tagged data goes ahead of its match up to %zu while that is the faster way\n",
+                longest_eager(&path->near_sends));
     }
 }

@@ -102,6 +102,7 @@ struct ucp_worker {
     ucs_hash_t pairings; /* endpoints, by what a peer's offer calls them */
     ucs_hash_t held_eps; /* those that the caller holds, by origin */
     ucs_hash_t peers;    /* how many endpoints have been created to each worker */
+    ucs_burst_t dials;
     ucs_list_t listeners;
     /* The memory of former reply endpoints; see ep_handle.c. */
     ucs_list_t spare_eps;

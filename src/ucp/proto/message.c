@@ -109,7 +109,9 @@ static const ucp_protocol_t *choose_protocol(ucp_request_t *request, size_t leng
     if (request->send.completes_early && length < path->early_below) {
         return &ucp_eager_streamed;
     }
-    if (ep->open->is_near && ep->credit.available[UCP_SERVICE_TAG] > 0) {
+    if ((ep->open->is_near || ep->open->sends_ahead > 0) &&
+        ep->credit.available[UCP_SERVICE_TAG] > 0) {
+        ep->open->sends_ahead -= ep->open->sends_ahead > 0;
         request->send.is_synchronous = true;
         return ucp_table_find(&path->near_sends, length);
     }

@@ -99,6 +99,7 @@ ucs_status_t ucp_client_create(ucp_worker_h worker, ucp_lane_t *lanes[UCT_MAX_TR
     ep->origin.key = ucs_random();
     ep->wireup.remote_address = remote;
     ep->wireup.dial->try_next = request_by_next_lane;
+    ep->wireup.dial->is_client = true;
     ep->wireup.dial->flags = UCP_PARAM(params, UCP_EP_PARAM_FIELD_FLAGS, flags, 0);
     ep->wireup.dial->local = local;
     memcpy(ep->wireup.dial->lanes, lanes, sizeof(ep->wireup.dial->lanes));

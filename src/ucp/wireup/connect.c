@@ -32,7 +32,7 @@ void ucp_ep_end_dial(ucp_ep_h ep, ucs_status_t verdict)
     if (ep->wireup.dial != NULL) {
         ucp_ep_end_probe(ep);
     }
-    free(ep->wireup.dial);
+    ucs_burst_free(&ep->worker->dials, ep->wireup.dial);
     ep->wireup.dial = NULL;
 }
 
@@ -92,13 +92,11 @@ void ucp_ep_accept(ucp_ep_h ep, uct_conn_t *offered, uct_iface_t *iface)
     ucp_ep_schedule(ep);
 }
 
-static bool try_next_lanes(ucp_ep_h ep);
-
 /* A shortage outranks the reasons of later transports, which may never have been in reach. */
 void ucp_ep_note_failed_attempt(ucp_ep_h ep, ucs_status_t status, const char *reason)
 {
     /* Only a listener's client is told this status. */
-    if (status == UCS_ERR_NOT_CONNECTED && ep->wireup.dial->try_next == try_next_lanes) {
+    if (status == UCS_ERR_NOT_CONNECTED && !ep->wireup.dial->is_client) {
         ep->wireup.was_refused = true;
         status = UCS_ERR_UNREACHABLE;
     }
@@ -227,14 +225,14 @@ void ucp_ep_reconnect(ucp_ep_h ep)
 ucp_ep_h ucp_ep_new_dialing(ucp_worker_h worker, const char *name, const ucp_address_view_t *peer,
                             ucp_pairing_t partner)
 {
-    ucp_dial_t *dial = malloc(sizeof(*dial) + peer->sections.length);
+    ucp_dial_t *dial = ucs_burst_alloc(&worker->dials, sizeof(*dial) + peer->sections.length);
     ucp_ep_h ep = dial != NULL ? ucp_ep_new(worker, name) : NULL;
 
     if (dial == NULL) {
         ucs_error("cannot create an endpoint to %s: " UCS_OUT_OF_MEMORY, name);
     }
     if (ep == NULL) {
-        free(dial);
+        ucs_burst_free(&worker->dials, dial);
         return NULL;
     }
     ep->wireup.dial = dial;

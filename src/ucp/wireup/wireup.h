@@ -29,6 +29,7 @@ typedef struct ucp_dial {
     bool may_use_request_conn; /* the client lets it carry data */
 
     /* At a client. */
+    bool is_client;
     unsigned flags;
     ucs_sockaddr_t local;
     ucp_lane_t *lanes[UCT_MAX_TRANSPORTS + 1];

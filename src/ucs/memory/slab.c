@@ -1,12 +1,15 @@
 #include <ucs/memory/slab.h>
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #define SMALLEST_SLAB UCS_MIB
 
 /* Each doubling has this many sizes, so a block wastes at most 3%. */
 enum { STEP_BITS = 5, STEPS = 1 << STEP_BITS, SIZES = 64 * STEPS };
+
+enum { FEW_BLOCKS = 32 };
 
 typedef struct header {
     _Alignas(max_align_t) struct slab *slab; /* NULL for a block from the heap */
@@ -127,4 +130,21 @@ void ucs_slabs_cleanup(ucs_slabs_t *slabs)
 {
     ucs_slabs_trim(slabs);
     free(slabs->with_room);
+}
+
+void *ucs_burst_alloc(ucs_burst_t *burst, size_t size)
+{
+    void *block = ucs_slab_alloc(burst->count >= FEW_BLOCKS ? &burst->slabs : NULL, size);
+
+    burst->count += block != NULL;
+    return block != NULL ? memset(block, 0, size) : NULL;
+}
+
+void ucs_burst_free(ucs_burst_t *burst, void *block)
+{
+    ucs_slab_free(block);
+    if (block != NULL && --burst->count == 0) {
+        ucs_slabs_cleanup(&burst->slabs);
+        burst->slabs = (ucs_slabs_t){0};
+    }
 }

@@ -25,4 +25,14 @@ void ucs_slabs_trim(ucs_slabs_t *slabs);
 /* Every block must have been freed. */
 void ucs_slabs_cleanup(ucs_slabs_t *slabs);
 
+/* Short-lived blocks, which are mostly few, but may come by the thousand. Zeroed, it is ready. */
+typedef struct {
+    ucs_slabs_t slabs;
+    size_t count;
+} ucs_burst_t;
+
+/* As calloc. Nothing is left to clean up once the last block has been freed. */
+void *ucs_burst_alloc(ucs_burst_t *burst, size_t size);
+void ucs_burst_free(ucs_burst_t *burst, void *block);
+
 #endif

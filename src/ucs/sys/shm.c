@@ -30,11 +30,11 @@ ucs_status_t ucs_shm_create(const char *label, size_t size, int *fd, ucs_reason_
     return status;
 }
 
-static ucs_status_t map(int fd, size_t offset, size_t size, int rights, void **address,
-                        ucs_reason_t *reason)
+static ucs_status_t map(int fd, size_t offset, size_t size, int rights, int placement,
+                        void **address, ucs_reason_t *reason)
 {
     const char *action = fd >= 0 ? "mapping shared memory" : "mapping memory";
-    int flags = (fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS) | (*address ? MAP_FIXED : 0);
+    int flags = (fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS) | placement;
     void *mapping = mmap(*address, size, rights, flags, fd, fd >= 0 ? (off_t)offset : 0);
 
     if (mapping != MAP_FAILED) {
@@ -50,14 +50,13 @@ static ucs_status_t map(int fd, size_t offset, size_t size, int rights, void **a
 
 ucs_status_t ucs_map_pages(int fd, size_t offset, size_t size, void **address, ucs_reason_t *reason)
 {
-    return map(fd, offset, size, PROT_READ | PROT_WRITE, address, reason);
+    return map(fd, offset, size, PROT_READ | PROT_WRITE, *address != NULL ? MAP_FIXED : 0, address,
+               reason);
 }
 
-ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reason)
+ucs_status_t ucs_shm_check(int fd, size_t size, ucs_reason_t *reason)
 {
     int seals = fcntl(fd, F_GET_SEALS);
-    void *mapping = NULL;
-    ucs_status_t status;
     struct stat file;
 
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) != 0 ||
@@ -65,8 +64,22 @@ ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reas
         return ucs_fail(reason, UCS_ERR_SHMEM_SEGMENT, "shared memory is not sealed at %zu bytes",
                         size);
     }
+    return UCS_OK;
+}
+
+ucs_status_t ucs_shm_map_part(int fd, size_t offset, size_t size, size_t alignment, void **address,
+                              ucs_reason_t *reason)
+{
+    void *mapping = NULL;
     /* After mlockall, a mapping with any rights would get all its pages at once. */
-    status = map(fd, 0, size, PROT_NONE, &mapping, reason);
+    ucs_status_t status = map(fd, offset, size, PROT_NONE, 0, &mapping, reason);
+
+    /* Addresses are handed out downwards, so those just below are mostly free. */
+    if (status == UCS_OK && (uintptr_t)mapping % alignment != 0) {
+        munmap(mapping, size);
+        mapping = (char *)mapping - (uintptr_t)mapping % alignment;
+        status = map(fd, offset, size, PROT_NONE, 0, &mapping, reason);
+    }
     if (status != UCS_OK) {
         return status;
     }
@@ -78,6 +91,13 @@ ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reas
     }
     *address = mapping;
     return UCS_OK;
+}
+
+ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reason)
+{
+    ucs_status_t status = ucs_shm_check(fd, size, reason);
+
+    return status == UCS_OK ? ucs_shm_map_part(fd, 0, size, 1, address, reason) : status;
 }
 
 ucs_status_t ucs_shm_make_private(int fd, char *mapping, size_t offset, size_t size,

@@ -12,7 +12,14 @@ ucs_status_t ucs_shm_create(const char *label, size_t size, int *fd, ucs_reason_
 ucs_status_t ucs_map_pages(int fd, size_t offset, size_t size, void **address,
                            ucs_reason_t *reason);
 
-/* Maps a file from ucs_shm_create, after checking its seal and size. It is not locked. */
+/* Whether the file is from ucs_shm_create, and has this size. */
+ucs_status_t ucs_shm_check(int fd, size_t size, ucs_reason_t *reason);
+
+/* Maps part of a checked file, unlocked, and at a multiple of `alignment` if that is easily had. */
+ucs_status_t ucs_shm_map_part(int fd, size_t offset, size_t size, size_t alignment, void **address,
+                              ucs_reason_t *reason);
+
+/* Checks a file, and maps all of it. */
 ucs_status_t ucs_shm_map(int fd, size_t size, void **address, ucs_reason_t *reason);
 
 /*

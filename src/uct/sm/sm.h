@@ -1,7 +1,7 @@
 /*
  * sm: shared memory between processes of one user in one network namespace. Each direction of a
- * connection is a segment. The connecting side makes both in one sealed file, and passes that over
- * a Unix socket, which also gives each side's credentials.
+ * connection is a segment and a ring. The connecting side makes both in one sealed file, and passes
+ * that over a Unix socket, which also gives each side's credentials.
  */
 #ifndef UCT_SM_SM_H
 #define UCT_SM_SM_H
@@ -54,9 +54,11 @@ typedef struct sm_conn {
     uct_conn_t base;
     ucs_list_t polled_link;
     sm_segment_t *rx;
+    char *rx_ring;
     sm_position_t taken;
     sm_position_t returned; /* what the peer has been told of `taken` */
     sm_segment_t *tx;
+    char *tx_ring;
     sm_position_t sent;
     sm_position_t consumed;       /* tx->consumed, when it was last read */
     uint32_t sent_before_receive; /* sent.cells when the last message arrived */
@@ -166,6 +168,11 @@ void sm_conn_fail(sm_conn_t *conn, ucs_status_t status, const char *reason);
 static inline size_t sm_segment_stride(void)
 {
     return ucs_align_up(sizeof(sm_segment_t), ucs_page_size());
+}
+
+static inline size_t sm_file_size(void)
+{
+    return 2 * (SM_RING_BYTES + sm_segment_stride());
 }
 
 /* Takes over the socket, which may be -1. NULL if out of memory. */

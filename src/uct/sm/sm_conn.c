@@ -26,20 +26,34 @@ sm_conn_t *sm_conn_create(uct_iface_t *iface, int fd)
     return conn;
 }
 
+/*
+ * Rings and segments are mapped apart to save page tables: many peers' segments then share one, and
+ * a ring that is aligned has one of its own, which it can give back.
+ */
 ucs_status_t sm_conn_map(sm_conn_t *conn, int fd, bool has_connected, ucs_reason_t *reason)
 {
+    const size_t ring_bytes = SM_RING_BYTES;
     size_t stride = sm_segment_stride();
-    void *first;
-    ucs_status_t status = ucs_shm_map(fd, 2 * stride, &first, reason);
+    void *rings, *segments;
+    ucs_status_t status = ucs_shm_check(fd, sm_file_size(), reason);
 
     if (status == UCS_OK) {
-        void *second = (char *)first + stride;
-
-        madvise(first, 2 * stride, MADV_NOHUGEPAGE); /* a huge page is too much for an idle peer */
-        conn->tx = has_connected ? first : second;
-        conn->rx = has_connected ? second : first;
+        status = ucs_shm_map_part(fd, 0, 2 * ring_bytes, ring_bytes, &rings, reason);
     }
-    return status;
+    if (status != UCS_OK) {
+        return status;
+    }
+    status = ucs_shm_map_part(fd, 2 * ring_bytes, 2 * stride, 1, &segments, reason);
+    if (status != UCS_OK) {
+        munmap(rings, 2 * ring_bytes);
+        return status;
+    }
+    madvise(rings, 2 * ring_bytes, MADV_NOHUGEPAGE); /* a huge page is too much for an idle peer */
+    conn->tx_ring = (char *)rings + (has_connected ? 0 : ring_bytes);
+    conn->rx_ring = (char *)rings + (has_connected ? ring_bytes : 0);
+    conn->tx = (void *)((char *)segments + (has_connected ? 0 : stride));
+    conn->rx = (void *)((char *)segments + (has_connected ? stride : 0));
+    return UCS_OK;
 }
 
 void sm_conn_unmap(sm_conn_t *conn)
@@ -47,6 +61,8 @@ void sm_conn_unmap(sm_conn_t *conn)
     if (conn->tx != NULL) {
         munmap(conn->tx, sm_segment_stride());
         munmap(conn->rx, sm_segment_stride());
+        munmap(conn->tx_ring, SM_RING_BYTES);
+        munmap(conn->rx_ring, SM_RING_BYTES);
     }
     conn->tx = conn->rx = NULL;
 }
@@ -66,18 +82,21 @@ bool sm_join(uct_conn_t *base, uct_conn_t *offered)
     sm_conn_t *conn = sm_conn_of(base);
     sm_conn_t *other = sm_conn_of(offered);
     sm_segment_t *unused = conn->rx;
+    char *unused_ring = conn->rx_ring;
 
     if (!conn->may_join || conn->tx->accepted_alone || conn->upcalls_ended || conn->peer_gone) {
         return false;
     }
     conn->may_join = false;
     conn->rx = other->rx;
+    conn->rx_ring = other->rx_ring;
     if (conn->halted) {
         conn->rx->receiver_halted = 1;
     }
     conn->crossed_socket.watch.fd = other->socket.watch.fd;
     conn->is_cut_off = other->is_cut_off;
     other->rx = unused;
+    other->rx_ring = unused_ring;
     sm_conn_unmap(other);
     free(other);
     sm_conn_watch(conn);

@@ -84,7 +84,7 @@ static ucs_status_t send_segments(sm_conn_t *conn, ucs_reason_t *reason)
 
     do {
         errno = 0;
-        status = ucs_shm_create("tagwire-ring", 2 * sm_segment_stride(), &fd, reason);
+        status = ucs_shm_create("tagwire-ring", sm_file_size(), &fd, reason);
     } while (status != UCS_OK && ucs_spare_fds_give_way(sm_spares(conn)));
     if (status == UCS_OK) {
         status = sm_conn_map(conn, fd, true, reason);

@@ -120,9 +120,10 @@ static bool rest(sm_conn_t *conn)
     sm_ring_return_room(conn);
     consumed.word = conn->tx->consumed;
     if (consumed.bytes == conn->sent.bytes) {
-        size_t first = ucs_align_up(offsetof(sm_segment_t, ring), ucs_page_size());
-
-        madvise((char *)conn->tx + first, sizeof(*conn->tx) - first, MADV_REMOVE);
+        madvise(conn->tx_ring, SM_RING_BYTES, MADV_REMOVE);
+        /* This loses no data, and from Linux 6.14 on it frees the page tables. */
+        madvise(conn->tx_ring, SM_RING_BYTES, MADV_DONTNEED);
+        madvise(conn->rx_ring, SM_RING_BYTES, MADV_DONTNEED);
         conn->idle.warm_bytes = 0;
         conn->last_length = 0; /* or a claim would bring a page back */
     }

@@ -10,7 +10,7 @@
 #include <ucs/sys/sys.h>
 
 #define SM_TRIAL_BYTES (2 * UCS_MIB)
-#define SM_BYTES_PER_TRIAL (64 * SM_TRIAL_BYTES)
+#define SM_BYTES_PER_TRIAL (128 * SM_TRIAL_BYTES)
 #define SM_COST_MEMORY_BYTES UCS_MIB
 
 typedef struct {

@@ -57,10 +57,10 @@ static UCS_NOINLINE bool take_long(sm_conn_t *conn, sm_control_t control, const 
     conn->taken.bytes = sm_ring_end(start, control.length);
     sm_ring_note_use(conn);
     if (ucs_unlikely(control.kind & SM_RELAYED)) {
-        sm_copy_take_piece(conn, cell->bytes, conn->rx->ring + start % SM_RING_BYTES,
+        sm_copy_take_piece(conn, cell->bytes, conn->rx_ring + start % SM_RING_BYTES,
                            control.length);
     } else {
-        hand_over(conn, control, cell, conn->rx->ring + start % SM_RING_BYTES);
+        hand_over(conn, control, cell, conn->rx_ring + start % SM_RING_BYTES);
     }
     if (conn->taken.bytes - conn->returned.bytes >= SM_LAP_BYTES / 4) {
         sm_ring_return_room(conn);

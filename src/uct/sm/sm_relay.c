@@ -6,7 +6,7 @@
  * the getter's buffer, so if it does not answer, the getter drops what it has asked and reads the
  * rest itself. A busy peer thus stalls nobody here either.
  */
-#include <uct/sm/sm_ring.h>
+#include <uct/sm/sm_tuning.h>
 
 #include <string.h>
 
@@ -19,7 +19,8 @@
 enum {
     PIECES_PER_TURN = 8,
     PIECES_PER_TIMING = 7, /* odd, so that it does not always meet the same part of a message */
-    MOST_PASSED_OVER = 64
+    MOST_PASSED_OVER = 64,
+    SENDS_PER_ASK = 32
 };
 
 static uct_copy_t *first_asked(const sm_conn_t *conn)
@@ -144,6 +145,8 @@ void sm_relay_note_ask(sm_conn_t *conn, const char *header)
     }
     if (conn->relay.owed_count < SM_ASKS && !conn->halted) {
         memcpy(&conn->relay.owed[conn->relay.owed_count++], header, sizeof(sm_ask_t));
+        /* The peer would ask for the next data too, which saves a round trip by going at once. */
+        conn->base.sends_ahead = sm_rings_in_use(conn) <= SM_RINGS_IN_CACHE ? SENDS_PER_ASK : 0;
         sm_conn_schedule(conn);
     }
 }

@@ -83,7 +83,7 @@ UCS_INLINE ucs_status_t send_message(sm_conn_t *conn, uct_header_t header, uct_p
     }
     ucs_assert(kind == SM_INLINE || start % SM_RING_BYTES + length <= SM_RING_BYTES);
     to = kind == SM_INLINE ? sm_next_cell(conn)->bytes + header.length
-                           : conn->tx->ring + start % SM_RING_BYTES;
+                           : conn->tx_ring + start % SM_RING_BYTES;
     if (piece != NULL && start % SM_RING_BYTES + length > conn->idle.warm_bytes) {
         conn->idle.warm_bytes = (uint32_t)(start % SM_RING_BYTES + length);
         piece->nanoseconds = 0; /* page faults say nothing of later laps */

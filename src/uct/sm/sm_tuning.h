@@ -133,7 +133,7 @@ UCS_INLINE void sm_claim_ring(const sm_conn_t *conn, size_t most)
         return;
     }
     for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
-        char *line = conn->tx->ring + (conn->sent.bytes + at) % SM_RING_BYTES;
+        char *line = conn->tx_ring + (conn->sent.bytes + at) % SM_RING_BYTES;
 
         if (stores) {
             *(volatile char *)line = 0;
@@ -185,7 +185,7 @@ UCS_INLINE bool sm_prepare_to_answer(sm_conn_t *conn, sm_control_t control)
     size_t length = control.kind == SM_RING ? ucs_min(control.length, SM_READ_ON_ARRIVAL) : 0;
 
     for (size_t at = 0; at < length; at += UCS_CACHE_LINE) {
-        __builtin_prefetch(conn->rx->ring + (conn->taken.bytes + at) % SM_RING_BYTES);
+        __builtin_prefetch(conn->rx_ring + (conn->taken.bytes + at) % SM_RING_BYTES);
     }
     /* A longer payload's own lines are wanted first. */
     if (control.length <= SM_READ_ON_ARRIVAL) {

@@ -1,5 +1,5 @@
 /*
- * What two processes share: the address, the greeting, and the segment that carries one direction.
+ * What two processes share: the address, the greeting, and each direction's segment and ring.
  * The peer can write to a segment at any time, so each word is read once and then checked.
  */
 #ifndef UCT_SM_SM_WIRE_H
@@ -11,7 +11,7 @@
 #include <uct/uct.h>
 
 enum {
-    SM_VERSION = 7,
+    SM_VERSION = 8,
     SM_CELLS = 256,
     SM_CELL_BYTES = 56,
     SM_RING_BYTES = 2048 * 1024, /* twice a large L2 cache; see sm_should_lengthen_lap */
@@ -44,8 +44,8 @@ typedef struct {
 } sm_identity_t;
 
 /*
- * The first packet on a socket. It comes with a file of two segments: first the one that the
- * connecting side writes, then the other. Later packets are wake-ups, and so is a socket that is
+ * The first packet on a socket. It comes with a file of two rings and then two segments. The
+ * connecting side writes the first of each. Later packets are wake-ups, and so is a socket that is
  * closed with no packet.
  */
 typedef struct {
@@ -152,7 +152,6 @@ typedef struct {
     sm_target_t put;
     _Alignas(UCS_NO_FALSE_SHARING) sm_chunk_t chunks[SM_CHUNKS];
     _Alignas(UCS_NO_FALSE_SHARING) sm_cell_t cells[SM_CELLS];
-    _Alignas(4096) char ring[SM_RING_BYTES];
 } sm_segment_t;
 
 /* A put into a region that is under way. */

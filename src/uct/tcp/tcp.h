@@ -6,6 +6,7 @@
 #include <net/if.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <ucs/memory/slab.h>
 #include <uct/acceptor.h>
 #include <uct/network.h>
 #include <uct/tcp/tcp_rails.h>
@@ -78,6 +79,7 @@ typedef struct tcp_iface {
     tcp_port_t *ports; /* one for every device, or one for each allowed IP address */
     unsigned port_count;
     char paced_algorithm[TCP_ALGORITHM_ROOM]; /* the system's, if new sockets begin without it */
+    ucs_burst_t dials;
     unsigned most_rails;
     ucs_list_t with_rails; /* the tcp_rails_t of running connections */
     struct {

@@ -170,7 +170,7 @@ void tcp_dial_end(tcp_dial_t *dial)
         tcp_attempt_hang_up(attempt, OVER);
     }
     ucs_timer_stop(&dial->timer);
-    free(dial);
+    ucs_burst_free(&dial->iface->dials, dial);
 }
 
 int tcp_dial_socket(const tcp_dial_t *dial)
@@ -178,18 +178,19 @@ int tcp_dial_socket(const tcp_dial_t *dial)
     return dial->attempts[0].watch.fd;
 }
 
-/* A dial is no larger than its routes need, because the heap keeps what a thousand at once took. */
 static tcp_dial_t *create_dial(uct_iface_t *iface, uint64_t id, uct_bytes_t offer,
                                tcp_routes_t routes)
 {
     size_t attempt_count = routes.count + 1;
     size_t list_size = routes.count * sizeof(tcp_route_t);
     tcp_conn_t *conn = tcp_conn_create(iface);
-    tcp_dial_t *dial = calloc(1, sizeof(*dial) + attempt_count * sizeof(attempt_t) + list_size);
+    ucs_burst_t *dials = &tcp_iface_of(iface)->dials;
+    tcp_dial_t *dial =
+        ucs_burst_alloc(dials, sizeof(*dial) + attempt_count * sizeof(attempt_t) + list_size);
 
     if (conn == NULL || dial == NULL) {
         free(conn);
-        free(dial);
+        ucs_burst_free(dials, dial);
         return NULL;
     }
     conn->dial = dial;

@@ -2,7 +2,9 @@
 #include "fixture.h"
 
 #include <fstream>
+#include <map>
 #include <poll.h>
+#include <set>
 #include <thread>
 
 class Crowd : public testing::TestWithParam<Path> {
@@ -120,18 +122,29 @@ TEST_P(Crowd, FanInStarvesNoSender)
 
 class RestingRing : public Pair {
 protected:
-    static size_t kibibytes_in_rings()
+    // The kibibytes in use of each mapping that has any, by its address.
+    static std::map<uintptr_t, size_t> used_mappings()
     {
         std::ifstream maps("/proc/self/smaps");
-        bool is_ring = false;
-        size_t total = 0;
+        std::map<uintptr_t, size_t> used;
+        uintptr_t ring = 0;
 
         for (std::string line; std::getline(maps, line);) {
             if (line.find('-') < line.find(' ')) {
-                is_ring = contains(line, "tagwire-ring");
-            } else if (is_ring && line.rfind("Pss:", 0) == 0) {
-                total += std::stoul(line.substr(strlen("Pss:")));
+                ring = contains(line, "tagwire-ring") ? std::stoul(line, nullptr, 16) : 0;
+            } else if (ring != 0 && line.rfind("Pss:", 0) == 0 && !contains(line, " 0 kB")) {
+                used[ring] = std::stoul(line.substr(strlen("Pss:")));
             }
+        }
+        return used;
+    }
+
+    static size_t kibibytes_in_rings()
+    {
+        size_t total = 0;
+
+        for (const auto &[address, kibibytes] : used_mappings()) {
+            total += kibibytes;
         }
         return total;
     }
@@ -162,6 +175,35 @@ TEST_P(RestingRing, CostsOnlyItsTouchedPagesInAProcessThatLocksItsMemory)
     EXPECT_TRUE(crosses(sender->connect(receiver->address()), receiver->worker, 1000));
     munlockall();
     EXPECT_LE(kibibytes_in_rings(), 256U);
+}
+
+static bool mappings_go_downwards()
+{
+    void *first = mmap(nullptr, 1024 * MiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *second = mmap(nullptr, 1024 * MiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    munmap(first, 1024 * MiB);
+    munmap(second, 1024 * MiB);
+    return second < first;
+}
+
+TEST_P(RestingRing, PeersThatSendOnlyShortMessagesSharePageTables)
+{
+    ONLY_TAGWIRE("what idle peers cost");
+    constexpr size_t PEERS = 64;
+    std::set<uintptr_t> tables;
+
+    if (!mappings_go_downwards()) {
+        GTEST_SKIP() << "an emulator places the mappings";
+    }
+    for (size_t i = 0; i < PEERS; i++) {
+        ASSERT_TRUE(crosses(sender->connect(receiver->address()), receiver->worker, 8));
+    }
+    for (const auto &[address, kibibytes] : used_mappings()) {
+        tables.insert(address / (2 * MiB));
+    }
+    EXPECT_GE(used_mappings().size(), PEERS);
+    EXPECT_LE(tables.size(), PEERS / 2);
 }
 
 TEST_P(RestingRing, GivesItsPagesBackAndWorksAgain)

@@ -62,6 +62,61 @@ TEST_P(Tag, ABurstOfLikeMessagesMeetsReceivesOfEveryKind)
     }
 }
 
+// With no recorder to feed, a worker matches a run of like messages at once.
+class TagRun : public Pair {};
+ON_PATHS(TagRun, (std::vector<Path>{{"sm", {{"TLS", "sm"}, {"TRACE_BUFFER_SIZE", "0"}}}}));
+
+TEST_P(TagRun, EachShortMessageMeetsItsOwnReceive)
+{
+    ONLY_TAGWIRE("a setting of its own");
+    constexpr size_t WINDOW = 100, ROOM = 48;
+    const std::string bytes = pattern(WINDOW + ROOM);
+    std::mt19937 random(1);
+
+    for (size_t round = 0; round < 1000; round++) {
+        const size_t length = round % 2 == 0 ? 8 : random() % ROOM;
+        const size_t posted = round % 5 == 0 ? 1 + random() % 8 : WINDOW; // a few may have a mask
+        const size_t odd = random() % WINDOW; // has another tag, or a callback
+        auto tag_of = [&](size_t i) { return i == odd && round % 3 == 0 ? 0x12 : 0x11; };
+        std::vector<std::string> got(WINDOW, std::string(ROOM, '.'));
+        std::vector<void *> receives, sends;
+        int callbacks = 0;
+        auto post = [&](size_t i) {
+            ucp_request_param_t param{UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FIELD_USER_DATA};
+
+            param.op_attr_mask |= i == odd ? UCP_OP_ATTR_FIELD_CALLBACK : 0;
+            param.user_data = &callbacks;
+            param.cb.recv = [](void *, ucs_status_t, const ucp_tag_recv_info_t *, void *count) {
+                ++*static_cast<int *>(count);
+            };
+            receives.push_back(ucp_tag_recv_nbx(receiver->worker, got[i].data(), ROOM, tag_of(i),
+                                                posted < WINDOW ? 0xf0 : FULL_MASK, &param));
+        };
+
+        for (size_t i = 0; i < WINDOW; i++) {
+            if (i < posted) {
+                post(i);
+            }
+            sends.push_back(ucp_tag_send_nbx(ep, &bytes[i], length, tag_of(i), Param().get()));
+        }
+        for (size_t i = 0; i < WINDOW; i++) {
+            ucp_tag_recv_info_t info{};
+
+            if (i >= posted) {
+                post(i);
+            }
+            progress_until([&] { return ucp_tag_recv_request_test(receives[i], &info) == UCS_OK; });
+            ASSERT_EQ(info.sender_tag, tag_of(i));
+            ASSERT_EQ(info.length, length);
+            ASSERT_EQ(got[i], bytes.substr(i, length) + std::string(ROOM - length, '.'));
+            ASSERT_EQ(ucpx_tag_recv_request_sender(receives[i]), back);
+            ASSERT_EQ(wait(sends[i]), UCS_OK);
+            ucp_request_free(receives[i]);
+        }
+        ASSERT_EQ(callbacks, 1);
+    }
+}
+
 TEST_P(Tag, UnexpectedMessagesKeepTheirOrder)
 {
     std::deque<std::string> messages;

@@ -55,6 +55,20 @@ TEST_P(Distance, ChangesHowALongerMessageMovesButNotWhenItsSendCompletes)
     EXPECT_FALSE(is_eager(64 * KiB));
 }
 
+TEST_P(Distance, DataGoesAheadToAFarPeerForAWhileAfterItHasAskedForTheRelay)
+{
+    int ahead = 0;
+
+    open({{{"SM_RELAY", "y"}}});
+    settle(FAR, 3000);
+    EXPECT_FALSE(is_eager(64 * KiB));
+    while (ahead < 100 && is_eager(64 * KiB)) {
+        ahead++;
+    }
+    EXPECT_GT(ahead, 1);
+    EXPECT_LT(ahead, 100);
+}
+
 TEST_P(Distance, AWorkerWithSeveralRingsInUseKeepsToTheSingleCopy)
 {
     open({});

@@ -2,9 +2,11 @@
 #include "../support.h"
 
 #include <random>
+#include <sys/mman.h>
 
 extern "C" {
 #include <ucs/memory/slab.h>
+#include <ucs/sys/sys.h>
 }
 
 TEST(Slab, BlocksOfAnySizeKeepTheirBytesAndAllSlabsGoBack)
@@ -40,4 +42,30 @@ TEST(Slab, BlocksOfAnySizeKeepTheirBytesAndAllSlabsGoBack)
     EXPECT_EQ(slabs.spare_count, 0);
     EXPECT_EQ(ucs_slab_alloc(&slabs, SIZE_MAX), nullptr);
     ucs_slabs_cleanup(&slabs);
+}
+
+TEST(Slab, ABurstsBlocksAreZeroedAndItsPagesGoBackWithTheLast)
+{
+    constexpr size_t SIZE = 2000;
+    const uintptr_t page = ucs_page_size();
+    std::vector<char *> blocks;
+    ucs_burst_t burst{};
+    unsigned char is_resident;
+
+    for (int i = 0; i < 1000; i++) {
+        if (i % 3 == 2) {
+            ucs_burst_free(&burst, blocks.back());
+            blocks.pop_back();
+        }
+        blocks.push_back(static_cast<char *>(ucs_burst_alloc(&burst, SIZE)));
+        ASSERT_EQ(std::string(blocks.back(), SIZE), std::string(SIZE, '\0'));
+        memset(blocks.back(), '!', SIZE);
+    }
+    void *last_page = blocks.back() - reinterpret_cast<uintptr_t>(blocks.back()) % page;
+
+    ASSERT_EQ(mincore(last_page, page, &is_resident), 0);
+    for (char *block : blocks) {
+        ucs_burst_free(&burst, block);
+    }
+    EXPECT_EQ(mincore(last_page, page, &is_resident), -1);
 }
