@@ -4,8 +4,6 @@
 /* Few enough that one busy peer starves no other. */
 enum { RECEIVE_BATCH = 32 };
 
-enum { READ_AHEAD = 4 /* cells */ };
-
 void sm_ring_return_room(sm_conn_t *conn)
 {
     conn->returned = conn->taken;
@@ -126,7 +124,6 @@ unsigned sm_ring_receive(sm_conn_t *conn, sm_control_t control)
         if (cell == end || !sm_cell_peek(cell, conn->taken.cells, &control)) {
             break;
         }
-        __builtin_prefetch(cell + READ_AHEAD);
     }
     if (claims_late) {
         sm_claim_next_cell(conn);

@@ -57,7 +57,8 @@ UCS_INLINE ucs_status_t publish(sm_conn_t *conn, sm_cell_t *cell, uct_header_t h
     ucs_assert(header.length <= UCT_MAX_HEADER && length <= SM_MAX_PAYLOAD);
     ucs_copy_short(cell->bytes, header.data, header.length);
     atomic_store_explicit(&cell->control, control.word, memory_order_release);
-    return sm_claim_cells_and_wake(conn);
+    sm_claim_for_burst(conn);
+    return sm_wake_receiver(conn);
 }
 
 /* With a NULL `pack`, `source` is the payload itself. A relay's `piece` is also the header. */

@@ -24,7 +24,7 @@
 
 enum {
     SM_LONGEST_TURN = 2,         /* more sends in a row than this are a burst */
-    SM_CELLS_AHEAD = 16,         /* a burst prefetches this many */
+    SM_CELLS_AHEAD = 16,         /* a burst claims the cell this far ahead */
     SM_CLAIM_AFTER_SEND = 4096,  /* bytes of the ring, for the next payload */
     SM_CLAIM_AFTER_TURN = 8192,  /* the same in a dialogue, where there is time for more */
     SM_CLAIM_FOR_ANSWER = 1024,  /* bytes of the ring, when a question arrives */
@@ -143,26 +143,11 @@ UCS_INLINE void sm_claim_ring(const sm_conn_t *conn, size_t most)
     }
 }
 
-/* The first messages of a burst would otherwise each wait for their line. */
-static UCS_NOINLINE UCS_V_UNUSED ucs_status_t sm_begin_burst(sm_conn_t *conn)
+UCS_INLINE void sm_claim_for_burst(sm_conn_t *conn)
 {
-    for (uint32_t ahead = 1; ahead <= SM_CELLS_AHEAD; ahead++) {
-        ucs_prefetch_to_write(&conn->tx->cells[(conn->sent.cells + ahead) % SM_CELLS]);
-    }
-    return sm_wake_receiver(conn);
-}
-
-/* Ends a send. Every branch ends in a tail call, so a short send saves no registers. */
-UCS_INLINE ucs_status_t sm_claim_cells_and_wake(sm_conn_t *conn)
-{
-    uint32_t in_a_row = conn->sent.cells - conn->sent_before_receive;
-
-    if (in_a_row > SM_LONGEST_TURN) {
+    if (conn->sent.cells - conn->sent_before_receive > SM_LONGEST_TURN) {
         ucs_prefetch_to_write(&conn->tx->cells[(conn->sent.cells + SM_CELLS_AHEAD) % SM_CELLS]);
-    } else if (in_a_row == SM_LONGEST_TURN) {
-        return sm_begin_burst(conn);
     }
-    return sm_wake_receiver(conn);
 }
 
 /* To look beyond a message would fetch a line that the peer may have claimed for its next. */
