@@ -16,7 +16,8 @@ group_sources = \
 	src/group/engine/fault.h src/group/engine/planner.c src/group/engine/planner.h \
 	src/group/engine/progress.c src/group/engine/progress.h src/group/engine/staging.c \
 	src/group/engine/staging.h src/group/engine/stall.c src/group/engine/stall.h \
-	src/group/engine/survey.c src/group/engine/survey.h src/group/engine/thread.c \
+	src/group/engine/survey.c src/group/engine/survey.h src/group/engine/take_back.c \
+	src/group/engine/take_back.h src/group/engine/thread.c \
 	src/group/engine/transfer.c src/group/engine/transfer.h src/group/engine/wait.c
 
 include src/group/algorithms/Makefile.am

@@ -225,4 +225,18 @@ static inline ucp_tag_t tw_collective_tag(const tw_request_t *request)
     return (request->group->id & TW_GROUP_MASK) | 1U << 31 | hash >> 33;
 }
 
+/* The window that the whole buffer lies in, or NULL. */
+static inline tw_window_t *tw_window_holding(const tw_group_t *group, const char *buffer,
+                                             size_t bytes)
+{
+    ucs_list_for_each_entry (tw_window_t, window, &group->windows, link) {
+        size_t offset = (uintptr_t)buffer - (uintptr_t)window->parts;
+
+        if (offset < window->mapping_size && bytes <= window->mapping_size - offset) {
+            return window;
+        }
+    }
+    return NULL;
+}
+
 #endif

@@ -5,6 +5,7 @@
 #include <group/engine/planner.h>
 #include <group/engine/staging.h>
 #include <group/engine/survey.h>
+#include <group/engine/take_back.h>
 #include <group/engine/transfer.h>
 #include <ucp/api/ucpx.h>
 
@@ -261,7 +262,7 @@ static UCS_NOINLINE outcome_t prepare(tw_group_t *group, tw_request_t *request)
     return outcome;
 }
 
-/* Pairs with the fence in tw_survey_take_back: a read of changed data is followed by true. */
+/* Pairs with the fence in tw_take_back_output: a read of changed data is followed by true. */
 static bool is_spoiled(const tw_group_t *group)
 {
     atomic_thread_fence(memory_order_acquire);
@@ -270,7 +271,7 @@ static bool is_spoiled(const tw_group_t *group)
 
 static UCS_NOINLINE void give_up_call(tw_group_t *group, tw_request_t *request)
 {
-    tw_survey_take_back(request);
+    tw_take_back_output(request);
     tw_group_dooms(group, request->number);
     group->run.is_meeting = false;
     group->run.state = TW_RUN_IDLE;

@@ -3,8 +3,6 @@
 #include <group/algorithms/call.h>
 #include <group/engine/device.h>
 #include <string.h>
-#include <ucs/debug/log.h>
-#include <ucs/sys/shm.h>
 
 /* Below this, the copy that windows save costs less than the meeting, and so does a kernel. */
 #define SHORTEST_SURVEYED (8 * UCS_KIB)
@@ -36,21 +34,9 @@ bool tw_survey_is_due(const tw_request_t *request)
                 : group->device.is_possible && tw_call_sums(call));
 }
 
-static tw_window_t *window_of(const tw_group_t *group, const char *buffer, size_t bytes)
-{
-    ucs_list_for_each_entry (tw_window_t, window, &group->windows, link) {
-        size_t offset = (uintptr_t)buffer - (uintptr_t)window->parts;
-
-        if (offset < window->mapping_size && bytes <= window->mapping_size - offset) {
-            return window;
-        }
-    }
-    return NULL;
-}
-
 static whereabouts_t locate(const tw_group_t *group, const char *buffer, size_t bytes)
 {
-    const tw_window_t *window = window_of(group, buffer, bytes);
+    const tw_window_t *window = tw_window_holding(group, buffer, bytes);
 
     return window != NULL ? (whereabouts_t){window->number, buffer - window->parts}
                           : (whereabouts_t){bytes == 0 ? 0 : TW_NEVER, 0};
@@ -97,33 +83,5 @@ void tw_survey_read(tw_request_t *request)
             group->run.bases[tw_mapped_base(index, space)] =
                 address_of(group, answer.buffers[space]);
         }
-    }
-}
-
-void tw_survey_take_back(const tw_request_t *request)
-{
-    const tw_group_t *group = request->group;
-    const tw_run_t *run = &group->run;
-    bool is_mapped = run->state == TW_RUN_ACTING && run->plan->algorithm == &tw_mapped;
-    size_t bytes = request->bytes[TW_OUTPUT];
-    tw_window_t *window = window_of(group, request->buffers[TW_OUTPUT], bytes);
-    size_t piece = tw_mapped_sum_piece(&group->layout);
-    size_t at = is_mapped ? run->piece * piece : 0;
-    ucs_reason_t reason;
-
-    if (is_mapped) {
-        group->segment.hall->is_spoiled = true;
-        atomic_thread_fence(memory_order_release);
-    }
-    if (request->call.kind != TW_CALL_ALL_REDUCE || window == NULL || window->fd < 0 ||
-        !(is_mapped || run->state == TW_RUN_SURVEYING)) {
-        return;
-    }
-    ucs_rcache_withdraw(&window->declared); /* a device would go on using the shared pages */
-    if (ucs_shm_make_private(window->fd, window->parts,
-                             (char *)request->buffers[TW_OUTPUT] - window->parts + at,
-                             tw_least(2 * piece, bytes - at), &reason) != UCS_OK) {
-        ucs_error("other ranks may still write to the output of a failed all_reduce: %s",
-                  reason.text);
     }
 }

@@ -12,10 +12,5 @@ bool tw_survey_is_due(const tw_request_t *request);
 void tw_survey_answer(const tw_request_t *request);
 /* After the meeting. It sets the call's is_mapped and is_on_device. */
 void tw_survey_read(tw_request_t *request);
-/*
- * For a call that is given up: nothing that a peer still writes for it reaches this process. That
- * waits for no peer, so it holds against one that has been stopped in the middle of a sum.
- */
-void tw_survey_take_back(const tw_request_t *request);
 
 #endif

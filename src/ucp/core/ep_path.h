@@ -71,7 +71,9 @@ static inline const ucp_protocol_t *ucp_fetch_protocol(const ucp_path_t *path,
                                                        const ucp_request_t *request, size_t length)
 {
     const ucp_protocol_t *protocol = ucp_table_find(&path->fetches, length);
-    const ucp_protocol_t *unkept = ucp_table_find(&path->unkept_fetches, length);
+    const ucp_protocol_t *unkept = request->ep->open->transport->keeps_registered != NULL
+                                       ? ucp_table_find(&path->unkept_fetches, length)
+                                       : protocol;
 
     return protocol == unkept || ucp_request_stays_registered(request, length) ? protocol : unkept;
 }

@@ -156,7 +156,9 @@ static void fill_tables(ucp_path_t *path, const uct_iface_t *iface, const ucp_pr
     fill_near_sends(path, rules);
     rules.rendezvous_from = 0;
     fill_table(&path->fetches, &rules);
-    fill_unkept_fetches(path, rules);
+    if (iface->transport->keeps_registered != NULL) {
+        fill_unkept_fetches(path, rules);
+    }
 }
 
 static ucp_path_t path_of_messages(const uct_iface_t *iface)

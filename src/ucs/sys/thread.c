@@ -1,4 +1,4 @@
-/* Starting a thread with every signal blocked, and letting it nap. */
+/* Starting a thread with every signal blocked, and letting it nap or patrol. */
 #include <ucs/sys/thread.h>
 
 #include <errno.h>
@@ -50,4 +50,52 @@ void ucs_cond_wait_for(pthread_cond_t *condition, pthread_mutex_t *mutex, double
 
     pthread_cond_timedwait(condition, mutex,
                            &(struct timespec){whole, (long)((end - (double)whole) * 1e9)});
+}
+
+static void *run_patrol(void *argument)
+{
+    ucs_patrol_t *patrol = argument;
+
+    pthread_mutex_lock(&patrol->mutex);
+    while (patrol->is_running) {
+        if (patrol->has_work) {
+            ucs_cond_wait_for(&patrol->wakes, &patrol->mutex, patrol->seconds);
+            patrol->has_work = patrol->is_running && patrol->look(patrol);
+        } else {
+            pthread_cond_wait(&patrol->wakes, &patrol->mutex);
+        }
+    }
+    pthread_mutex_unlock(&patrol->mutex);
+    return NULL;
+}
+
+void ucs_patrol_init(ucs_patrol_t *patrol, bool (*look)(ucs_patrol_t *patrol), double seconds)
+{
+    *patrol = (ucs_patrol_t){look, seconds, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+}
+
+bool ucs_patrol_start(ucs_patrol_t *patrol, const char *name)
+{
+    patrol->is_running =
+        patrol->is_running || ucs_thread_start(&patrol->thread, name, run_patrol, patrol);
+    return patrol->is_running;
+}
+
+void ucs_patrol_wake(ucs_patrol_t *patrol)
+{
+    if (!patrol->has_work) {
+        patrol->has_work = true;
+        pthread_cond_signal(&patrol->wakes);
+    }
+}
+
+void ucs_patrol_stop(ucs_patrol_t *patrol)
+{
+    if (patrol->is_running) {
+        pthread_mutex_lock(&patrol->mutex);
+        patrol->is_running = false;
+        pthread_cond_signal(&patrol->wakes);
+        pthread_mutex_unlock(&patrol->mutex);
+        pthread_join(patrol->thread, NULL);
+    }
 }

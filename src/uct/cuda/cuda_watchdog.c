@@ -13,12 +13,10 @@
 enum { CHECK_SECONDS = 1 };
 
 struct cuda_watchdog {
-    pthread_t thread;
-    pthread_mutex_t mutex;
-    pthread_cond_t wakes;
+    ucs_patrol_t patrol;
     unsigned held;
-    bool is_dormant;
-    bool must_stop;
+    uint64_t last_count;
+    double stalled_since;
 };
 
 static _Atomic uint64_t begun;
@@ -47,44 +45,33 @@ static void warn_once(uint64_t count)
     }
 }
 
-static void *watch(void *argument)
+static bool look(ucs_patrol_t *patrol)
 {
-    cuda_watchdog_t *watchdog = argument;
-    uint64_t last_count = 0;
-    double since = 0;
+    cuda_watchdog_t *watchdog = ucs_container_of(patrol, cuda_watchdog_t, patrol);
+    uint64_t count = ended;
 
-    pthread_mutex_lock(&watchdog->mutex);
-    while (!watchdog->must_stop) {
-        uint64_t count = ended;
-
-        if (watchdog->held == 0 || count == begun || count != last_count) {
-            since = 0;
-        } else if (ucs_wait_has_just_stalled(&since)) {
-            warn_once(count);
-        }
-        last_count = count;
-        watchdog->is_dormant = watchdog->held == 0;
-        while (watchdog->is_dormant && !watchdog->must_stop) {
-            pthread_cond_wait(&watchdog->wakes, &watchdog->mutex);
-        }
-        if (!watchdog->must_stop) {
-            ucs_cond_wait_for(&watchdog->wakes, &watchdog->mutex, CHECK_SECONDS);
-        }
+    if (watchdog->held == 0 || count == begun || count != watchdog->last_count) {
+        watchdog->stalled_since = 0;
+    } else if (ucs_wait_has_just_stalled(&watchdog->stalled_since)) {
+        warn_once(count);
     }
-    pthread_mutex_unlock(&watchdog->mutex);
-    return NULL;
+    watchdog->last_count = count;
+    return watchdog->held > 0;
 }
 
 cuda_watchdog_t *cuda_watchdog_start(void)
 {
-    cuda_watchdog_t *watchdog = malloc(sizeof(*watchdog));
+    cuda_watchdog_t *watchdog = calloc(1, sizeof(*watchdog));
+    bool has_started;
 
     if (watchdog == NULL) {
         return NULL;
     }
-    *watchdog =
-        (cuda_watchdog_t){.mutex = PTHREAD_MUTEX_INITIALIZER, .wakes = PTHREAD_COND_INITIALIZER};
-    if (!ucs_thread_start(&watchdog->thread, "tagwire-hold", watch, watchdog)) {
+    ucs_patrol_init(&watchdog->patrol, look, CHECK_SECONDS);
+    pthread_mutex_lock(&watchdog->patrol.mutex);
+    has_started = ucs_patrol_start(&watchdog->patrol, "tagwire-hold");
+    pthread_mutex_unlock(&watchdog->patrol.mutex);
+    if (!has_started) {
         free(watchdog);
         return NULL;
     }
@@ -93,23 +80,16 @@ cuda_watchdog_t *cuda_watchdog_start(void)
 
 void cuda_watchdog_count_held(cuda_watchdog_t *watchdog, int change)
 {
-    pthread_mutex_lock(&watchdog->mutex);
+    pthread_mutex_lock(&watchdog->patrol.mutex);
     watchdog->held += change;
-    if (watchdog->is_dormant) {
-        watchdog->is_dormant = false;
-        pthread_cond_signal(&watchdog->wakes);
-    }
-    pthread_mutex_unlock(&watchdog->mutex);
+    ucs_patrol_wake(&watchdog->patrol);
+    pthread_mutex_unlock(&watchdog->patrol.mutex);
 }
 
 void cuda_watchdog_stop(cuda_watchdog_t *watchdog, bool is_inherited)
 {
     if (!is_inherited) {
-        pthread_mutex_lock(&watchdog->mutex);
-        watchdog->must_stop = true;
-        pthread_cond_signal(&watchdog->wakes);
-        pthread_mutex_unlock(&watchdog->mutex);
-        pthread_join(watchdog->thread, NULL);
+        ucs_patrol_stop(&watchdog->patrol);
     }
     free(watchdog);
 }

@@ -7,7 +7,6 @@
 
 #include <stdlib.h>
 #include <ucs/sys/sys.h>
-#include <ucs/sys/thread.h>
 
 enum { MAX_KEPT = 64, SWEEP_SECONDS = 1 };
 
@@ -110,9 +109,9 @@ struct ibv_mr *ib_gpu_register(ib_port_t *port, const void *address, size_t leng
     uct_memory_t memory;
 
     if (may_register(port, address, length, &memory)) {
-        pthread_mutex_lock(&port->gpu_mutex);
+        pthread_mutex_lock(&port->gpu_sweeper.mutex);
         region = register_range(port, &memory, (uintptr_t)address, length, access);
-        pthread_mutex_unlock(&port->gpu_mutex);
+        pthread_mutex_unlock(&port->gpu_sweeper.mutex);
     }
     return region;
 }
@@ -134,37 +133,20 @@ static void drop_freed_and_oldest(ib_port_t *port, unsigned most)
 }
 
 /* The driver announces no free, and the program may make no further transfer. */
-static void *sweep(void *argument)
+static bool sweep(ucs_patrol_t *sweeper)
 {
-    ib_port_t *port = argument;
+    ib_port_t *port = ucs_container_of(sweeper, ib_port_t, gpu_sweeper);
 
-    pthread_mutex_lock(&port->gpu_mutex);
-    while (port->has_gpu_sweeper) {
-        if (ucs_list_is_empty(&port->gpu_entries)) {
-            pthread_cond_wait(&port->gpu_sweeper_wakes, &port->gpu_mutex);
-        } else {
-            ucs_cond_wait_for(&port->gpu_sweeper_wakes, &port->gpu_mutex, SWEEP_SECONDS);
-            drop_freed_and_oldest(port, MAX_KEPT);
-        }
-    }
-    pthread_mutex_unlock(&port->gpu_mutex);
-    return NULL;
-}
-
-/* The caller holds the mutex. */
-static bool start_sweeper(ib_port_t *port)
-{
-    port->has_gpu_sweeper =
-        port->has_gpu_sweeper || ucs_thread_start(&port->gpu_sweeper, "tagwire-gdr", sweep, port);
-    return port->has_gpu_sweeper;
+    drop_freed_and_oldest(port, MAX_KEPT);
+    return !ucs_list_is_empty(&port->gpu_entries);
 }
 
 static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *address, size_t length,
                     unsigned access)
 {
     const uct_gpu_options_t *options = &port->all->gpu;
-    bool is_kept =
-        uct_sharing_lasts(memory->sharing) && options->keeps_registrations && start_sweeper(port);
+    bool is_kept = uct_sharing_lasts(memory->sharing) && options->keeps_registrations &&
+                   ucs_patrol_start(&port->gpu_sweeper, "tagwire-gdr");
     bool is_whole =
         is_kept && options->registers_whole &&
         (double)memory->size <= options->max_whole_share * (double)uct_gpu_capacity(memory);
@@ -191,7 +173,7 @@ static entry_t *add(ib_port_t *port, const uct_memory_t *memory, const void *add
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed entry has left the list */
     ucs_list_append(port->gpu_entries.next, &entry->link);
     if (is_kept) {
-        pthread_cond_signal(&port->gpu_sweeper_wakes);
+        ucs_patrol_wake(&port->gpu_sweeper);
     }
     return entry;
 }
@@ -211,7 +193,7 @@ struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length, u
     if (*entry_p != NULL || !may_register(port, address, length, &memory)) {
         return *entry_p != NULL ? (*entry_p)->region : NULL;
     }
-    pthread_mutex_lock(&port->gpu_mutex);
+    pthread_mutex_lock(&port->gpu_sweeper.mutex);
     ucs_list_for_each_entry (entry_t, entry, &port->gpu_entries, link) {
         if ((!entry->is_kept || entry->id == memory.id) && has_rights_for(entry, access) &&
             entry->range.start <= (uintptr_t)address &&
@@ -226,7 +208,7 @@ struct ibv_mr *ib_gpu_get(ib_port_t *port, const void *address, size_t length, u
     if (found != NULL) {
         found->users++;
     }
-    pthread_mutex_unlock(&port->gpu_mutex);
+    pthread_mutex_unlock(&port->gpu_sweeper.mutex);
     return found != NULL ? found->region : NULL;
 }
 
@@ -234,30 +216,22 @@ void ib_gpu_put(entry_t *entry, bool may_keep)
 {
     ib_port_t *port = entry->port;
 
-    pthread_mutex_lock(&port->gpu_mutex);
+    pthread_mutex_lock(&port->gpu_sweeper.mutex);
     entry->users--;
     if (!may_keep || !ucs_list_is_linked(&entry->link) || (!entry->is_kept && entry->users == 0)) {
         drop_if_idle(entry);
     }
-    pthread_mutex_unlock(&port->gpu_mutex);
+    pthread_mutex_unlock(&port->gpu_sweeper.mutex);
 }
 
 void ib_gpu_init(ib_port_t *port)
 {
-    pthread_mutex_init(&port->gpu_mutex, NULL);
-    pthread_cond_init(&port->gpu_sweeper_wakes, NULL);
+    ucs_patrol_init(&port->gpu_sweeper, sweep, SWEEP_SECONDS);
     ucs_list_init(&port->gpu_entries);
-    port->has_gpu_sweeper = false;
 }
 
 void ib_gpu_cleanup(ib_port_t *port)
 {
-    if (port->has_gpu_sweeper) {
-        pthread_mutex_lock(&port->gpu_mutex);
-        port->has_gpu_sweeper = false;
-        pthread_cond_signal(&port->gpu_sweeper_wakes);
-        pthread_mutex_unlock(&port->gpu_mutex);
-        pthread_join(port->gpu_sweeper, NULL);
-    }
+    ucs_patrol_stop(&port->gpu_sweeper);
     drop_all(port);
 }

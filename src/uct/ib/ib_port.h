@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 #include <ucs/memory/rcache.h>
 #include <ucs/sys/library.h>
+#include <ucs/sys/thread.h>
 #include <ucs/sys/topology.h>
 #include <uct/gpu.h>
 #include <uct/ib/ib_settings.h>
@@ -53,12 +54,9 @@ typedef struct {
     _Atomic bool has_warned_of_pinning;
     _Atomic bool refuses_gpus;
     _Atomic bool has_taken_gpus;
-    pthread_mutex_t gpu_mutex;
-    pthread_t gpu_sweeper;
-    pthread_cond_t gpu_sweeper_wakes;
-    bool has_gpu_sweeper;
-    ucs_list_t gpu_entries; /* the last used first */
-    uint8_t index;          /* in `all`, and in a uct_remote_keys_t */
+    ucs_patrol_t gpu_sweeper; /* its mutex guards `gpu_entries` */
+    ucs_list_t gpu_entries;   /* the last used first */
+    uint8_t index;            /* in `all`, and in a uct_remote_keys_t */
     uint8_t number;
     uint8_t gid_index;
     uint16_t pkey_index;
