@@ -71,7 +71,8 @@ static void *run_patrol(void *argument)
 
 void ucs_patrol_init(ucs_patrol_t *patrol, bool (*look)(ucs_patrol_t *patrol), double seconds)
 {
-    *patrol = (ucs_patrol_t){look, seconds, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+    *patrol = (ucs_patrol_t){look, seconds, .mutex = PTHREAD_MUTEX_INITIALIZER,
+                             .wakes = PTHREAD_COND_INITIALIZER};
 }
 
 bool ucs_patrol_start(ucs_patrol_t *patrol, const char *name)

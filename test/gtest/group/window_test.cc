@@ -101,12 +101,13 @@ TEST_P(Windows, CollectivesWorkOnThemAndBesideThem)
     }
 }
 
-// Rank 1 stops once it has said where its buffer is. When it goes on, it sums into both outputs.
+// Rank 1 stops in the middle of its sum, at its first touch of rank 0's buffer, and later goes on.
 TEST(Groups, APeerCannotWriteToTheOutputOfAFailedSumInAWindow)
 {
-    constexpr size_t bytes = 3 * MiB, offset = 100;
+    static constexpr size_t bytes = 3 * MiB, offset = 100;
+    static char *guarded;
     Shared<std::atomic<pid_t>> stopped;
-    Shared<std::atomic<bool>> has_summed;
+    Shared<std::atomic<bool>> has_begun, has_summed;
 
     run_job(2, ONE_HOST, [&](tw_group_t *group, int rank) {
         tw_window_t *window = nullptr;
@@ -118,17 +119,23 @@ TEST(Groups, APeerCannotWriteToTheOutputOfAFailedSumInAWindow)
 
         memset(own, 1, offset + bytes);
         if (rank == 1) {
-            ASSERT_OK(tw_all_reduce(data, data, bytes, TW_UINT8, TW_SUM, group, &request));
+            guarded = static_cast<char *>(tw_window_pointer(window, 0));
+            signal(SIGSEGV, [](int) {
+                raise(SIGSTOP);
+                mprotect(guarded, bytes, PROT_READ | PROT_WRITE);
+            });
+            ASSERT_EQ(mprotect(guarded, bytes, PROT_NONE), 0);
             *stopped = getpid();
-            raise(SIGSTOP);
-            EXPECT_NE(tw_request_wait(request), UCS_OK);
+            sleep_until([&] { return has_begun->load(); });
+            EXPECT_NE(tw_all_reduce(data, data, bytes, TW_UINT8, TW_SUM, group, nullptr), UCS_OK);
             *has_summed = true;
             return;
         }
+        ASSERT_OK(tw_all_reduce(data, data, bytes, TW_UINT8, TW_SUM, group, &request));
+        *has_begun = true;
         sleep_until([&] { return *stopped != 0 && is_stopped(*stopped); });
         ASSERT_OK(tw_group_set_timeout(group, 0.05));
-        EXPECT_EQ(tw_all_reduce(data, data, bytes, TW_UINT8, TW_SUM, group, nullptr),
-                  TW_ERR_TIMED_OUT);
+        EXPECT_EQ(tw_request_wait(request), TW_ERR_TIMED_OUT);
         memset(data, 7, bytes);
         kill(*stopped, SIGCONT);
         sleep_until([&] { return has_summed->load(); });
