@@ -12,6 +12,8 @@
 #define SM_TRIAL_BYTES (2 * UCS_MIB)
 #define SM_BYTES_PER_TRIAL (128 * SM_TRIAL_BYTES)
 #define SM_COST_MEMORY_BYTES UCS_MIB
+/* The relay's cost leaves out how long each side waits for the other's pieces. */
+#define SM_RELAY_MARGIN 0.9
 
 typedef struct {
     double cost;       /* seconds for a byte, summed over both sides */
@@ -44,7 +46,7 @@ static inline void sm_note_cost(sm_runner_t *runner, double seconds, size_t leng
 
 static inline bool sm_race_picks_relay(sm_race_t *race, size_t length)
 {
-    bool leads = race->relay.cost < race->kernel.cost;
+    bool leads = race->relay.cost < SM_RELAY_MARGIN * race->kernel.cost;
 
     if (race->kernel.trial_left > 0 || race->relay.trial_left > 0) {
         return race->kernel.trial_left == 0;
