@@ -129,7 +129,7 @@ typedef struct sm_conn {
     } relay;
 
     sm_watch_t socket;
-    sm_watch_t crossed_socket; /* the peer's own, when both sides connected */
+    sm_watch_t crossed_socket; /* a second one, when both sides connected, until both have joined */
     sm_watch_t process;
     uct_visitor_t visitor;
     ucs_list_t link;                     /* in the interface's `unwatched` or `delayed` */
@@ -196,6 +196,8 @@ void sm_collect_offers(uct_iface_t *base);
 int sm_open_socket(sm_iface_t *iface);
 /* Starts to watch an open connection's peer: by its sockets, or else without them. */
 void sm_conn_watch(sm_conn_t *conn);
+/* Takes over the socket of a connection that has been joined to this one. */
+void sm_conn_add_socket(sm_conn_t *conn, int fd);
 void sm_conn_stop_watching(sm_conn_t *conn);
 void sm_conn_wake_peer(sm_conn_t *conn);
 /* Polls the connections that have no socket: a wake-up connection does not say who made it. */

@@ -93,7 +93,7 @@ bool sm_join(uct_conn_t *base, uct_conn_t *offered)
     if (conn->halted) {
         conn->rx->receiver_halted = 1;
     }
-    conn->crossed_socket.watch.fd = other->socket.watch.fd;
+    sm_conn_add_socket(conn, other->socket.watch.fd);
     conn->is_cut_off = other->is_cut_off;
     other->rx = unused;
     other->rx_ring = unused_ring;

@@ -150,6 +150,35 @@ static bool drain_socket(int fd)
     return length < 0 && (errno == EAGAIN || errno == ENOMEM || errno == ENOBUFS);
 }
 
+static bool have_both_joined(const sm_conn_t *conn)
+{
+    return conn->tx->has_joined && conn->rx->has_joined;
+}
+
+/*
+ * Both sides go on with the socket that the lower token has made, and the later to join closes the
+ * other. A side that has halted takes no part, since it has told of that on the socket that it
+ * made.
+ */
+void sm_conn_add_socket(sm_conn_t *conn, int fd)
+{
+    uint64_t own_token = sm_conn_iface(conn)->self.token;
+
+    conn->crossed_socket.watch.fd = fd;
+    if (conn->halted || own_token == conn->peer.token) {
+        return;
+    }
+    if (own_token > conn->peer.token) {
+        ucs_watch_set(events_of(conn), &conn->socket.watch, 0);
+        conn->crossed_socket.watch.fd = conn->socket.watch.fd;
+        conn->socket.watch.fd = fd;
+    }
+    conn->tx->has_joined = 1;
+    if (have_both_joined(conn)) {
+        ucs_close(&conn->crossed_socket.watch.fd);
+    }
+}
+
 static unsigned on_peer_event(ucs_watch_t *watch, uint32_t events)
 {
     sm_conn_t *conn = ucs_container_of(watch, sm_watch_t, watch)->conn;
@@ -158,6 +187,8 @@ static unsigned on_peer_event(ucs_watch_t *watch, uint32_t events)
     (void)events;
     if (is_socket && drain_socket(watch->fd)) {
         sm_conn_start_polling(conn);
+    } else if (watch == &conn->crossed_socket.watch && have_both_joined(conn)) {
+        ucs_watch_close(events_of(conn), watch);
     } else if (is_socket && sm_conn_has_no_socket(conn) && !has_peer_halted(conn)) {
         drop_sockets(conn);
     } else {

@@ -146,6 +146,7 @@ typedef struct {
     _Atomic uint32_t receiver_halted;
     _Atomic uint32_t sender_puts;    /* the sender is writing to `put` right now */
     _Atomic uint32_t accepted_alone; /* the receiver will never join this to another connection */
+    _Atomic uint32_t has_joined;     /* the sender needs only one of two crossed sockets */
     _Atomic uint32_t has_no_socket;  /* one side has closed the sockets, and lives on */
     _Atomic uint32_t recalls;        /* how often the sender has taken back its buffers */
     _Atomic uint64_t asks_dropped;   /* the sender wants no answer to so many of its first asks */

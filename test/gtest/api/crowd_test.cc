@@ -1,6 +1,7 @@
 // A worker with many peers, most of them idle.
 #include "fixture.h"
 
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <poll.h>
@@ -118,6 +119,48 @@ TEST_P(Crowd, FanInStarvesNoSender)
         }
         hub.reset();
     });
+}
+
+class CrossedConnects : public Pair {
+protected:
+    static size_t count_sockets()
+    {
+        size_t count = 0;
+
+        for (const auto &entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+            count += entry.is_socket();
+        }
+        return count;
+    }
+};
+ON_PATHS(CrossedConnects, std::vector<Path>({{"sm", {{"TLS", "sm"}}}}));
+
+// Either side may be the later to join, and either may have made the socket that is kept.
+TEST_P(CrossedConnects, KeepOneSocketWhichStillTellsOfAClose)
+{
+    ONLY_TAGWIRE("what idle peers cost");
+    ASSERT_TRUE(crosses(ep, receiver->worker, 8) && crosses(back, sender->worker, 8));
+    for (int round = 0; round < 4; round++) {
+        Peer *sides[] = {sender.get(), receiver.get()};
+        const size_t before = count_sockets();
+        const int late = round % 2, closer = round / 2;
+        Failure failures[2];
+        ucp_ep_h eps[] = {sender->connect(receiver->address(), &failures[0]),
+                          receiver->connect(sender->address(), &failures[1])};
+
+        sides[late]->is_paused = true;
+        EXPECT_TRUE(crosses(eps[late], sides[!late]->worker, 8));
+        sides[late]->is_paused = false;
+        EXPECT_TRUE(crosses(eps[!late], sides[late]->worker, 8));
+        progress_until([&] { return count_sockets() == before + 2; });
+        EXPECT_TRUE(crosses(eps[late], sides[!late]->worker, 8));
+        EXPECT_EQ(failures[0].calls + failures[1].calls, 0);
+
+        EXPECT_EQ(wait(sides[closer]->start_close(eps[closer], UCP_EP_CLOSE_FLAG_FORCE)), UCS_OK);
+        progress_until([&] { return failures[!closer].calls == 1; });
+        EXPECT_EQ(wait(sides[!closer]->start_close(eps[!closer], UCP_EP_CLOSE_FLAG_FORCE)), UCS_OK);
+        progress_until([&] { return count_sockets() == before; });
+    }
 }
 
 class RestingRing : public Pair {
