@@ -74,13 +74,13 @@ static char *map_file(int fd)
 
 static sm_segment_t *segment_of(char *file, size_t index)
 {
-    return (void *)(file + (size_t)2 * SM_RING_BYTES + index * sm_segment_stride());
+    return (void *)(file + index * sm_segment_stride());
 }
 
 static void write_to(char *file, size_t index)
 {
     peer.own = segment_of(file, index);
-    peer.own_ring = file + index * SM_RING_BYTES;
+    peer.own_ring = file + 2 * sm_segment_stride() + index * SM_RING_BYTES;
 }
 
 static void begin(ucp_worker_h victim)

@@ -38,12 +38,12 @@ ucs_status_t sm_conn_map(sm_conn_t *conn, int fd, bool has_connected, ucs_reason
     ucs_status_t status = ucs_shm_check(fd, sm_file_size(), reason);
 
     if (status == UCS_OK) {
-        status = ucs_shm_map_part(fd, 0, 2 * ring_bytes, ring_bytes, &rings, reason);
+        status = ucs_shm_map_part(fd, 2 * stride, 2 * ring_bytes, ring_bytes, &rings, reason);
     }
     if (status != UCS_OK) {
         return status;
     }
-    status = ucs_shm_map_part(fd, 2 * ring_bytes, 2 * stride, 1, &segments, reason);
+    status = ucs_shm_map_part(fd, 0, 2 * stride, 1, &segments, reason);
     if (status != UCS_OK) {
         munmap(rings, 2 * ring_bytes);
         return status;

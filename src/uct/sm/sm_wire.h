@@ -44,7 +44,7 @@ typedef struct {
 } sm_identity_t;
 
 /*
- * The first packet on a socket. It comes with a file of two rings and then two segments. The
+ * The first packet on a socket. It comes with a file of two segments and then two rings. The
  * connecting side writes the first of each. Later packets are wake-ups, and so is a socket that is
  * closed with no packet.
  */
