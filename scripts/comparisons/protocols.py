@@ -24,9 +24,9 @@ def picked(case: Case) -> str:
     output = run([TAGWIRE / "bin" / "ucx_info", "-e", "-u", "t"], {"UCX_TLS": case.transport})
     ranges: list[tuple[str, str]] = re.findall(r"^# +\d+\.\.(\d+|inf) +(.+)$", output, re.MULTILINE)
     name = next(name for longest, name in ranges if case.size <= float(longest))
-    near = re.search(r"^# eager up to (\d+) ", output, re.MULTILINE)
-    if near and case.size <= int(near[1]) and not name.endswith("eager"):
-        return f"eager if near, else {name}"
+    ahead = re.search(r"ahead of its match up to (\d+) ", output)
+    if ahead and case.size <= int(ahead[1]) and not name.endswith("eager"):
+        return f"ahead of its match, or {name}"
     return name
 
 

@@ -103,7 +103,7 @@ typedef struct {
     double latency;        /* of the shortest message, one way */
     double overhead;       /* for each further message */
     double bandwidth;      /* of payloads sent as messages */
-    double near_bandwidth; /* `bandwidth` on a connection that `is_near`; 0 if none ever is */
+    double near_bandwidth; /* `bandwidth` at best, while `prefers_sending`; or 0 */
     double copy_overhead;  /* for each `copy` */
     double get_bandwidth;
     double put_bandwidth;
@@ -160,9 +160,6 @@ struct uct_conn {
     bool reads_on;     /* set by the owner; see `halt` */
     bool is_cut;       /* the peer's host stopped answering before it had all that was sent */
     bool is_open;      /* sends are taken, so the connection can no longer be swapped for another */
-    bool is_near;      /* the peer's CPU shared a cache with ours, when last measured */
-    uint8_t
-        sends_ahead; /* so many more long sends count as near, since the peer prefers messages */
     bool needs_awake_peer;  /* it opens only when the peer makes progress */
     bool is_unproven;       /* nothing shows yet that this transport reaches the peer */
     bool is_queued;         /* it has not called yet, since others to its peer are calling */
@@ -327,6 +324,8 @@ struct uct_transport {
     /* As `send`, but `pack` writes the payload. It is called once, if the message is taken. */
     ucs_status_t (*send_packed)(uct_conn_t *conn, uct_header_t header, uct_pack_t pack,
                                 void *source, size_t room);
+    /* Whether messages now beat the copy, and take so many bytes at once. With near_bandwidth. */
+    bool (*prefers_sending)(uct_conn_t *conn, size_t length);
     /* As `send`, up to `costs.max_zcopy`, but it borrows the payload until that is released. */
     ucs_status_t (*send_zcopy)(uct_conn_t *conn, uct_header_t header, const void *payload,
                                size_t length);

@@ -39,7 +39,7 @@ typedef struct ucp_path {
     size_t early_below;  /* a tagged send that is in haste to complete is eager below this */
     size_t inline_below; /* a shorter message is sent as one of the transport's, with no request */
     ucp_table_t sends;
-    ucp_table_t near_sends;     /* while the connection `is_near` */
+    ucp_table_t near_sends;     /* while the transport `prefers_sending` */
     ucp_table_t fetches;        /* for a rendezvous, whatever made the sender choose one */
     ucp_table_t unkept_fetches; /* the same, if the buffer would be registered for it alone */
 } ucp_path_t;

@@ -91,7 +91,7 @@ ucs_status_t ucp_send_envelope(ucp_request_t *request, ucp_message_id_t id)
 }
 
 /*
- * Whether a peer is near changes from moment to moment, and a program must not notice. So a send
+ * What a transport prefers changes from moment to moment, and a program must not notice. So a send
  * that is eager for that reason alone still waits for its match, as the rendezvous would have.
  */
 static const ucp_protocol_t *choose_protocol(ucp_request_t *request, size_t length)
@@ -99,6 +99,7 @@ static const ucp_protocol_t *choose_protocol(ucp_request_t *request, size_t leng
     ucp_ep_h ep = request->ep;
     const ucp_path_t *path = ucp_send_path(request, ucp_buffer_is_host_piece(&request->buffer));
     const ucp_protocol_t *protocol = ucp_table_find(&path->sends, length);
+    const ucp_protocol_t *ahead;
 
     if (request->send.protocol != NULL) {
         return request->send.protocol;
@@ -109,11 +110,11 @@ static const ucp_protocol_t *choose_protocol(ucp_request_t *request, size_t leng
     if (request->send.completes_early && length < path->early_below) {
         return &ucp_eager_streamed;
     }
-    if ((ep->open->is_near || ep->open->sends_ahead > 0) &&
-        ep->credit.available[UCP_SERVICE_TAG] > 0) {
-        ep->open->sends_ahead -= ep->open->sends_ahead > 0;
+    ahead = ucp_table_find(&path->near_sends, length);
+    if (ahead->send != NULL && ep->credit.available[UCP_SERVICE_TAG] > 0 &&
+        ep->open->transport->prefers_sending(ep->open, length)) {
         request->send.is_synchronous = true;
-        return ucp_table_find(&path->near_sends, length);
+        return ahead;
     }
     return protocol;
 }

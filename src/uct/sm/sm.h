@@ -64,6 +64,8 @@ typedef struct sm_conn {
     uint32_t sent_before_receive; /* sent.cells when the last message arrived */
     uint16_t last_length;         /* of the last payload; 0 unless it went through ring and cache */
     bool seemed_far;              /* at the last measurement of the peer's distance */
+    bool is_near;                 /* by the last two, and its ring can stay in the cache */
+    uint8_t sends_ahead;          /* so many more long sends take the ring, as the peer asked */
     bool prefers_memory;          /* long payloads should bypass the cache */
     bool came_alone;              /* the last batch was one message */
     bool peer_may_sleep;
@@ -239,6 +241,7 @@ void sm_rest_rings(ucs_timer_t *timer);
 ucs_status_t sm_send(uct_conn_t *base, uct_header_t header, const void *payload, size_t length);
 ucs_status_t sm_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pack, void *source,
                             size_t room);
+bool sm_prefers_sending(uct_conn_t *base, size_t length);
 /* Both return false if there is no room. */
 bool sm_ring_ask(sm_conn_t *conn, uct_header_t header, sm_cell_kind_t kind);
 bool sm_ring_send_piece(sm_conn_t *conn, sm_piece_t piece, const void *data, size_t length,

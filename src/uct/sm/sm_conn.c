@@ -48,7 +48,9 @@ ucs_status_t sm_conn_map(sm_conn_t *conn, int fd, bool has_connected, ucs_reason
         munmap(rings, 2 * ring_bytes);
         return status;
     }
-    madvise(rings, 2 * ring_bytes, MADV_NOHUGEPAGE); /* a huge page is too much for an idle peer */
+    /* A huge page is too much for an idle peer. */
+    madvise(rings, 2 * ring_bytes, MADV_NOHUGEPAGE);
+    madvise(segments, 2 * stride, MADV_NOHUGEPAGE);
     conn->tx_ring = (char *)rings + (has_connected ? 0 : ring_bytes);
     conn->rx_ring = (char *)rings + (has_connected ? ring_bytes : 0);
     conn->tx = (void *)((char *)segments + (has_connected ? 0 : stride));

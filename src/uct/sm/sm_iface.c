@@ -277,6 +277,7 @@ const uct_transport_t uct_sm_transport = {
     .disconnect = sm_disconnect,
     .send = sm_send,
     .send_packed = sm_send_packed,
+    .prefers_sending = sm_prefers_sending,
     .retry = sm_retry,
     .copy = sm_copy,
     .recall = sm_recall,

@@ -146,7 +146,7 @@ void sm_relay_note_ask(sm_conn_t *conn, const char *header)
     if (conn->relay.owed_count < SM_ASKS && !conn->halted) {
         memcpy(&conn->relay.owed[conn->relay.owed_count++], header, sizeof(sm_ask_t));
         /* The peer would ask for the next data too, which saves a round trip by going at once. */
-        conn->base.sends_ahead = sm_rings_in_use(conn) <= SM_RINGS_IN_CACHE ? SENDS_PER_ASK : 0;
+        conn->sends_ahead = sm_rings_in_use(conn) <= SM_RINGS_IN_CACHE ? SENDS_PER_ASK : 0;
         sm_conn_schedule(conn);
     }
 }

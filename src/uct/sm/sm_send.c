@@ -139,6 +139,33 @@ ucs_status_t sm_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pa
     return send_message(sm_conn_of(base), header, pack, source, room, NULL);
 }
 
+/* Whether a message would fit, however it is cut into pieces. */
+static bool fits_in_pieces(const sm_conn_t *conn, size_t length)
+{
+    uint32_t end = conn->sent.bytes + (uint32_t)length + SM_SHORTEST_PIECE; /* with any gaps */
+    uint32_t in_lap = conn->sent.bytes % SM_LAP_BYTES + (end - conn->sent.bytes);
+
+    if (in_lap >= SM_LAP_BYTES && !sm_should_lengthen_lap(conn, SM_SHORTEST_PIECE)) {
+        end = sm_ring_start(conn->sent.bytes, SM_RING_RESTART) + SM_MAX_PAYLOAD + in_lap -
+              SM_LAP_BYTES;
+    }
+    return conn->sent.cells - conn->consumed.cells + length / SM_SHORTEST_PIECE + 1 < SM_CELLS &&
+           fits(conn, end);
+}
+
+/* What waited for room would need our progress, where the peer could have read it by itself. */
+bool sm_prefers_sending(uct_conn_t *base, size_t length)
+{
+    sm_conn_t *conn = sm_conn_of(base);
+
+    if ((!conn->is_near && conn->sends_ahead == 0) || conn->blocked || length >= SM_LAP_BYTES) {
+        return false;
+    }
+    conn->sends_ahead -= conn->sends_ahead > 0;
+    return fits_in_pieces(conn, length) ||
+           (sm_time_look_for_room(conn) && fits_in_pieces(conn, length));
+}
+
 bool sm_ring_send_piece(sm_conn_t *conn, sm_piece_t piece, const void *data, size_t length,
                         bool is_timed)
 {

@@ -77,7 +77,7 @@ static UCS_NOINLINE UCS_V_UNUSED bool sm_time_look_for_room(sm_conn_t *conn)
 
         /* One reading may have been interrupted, so two in a row must agree. */
         if (seems_far == conn->seemed_far) {
-            conn->base.is_near = !seems_far && sm_rings_in_use(conn) <= SM_RINGS_IN_CACHE;
+            conn->is_near = !seems_far && sm_rings_in_use(conn) <= SM_RINGS_IN_CACHE;
             conn->prefers_memory = seems_far && sm_conn_iface(conn)->memory_beats_far_cache;
         }
         conn->seemed_far = seems_far;

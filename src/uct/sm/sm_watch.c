@@ -189,6 +189,7 @@ static unsigned on_peer_event(ucs_watch_t *watch, uint32_t events)
         sm_conn_start_polling(conn);
     } else if (watch == &conn->crossed_socket.watch && have_both_joined(conn)) {
         ucs_watch_close(events_of(conn), watch);
+        sm_conn_start_polling(conn); /* a wake-up may have come before the end */
     } else if (is_socket && sm_conn_has_no_socket(conn) && !has_peer_halted(conn)) {
         drop_sockets(conn);
     } else {

@@ -8,6 +8,17 @@
 #include <set>
 #include <thread>
 
+// More ticks of the kernel's clock than it takes for a peer to count as silent.
+static void let_peers_fall_silent()
+{
+    for (int tick = 0; tick < 16; tick++) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+        for (int call = 0; call < 8; call++) {
+            progress_all();
+        }
+    }
+}
+
 class Crowd : public testing::TestWithParam<Path> {
 protected:
     static constexpr size_t PEERS = 32;
@@ -30,17 +41,6 @@ protected:
         }
     }
 
-    // More ticks of the kernel's clock than it takes for a peer to count as silent.
-    static void let_them_fall_silent()
-    {
-        for (int tick = 0; tick < 16; tick++) {
-            std::this_thread::sleep_for(std::chrono::milliseconds(10));
-            for (int call = 0; call < 8; call++) {
-                progress_all();
-            }
-        }
-    }
-
     std::unique_ptr<Peer> hub;
     std::deque<Peer> peers;
     std::vector<ucp_ep_h> eps;
@@ -52,7 +52,7 @@ TEST_P(Crowd, ASilentPeerIsHeardAgainEvenByRareProgress)
     ucp_tag_recv_info_t info{};
 
     gather(DATA_FEATURES);
-    let_them_fall_silent();
+    let_peers_fall_silent();
     EXPECT_TRUE(crosses(eps[3], hub->worker, MiB));
     require(wait(start_send(eps[20], "", 1)));
     for (int call = 0; call < 8; call++) {
@@ -70,7 +70,7 @@ TEST_P(Crowd, ASilentPeerWakesASleeperAndItsLastWordsArrive)
     gather(DATA_FEATURES | UCP_FEATURE_WAKEUP);
     require(ucp_worker_get_efd(hub->worker, &events.fd));
     for (int round = 0; round < 2; round++) {
-        let_them_fall_silent();
+        let_peers_fall_silent();
         progress_until([&] { return ucp_worker_arm(hub->worker) == UCS_OK; });
         ucs_status_ptr_t sent = start_send(eps[5], "up", 1);
         EXPECT_EQ(poll(&events, 1, 60000), 1);
@@ -163,6 +163,40 @@ TEST_P(CrossedConnects, KeepOneSocketWhichStillTellsOfAClose)
     }
 }
 
+// Which socket is closed depends on the workers' random tokens, so it takes several rounds.
+TEST_P(CrossedConnects, AWakeUpOnTheSocketThatIsClosedStillCounts)
+{
+    ONLY_TAGWIRE("what idle peers cost");
+    for (int round = 0; round < 12; round++) {
+        Peer hub({GetParam().settings, DATA_FEATURES | UCP_FEATURE_WAKEUP});
+        Peer late({GetParam().settings});
+        Failure failures[2];
+        std::deque<Peer> crowd;
+
+        for (int i = 0; i < 9; i++) {
+            ucp_ep_h to_hub =
+                crowd.emplace_back(PeerOptions{GetParam().settings}).connect(hub.address());
+
+            ASSERT_TRUE(crosses(to_hub, hub.worker, 8));
+        }
+        late.is_paused = true;
+        hub.connect(late.address(), &failures[0]);
+        ucp_ep_h to_hub = late.connect(hub.address(), &failures[1]);
+        ASSERT_TRUE(crosses(to_hub, hub.worker, 8));
+        let_peers_fall_silent();
+        hub.is_paused = true;
+        ASSERT_EQ(start_send(to_hub, "up", 1), nullptr);
+        const size_t before = count_sockets();
+        late.is_paused = false;
+        let_peers_fall_silent();
+        EXPECT_EQ(count_sockets(), before); // it has accepted one, and closed one
+        hub.is_paused = false;
+        EXPECT_EQ(receive(hub.worker, 8, 1), "up");
+        late.close_all();
+        hub.close_all();
+    }
+}
+
 class RestingRing : public Pair {
 protected:
     // The kibibytes in use of each mapping that has any, by its address.
@@ -247,6 +281,29 @@ TEST_P(RestingRing, PeersThatSendOnlyShortMessagesSharePageTables)
     }
     EXPECT_GE(used_mappings().size(), PEERS);
     EXPECT_LE(tables.size(), PEERS / 2);
+}
+
+TEST_P(RestingRing, NoMappingMayGetAHugePage)
+{
+    ONLY_TAGWIRE("what idle peers cost");
+    bool is_ring = false;
+    int count = 0;
+
+    if (!std::filesystem::exists("/sys/kernel/mm/transparent_hugepage") ||
+        !mappings_go_downwards()) {
+        GTEST_SKIP() << "it needs a kernel with huge pages, and no emulator";
+    }
+    ASSERT_TRUE(crosses(ep, receiver->worker, 8));
+    std::ifstream maps("/proc/self/smaps");
+    for (std::string line; std::getline(maps, line);) {
+        if (line.find('-') < line.find(' ')) {
+            is_ring = contains(line, "tagwire-ring");
+        } else if (is_ring && line.rfind("VmFlags:", 0) == 0) {
+            EXPECT_TRUE(contains(line, " nh")) << line;
+            count++;
+        }
+    }
+    EXPECT_GT(count, 0);
 }
 
 TEST_P(RestingRing, GivesItsPagesBackAndWorksAgain)

@@ -69,6 +69,29 @@ TEST_P(Distance, DataGoesAheadToAFarPeerForAWhileAfterItHasAskedForTheRelay)
     EXPECT_LT(ahead, 100);
 }
 
+TEST_P(Distance, WhatDoesNotFitTheRingIsReadWhileTheSenderIsBusy)
+{
+    open({});
+    settle(NEAR, 3000);
+    for (size_t length : {40 * KiB, 64 * KiB, 100 * KiB + 1}) {
+        const std::string bytes = pattern(length);
+        std::vector<ucs_status_ptr_t> sends(64);
+
+        ASSERT_TRUE(is_eager(length));
+        sender->is_paused = true;
+        for (ucs_status_ptr_t &sent : sends) {
+            sent = start_send(ep, bytes, 1);
+        }
+        for (size_t i = 0; i < sends.size(); i++) {
+            ASSERT_TRUE(receive(receiver->worker, length, 1) == bytes);
+        }
+        sender->is_paused = false;
+        for (ucs_status_ptr_t sent : sends) {
+            EXPECT_EQ(wait(sent), UCS_OK);
+        }
+    }
+}
+
 TEST_P(Distance, AWorkerWithSeveralRingsInUseKeepsToTheSingleCopy)
 {
     open({});
