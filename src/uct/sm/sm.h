@@ -112,6 +112,8 @@ typedef struct sm_conn {
     } chunks[SM_CHUNKS];
     unsigned next_chunk;
     unsigned open_chunks;
+    uint8_t help_missed;  /* grows each time that the peer leaves its chunk to us */
+    uint8_t uncut_left;   /* so many more copies are not cut for its sake */
     double waiting_since; /* for the peer to finish a write; 0 if not waiting */
     double next_look;     /* when to check again whether the peer has stopped */
 

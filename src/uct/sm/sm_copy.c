@@ -21,6 +21,9 @@
 #define SHORTEST_CHUNK (16 * UCS_KIB) /* below this that cost outweighs a second core */
 #define HEAD_START (4 * UCS_KIB)      /* what we read while the call for help travels */
 
+/* A cut costs a system call, which is wasted on a peer that has no core or no time to help. */
+enum { MOST_UNCUT = 15 };
+
 static const char refused[] =
     "the kernel refuses process_vm_readv (see kernel.yama.ptrace_scope, or the seccomp profile)";
 
@@ -238,7 +241,7 @@ static void put_some(sm_conn_t *conn, uct_copy_t *copy)
 static size_t chunk_length(const sm_conn_t *conn, const uct_copy_t *copy)
 {
     size_t pairs = (copy->length + 2 * LONGEST_CHUNK - 1) / (2 * LONGEST_CHUNK);
-    size_t even = copy->length >= 2 * SHORTEST_CHUNK
+    size_t even = copy->length >= 2 * SHORTEST_CHUNK && conn->uncut_left == 0
                       ? ucs_align_up((copy->length + 2 * pairs - 1) / (2 * pairs), 4096)
                       : copy->length;
     size_t wanted = even + (conn->open_chunks == 0 ? HEAD_START : 0);
@@ -283,6 +286,7 @@ static void offer_chunk(sm_conn_t *conn, uct_copy_t *copy)
     copy->unfinished++;
     copy->started += length;
     if (copy->started == copy->length) {
+        conn->uncut_left -= conn->uncut_left > 0;
         finish_starting(conn, copy, UCS_OK);
     }
 }
@@ -384,9 +388,14 @@ static bool advance_chunks(sm_conn_t *conn, bool is_for_peer, unsigned *closed)
         state =
             chunk->is_for_peer == is_for_peer ? reclaim_chunk(conn, index) : state_of(conn, index);
         if (state == SM_CHUNK_WRITTEN) {
+            conn->help_missed = conn->uncut_left = 0;
             close_chunk(conn, index, UCS_OK);
             ++*closed;
         } else if (state != SM_CHUNK_TAKEN && chunk->is_for_peer == is_for_peer) {
+            if (is_for_peer) {
+                conn->uncut_left = conn->help_missed;
+                conn->help_missed = ucs_min(2 * conn->help_missed + 1, MOST_UNCUT);
+            }
             close_chunk(conn, index, copy_chunk(conn, chunk));
             ++*closed;
             return true;

@@ -122,3 +122,49 @@ TEST_P(Relay, AnAskThatADeadSenderNeverReadIsNoLostMessage)
         EXPECT_EQ(wait(receiver->start_close(to_child, UCPX_EP_CLOSE_FLAG_FINAL)), UCS_OK);
     });
 }
+
+// In place of a second core, the sender may make progress just before each of the receiver's reads.
+class SharedCopy : public Relay {
+protected:
+    static constexpr int MESSAGES = 64;
+
+    static void before_read()
+    {
+        reads++;
+        if (helper != nullptr) {
+            ucp_worker_progress(helper);
+        }
+        call_double_precede("process_vm_readv", before_read);
+    }
+
+    int count_reads(ucp_worker_h helping)
+    {
+        const std::string message = pattern(256 * KiB);
+
+        reads = 0;
+        helper = helping;
+        call_double_precede("process_vm_readv", before_read);
+        for (int i = 0; i < MESSAGES; i++) {
+            ucs_status_ptr_t request = start_send(ep, message, 1);
+
+            sender->is_paused = true;
+            EXPECT_TRUE(receive(receiver->worker, message.size(), 1) == message);
+            sender->is_paused = false;
+            EXPECT_EQ(wait(request), UCS_OK);
+        }
+        return reads;
+    }
+
+    static inline int reads;
+    static inline ucp_worker_h helper;
+};
+ON_PATHS(SharedCopy, (std::vector<Path>{{"sm", {{"TLS", "sm"}, {"SM_RELAY", "n"}}}}));
+
+TEST_P(SharedCopy, IsCutInTwoOnlyWhileTheSenderHelps)
+{
+    EXPECT_LT(count_reads(nullptr), MESSAGES * 5 / 4);
+    EXPECT_EQ(count_reads(sender->worker), MESSAGES);
+    call_double_fail("process_vm_writev", EFAULT);
+    count_reads(sender->worker);
+    EXPECT_STREQ(call_double_rest(), "process_vm_writev");
+}
