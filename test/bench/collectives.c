@@ -150,6 +150,7 @@ static float *allocate_window(size_t bytes)
 }
 #endif
 
+#define SECONDS_TO_SETTLE 0.4
 #define SECONDS_FOR_A_ROW 0.25
 #define SECONDS_FOR_A_BATCH 2e-3
 #define SECONDS_BETWEEN_BATCHES 2e-4
@@ -246,6 +247,20 @@ static void sample(const job_t *job, int batch, double *seconds, int samples)
 static int within(double number, int lowest, int highest)
 {
     return number > highest ? highest : number > lowest ? (int)number : lowest;
+}
+
+/* Ranks on one CPU have had unequal shares of it while starting, which the scheduler evens out. */
+static void settle(void)
+{
+    double seconds[FEWEST_SAMPLES];
+    double spent = 0;
+
+    while (spent < SECONDS_TO_SETTLE) {
+        sample(&(job_t){.call = BARRIER}, LONGEST_BATCH, seconds, FEWEST_SAMPLES);
+        for (int i = 0; i < FEWEST_SAMPLES; i++) {
+            spent += seconds[i] * LONGEST_BATCH;
+        }
+    }
 }
 
 static void time_row(job_t *job, size_t bytes)
@@ -347,6 +362,7 @@ int main(int argc, char **argv)
     }
     input = allocate(room);
     output = allocate(room);
+    settle();
     for (call_t call = 0; call < (call_t)CALLS_OFFERED; call++) {
         job_t job = {.call = call, .input = input, .output = output};
 
