@@ -132,6 +132,7 @@ ucp_sources = \
 	src/ucp/proto/receive.h src/ucp/proto/rendezvous.c src/ucp/proto/rendezvous.h \
 	src/ucp/proto/rendezvous_schemes.c src/ucp/proto/send.c src/ucp/proto/send.h \
 	src/ucp/proto/send_call.c src/ucp/proto/send_control.c src/ucp/proto/send_piece.c \
+	src/ucp/proto/storage.c src/ucp/proto/storage.h \
 	src/ucp/proto/stored.c src/ucp/proto/stored.h \
 	src/ucp/rma/atomic.c src/ucp/rma/device_atomic.c src/ucp/rma/flush.c \
 	src/ucp/rma/gpu_transfer.c src/ucp/rma/rma.h src/ucp/rma/sgl.c \

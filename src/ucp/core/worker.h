@@ -70,8 +70,12 @@ struct ucp_worker {
     ucs_list_t rma_eps;      /* endpoints that a fence may concern */
     ucs_list_t starved_eps;  /* endpoints that are owed credit */
     size_t held;             /* the cost of stored messages */
-    size_t peak_footprint;   /* the most that they have taken since memory was last given back */
-    ucs_slabs_t slabs;       /* holds them during a flood */
+    struct {                 /* their memory; see proto/storage.c */
+        size_t peak;         /* the most that they have taken since a flood last ebbed */
+        ucs_slabs_t flood;
+        ucs_slabs_t kept;
+        ucs_timer_t expiry;
+    } storage;
     ucp_budget_t budget;
     struct { /* stored messages whose data is still at the sender */
         size_t count;

@@ -12,6 +12,7 @@
 #include <ucp/diag/tag_names.h>
 #include <ucp/diag/watchdog.h>
 #include <ucp/proto/credit.h>
+#include <ucp/proto/storage.h>
 #include <ucp/tag/match.h>
 #include <ucp/tag/tag.h>
 #include <ucp/wireup/address.h>
@@ -69,7 +70,7 @@ static void release(ucp_worker_h worker)
     uct_gpus_cleanup(&worker->gpus);
     ucp_request_pool_cleanup(worker);
     ucp_ep_free_spares(worker);
-    ucs_slabs_cleanup(&worker->slabs);
+    ucp_storage_cleanup(worker);
     ucp_budget_cleanup(&worker->budget);
     ucp_pairing_cleanup(worker);
     ucs_hash_cleanup(&worker->held_eps);
@@ -106,6 +107,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     ucp_request_pool_init(worker);
     ucp_credit_init_worker(worker);
     ucp_limits_init(worker);
+    ucp_storage_init(worker);
     worker->client_id = UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, client_id, 0);
     worker->is_quiet =
         UCP_PARAM(params, UCP_WORKER_PARAM_FIELD_FLAGS, flags, 0) & UCPX_WORKER_FLAG_QUIET;

@@ -5,32 +5,7 @@
 #include <ucp/proto/credit.h>
 #include <ucp/proto/envelopes.h>
 #include <ucp/proto/rendezvous.h>
-
-/* Less is not worth the page faults of taking it again, and so comes from the heap. */
-#define FLOOD_BYTES (16 * UCS_MIB)
-enum { EBB = 8 }; /* a flood has ebbed at this fraction of its peak */
-
-/* With the envelopes, which the budget leaves out. */
-static size_t footprint(ucp_worker_h worker)
-{
-    return worker->held + worker->tags.unexpected.count * sizeof(ucp_stored_t);
-}
-
-void *ucp_stored_alloc(ucp_worker_h worker, size_t size)
-{
-    return ucs_slab_alloc(footprint(worker) > FLOOD_BYTES ? &worker->slabs : NULL, size);
-}
-
-static void give_memory_back(ucp_worker_h worker)
-{
-    if (worker->peak_footprint > FLOOD_BYTES && footprint(worker) < worker->peak_footprint / EBB) {
-        worker->peak_footprint = footprint(worker);
-        ucs_hash_shrink(&worker->tags.unexpected);
-    }
-    if (worker->slabs.spare_count > 0 && footprint(worker) < FLOOD_BYTES / EBB) {
-        ucs_slabs_trim(&worker->slabs);
-    }
-}
+#include <ucp/proto/storage.h>
 
 static ucp_deferred_t *deferred_of(ucp_stored_t *stored)
 {
@@ -50,7 +25,7 @@ ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucp_service_t service, ucs_list_t *lis
     size_t alignment = service == UCP_SERVICE_AM ? ep->worker->am_alignment : 1;
     size_t slack = alignment > _Alignof(ucp_stored_t) ? alignment : 0;
     char *memory = size < PTRDIFF_MAX / 2
-                       ? ucp_stored_alloc(ep->worker, sizeof(ucp_stored_t) + slack + size)
+                       ? ucp_storage_alloc(ep->worker, sizeof(ucp_stored_t) + slack + size)
                        : NULL;
     size_t padding = -((uintptr_t)memory + sizeof(ucp_stored_t)) & (alignment - 1);
     ucp_stored_t *stored;
@@ -69,7 +44,7 @@ ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucp_service_t service, ucs_list_t *lis
     ucs_list_append(list, &stored->link);
     ep->references++;
     set_cost(stored, sizeof(*stored) + slack + size);
-    ep->worker->peak_footprint = ucs_max(ep->worker->peak_footprint, footprint(ep->worker));
+    ucp_storage_note_growth(ep->worker);
     return stored;
 }
 
@@ -164,7 +139,7 @@ void ucp_stored_fetch_deferred(ucp_ep_h ep, ucp_service_t service)
         !ucp_limits_have_room(ep->worker, service, stored->length)) {
         return;
     }
-    deferred->data = ucp_stored_alloc(ep->worker, stored->length);
+    deferred->data = ucp_storage_alloc(ep->worker, stored->length);
     fetch =
         deferred->data != NULL ? ucp_request_start_internal(ep->worker, on_fetched, stored) : NULL;
     if (fetch == NULL) {
@@ -204,7 +179,7 @@ void ucp_stored_free(ucp_stored_t *stored)
         free(stored->source.remote_keys);
     }
     ucs_slab_free((char *)stored - stored->padding);
-    give_memory_back(worker);
+    ucp_storage_note_free(worker);
 }
 
 void ucp_stored_discard(ucp_stored_t *stored)

@@ -4,9 +4,6 @@
 
 #include <ucp/core/message.h>
 
-/* Memory for a stored message, or for what goes with one. Free it with ucs_slab_free. */
-void *ucp_stored_alloc(ucp_worker_h worker, size_t size);
-
 /* Adds a message with an empty body to `list`. Out of memory fails the endpoint, and gives NULL. */
 ucp_stored_t *ucp_stored_new(ucp_ep_h ep, ucp_service_t service, ucs_list_t *list, size_t size);
 

@@ -2,6 +2,7 @@
 #include <ucp/tag/match.h>
 
 #include <stdlib.h>
+#include <ucp/proto/storage.h>
 
 /* An index costs each later message an allocation, which a shorter search would not repay. */
 enum { LONG_SEARCH = 64 };
@@ -182,7 +183,7 @@ static uint64_t key_of(ucp_keying_t keying, const ucp_stored_t *stored)
 
 static bool add_to_index(ucp_tag_queues_t *queues, unsigned index, ucp_stored_t *stored)
 {
-    index_entry_t *indexed = ucp_stored_alloc(stored->worker, sizeof(*indexed));
+    index_entry_t *indexed = ucp_storage_alloc(stored->worker, sizeof(*indexed));
 
     if (indexed == NULL) {
         drop_indexes(queues);

@@ -110,7 +110,8 @@ void ucs_slab_free(void *block)
     slab->first_free = header;
     ucs_list_append_once(slab->home, &slab->link);
     slab->owner->spare_count += --slab->used == 0;
-    if (slab->used == 0 && slab->home->next != slab->home->prev) {
+    if (slab->used == 0 && slab->owner->spare_count > slab->owner->most_spares &&
+        slab->home->next != slab->home->prev) {
         unmap(slab);
     }
 }

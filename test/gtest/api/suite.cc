@@ -20,6 +20,7 @@
 #include "service_test.cc"
 #include "settings_test.cc"
 #include "setup_test.cc"
+#include "storage_test.cc"
 #include "stream_test.cc"
 #include "tag_test.cc"
 #include "thread_test.cc"
