@@ -85,7 +85,7 @@ def all_to_all(session: Session) -> None:
         ranks += [programs.mpi_bench(), "all-to-all", *sizes]
         libraries = (session.openucx, TAGWIRE)
         contenders = [partial(launch, each, transport, ranks) for each in libraries]
-        results = session.alternate(contenders, 5)
+        results = session.alternate(contenders, 15)
         for size in sizes:
             theirs, ours = (times(runs, "all-to-all", size) for runs in results)
             met = median_ratio(theirs, ours) >= CROWDED_TARGET

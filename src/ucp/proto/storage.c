@@ -7,7 +7,7 @@
 
 #define FLOOD_BYTES (16 * UCS_MIB)
 #define SHORTEST_KEPT (4 * UCS_KIB)
-#define LONGEST_KEPT UCS_MIB
+#define LONGEST_KEPT (5 * UCS_MIB) /* by default, no eager message is over 4 */
 #define KEEP_SECONDS 1.0
 
 enum {
