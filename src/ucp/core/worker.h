@@ -73,7 +73,9 @@ struct ucp_worker {
     struct {                 /* their memory; see proto/storage.c */
         size_t peak;         /* the most that they have taken since a flood last ebbed */
         ucs_slabs_t flood;
-        ucs_slabs_t kept;
+        bool keeps_blocks;
+        void *spares[42]; /* for each size, a list of freed blocks */
+        size_t spare_bytes;
         ucs_timer_t expiry;
     } storage;
     ucp_budget_t budget;

@@ -164,7 +164,7 @@ void ucp_stored_free(ucp_stored_t *stored)
     ucs_list_remove(&stored->link);
     if (ucs_unlikely(stored->is_deferred)) {
         ucs_list_remove(&deferred_of(stored)->link);
-        ucs_slab_free(deferred_of(stored)->data);
+        ucp_storage_free(worker, deferred_of(stored)->data);
     }
     if (ucs_unlikely(stored->is_announced)) {
         ucp_envelopes_remove(stored->ep, stored->service);
@@ -178,7 +178,7 @@ void ucp_stored_free(ucp_stored_t *stored)
     if (ucs_unlikely(stored->source.remote_keys != NULL)) {
         free(stored->source.remote_keys);
     }
-    ucs_slab_free((char *)stored - stored->padding);
+    ucp_storage_free(worker, (char *)stored - stored->padding);
     ucp_storage_note_free(worker);
 }
 

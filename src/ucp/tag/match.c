@@ -160,7 +160,7 @@ static void remove_from_indexes(ucp_tag_queues_t *queues, ucp_stored_t *stored)
 
         stored->index_entries = indexed->next;
         ucs_hash_remove(&queues->indexes[i - 1].table, &indexed->entry);
-        ucs_slab_free(indexed);
+        ucp_storage_free(stored->worker, indexed);
     }
 }
 

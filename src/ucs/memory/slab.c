@@ -13,7 +13,10 @@ enum { FEW_BLOCKS = 32 };
 
 typedef struct header {
     _Alignas(max_align_t) struct slab *slab; /* NULL for a block from the heap */
-    struct header *next_free;
+    union {
+        struct header *next_free;
+        size_t heap_size;
+    };
 } header_t;
 
 typedef struct slab {
@@ -85,9 +88,16 @@ void *ucs_slab_alloc(ucs_slabs_t *slabs, size_t size)
     if (slabs != NULL && slabs->with_room != NULL) {
         header = take_block(slabs, sizeof(*header) + size);
     } else if ((header = malloc(sizeof(*header) + size)) != NULL) {
-        header->slab = NULL;
+        *header = (header_t){.heap_size = size};
     }
     return header != NULL ? header + 1 : NULL;
+}
+
+size_t ucs_slab_heap_size(const void *block)
+{
+    const header_t *header = (const header_t *)block - 1;
+
+    return header->slab == NULL ? header->heap_size : 0;
 }
 
 static void unmap(slab_t *slab)
@@ -110,8 +120,7 @@ void ucs_slab_free(void *block)
     slab->first_free = header;
     ucs_list_append_once(slab->home, &slab->link);
     slab->owner->spare_count += --slab->used == 0;
-    if (slab->used == 0 && slab->owner->spare_count > slab->owner->most_spares &&
-        slab->home->next != slab->home->prev) {
+    if (slab->used == 0 && slab->home->next != slab->home->prev) {
         unmap(slab);
     }
 }

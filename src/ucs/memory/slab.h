@@ -2,7 +2,7 @@
  * An allocator whose memory goes back to the system. The heap keeps a flood's pages for as long as
  * one later block lies above them, and a library must not trim its host's heap.
  *
- * A slab is a mapping that is cut into blocks of one size, and may be unmapped when all are free.
+ * A slab is a mapping that is cut into blocks of one size, and is unmapped when all are free.
  */
 #ifndef UCS_MEMORY_SLAB_H
 #define UCS_MEMORY_SLAB_H
@@ -12,13 +12,15 @@
 /* Zeroed, it is ready for use. */
 typedef struct {
     ucs_list_t *with_room; /* for each size, the slabs that have a free block */
-    size_t spare_count;    /* slabs that are empty */
-    size_t most_spares;    /* beyond these, an empty slab is kept only if it is a size's last */
+    size_t spare_count;    /* slabs that are empty, and are kept because they are a size's last */
 } ucs_slabs_t;
 
 /* As malloc. Without `slabs` it takes from the heap, which is quicker for a few blocks. */
 void *ucs_slab_alloc(ucs_slabs_t *slabs, size_t size);
 void ucs_slab_free(void *block);
+
+/* The size that was asked for, if the block is from the heap, and otherwise 0. */
+size_t ucs_slab_heap_size(const void *block);
 
 /* Unmaps the spare slabs. */
 void ucs_slabs_trim(ucs_slabs_t *slabs);

@@ -139,7 +139,7 @@ ucs_status_t sm_send_packed(uct_conn_t *base, uct_header_t header, uct_pack_t pa
     return send_message(sm_conn_of(base), header, pack, source, room, NULL);
 }
 
-/* Whether a message would fit, however it is cut into pieces. */
+/* For pieces of the usual lengths. Half of the cells are left for later announcements. */
 static bool fits_in_pieces(const sm_conn_t *conn, size_t length)
 {
     uint32_t end = conn->sent.bytes + (uint32_t)length + SM_SHORTEST_PIECE; /* with any gaps */
@@ -149,7 +149,7 @@ static bool fits_in_pieces(const sm_conn_t *conn, size_t length)
         end = sm_ring_start(conn->sent.bytes, SM_RING_RESTART) + SM_MAX_PAYLOAD + in_lap -
               SM_LAP_BYTES;
     }
-    return conn->sent.cells - conn->consumed.cells + length / SM_SHORTEST_PIECE + 1 < SM_CELLS &&
+    return conn->sent.cells - conn->consumed.cells + length / SM_SHORTEST_PIECE < SM_CELLS / 2 &&
            fits(conn, end);
 }
 

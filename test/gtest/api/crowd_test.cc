@@ -189,9 +189,9 @@ TEST_P(CrossedConnects, AWakeUpOnTheSocketThatIsClosedStillCounts)
         const size_t before = count_sockets();
         late.is_paused = false;
         let_peers_fall_silent();
-        EXPECT_EQ(count_sockets(), before); // it has accepted one, and closed one
         hub.is_paused = false;
         EXPECT_EQ(receive(hub.worker, 8, 1), "up");
+        progress_until([&] { return count_sockets() == before - 1; }); // one has come, two gone
         late.close_all();
         hub.close_all();
     }

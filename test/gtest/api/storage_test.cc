@@ -1,49 +1,76 @@
 // The memory of messages that arrive before their receives.
 #include "fixture.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
+#include <malloc.h>
 
 class Storage : public Pair {
 protected:
-    static bool is_resident(void *address)
+    void SetUp() override
     {
-        size_t page = sysconf(_SC_PAGESIZE);
-        char *start = static_cast<char *>(address) - reinterpret_cast<uintptr_t>(address) % page;
-        unsigned char state = 0;
+        ONLY_TAGWIRE("where unexpected messages lie");
+#ifdef __SANITIZE_ADDRESS__
+        GTEST_SKIP() << "no block is kept under AddressSanitizer";
+#endif
+        Pair::SetUp();
+    }
 
-        return mincore(start, page, &state) == 0 && (state & 1) != 0;
+    static size_t allocated()
+    {
+        return mallinfo2().uordblks + mallinfo2().hblkhd;
+    }
+
+    void store(const std::string &bytes, size_t count)
+    {
+        for (size_t i = 0; i < count; i++) {
+            require(wait(start_send(ep, bytes, 1)));
+        }
+        ASSERT_TRUE(crosses(ep, receiver->worker, 8));
+    }
+
+    // The receiver makes no progress meanwhile, so nothing can expire.
+    void take_all(const std::string &bytes)
+    {
+        std::string got(bytes.size(), '\0');
+        ucp_tag_recv_info_t info{};
+
+        while (auto *message = ucp_tag_probe_nb(receiver->worker, 1, FULL_MASK, 1, &info)) {
+            ucs_status_ptr_t request = ucp_tag_msg_recv_nbx(receiver->worker, got.data(),
+                                                            got.size(), message, Param().get());
+
+            EXPECT_TRUE(got == bytes);
+            got.assign(got.size(), '\0');
+            if (UCS_PTR_IS_PTR(request)) {
+                ucp_request_free(request);
+            }
+        }
     }
 };
 ON_PATHS(Storage, (std::vector<Path>{{"tcp", {{"TLS", "tcp"}, {"RNDV_THRESH", "inf"}}}}));
 
 // The heap would give such pages back at once, and each message would pay for them again.
-TEST_P(Storage, LongMessagesLeaveTheirPagesForTheNextButNotForEver)
+TEST_P(Storage, LongMessagesLeaveTheirBlocksForTheNextButNotForEver)
 {
-    ONLY_TAGWIRE("where unexpected messages lie");
-    const std::string bytes = pattern(256 * KiB);
-    std::vector<ucp_tag_message_h> messages(8);
-    std::string got(bytes.size(), '\0');
-    ucp_tag_recv_info_t info{};
+    const std::string first = pattern(256 * KiB), second = pattern(300 * KiB);
 
-    for (size_t i = 0; i < messages.size(); i++) {
-        require(wait(start_send(ep, bytes, 1)));
-    }
-    ASSERT_TRUE(crosses(ep, receiver->worker, 8, 2));
-    for (ucp_tag_message_h &message : messages) {
-        message = ucp_tag_probe_nb(receiver->worker, 1, FULL_MASK, 1, &info);
-        ASSERT_NE(message, nullptr);
-    }
-    for (ucp_tag_message_h message : messages) {
-        got.assign(got.size(), '\0');
-        ucs_status_ptr_t request =
-            ucp_tag_msg_recv_nbx(receiver->worker, got.data(), got.size(), message, Param().get());
+    store(first, 16);
+    const size_t full = allocated();
+    take_all(first);
+    EXPECT_GT(allocated(), full - MiB);
+    store(second, 16);
+    EXPECT_LT(allocated(), full + MiB);
+    take_all(second);
+    progress_until([&] { return allocated() < full - 3 * MiB; });
+}
 
-        ASSERT_TRUE(got == bytes);
-        if (UCS_PTR_IS_PTR(request)) {
-            ucp_request_free(request);
-        }
+TEST_P(Storage, BlocksOfEverySizeKeepTheirBytesAndFewAreKept)
+{
+    const size_t before = allocated();
+
+    for (size_t length = 3 * KiB; length < 6 * MiB; length += length / 7) {
+        const std::string bytes = pattern(length);
+
+        store(bytes, 2);
+        take_all(bytes);
+        ASSERT_LT(allocated(), before + length + 20 * MiB);
     }
-    EXPECT_TRUE(std::all_of(messages.begin(), messages.end(), is_resident));
-    progress_until([&] { return std::none_of(messages.begin(), messages.end(), is_resident); });
 }

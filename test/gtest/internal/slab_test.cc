@@ -46,7 +46,7 @@ TEST(Slab, BlocksOfAnySizeKeepTheirBytesAndAllSlabsGoBack)
 
 TEST(Slab, ABurstsBlocksAreZeroedAndItsPagesGoBackWithTheLast)
 {
-    constexpr size_t SIZE = 2000;
+    constexpr size_t LENGTH = 2000;
     const uintptr_t page = ucs_page_size();
     std::vector<char *> blocks;
     ucs_burst_t burst{};
@@ -57,9 +57,9 @@ TEST(Slab, ABurstsBlocksAreZeroedAndItsPagesGoBackWithTheLast)
             ucs_burst_free(&burst, blocks.back());
             blocks.pop_back();
         }
-        blocks.push_back(static_cast<char *>(ucs_burst_alloc(&burst, SIZE)));
-        ASSERT_EQ(std::string(blocks.back(), SIZE), std::string(SIZE, '\0'));
-        memset(blocks.back(), '!', SIZE);
+        blocks.push_back(static_cast<char *>(ucs_burst_alloc(&burst, LENGTH)));
+        ASSERT_EQ(std::string(blocks.back(), LENGTH), std::string(LENGTH, '\0'));
+        memset(blocks.back(), '!', LENGTH);
     }
     void *last_page = blocks.back() - reinterpret_cast<uintptr_t>(blocks.back()) % page;
 
