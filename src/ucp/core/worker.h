@@ -28,6 +28,8 @@ typedef struct {
     bool is_shown[2];    /* UCX_PROTO_INFO has printed that path */
 } ucp_lane_t;
 
+enum { UCP_SPARE_SIZES = 42 }; /* four to a doubling, from 4 KiB to 5 MiB */
+
 struct ucp_worker {
     ucp_context_h context;
     struct ucp_request *spare_requests;
@@ -74,7 +76,7 @@ struct ucp_worker {
         size_t peak;         /* the most that they have taken since a flood last ebbed */
         ucs_slabs_t flood;
         bool keeps_blocks;
-        void *spares[42]; /* for each size, a list of freed blocks */
+        void *spares[UCP_SPARE_SIZES]; /* for each size, a list of freed blocks */
         size_t spare_bytes;
         ucs_timer_t expiry;
     } storage;

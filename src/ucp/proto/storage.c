@@ -38,13 +38,13 @@ static void **spares_of(ucp_worker_h worker, size_t size)
     size_t doublings = step_bits(size) - step_bits(SHORTEST_KEPT);
     size_t index = (doublings << STEP_BITS) + (size >> step_bits(size)) % UCS_BIT(STEP_BITS);
 
-    ucs_assert(index < UCS_ARRAY_LENGTH(worker->storage.spares));
+    ucs_assert(index < UCP_SPARE_SIZES);
     return &worker->storage.spares[index];
 }
 
 static void free_spares(ucp_worker_h worker)
 {
-    for (size_t i = 0; i < UCS_ARRAY_LENGTH(worker->storage.spares); i++) {
+    for (size_t i = 0; i < UCP_SPARE_SIZES; i++) {
         for (void *block; (block = worker->storage.spares[i]) != NULL;) {
             worker->storage.spares[i] = *(void **)block;
             ucs_slab_free(block);
