@@ -1,4 +1,4 @@
-/* Starting a thread with every signal blocked, and letting it nap or patrol. */
+/* Starting a thread with the program's signals blocked, and letting it nap or patrol. */
 #include <ucs/sys/thread.h>
 
 #include <errno.h>
@@ -33,6 +33,11 @@ bool ucs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 
     sem_init(&launch.has_begun, 0, 0);
     sigfillset(&every);
+    /* A fault that is blocked kills the process, without the program's handler. */
+    sigdelset(&every, SIGSEGV);
+    sigdelset(&every, SIGBUS);
+    sigdelset(&every, SIGFPE);
+    sigdelset(&every, SIGILL);
     pthread_sigmask(SIG_SETMASK, &every, &before);
     error = pthread_create(thread, NULL, begin, &launch);
     while (error == 0 && sem_wait(&launch.has_begun) != 0) { /* libc's own signals still come */

@@ -1,4 +1,4 @@
-/* The library's own threads, which take none of the program's signals. */
+/* The library's own threads, which take no signals but those of their own faults. */
 #ifndef UCS_SYS_THREAD_H
 #define UCS_SYS_THREAD_H
 

@@ -8,6 +8,7 @@
 #include "race_test.cc"
 #include "rcache_test.cc"
 #include "slab_test.cc"
+#include "thread_test.cc"
 #include "tls_test.cc"
 #include "topology_test.cc"
 #include "transport_test.cc"
